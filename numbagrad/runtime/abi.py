@@ -1,0 +1,119 @@
+"""The records that Python and the native runtime share. Every field is one 64-bit word."""
+
+import ctypes
+import enum
+from contextvars import ContextVar
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+WORD = 8
+MAX_THREADS = 256
+SIZE_CLASSES = 512
+CACHE_LINE_WORDS = 16  # two lines, since CPUs fetch them in pairs
+Record = np.dtype[np.void]
+
+
+def _record(fields: str, after: int = 0) -> Record:
+    names = fields.split()
+    return _record_at({name: after + WORD * i for i, name in enumerate(names)})
+
+
+def _record_at(offsets: dict[str, int]) -> Record:
+    return np.dtype({"names": list(offsets), "formats": ["i8"] * len(offsets), "offsets": list(offsets.values())})
+
+
+def _slots_of(cls: Any) -> Record:
+    """Where CPython keeps each slot of a class, found by storing a marker in it."""
+    instance, offsets = cls(), {}
+    memory = (ctypes.c_int64 * (cls.__basicsize__ // WORD)).from_address(id(instance))
+    for name in cls.__slots__:
+        setattr(instance, name, marker := object())
+        offsets[name.lstrip("_")] = WORD * list(memory).index(id(marker))
+    return _record_at(offsets)
+
+
+class TensorSlots:
+    __slots__ = ("_base", "_base_node", "_grad", "_layout", "_node", "_offset", "_requires_grad", "_storage")
+
+
+class NodeSlots:
+    __slots__ = ("derivative", "edges", "hooks", "saved", "sequence")
+
+
+class LayoutSlots:
+    __slots__ = ("tracked",)
+
+
+class PlanSlots:
+    __slots__ = ("table",)
+
+
+TENSOR, NODE, LAYOUT, PLAN = map(_slots_of, (TensorSlots, NodeSlots, LayoutSlots, PlanSlots))
+OBJECT = _record("type", after=object.__basicsize__ - WORD)
+STORAGE = _record("address nbytes owner version written writable size_class next_free", after=object.__basicsize__)
+
+# A plan's table is a header, then its operands, buffer sizes, results, saved values, steps and their arguments.
+# Operand i is bound to slot i and the buffers to the slots after them. A kernel's pointer is a slot and an offset.
+HEADER = _record("operands buffers results returned saved steps scratch parallel unlock_gil derivative same_is_safe")
+OPERAND = _record("kind tracked span")
+RESULT = _record("slot offset layout role")
+STEP = _record("kernel arguments items parts parts_per_thread scratch")
+
+
+class Operand(enum.IntEnum):
+    ABSENT, FLOAT, INTEGER, READ, WRITTEN = range(5)
+
+
+class Role(enum.IntEnum):
+    """How a result joins the graph. Any other value is the derivative of a port: one of several results."""
+
+    CONSTANT, DIFFERENTIABLE = range(2)
+
+
+class Fault(enum.IntEnum):
+    """Why a plan could not start."""
+
+    OUT_OF_MEMORY, READ_ONLY = -1, -2
+
+
+# Python objects that the native code needs, and its counters.
+STATE = _record(
+    "none true false tensor parameter node storage grad_mode observer run refresh_view check_write rebase fail "
+    "start_workers clock live_bytes peak_bytes idle_bytes free_lists pool threads seated"
+)
+# The job that the threads share. Each thread also has a seat.
+POOL = _record("kernel slots arguments items parts scratch scratch_bytes threads")
+POOL_BUSY, POOL_DONE, POOL_SEATS = (CACHE_LINE_WORDS * WORD * line for line in (1, 2, 3))
+SEAT_BYTES = CACHE_LINE_WORDS * WORD
+SEAT_UNCLAIMED, SEAT_ASLEEP, SEAT_LOCK = (WORD * i for i in range(3))
+POOL_FAILURE = POOL_DONE + WORD
+STATE_SYMBOL = "numbagrad_state"
+
+grad_mode: ContextVar[bool] = ContextVar("grad_mode", default=True)
+observer: ContextVar[Any] = ContextVar("observer", default=None)
+
+
+def immortal(value: object) -> int:
+    """The address of an object that is now never freed, not even while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return id(value)
+
+
+def permanent_memory(nbytes: int) -> int:
+    """The address of zeroed memory that starts on a cache line and is never freed."""
+    memory = ctypes.create_string_buffer(nbytes + SEAT_BYTES)
+    immortal(memory)
+    return -(-ctypes.addressof(memory) // SEAT_BYTES) * SEAT_BYTES
+
+
+class _State(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in STATE.names or ()]
+
+
+state = _State.from_address(permanent_memory(STATE.itemsize))
+state.none, state.true, state.false = map(immortal, (None, True, False))
+state.grad_mode, state.observer = immortal(grad_mode), immortal(observer)
+state.free_lists = permanent_memory(SIZE_CLASSES * WORD)
+llvm.add_symbol(STATE_SYMBOL, ctypes.addressof(state))

@@ -1,0 +1,97 @@
+"""The disk cache of compiled code: one checksummed file for each key. Any fault is a miss."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import stat
+import sys
+from pathlib import Path
+
+SIZE_LIMIT = 256 << 20
+_SUFFIX = ".kernel"
+_CHECKSUM_BYTES = 16
+_WRITES_BETWEEN_TRIMS = 256
+_writes = 0
+
+
+def directory() -> Path | None:
+    """Where the cache lives, or None for a user who has no home."""
+    if chosen := os.environ.get("NUMBAGRAD_CACHE_DIR"):
+        return Path(chosen)
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+    base = base or os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    return Path(base, "numbagrad") if os.path.isabs(base) else None
+
+
+@functools.cache
+def usable_directory() -> Path | None:
+    """The directory, unless it cannot be made or another user could plant code in it."""
+    path = directory()
+    if path is None:
+        return None
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.stat()
+    except OSError:
+        return None
+    if hasattr(os, "getuid"):
+        writable_by_others = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        if writable_by_others or status.st_uid not in (0, os.getuid()):
+            return None
+    return path
+
+
+def _checksum(key: str, payload: bytes) -> bytes:
+    # The key is part of the sum, so a file under another entry's name is a miss.
+    return hashlib.blake2b(key.encode() + payload, digest_size=_CHECKSUM_BYTES).digest()
+
+
+def read(key: str) -> bytes | None:
+    if (folder := usable_directory()) is None:
+        return None
+    try:
+        stored = (folder / (key + _SUFFIX)).read_bytes()
+    except OSError:
+        return None
+    checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return payload if checksum == _checksum(key, payload) else None
+
+
+def write(key: str, payload: bytes) -> None:
+    global _writes
+    if (folder := usable_directory()) is None:
+        return
+    draft = folder / f"{key}.{os.urandom(6).hex()}{_SUFFIX}"
+    try:
+        with open(draft, "xb", opener=functools.partial(os.open, mode=0o644)) as file:
+            file.write(_checksum(key, payload) + payload)
+        draft.replace(folder / (key + _SUFFIX))
+    except OSError:
+        _remove(draft)
+    if _writes % _WRITES_BETWEEN_TRIMS == 0:
+        trim(SIZE_LIMIT)
+    _writes += 1
+
+
+def entries() -> dict[Path, os.stat_result]:
+    found = {}
+    folder = usable_directory()
+    for path in folder.glob("*" + _SUFFIX) if folder else ():
+        with contextlib.suppress(OSError):  # another process may be trimming
+            found[path] = path.stat()
+    return found
+
+
+def trim(limit: int) -> None:
+    """Delete the entries that have gone unused for longest, until `limit` bytes are left."""
+    kept = 0
+    for path, status in sorted(entries().items(), key=lambda entry: -max(entry[1].st_atime, entry[1].st_mtime)):
+        kept += status.st_size
+        if kept > limit:
+            _remove(path)
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()

@@ -1,0 +1,81 @@
+"""Gives the address of compiled code: from this process, from the disk cache, or by building it."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from numbagrad.runtime import cache, host, sources, toolchain
+
+# A fork in the middle of a build would leave the child with LLVM's and Numba's locks held for good.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+_engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), toolchain.new_machine())
+# Never freed: storage is deallocated, and workers may be running, while the interpreter shuts down.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_engine))
+
+_addresses: dict[str, int] = {}
+builds = 0  # how many pieces of code this process has compiled
+
+
+@functools.cache
+def _environment() -> str:
+    """Everything beside its own source that compiled code depends on. Importing Numba for its version is slow."""
+    numba = importlib.util.find_spec("numba")
+    assert numba and numba.origin
+    numba_version = sources.digest(Path(numba.origin).with_name("_version.py").read_bytes())
+    tools = sources.fingerprint("numbagrad.runtime.toolchain")
+    return repr((numba_version, llvmlite.__version__, sys.version, host.TRIPLE, host.CPU, host.FEATURES, tools))
+
+
+def _key(description: str) -> str:
+    return sources.digest((_environment() + description).encode())
+
+
+def cached(description: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` returns. `description` must cover all that it depends on."""
+    global builds
+    key = _key(description)
+    with _lock:
+        payload = cache.read(key)
+        if payload is None:
+            if not builds and sys.stderr and sys.stderr.isatty():
+                print("numbagrad: compiling kernels; later runs will reuse them", file=sys.stderr)
+            builds += 1
+            payload = build()
+            cache.write(key, payload)
+        return payload
+
+
+def address_of(description: str, build: Callable[[], Sequence[str]]) -> int:
+    """The address of the entry function of the LLVM IR modules that `build` returns."""
+    with _lock:
+        if description not in _addresses:
+            symbol = "numbagrad_" + _key(description)
+            code = cached(description, lambda: _compile(build(), symbol))
+            _engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            _engine.finalize_object()
+            _addresses[description] = _engine.get_function_address(symbol)
+        return _addresses[description]
+
+
+def _compile(modules: Sequence[str], symbol: str) -> bytes:
+    module = toolchain.link(modules, symbol)
+    # An unresolved symbol ends the process that loads the code, and a warm start has not imported Numba.
+    missing = [name for name in toolchain.external_symbols(module) if not _always_present(name)]
+    if missing:
+        raise RuntimeError(f"a kernel may call only libc, libm and CPython, but this one needs {', '.join(missing)}")
+    return toolchain.machine_code(module)
+
+
+def _always_present(symbol: str) -> bool:
+    return llvm.address_of_symbol(symbol) is not None and not symbol.lower().startswith(("numba_", "nrt_", "_zn"))

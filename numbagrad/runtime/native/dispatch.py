@@ -1,0 +1,72 @@
+"""Calling a primitive: find the plan for the operands' layouts, and run it. This is the whole path of `x * y`."""
+
+from numbagrad.runtime.jit import call, inline, words
+from numbagrad.runtime.native import python
+from numbagrad.runtime.native.python import as_layout, as_object, as_tensor, call_with, items, retain, state
+
+
+@inline
+def is_tensor(value: int) -> bool:
+    cls = as_object(value).type
+    return bool(cls == state().tensor or cls == state().parameter or python.is_subtype(cls, state().tensor))
+
+
+@inline
+def operand_key(value: int, tracking: bool) -> int:
+    """What a plan depends on: a tensor's layout and whether it needs a gradient, or a scalar's type."""
+    if not is_tensor(value):
+        return int(as_object(value).type)
+    tensor = as_tensor(value)
+    if tracking and tensor.requires_grad == state().true:
+        return int(as_layout(tensor.layout).tracked)
+    return int(tensor.layout)
+
+
+@inline
+def is_stale_view(value: int) -> bool:
+    """Whether a view's base has been given a new history, by a write, since the view was made."""
+    if not is_tensor(value) or as_tensor(value).base == state().none:
+        return False
+    view = as_tensor(value)
+    return bool(view.base_node != state().false and view.base_node != as_tensor(view.base).node)
+
+
+def dispatch(primitive: int, argv: int, argc: int) -> int:
+    """A builtin function. `primitive` is (plans, on_miss, number of trailing settings, the type `list`)."""
+    plans, on_miss, settings, list_type = (
+        items(primitive)[0],
+        items(primitive)[1],
+        items(primitive)[2],
+        items(primitive)[3],
+    )
+    operands = argc - python.int_value(settings)
+    tracking = python.context_value(state().grad_mode) == state().true
+    key = python.new_tuple(argc)
+    for i in range(argc):
+        value = words(argv)[i]
+        if i >= operands:
+            items(key)[i] = python.list_to_tuple(value) if as_object(value).type == list_type else retain(value)
+            continue
+        if tracking and is_stale_view(value):
+            python.decref(python.call_one(state().refresh_view, value))
+            if python.error_occurred():
+                python.decref(key)
+                return 0
+        items(key)[i] = retain(operand_key(value, tracking))
+    plan = python.dict_item(plans, key)
+    observer = python.context_value(state().observer)
+    result: int
+    if not plan:
+        result = call_with(on_miss, key, argv, argc)
+    elif observer != state().none:
+        result = call_with(observer, plan, argv, operands)
+    else:
+        result = call(state().run, (retain(plan), argv))
+        python.decref(plan)
+    python.decref(key)
+    return result
+
+
+def run(_: int, argv: int, argc: int) -> int:
+    """The builtin `run(plan, operands)`. The caller vouches that the tuple of operands fits the plan."""
+    return int(call(state().run, (words(argv)[0], python.address_of_items(words(argv)[1]))))

@@ -1,0 +1,99 @@
+"""CPython's C API and the shared records, as seen from Numba. An object is its address."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from numbagrad.runtime import abi
+from numbagrad.runtime.jit import I8, I64, Pointer, foreign, inline, intrinsic, njit, record, stack, word, words
+
+as_object, as_tensor, as_node = record(abi.OBJECT), record(abi.TENSOR), record(abi.NODE)
+as_layout, as_plan, as_storage = record(abi.LAYOUT), record(abi.PLAN), record(abi.STORAGE)
+_as_state = record(abi.STATE)
+
+incref = foreign("Py_IncRef", 1, types.void)
+decref = foreign("Py_DecRef", 1, types.void)
+new_instance = foreign("PyType_GenericAlloc", 2)
+initialise = foreign("PyObject_Init", 2)
+is_subtype = foreign("PyType_IsSubtype", 2, types.int32)
+new_tuple = foreign("PyTuple_New", 1)
+list_to_tuple = foreign("PyList_AsTuple", 1)
+new_int = foreign("PyLong_FromLongLong", 1)
+int_value = foreign("PyLong_AsLongLong", 1)
+float_value = foreign("PyFloat_AsDouble", 1, types.float64)
+dict_item = foreign("PyDict_GetItem", 2)
+call_object = foreign("PyObject_CallObject", 2)
+call_one = foreign("PyObject_CallOneArg", 2)
+error_occurred = foreign("PyErr_Occurred", 0)
+fill_buffer = foreign("PyBuffer_FillInfo", 6, types.int32)
+release_gil = foreign("PyEval_SaveThread", 0)
+acquire_gil = foreign("PyEval_RestoreThread", 1, types.void)
+acquire_lock = foreign("PyThread_acquire_lock", 2, types.int32)
+release_lock = foreign("PyThread_release_lock", 1, types.void)
+malloc = foreign("PyMem_RawMalloc", 1)
+free = foreign("PyMem_RawFree", 1, types.void)
+_get_context_variable = foreign("PyContextVar_Get", 3, types.int32)
+
+_TUPLE_ITEMS = tuple.__basicsize__
+_BYTES_DATA = bytes.__basicsize__ - 1
+
+
+@intrinsic
+def _state_address(typing: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+
+        module = builder.module
+        symbol = module.globals.get(abi.STATE_SYMBOL) or ir.GlobalVariable(module, I8.as_pointer(), abi.STATE_SYMBOL)
+        return builder.ptrtoint(symbol, I64)
+
+    return word(), emit
+
+
+@inline
+def state() -> Any:
+    return _as_state(_state_address())
+
+
+@inline
+def retain(value: int) -> int:
+    incref(value)
+    return value
+
+
+@inline
+def address_of_items(sequence: int) -> int:
+    return sequence + _TUPLE_ITEMS
+
+
+@inline
+def items(sequence: int) -> Pointer:
+    """The items of a tuple."""
+    return words(address_of_items(sequence))
+
+
+@inline
+def bytes_data(value: int) -> int:
+    return value + _BYTES_DATA
+
+
+@inline
+def context_value(variable: int) -> int:
+    """A borrowed reference: the context keeps the value alive."""
+    result = stack(1)
+    _get_context_variable(variable, 0, result)
+    value: int = words(result)[0]
+    decref(value)
+    return value
+
+
+@njit
+def call_with(function: int, first: int, argv: int, argc: int) -> int:
+    """`function(first, args)`, where `args` is a tuple of the objects at `argv`."""
+    arguments, pair = new_tuple(argc), new_tuple(2)
+    for i in range(argc):
+        items(arguments)[i] = retain(words(argv)[i])
+    items(pair)[0], items(pair)[1] = retain(first), arguments
+    result: int = call_object(function, pair)
+    decref(pair)
+    return result

@@ -1,0 +1,52 @@
+"""From LLVM IR to machine code that can be saved and loaded into another process."""
+
+import functools
+from collections.abc import Sequence
+
+import llvmlite.binding as llvm
+
+from numbagrad.runtime import host
+
+ENTRY = "entry"
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+
+def new_machine() -> llvm.TargetMachine:
+    target = llvm.Target.from_triple(host.TRIPLE)
+    return target.create_target_machine(cpu=host.CPU, features=host.FEATURES, opt=2, jit=True)
+
+
+_machine = functools.cache(new_machine)
+
+
+def link(sources: Sequence[str], symbol: str) -> llvm.ModuleRef:
+    """One optimised module that exports only the function called ENTRY, under the name `symbol`."""
+    context = llvm.create_context()
+    module, *others = (llvm.parse_assembly(source, context) for source in sources)
+    for other in others:
+        module.link_in(other)
+    for value in (*module.functions, *module.global_variables):
+        if value.name == ENTRY:
+            value.name = symbol
+        elif not value.is_declaration:
+            value.linkage = "internal"
+    module.verify()
+    # Numba has already vectorised and unrolled its loops. Optimising again, now that the rest is internal,
+    # inlines what was linked in, and drops Numba's error paths together with the symbols that they need.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.loop_unrolling = tuning.slp_vectorization = False
+    passes = llvm.create_pass_builder(_machine(), tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def external_symbols(module: llvm.ModuleRef) -> list[str]:
+    declared = (value.name for value in (*module.functions, *module.global_variables) if value.is_declaration)
+    return [name for name in declared if not name.startswith("llvm.")]
+
+
+def machine_code(module: llvm.ModuleRef) -> bytes:
+    code: bytes = _machine().emit_object(module)
+    return code
