@@ -1,0 +1,54 @@
+"""The loop generator: machine code for any group of expressions, stored elementwise or reduced."""
+
+import functools
+from typing import NamedTuple
+
+from numbagrad.kernels.expr import Expr, walk
+from numbagrad.runtime import kernel, loader, sources
+
+_NESTS = "numbagrad.kernels.nests"
+# Nanoseconds for one float32 element. Anything else is one vector instruction.
+_COSTS = {"div": 0.1, "sqrt": 0.1, "rem": 5.0, "libm": 10.0, "input": 0.02, "constant": 0.0, "define": 0.0}
+
+
+class Output(NamedTuple):
+    value: Expr
+    reduction: str | None
+    dtype: str  # in memory; a reduction of 16-bit floats is carried out in float32
+
+
+class Body(NamedTuple):
+    """Operands are the inputs, numbered as their variables are, and then the outputs.
+
+    An operand's access along a row is "contiguous", "strided" or "uniform". An input may also be a "scalar" in a
+    slot, or an "index", whose value is its own offset.
+    """
+
+    outputs: tuple[Output, ...]
+    accesses: tuple[str, ...]
+    by_columns: bool
+
+
+def checks(values: list[Expr]) -> list[Expr]:
+    """A loop's checks. Its status is the position of one that failed, counted from 1."""
+    return [expr for expr in walk(values) if expr.op == "require"]
+
+
+@functools.lru_cache(maxsize=4096)
+def cost(values: tuple[Expr, ...]) -> float:
+    """Roughly how many nanoseconds one element takes."""
+    return 0.02 * len(values) + sum(
+        _COSTS.get(expr.op, 0.008) * (1 + (expr.dtype == "float64")) for expr in walk(values)
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def address_of(body: Body) -> int:
+    def build() -> list[str]:
+        from numbagrad.kernels.body import llvm_ir
+
+        return [kernel.library_ir(_NESTS, "by_columns" if body.by_columns else "by_rows"), llvm_ir(body)]
+
+    outputs = [(output.value.digest, output.reduction, output.dtype) for output in body.outputs]
+    code = sources.fingerprint(_NESTS, __name__)
+    return loader.address_of(f"loop {outputs} {body.accesses} {body.by_columns} {code}", build)

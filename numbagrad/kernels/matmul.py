@@ -1,0 +1,50 @@
+"""Batched matrix products, cut into blocks for the threads, and the call by which any kernel multiplies matrices."""
+
+from numbagrad.runtime.jit import Pointer, Value, address, advance, call, ceil_div, inline, njit
+
+
+@inline
+def gemm(routine: int, m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value, scratch: Pointer) -> None:
+    """C = start + A @ B, on this thread. `routine` and `scratch` come from `core.product.gemm_arguments`.
+
+    `a` and `b` are (pointer, row stride, column stride). `c` and `start` are (pointer, row stride), with contiguous
+    rows. `start` may be `c` itself, a bias with a row stride of 0, or (None, 0).
+    """
+    call(routine, (m, n, k, a[0], a[1], a[2], b[0], b[1], b[2], c[0], c[1], address(start[0]), start[1], scratch))
+
+
+@inline
+def corner(matrices: Value, outer: int, inner: int, row: int, column: int) -> Pointer:
+    """Matrices are (pointer, two batch strides, row stride, column stride)."""
+    return advance(matrices[0], outer * matrices[1] + inner * matrices[2] + row * matrices[3] + column * matrices[4])
+
+
+@njit
+def product(
+    routine: int, scratch: Pointer, sizes: Value, a: Value, b: Value, c: Value, bias: Value, start: int, stop: int
+) -> None:
+    """An item is one block of one matrix of C. Neighbouring blocks are multiplied together, and share their packing."""
+    inner_batch, m, n, k, block_rows, block_columns = sizes
+    across, down = ceil_div(n, block_columns), ceil_div(m, block_rows)
+    item = start
+    while item < stop:
+        matrix, block = divmod(item, across * down)
+        outer, inner = divmod(matrix, inner_batch)
+        row, column = divmod(block, across)
+        if column == 0 and stop - item >= across:
+            tall, wide = min((stop - item) // across, down - row), across
+        else:
+            tall, wide = 1, min(stop - item, across - column)
+        i, j = row * block_rows, column * block_columns
+        gemm(
+            routine,
+            min(tall * block_rows, m - i),
+            min(wide * block_columns, n - j),
+            k,
+            (corner(a, outer, inner, i, 0), a[3], a[4]),
+            (corner(b, outer, inner, 0, j), b[3], b[4]),
+            (corner(c, outer, inner, i, j), c[3]),
+            (corner(bias, outer, inner, i, j), bias[3]),
+            scratch,
+        )
+        item += tall * wide

@@ -1,0 +1,210 @@
+"""Vectors of the host's width, for hand-written kernels: `store(out, i, exp(load(x, i) * 2))`.
+
+Arithmetic and comparisons work on vectors. A number beside one is converted to its dtype, so nothing is promoted.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, overload, register_model
+
+from numbagrad.kernels import expr, vmath
+from numbagrad.kernels.emit import Emitter
+from numbagrad.runtime import host, vectors
+from numbagrad.runtime.jit import Pointer, Value, inline, intrinsic, numba_type, word
+from numbagrad.runtime.vectors import IR, llvm_type
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, element: str, lanes: int) -> None:
+        self.element, self.lanes, self.dtype = element, lanes, numba_type(element)
+        super().__init__(f"Vector({element}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
+
+
+def vector_of(pointer: Any) -> Vector:
+    """The Numba type of one register of what a pointer, or another vector, holds."""
+    return (
+        pointer
+        if isinstance(pointer, Vector)
+        else Vector(pointer.dtype.name, host.VECTOR_BYTES * 8 // pointer.dtype.bitwidth)
+    )
+
+
+def formula(function: Callable[..., expr.Expr]) -> Callable[..., Any]:
+    """A formula of expressions as a Numba function of vectors or numbers.
+
+    Numbers take the dtype of the first vector that is not a mask or, with no vector, of the first argument.
+    """
+
+    def typer(typing: Any, *kinds: Any) -> Any:
+        kinds = tuple(types.unliteral(kind) for kind in kinds)
+        lanes = max(getattr(kind, "lanes", 0) for kind in kinds)
+        dtypes = [
+            kind.element if isinstance(kind, Vector) else "bool" if kind == types.boolean else "" for kind in kinds
+        ]
+        number = (
+            next((dtype for dtype in dtypes if dtype not in ("", "bool")), None) or kinds[dtypes.index("")].name
+            if "" in dtypes
+            else ""
+        )
+        inputs = [expr.variable(i, dtype or number) for i, dtype in enumerate(dtypes)]
+        result = function(*inputs)
+
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> IR:
+            values = {
+                x: value if isinstance(kind, Vector) else context.cast(builder, value, kind, numba_type(x.dtype))
+                for x, value, kind in zip(inputs, cgutils.unpack_tuple(builder, args[0]), kinds, strict=True)
+            }
+            return vectors.splat(builder, Emitter(builder).evaluate([result], values)[0], lanes)
+
+        returns = Vector(result.dtype, lanes) if lanes else numba_type(result.dtype)
+        return returns(types.StarArgTuple.from_types(kinds)), emit
+
+    return intrinsic(typer)
+
+
+def _overload(function: Callable[..., Any], *operators: Callable[..., Any]) -> None:
+    compiled = formula(function)
+
+    def implementation(*args: Any) -> Any:
+        return (lambda *args: compiled(*args)) if any(isinstance(kind, Vector) for kind in args) else None
+
+    for target in operators:
+        overload(target, jit_options={"forceinline": True, "no_cpython_wrapper": True})(implementation)
+
+
+for _name in ("add", "sub", "mul", "truediv", "and_", "or_"):
+    _overload(getattr(operator, _name), getattr(operator, _name), getattr(operator, "i" + _name.strip("_")))
+for _name in ("neg", "invert", "lt", "le", "gt", "ge"):
+    _overload(getattr(operator, _name), getattr(operator, _name))
+_overload(expr.Expr.eq, operator.eq)
+_overload(expr.Expr.ne, operator.ne)
+
+fma, where, sqrt = formula(expr.fma), formula(expr.where), formula(expr.sqrt)
+maximum, minimum = formula(expr.maximum), formula(expr.minimum)
+exp, log, tanh, sigmoid = map(formula, (vmath.exp, vmath.log, vmath.tanh, vmath.sigmoid))
+
+
+@intrinsic
+def lanes(typing: Any, example: Any) -> Any:
+    """How many of a pointer's elements fill a vector."""
+    return word(example), lambda *_: vectors.I64(vector_of(example).lanes)
+
+
+@intrinsic
+def splat(typing: Any, example: Any, value: Any) -> Any:
+    """A vector like `example`, a pointer or a vector, with a number in every lane."""
+    kind = vector_of(example)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> IR:
+        return vectors.splat(builder, context.cast(builder, args[1], value, kind.dtype), kind.lanes)
+
+    return kind(example, value), emit
+
+
+@intrinsic
+def lane_numbers(typing: Any, example: Any) -> Any:
+    """0, 1, 2... as a vector like `example`."""
+    kind = vector_of(example)
+    return kind(example), lambda *_: vectors.lane_numbers(kind.lanes, llvm_type(kind.element))
+
+
+@intrinsic
+def first_lanes(typing: Any, example: Any, count: Any) -> Any:
+    """The mask of the first `count` lanes, for `where`."""
+    kind = Vector("bool", vector_of(example).lanes)
+    return kind(example, word), lambda context, builder, _, args: vectors.first_lanes(builder, args[1], kind.lanes)
+
+
+def _mask(builder: Any, count: Any, value: IR, kind: Vector) -> IR:
+    return (
+        None if isinstance(count, types.NoneType | types.Omitted) else vectors.first_lanes(builder, value, kind.lanes)
+    )
+
+
+def _word_or_none(kind: Any) -> Any:
+    return kind if isinstance(kind, types.NoneType | types.Omitted) else word
+
+
+@intrinsic
+def _load(typing: Any, pointer: Any, index: Any, count: Any) -> Any:
+    kind = vector_of(pointer)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> IR:
+        mask = _mask(builder, count, args[2], kind)
+        return vectors.load(builder, builder.gep(args[0], [args[1]]), llvm_type(kind.element, kind.lanes), mask)
+
+    return kind(pointer, word, _word_or_none(count)), emit
+
+
+@intrinsic
+def _store(typing: Any, pointer: Any, index: Any, value: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        vectors.store(builder, builder.gep(args[0], [args[1]]), args[2], _mask(builder, count, args[3], value))
+
+    return (types.void(pointer, word, value, _word_or_none(count)), emit) if value.dtype == pointer.dtype else None
+
+
+@inline
+def load(pointer: Pointer, index: int, count: Value = None) -> Value:
+    """The vector at `pointer[index]`. With a count, lanes from it on are 0 and their memory is not touched."""
+    return _load(pointer, index, count)
+
+
+@inline
+def store(pointer: Pointer, index: int, value: Value, count: Value = None) -> None:
+    _store(pointer, index, value, count)
+
+
+def _horizontal(combine: Callable[[expr.Expr, expr.Expr], expr.Expr]) -> Callable[..., Any]:
+    def typer(typing: Any, kind: Any) -> Any:
+        x, y = expr.variable(0, kind.element), expr.variable(1, kind.element)
+
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> IR:
+            return vectors.fold(
+                builder, args[0], lambda a, b: Emitter(builder).evaluate([combine(x, y)], {x: a, y: b})[0]
+            )
+
+        return kind.dtype(kind), emit
+
+    return intrinsic(typer)
+
+
+sum_lanes, max_lanes = _horizontal(operator.add), _horizontal(expr.maximum)
+
+
+@intrinsic
+def transpose_block(
+    typing: Any, source: Any, source_stride: Any, target: Any, target_stride: Any, rows: Any, columns: Any
+) -> Any:
+    """Write `rows` by `columns` elements, each from 1 to `lanes`, as `columns` rows of whole vectors.
+
+    Lanes from `rows` on hold copies of the last row.
+    """
+    kind = vector_of(source)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        start, stride, output, output_stride, row_count, column_count = args
+        mask, last = vectors.first_lanes(builder, column_count, kind.lanes), builder.sub(row_count, vectors.I64(1))
+        loaded = []
+        for i in map(vectors.I64, range(kind.lanes)):
+            row = builder.select(builder.icmp_signed("<", i, last), i, last)
+            loaded.append(
+                vectors.load(
+                    builder, builder.gep(start, [builder.mul(row, stride)]), llvm_type(kind.element, kind.lanes), mask
+                )
+            )
+        for i, value in enumerate(vectors.transpose(builder, loaded)):
+            with builder.if_then(builder.icmp_signed("<", vectors.I64(i), column_count), likely=True):
+                vectors.store(builder, builder.gep(output, [builder.mul(vectors.I64(i), output_stride)]), value)
+
+    return types.void(source, word, target, word, word, word), emit

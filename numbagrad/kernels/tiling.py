@@ -1,0 +1,99 @@
+"""How a loop's operands are laid over a nest: which axes merge, which is vectorised, and how tiles are cut.
+
+Tiles depend on sizes alone, so sums are grouped the same way, and give the same bits, at any thread count.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+# A loop's arguments: this header; for each operand its slot, offset, row stride and column stride; then for each
+# axis of tiles its extent and every operand's stride. The first two of those axes step over columns and rows.
+HEADER = np.dtype([(name, "i8") for name in ("rows", "columns", "tile_rows", "tile_columns", "divisor")])
+FRAME_HEADER = 16  # a frame is the status, the divisor, then each operand's address, row stride and column stride
+TOTAL_BYTES = 512  # room for the wide and the narrow total of one reduction
+MAX_REDUCTIONS = 16
+TOTALS_WORDS = MAX_REDUCTIONS * TOTAL_BYTES // 8
+
+TILE_NANOSECONDS = 1000
+MAX_TILE = 16384  # elements: no lane adds up more than a few hundred before the sum goes to the next stage
+MAX_SUMMED_ROWS = 256
+STREAMS = 32  # distant rows that a tile may walk down side by side, before prefetching gives up
+TRANSPOSED_TILE = 64
+
+
+class Axis(NamedTuple):
+    extent: int
+    strides: tuple[int, ...]  # of each operand, in bytes
+    reduced: bool
+
+
+class Tiling(NamedTuple):
+    columns: Axis
+    rows: Axis
+    outer: list[Axis]
+    tile_columns: int
+    tile_rows: int
+
+    @property
+    def by_columns(self) -> bool:
+        return self.rows.reduced and not self.columns.reduced
+
+    def tile_counts(self) -> list[int]:
+        columns, rows = -(-self.columns.extent // self.tile_columns), -(-self.rows.extent // self.tile_rows)
+        return [columns, rows, *[axis.extent for axis in self.outer]]
+
+
+def merge(axes: list[Axis]) -> list[Axis]:
+    """Join the axes that every operand crosses with one stride. They come and go innermost first."""
+    merged = axes[:1]
+    for axis in axes[1:]:
+        extent, strides, reduced = merged[-1]
+        if axis.reduced == reduced and axis.strides == tuple([stride * extent for stride in strides]):
+            merged[-1] = Axis(extent * axis.extent, strides, reduced)
+        else:
+            merged.append(axis)
+    return merged
+
+
+def _distance(axis: Axis) -> float:
+    """The mean step through memory of the operands that move along an axis."""
+    return sum(axis.strides) / (len(axis.strides) - axis.strides.count(0) or 1)
+
+
+def tile(axes: list[Axis], itemsizes: Sequence[int], cost: float) -> Tiling:
+    """Lay out a loop whose every element costs `cost` nanoseconds. Axes come innermost first, with none of extent 1."""
+    if len(axes) > 1:
+        axes = merge(sorted(axes, key=_distance))
+    if len(axes) > 1:
+        axes.insert(0, axes.pop(min(range(len(axes)), key=lambda i: _column_cost(axes[i], itemsizes))))
+    columns = axes[0] if axes else Axis(1, tuple(itemsizes), False)
+    rest = axes[1:]
+    size = int(min(max(TILE_NANOSECONDS / cost, 256), MAX_TILE)) & -64
+    if not columns.reduced and any(axis.reduced for axis in rest):
+        rows = rest.pop(max(range(len(rest)), key=lambda i: rest[i].extent * rest[i].reduced))
+        tile_rows = min(rows.extent, MAX_SUMMED_ROWS if max(rows.strides) <= 1024 else STREAMS)
+        return Tiling(
+            columns, rows, rest, max(size // tile_rows & -64, 64 if rows.extent <= STREAMS else 256), tile_rows
+        )
+    rows = rest.pop(_row_axis(rest, columns)) if rest else Axis(1, (0,) * len(itemsizes), False)
+    if columns.reduced:
+        size = MAX_TILE if columns.extent <= MAX_TILE and rows.extent > 1 else size
+        return Tiling(columns, rows, rest, size, max(int(TILE_NANOSECONDS / cost) // max(columns.extent, 16), 1))
+    if rows.extent > 1 and any(0 < row < column for row, column in zip(rows.strides, columns.strides, strict=True)):
+        return Tiling(columns, rows, rest, TRANSPOSED_TILE, TRANSPOSED_TILE)
+    return Tiling(columns, rows, rest, size, max(size // max(columns.extent, 16), 1))
+
+
+def _column_cost(axis: Axis, itemsizes: Sequence[int]) -> float:
+    """Roughly the time an element takes if this axis is the vectorised one. A gather is slow, a scatter slower."""
+    scattered = [stride not in (0, size) for stride, size in zip(axis.strides, itemsizes, strict=True)]
+    return sum(scattered) + scattered[-1] + 4 / min(axis.extent, 16)
+
+
+def _row_axis(axes: list[Axis], columns: Axis) -> int:
+    """The nearest axis, unless a tile of it would be too small to pay for finding the tile."""
+    if axes[0].extent * columns.extent >= 256:
+        return 0
+    return max(range(len(axes)), key=lambda i: axes[i].extent)
