@@ -1,0 +1,5 @@
+"""Automatic differentiation."""
+
+from numbagrad.autograd.reverse import backward, grad
+
+__all__ = ["backward", "grad"]

@@ -1,0 +1,192 @@
+"""The backward pass: each node once, newest first, with no recursion."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from heapq import heappop, heappush
+from typing import Any
+
+from numbagrad.core.graph import Derivative, Edge, Needs, Node
+from numbagrad.core.layout import Layout
+from numbagrad.core.tensor import Tensor, edge_to
+from numbagrad.runtime.abi import grad_mode
+
+
+def propagate(
+    roots: Sequence[Tensor],
+    grads: Sequence[Tensor],
+    targets: Sequence[Tensor] | None = None,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+) -> dict[Any, Tensor]:
+    """The gradients that reach the targets, or else every leaf, keyed by `edge_to` of each."""
+    token = grad_mode.set(create_graph)
+    try:
+        starts = [edge_to(root) for root in roots]
+        wanted = None if targets is None else {edge_to(target) for target in targets}
+        found = _sweep(zip(starts, grads, strict=True), starts, wanted, retain_graph, create_graph)
+        for edge, grad in found.items():
+            if isinstance(edge, Tensor) and edge._hooks:
+                found[edge] = _run_hooks(edge._hooks.values(), grad)
+        return found
+    finally:
+        grad_mode.reset(token)
+
+
+def _sweep(
+    seeds: Iterable[tuple[Edge, Tensor]], starts: list[Edge], wanted: set[Edge] | None, retain: bool, create: bool
+) -> dict[Any, Tensor]:
+    totals: dict[Any, Any] = {}
+    queue: list[tuple[int, Node]] = []
+    for edge, grad in seeds:
+        if edge not in totals and type(edge) is Node:
+            heappush(queue, (-edge.sequence, edge))
+        totals[edge] = totals[edge] + grad if edge in totals else grad
+    useful = None if wanted is None else _useful_edges(starts, wanted)
+    captured = {}
+    while queue:
+        node = heappop(queue)[1]
+        derivative, saved = node.derivative, node.saved
+        grad: Any = totals.pop(node)
+        if node.hooks:
+            grad = _run_hooks(node.hooks.values(), grad)
+        needs = derivative.needs
+        if useful is not None:
+            if node in wanted:  # type: ignore[operator]
+                captured[node] = grad
+            needs = useful.get(node, ())
+            if not needs:
+                continue
+        if saved != ():
+            saved = _checked(node, saved, create)
+            if not retain:
+                node.saved = None
+        parts = derivative.rule(needs, grad.as_list() if derivative.ports else grad, *saved)
+        for edge, part, need, layout in zip(node.edges, parts, needs, derivative.layouts):  # noqa: B905
+            if need and part is not None:
+                if layout is not None and part._layout is not layout:
+                    part = _conform(part, layout)
+                if edge in totals:
+                    totals[edge] = totals[edge] + part
+                else:
+                    totals[edge] = part
+                    if type(edge) is Node:
+                        heappush(queue, (-edge.sequence, edge))
+    return totals | captured
+
+
+def _useful_edges(starts: list[Edge], wanted: set[Edge]) -> dict[Node, Needs]:
+    """For each node on a path to a wanted edge, which of its edges are on one."""
+    oldest = min(edge.sequence if isinstance(edge, Node) else 0 for edge in wanted)
+    nodes, waiting = {}, list(starts)
+    while waiting:
+        edge = waiting.pop()
+        if type(edge) is Node and edge.sequence > oldest and edge.sequence not in nodes:
+            nodes[edge.sequence] = edge
+            waiting += edge.edges
+    useful: dict[Node, Needs] = {}
+    for _, node in sorted(nodes.items()):
+        needs = tuple([edge is not None and (edge in useful or edge in wanted) for edge in node.edges])
+        if True in needs:
+            useful[node] = needs
+    return useful
+
+
+def _checked(node: Node, saved: tuple[Any, ...] | None, reattach: bool) -> tuple[Any, ...]:
+    if saved is None:
+        raise RuntimeError(
+            f"Trying to backward through the graph a second time, but {node.name()} has already freed its saved "
+            "tensors. Specify retain_graph=True in the first call."
+        )
+    for value in saved:
+        if isinstance(value, Tensor) and value._storage.written > node.sequence:
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an inplace operation: "
+                f"a {value._layout} tensor saved by {node.name()} is now at version {value._version}"
+            )
+    return _reattached(node, saved) if reattach and node.derivative.origins else saved
+
+
+def _reattached(node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A node keeps its own results without their history, which would be a cycle. Higher orders need it back."""
+    values, ports = list(saved), node.derivative.ports
+    for position, kind, index in node.derivative.origins:
+        tensor = values[position] = saved[position].detach()
+        tensor._requires_grad = True
+        if kind == "operand":
+            identity = Derivative("alias", lambda needs, grad: (grad,), [node.derivative.layouts[index]])
+            tensor._node = Node(identity, (node.edges[index],))
+        else:
+            tensor._node = Node(ports[index], (node,)) if ports else node
+    return tuple(values)
+
+
+def _conform(grad: Tensor, layout: Layout) -> Tensor:
+    """Undo broadcasting and promotion."""
+    if grad._layout.shape != layout.shape:
+        grad = grad.sum_to_size(layout.shape)
+    return grad if grad._layout.dtype is layout.dtype else grad.to(layout.dtype)
+
+
+def _run_hooks(hooks: Iterable[Callable[[Any], Any]], grad: Any) -> Any:
+    for hook in list(hooks):
+        if (changed := hook(grad)) is not None:
+            if not isinstance(changed, Tensor) or (changed.shape, changed.dtype) != (grad.shape, grad.dtype):
+                raise RuntimeError(f"a hook must return None or a tensor of {grad._layout}, like its gradient")
+            grad = changed
+    return grad
+
+
+def accumulate(found: dict[Any, Tensor], targets: Sequence[Tensor] | None, create_graph: bool) -> None:
+    """Add what `propagate` found to each tensor's `.grad`. This empties `found`."""
+    token = grad_mode.set(create_graph)
+    try:
+        for tensor in list(found) if targets is None else targets:
+            grad = found.pop(tensor._node or tensor, None)
+            if grad is None or not tensor._requires_grad:
+                continue
+            if grad._layout is not tensor._layout:
+                grad = _conform(grad, tensor._layout)
+            if tensor._grad is None:
+                # One reference is this variable, and one is the argument that counts it.
+                tensor._grad = _owned(grad, tensor, sys.getrefcount(grad) <= 2)
+            elif create_graph:
+                tensor._grad = tensor._grad + grad
+            else:
+                tensor._grad.add_(grad)
+    finally:
+        grad_mode.reset(token)
+
+
+def _owned(grad: Tensor, leaf: Tensor, unshared: bool) -> Tensor:
+    """A gradient that nothing else can see, laid out as its leaf is. It is copied only if it has to be."""
+    base = grad._base
+    holders = 2 if base is None else 3 if sys.getrefcount(base) <= 3 else 0
+    unshared = unshared and sys.getrefcount(grad._storage) <= holders and grad._storage.owner is None
+    alike = grad._layout is leaf._layout or (grad._layout.contiguous and leaf._layout.contiguous)
+    if unshared and alike and grad._layout.dense and not grad._requires_grad:
+        return grad if base is None else grad.detach()
+    if leaf._layout.dense:
+        return grad.new_empty_strided(leaf._layout.shape, leaf._layout.strides).copy_(grad)
+    return grad.new_empty_strided(leaf._layout.shape, None).copy_(grad)
+
+
+def differentiate(function: Callable[..., Any], needs: Needs, grad: Any, *operands: Any) -> list[Tensor | None]:
+    """A primitive's gradients, from its plain definition in other ops. This is how heavy kernels get higher orders."""
+    create_graph, token = grad_mode.get(), grad_mode.set(True)
+    try:
+        # Stand-ins keep the paths apart where one operand was computed from another.
+        inputs = [
+            _stand_in(x) if need else x for x, need in zip(operands, needs + (False,) * len(operands), strict=False)
+        ]
+        results = function(*inputs)
+    finally:
+        grad_mode.reset(token)
+    pairs = zip(results, grad, strict=False) if isinstance(grad, list) else [(results, grad)]
+    used = [(result, seed) for result, seed in pairs if seed is not None and result.requires_grad]
+    targets = [x for x, need in zip(inputs, needs, strict=False) if need]
+    found = propagate([y for y, _ in used], [seed for _, seed in used], targets, create_graph, create_graph)
+    return [found.get(edge_to(x)) if need else None for x, need in zip(inputs, needs, strict=False)]
+
+
+def _stand_in(x: Tensor) -> Tensor:
+    return x.view_as(x) if x.requires_grad else x.detach().requires_grad_()

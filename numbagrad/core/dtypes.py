@@ -1,0 +1,108 @@
+"""Element types and PyTorch's rules for promoting them."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from numbagrad.kernels.expr import BITS
+
+_BOOL, _INTEGER, _FLOAT = range(3)
+BY_NAME: dict[str, dtype] = {}
+
+
+class dtype:  # noqa: N801
+    """An element type. There is one instance of each."""
+
+    __slots__ = ("category", "is_floating_point", "is_signed", "itemsize", "name", "numpy")
+    is_complex = False
+
+    def __init__(self, name: str) -> None:
+        self.name, self.itemsize = name, BITS[name] // 8
+        self.is_floating_point = "float" in name
+        self.is_signed = name not in ("bool", "uint8")
+        self.category = _FLOAT if self.is_floating_point else _BOOL if name == "bool" else _INTEGER
+        self.numpy = np.dtype("int16" if name == "bfloat16" else name)  # NumPy sees only a bfloat16's bits
+        BY_NAME[name] = self
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+    def __reduce__(self) -> str:
+        return self.name
+
+    @property
+    def arithmetic(self) -> dtype:
+        """The type that arithmetic is done in: the 16-bit floats are only for storage."""
+        return float32 if self.is_floating_point and self.itemsize == 2 else self
+
+
+bool, uint8, int8, int16, int32, int64 = map(dtype, ("bool", "uint8", "int8", "int16", "int32", "int64"))
+float16, bfloat16, float32, float64 = map(dtype, ("float16", "bfloat16", "float32", "float64"))
+
+_default = float32
+on_default_change: list[Callable[[], None]] = []
+
+
+def get_default_dtype() -> dtype:
+    return _default
+
+
+def set_default_dtype(d: dtype) -> None:
+    global _default
+    if not (isinstance(d, dtype) and d.is_floating_point):
+        raise TypeError(f"only floating-point types are supported as the default type, not {d}")
+    if d is not _default:
+        _default = d
+        for callback in on_default_change:
+            callback()
+
+
+def from_numpy(kind: np.dtype[np.generic]) -> dtype:
+    if kind.name not in BY_NAME:
+        raise TypeError(f"can't convert np.ndarray of type {kind}: the supported types are {', '.join(BY_NAME)}")
+    return BY_NAME[kind.name]
+
+
+def of_number(kind: type) -> dtype:
+    """The dtype that a Python number of this type stands for."""
+    return bool if kind is builtins.bool else int64 if kind is int else _default
+
+
+def promote_types(type1: dtype, type2: dtype) -> dtype:
+    """The smallest dtype that holds both."""
+    if type1 is type2:
+        return type1
+    if type1.category != type2.category:
+        return type1 if type1.category > type2.category else type2
+    if {type1, type2} == {uint8, int8}:
+        return int16
+    if type1.itemsize == type2.itemsize:
+        return float32
+    return type1 if type1.itemsize > type2.itemsize else type2
+
+
+def promote(operands: Iterable[tuple[int, dtype]]) -> dtype:
+    """The result type for (rank, dtype) pairs: rank 0 for a tensor with axes, 1 for a 0-d one, 2 for a number.
+
+    An operand of a later rank counts only if its category (bool, integer, float) is higher.
+    """
+    result: dtype | None = None
+    for _, kind in sorted(_promote_within_ranks(operands).items()):
+        if result is None or kind.category > result.category:
+            result = kind
+    assert result is not None
+    return result
+
+
+def _promote_within_ranks(operands: Iterable[tuple[int, dtype]]) -> dict[int, dtype]:
+    ranks: dict[int, dtype] = {}
+    for rank, kind in operands:
+        ranks[rank] = promote_types(ranks.get(rank, kind), kind)
+    return ranks
+
+
+def can_cast(from_: dtype, to: dtype) -> builtins.bool:
+    return from_.category <= to.category

@@ -1,0 +1,91 @@
+"""The graph's nodes. Tensors own their nodes, and sequence numbers put them in a tape's order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from numbagrad.core.layout import Layout
+from numbagrad.runtime import abi
+
+if TYPE_CHECKING:
+    from numbagrad.core.tensor import Tensor
+
+Needs: TypeAlias = tuple[bool, ...]
+Rule: TypeAlias = Callable[..., Sequence[Any]]
+Edge: TypeAlias = "Node | Tensor | None"
+
+
+class Derivative:
+    """What the nodes of one plan share.
+
+    `rule(needs, grad, *saved)` gives a gradient or None for each operand; trailing Nones may be left out. For several
+    results, `grad` is a list with None for the unused ones. A gradient may have any shape that its operand broadcasts
+    to, and any dtype. `origins` says what saved copies stand for, so that higher orders can see through them:
+    (position, "result" or "operand", index).
+    """
+
+    __slots__ = ("layouts", "name", "needs", "origins", "ports", "rule")
+
+    def __init__(
+        self,
+        name: str,
+        rule: Rule,
+        layouts: Sequence[Layout | None],
+        origins: Sequence[tuple[int, str, int]] = (),
+        results: int | None = None,
+    ) -> None:
+        self.name, self.rule, self.origins = name, rule, origins
+        self.layouts = layouts  # of the operands that need a gradient
+        self.needs: Needs = tuple([layout is not None for layout in layouts])
+        self.ports = None if results is None else [_port(name, index, results) for index in range(results)]
+
+
+class Bundle:
+    """The gradients that have reached a node with several results."""
+
+    __slots__ = ("count", "parts")
+
+    def __init__(self, count: int, parts: dict[int, Tensor]) -> None:
+        self.count, self.parts = count, parts
+
+    def __add__(self, other: Bundle) -> Bundle:
+        for index, grad in other.parts.items():
+            self.parts[index] = self.parts[index] + grad if index in self.parts else grad
+        return self
+
+    def as_list(self) -> list[Tensor | None]:
+        return [self.parts.get(index) for index in range(self.count)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _port(name: str, index: int, count: int) -> Derivative:
+    """One of several results has a node of its own, whose only edge leads to the node that they share."""
+    port = Derivative(name, lambda needs, grad: (Bundle(count, {index: grad}),), (None,))
+    port.needs = (True,)
+    return port
+
+
+class Node(abi.NodeSlots):
+    """One executed plan. An edge is the node that made an operand, the operand itself if it is a leaf, or None."""
+
+    __slots__ = ("__weakref__",)
+    derivative: Derivative
+    edges: tuple[Edge, ...]
+    saved: tuple[Any, ...] | None  # None once a backward pass has freed it
+    sequence: int
+    hooks: dict[Any, Callable[[Any], Any]] | None
+
+    def __init__(self, derivative: Derivative, edges: tuple[Edge, ...], saved: tuple[Any, ...] = ()) -> None:
+        abi.state.clock = self.sequence = abi.state.clock + 1
+        self.derivative, self.edges, self.saved, self.hooks = derivative, edges, saved, None
+
+    def name(self) -> str:
+        return self.derivative.name.strip("_").title().replace("_", "") + "Backward0"
+
+    def __repr__(self) -> str:
+        return f"<{self.name()} object at {id(self):#x}>"
+
+
+abi.state.node = abi.immortal(Node)

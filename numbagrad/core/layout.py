@@ -1,0 +1,178 @@
+"""Layouts: shape, strides and dtype. They are interned, so a plan cache compares them by identity."""
+
+from __future__ import annotations
+
+import math
+import operator
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from numbagrad.core import dtypes
+from numbagrad.runtime import abi
+
+Shape: TypeAlias = tuple[int, ...]
+Dims: TypeAlias = int | Sequence[int] | None
+MAX_BYTES = 2**62
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if type(index) is slice else item
+
+    def __add__(self, other: Any) -> Any:
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"torch.Size({list(self)})"
+
+
+class Layout(abi.LayoutSlots):
+    """Make one with `layout_of`. Strides count elements; `span` is the bytes from the first element past the last."""
+
+    __slots__ = ("__weakref__", "contiguous", "dtype", "ndim", "numel", "shape", "size", "span", "strides")
+
+    def __init__(self, shape: Shape, strides: Shape, dtype: dtypes.dtype) -> None:
+        self.shape, self.size, self.strides, self.dtype = shape, Size(shape), strides, dtype
+        self.ndim, self.numel = len(shape), math.prod(shape)
+        self.tracked = object()  # stands for this layout in the key of a plan that must record a gradient
+        self.contiguous, last, step = True, 0, 1
+        for extent, stride in zip(shape[::-1], strides[::-1], strict=True):
+            self.contiguous &= extent == 1 or stride == step or not self.numel
+            last += (extent - 1) * stride
+            step *= extent
+        self.span = (last + 1) * dtype.itemsize if self.numel else 0
+        if min(shape, default=0) < 0:
+            raise RuntimeError(f"Trying to create tensor with negative dimension {min(shape)}: {list(shape)}")
+        if min(strides, default=0) < 0:
+            raise RuntimeError(f"negative strides are not supported, but got {list(strides)}")
+        if max(self.span, self.numel, *shape, *strides) > MAX_BYTES:
+            raise RuntimeError(f"Storage size calculation overflowed with sizes={list(shape)}")
+
+    def __repr__(self) -> str:
+        return f"{self.dtype.name}{list(self.shape)}" + ("" if self.contiguous else f" strides {list(self.strides)}")
+
+    @property
+    def dense(self) -> bool:
+        """Whether the elements fill their span once each, in any order of axes."""
+        return self.contiguous or (self.span == self.numel * self.dtype.itemsize and not self.may_overlap)
+
+    @property
+    def expanded(self) -> bool:
+        """Whether an axis repeats one element."""
+        return self.numel > 0 and any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def may_overlap(self) -> bool:
+        reach = 1
+        for stride, extent in sorted(zip(self.strides, self.shape, strict=True)):
+            if extent > 1 and stride < reach:
+                return self.numel > 0
+            reach += (extent - 1) * stride
+        return False
+
+
+_interned: weakref.WeakValueDictionary[tuple[object, ...], Layout] = weakref.WeakValueDictionary()
+
+
+def layout_of(shape: Iterable[int], dtype: dtypes.dtype, strides: Iterable[int] | None = None) -> Layout:
+    """The layout with these strides, or the contiguous one."""
+    shape = tuple(map(operator.index, shape))
+    key = (shape, contiguous_strides(shape) if strides is None else tuple(map(operator.index, strides)), dtype)
+    return _interned.get(key) or _interned.setdefault(key, Layout(*key))
+
+
+def contiguous_strides(shape: Shape) -> Shape:
+    return strides_in_order(shape, range(len(shape) - 1, -1, -1))
+
+
+def strides_in_order(shape: Shape, innermost_first: Iterable[int]) -> Shape:
+    strides, step = [0] * len(shape), 1
+    for axis in innermost_first:
+        strides[axis] = step
+        step *= shape[axis] or 1
+    return tuple(strides)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result = shapes[0] if shapes else ()
+    for shape in shapes[1:]:
+        if shape != result:
+            rank = max(len(result), len(shape))
+            pairs = list(zip(padded(result, rank), padded(shape, rank), strict=True))
+            for axis, (a, b) in reversed(list(enumerate(pairs))):
+                if a != b and a != 1 and b != 1:
+                    raise RuntimeError(
+                        f"The size of tensor a ({a}) must match the size of tensor b ({b}) at non-singleton "
+                        f"dimension {axis}: shapes {list(result)} and {list(shape)} do not broadcast"
+                    )
+            result = tuple([b if a == 1 else a for a, b in pairs])
+    return result
+
+
+def padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def broadcast_strides(layout: Layout, shape: Shape) -> Shape:
+    """The strides that read a layout as `shape`, which it must broadcast to."""
+    if layout.shape == shape:
+        return layout.strides
+    extra = len(shape) - layout.ndim
+    return (0,) * extra + tuple(
+        [
+            stride if n == wanted else 0
+            for n, stride, wanted in zip(layout.shape, layout.strides, shape[extra:], strict=True)
+        ]
+    )
+
+
+def layout_following(shape: Shape, dtype: dtypes.dtype, sources: Sequence[Layout]) -> Layout:
+    """A dense layout whose axes lie in memory in the order that the sources' do. Earlier sources have more say."""
+    if all(source.contiguous for source in sources):
+        return layout_of(shape, dtype)
+    strides = [broadcast_strides(source, shape) for source in sources]
+
+    def is_outside(a: int, b: int) -> bool | None:
+        for steps in strides:
+            if steps[a] and steps[b] and (steps[a] != steps[b] or shape[a] > shape[b]):
+                return steps[a] >= steps[b]
+        return None
+
+    order = list(range(len(shape) - 1, -1, -1))
+    for position in range(1, len(order)):
+        for earlier in range(position - 1, -1, -1):
+            verdict = is_outside(order[earlier], order[position])
+            if verdict:
+                order[earlier], order[position], position = order[position], order[earlier], earlier
+            elif verdict is not None:
+                break
+    return layout_of(shape, dtype, strides_in_order(shape, order))
+
+
+def wrap_dim(dim: int, ndim: int) -> int:
+    """An axis counted from the front. A 0-d tensor answers to 0 and -1."""
+    count, dim = ndim or 1, operator.index(dim)
+    if not -count <= dim < count:
+        raise IndexError(f"Dimension out of range (expected to be in range of [{-count}, {count - 1}], but got {dim})")
+    return dim % count
+
+
+def wrap_dims(dims: Dims, ndim: int) -> tuple[int, ...]:
+    """Distinct axes, counted from the front. None or an empty list means them all."""
+    listed = dims if isinstance(dims, Sequence) else () if dims is None else (dims,)
+    axes = tuple([wrap_dim(dim, ndim) for dim in listed])
+    if len(set(axes)) < len(axes):
+        raise RuntimeError(f"a dim appears multiple times in the list of dims {list(listed)}")
+    return axes if axes and ndim else tuple(range(ndim))

@@ -1,0 +1,100 @@
+"""Whether operations are recorded for autograd. Each thread has its own setting."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any
+
+from numbagrad.runtime.abi import grad_mode
+
+is_grad_enabled = grad_mode.get
+
+
+class _GradMode:
+    """A context manager and a decorator."""
+
+    enabled: bool
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        bare_decorator = len(args) == 1 and callable(args[0])
+        return cls()(args[0]) if bare_decorator else super().__new__(cls)
+
+    def __init__(self) -> None:
+        self._previous: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(grad_mode.get())
+        grad_mode.set(self.enabled)
+
+    def __exit__(self, *_: object) -> None:
+        grad_mode.set(self._previous.pop())
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        mode = enable_grad if self.enabled else no_grad
+        if inspect.isgeneratorfunction(function):
+            return functools.wraps(function)(
+                lambda *args, **kwargs: (yield from _resumed(mode, function(*args, **kwargs)))
+            )
+
+        @functools.wraps(function)
+        def decorated(*args: Any, **kwargs: Any) -> Any:
+            with mode():
+                return function(*args, **kwargs)
+
+        return decorated
+
+
+def _resumed(mode: type[_GradMode], generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """The mode holds inside the generator, and not in its caller between items."""
+    resume: Callable[[Any], Any] = generator.send
+    value: Any = None
+    with contextlib.closing(generator):
+        while True:
+            try:
+                with mode():
+                    item = resume(value)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, value = generator.send, (yield item)
+            except Exception as error:
+                resume, value = generator.throw, error
+
+
+class no_grad(_GradMode):  # noqa: N801
+    """Record nothing for autograd."""
+
+    enabled = False
+
+
+class enable_grad(_GradMode):  # noqa: N801
+    """Record again, inside `no_grad`."""
+
+    enabled = True
+
+
+class inference_mode(_GradMode):  # noqa: N801
+    """The same as `no_grad`, which is already as cheap as it can be."""
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__()
+        self.enabled = not mode
+
+
+class set_grad_enabled(_GradMode):  # noqa: N801
+    """Takes effect at once. As a context manager, it puts the earlier setting back."""
+
+    def __init__(self, mode: bool) -> None:
+        self.enabled, self._previous = bool(mode), [grad_mode.get()]
+        grad_mode.set(self.enabled)
+
+    def __enter__(self) -> None:
+        if not self._previous:
+            super().__enter__()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.__exit__()
+        return super().__call__(function)

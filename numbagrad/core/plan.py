@@ -1,0 +1,145 @@
+"""A plan: a primitive specialised for its operands' layouts. All checking and choosing happens once, here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+from numbagrad.core import dtypes
+from numbagrad.core.callback import Callback
+from numbagrad.core.graph import Derivative, Needs, Rule
+from numbagrad.core.layout import Layout, Shape, broadcast_shapes, layout_of
+from numbagrad.core.loop import Input, Loop, Number, Store, variables_for
+from numbagrad.core.steps import Call, Error, Launch, Ref, Scalar, Step
+from numbagrad.core.table import encode
+from numbagrad.kernels.expr import Expr, cast
+from numbagrad.runtime import abi, storage
+from numbagrad.runtime.kernel import Kernel
+
+Operand: TypeAlias = Ref | Scalar | None
+
+
+class Plan(abi.PlanSlots):
+    """A planner asks it for buffers, adds steps, says how to differentiate, and returns the Refs of the results.
+
+    Returning a Ref into an operand makes a view of it; returning the first operand after writing to it makes an
+    in-place op. `needs[i]` tells whether operand i needs a gradient.
+    """
+
+    table: bytes
+
+    def __init__(self, name: str, operands: Sequence[Operand], needs: Needs) -> None:
+        self.name, self.operands, self.needs = name, operands, needs
+        self.buffers: list[Layout] = []
+        self.steps: list[Step] = []
+        self.results: tuple[Ref, ...] = ()
+        self.saved: tuple[Operand, ...] = ()
+        self.constants: list[Ref] = []
+        self.derivative: Derivative | None = None
+        self.launches: list[Launch] = []
+        self.repeat: Callable[..., Any] | None = None  # calls the same primitive, with its settings, on other operands
+        self.elementwise = False  # an in-place write then may read the very elements that it writes
+        self._rule: Rule = self._no_derivative
+        self._copies: dict[Ref, int] = {}
+
+    def allocate(self, layout: Layout) -> Ref:
+        self.buffers.append(layout)
+        return Ref(len(self.operands) + len(self.buffers) - 1, 0, layout)
+
+    def empty(self, shape: Shape, dtype: dtypes.dtype) -> Ref:
+        return self.allocate(layout_of(shape, dtype))
+
+    def full(self, shape: Shape, value: float, dtype: dtypes.dtype) -> Ref:
+        return self.assign(self.empty(shape, dtype), Number(value, float if isinstance(value, float) else int))
+
+    def copy(self, source: Ref, dtype: dtypes.dtype | None = None) -> Ref:
+        """A contiguous copy. That of a whole operand can be saved in its place."""
+        result = self.assign(self.empty(source.shape, dtype or source.dtype), source)
+        if source in self.operands or source in self._copies:
+            self._copies[result] = self._copies.get(source, source.slot)
+        return result
+
+    def contiguous(self, source: Ref, dtype: dtypes.dtype | None = None) -> Ref:
+        fits = source.layout.contiguous and dtype in (None, source.dtype)
+        return source if fits else self.copy(source, dtype)
+
+    def assign(self, target: Ref, source: Input) -> Ref:
+        """Broadcast and convert `source` into `target`."""
+        return self.loop(target, lambda x: x, source)
+
+    def loop(self, target: Ref, formula: Callable[..., Expr], *inputs: Input, reduction: str | None = None) -> Ref:
+        """Store a formula of the inputs, converted to the target's dtype. It is not differentiated."""
+        shape = broadcast_shapes(target.shape, *[source.shape for source in inputs if isinstance(source, Ref)])
+        assert reduction or shape == target.shape, f"{list(shape)} does not fit {list(target.shape)}"
+        value = cast(formula(*variables_for(inputs)), (target.dtype.arithmetic if reduction else target.dtype).name)
+        self.steps.append(Loop(shape, inputs, (Store(target, value, reduction),), self.name))
+        return target
+
+    def launch(
+        self,
+        kernel: Kernel,
+        *arguments: Any,
+        writes: Sequence[Ref | None],
+        items: int = 1,
+        work: float = 0.0,
+        error: Error | None = None,
+    ) -> None:
+        """Call `kernel(*arguments, start, stop)` over ranges of items, on as many threads as `work` is worth.
+
+        `work` is roughly the nanoseconds that all the items take on one thread. If the kernel returns
+        `failure(value)`, the call raises `error(value)`.
+        """
+        self.steps.append(Call(kernel, arguments, tuple([ref for ref in writes if ref]), items, work, error))
+
+    def callback(self, function: Callable[..., object], reads: Sequence[Ref], writes: Sequence[Ref]) -> None:
+        self.steps.append(Callback(function, tuple(reads), tuple(writes)))
+
+    def derive(self, rule: Rule, *saved: Operand) -> None:
+        """Backward calls `rule(needs, grad, *saved)`, which `Derivative` describes. Save only what it reads."""
+        self._rule, self.saved = rule, saved
+
+    def constant(self, *results: Ref) -> None:
+        """These results have no gradient. Those that are not floating point never do."""
+        self.constants += results
+
+    def _no_derivative(self, *_: Any) -> NoReturn:
+        raise NotImplementedError(f"the derivative for '{self.name}' is not implemented")
+
+    def finish(self, returned: Ref | Sequence[Ref] | None) -> None:
+        single = isinstance(returned, Ref)
+        self.results = (returned,) if isinstance(returned, Ref) else tuple(returned or ())
+        for step in self.steps:
+            self.launches += step.lower(self.allocate)
+        varying = [ref for ref in self.results if ref.layout.dtype.is_floating_point and ref not in self.constants]
+        if varying and any(self.needs):
+            layouts = [
+                operand.layout if need and operand else None
+                for operand, need in zip(self.operands, self.needs, strict=True)
+            ]
+            several = len(varying) if len(varying) > 1 else None
+            self.derivative = Derivative(self.name, self._rule, layouts, self._origins(varying), several)
+        self.table = encode(self, single, varying if self.derivative else [])
+
+    def _origins(self, varying: list[Ref]) -> list[tuple[int, str, int]]:
+        origins = []
+        for position, ref in enumerate(self.saved):
+            if ref in varying:
+                origins.append((position, "result", varying.index(ref)))
+            elif ref in self._copies and self.needs[self._copies[ref]]:
+                origins.append((position, "operand", self._copies[ref]))
+        return origins
+
+    def written_operands(self) -> set[int]:
+        return {ref.slot for step in self.steps for ref in step.writes if ref.slot < len(self.operands)}
+
+
+def _fail(plan: Plan, step: int, status: int) -> NoReturn:
+    if step == abi.Fault.OUT_OF_MEMORY:
+        raise storage.out_of_memory(status)
+    if step == abi.Fault.READ_ONLY:
+        raise RuntimeError(f"{plan.name} cannot write to a tensor that shares a read-only array's memory: clone() it")
+    error = plan.launches[step].error
+    raise error(status >> 1) if error and status % 2 else RuntimeError(f"a kernel of {plan.name} raised an exception")
+
+
+abi.state.fail = abi.immortal(_fail)

@@ -1,0 +1,214 @@
+"""What plans are made of: references to memory, and steps that run kernels over them."""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
+
+import numpy as np
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_of
+from numbagrad.runtime.kernel import Kernel, Parameter
+
+Error: TypeAlias = Callable[[int], BaseException]
+
+
+class Ref(NamedTuple):
+    """A tensor as a plan sees it: a layout, `offset` bytes into one of the plan's operands or buffers."""
+
+    slot: int
+    offset: int
+    layout: Layout
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.layout.strides
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self.layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.layout.ndim
+
+    @property
+    def numel(self) -> int:
+        return self.layout.numel
+
+    def view(self, shape: Shape, strides: Shape | None = None, start: int = 0) -> Ref:
+        """Other elements of the same memory, from `start` elements on. With no strides they are contiguous."""
+        dtype = self.layout.dtype
+        return Ref(self.slot, self.offset + start * dtype.itemsize, layout_of(shape, dtype, strides))
+
+    def expand(self, shape: Shape) -> Ref:
+        return self if shape == self.shape else self.view(shape, broadcast_strides(self.layout, shape))
+
+    def permute(self, *axes: int) -> Ref:
+        return self.view(tuple([self.shape[axis] for axis in axes]), tuple([self.strides[axis] for axis in axes]))
+
+    def narrow(self, axis: int, start: int, length: int) -> Ref:
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        return self.view(shape, self.strides, start * self.strides[axis])
+
+    def with_ones(self, shape: Shape) -> Ref:
+        """The same elements in a shape that differs only by axes of extent 1."""
+        if shape == self.shape:
+            return self
+        strides = (stride for extent, stride in zip(self.shape, self.strides, strict=True) if extent != 1)
+        return self.view(
+            shape, None if self.layout.contiguous else tuple([1 if n == 1 else next(strides) for n in shape])
+        )
+
+
+class Scalar(NamedTuple):
+    """An operand that is a Python number. Its value is read at each call, so it is no part of the plan."""
+
+    slot: int
+    type: type  # bool, int or float
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise (AttributeError if name.startswith("_") else TypeError)(
+            f"expected a Tensor, but got {self.type.__name__}"
+        )
+
+
+class Scratch(NamedTuple):
+    """An argument that points at uninitialised memory of each thread's own."""
+
+    dtype: dtypes.dtype
+    length: int
+
+
+class Launch(NamedTuple):
+    """A step as the runtime takes it. `work` is roughly its nanoseconds on one thread."""
+
+    address: int
+    words: list[int]
+    items: int
+    work: float
+    scratch: int = 0
+    error: Error | None = None
+    parts_per_thread: int = 4  # more parts even out the threads' loads; fewer repeat less set-up
+
+
+Allocate: TypeAlias = Callable[[Layout], Ref]
+
+
+class Step(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def reads(self) -> tuple[Ref | Scalar, ...]: ...
+
+    @property
+    def writes(self) -> tuple[Ref, ...]: ...
+
+    def rebind(self, change: Callable[[Any], Any]) -> Step:
+        """The same step with `change` applied to each Ref and Scalar."""
+
+    def lower(self, allocate: Allocate) -> list[Launch]:
+        """The launches that carry it out, with temporaries from `allocate`."""
+
+
+def float_bits(value: float) -> int:
+    bits: int = struct.unpack("q", struct.pack("d", value))[0]
+    return bits
+
+
+def aligned(nbytes: int) -> int:
+    return (nbytes + 63) & -64
+
+
+def _leaves(arguments: tuple[Any, ...]) -> Iterator[Ref | Scalar]:
+    for value in arguments:
+        if isinstance(value, Ref | Scalar):
+            yield value
+        elif isinstance(value, tuple):
+            yield from _leaves(value)
+
+
+def _rebound(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Ref | Scalar):
+        return change(value)
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [_rebound(item, change) for item in value])
+    return value
+
+
+class _Packer:
+    """Turns a kernel's arguments into words for its table, and into the signature to specialise it on."""
+
+    def __init__(self) -> None:
+        self.words: list[int] = []
+        self.scratch = 0
+
+    def pack(self, value: Any) -> Parameter:
+        kind = type(value)
+        if kind is int or isinstance(value, bool | np.integer):
+            self.words.append(int(value))
+            return _INTEGER
+        if kind is Ref:
+            self.words += value[:2]
+            return Parameter("pointer", value.layout.dtype.name)
+        if kind is Scalar:
+            self.words.append(value.slot)
+            return Parameter("scalar", "float64" if value.type is float else "int64")
+        if kind is Scratch:
+            self.words.append(self.scratch)
+            self.scratch += aligned(value.length * value.dtype.itemsize)
+            return Parameter("scratch", value.dtype.name)
+        if isinstance(value, float):
+            self.words.append(float_bits(value))
+            return Parameter("constant", "float64")
+        if value is None:
+            return Parameter("none")
+        return Parameter("tuple", "", tuple(map(self.pack, value)), getattr(value, "_fields", ()))
+
+
+_INTEGER = Parameter("constant", "int64")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Call:
+    """A hand-written kernel over `items` work items.
+
+    A Ref argument arrives as a pointer to its first element, an int as an int64, a float as a float64, None as None,
+    and a tuple or named tuple as one of those. The kernel touches only the elements of the Refs that it is given.
+    """
+
+    kernel: Kernel
+    arguments: tuple[Any, ...]
+    writes: tuple[Ref, ...]
+    items: int
+    work: float
+    error: Error | None = None
+
+    @property
+    def name(self) -> str:
+        return self.kernel.name
+
+    @property
+    def reads(self) -> tuple[Ref | Scalar, ...]:
+        """Every argument: a kernel may also read what it writes, or write only a part of it."""
+        return tuple(_leaves(self.arguments))
+
+    def rebind(self, change: Callable[[Any], Any]) -> Call:
+        return dataclasses.replace(
+            self, arguments=_rebound(self.arguments, change), writes=_rebound(self.writes, change)
+        )
+
+    def lower(self, allocate: Allocate) -> list[Launch]:
+        if not self.items:
+            return []
+        packer = _Packer()
+        address = self.kernel.address(tuple(map(packer.pack, self.arguments)))
+        return [Launch(address, packer.words, self.items, self.work, packer.scratch, self.error)]

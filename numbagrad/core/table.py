@@ -1,0 +1,102 @@
+"""Encodes a plan as the table of words that the native runtime runs. `runtime.abi` gives the format."""
+
+from __future__ import annotations
+
+from array import array
+from typing import TYPE_CHECKING
+
+from numbagrad.core.steps import Launch, Ref, Scalar, aligned
+from numbagrad.runtime import abi, threads  # noqa: F401  (the pool must exist before a plan runs)
+
+if TYPE_CHECKING:
+    from numbagrad.core.plan import Operand, Plan
+
+# In nanoseconds of work. Handing a part to another core and hearing back costs about half a microsecond.
+MIN_PART = 1500
+MIN_WITHOUT_GIL = 20_000
+_HEADER_WORDS, _STEP_WORDS = abi.HEADER.itemsize // abi.WORD, abi.STEP.itemsize // abi.WORD
+
+
+def parts_of(launch: Launch) -> int:
+    return max(min(launch.items, int(launch.work // MIN_PART)), 1)
+
+
+def _operand_words(operand: Operand, written: bool, need: bool) -> tuple[int, int, int]:
+    if operand is None:
+        return abi.Operand.ABSENT, 0, 0
+    if isinstance(operand, Scalar):
+        return abi.Operand.FLOAT if operand.type is float else abi.Operand.INTEGER, 0, 0
+    if written and operand.layout.expanded:
+        raise RuntimeError(
+            "unsupported operation: more than one element of the written-to tensor refers to a single memory "
+            f"location (shape {list(operand.shape)}, strides {list(operand.strides)}). Please clone() it first."
+        )
+    return abi.Operand.WRITTEN if written else abi.Operand.READ, need, operand.layout.span
+
+
+def _role(plan: Plan, result: Ref, varying: list[Ref]) -> int:
+    if not plan.derivative or result not in varying:
+        return abi.Role.CONSTANT
+    ports = plan.derivative.ports
+    return id(ports[varying.index(result)]) if ports else abi.Role.DIFFERENTIABLE
+
+
+def _saved_sources(plan: Plan, results: list[Ref], written: set[int]) -> list[int]:
+    """An operand is saved as it is. Anything else becomes one more result, which only the node receives."""
+    sources = []
+    for ref in plan.saved if plan.derivative else ():
+        if ref is None:
+            sources.append(-1)
+        elif isinstance(ref, Scalar) or (
+            ref.slot < len(plan.operands) and ref == plan.operands[ref.slot] and ref.slot not in written
+        ):
+            sources.append(ref.slot)
+        else:
+            sources.append(len(plan.operands) + len(results))
+            results.append(ref)
+    return sources
+
+
+def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
+    """The plan keeps alive every object whose address is in its table."""
+    written, results, launches = plan.written_operands(), list(plan.results), plan.launches
+    saved = _saved_sources(plan, results, written)
+    words = [0] * _HEADER_WORDS
+    for slot, (operand, need) in enumerate(zip(plan.operands, plan.needs, strict=True)):
+        words += _operand_words(operand, slot in written, need)
+    words += [layout.span for layout in plan.buffers]
+    for result in results:
+        words += (result.slot, result.offset, id(result.layout), _role(plan, result, varying))
+    words += saved
+    # Threads would race on the elements that an overlapping view holds twice.
+    racy = any(
+        not ref.layout.contiguous and ref.layout.may_overlap for ref in [plan.operands[i] for i in written] if ref
+    )
+    parts = [1 if racy else parts_of(launch) for launch in launches]
+    position = len(words) + _STEP_WORDS * len(launches)
+    for launch, count in zip(launches, parts, strict=True):
+        words += (
+            launch.address,
+            position * abi.WORD,
+            launch.items,
+            count,
+            launch.parts_per_thread,
+            aligned(launch.scratch),
+        )
+        position += len(launch.words)
+    for launch in launches:
+        words += launch.words
+    words[:_HEADER_WORDS] = (
+        len(plan.operands),
+        len(plan.buffers),
+        len(results),
+        -1 if single else len(plan.results),
+        len(saved),
+        len(launches),
+        max([aligned(launch.scratch) for launch in launches], default=0),
+        max(parts, default=1) > 1,
+        sum([launch.work for launch in launches]) >= MIN_WITHOUT_GIL,
+        id(plan.derivative) if plan.derivative else 0,
+        plan.elementwise and not plan.derivative,
+    )
+    return array("q", words).tobytes()

@@ -1,0 +1,78 @@
+"""In-place writes that need more than a kernel: those that autograd tracks, and those whose operands overlap."""
+
+from typing import Any
+
+from numbagrad.core.graph import Derivative, Needs, Node
+from numbagrad.core.layout import Layout
+from numbagrad.core.plan import Plan
+from numbagrad.core.tensor import Tensor, edge_to
+from numbagrad.runtime import abi
+
+
+def _check_write(plan: Plan, operands: tuple[Any, ...]) -> Any:
+    """Raise, or make the write from copies of the operands that it would overwrite, or return None to go ahead."""
+    target, *others = operands
+    if plan.derivative:
+        _check_history(target)
+    unsafe = [isinstance(other, Tensor) and _is_overwritten(plan, target, other) for other in others]
+    if not any(unsafe):
+        return None
+    assert plan.repeat
+    return plan.repeat(target, *[other.clone() if copy else other for other, copy in zip(others, unsafe, strict=True)])
+
+
+def _check_history(target: Tensor) -> None:
+    base = target._base
+    if target._requires_grad and target._node is None:
+        raise RuntimeError("a leaf Variable that requires grad is being used in an in-place operation.")
+    if base is not None and base._requires_grad and base._node is None:
+        raise RuntimeError("a view of a leaf Variable that requires grad is being used in an in-place operation.")
+    if target._base_node is False:
+        raise RuntimeError("A view was created in no_grad mode and is being modified inplace with grad mode enabled.")
+
+
+def _is_overwritten(plan: Plan, target: Tensor, other: Tensor) -> bool:
+    distance = other.data_ptr() - target.data_ptr()
+    if not -other._layout.span < distance < target._layout.span or not target.numel() or not other.numel():
+        return False
+    if distance == 0 and other._layout.span == target._layout.span and _moves(other._layout) == _moves(target._layout):
+        return not plan.elementwise or plan.derivative is not None
+    if target._layout.dense and other._layout.dense:
+        raise RuntimeError(
+            "unsupported operation: some elements of the input tensor and the written-to tensor refer to a single "
+            "memory location. Please clone() the tensor before performing the operation."
+        )
+    return True
+
+
+def _moves(layout: Layout) -> list[tuple[int, int, int]]:
+    axes = enumerate(zip(layout.shape, layout.strides, strict=True), -layout.ndim)
+    return [(axis, extent, stride) for axis, (extent, stride) in axes if extent != 1]
+
+
+def _rebase(result: Tensor, operands: tuple[Tensor]) -> Tensor:
+    """Give a written tensor the history of what was written. A view passes it on to its base."""
+    (target,) = operands
+    target._node, target._requires_grad = result._node, True
+    if (base := target._base) is not None:
+        base._node = Node(_overwrite_derivative(base, target), (edge_to(base), result._node))
+        base._requires_grad, target._base_node = True, base._node
+    return target
+
+
+def _overwrite_derivative(base: Tensor, view: Tensor) -> Derivative:
+    """Of a base as a function of its earlier self and of the new contents of a view."""
+    whole, part, start = base._layout, view._layout, view.storage_offset() - base.storage_offset()
+
+    def rule(needs: Needs, grad: Tensor) -> tuple[Tensor | None, Tensor]:
+        earlier = grad.new_empty_strided(whole.shape, whole.strides).copy_(grad)
+        window = earlier.as_strided(part.shape, part.strides, start)
+        contents = window.clone()
+        if needs[0]:
+            window.zero_()
+        return earlier if needs[0] else None, contents
+
+    return Derivative("copy_slices", rule, [whole if base.requires_grad else None, part])
+
+
+abi.state.check_write, abi.state.rebase = abi.immortal(_check_write), abi.immortal(_rebase)

@@ -1,0 +1,178 @@
+"""Matrix products."""
+
+import math
+
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Shape, broadcast_shapes
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.product import Product
+from numbagrad.core.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.registry import op, publish_as
+from numbagrad.ops.views import reshaped
+
+# A product this deep for its size is cut along the depth, for the threads and for accuracy.
+_SLICE_DEPTH = 4096
+
+
+def multiply(plan: Plan, a: Ref, b: Ref, bias: Ref | None = None) -> Ref:
+    """bias + a @ b as a new contiguous buffer, for planners. `a` and `b` have at least two axes, and one dtype."""
+    if a.shape[-1] != b.shape[-2]:
+        raise RuntimeError(f"mat1 and mat2 shapes cannot be multiplied ({_sizes(a.shape)} and {_sizes(b.shape)})")
+    if a.dtype is not b.dtype or (bias and bias.dtype is not a.dtype):
+        found = " and ".join(str(x.dtype) for x in (a, b, bias) if x)
+        raise RuntimeError(f"the operands of a product must have the same dtype, but got {found}")
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if bias and broadcast_shapes(bias.shape, shape) != shape:
+        raise RuntimeError(f"a bias of shape {list(bias.shape)} cannot be added to a product of shape {list(shape)}")
+    if a.dtype is not a.dtype.arithmetic:
+        wide = a.dtype.arithmetic
+        return plan.copy(
+            multiply(plan, plan.copy(a, wide), plan.copy(b, wide), bias and plan.copy(bias, wide)), a.dtype
+        )
+    out = plan.empty(shape, a.dtype)
+    if a.dtype.is_floating_point:
+        _multiply_floats(plan, out, a, b, bias)
+    else:
+        _multiply_by_loop(plan, out, a, b, bias)
+    return out
+
+
+def _sizes(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def _multiply_by_loop(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
+    if a.dtype.name == "bool":
+        raise NotImplementedError('"matmul" not implemented for torch.bool')
+    left, right = a.with_ones((*a.shape, 1)), b.with_ones((*b.shape[:-2], 1, *b.shape[-2:]))
+    plan.loop(out.view((*out.shape[:-1], 1, out.shape[-1])), lambda x, y: x * y, left, right, reduction="sum")
+    if bias:
+        plan.loop(out, lambda x, y: x + y, out, bias)
+
+
+def _multiply_floats(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
+    m, n, k = *out.shape[-2:], a.shape[-1]
+    if m == n == 1:
+        return _multiply_by_loop(plan, out, a, b, bias)
+    if bias and n > 1 and bias.expand(out.shape).strides[-1] != 1:
+        bias = plan.assign(out, bias)
+    if a.ndim > 2 and b.ndim == 2 and (not bias or bias.ndim <= 1) and a.numel:
+        rows = math.prod(a.shape[:-1])
+        out, a = out.view((rows, n)), reshaped(plan, a, (rows, k))
+    if out.ndim == 2 and n == 1 and a.strides[0] == 1 and a.strides[1] != 1 and not bias:
+        out, a, b = (
+            out.view((1, out.shape[0])),
+            b.permute(1, 0),
+            a.permute(1, 0),
+        )  # so that vectors run along the result
+    if out.ndim == 2 and k >= 2 * _SLICE_DEPTH and out.numel <= 1024:
+        return _multiply_in_slices(plan, out, a, b, bias)
+    plan.steps.append(Product(*_with_two_batch_axes(plan, out, a, b, bias), plan.name))
+    return None
+
+
+def _multiply_in_slices(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
+    (m, n), (count, rest) = out.shape, divmod(a.shape[1], _SLICE_DEPTH)
+    partial = plan.empty((count + 1, m, n), out.dtype)
+    left = a.view((count, m, _SLICE_DEPTH), (_SLICE_DEPTH * a.strides[1], *a.strides))
+    right = b.view((count, _SLICE_DEPTH, n), (_SLICE_DEPTH * b.strides[0], *b.strides))
+    done = count * _SLICE_DEPTH
+    plan.steps.append(Product(partial.narrow(0, 0, count), left, right, None, plan.name))
+    plan.steps.append(
+        Product(partial.narrow(0, count, 1), a.narrow(1, done, rest), b.narrow(0, done, rest), bias, plan.name)
+    )
+    plan.loop(out, lambda x: x, partial, reduction="sum")
+
+
+def _with_two_batch_axes(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> tuple[Ref, Ref, Ref, Ref | None]:
+    if out.ndim <= 4:
+        return out, a, b, bias
+    batch = out.shape[:-2]
+
+    def folded(x: Ref) -> Ref:
+        return reshaped(plan, x.expand(batch + x.shape[-2:]), (math.prod(batch[:-1]), batch[-1], *x.shape[-2:]))
+
+    return folded(out), folded(a), folded(b), bias and folded(bias.expand(out.shape))
+
+
+def _transposed(x: Ref) -> Ref:
+    return x.permute(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+
+
+@primitive(settings=2)
+def _product(plan: Plan, a: Ref, b: Ref, transpose_a: bool, transpose_b: bool) -> Ref:
+    """Products of matrices, either of them transposed, which are closed under differentiation."""
+
+    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        return (
+            _left_gradient(grad, y, transpose_a, transpose_b) if needs[0] else None,
+            _right_gradient(grad, x, transpose_a, transpose_b, b.ndim) if needs[1] else None,
+        )
+
+    plan.name = "matmul"
+    plan.derive(rule, a if plan.needs[1] else None, b if plan.needs[0] else None)
+    return multiply(plan, _transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b)
+
+
+def _left_gradient(grad: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
+    return _product(b, grad, transpose_b, True) if transpose_a else _product(grad, b, False, not transpose_b)
+
+
+def _right_gradient(grad: Tensor, a: Tensor, transpose_a: bool, transpose_b: bool, ndim: int) -> Tensor:
+    if ndim == 2 and a._layout.ndim > 2 and not transpose_a:
+        a, grad = _rows(a), _rows(grad)  # one deep product, rather than a sum of one for each matrix
+    return _product(grad, a, True, transpose_a) if transpose_b else _product(a, grad, not transpose_a, False)
+
+
+def _rows(x: Tensor) -> Tensor:
+    shape = x._layout.shape
+    return x if len(shape) == 2 else x.reshape(math.prod(shape[:-1]), shape[-1])
+
+
+@op()
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    left, right = input._layout, other._layout
+    if left.ndim > 1 and right.ndim > 1:
+        return _product(input, other, False, False)
+    if not left.ndim or not right.ndim:
+        raise RuntimeError(
+            f"both arguments to matmul need to be at least 1D, but they are {left.ndim}D and {right.ndim}D"
+        )
+    a = input if left.ndim > 1 else input.reshape(1, left.numel)
+    b = other if right.ndim > 1 else other.reshape(right.numel, 1)
+    result: Tensor = _product(a, b, False, False)
+    *batch, m, n = result._layout.shape
+    return result.view(batch + [m] * (left.ndim > 1) + [n] * (right.ndim > 1))
+
+
+publish_as("__matmul__", vars(matmul)["__wrapped__"], function=False)
+
+
+@primitive()
+def _linear(plan: Plan, x: Ref, weight: Ref, bias: Ref | None) -> Ref:
+    """x @ weight.T + bias, for an x of at least two axes and a weight of two."""
+
+    def rule(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor | None, ...]:
+        return (
+            _product(grad, weight, False, False) if needs[0] else None,
+            _product(_rows(grad), _rows(x), True, False) if needs[1] else None,
+            grad,
+        )
+
+    plan.derive(rule, x if plan.needs[1] else None, weight if plan.needs[0] else None)
+    return multiply(plan, x, _transposed(weight), bias)
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input @ weight.T + bias"""
+    if input._layout.ndim > 1 and weight._layout.ndim == 2:
+        return _linear(input, weight, bias)
+    if input._layout.ndim == 1 and weight._layout.ndim == 2:
+        return _linear(input.view(1, input._layout.numel), weight, bias).view(weight._layout.shape[0])
+    if weight._layout.ndim != 1:
+        raise RuntimeError(
+            f"linear(): got an input of shape {list(input.shape)} and a weight of shape {list(weight.shape)}"
+        )
+    return matmul(input, weight) if bias is None else matmul(input, weight) + bias

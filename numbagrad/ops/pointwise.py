@@ -1,0 +1,169 @@
+"""Elementwise primitives. A formula is all that one needs: broadcasting, promotion and derivatives are done here."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from numbagrad.core import dtypes
+from numbagrad.core.formula import compute
+from numbagrad.core.layout import broadcast_shapes, layout_following
+from numbagrad.core.loop import Store, dtype_name
+from numbagrad.core.plan import Operand, Plan
+from numbagrad.core.primitive import Primitive
+from numbagrad.core.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.kernels.expr import Expr, cast, variable
+from numbagrad.ops.registry import check_castable, publish_as, with_common_keywords
+
+Number: TypeAlias = bool | int | float
+TensorLike: TypeAlias = Tensor | Number
+# A Pointwise, then its arguments.
+Choice: TypeAlias = tuple[Any, ...]
+
+
+def result_dtype(operands: Sequence[Operand]) -> dtypes.dtype:
+    return dtypes.promote(
+        [
+            (not x.layout.ndim, x.layout.dtype) if isinstance(x, Ref) else (2, dtypes.of_number(x.type))
+            for x in operands
+            if x
+        ]
+    )
+
+
+class Pointwise:
+    """A formula of expressions as a primitive. `call(...)` makes a new tensor; `inplace(...)` writes the first operand.
+
+    The operands reach the formula in their promoted dtype, or as None, and then come `settings` plain values.
+    `to_float` promotes integers to the default dtype. `accepts` lists the categories that are allowed after that:
+    b, i and f. The operands at the positions in `masks` must be bool, and take no part in promotion.
+    """
+
+    def __init__(
+        self,
+        formula: Callable[..., Expr],
+        *,
+        to_float: bool = False,
+        accepts: str = "bif",
+        masks: tuple[int, ...] = (),
+        settings: int = 0,
+        name: str | None = None,
+    ) -> None:
+        self.formula, self.name = formula, name or formula.__name__.lstrip("_")
+        self.to_float, self.accepts, self.masks, self.settings = to_float, accepts, masks, settings
+        self.primitive = Primitive(self.plan_new, settings, self.name)
+        self.call: Callable[..., Tensor] = self.primitive.call
+        self.inplace_primitive = Primitive(self.plan_inplace, settings, self.name)
+        self.inplace: Callable[..., Tensor] = self.inplace_primitive.call
+        self.trace = functools.lru_cache(maxsize=256)(self._trace)
+
+    def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[Any, ...]) -> Expr:
+        if "bif"[dtype.category] not in self.accepts:
+            raise NotImplementedError(f'"{self.name}" not implemented for {dtype}')
+        if any(kinds[i] != "bool" for i in self.masks):
+            raise RuntimeError(f"{self.name} expected a boolean mask, but got dtype {kinds[self.masks[0]]}")
+        working = dtype.arithmetic.name
+        inputs = [
+            kind and cast(variable(i, kind), "bool" if i in self.masks else working) for i, kind in enumerate(kinds)
+        ]
+        value = self.formula(*inputs, *settings)
+        return cast(value, dtype.name) if value.dtype == working else value
+
+    def value_of(self, args: tuple[Any, ...]) -> tuple[tuple[Operand, ...], list[Ref], Expr]:
+        count = len(args) - self.settings
+        operands = args[:count]
+        dtype = result_dtype([x for i, x in enumerate(operands) if i not in self.masks])
+        if self.to_float and not dtype.is_floating_point:
+            dtype = dtypes.get_default_dtype()
+        value = self.trace(tuple([x and dtype_name(x) for x in operands]), dtype, args[count:])
+        return operands, [x for x in operands if isinstance(x, Ref)], value
+
+    def plan_new(self, plan: Plan, *args: Any) -> Ref:
+        operands, tensors, value = self.value_of(args)
+        shape = broadcast_shapes(*[x.layout.shape for x in tensors])
+        out = plan.allocate(layout_following(shape, dtypes.BY_NAME[value.dtype], [x.layout for x in tensors]))
+        compute(plan, shape, operands, Store(out, value))
+        return out
+
+    def plan_inplace(self, plan: Plan, out: Ref, *args: Any) -> Ref:
+        operands, tensors, value = self.value_of((out, *args))
+        shape = broadcast_shapes(*[x.layout.shape for x in tensors])
+        if shape != out.shape:
+            raise RuntimeError(f"output with shape {list(out.shape)} doesn't match the broadcast shape {list(shape)}")
+        check_castable(dtypes.BY_NAME[value.dtype], out.dtype)
+        plan.elementwise = True
+        compute(plan, shape, operands, Store(out, cast(value, out.dtype.name)))
+        return out
+
+    def as_operator(self, name: str, *, reflected: bool = True, inplace: bool = True) -> None:
+        """Make it the Python operator `__name__`."""
+        publish_as(f"__{name}__", self.primitive.operator, function=False)
+        if reflected:
+            swapped = Pointwise(
+                lambda a, b: self.formula(b, a), to_float=self.to_float, accepts=self.accepts, name=self.name
+            )
+            publish_as(f"__r{name}__", swapped.primitive.operator, function=False)
+        if inplace:
+            publish_as(f"__i{name}__", self.inplace_primitive.operator, function=False)
+
+
+def pointwise(**options: Any) -> Callable[[Callable[..., Expr]], Pointwise]:
+    """`Pointwise` as a decorator, for a formula that is not itself a public op."""
+    return lambda formula: Pointwise(formula, **options)
+
+
+def _publish(
+    names: str, new: Callable[..., Any], inplace: Callable[..., Any] | None, method: bool, function: bool
+) -> None:
+    publish_as(names, new, method=method, function=function)
+    if inplace:
+        vars(new)["inplace"] = inplace
+        publish_as(" ".join(name + "_" for name in names.split()), inplace, method=method, function=False)
+
+
+def elementwise(
+    aliases: str = "",
+    *,
+    operator: str = "",
+    inplace: bool = True,
+    method: bool = True,
+    function: bool = True,
+    **options: Any,
+) -> Callable[[Callable[..., Expr]], Callable[..., Tensor]]:
+    """Publish a formula as an op whose arguments are all required. `options` are those of `Pointwise`."""
+
+    def publish(formula: Callable[..., Expr]) -> Callable[..., Tensor]:
+        primitive = Pointwise(formula, **options)
+        public: Callable[..., Any] = with_common_keywords(formula, primitive.call)
+        in_place = with_common_keywords(formula, primitive.inplace) if inplace else None
+        _publish(f"{formula.__name__} {aliases}", public, in_place, method, function)
+        if operator:
+            binary = formula.__code__.co_argcount == 2
+            arithmetic = binary and operator not in ("eq", "ne", "lt", "le", "gt", "ge")
+            primitive.as_operator(operator, reflected=arithmetic, inplace=arithmetic)
+        return public
+
+    return publish
+
+
+def choosing(
+    aliases: str = "", *, inplace: bool = True, method: bool = True, function: bool = True
+) -> Callable[[Callable[..., Choice]], Callable[..., Tensor]]:
+    """Publish an elementwise op with options. The function checks them, and returns `(pointwise, *arguments)`."""
+
+    def publish(choose: Callable[..., Choice]) -> Callable[..., Tensor]:
+        @functools.wraps(choose)
+        def new(*args: Any, **kwargs: Any) -> Any:
+            choice = choose(*args, **kwargs)
+            return choice[0].call(*choice[1:])
+
+        @functools.wraps(choose)
+        def in_place(*args: Any, **kwargs: Any) -> Any:
+            choice = choose(*args, **kwargs)
+            return choice[0].inplace(*choice[1:])
+
+        public = with_common_keywords(new)
+        _publish(f"{choose.__name__} {aliases}", public, in_place if inplace else None, method, function)
+        return public
+
+    return publish

@@ -1,0 +1,7 @@
+import hypothesis
+import torch
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
+hypothesis.settings.load_profile("seeded")
+
+torch.set_num_threads(1)  # its threads spin, and the tests run on every core

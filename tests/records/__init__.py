@@ -1,0 +1,68 @@
+"""One record for each op. They feed the generic tests of `test_ops.py`, and the operator benchmark.
+
+Each module of this package has a list `RECORDS`, for one family of ops.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+ROWS, COLUMNS = "rows", "columns"
+SIZES = {"usual": (5, 19), "empty": (0, 3)}
+
+
+@dataclass(frozen=True)
+class Input:
+    """A random tensor. Its shape may use ROWS and COLUMNS, which each test and benchmark sets."""
+
+    shape: tuple = (ROWS, COLUMNS)
+    low: float | str = -2.0  # of a uniform distribution
+    high: float | str = 2.0
+    dtype: str | None = None  # fixed, for indices and masks; otherwise the one being tested
+
+    def array(self, rng, dtype, rows, columns):
+        sizes, dtype = {ROWS: rows, COLUMNS: columns}, np.dtype(self.dtype or dtype)
+        shape = [sizes.get(extent, extent) for extent in self.shape]
+        values = rng.uniform(sizes.get(self.low, self.low), sizes.get(self.high, self.high), shape)
+        if dtype.kind == "b":
+            return np.array(rng.random(shape) < 0.5)
+        return np.array(values if dtype.kind == "f" else np.floor(values), dtype)
+
+
+MATRIX, ROW, POSITIVE = Input(), Input((COLUMNS,)), Input(low=1.0, high=4.0)
+MASK = Input(dtype="bool")
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    call: Callable  # call(library, *tensors)
+    inputs: tuple[Input, ...] = (MATRIX,)
+    order: int = 2  # how many derivatives PyTorch has
+    integers: bool = False  # also test int64
+    empty: bool = True  # also test no rows
+    invalid: tuple[Callable, ...] = ()  # calls like `call` that must raise what PyTorch raises
+
+    def arrays(self, dtype, rows, columns):
+        rng = np.random.default_rng(list(self.name.encode()))
+        return [spec.array(rng, dtype, rows, columns) for spec in self.inputs]
+
+
+def function(name, *inputs, args=(), kwargs=None, label="", **options):
+    """The record for `library.<name>(*inputs, *args, **kwargs)`. The name may be dotted."""
+
+    def call(library, *tensors):
+        target = library
+        for part in name.split("."):
+            target = getattr(target, part)
+        return target(*tensors, *args, **(kwargs or {}))
+
+    return Record(f"{name}-{label}" if label else name, call, inputs or (MATRIX,), **options)
+
+
+def all_records():
+    modules = (importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
+    return [record for module in modules for record in module.RECORDS]

@@ -1,0 +1,82 @@
+"""Every op's record, against PyTorch and against finite differences."""
+
+import numpy as np
+import pytest
+
+import numbagrad
+from tests.oracle import agree, both_raise, flatten, gradients, normal, to_numpy
+from tests.records import SIZES, all_records
+
+RECORDS = all_records()
+
+
+def for_records(chosen=lambda record: True):
+    return pytest.mark.parametrize("record", list(filter(chosen, RECORDS)), ids=lambda record: record.name)
+
+
+def results(library, record, arrays, order, arrange=np.array):
+    """The outputs, then their gradients up to an order."""
+    tensors = [library.from_numpy(arrange(array)) for array in arrays]
+    leaves = [x.requires_grad_() for x in tensors if order and x.dtype.is_floating_point]
+    library.manual_seed(0)
+    found = [record.call(library, *tensors)]
+    for level in range(1, order + 1 if leaves else 0):
+        found.append(gradients(library, found[-1], leaves, create_graph=level < order))
+    return found
+
+
+def column_major(array):
+    return np.array(array, order="F")
+
+
+@for_records()
+def test_float32(record):
+    agree(lambda library: results(library, record, record.arrays("float32", *SIZES["usual"]), min(record.order, 1)))
+
+
+@for_records()
+def test_float64_to_second_order(record):
+    agree(lambda library: results(library, record, record.arrays("float64", *SIZES["usual"]), record.order))
+
+
+@for_records()
+def test_non_contiguous(record):
+    arrays = record.arrays("float32", *SIZES["usual"])
+    agree(lambda library: results(library, record, arrays, min(record.order, 1), column_major))
+
+
+@for_records(lambda record: record.integers)
+def test_int64(record):
+    agree(lambda library: results(library, record, record.arrays("int64", *SIZES["usual"]), 0))
+
+
+@for_records(lambda record: record.empty)
+def test_empty(record):
+    agree(lambda library: results(library, record, record.arrays("float32", *SIZES["empty"]), min(record.order, 1)))
+
+
+@for_records(lambda record: record.invalid)
+def test_invalid_arguments(record):
+    arrays = record.arrays("float32", *SIZES["usual"])
+    for call in record.invalid:
+        assert both_raise(lambda library, call=call: call(library, *[library.from_numpy(a.copy()) for a in arrays]))
+
+
+@for_records(lambda record: record.order)
+def test_finite_differences(record):
+    """The slope along one random direction."""
+    arrays, step = record.arrays("float64", *SIZES["usual"]), 1e-6
+    rng = np.random.default_rng(0)
+    directions = [rng.standard_normal(a.shape) if a.dtype.kind == "f" else 0 for a in arrays]
+    outputs, grads = results(numbagrad, record, arrays, 1)
+    varying = [i for i, y in enumerate(flatten(outputs)) if getattr(y, "requires_grad", False)]
+
+    def projected(distance):
+        moved = [a + distance * d if a.dtype.kind == "f" else a for a, d in zip(arrays, directions, strict=True)]
+        values = flatten(results(numbagrad, record, moved, 0))
+        weights = [to_numpy(normal(numbagrad, *values[i].shape, seed=100 + k)) for k, i in enumerate(varying)]
+        return sum(np.sum(to_numpy(values[i]) * weight) for i, weight in zip(varying, weights, strict=True))
+
+    floats = [d for a, d in zip(arrays, directions, strict=True) if a.dtype.kind == "f"]
+    slope = sum(np.sum(to_numpy(grad) * direction) for grad, direction in zip(grads, floats, strict=True))
+    assert slope == pytest.approx((projected(step) - projected(-step)) / (2 * step), rel=1e-4, abs=1e-5)
