@@ -75,7 +75,7 @@ def formula(function: Callable[..., expr.Expr]) -> Callable[..., Any]:
 def _overload(function: Callable[..., Any], *operators: Callable[..., Any]) -> None:
     compiled = formula(function)
 
-    def implementation(*args: Any) -> Any:
+    def implementation(*args):  # type: ignore[no-untyped-def]  # Numba wants the lambda's very signature
         return (lambda *args: compiled(*args)) if any(isinstance(kind, Vector) for kind in args) else None
 
     for target in operators:
