@@ -4,12 +4,12 @@ Arithmetic and comparisons work on vectors. A number beside one is converted to 
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model
 
 from numbagrad.kernels import expr, vmath
 from numbagrad.kernels.emit import Emitter
@@ -39,55 +39,79 @@ def vector_of(pointer: Any) -> Vector:
     )
 
 
+def _specialise(function: Callable[..., expr.Expr], kinds: Sequence[Any]) -> tuple[Any, Callable[..., IR]]:
+    """A formula's result type for these argument types, and its code generator."""
+    lanes = max(getattr(kind, "lanes", 0) for kind in kinds)
+    dtypes = [
+        kind.element if isinstance(kind, Vector) else "bool" if kind == types.boolean else kind.name for kind in kinds
+    ]
+    ranked = sorted(
+        zip(kinds, dtypes, strict=True), key=lambda pair: (pair[1] == "bool", not isinstance(pair[0], Vector))
+    )
+    inputs = [
+        expr.variable(i, dtype if isinstance(kind, Vector) or dtype == "bool" else ranked[0][1])
+        for i, (kind, dtype) in enumerate(zip(kinds, dtypes, strict=True))
+    ]
+    result = function(*inputs)
+
+    def emit(context: Any, builder: Any, args: Sequence[IR]) -> IR:
+        values = {
+            x: value if isinstance(kind, Vector) else context.cast(builder, value, kind, numba_type(x.dtype))
+            for x, value, kind in zip(inputs, args, kinds, strict=True)
+        }
+        return vectors.splat(builder, Emitter(builder).evaluate([result], values)[0], lanes)
+
+    return Vector(result.dtype, lanes) if lanes else numba_type(result.dtype), emit
+
+
+def _register(
+    target: Callable[..., Any],
+    function: Callable[..., expr.Expr],
+    *patterns: tuple[Any, ...],
+    vectors_only: bool = True,
+) -> None:
+    """Make calls of `target` on matching types compute a formula, in line."""
+
+    class Template(AbstractTemplate):  # type: ignore[misc]
+        key = target
+
+        def generic(self, kinds: Any, _: Any) -> Any:
+            kinds = [types.unliteral(kind) for kind in kinds]
+            if not vectors_only or any(isinstance(kind, Vector) for kind in kinds):
+                return _specialise(function, kinds)[0](*kinds)
+            return None
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> IR:
+        return _specialise(function, signature.args)[1](context, builder, args)
+
+    infer_global(target, types.Function(Template))
+    for pattern in patterns:
+        lower_builtin(target, *pattern)(lower)
+
+
 def formula(function: Callable[..., expr.Expr]) -> Callable[..., Any]:
     """A formula of expressions as a Numba function of vectors or numbers.
 
     Numbers take the dtype of the first vector that is not a mask or, with no vector, of the first argument.
     """
 
-    def typer(typing: Any, *kinds: Any) -> Any:
-        kinds = tuple(types.unliteral(kind) for kind in kinds)
-        lanes = max(getattr(kind, "lanes", 0) for kind in kinds)
-        dtypes = [
-            kind.element if isinstance(kind, Vector) else "bool" if kind == types.boolean else "" for kind in kinds
-        ]
-        number = (
-            next((dtype for dtype in dtypes if dtype not in ("", "bool")), None) or kinds[dtypes.index("")].name
-            if "" in dtypes
-            else ""
-        )
-        inputs = [expr.variable(i, dtype or number) for i, dtype in enumerate(dtypes)]
-        result = function(*inputs)
+    def callee(*args: expr.Expr) -> expr.Expr:
+        return function(*args)
 
-        def emit(context: Any, builder: Any, _: Any, args: Any) -> IR:
-            values = {
-                x: value if isinstance(kind, Vector) else context.cast(builder, value, kind, numba_type(x.dtype))
-                for x, value, kind in zip(inputs, cgutils.unpack_tuple(builder, args[0]), kinds, strict=True)
-            }
-            return vectors.splat(builder, Emitter(builder).evaluate([result], values)[0], lanes)
-
-        returns = Vector(result.dtype, lanes) if lanes else numba_type(result.dtype)
-        return returns(types.StarArgTuple.from_types(kinds)), emit
-
-    return intrinsic(typer)
+    _register(callee, callee, (types.VarArg(types.Any),), vectors_only=False)
+    return callee
 
 
-def _overload(function: Callable[..., Any], *operators: Callable[..., Any]) -> None:
-    compiled = formula(function)
-
-    def implementation(*args):  # type: ignore[no-untyped-def]  # Numba wants the lambda's very signature
-        return (lambda *args: compiled(*args)) if any(isinstance(kind, Vector) for kind in args) else None
-
-    for target in operators:
-        overload(target, jit_options={"forceinline": True, "no_cpython_wrapper": True})(implementation)
-
-
+_BINARY = ((Vector, Vector), (Vector, types.Number), (types.Number, Vector), (Vector, types.Boolean))
 for _name in ("add", "sub", "mul", "truediv", "and_", "or_"):
-    _overload(getattr(operator, _name), getattr(operator, _name), getattr(operator, "i" + _name.strip("_")))
-for _name in ("neg", "invert", "lt", "le", "gt", "ge"):
-    _overload(getattr(operator, _name), getattr(operator, _name))
-_overload(expr.Expr.eq, operator.eq)
-_overload(expr.Expr.ne, operator.ne)
+    for _target in (_name, "i" + _name.strip("_")):
+        _register(getattr(operator, _target), getattr(operator, _name), *_BINARY)
+for _target, _function in {"eq": expr.Expr.eq, "ne": expr.Expr.ne}.items():
+    _register(getattr(operator, _target), _function, *_BINARY)
+for _name in ("lt", "le", "gt", "ge"):
+    _register(getattr(operator, _name), getattr(operator, _name), *_BINARY)
+for _name in ("neg", "invert"):
+    _register(getattr(operator, _name), getattr(operator, _name), (Vector,))
 
 fma, where, sqrt = formula(expr.fma), formula(expr.where), formula(expr.sqrt)
 maximum, minimum = formula(expr.maximum), formula(expr.minimum)
