@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from numbagrad import autograd, ops
+from numbagrad import autograd, nn, ops
 from numbagrad.core.dtypes import (
     bfloat16,
     bool,

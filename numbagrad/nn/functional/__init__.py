@@ -1,0 +1,3 @@
+"""The layers as functions, one file for each family."""
+
+from numbagrad.nn.functional.dense import *  # noqa: F403

@@ -1,0 +1,85 @@
+"""Fully connected layers."""
+
+import math
+from typing import Any
+
+import numbagrad
+from numbagrad.core.tensor import Parameter, Tensor
+from numbagrad.nn import init
+from numbagrad.nn.functional.dense import bilinear, linear
+from numbagrad.nn.modules.module import Module
+
+__all__ = ["Bilinear", "Identity", "Linear"]
+
+
+class Identity(Module):
+    """Returns its input. It accepts any settings, so that it can stand in for any layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input
+
+
+class _Dense(Module):
+    weight: Parameter
+    bias: Parameter
+
+    def __init__(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
+        super().__init__()
+        self.weight = Parameter(numbagrad.empty(shape, device=device, dtype=dtype))
+        self.register_parameter("bias", Parameter(self.weight.new_empty(shape[:1])) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        inputs = self.weight.shape[1]
+        bound = 1 / math.sqrt(inputs) if inputs else 0
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
+
+
+class Linear(_Dense):
+    """`input @ weight.T + bias`, from (*, in_features) to (*, out_features)."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        super().__init__((out_features, in_features), bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
+
+
+class NonDynamicallyQuantizableLinear(Linear):
+    """The class of MultiheadAttention's output projection in PyTorch's printouts and pickles."""
+
+
+class Bilinear(_Dense):
+    """`input1 @ weight[k] @ input2 + bias[k]`, from (*, in1_features) and (*, in2_features) to (*, out_features)."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        self.in1_features, self.in2_features, self.out_features = in1_features, in2_features, out_features
+        super().__init__((out_features, in1_features, in2_features), bias, device, dtype)
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in1_features={self.in1_features}, in2_features={self.in2_features}, "
+            f"out_features={self.out_features}, bias={self.bias is not None}"
+        )
