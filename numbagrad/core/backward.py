@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
+from numbagrad.core import observer
 from numbagrad.core.graph import Derivative, Edge, Needs, Node
 from numbagrad.core.layout import Layout
-from numbagrad.core.tensor import Tensor, edge_to
+from numbagrad.core.tensor import Tensor, alias_of, edge_to
 from numbagrad.runtime.abi import grad_mode
 
 
@@ -21,6 +22,9 @@ def propagate(
     """The gradients that reach the targets, or else every leaf, keyed by `edge_to` of each."""
     token = grad_mode.set(create_graph)
     try:
+        if not create_graph and (watching := observer.current()) and watching.carries_tangents:
+            # Tangents pass only through the differentiable form of each rule.
+            return {edge: grad.clone() for edge, grad in propagate(roots, grads, targets, retain_graph, True).items()}
         starts = [edge_to(root) for root in roots]
         wanted = None if targets is None else {edge_to(target) for target in targets}
         found = _sweep(zip(starts, grads, strict=True), starts, wanted, retain_graph, create_graph)
@@ -57,7 +61,7 @@ def _sweep(
             if not needs:
                 continue
         if saved != ():
-            saved = _checked(node, saved, create)
+            saved = saved_values(node, saved, create)
             if not retain:
                 node.saved = None
         parts = derivative.rule(needs, grad.as_list() if derivative.ports else grad, *saved)
@@ -91,7 +95,7 @@ def _useful_edges(starts: list[Edge], wanted: set[Edge]) -> dict[Node, Needs]:
     return useful
 
 
-def _checked(node: Node, saved: tuple[Any, ...] | None, reattach: bool) -> tuple[Any, ...]:
+def saved_values(node: Node, saved: tuple[Any, ...] | None, reattach: bool) -> tuple[Any, ...]:
     if saved is None:
         raise RuntimeError(
             f"Trying to backward through the graph a second time, but {node.name()} has already freed its saved "
@@ -110,14 +114,17 @@ def _reattached(node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
     """A node keeps its own results without their history, which would be a cycle. Higher orders need it back."""
     values, ports = list(saved), node.derivative.ports
     for position, kind, index in node.derivative.origins:
-        tensor = values[position] = saved[position].detach()
+        tensor = values[position] = alias_of(saved[position])
         tensor._requires_grad = True
         if kind == "operand":
-            identity = Derivative("alias", lambda needs, grad: (grad,), [node.derivative.layouts[index]])
-            tensor._node = Node(identity, (node.edges[index],))
+            tensor._node = _identity(node.edges[index], node.derivative.layouts[index])
         else:
             tensor._node = Node(ports[index], (node,)) if ports else node
     return tuple(values)
+
+
+def _identity(edge: Edge, layout: Layout | None) -> Node:
+    return Node(Derivative("alias", lambda needs, grad: (grad,), [None if edge is None else layout]), (edge,))
 
 
 def _conform(grad: Tensor, layout: Layout) -> Tensor:
@@ -140,9 +147,10 @@ def accumulate(found: dict[Any, Tensor], targets: Sequence[Tensor] | None, creat
     """Add what `propagate` found to each tensor's `.grad`. This empties `found`."""
     token = grad_mode.set(create_graph)
     try:
+        finishing = {}
         for tensor in list(found) if targets is None else targets:
             grad = found.pop(tensor._node or tensor, None)
-            if grad is None or not tensor._requires_grad:
+            if grad is None or not tensor._requires_grad or (tensor._node and tensor._node.retains):
                 continue
             if grad._layout is not tensor._layout:
                 grad = _conform(grad, tensor._layout)
@@ -153,6 +161,10 @@ def accumulate(found: dict[Any, Tensor], targets: Sequence[Tensor] | None, creat
                 tensor._grad = tensor._grad + grad
             else:
                 tensor._grad.add_(grad)
+            if tensor._accumulated:
+                finishing.update(tensor._accumulated)
+        for hook in finishing.values():
+            hook()
     finally:
         grad_mode.reset(token)
 
@@ -176,7 +188,7 @@ def differentiate(function: Callable[..., Any], needs: Needs, grad: Any, *operan
     try:
         # Stand-ins keep the paths apart where one operand was computed from another.
         inputs = [
-            _stand_in(x) if need else x for x, need in zip(operands, needs + (False,) * len(operands), strict=False)
+            stand_in(x) if need else x for x, need in zip(operands, needs + (False,) * len(operands), strict=False)
         ]
         results = function(*inputs)
     finally:
@@ -188,5 +200,8 @@ def differentiate(function: Callable[..., Any], needs: Needs, grad: Any, *operan
     return [found.get(edge_to(x)) if need else None for x, need in zip(inputs, needs, strict=False)]
 
 
-def _stand_in(x: Tensor) -> Tensor:
-    return x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+def stand_in(x: Tensor, attached: bool = True) -> Tensor:
+    """`x` with a new node to differentiate with respect to. If `attached`, gradients go on to `x` itself."""
+    alias = alias_of(x)
+    alias._node, alias._requires_grad = _identity(edge_to(x) if attached else None, x._layout), True
+    return alias

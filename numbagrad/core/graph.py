@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 Needs: TypeAlias = tuple[bool, ...]
 Rule: TypeAlias = Callable[..., Sequence[Any]]
 Edge: TypeAlias = "Node | Tensor | None"
+RETAIN = "retain_grad"  # the key of that hook, which follows its tensor to each new node
 
 
 class Derivative:
@@ -40,6 +42,12 @@ class Derivative:
         self.layouts = layouts  # of the operands that need a gradient
         self.needs: Needs = tuple([layout is not None for layout in layouts])
         self.ports = None if results is None else [_port(name, index, results) for index in range(results)]
+
+    def with_rule(self, rule: Rule) -> Derivative:
+        """A copy for one node, whose backward step is to be watched or replaced."""
+        changed = copy.copy(self)
+        changed.rule = rule
+        return changed
 
 
 class Bundle:
@@ -82,7 +90,12 @@ class Node(abi.NodeSlots):
         self.derivative, self.edges, self.saved, self.hooks = derivative, edges, saved, None
 
     def name(self) -> str:
-        return self.derivative.name.strip("_").title().replace("_", "") + "Backward0"
+        name = self.derivative.name
+        return name if name.endswith("Backward") else name.strip("_").title().replace("_", "") + "Backward0"
+
+    @property
+    def retains(self) -> bool:
+        return self.hooks is not None and RETAIN in self.hooks
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"

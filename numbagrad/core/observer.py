@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from numbagrad.runtime import abi, builtins
 
 if TYPE_CHECKING:
+    from numbagrad.core.graph import Node
     from numbagrad.core.plan import Plan
     from numbagrad.core.tensor import Tensor
 
@@ -28,6 +31,20 @@ class Observer:
     def __exit__(self, *_: object) -> None:
         abi.observer.set(self.outer)
 
+    @contextlib.contextmanager
+    def outside(self) -> Iterator[None]:
+        """Hide this observer's own work from it, and from those inside it."""
+        token = abi.observer.set(self.outer)
+        try:
+            yield
+        finally:
+            abi.observer.reset(token)
+
+    @property
+    def carries_tangents(self) -> bool:
+        """Whether forward mode is on."""
+        return self.outer is not None and self.outer.carries_tangents
+
     def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
         """Run a plan, and return its results."""
         return (self.outer or run_unobserved)(plan, operands)
@@ -41,6 +58,11 @@ class Observer:
         """A new tensor has been filled with data from Python."""
         if self.outer:
             self.outer.created(tensor)
+
+    def recorded(self, node: Node) -> None:
+        """An `autograd.Function` has added a node to the graph."""
+        if self.outer:
+            self.outer.recorded(node)
 
     def read_live(self, group: dict[str, Any], key: str, index: int | None, value: Any) -> Any:
         """`live` has read a number. Returns what its caller gets."""

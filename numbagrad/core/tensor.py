@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.core import dtypes, observer
-from numbagrad.core.graph import Edge, Node
+from numbagrad.core.graph import RETAIN, Edge, Node
 from numbagrad.core.layout import Layout, Size, layout_of, wrap_dim
 from numbagrad.runtime import abi, storage
 from numbagrad.runtime.storage import Storage
@@ -36,6 +36,7 @@ class Tensor(TensorMethods):
     _base: Tensor | None  # the tensor that this is a view of
     _base_node: Node | bool | None  # the base's node when the view's own was made; False for a view from `no_grad`
     _hooks: dict[Any, Callable[[Any], Any]] | None = None  # a leaf's; any other tensor's are on its node
+    _accumulated: dict[Any, Callable[[], object]] | None = None  # a leaf's hooks for the end of `backward`
 
     __array_priority__ = 1000  # so that `array * tensor` comes to us
     __hash__ = object.__hash__
@@ -195,6 +196,19 @@ def wrap(memory: Storage, offset: int, layout: Layout, cls: type[AnyTensor]) -> 
     return tensor
 
 
+def alias_of(tensor: Tensor) -> Tensor:
+    """A view with no history. Unlike `detach()`, it keeps the tensor's tangent in forward mode."""
+    alias = tensor.detach()
+    alias._base, alias._base_node = tensor if tensor._base is None else tensor._base, False
+    return alias
+
+
+def replace_node(tensor: Tensor, node: Node | None) -> None:
+    if (earlier := tensor._node) and earlier.hooks and earlier.retains and node:
+        node.hooks = {RETAIN: earlier.hooks.pop(RETAIN)}
+    tensor._node, tensor._requires_grad = node, True
+
+
 def root_of(memory: Storage) -> Storage:
     """`.data` gives a tensor a storage of its own, on the memory of this one."""
     return memory.owner if isinstance(memory.owner, Storage) else memory
@@ -213,10 +227,9 @@ def refresh_view(view: Tensor) -> None:
     if base._node is not None and view.dtype is base.dtype and root_of(view._storage) is root_of(base._storage):
         token = abi.grad_mode.set(True)
         try:
-            view._node = base.as_strided(view.shape, view.stride(), view.storage_offset())._node
+            replace_node(view, base.as_strided(view.shape, view.stride(), view.storage_offset())._node)
         finally:
             abi.grad_mode.reset(token)
-        view._requires_grad = True
 
 
 abi.state.refresh_view = abi.immortal(refresh_view)

@@ -5,7 +5,7 @@ from typing import Any
 from numbagrad.core.graph import Derivative, Needs, Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.plan import Plan
-from numbagrad.core.tensor import Tensor, edge_to
+from numbagrad.core.tensor import Tensor, edge_to, replace_node
 from numbagrad.runtime import abi
 
 
@@ -13,7 +13,7 @@ def _check_write(plan: Plan, operands: tuple[Any, ...]) -> Any:
     """Raise, or make the write from copies of the operands that it would overwrite, or return None to go ahead."""
     target, *others = operands
     if plan.derivative:
-        _check_history(target)
+        check_history(target)
     unsafe = [isinstance(other, Tensor) and _is_overwritten(plan, target, other) for other in others]
     if not any(unsafe):
         return None
@@ -21,7 +21,7 @@ def _check_write(plan: Plan, operands: tuple[Any, ...]) -> Any:
     return plan.repeat(target, *[other.clone() if copy else other for other, copy in zip(others, unsafe, strict=True)])
 
 
-def _check_history(target: Tensor) -> None:
+def check_history(target: Tensor) -> None:
     base = target._base
     if target._requires_grad and target._node is None:
         raise RuntimeError("a leaf Variable that requires grad is being used in an in-place operation.")
@@ -51,12 +51,15 @@ def _moves(layout: Layout) -> list[tuple[int, int, int]]:
 
 
 def _rebase(result: Tensor, operands: tuple[Tensor]) -> Tensor:
+    return set_history(operands[0], result._node)
+
+
+def set_history(target: Tensor, node: Node | None) -> Tensor:
     """Give a written tensor the history of what was written. A view passes it on to its base."""
-    (target,) = operands
-    target._node, target._requires_grad = result._node, True
+    replace_node(target, node)
     if (base := target._base) is not None:
-        base._node = Node(_overwrite_derivative(base, target), (edge_to(base), result._node))
-        base._requires_grad, target._base_node = True, base._node
+        replace_node(base, Node(_overwrite_derivative(base, target), (edge_to(base), node)))
+        target._base_node = base._node
     return target
 
 

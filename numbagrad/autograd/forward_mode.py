@@ -1,0 +1,236 @@
+"""Forward mode: an observer that carries a tangent through each plan as it runs.
+
+No op has a forward rule. Its backward rule is linear in the upstream gradient, so differentiating that rule with
+respect to the gradient transposes it, and the transpose maps tangents forward. Each op's little graph is dropped at once.
+
+A tangent belongs to a tensor that is not a view, and is laid out as that tensor is. A view's tangent is then the same
+window on its base's tangent: views cost nothing, and a write through one is seen by all the others.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from numbagrad.autograd.hooks import producer
+from numbagrad.core import observer
+from numbagrad.core.backward import propagate, stand_in
+from numbagrad.core.graph import Node
+from numbagrad.core.layout import Layout
+from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
+from numbagrad.core.plan import Plan
+from numbagrad.core.tensor import Tensor, root_of
+
+
+class _Entry(NamedTuple):
+    tangent: Tensor
+    offset: int  # the owner's, in elements
+    owner: weakref.ref[Tensor]
+
+
+class Level(observer.Observer):
+    """One direction of differentiation. Levels nest, and an outer one differentiates what an inner one computes."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, _Entry] = {}
+        self.tracked = False  # whether any tangent that was put in has a history
+
+    @property
+    def carries_tangents(self) -> bool:
+        return True
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        self._entries.clear()
+
+    def dual(self, primal: Tensor, tangent: Tensor) -> Tensor:
+        """A copy of `primal` that has a tangent."""
+        check_tangent(primal, tangent)
+        self.tracked |= tangent.requires_grad
+        with self.outside():
+            result = primal.clone()
+            self._attach(result, tangent.clone())
+        return result
+
+    def split(self, dual: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Copies of a tensor's value and tangent, which this level no longer follows."""
+        with self.outside():
+            tangent = self.tangent_of(dual)
+            return (dual, None) if tangent is None else (dual.clone(), tangent.clone())
+
+    def follows(self, value: object) -> bool:
+        return isinstance(value, Tensor) and id(_owner(value)) in self._entries
+
+    def tangent_of(self, tensor: Tensor) -> Tensor | None:
+        entry = self._entries.get(id(_owner(tensor)))
+        if entry is None or entry.tangent.dtype is not tensor.dtype:
+            return None
+        start, tangent = tensor.storage_offset() - entry.offset, entry.tangent
+        if tensor._layout is tangent._layout and not start:
+            return tangent
+        return tangent.as_strided(tensor.shape, tensor.stride(), tangent.storage_offset() + start)
+
+    def _attach(self, owner: Tensor, tangent: Tensor) -> None:
+        key, entries = id(owner), self._entries
+        watch = weakref.ref(owner, lambda _: entries.pop(key, None))
+        entries[key] = _Entry(_laid_out(tangent, owner._layout), owner.storage_offset(), watch)
+
+    def write(self, target: Tensor, tangent: Tensor) -> None:
+        """Give a tensor or a view a new tangent, which nothing else may hold."""
+        owner = _owner(target)
+        if owner is target:
+            return self._attach(owner, tangent)
+        whole = self.tangent_of(owner)
+        if whole is None:
+            self._attach(owner, owner.new_zeros(owner.shape))
+        elif is_grad_enabled() and (whole.requires_grad or tangent.requires_grad or self.tracked):
+            self._attach(owner, whole.clone())  # a node may have saved it
+        if (window := self.tangent_of(target)) is not None:
+            window.copy_(tangent)
+
+    def cover_saved(self, node: Node, results: Sequence[Tensor | None], operands: Sequence[Tensor | None]) -> None:
+        """Give tangents to a node's own copies of its results and operands, for the backward pass to carry on."""
+        for position, kind, index in node.derivative.origins:
+            if node.saved and (tangent := (results if kind == "result" else operands)[index]) is not None:
+                self._attach(node.saved[position], tangent.clone().reshape(node.saved[position].shape))
+
+    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+        if not any(map(self.follows, operands)) or not _computes_floats(plan):
+            return super().__call__(plan, operands)
+        if plan.repeat is None:
+            raise NotImplementedError(f"forward mode cannot see into {plan.name}: call the uncompiled function")
+        with self.outside():
+            tangents = [self.tangent_of(x) if isinstance(x, Tensor) else None for x in operands]
+            self.tracked |= plan.derivative is not None
+            if 0 in plan.written_operands() and any(ref.slot == 0 for ref in plan.results):
+                return self._run_in_place(plan, operands, tangents)
+            returned, pushed = self._run(plan, operands, tangents)
+            for result, tangent in zip(_listed(returned), pushed, strict=True):
+                if tangent is not None and result._base is None:
+                    self._attach(result, tangent)
+            return returned
+
+    def _run_in_place(self, plan: Plan, operands: tuple[Any, ...], tangents: list[Tensor | None]) -> Any:
+        """Write to a copy first, since the rule may read what the write destroys."""
+        target = operands[0]
+        copies = [x.clone() if _shares_memory(x, [target]) else x for x in operands]
+        returned, pushed = self._run(plan, copies, tangents, in_place=True)
+        results = list(_listed(returned))
+        for i, (ref, tangent) in enumerate(zip(plan.results, pushed, strict=True)):
+            if ref.slot == 0:
+                results[i] = target.copy_(results[i])
+                if tangent is not None or self.follows(target):
+                    self.write(target, target.new_zeros(target.shape) if tangent is None else tangent)
+            elif tangent is not None:
+                self._attach(results[i], tangent)
+        return tuple(results) if isinstance(returned, tuple) else results[0]
+
+    def _run(
+        self, plan: Plan, operands: Sequence[Any], tangents: list[Tensor | None], in_place: bool = False
+    ) -> tuple[Any, list[Tensor | None]]:
+        """Run a plan's primitive, just once as it may be random. Returns its results, and their tangents."""
+        assert plan.repeat
+        tracked, recording = plan.derivative is not None, is_grad_enabled()
+        keep = tracked or (recording and any(t is not None and t.requires_grad for t in tangents))
+        inputs = [
+            stand_in(x, need) if tangent is not None or (isinstance(x, Tensor) and x._requires_grad and not need) else x
+            for x, tangent, need in zip(operands, tangents, plan.needs, strict=True)
+        ]
+        with enable_grad():
+            returned = plan.repeat(inputs[0].clone() if in_place else inputs[0], *inputs[1:])
+        results = _listed(returned)
+        pushed = _transpose(inputs, tangents, results, keep)
+        varying = [i for i, y in enumerate(results) if y._node]
+        if tracked and varying:
+            self.cover_saved(producer(results[varying[0]]._node)[0], [pushed[i] for i in varying], tangents)
+        elif varying:
+            results = tuple([self._forget_history(y) for y in results])
+        return results if isinstance(returned, tuple) else results[0], pushed
+
+    def _forget_history(self, result: Tensor) -> Tensor:
+        if self.outer and self.outer.carries_tangents:
+            with no_grad():
+                return result.clone()  # which also forgets that of its outer tangents
+        result._node, result._requires_grad = None, False
+        return result
+
+
+def _transpose(
+    inputs: Sequence[Any], tangents: Sequence[Tensor | None], results: Sequence[Tensor], keep: bool
+) -> list[Tensor | None]:
+    """The results' tangents: the derivative of `<vjp(seeds), tangents>` with respect to the seeds."""
+    seeds = {i: stand_in(y.new_zeros(y.shape)) for i, y in enumerate(results) if y._node}
+    if not seeds:
+        return [None] * len(results)
+    moving = [(x, tangent) for x, tangent in zip(inputs, tangents, strict=True) if tangent is not None]
+    grads = propagate([results[i] for i in seeds], list(seeds.values()), [x for x, _ in moving], True, True)
+    pairs = [(grads[x._node], tangent) for x, tangent in moving if x._node in grads and grads[x._node].requires_grad]
+    found = propagate([grad for grad, _ in pairs], [tangent for _, tangent in pairs], list(seeds.values()), keep, keep)
+    pushed: list[Tensor | None] = []
+    for i in range(len(results)):
+        tangent = found.get(seeds[i]._node) if i in seeds else None
+        pushed.append(
+            tangent.clone() if tangent is not None and _shares_memory(tangent, [*tangents, *pushed]) else tangent
+        )
+    return pushed
+
+
+def _owner(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def _listed(returned: Any) -> tuple[Any, ...]:
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
+def _shares_memory(value: object, others: Sequence[Tensor | None]) -> bool:
+    return isinstance(value, Tensor) and any(
+        other is not None and root_of(other._storage) is root_of(value._storage) for other in others
+    )
+
+
+def _computes_floats(plan: Plan) -> bool:
+    """Whether any result is more than a view, an index or a mask."""
+    fresh = [ref for ref in plan.results if ref.slot >= len(plan.operands) or ref.slot in plan.written_operands()]
+    return any(ref.dtype.is_floating_point for ref in fresh)
+
+
+def _laid_out(tangent: Tensor, layout: Layout) -> Tensor:
+    if tangent._layout is layout:
+        return tangent
+    memory = tangent.new_zeros((layout.span // layout.dtype.itemsize,), dtype=layout.dtype)
+    distinct = [n if stride else min(n, 1) for n, stride in zip(layout.shape, layout.strides, strict=True)]
+    memory.as_strided(distinct, layout.strides, 0).copy_(tangent[tuple(map(slice, distinct))])
+    return memory.as_strided(layout.shape, layout.strides, 0)
+
+
+def check_tangent(primal: Tensor, tangent: Tensor) -> None:
+    if not (primal.dtype.is_floating_point and tangent.dtype.is_floating_point):
+        raise ValueError(f"a primal and its tangent must be floating point, but got {primal.dtype}, {tangent.dtype}")
+    if primal.shape != tangent.shape:
+        raise RuntimeError(f"a tangent of shape {list(tangent.shape)} does not fit a primal of {list(primal.shape)}")
+
+
+def levels() -> list[Level]:
+    """The active levels, outermost first."""
+    found, watching = [], observer.current()
+    while watching:
+        if isinstance(watching, Level):
+            found.append(watching)
+        watching = watching.outer
+    return found[::-1]
+
+
+def levels_of(values: Sequence[object]) -> list[Level]:
+    """The active levels at which any of the values has a tangent."""
+    return [level for level in levels() if any(map(level.follows, values))]
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Carry no tangents at any level."""
+    active = levels()
+    with active[0].outside() if active else contextlib.nullcontext():
+        yield

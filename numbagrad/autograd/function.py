@@ -1,0 +1,275 @@
+"""`Function`: an op whose forward and backward are the user's Python."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbagrad.autograd import forward_mode
+from numbagrad.autograd.hooks import unexpanded
+from numbagrad.core import observer, writes
+from numbagrad.core.graph import Derivative, Needs, Node
+from numbagrad.core.layout import Layout, padded
+from numbagrad.core.modes import is_grad_enabled, no_grad
+from numbagrad.core.tensor import Tensor, alias_of, edge_to, root_of
+from numbagrad.runtime import abi
+
+
+class FunctionCtx:
+    """What `forward` leaves for `backward` and `jvp`. It also takes attributes of any name."""
+
+    needs_input_grad: tuple[bool, ...] = ()
+    _to_save: tuple[Tensor | None, ...] = ()
+    _for_forward: tuple[Tensor | None, ...] = ()
+    _saved: tuple[Any, ...] = ()  # only while `backward` or `jvp` runs: the node owns them
+    _dirty: tuple[Tensor, ...] = ()
+    _constant: tuple[Tensor, ...] = ()
+    _materialize = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors`. Overwriting one before the backward pass is then an error."""
+        for i, tensor in enumerate(tensors):
+            if tensor is not None and not isinstance(tensor, Tensor):
+                raise TypeError(f"save_for_backward can only save tensors, but argument {i} is {type(tensor).__name__}")
+        self._to_save = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors` in `jvp`."""
+        self._for_forward = tensors
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        return self._saved
+
+    def mark_dirty(self, *args: Tensor) -> None:
+        """These inputs were written in place, and are among the outputs."""
+        self._dirty = args
+
+    def mark_non_differentiable(self, *args: Tensor) -> None:
+        """These outputs have no gradient."""
+        self._constant = args
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Whether an unused output's gradient arrives as zeros, which is the default, or as None."""
+        self._materialize = value
+
+    def _call(self, method: Callable[..., Any], saved: tuple[Any, ...], given: Sequence[Any]) -> tuple[Any, ...]:
+        earlier, self._saved = self._saved, saved
+        try:
+            result = method(self, *given)
+        finally:
+            self._saved = earlier
+        return result if isinstance(result, tuple) else (result,)
+
+
+class Function:
+    """Subclass it with static `forward` and `backward` methods, and call `apply`.
+
+    `forward` takes a context first, unless the subclass defines `setup_context(ctx, inputs, output)`.
+    """
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("You must implement the forward function for custom autograd.Function.")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
+        raise NotImplementedError("setup_context is not implemented.")
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise NotImplementedError("You must implement either the backward or vjp method to use it with backward mode.")
+
+    vjp = backward
+
+    @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        raise NotImplementedError("You must implement the jvp function to use a Function with forward mode AD.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"an autograd.Function is not called as an instance: use {type(self).__name__}.apply(...)")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        separate = cls.setup_context is not Function.setup_context
+        if separate or kwargs:
+            args = _positional(cls.forward, args, kwargs, takes_context=not separate)
+        ctx, levels = FunctionCtx(), forward_mode.levels_of(args)
+        ctx.needs_input_grad = tuple([isinstance(x, Tensor) and x.requires_grad for x in args])
+        with no_grad(), forward_mode.suspended():
+            result = cls.forward(*args) if separate else cls.forward(ctx, *args)
+            if separate:
+                cls.setup_context(ctx, args, result)
+        returned = result if isinstance(result, tuple) else (result,)
+        outputs = [_output(ctx, y, args, copy=bool(levels)) if isinstance(y, Tensor) else y for y in returned]
+        varying = [i for i, y in enumerate(returned) if _is_differentiable(ctx, y)]
+        node = None
+        if varying and True in ctx.needs_input_grad and is_grad_enabled():
+            node = _record(cls, ctx, args, returned, outputs, varying)
+        for level in levels:
+            _push_tangents(cls, ctx, level, args, outputs, varying, node)
+        ctx._to_save = ctx._for_forward = ctx._dirty = ctx._constant = ()
+        if not isinstance(result, tuple):
+            return outputs[0]
+        return tuple.__new__(type(result), outputs)
+
+
+_signature = functools.lru_cache(maxsize=256)(inspect.signature)
+
+
+def _positional(
+    forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], takes_context: bool
+) -> tuple[Any, ...]:
+    bound = _signature(forward).bind(*[None] * takes_context, *args, **kwargs)
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise TypeError(f"apply() takes no keyword-only arguments, but forward has {', '.join(bound.kwargs)}")
+    return bound.args[takes_context:]
+
+
+def _among(value: object, values: Sequence[object]) -> bool:
+    return any(value is other for other in values)
+
+
+def _is_differentiable(ctx: FunctionCtx, output: object) -> bool:
+    return isinstance(output, Tensor) and output.dtype.is_floating_point and not _among(output, ctx._constant)
+
+
+def _output(ctx: FunctionCtx, tensor: Tensor, args: tuple[Any, ...], copy: bool) -> Tensor:
+    """A tensor that can take a history of its own. On an input's memory, it is a view that may not be written."""
+    if _among(tensor, ctx._dirty):
+        tensor._storage.version += 1  # the write may have gone through NumPy
+        tensor._storage.written = abi.state.clock + 1
+        return tensor
+    if not any(isinstance(x, Tensor) and root_of(x._storage) is root_of(tensor._storage) for x in args):
+        return tensor.detach()
+    return tensor.detach().clone() if copy else alias_of(tensor)
+
+
+def _record(
+    cls: type[Function],
+    ctx: FunctionCtx,
+    args: tuple[Any, ...],
+    returned: tuple[Any, ...],
+    outputs: list[Any],
+    varying: list[int],
+) -> Node:
+    for tensor in ctx._dirty:
+        if not _among(tensor, returned):
+            raise RuntimeError("Some elements marked as dirty during the forward method were not returned as output.")
+        writes.check_history(tensor)
+    saved, origins = list(ctx._to_save), []
+    for position, tensor in enumerate(saved):
+        index = next((k for k, i in enumerate(varying) if returned[i] is tensor), None)
+        if index is not None and (_among(tensor, ctx._dirty) or not _among(tensor, args)):
+            saved[position] = outputs[varying[index]].detach()  # with its history, it would be a cycle
+            origins.append((position, "result", index))
+    layouts = [x._layout if need else None for x, need in zip(args, ctx.needs_input_grad, strict=True)]
+    rule = _Backward(cls, ctx, args, outputs, varying)
+    derivative = Derivative(rule.name, rule, layouts, origins, len(varying) if len(varying) > 1 else None)
+    node = Node(derivative, tuple([edge_to(x) if isinstance(x, Tensor) else None for x in args]), tuple(saved))
+    for index, i in enumerate(varying):
+        history = Node(derivative.ports[index], (node,)) if derivative.ports else node
+        if _among(outputs[i], ctx._dirty):
+            writes.set_history(outputs[i], history)
+        else:
+            outputs[i]._node, outputs[i]._requires_grad = history, True
+    if watching := observer.current():
+        watching.recorded(node)
+    return node
+
+
+def _layouts(values: Sequence[object]) -> list[Layout | None]:
+    return [value._layout if isinstance(value, Tensor) else None for value in values]
+
+
+class _Backward:
+    """A Function's `backward` as a node's rule."""
+
+    def __init__(
+        self, cls: type[Function], ctx: FunctionCtx, args: Sequence[Any], outputs: Sequence[Any], varying: list[int]
+    ) -> None:
+        self.name, self.ctx, self.varying = cls.__name__ + "Backward", ctx, varying
+        self.backward = cls.vjp if cls.backward is Function.backward else cls.backward
+        self.inputs, self.outputs = _layouts(args), _layouts(outputs)
+
+    def __call__(self, needs: Needs, grad: Any, *saved: Any) -> tuple[Any, ...]:
+        arrived = dict(zip(self.varying, grad if isinstance(grad, list) else [grad], strict=True))
+        some = next(part for part in arrived.values() if part is not None)
+        grads = []
+        for i, layout in enumerate(self.outputs):
+            part = arrived.get(i)
+            if part is None and layout and self.ctx._materialize:
+                part = some.new_zeros(layout.shape).to(layout.dtype)
+            grads.append(part if part is None else unexpanded(part))
+        parts = self.ctx._call(self.backward, saved, grads)
+        self.check(parts, needs)
+        return parts
+
+    def check(self, parts: tuple[Any, ...], needs: Needs) -> None:
+        count = len(self.inputs)
+        if len(parts) < count or any(part is not None for part in parts[count:]):
+            raise RuntimeError(
+                f"function {self.name} returned an incorrect number of gradients (expected {count}, got {len(parts)})"
+            )
+        for i, (part, layout, need) in enumerate(zip(parts, self.inputs, needs, strict=False)):
+            if part is None:
+                continue
+            if layout is None:
+                raise RuntimeError(f"function {self.name} returned a gradient at position {i}, which is not a Tensor's")
+            if not isinstance(part, Tensor):
+                raise TypeError(f"function {self.name} must return Tensors or None, but gave {type(part).__name__}")
+            pairs = zip(padded(layout.shape, part.ndim), part.shape, strict=False)
+            if need and (part.ndim < layout.ndim or any(ours not in (1, theirs) for ours, theirs in pairs)):
+                raise RuntimeError(
+                    f"Function {self.name} returned an invalid gradient at index {i} - got {list(part.shape)} but "
+                    f"expected shape compatible with {list(layout.shape)}"
+                )
+
+
+def _push_tangents(
+    cls: type[Function],
+    ctx: FunctionCtx,
+    level: forward_mode.Level,
+    args: tuple[Any, ...],
+    outputs: list[Any],
+    varying: list[int],
+    node: Node | None,
+) -> None:
+    with level.outside():
+        given = [level.tangent_of(x) if isinstance(x, Tensor) else None for x in args]
+        for i, x in enumerate(args):
+            if given[i] is None and ctx._materialize and isinstance(x, Tensor) and x.dtype.is_floating_point:
+                given[i] = x.new_zeros(x.shape)
+        tangents = ctx._call(cls.jvp, ctx._for_forward, given)
+        if len(tangents) != len(outputs):
+            raise RuntimeError(f"{cls.__name__}.jvp returned {len(tangents)} tangents for {len(outputs)} outputs")
+        for i in varying:
+            if tangents[i] is not None:
+                forward_mode.check_tangent(outputs[i], tangents[i])
+                level.write(outputs[i], tangents[i].clone())
+        if node:
+            level.cover_saved(node, [level.tangent_of(outputs[i]) for i in varying], given)
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a `backward` that cannot itself be differentiated, so that trying raises."""
+
+    def refuse(*_: Any) -> Any:
+        raise RuntimeError("trying to differentiate twice a function that was marked with @once_differentiable")
+
+    @functools.wraps(backward)
+    def wrapper(ctx: FunctionCtx, *grads: Any) -> Any:
+        with no_grad():
+            result = backward(ctx, *grads)
+        sources = [x for x in (*grads, *ctx.saved_tensors) if isinstance(x, Tensor) and x.requires_grad]
+        if not sources or not is_grad_enabled():
+            return result
+        parts = [x.detach() if isinstance(x, Tensor) else x for x in (result if type(result) is tuple else (result,))]
+        for part in parts:
+            if isinstance(part, Tensor) and part.dtype.is_floating_point:
+                part._node = Node(Derivative("error", refuse, _layouts(sources)), tuple(map(edge_to, sources)))
+                part._requires_grad = True
+        return tuple(parts)
+
+    return wrapper

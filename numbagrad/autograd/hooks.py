@@ -1,0 +1,120 @@
+"""Users' code in the backward pass, and their view of the graph: hooks, `retain_grad` and `next_functions`."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+from numbagrad.core.graph import RETAIN, Edge, Node
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.registry import method, publish_as
+
+
+class RemovableHandle:
+    """Removes a hook, by `remove()` or at the end of a `with` block."""
+
+    def __init__(self, hooks: dict[Any, Any], hook: Callable[..., Any]) -> None:
+        self._hooks, self._key = hooks, object()
+        hooks[self._key] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self._key, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+def unexpanded(grad: Tensor) -> Tensor:
+    """A gradient fit for users' code, which may `view` it or write to it."""
+    return grad.contiguous() if not grad._layout.contiguous and grad._layout.expanded else grad
+
+
+def _hooks_of(tensor: Tensor) -> dict[Any, Any]:
+    if not tensor.requires_grad:
+        raise RuntimeError("cannot register a hook on a tensor that doesn't require gradient")
+    owner, name = (tensor._node, "hooks") if tensor._node else (tensor, "_hooks")
+    if getattr(owner, name) is None:
+        setattr(owner, name, {})
+    return getattr(owner, name)
+
+
+@method()
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Any:
+    """Call `hook(grad)` whenever this tensor's gradient is complete. It may return a replacement."""
+    hooks = _hooks_of(self)
+    handle = RemovableHandle(hooks, lambda grad: hook(unexpanded(grad)))
+    if RETAIN in hooks:
+        hooks[RETAIN] = hooks.pop(RETAIN)  # it stays last, to keep what the others return
+    return handle
+
+
+def hooks_after_accumulation(leaf: Tensor) -> dict[Any, Callable[[], object]]:
+    """What `backward` calls once every `.grad` is complete. A key that several leaves share is called once."""
+    if not leaf.requires_grad or not leaf.is_leaf:
+        raise RuntimeError("post accumulate grad hooks can only be registered on leaf tensors that require gradient")
+    if leaf._accumulated is None:
+        leaf._accumulated = {}
+    return leaf._accumulated
+
+
+@method()
+def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Any], None]) -> Any:
+    """Call `hook(self)` after each backward pass that adds to this leaf's `.grad`."""
+    leaf = weakref.ref(self)
+    return RemovableHandle(hooks_after_accumulation(self), lambda: hook(leaf()))
+
+
+@method()
+def retain_grad(self: Tensor) -> None:
+    """Fill in `.grad` during `backward`, although this is not a leaf."""
+    if not self.requires_grad:
+        raise RuntimeError("can't retain_grad on Tensor that has requires_grad=False")
+    owner = weakref.ref(self)
+
+    def keep(grad: Tensor) -> None:
+        if (tensor := owner()) is not None:
+            tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
+
+    if self._node:
+        _hooks_of(self)[RETAIN] = keep
+
+
+def _retains_grad(self: Tensor) -> bool:
+    return self._node is not None and self._node.retains
+
+
+class AccumulateGrad(NamedTuple):
+    """A leaf, as `next_functions` shows it."""
+
+    variable: Tensor
+    next_functions: tuple[()] = ()
+
+    def name(self) -> str:
+        return "torch::autograd::AccumulateGrad"
+
+    def __repr__(self) -> str:
+        return f"<AccumulateGrad object at {id(self.variable):#x}>"
+
+
+def producer(node: Node) -> tuple[Node, int]:
+    """The node of the op that made a result, and which of its results that is."""
+    shared = node.edges[0] if node.edges else None
+    if isinstance(shared, Node) and node.derivative in (ports := shared.derivative.ports or ()):
+        return shared, ports.index(node.derivative)
+    return node, 0
+
+
+def _next_function(edge: Edge) -> tuple[Node | AccumulateGrad | None, int]:
+    if isinstance(edge, Node):
+        return producer(edge)
+    return None if edge is None else AccumulateGrad(edge), 0
+
+
+def _next_functions(node: Node) -> tuple[tuple[Node | AccumulateGrad | None, int], ...]:
+    return tuple(map(_next_function, producer(node)[0].edges))
+
+
+publish_as("retains_grad", property(_retains_grad), function=False)
+Node.next_functions = property(_next_functions)  # type: ignore[attr-defined]
