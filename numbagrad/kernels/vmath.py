@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from numbagrad.kernels.expr import Expr, bitcast, constant, define, fma, libm, where
 
-_MANTISSA_BITS = {"float32": 23, "float64": 52}
+MANTISSA_BITS = {"float32": 23, "float64": 52}
 _BIAS = {"float32": 127, "float64": 1023}
 _INTEGER = {"float32": "int32", "float64": "int64"}
 
@@ -19,7 +19,7 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def _power_of_two(n: Expr, dtype: str) -> Expr:
-    return bitcast((n + _BIAS[dtype]) << _MANTISSA_BITS[dtype], dtype)
+    return bitcast((n + _BIAS[dtype]) << MANTISSA_BITS[dtype], dtype)
 
 
 @define(lambda g, out, x: g * out)
@@ -28,7 +28,7 @@ def exp(x: Expr) -> Expr:
     low, high = (-104.0, 89.0) if single else (-746.0, 710.0)
     x = where(x > high, high, where(x < low, low, x))
     # Adding this rounds to an integer, and leaves that integer in the low bits.
-    shifter = 1.5 * 2.0 ** _MANTISSA_BITS[x.dtype]
+    shifter = 1.5 * 2.0 ** MANTISSA_BITS[x.dtype]
     shifted = fma(x, 1 / math.log(2), shifter)
     k = shifted - shifter
     ln2_high, ln2_low = (0.693359375, -2.12194440e-4) if single else (0.6931471803691238, 1.9082149292705877e-10)
@@ -52,3 +52,7 @@ def tanh(x: Expr) -> Expr:
 @define(lambda g, out, x: g * (1 - out) * out)
 def sigmoid(x: Expr) -> Expr:
     return 1 / (1 + exp(-x))
+
+
+def bits_of(x: Expr) -> Expr:
+    return bitcast(x, _INTEGER[x.dtype])

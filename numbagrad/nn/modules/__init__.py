@@ -1,5 +1,6 @@
 """The modules, one file for each family."""
 
+from numbagrad.nn.modules.activation import *  # noqa: F403
 from numbagrad.nn.modules.container import *  # noqa: F403
 from numbagrad.nn.modules.flatten import *  # noqa: F403
 from numbagrad.nn.modules.linear import *  # noqa: F403

@@ -1,0 +1,56 @@
+"""Type promotion: asking about it, and the elementwise ops that depart from the usual rule."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.loop import dtype_name
+from numbagrad.core.plan import Operand
+from numbagrad.core.primitive import number_type
+from numbagrad.core.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.kernels.expr import Expr
+from numbagrad.ops.pointwise import Pointwise, TensorLike, result_dtype
+from numbagrad.ops.registry import op
+
+
+@op(method=False)
+def result_type(tensor: TensorLike, other: TensorLike) -> dtypes.dtype:
+    """The dtype of `tensor + other`."""
+    return dtypes.promote([_ranked(tensor), _ranked(other)])
+
+
+def _ranked(value: TensorLike) -> tuple[int, dtypes.dtype]:
+    if isinstance(value, Tensor):
+        return not value.ndim, value.dtype
+    if kind := number_type(value):
+        return 2, dtypes.of_number(kind)
+    raise TypeError(f"result_type(): expected a Tensor or a number, but got {type(value).__name__}")
+
+
+class Parametric(Pointwise):
+    """A Pointwise whose first `promoted` operands decide the dtype. The rest, such as a slope, are converted to it.
+
+    `check(dtype, *operands)` may refuse the operands when a plan is made.
+    """
+
+    def __init__(
+        self, formula: Callable[..., Expr], promoted: int, check: Callable[..., None] | None = None, **options: Any
+    ) -> None:
+        super().__init__(formula, **options)
+        self.promoted, self.check = promoted, check
+
+    def value_of(self, args: tuple[Any, ...]) -> tuple[tuple[Operand, ...], list[Ref], Expr]:
+        count = len(args) - self.settings
+        operands = args[:count]
+        dtype = result_dtype(operands[: self.promoted])
+        if self.check:
+            self.check(dtype, *operands)
+        if self.to_float and not dtype.is_floating_point:
+            dtype = dtypes.get_default_dtype()
+        value = self.trace(tuple([x and dtype_name(x) for x in operands]), dtype, args[count:])
+        return operands, [x for x in operands if isinstance(x, Ref)], value
+
+
+def parametric(promoted: int, **options: Any) -> Callable[[Callable[..., Expr]], Pointwise]:
+    return lambda formula: Parametric(formula, promoted, **options)
