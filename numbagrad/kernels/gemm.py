@@ -7,7 +7,7 @@ from numbagrad.kernels.blocking import BLOCK_BYTES, DEPTH, PANEL_BYTES, STRIP_RO
 from numbagrad.kernels.simd import fma, lanes, load, splat, store, sum_lanes, transpose_block
 from numbagrad.kernels.tile import register_tile
 from numbagrad.runtime import host
-from numbagrad.runtime.jit import Pointer, Value, address, advance, inline, njit, pointer_to
+from numbagrad.runtime.jit import Pointer, Value, address, advance, inline, njit, pointer_to, word
 
 VECTOR_BYTES = host.VECTOR_BYTES
 
@@ -157,7 +157,7 @@ def by_tiles(m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value,
                 rows = min(height, m - i)
                 left_operand = (advance(a, i * a_row + p * a_step), a_row, a_step)
                 if pack_a:
-                    pack(left_operand[0], a_step, 1, depth, rows, strip, STRIP_ROWS)
+                    pack(left_operand[0], a_step, word(1), depth, rows, strip, word(STRIP_ROWS))
                     left_operand = (strip, 1, STRIP_ROWS)
                 for j in range(left, right, panel):
                     right_operand = (
@@ -195,7 +195,7 @@ def routine(dtype: str) -> Callable[..., int]:
         scratch: int,
     ) -> int:
         left, right = (at(a), a_row, a_step), (at(b), b_step, b_column)
-        result, first = (at(c), c_row, 1), (at(start), start_row, 1)
+        result, first = (at(c), c_row, word(1)), (at(start), start_row, word(1))
         if (
             a_step == 1
             and b_step == 1

@@ -4,28 +4,22 @@ Numba compiles each once. What a particular loop computes is linked in by `body`
 alone. A work item is a tile of rows and columns, and columns are taken a vector at a time.
 """
 
-import llvmlite.binding as llvm
 from numba import types
 
 from numbagrad.kernels import tiling
-from numbagrad.runtime.jit import Value, foreign, inline, record, stack, word, words
+from numbagrad.runtime.jit import foreign, inline, record, stack, words
 
 as_header = record(tiling.HEADER)
 HEADER_BYTES, FRAME_HEADER, TOTALS_WORDS = tiling.HEADER.itemsize, tiling.FRAME_HEADER, tiling.TOTALS_WORDS
 
 
-def linked(name: str, arguments: int, returns: Value = types.void) -> Value:
-    llvm.add_symbol(name, 1)  # Numba insists on an address, though its own copy of a nest is never run
-    return foreign(name, arguments, returns)
-
-
-operand_count = linked("loop_operand_count", 0, word)
-lanes = linked("loop_lanes", 1, word)  # (wide)
-clear = linked("loop_clear", 1)  # (totals)
-step = linked("loop_step", 6)  # (frame, totals, row, column, count, wide)
-fold = linked("loop_fold", 1)  # (totals): the wide totals into the narrow ones
-finish_row = linked("loop_finish_row", 3)  # (frame, totals, row)
-finish_columns = linked("loop_finish_columns", 5)  # (frame, totals, column, count, wide)
+operand_count = foreign("loop_operand_count", 0)
+lanes = foreign("loop_lanes", 1)  # (wide)
+clear = foreign("loop_clear", 1, types.void)  # (totals)
+step = foreign("loop_step", 6, types.void)  # (frame, totals, row, column, count, wide)
+fold = foreign("loop_fold", 1, types.void)  # (totals): the wide totals into the narrow ones
+finish_row = foreign("loop_finish_row", 3, types.void)  # (frame, totals, row)
+finish_columns = foreign("loop_finish_columns", 5, types.void)  # (frame, totals, column, count, wide)
 
 
 @inline
@@ -76,7 +70,7 @@ def by_rows(slots: int, arguments: int, start: int, stop: int, scratch: int) -> 
                 step(frame, totals, row, column, columns - column, 0)
                 column += narrow
             finish_row(frame, totals, row)
-    return int(words(frame)[0])
+    return words(frame)[0]
 
 
 def by_columns(slots: int, arguments: int, start: int, stop: int, scratch: int) -> int:
@@ -99,4 +93,4 @@ def by_columns(slots: int, arguments: int, start: int, stop: int, scratch: int) 
                 step(frame, totals, row, column, columns - column, 0)
             finish_columns(frame, totals, column, columns - column, 0)
             column += narrow
-    return int(words(frame)[0])
+    return words(frame)[0]

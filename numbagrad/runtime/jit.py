@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
 
-from numbagrad.runtime import toolchain
+from numbagrad.runtime import frontend, toolchain
 
 # Values that exist only in compiled code.
 Pointer: TypeAlias = Any
@@ -23,20 +23,17 @@ RAISED = 2  # the status of a kernel that raised. Those from `failure` are odd
 
 # Set on every function: a helper would otherwise inherit the flags of its first caller.
 _OPTIONS = {"error_model": "numpy", "fastmath": False, "boundscheck": False, "_nrt": False}
+_OPTIONS |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": frontend.Pipeline}
 
 
 def njit(function: Function) -> Function:
     """Numba's `njit`, for a function that only compiled code calls."""
-    compiled: Function = numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-    return compiled
+    return numba.njit(function, **_OPTIONS)
 
 
 def inline(function: Function) -> Function:
     """The same, for a function that is always inlined."""
-    compiled: Function = numba.njit(
-        function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS
-    )
-    return compiled
+    return numba.njit(function, forceinline=True, **_OPTIONS)
 
 
 def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,21 +44,24 @@ def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
 
 def llvm_ir(function: Callable[..., int]) -> str:
     """The IR of a function of 64-bit words, with the C calling convention, as the module's entry."""
-    function = getattr(function, "py_func", function)
-    count = function.__code__.co_argcount
-    compiled = numba.cfunc(word(*[word] * count), **_OPTIONS)(function)
+    count = getattr(function, "py_func", function).__code__.co_argcount
+    dispatcher: Any = njit(getattr(function, "py_func", function))
+    dispatcher.compile(word(*[word] * count))
+    (compiled,) = dispatcher.overloads.values()
     # Numba's own C wrapper reports exceptions through helpers that a warm start has not loaded.
-    arguments = "".join(f", i64 %a{i}" for i in range(count))
-    return f"""{compiled.inspect_llvm()}
+    name, arguments = compiled.fndesc.mangled_name, "".join(f", i64 %a{i}" for i in range(count))
+    entry = f"""
+        declare i32 @"{name}"(ptr, ptr{arguments})
         define i64 @{toolchain.ENTRY}({arguments[2:]}) {{
             %result = alloca i64
             %exception = alloca ptr
-            %status = call i32 @"{compiled.native_name.removeprefix("cfunc.")}"(ptr %result, ptr %exception{arguments})
+            %status = call i32 @"{name}"(ptr %result, ptr %exception{arguments})
             %value = load i64, ptr %result
             %raised = icmp ne i32 %status, 0
             %returned = select i1 %raised, i64 {RAISED}, i64 %value
             ret i64 %returned
         }}"""
+    return toolchain.merge([*frontend.modules_of(compiled.library), entry])
 
 
 def numba_type(dtype: str) -> Any:

@@ -37,7 +37,9 @@ class Kernel:
         """The kernel's code for these arguments. With no signature: a routine of words, for kernels to `call`."""
         if signature not in self._addresses:
             description = f"{self.describe()} {signature}"
-            self._addresses[signature] = loader.address_of(description, lambda: [self._llvm_ir(signature)])
+            self._addresses[signature] = loader.address_of(
+                description, lambda: [self._llvm_ir(signature)], transform_loops=True
+            )
         return self._addresses[signature]
 
     def describe(self) -> str:

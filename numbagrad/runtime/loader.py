@@ -1,12 +1,14 @@
 """Gives the address of compiled code: from this process, from the disk cache, or by building it."""
 
+import contextlib
 import ctypes
 import functools
+import gc
 import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import llvmlite
@@ -41,6 +43,18 @@ def _key(description: str) -> str:
     return sources.digest((_environment() + description).encode())
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes so many objects that collecting garbage meanwhile takes an eighth of its time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def cached(description: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns. `description` must cover all that it depends on."""
     global builds
@@ -51,25 +65,25 @@ def cached(description: str, build: Callable[[], bytes]) -> bytes:
             if not builds and sys.stderr and sys.stderr.isatty():
                 print("numbagrad: compiling kernels; later runs will reuse them", file=sys.stderr)
             builds += 1
-            payload = build()
+            with _collector_paused():
+                payload = build()
             cache.write(key, payload)
         return payload
 
 
-def address_of(description: str, build: Callable[[], Sequence[str]]) -> int:
+def address_of(description: str, build: Callable[[], Sequence[str]], transform_loops: bool = False) -> int:
     """The address of the entry function of the LLVM IR modules that `build` returns."""
     with _lock:
         if description not in _addresses:
             symbol = "numbagrad_" + _key(description)
-            code = cached(description, lambda: _compile(build(), symbol))
+            code = cached(description, lambda: _compile(toolchain.link(build(), symbol, transform_loops)))
             _engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             _engine.finalize_object()
             _addresses[description] = _engine.get_function_address(symbol)
         return _addresses[description]
 
 
-def _compile(modules: Sequence[str], symbol: str) -> bytes:
-    module = toolchain.link(modules, symbol)
+def _compile(module: llvm.ModuleRef) -> bytes:
     # An unresolved symbol ends the process that loads the code, and a warm start has not imported Numba.
     missing = [name for name in toolchain.external_symbols(module) if not _always_present(name)]
     if missing:

@@ -21,8 +21,8 @@ def new_machine() -> llvm.TargetMachine:
 _machine = functools.cache(new_machine)
 
 
-def link(sources: Sequence[str], symbol: str) -> llvm.ModuleRef:
-    """One optimised module that exports only the function called ENTRY, under the name `symbol`."""
+def _linked(sources: Sequence[str], symbol: str) -> llvm.ModuleRef:
+    """One module that exports only the function called ENTRY, under the name `symbol`."""
     context = llvm.create_context()
     module, *others = (llvm.parse_assembly(source, context) for source in sources)
     for other in others:
@@ -33,13 +33,26 @@ def link(sources: Sequence[str], symbol: str) -> llvm.ModuleRef:
         elif not value.is_declaration:
             value.linkage = "internal"
     module.verify()
-    # Numba has already vectorised and unrolled its loops. Optimising again, now that the rest is internal,
-    # inlines what was linked in, and drops Numba's error paths together with the symbols that they need.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.loop_unrolling = tuning.slp_vectorization = False
+    return module
+
+
+def _optimised(module: llvm.ModuleRef, level: int, transform_loops: bool) -> llvm.ModuleRef:
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+    tuning.loop_vectorization = tuning.loop_unrolling = transform_loops
+    tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(_machine(), tuning)
     passes.getModulePassManager().run(module, passes)
     return module
+
+
+def merge(sources: Sequence[str]) -> str:
+    """Numba's modules as one, tidied. This drops its error paths, together with the symbols that they need."""
+    return str(_optimised(_linked(sources, ENTRY), 1, False))
+
+
+def link(sources: Sequence[str], symbol: str, transform_loops: bool) -> llvm.ModuleRef:
+    """The finished module. Code that is already in vectors compiles faster, and smaller, with its loops left alone."""
+    return _optimised(_linked(sources, symbol), 2, transform_loops)
 
 
 def external_symbols(module: llvm.ModuleRef) -> list[str]:

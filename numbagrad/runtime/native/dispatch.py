@@ -8,18 +8,18 @@ from numbagrad.runtime.native.python import as_layout, as_object, as_tensor, cal
 @inline
 def is_tensor(value: int) -> bool:
     cls = as_object(value).type
-    return bool(cls == state().tensor or cls == state().parameter or python.is_subtype(cls, state().tensor))
+    return cls == state().tensor or cls == state().parameter or python.is_subtype(cls, state().tensor)
 
 
 @inline
 def operand_key(value: int, tracking: bool) -> int:
     """What a plan depends on: a tensor's layout and whether it needs a gradient, or a scalar's type."""
     if not is_tensor(value):
-        return int(as_object(value).type)
+        return as_object(value).type
     tensor = as_tensor(value)
     if tracking and tensor.requires_grad == state().true:
-        return int(as_layout(tensor.layout).tracked)
-    return int(tensor.layout)
+        return as_layout(tensor.layout).tracked
+    return tensor.layout
 
 
 @inline
@@ -28,7 +28,7 @@ def is_stale_view(value: int) -> bool:
     if not is_tensor(value) or as_tensor(value).base == state().none:
         return False
     view = as_tensor(value)
-    return bool(view.base_node != state().false and view.base_node != as_tensor(view.base).node)
+    return view.base_node != state().false and view.base_node != as_tensor(view.base).node
 
 
 def dispatch(primitive: int, argv: int, argc: int) -> int:
@@ -69,4 +69,4 @@ def dispatch(primitive: int, argv: int, argc: int) -> int:
 
 def run(_: int, argv: int, argc: int) -> int:
     """The builtin `run(plan, operands)`. The caller vouches that the tuple of operands fits the plan."""
-    return int(call(state().run, (words(argv)[0], python.address_of_items(words(argv)[1]))))
+    return call(state().run, (words(argv)[0], python.address_of_items(words(argv)[1])))

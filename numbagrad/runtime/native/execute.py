@@ -7,7 +7,7 @@ from typing import Any
 
 from numbagrad.runtime import abi
 from numbagrad.runtime.abi import WORD
-from numbagrad.runtime.jit import Pointer, address, doubles, inline, njit, record, words
+from numbagrad.runtime.jit import Pointer, address, doubles, inline, njit, record, word, words
 from numbagrad.runtime.native import heap, pool, python
 from numbagrad.runtime.native.python import as_node, as_object, as_storage, as_tensor, items, retain, state
 
@@ -16,7 +16,7 @@ HEADER_BYTES, OPERAND_BYTES = abi.HEADER.itemsize, abi.OPERAND.itemsize
 RESULT_BYTES, STEP_BYTES = abi.RESULT.itemsize, abi.STEP.itemsize
 _, FLOAT, INTEGER, READ, WRITTEN = map(int, abi.Operand)
 CONSTANT, DIFFERENTIABLE = map(int, abi.Role)
-OUT_OF_MEMORY, READ_ONLY = map(int, abi.Fault)
+OUT_OF_MEMORY, READ_ONLY = abi.Fault.OUT_OF_MEMORY.value, abi.Fault.READ_ONLY.value
 
 
 @inline
@@ -26,12 +26,12 @@ def operand_at(table: int, index: int) -> Any:
 
 @inline
 def buffer_sizes(table: int) -> int:
-    return int(table + HEADER_BYTES + as_header(table).operands * OPERAND_BYTES)
+    return table + HEADER_BYTES + as_header(table).operands * OPERAND_BYTES
 
 
 @inline
 def result_address(table: int, index: int) -> int:
-    return int(buffer_sizes(table) + as_header(table).buffers * WORD + index * RESULT_BYTES)
+    return buffer_sizes(table) + as_header(table).buffers * WORD + index * RESULT_BYTES
 
 
 @inline
@@ -40,7 +40,7 @@ def saved_sources(table: int) -> int:
 
 
 @njit
-def fail(plan: int, step: int, status: int) -> int:
+def fail(plan: int, step: int, status: int) -> bool:
     """Have Python raise the error for a step's status, or for a fault when `step` is negative."""
     arguments = python.new_tuple(3)
     items(arguments)[0], items(arguments)[1], items(arguments)[2] = (
@@ -50,7 +50,7 @@ def fail(plan: int, step: int, status: int) -> int:
     )
     python.decref(python.call_object(state().fail, arguments))
     python.decref(arguments)
-    return 0
+    return False
 
 
 @njit
@@ -64,7 +64,7 @@ def bind(plan: int, table: int, argv: Pointer, slots: int, storages: Pointer) ->
             storages[i] = retain(tensor.storage)
             words(slots)[i] = as_storage(tensor.storage).address + python.int_value(tensor.offset)
             if kind == WRITTEN and not as_storage(tensor.storage).writable:
-                return bool(fail(plan, READ_ONLY, i))
+                return fail(plan, READ_ONLY, i)
         elif kind == FLOAT:
             doubles(slots)[i] = python.float_value(argv[i])
         elif kind == INTEGER:
@@ -75,7 +75,7 @@ def bind(plan: int, table: int, argv: Pointer, slots: int, storages: Pointer) ->
         nbytes = words(buffer_sizes(table))[i]
         storages[header.operands + i] = storage = heap.allocate(nbytes)
         if not storage:
-            return bool(fail(plan, OUT_OF_MEMORY, nbytes))
+            return fail(plan, OUT_OF_MEMORY, nbytes)
         words(slots)[header.operands + i] = as_storage(storage).address
     return True
 
@@ -92,7 +92,7 @@ def write_needs_care(table: int, argv: Pointer, slots: Pointer) -> bool:
             same = slots[i] == slots[0] and as_tensor(argv[i]).layout == as_tensor(argv[0]).layout
             if not (same and header.same_is_safe):
                 return True
-    return bool(header.derivative)
+    return header.derivative != 0
 
 
 @njit
@@ -105,7 +105,7 @@ def run_steps(plan: int, table: int, slots: int, storages: Pointer) -> bool:
     threads = min(threads, state().seated) if header.parallel else 1
     scratch = heap.allocate(header.scratch * threads)
     if not scratch:
-        return bool(fail(plan, OUT_OF_MEMORY, header.scratch * threads))
+        return fail(plan, OUT_OF_MEMORY, header.scratch * threads)
     for i in range(header.operands):
         if operand_at(table, i).kind == WRITTEN:
             as_storage(storages[i]).version += 1
@@ -119,7 +119,7 @@ def run_steps(plan: int, table: int, slots: int, storages: Pointer) -> bool:
     if thread_state:
         python.acquire_gil(thread_state)
     python.decref(scratch)
-    return not status or bool(fail(plan, index - 1, status))
+    return status == 0 or fail(plan, index - 1, status)
 
 
 @njit
@@ -184,7 +184,7 @@ def result_class(table: int, argv: Pointer) -> int:
             and not python.is_subtype(cls, state().parameter)
         ):
             return cls
-    return int(state().tensor)
+    return state().tensor
 
 
 @njit
@@ -220,7 +220,7 @@ def wrap_results(table: int, argv: Pointer, storages: Pointer) -> int:
     header = as_header(table)
     node = record_node(table, argv, storages) if header.derivative else 0
     if header.returned < 0:
-        return swap(node, wrap_result(table, 0, node, argv, storages))
+        return swap(node, wrap_result(table, word(0), node, argv, storages))
     results: int = python.new_tuple(header.returned)
     for i in range(header.returned):
         items(results)[i] = wrap_result(table, i, node, argv, storages)
@@ -234,7 +234,8 @@ def execute(plan: int, operands: int) -> int:
     count = as_header(table).operands + as_header(table).buffers
     frame = heap.allocate(2 * WORD * count)
     if not frame:
-        return fail(plan, OUT_OF_MEMORY, 2 * WORD * count)
+        fail(plan, OUT_OF_MEMORY, 2 * WORD * count)
+        return 0
     slots = as_storage(frame).address
     storages = words(slots + WORD * count)
     for i in range(count):

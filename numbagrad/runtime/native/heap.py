@@ -123,4 +123,4 @@ def deallocate(block: int) -> int:
 def export_buffer(block: int, view: int, flags: int) -> int:
     """The buffer protocol, through which NumPy sees a storage."""
     storage = as_storage(block)
-    return int(python.fill_buffer(view, block, storage.address, storage.nbytes, 1 - storage.writable, flags))
+    return python.fill_buffer(view, block, storage.address, storage.nbytes, 1 - storage.writable, flags)

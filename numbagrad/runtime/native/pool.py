@@ -129,7 +129,7 @@ def spread(pool: int, threads: int, step: Any, slots: int, arguments: int, scrat
     """Run a step on up to `threads` threads, and return its status. A second caller runs it alone."""
     threads = min(threads, step.parts)
     if threads <= 1 or not replace(pool + POOL_BUSY, 0, 1):
-        return int(call(step.kernel, (slots, arguments, 0, step.items, scratch)))
+        return call(step.kernel, (slots, arguments, 0, step.items, scratch))
     job, parts = as_job(pool), threads * min(step.parts // threads, step.parts_per_thread)
     job.kernel, job.slots, job.arguments, job.items = step.kernel, slots, arguments, step.items
     job.parts, job.threads, job.scratch, job.scratch_bytes = parts, threads, scratch, step.scratch
@@ -139,7 +139,7 @@ def spread(pool: int, threads: int, step: Any, slots: int, arguments: int, scrat
         add(seat + SEAT_UNCLAIMED, parts // threads)
         if peek(seat + SEAT_ASLEEP) and replace(seat + SEAT_ASLEEP, 1, 0):
             python.release_lock(words(seat + SEAT_LOCK)[0])
-    take_parts(pool, 0)
+    take_parts(pool, word(0))
     spins = 0
     while peek(pool + POOL_DONE) < parts:
         spins = wait(spins)
