@@ -1,8 +1,22 @@
 """Automatic differentiation for CPUs, compiled with Numba, behind PyTorch's API."""
 
-from typing import TYPE_CHECKING
+import importlib.util
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING, Any
 
 from numbagrad import autograd, nn, ops
+from numbagrad.core.device import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    device,
+    layout,
+    memory_format,
+    preserve_format,
+    sparse_coo,
+    sparse_csr,
+    strided,
+)
 from numbagrad.core.dtypes import (
     bfloat16,
     bool,
@@ -24,9 +38,40 @@ from numbagrad.core.layout import Size
 from numbagrad.core.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.registry import FUNCTIONS as _FUNCTIONS
+from numbagrad.ops.types import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+    finfo,
+    get_default_device,
+    iinfo,
+    is_tensor,
+    numel,
+    result_type,
+    set_default_device,
+    set_default_tensor_type,
+)
 from numbagrad.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from numbagrad.functions import *  # noqa: F403
 else:
     globals().update(_FUNCTIONS)
+
+__version__ = "0.1.0"
+short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
+newaxis = None
+
+
+def __getattr__(name: str) -> Any:
+    """Subpackages are imported on first use."""
+    if not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -1,25 +1,39 @@
 """Copies, fills and changes of dtype."""
 
+from typing import Any
+
 from numbagrad.core import dtypes
-from numbagrad.core.layout import broadcast_shapes, layout_following, layout_of
+from numbagrad.core.device import (
+    check_device,
+    contiguous_format,
+    device,
+    is_in_format,
+    layout_like,
+    memory_format,
+    preserve_format,
+)
+from numbagrad.core.layout import broadcast_shapes
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.creation import as_dtype, check_fits
 from numbagrad.ops.pointwise import TensorLike
-from numbagrad.ops.registry import method, op
+from numbagrad.ops.registry import method, op, publish_as
+
+_DEVICE_TYPES = (str, int, device)
 
 
 @primitive(settings=2)
-def _convert(plan: Plan, x: Ref, dtype: dtypes.dtype | None, contiguous: bool) -> Ref:
-    dtype = dtype or x.dtype
-    layout = layout_of(x.shape, dtype) if contiguous else layout_following(x.shape, dtype, [x.layout])
+def _convert(plan: Plan, x: Ref, dtype: dtypes.dtype | None, order: memory_format | None) -> Ref:
     plan.derive(lambda needs, grad: (grad,))
-    return plan.assign(plan.allocate(layout), x)
+    return plan.assign(plan.allocate(layout_like(x.layout, dtype or x.dtype, order)), x)
 
 
 @primitive()
 def _copy(plan: Plan, target: Ref, source: Ref | Scalar) -> Ref:
+    if source is None:
+        raise TypeError("expected a Tensor or a number to copy, but got None")
     if isinstance(source, Ref) and broadcast_shapes(target.shape, source.shape) != target.shape:
         raise RuntimeError(f"output with shape {list(target.shape)} doesn't match the source's {list(source.shape)}")
     plan.elementwise = True
@@ -28,23 +42,97 @@ def _copy(plan: Plan, target: Ref, source: Ref | Scalar) -> Ref:
 
 
 @op()
-def clone(input: Tensor) -> Tensor:
-    return _convert(input, None, False)
+def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
+    return _convert(input, None, memory_format)
 
 
 @method()
-def contiguous(self: Tensor) -> Tensor:
-    return self if self._layout.contiguous else _convert(self, None, True)
+def is_contiguous(self: Tensor, memory_format: Any = contiguous_format) -> bool:
+    return self._layout.contiguous if memory_format is contiguous_format else is_in_format(self._layout, memory_format)
 
 
 @method()
-def to(self: Tensor, dtype: dtypes.dtype) -> Tensor:
-    return self if self._layout.dtype is dtype else _convert(self, dtype, False)
+def contiguous(self: Tensor, memory_format: Any = contiguous_format) -> Tensor:
+    fits = self._layout.contiguous if memory_format is contiguous_format else is_in_format(self._layout, memory_format)
+    return self if fits else _convert(self, None, memory_format)
 
 
-@method("float")
-def _float(self: Tensor) -> Tensor:
-    return to(self, dtypes.float32)
+@method()
+def to(
+    self: Tensor,
+    *args: Any,
+    dtype: Any = None,
+    device: Any = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
+    """Convert to a dtype, or to that of another tensor. A device, which must be the CPU, may come first."""
+    flags = 0
+    for argument in args:
+        if type(argument) is dtypes.dtype:
+            dtype = argument
+        elif type(argument) is bool:
+            copy, flags = argument if flags else copy, 1  # the first flag is non_blocking
+        elif isinstance(argument, _DEVICE_TYPES):
+            device = argument
+        elif argument is not None:
+            dtype = argument.dtype if isinstance(argument, Tensor) else argument
+    if device is not None:
+        check_device(device)
+    layout = self._layout
+    if type(dtype) is not dtypes.dtype:
+        dtype = layout.dtype if dtype is None else as_dtype(dtype)
+    if (
+        dtype is layout.dtype
+        and not copy
+        and (memory_format in (None, preserve_format) or is_in_format(layout, memory_format))
+    ):
+        return self
+    return _convert(self, dtype, memory_format)
+
+
+def _publish_cast(name: str, dtype: dtypes.dtype) -> None:
+    def convert(self: Tensor, *, memory_format: Any = None) -> Tensor:
+        if memory_format is not None:
+            return to(self, dtype, memory_format=memory_format)
+        return self if self._layout.dtype is dtype else _convert(self, dtype, None)
+
+    convert.__name__ = convert.__qualname__ = name
+    publish_as(name, convert, function=False)
+
+
+# Each dtype's method, which is also its name in `FloatTensor` and the like.
+CASTS = {
+    "Bool": dtypes.bool,
+    "Byte": dtypes.uint8,
+    "Char": dtypes.int8,
+    "Short": dtypes.int16,
+    "Int": dtypes.int32,
+    "Long": dtypes.int64,
+    "Half": dtypes.float16,
+    "BFloat16": dtypes.bfloat16,
+    "Float": dtypes.float32,
+    "Double": dtypes.float64,
+}
+for _name, _dtype in CASTS.items():
+    _publish_cast(_name.lower(), _dtype)
+
+
+@method()
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    dtype = other._layout.dtype
+    return self if self._layout.dtype is dtype else _convert(self, dtype, None)
+
+
+@method()
+def cpu(self: Tensor, memory_format: Any = None) -> Tensor:
+    return self if memory_format is None else to(self, memory_format=memory_format)
+
+
+@method()
+def cuda(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return to(self, "cuda")
 
 
 @method()
@@ -52,11 +140,30 @@ def copy_(self: Tensor, src: TensorLike, non_blocking: bool = False) -> Tensor:
     return _copy(self, src)
 
 
-@method()
+def _filled(target: Tensor, value: TensorLike) -> Tensor:
+    if not target._layout.contiguous and target._layout.expanded:
+        # Writing one value to an element twice is harmless.
+        shape = [n if stride else 1 for n, stride in zip(target.shape, target.stride(), strict=True)]
+        _copy(target.as_strided(shape, target.stride()), value)
+        return target
+    return _copy(target, value)
+
+
+@op()
 def fill_(self: Tensor, value: TensorLike) -> Tensor:
-    return _copy(self, value)
+    if isinstance(value, Tensor) and value.ndim:
+        raise RuntimeError(f"fill_ only supports 0-dimension value tensor but got tensor with {value.ndim} dimensions.")
+    check_fits(value, self._layout.dtype)
+    return _filled(self, value)
 
 
-@method()
+@op(method=False)
+def fill(input: Tensor, value: TensorLike) -> Tensor:
+    return fill_(clone(input), value)
+
+
 def zero_(self: Tensor) -> Tensor:
-    return _copy(self, 0)
+    return _copy(self, 0) if self._layout.contiguous else _filled(self, 0)
+
+
+publish_as("zero_", zero_)

@@ -1,0 +1,109 @@
+"""Where a tensor's elements are: devices, of which only the CPU holds any, and orders of axes in memory."""
+
+from __future__ import annotations
+
+import enum
+import re
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Layout, Shape, layout_following, layout_of, strides_in_order
+
+_DEVICE = re.compile(r"(cpu|cuda|mps|xpu|xla|hpu|mtia|meta)(?::(\d+))?")
+
+
+class device:  # noqa: N801
+    """Any device can be named, as in PyTorch's CPU build. Putting a tensor on one but the CPU raises."""
+
+    __slots__ = ("index", "type")
+
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        if not isinstance(type, str | int | device):
+            raise TypeError(f"a device is a string such as 'cpu', but got {type!r}")
+        parsed = _DEVICE.fullmatch(f"cuda:{type}" if isinstance(type, int) else str(type))
+        if not parsed or (index is not None and (parsed[2] or index < 0)):
+            raise RuntimeError(f"Invalid device string: {type!r}" + ("" if index is None else f" with index {index}"))
+        self.type: str = parsed[1]
+        self.index: int | None = int(parsed[2]) if parsed[2] else index
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device(type='{self.type}'" + (")" if self.index is None else f", index={self.index})")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.index))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (str(self),)
+
+    def __enter__(self) -> device:
+        check_device(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+CPU = device("cpu")
+
+
+def check_device(wanted: Any) -> None:
+    """Accept None, and any way to name the CPU."""
+    kind = wanted.type if type(wanted) is device else wanted
+    if kind is not None and kind != "cpu" and device(wanted).type != "cpu":
+        raise NotImplementedError(f"numbagrad runs only on the CPU, and does not support the device '{device(wanted)}'")
+
+
+class _Named(enum.Enum):
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+    __str__ = __repr__
+
+
+class layout(_Named):  # noqa: N801
+    strided, sparse_coo, sparse_csr = range(3)
+
+
+class memory_format(_Named):  # noqa: N801
+    contiguous_format, preserve_format, channels_last, channels_last_3d = range(4)
+
+
+contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
+strided, sparse_coo, sparse_csr = layout
+CHANNELS_LAST = {4: channels_last, 5: channels_last_3d}  # by rank
+
+
+def layout_in_format(shape: Shape, dtype: dtypes.dtype, order: memory_format | None) -> Layout:
+    if order is None or order is contiguous_format:
+        return layout_of(shape, dtype)
+    if not isinstance(order, memory_format):
+        raise TypeError(f"memory_format must be a torch.memory_format, not {type(order).__name__}")
+    if CHANNELS_LAST.get(len(shape)) is not order:
+        raise RuntimeError(f"a tensor of shape {list(shape)} cannot be laid out as {order}")
+    return layout_of(shape, dtype, strides_in_order(shape, (1, *range(len(shape) - 1, 1, -1), 0)))
+
+
+def layout_like(source: Layout, dtype: dtypes.dtype, order: memory_format | None) -> Layout:
+    """The layout for a copy. By default its axes lie in memory as the source's do."""
+    if order is not None and order is not preserve_format:
+        return layout_in_format(source.shape, dtype, order)
+    if source.dense:
+        return layout_of(source.shape, dtype, source.strides)
+    return layout_following(source.shape, dtype, [source])
+
+
+def is_in_format(source: Layout, order: memory_format) -> bool:
+    if order is contiguous_format or order is preserve_format:
+        return source.contiguous
+    if CHANNELS_LAST.get(source.ndim) is not order:
+        return False
+    wanted = layout_in_format(source.shape, source.dtype, order).strides
+    return all(n == 1 or a == b for n, a, b in zip(source.shape, source.strides, wanted, strict=True))

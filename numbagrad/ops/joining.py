@@ -1,0 +1,169 @@
+"""Joining tensors."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.device import CHANNELS_LAST, is_in_format, layout_in_format
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Shape, wrap_dim
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.creation import empty
+from numbagrad.ops.registry import op
+from numbagrad.ops.views import atleast_1d, atleast_2d, atleast_3d, sizes_from, with_axis, without
+
+
+def _checked(name: str, operands: Sequence[Any]) -> tuple[list[Ref], dtypes.dtype]:
+    if not operands:
+        raise (ValueError if name == "cat" else RuntimeError)(f"{name}() expects a non-empty list of Tensors")
+    for position, x in enumerate(operands):
+        if not isinstance(x, Ref):
+            raise TypeError(f"{name}(): expected Tensor as element {position}, but got {x and x.type.__name__}")
+    return list(operands), functools.reduce(dtypes.promote_types, {x.dtype for x in operands})
+
+
+def _joined(plan: Plan, parts: list[Ref], axis: int, dtype: dtypes.dtype) -> Ref:
+    shape = (*parts[0].shape[:axis], sum([x.shape[axis] for x in parts]), *parts[0].shape[axis + 1 :])
+    order = CHANNELS_LAST.get(len(shape))
+    if order and any(x.layout.contiguous or not is_in_format(x.layout, order) for x in parts):
+        order = None
+    out, start = plan.allocate(layout_in_format(shape, dtype, order)), 0
+    for x in parts:
+        plan.assign(out.narrow(axis, start, x.shape[axis]), x)
+        start += x.shape[axis]
+    return out
+
+
+@primitive(settings=1)
+def _cat(plan: Plan, *args: Any) -> Ref:
+    operands, dtype = _checked("cat", args[:-1])
+    # An empty vector joins anything, so that a loop can start from `tensor([])`.
+    kept = [i for i, x in enumerate(operands) if x.shape != (0,)]
+    parts = [operands[i] for i in kept]
+    if not parts:
+        plan.derive(lambda needs, grad: (grad,) * len(needs))
+        return plan.empty((0,), dtype)
+    if not all(x.ndim for x in parts):
+        raise RuntimeError("zero-dimensional tensors cannot be concatenated: use stack()")
+    axis = wrap_dim(args[-1], parts[0].ndim)
+    for position, x in zip(kept, parts, strict=True):
+        if x.ndim != parts[0].ndim or without(x.shape, axis) != without(parts[0].shape, axis):
+            raise RuntimeError(
+                f"Sizes of tensors must match except in dimension {axis}. Expected {list(parts[0].shape)} "
+                f"but got {list(x.shape)} for tensor number {position} in the list."
+            )
+    sizes = tuple([x.shape[axis] for x in parts])
+
+    def rule(needs: Needs, grad: Tensor) -> Sequence[Tensor]:
+        pieces = grad.split(sizes, axis)
+        if len(kept) == len(needs):
+            return pieces
+        found = dict(zip(kept, pieces, strict=True))
+        return [found[i] if i in found else grad.new_zeros(0) for i in range(len(needs))]
+
+    plan.derive(rule)
+    return _joined(plan, parts, axis, dtype)
+
+
+@primitive(settings=1)
+def _stack(plan: Plan, *args: Any) -> Ref:
+    parts, dtype = _checked("stack", args[:-1])
+    for position, x in enumerate(parts):
+        if x.shape != parts[0].shape:
+            raise RuntimeError(
+                f"stack expects each tensor to be equal size, but got {list(parts[0].shape)} at entry 0 and "
+                f"{list(x.shape)} at entry {position}"
+            )
+    axis = wrap_dim(args[-1], parts[0].ndim + 1)
+    plan.derive(lambda needs, grad: grad.unbind(axis))
+    return _joined(plan, [with_axis(x, axis) for x in parts], axis, dtype)
+
+
+def _listed(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not isinstance(tensors, (list, tuple)):
+        raise TypeError(f"argument 'tensors' must be tuple of Tensors, not {type(tensors).__name__}")
+    return tensors
+
+
+@op("concat concatenate", method=False)
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return _cat(*_listed(tensors), dim)
+
+
+@op(method=False)
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return _stack(*_listed(tensors), dim)
+
+
+def _some(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not _listed(tensors):
+        raise RuntimeError("expected a non-empty list of Tensors")
+    return tensors
+
+
+@op(method=False)
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    parts = atleast_1d(_some(tensors))
+    return _cat(*parts, int(parts[0].ndim > 1))
+
+
+@op("row_stack", method=False)
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    return _cat(*atleast_2d(_some(tensors)), 0)
+
+
+@op(method=False)
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    return _cat(*atleast_3d(_some(tensors)), 2)
+
+
+@op(method=False)
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    return _cat(*[x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in _some(tensors)], 1)
+
+
+@primitive()
+def _block_diag(plan: Plan, *operands: Any) -> Ref:
+    blocks, dtype = _checked("block_diag", operands)
+    out = plan.full((sum([x.shape[0] for x in blocks]), sum([x.shape[1] for x in blocks])), 0, dtype)
+    places, row, column = [], 0, 0
+    for x in blocks:
+        rows, columns = x.shape
+        places.append(((0, row, rows), (1, column, columns)))
+        plan.assign(out.narrow(0, row, rows).narrow(1, column, columns), x)
+        row, column = row + rows, column + columns
+    plan.derive(lambda needs, grad: [grad.narrow(*down).narrow(*across) for down, across in places])
+    return out
+
+
+@op(method=False)
+def block_diag(*tensors: Tensor) -> Tensor:
+    if any(x.ndim > 2 for x in tensors):
+        raise RuntimeError(f"block_diag takes at most 2 dimensions, but got shapes {[list(x.shape) for x in tensors]}")
+    return _block_diag(*atleast_2d(tensors)) if tensors else empty(1, 0)
+
+
+@op(method=False)
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    vectors = list(_some(sizes_from(tensors)))
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f'meshgrid: indexing must be one of "xy" or "ij", but received: {indexing}')
+    if any(x.ndim > 1 or x.dtype is not vectors[0].dtype for x in vectors):
+        raise RuntimeError(f"meshgrid expects 0-d or 1-d tensors of one dtype, but got {[x._layout for x in vectors]}")
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    shape: Shape = tuple([vectors[axis].numel() for axis in axes])
+    lines = [[n if i == axis else 1 for i, n in enumerate(shape)] for axis in axes]
+    return tuple([x.view(line).expand(shape) for x, line in zip(vectors, lines, strict=True)])
+
+
+@op(method=False)
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    if any(x.ndim != 1 for x in tensors):
+        raise RuntimeError(f"cartesian_prod expects vectors, but got shapes {[list(x.shape) for x in tensors]}")
+    return tensors[0] if len(tensors) == 1 else stack(meshgrid(*tensors), -1).flatten(0, -2)
