@@ -62,6 +62,9 @@ from numbagrad.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from numbagrad.functions import *  # noqa: F403
+    from numbagrad.tools.benchmark import benchmark
+    from numbagrad.tools.draw import draw
+    from numbagrad.tools.profile import profile
 else:
     globals().update(_FUNCTIONS)
 
@@ -71,7 +74,9 @@ newaxis = None
 
 
 def __getattr__(name: str) -> Any:
-    """Subpackages are imported on first use."""
+    """Subpackages are imported on first use, and so are the tools."""
+    if name in ("benchmark", "draw", "profile"):
+        return getattr(importlib.import_module(f"{__name__}.tools.{name}"), name)
     if not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -18,9 +18,7 @@ class dual_level(Level):  # noqa: N801
 def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> Tensor:
     """A copy of `tensor` that carries `tangent` through every op."""
     if not (active := levels()):
-        raise RuntimeError(
-            "Trying to create a dual Tensor for forward AD but no level exists: enter dual_level() first"
-        )
+        raise RuntimeError("Trying to create a dual Tensor but no level exists: enter dual_level() first")
     return active[-1 if level is None else level].dual(tensor, tangent)
 
 

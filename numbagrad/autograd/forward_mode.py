@@ -1,7 +1,7 @@
 """Forward mode: an observer that carries a tangent through each plan as it runs.
 
 No op has a forward rule. Its backward rule is linear in the upstream gradient, so differentiating that rule with
-respect to the gradient transposes it, and the transpose maps tangents forward. Each op's little graph is dropped at once.
+respect to the gradient transposes it, and the transpose maps tangents forward. Each op's graph is dropped at once.
 
 A tangent belongs to a tensor that is not a view, and is laid out as that tensor is. A view's tangent is then the same
 window on its base's tangent: views cost nothing, and a write through one is seen by all the others.

@@ -1,0 +1,100 @@
+"""`numbagrad.benchmark`: time a function or an op over sizes, dtypes and thread counts."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from numbagrad.core.layout import Shape
+from numbagrad.tools.timing import OURS, PEERS, Case, Report, compare, installed, operands, with_backward
+
+Size: TypeAlias = int | Shape | list[Shape]
+
+
+def benchmark(
+    function: str | Callable[..., Any],
+    sizes: Sequence[Size] = (100, 10_000, 1_000_000),
+    *,
+    inputs: int = 1,
+    dtypes: Sequence[Any] = ("float32",),
+    threads: Sequence[int | None] = (None,),
+    backward: bool = True,
+    peers: Sequence[str] | Mapping[str, Callable[..., Any]] = PEERS,
+    flops: Callable[..., float] | None = None,
+    seconds: float = 0.1,
+) -> Report:
+    """Time a function of tensors, or the op with that name, on random inputs between 0.1 and 0.9.
+
+    A size is the length or shape of each of the `inputs`, or a list with a shape for each. `backward` adds a row for
+    forward and backward together. A peer ("torch" or "numpy") runs the same function if it can, unless `peers` maps
+    it to its own. `flops(*shapes)` counts the forward arithmetic. GB/s counts each input once, and one result as large
+    as the largest. Each figure takes about `seconds`.
+    """
+    own = peers if isinstance(peers, Mapping) else {}
+    results = []
+    for count in threads:
+        cases = []
+        for dtype, size in itertools.product(dtypes, sizes):
+            shapes = size if isinstance(size, list) else [size if isinstance(size, tuple) else (size,)] * inputs
+            kind = np.dtype(getattr(dtype, "name", dtype))
+            name = f"{kind} " + ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
+            name += f" threads={count}" * (count is not None)
+            prepare = functools.partial(_prepare, function, own, shapes, kind)
+            counts = [math.prod(shape) for shape in shapes]
+            work = flops(*shapes) if flops else 0, (sum(counts) + max(counts, default=0)) * kind.itemsize
+            cases.append(Case(name, functools.partial(prepare, False), *work))
+            if backward:
+                cases.append(Case(name + " +backward", functools.partial(prepare, True)))
+        # NumPy has no way to set its BLAS's threads.
+        racing = [peer for peer in peers if count is None or peer != "numpy"]
+        with _using_threads(count, [OURS, *racing]):
+            results += compare(cases, racing, seconds).results
+    return Report(results)
+
+
+def find_op(library: Any, name: str) -> Any:
+    """The function with a name, which may be dotted, at a library's top level or in `nn.functional`; or None."""
+    for path in (name, f"nn.functional.{name}"):
+        if callable(
+            found := functools.reduce(lambda space, part: getattr(space, part, None), path.split("."), library)
+        ):
+            return found
+    return None
+
+
+def _prepare(
+    function: Any, own: Mapping[str, Any], shapes: list[Shape], dtype: np.dtype[Any], backward: bool, library: Any
+) -> Callable[[], object] | None:
+    chosen = own.get(library.__name__) or (find_op(library, function) if isinstance(function, str) else function)
+    if chosen is None and library.__name__ == OURS:
+        raise ValueError(f"numbagrad has no op named {function!r}")
+    rng = np.random.default_rng(0)
+    low, high = (0.1, 0.9) if dtype.kind == "f" else (1, 10)
+    tensors = operands(library, [np.array(rng.uniform(low, high, shape), dtype) for shape in shapes], backward)
+    if chosen is None or (library.__name__ not in (OURS, *own) and not _runs_in(library, chosen, tensors)):
+        return None
+    forward = functools.partial(chosen, *tensors)
+    return with_backward(library, forward, tensors) if backward else forward
+
+
+def _runs_in(library: Any, function: Callable[..., Any], tensors: list[Any]) -> bool:
+    """A function that names numbagrad's ops fails on a peer's tensors, or would only time numbagrad again."""
+    try:
+        result = function(*tensors)
+    except (TypeError, AttributeError):
+        return False
+    first = result[0] if isinstance(result, tuple | list) else result
+    return type(first).__module__.partition(".")[0] == library.__name__
+
+
+@contextlib.contextmanager
+def _using_threads(count: int | None, names: list[str]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for library in installed(names).values() if count is not None else ():
+            stack.callback(library.set_num_threads, library.get_num_threads())
+            library.set_num_threads(count)
+        yield

@@ -1,0 +1,179 @@
+"""Timing the same work in several libraries, and reporting it."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import importlib.util
+import json
+import os
+import statistics
+import time
+import timeit
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbagrad.tools import text
+
+OURS, PEERS = "numbagrad", ("torch", "numpy")
+SAMPLES = 7
+
+
+class Timing(NamedTuple):
+    """In seconds. The first call, which plans and may compile, is no part of the median."""
+
+    median: float
+    spread: float  # between the quartiles
+    first: float
+
+
+def measure(call: Callable[[], object], seconds: float = 0.1) -> Timing:
+    """Time a call for about `seconds` in all."""
+    timer = timeit.Timer(call)
+    first, share, count = timer.timeit(1), seconds / (SAMPLES + 1), 1
+    while (elapsed := timer.timeit(count)) < share / 3:
+        count *= 3
+    count = max(round(count * share / elapsed), 1)
+    samples = [timer.timeit(count) / count for _ in range(SAMPLES if elapsed < seconds else 3)]
+    low, median, high = statistics.quantiles(samples, method="inclusive")
+    return Timing(median, high - low, first)
+
+
+def settle(limit: float = 0.5) -> None:
+    """Wait for this process's worker threads to stop spinning, or they would slow the next library's."""
+    deadline, pause = time.perf_counter() + limit, 0.01
+    while time.perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - used < pause / 10:
+            return
+
+
+class Case(NamedTuple):
+    """`prepare(library)` gives the call to time, or None if that library has no such thing."""
+
+    name: str
+    prepare: Callable[[Any], Callable[[], object] | None]
+    flops: float = 0.0
+    nbytes: float = 0.0
+
+
+def operands(library: Any, arrays: Iterable[NDArray[Any]], requires_grad: bool = False) -> list[Any]:
+    """Copies of arrays in a library's own memory, with their order of axes."""
+    if library is np:
+        return [array.copy("K") for array in arrays]
+    return [library.from_numpy(a).clone().requires_grad_(requires_grad and a.dtype.kind == "f") for a in arrays]
+
+
+def with_backward(library: Any, forward: Callable[[], Any], inputs: Sequence[Any]) -> Callable[[], object] | None:
+    """A call of `forward` and then of its backward pass, or None if there is nothing to differentiate."""
+
+    def varying() -> list[Any]:
+        result = forward()
+        parts = result if isinstance(result, tuple | list) else [result]
+        return [y for y in parts if getattr(y, "requires_grad", False)]
+
+    if library is np or not (seeds := [y.new_ones(y.shape) for y in varying()]):
+        return None
+    leaves = [x for x in inputs if x.requires_grad]
+    return lambda: library.autograd.grad(varying(), leaves, seeds, allow_unused=True)
+
+
+@dataclasses.dataclass
+class Result:
+    name: str
+    flops: float = 0.0
+    nbytes: float = 0.0
+    timings: dict[str, Timing] = dataclasses.field(default_factory=dict)
+
+    def speedup(self, peer: str) -> float | None:
+        """How many times as fast as a peer numbagrad is."""
+        both = OURS in self.timings and peer in self.timings
+        return self.timings[peer].median / self.timings[OURS].median if both else None
+
+
+@dataclasses.dataclass
+class Report:
+    """Prints as a table. `results` holds the figures."""
+
+    results: list[Result]
+
+    @property
+    def peers(self) -> list[str]:
+        return list(dict.fromkeys(name for result in self.results for name in result.timings if name != OURS))
+
+    def speedups(self, peer: str) -> dict[str, float]:
+        return {result.name: ratio for result in self.results if (ratio := result.speedup(peer))}
+
+    def summary(self) -> str:
+        lines = []
+        for peer in self.peers:
+            if ratios := self.speedups(peer):
+                worst, mean = min(ratios, key=ratios.__getitem__), statistics.geometric_mean(ratios.values())
+                lines.append(f"against {peer}: geometric mean {mean:.2f}x, minimum {ratios[worst]:.2f}x ({worst})")
+        return "\n".join(lines)
+
+    def table(self) -> str:
+        rates = {"GFLOP/s": "flops", "GB/s": "nbytes"}
+        rates = {unit: field for unit, field in rates.items() if any(getattr(r, field) for r in self.results)}
+        peers, rows = self.peers, []
+        for result in self.results:
+            median, spread, first = result.timings[OURS]
+            row = [result.name, text.duration(median), f"{spread / median:.0%}", text.duration(first)]
+            row += [f"{work / median / 1e9:.1f}" if (work := getattr(result, f)) else "-" for f in rates.values()]
+            for peer in peers:
+                ratio = result.speedup(peer)
+                row += [text.duration(ratio * median), f"{ratio:.2f}x"] if ratio else ["-", "-"]
+            rows.append(row)
+        header = ["case", OURS, "spread", "first call", *rates, *[word for peer in peers for word in (peer, "ratio")]]
+        return f"{text.table(header, rows)}\n{self.summary()}".rstrip()
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def json(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The figures as JSON, in seconds, which is also written to `path` if there is one."""
+        rows = [vars(r) | {"timings": {name: t._asdict() for name, t in r.timings.items()}} for r in self.results]
+        encoded = json.dumps(rows, indent=1)
+        if path is not None:
+            Path(path).write_text(encoded)
+        return encoded
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A matplotlib figure with a bar for each case and library, which is also saved to `path` if there is one."""
+        from matplotlib.figure import Figure
+
+        libraries = [OURS, *self.peers]
+        figure = Figure(figsize=(8, 1.2 + 0.16 * (len(libraries) + 1) * len(self.results)), layout="constrained")
+        axes, height = figure.subplots(), 1 / (len(libraries) + 1)
+        for k, library in enumerate(libraries):
+            timed = {i: r.timings[library] for i, r in enumerate(self.results) if library in r.timings}
+            places = [i + (k - (len(libraries) - 1) / 2) * height for i in timed]
+            medians, errors = [t.median for t in timed.values()], [t.spread / 2 for t in timed.values()]
+            axes.barh(places, medians, height, xerr=errors, label=library, log=True)
+        axes.set_yticks(range(len(self.results)), [result.name for result in self.results], parse_math=False)
+        axes.invert_yaxis()
+        axes.set_xlabel("seconds a call (less is better)")
+        figure.legend(loc="outside upper right", ncols=len(libraries))
+        if path is not None:
+            figure.savefig(Path(path))
+        return figure
+
+
+def installed(names: Iterable[str]) -> dict[str, Any]:
+    return {name: importlib.import_module(name) for name in names if importlib.util.find_spec(name)}
+
+
+def compare(cases: Iterable[Case], peers: Iterable[str] = PEERS, seconds: float = 0.1) -> Report:
+    """Time each case in numbagrad, and then in each of the peers that is installed."""
+    timed = [(case, Result(case.name, case.flops, case.nbytes)) for case in cases]
+    for name, library in installed([OURS, *peers]).items():
+        settle()
+        for case, result in timed:
+            if (name == OURS or OURS in result.timings) and (call := case.prepare(library)):
+                result.timings[name] = measure(call, seconds)
+    return Report([result for _, result in timed if result.timings])
