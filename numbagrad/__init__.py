@@ -37,6 +37,7 @@ from numbagrad.core.dtypes import (
 from numbagrad.core.layout import Size
 from numbagrad.core.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.generator import Generator
 from numbagrad.ops.registry import FUNCTIONS as _FUNCTIONS
 from numbagrad.ops.types import (
     BFloat16Tensor,
@@ -58,6 +59,7 @@ from numbagrad.ops.types import (
     set_default_device,
     set_default_tensor_type,
 )
+from numbagrad.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from numbagrad.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
