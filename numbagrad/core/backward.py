@@ -62,7 +62,7 @@ def _sweep(
                 continue
         if saved != ():
             saved = saved_values(node, saved, create)
-            if not retain:
+            if not retain and not derivative.reusable:
                 node.saved = None
         parts = derivative.rule(needs, grad.as_list() if derivative.ports else grad, *saved)
         for edge, part, need, layout in zip(node.edges, parts, needs, derivative.layouts):  # noqa: B905

@@ -28,7 +28,7 @@ class Derivative:
     (position, "result" or "operand", index).
     """
 
-    __slots__ = ("layouts", "name", "needs", "origins", "ports", "rule")
+    __slots__ = ("layouts", "name", "needs", "origins", "ports", "reusable", "rule")
 
     def __init__(
         self,
@@ -39,6 +39,7 @@ class Derivative:
         results: int | None = None,
     ) -> None:
         self.name, self.rule, self.origins = name, rule, origins
+        self.reusable = False  # whether its nodes keep what they saved after a backward pass
         self.layouts = layouts  # of the operands that need a gradient
         self.needs: Needs = tuple([layout is not None for layout in layouts])
         self.ports = None if results is None else [_port(name, index, results) for index in range(results)]

@@ -39,6 +39,7 @@ class Plan(abi.PlanSlots):
         self.launches: list[Launch] = []
         self.repeat: Callable[..., Any] | None = None  # calls the same primitive, with its settings, on other operands
         self.elementwise = False  # an in-place write then may read the very elements that it writes
+        self.reusable = False  # it saves only numbers that PyTorch would not free, so backward may pass again
         self._rule: Rule = self._no_derivative
         self._copies: dict[Ref, int] = {}
 
@@ -118,6 +119,7 @@ class Plan(abi.PlanSlots):
             ]
             several = len(varying) if len(varying) > 1 else None
             self.derivative = Derivative(self.name, self._rule, layouts, self._origins(varying), several)
+            self.derivative.reusable = self.reusable
         self.table = encode(self, single, varying if self.derivative else [])
 
     def _origins(self, varying: list[Ref]) -> list[tuple[int, str, int]]:

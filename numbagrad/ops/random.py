@@ -64,7 +64,7 @@ def _wide_integers(plan: Plan, out: Ref, state: Ref, low: Scalar, count: Scalar)
     plan.loop(out, formula, draw_like(plan, state, out, True), low, count)
 
 
-def _integer_limits(dtype: dtypes.dtype) -> tuple[int, int]:
+def integer_limits(dtype: dtypes.dtype) -> tuple[int, int]:
     """The first and last of the consecutive integers that a dtype holds."""
     if dtype.is_floating_point:
         return -(2 ** _DIGITS[dtype]), 2 ** _DIGITS[dtype]
@@ -78,7 +78,7 @@ def _integers(low: int, high: int, dtype: dtypes.dtype) -> tuple[Sampler, int, i
     if low >= high:
         raise RuntimeError(f"random_ expects 'from' to be less than 'to', but got from={low} >= to={high}")
     if dtype is not dtypes.int64 and not dtype.is_floating_point:
-        least, most = _integer_limits(dtype)
+        least, most = integer_limits(dtype)
         if low < least or high - 1 > most:
             raise RuntimeError(f"the range from {low} to {high} is out of bounds for {dtype}")
     count = high - low
@@ -87,8 +87,8 @@ def _integers(low: int, high: int, dtype: dtypes.dtype) -> tuple[Sampler, int, i
 
 @primitive(settings=2)
 def _randperm(plan: Plan, state: Ref, n: int, dtype: dtypes.dtype) -> Ref:
-    if n - 1 > _integer_limits(dtype)[1]:
-        raise RuntimeError(f"n cannot be greater than {_integer_limits(dtype)[1] + 1} for {dtype}, but is {n}")
+    if n - 1 > integer_limits(dtype)[1]:
+        raise RuntimeError(f"n cannot be greater than {integer_limits(dtype)[1] + 1} for {dtype}, but is {n}")
     order = plan.empty((n,), dtypes.int64)
     plan.launch(_PERMUTATION, state, order, n, writes=[state, order], work=3.0 * n)
     return plan.contiguous(order, dtype)
@@ -126,7 +126,7 @@ def random_(self: Tensor, *ends: int | None, generator: Generator | None = None,
         raise TypeError("random_() takes no bounds, (to) or (from, to)")
     low, high = ends if len(ends) == 2 else (0, ends[0] if ends else None)
     dtype = self.dtype
-    sampler, low, count = _integers(low or 0, _integer_limits(dtype)[1] + 1 if high is None else high, dtype)
+    sampler, low, count = _integers(low or 0, integer_limits(dtype)[1] + 1 if high is None else high, dtype)
     if not ends and dtype is dtypes.int32:
         sampler = _narrow_integers
     return sampler.fill(self, state_of(generator), low, count)

@@ -1,170 +1,219 @@
-"""Choosing between values, element by element."""
+"""Reading and writing the elements that index tensors select. The ops differ only in their kind of `Selection`."""
 
-import math
 from typing import Any
 
-import numpy as np
-
 from numbagrad.core import dtypes
-from numbagrad.core.plan import Operand
-from numbagrad.core.steps import Ref
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Shape, broadcast_shapes, layout_following, padded, wrap_dim
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels import expr
-from numbagrad.kernels.expr import Expr, define, isnan
-from numbagrad.ops.pointwise import Choice, TensorLike, choosing, elementwise, pointwise
-from numbagrad.ops.promotion import parametric
-from numbagrad.ops.registry import op, publish_as
+from numbagrad.ops import moves
 
 
-@pointwise(masks=(0,))
-def _where(condition: Expr, a: Expr, b: Expr) -> Expr:
-    return expr.where(condition, a, b)
+class Selection:
+    """Some elements of x, arranged in `shape`.
+
+    Each axis of that shape `walks` along an axis of x, or along none. The rest of x's axes get their positions from
+    `indices`: pairs of an axis and a tensor that broadcasts to the shape. A 0-d x counts as a vector.
+    """
+
+    shape: Shape
+    walks: list[int | None]
+    indices: list[tuple[int, Ref]]
+    wraps = False  # whether a negative index counts from the end
+
+    def __init__(self, name: str, x: Ref, indices: list[Ref], where: Any) -> None:
+        self.name = name
+        for index in indices:
+            if index.dtype not in (dtypes.int64, dtypes.int32) and index.numel:
+                raise moves.OutOfRange(f"{name}(): expected dtype int32 or int64 for index, but got {index.dtype}")
+        self.arrange(x, indices, where)
+
+    def arrange(self, x: Ref, indices: list[Ref], where: Any) -> None:
+        raise NotImplementedError
+
+    def fit(self, source: Ref) -> Ref:
+        """Check what is to be written, and return it in a shape that broadcasts to the selection's."""
+        shape = padded(self.shape, source.ndim)
+        if any(n not in (1, wanted) for n, wanted in zip(source.shape[::-1], shape[::-1], strict=False)):
+            raise RuntimeError(
+                f"shape mismatch: value tensor of shape {list(source.shape)} cannot be broadcast to indexing result "
+                f"of shape {list(self.shape)}"
+            )
+        return source.with_ones(source.shape[len(shape) - len(self.shape) :])
+
+    def follow(self, plan: Plan, x: Ref) -> tuple[Shape, Ref]:
+        """The strides and the checked offsets that lead to the elements, in a tensor of x's shape."""
+        x = x if x.ndim else x.view((1,))
+        indices = [(axis, index) for axis, index in self.indices if index.dtype.category == dtypes.int64.category]
+        empty = not indices or any(not index.numel for _, index in self.indices)
+        offsets = plan.empty((), dtypes.int64) if empty else moves.locate(plan, x, indices, self.wraps)
+        return tuple([0 if axis is None else x.strides[axis] for axis in self.walks]), offsets
 
 
-@op(method=False)
-def where(condition: Tensor, input: TensorLike | None = None, other: TensorLike | None = None) -> Any:
-    """`input` where the condition holds, and `other` elsewhere. Given only the condition, the indices where it holds."""
-    if input is None and other is None:
-        return condition.nonzero(as_tuple=True)
-    if input is None or other is None:
-        raise TypeError("where() takes either a condition alone, or a condition and two values")
-    return _where.call(condition, input, other)
+class Elements(Selection):
+    """As in `gather`: the index has x's rank, and replaces the position along one axis."""
+
+    def arrange(self, x: Ref, indices: list[Ref], where: int) -> None:
+        (index,), axis = indices, wrap_dim(where, x.ndim)
+        self.shape, self.indices = index.shape, [(axis, index)]
+        self.walks = [None if i == axis or not index.numel else i for i in range(index.ndim)]
+        self.check_within(x, "self", axis)
+
+    def check_within(self, other: Ref, role: str, apart_from: int | None = None) -> None:
+        ours, theirs = self.shape or (1,), other.shape or (1,)
+        if 0 not in ours and (
+            len(ours) != len(theirs) or any(ours[i] > theirs[i] for i in range(len(ours)) if i != apart_from)
+        ):
+            raise RuntimeError(
+                f"{self.name}(): expected index {list(self.shape)} to have as many dimensions as {role} "
+                f"{list(other.shape)}, and to be no larger"
+                + ("" if apart_from is None else f" apart from dimension {apart_from}")
+            )
+
+    def fit(self, source: Ref) -> Ref:
+        self.check_within(source, "src")
+        return source.view(self.shape, source.strides if source.ndim == len(self.shape) else None)
 
 
-def _where_method(self: Tensor, condition: Tensor, other: TensorLike) -> Tensor:
-    return _where.call(condition, self, other)
+class Slices(Selection):
+    """As in `index_select`: a vector of positions along one axis."""
+
+    def arrange(self, x: Ref, indices: list[Ref], where: int) -> None:
+        (index,), axis = indices, wrap_dim(where, x.ndim)
+        if index.ndim > 1:
+            raise moves.OutOfRange(f"{self.name}(): index is supposed to be a vector, but is {list(index.shape)}")
+        scalar = not x.ndim and index.numel == 1
+        self.shape = () if scalar else (*x.shape[:axis], index.numel, *x.shape[axis + 1 :])
+        self.walks = [None if i == axis else i for i in range(len(self.shape))]
+        self.indices = [(axis, index.with_ones((index.numel, *[1] * (x.ndim - axis - 1)) if not scalar else ()))]
+
+    def fit(self, source: Ref) -> Ref:
+        if (source.shape or (1,)) != (self.shape or (1,)):
+            raise moves.OutOfRange(
+                f"{self.name}(): expected a source of shape {list(self.shape)}, but got {list(source.shape)}"
+            )
+        return source.with_ones(self.shape)
 
 
-publish_as("where", _where_method, function=False)
+class Subscripts(Selection):
+    """As in `x[i, :, j]`: indices for several axes, which broadcast together.
+
+    Their shape takes the place of those axes if these are adjacent, and otherwise comes first.
+    """
+
+    wraps = True
+
+    def arrange(self, x: Ref, indices: list[Ref], where: Shape) -> None:
+        if where[-1] >= x.ndim:
+            raise IndexError(f"too many indices for tensor of dimension {x.ndim}")
+        try:
+            common = broadcast_shapes(*[index.shape for index in indices])
+        except RuntimeError:
+            shapes = ", ".join(str(list(index.shape)) for index in indices)
+            raise IndexError(
+                f"shape mismatch: indexing tensors could not be broadcast together with shapes {shapes}"
+            ) from None
+        others = [axis for axis in range(x.ndim) if axis not in where]
+        place = where[0] if where[-1] - where[0] < len(where) else 0
+        before, after = others[:place], others[place:]
+        self.shape = (*[x.shape[axis] for axis in before], *common, *[x.shape[axis] for axis in after])
+        self.walks = [*before, *[None] * len(common), *after]
+        self.indices = [
+            (axis, index.with_ones(index.shape + (1,) * len(after))) for axis, index in zip(where, indices, strict=True)
+        ]
 
 
-def _check_fill(dtype: dtypes.dtype, input: Ref, mask: Ref, value: Operand) -> None:
-    if isinstance(value, Ref) and value.ndim:
-        raise RuntimeError(f"masked_fill only supports a 0-dimensional value tensor, but got {list(value.shape)}")
+@primitive(settings=3)
+def select(plan: Plan, x: Ref, *args: Any) -> Ref:
+    """`select(x, *indices, name, kind, where)`: a copy of the elements."""
+    *indices, plan.name, kind, where = args
+    how, shape, selection = args[-3:], x.shape, kind(plan.name, x, indices, where)
+    plan.derive(lambda needs, grad, *indices: (spread(grad, *indices, *how, shape),), *indices)
+    return moves.read(plan, plan.empty(selection.shape, x.dtype), x, *selection.follow(plan, x))
 
 
-@parametric(1, check=_check_fill, masks=(1,))
-def _masked_fill(x: Expr, mask: Expr, value: Expr) -> Expr:
-    return expr.where(mask, value, x)
+@primitive(settings=4)
+def spread(plan: Plan, source: Ref, *args: Any) -> Ref:
+    """`spread(source, *indices, name, kind, where, shape)`: zeros, with the source added at the elements."""
+    *indices, name, kind, where, shape = args
+    plan.name = name + "_backward"
+    total = plan.full(shape, 0, source.dtype.arithmetic)
+    selection = kind(name, total, indices, where)
+    _write(plan, total, selection, source, "add")
+    plan.derive(lambda needs, grad, *indices: (select(grad, *indices, name, kind, where),), *indices)
+    return plan.contiguous(total, source.dtype)
 
 
-def _largest(dtype: dtypes.dtype) -> float:
-    if dtype is dtypes.bfloat16:
-        return (2 - 2**-7) * 2.0**127
-    return float(np.finfo(dtype.numpy).max) if dtype.is_floating_point else np.iinfo(dtype.numpy).max
+def _write(plan: Plan, x: Ref, selection: Selection, source: Ref, mode: str) -> None:
+    working = x if mode == "set" or x.dtype is x.dtype.arithmetic else plan.copy(x, x.dtype.arithmetic)
+    source = source if source.dtype is working.dtype else plan.copy(source, working.dtype)
+    moves.write(plan, working, *selection.follow(plan, working), source.expand(selection.shape), mode)
+    if working is not x:
+        plan.assign(x, working)
 
 
-_LARGEST = {dtype: _largest(dtype) for dtype in dtypes.BY_NAME.values() if dtype is not dtypes.bool}
+@primitive(settings=5)
+def place(plan: Plan, x: Ref, source: Ref | Scalar, *args: Any) -> Ref:
+    """`place(x, source, *indices, name, kind, where, mode, inplace)`: x with the source combined into the elements."""
+    *indices, plan.name, kind, where, mode, inplace = args
+    selection = kind(plan.name, x, indices, where)
+    if isinstance(source, Scalar):
+        values = plan.assign(plan.empty((), x.dtype), source)
+    elif source.dtype is x.dtype:
+        values = selection.fit(source)
+    else:
+        raise RuntimeError(f"{plan.name}(): self ({x.dtype}) and source ({source.dtype}) must have the same dtype")
+    out = x if inplace else plan.assign(plan.allocate(layout_following(x.shape, x.dtype, [x.layout])), x)
+    if any(plan.needs):
+        kept = () if mode in ("set", "add") else (plan.copy(x) if inplace else x, source)
+        rule = _PlaceRule(args[-5:-2], mode, len(indices), source.shape if isinstance(source, Ref) else ())
+        plan.derive(rule, *indices, *kept)
+    _write(plan, out, selection, values, mode)
+    return out
 
 
-@choosing()
-def masked_fill(input: Tensor, mask: Tensor, value: TensorLike) -> Choice:
-    dtype = input._layout.dtype
-    if isinstance(value, (int, float)) and (limit := _LARGEST.get(dtype)):
-        fits = -limit - 1 <= value <= limit or (dtype.is_floating_point and not math.isfinite(value))
-        if not fits:
-            raise RuntimeError(f"value {value} cannot be converted to type {dtype} without overflow")
-    return _masked_fill, input, mask, value
+class _PlaceRule:
+    def __init__(self, how: tuple[Any, ...], mode: str, count: int, source_shape: Shape) -> None:
+        self.how, self.mode, self.count, self.source_shape = how, mode, count, source_shape
+
+    def __call__(self, needs: Needs, grad: Tensor, *saved: Any) -> tuple[Tensor | None, Tensor | None]:
+        at = (*saved[: self.count], *self.how)
+        if self.mode == "add":
+            to_x, to_source = grad, select(grad, *at) if needs[1] else None
+        elif self.mode == "set":
+            to_x = place(grad, 0, *at, "set", False) if needs[0] else None
+            to_source = select(grad, *at) if needs[1] else None
+        elif self.mode == "prod":
+            x, source = saved[self.count :]
+            to_x = place(grad, source, *at, "prod", False) if needs[0] else None
+            to_source = select(grad * x, *at) * _product_of_others(x, source, at) if needs[1] else None
+        else:
+            to_x, to_source = _shared_among_ties(grad, *saved[self.count :], at=at, mode=self.mode)
+        if to_source is not None and to_source.ndim < len(self.source_shape):
+            to_source = to_source.reshape(padded(to_source._layout.shape, len(self.source_shape)))
+        return to_x, to_source
 
 
-def _shared(g: Expr, a_loses: Expr, b_loses: Expr, tie: Expr) -> tuple[Expr, Expr]:
-    share = expr.where(tie, g * 0.5, g)
-    return expr.where(a_loses, 0, share), expr.where(b_loses, 0, share)
+def _product_of_others(x: Tensor, source: Tensor, at: tuple[Any, ...]) -> Tensor:
+    """For each element of the source, the product of the rest that go to the same place."""
+
+    def combined(values: Tensor, mode: str) -> Tensor:
+        return select(place(x.new_full(x.shape, mode == "prod"), values, *at, mode, False), *at)
+
+    is_zero = source == 0
+    factors, zeros, counted = source.masked_fill(is_zero, 1), source.masked_fill(~is_zero, 0), is_zero.to(source.dtype)
+    other_zeros = combined(counted, "add") - counted
+    # A lone zero among the others stays a factor, so that the product can be differentiated with respect to it.
+    lone = (combined(zeros, "add") - zeros).masked_fill(other_zeros == 0, 1).masked_fill(other_zeros > 1, 0)
+    return combined(factors, "prod") / factors * lone
 
 
-_maximum = define(lambda g, out, a, b: _shared(g, a < b, a > b, a.eq(b)))(expr.maximum)
-_minimum = define(lambda g, out, a, b: _shared(g, a > b, a < b, a.eq(b)))(expr.minimum)
-
-
-@elementwise(inplace=False)
-def maximum(input: Expr, other: Expr) -> Expr:
-    """NaN wins, and a tie shares the gradient."""
-    return _maximum(input, other)
-
-
-@elementwise(inplace=False)
-def minimum(input: Expr, other: Expr) -> Expr:
-    """NaN wins, and a tie shares the gradient."""
-    return _minimum(input, other)
-
-
-@elementwise(inplace=False)
-def fmax(input: Expr, other: Expr) -> Expr:
-    """NaN loses, and a tie's gradient goes to `input`."""
-    return expr.where((input >= other) | isnan(other), input, other)
-
-
-@elementwise(inplace=False)
-def fmin(input: Expr, other: Expr) -> Expr:
-    """NaN loses, and a tie's gradient goes to `input`."""
-    return expr.where((input <= other) | isnan(other), input, other)
-
-
-def _only(g: Expr, *conditions: Expr) -> tuple[Expr, ...]:
-    return tuple([expr.where(condition, g, 0) for condition in conditions])
-
-
-def _raised(x: Expr, low: Expr) -> Expr:
-    return expr.where(isnan(low), low, expr.where(x < low, low, x))
-
-
-def _lowered(x: Expr, high: Expr) -> Expr:
-    return expr.where(isnan(high), high, expr.where(x > high, high, x))
-
-
-_at_least = define(lambda g, out, x, low: _only(g, x >= low, x < low))(_raised)
-_at_most = define(lambda g, out, x, high: _only(g, x <= high, x > high))(_lowered)
-
-
-@define(
-    lambda g, out, x, low, high: _only(g, (x >= low) & (x <= high), (x < low) & (low < high), (x > high) | (high < low))
-)
-def _between(x: Expr, low: Expr, high: Expr) -> Expr:
-    return _lowered(_raised(x, low), high)
-
-
-@pointwise()
-def _clamp(x: Expr, low: Expr | None, high: Expr | None) -> Expr:
-    if low is not None:
-        return _at_least(x, low) if high is None else _between(x, low, high)
-    if high is None:
-        raise RuntimeError("clamp: at least one of 'min' or 'max' must not be None")
-    return _at_most(x, high)
-
-
-@choosing("clip")
-def clamp(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None) -> Choice:
-    return _clamp, input, min, max
-
-
-@choosing()
-def clamp_min(input: Tensor, min: TensorLike) -> Choice:
-    return _clamp, input, min, None
-
-
-@choosing()
-def clamp_max(input: Tensor, max: TensorLike) -> Choice:
-    return _clamp, input, None, max
-
-
-@define(lambda g, out, x, *replacements: (expr.where(abs(x) < math.inf, g, 0), None, None, None))
-def _replaced(x: Expr, nan: Expr, posinf: Expr, neginf: Expr) -> Expr:
-    return expr.where(isnan(x), nan, expr.where(x.eq(math.inf), posinf, expr.where(x.eq(-math.inf), neginf, x)))
-
-
-@parametric(1)
-def _nan_to_num(x: Expr, nan: Expr, posinf: Expr, neginf: Expr) -> Expr:
-    return _replaced(x, nan, posinf, neginf) if x.is_float else x
-
-
-@choosing()
-def nan_to_num(
-    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
-) -> Choice:
-    limit = _LARGEST.get(input.dtype, 1)
-    return _nan_to_num, input, nan or 0.0, limit if posinf is None else posinf, -limit if neginf is None else neginf
-
-
-@elementwise()
-def heaviside(input: Expr, values: Expr) -> Expr:
-    return expr.where(input.eq(0), values, expr.cast(input > 0, input.dtype))
+def _shared_among_ties(grad: Tensor, *operands: Tensor, at: tuple[Any, ...], mode: str) -> tuple[Tensor, Tensor]:
+    x, source = operands
+    result = place(x.detach(), source.detach(), *at, mode, False)
+    x_wins, source_wins = (x == result).to(grad.dtype), (source == select(result, *at)).to(grad.dtype)
+    share = grad / place(x_wins, source_wins, *at, "add", False)
+    return x_wins * share, source_wins * select(share, *at)

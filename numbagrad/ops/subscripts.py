@@ -1,0 +1,195 @@
+"""`x[...]`, for reading and assigning: a view for the basic items, then a selection by any tensors among them."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape
+from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ops.masks import coordinates, flat_nonzero
+from numbagrad.ops.registry import method, op
+from numbagrad.ops.selection import Subscripts, place, select
+from numbagrad.ops.windows import row, window
+
+_ALL = slice(None)
+_MASKS, _INDICES = (dtypes.bool, dtypes.uint8), (dtypes.int64, dtypes.int32)
+_SHORT_LIST = 32
+
+
+def _items(index: Any) -> Sequence[Any]:
+    """PyTorch reads a short list as a tuple if it holds more than numbers."""
+    if isinstance(index, tuple):
+        return index
+    if type(index) is list and len(index) < _SHORT_LIST:
+        for item in index:
+            if type(item) is not int and (
+                item is None or item is Ellipsis or isinstance(item, Tensor | slice | Sequence | np.ndarray)
+            ):
+                return index
+    return (index,)
+
+
+def _plain(item: Any) -> Any:
+    """An int, a slice, None, an ellipsis, a mask, or a tensor of indices with at least one axis."""
+    if not isinstance(item, Tensor):
+        if item is None or item is Ellipsis or type(item) is slice or type(item) is int:
+            return item
+        if type(item) is range:
+            return from_array(np.arange(item.start, item.stop, item.step))
+        if not isinstance(item, bool | np.bool_ | np.ndarray | Sequence):
+            if hasattr(item, "__index__"):
+                return operator.index(item)
+            raise IndexError(
+                "only integers, slices (`:`), ellipsis (`...`), None and long or byte Variables are valid indices "
+                f"(got {type(item).__name__})"
+            )
+        array = np.asarray(item)
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"invalid index: a {type(item).__name__} of {array.dtype}")
+        given = array.dtype.kind == "f" and array is item
+        item = from_array(array, None if given or array.dtype.name in ("bool", "uint8") else dtypes.int64)
+    layout = item._layout
+    if layout.dtype in _MASKS or (layout.ndim and layout.dtype in _INDICES):
+        return item
+    if layout.ndim or layout.dtype.is_floating_point:
+        raise IndexError(f"tensors used as indices must be long, int, byte or bool tensors, not {layout.dtype}")
+    return item.item()
+
+
+def _width(item: Any) -> int:
+    """How many axes an item uses."""
+    if item is None or item is Ellipsis:
+        return 0
+    return item.ndim if isinstance(item, Tensor) and item.dtype in _MASKS else 1
+
+
+def _split(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor], Shape]:
+    """The view that the basic items give, the tensors among the items, and the axis of the view where each starts."""
+    items = [_plain(item) for item in items]
+    basic: list[Any] = []
+    tensors, axes, axis, whole = [], [], 0, True
+    for item in items:
+        if item is Ellipsis:
+            skipped = max(x.ndim - sum(map(_width, items)), 0)
+            basic += [_ALL] * skipped
+            axis += skipped
+        elif isinstance(item, Tensor):
+            width = item._layout.ndim if item._layout.dtype in _MASKS else 1
+            tensors.append(item if width else item.view(1))
+            axes.append(axis)
+            basic += [_ALL] * width or [None]
+            axis, whole = axis + (width or 1), whole and width > 0
+        else:
+            basic.append(item)
+            axis, whole = axis + (type(item) is not int), whole and item == _ALL
+    view = x if whole and tensors and axis <= x._layout.ndim else window(x, basic)
+    assert view is not None
+    return view, tensors, tuple(axes)
+
+
+def _check_mask(x: Tensor, mask: Tensor, axis: int) -> None:
+    if mask.shape != x.shape[axis : axis + mask.ndim]:
+        raise IndexError(
+            f"The shape of the mask {list(mask.shape)} does not match the shape of the indexed tensor "
+            f"{list(x.shape)} at index {axis}"
+        )
+
+
+def _without_masks(x: Tensor, tensors: list[Tensor], axes: Shape) -> tuple[Tensor, list[Tensor], Shape]:
+    """Turn each mask into indices: for each of its axes, or for all of them flattened where a view allows that."""
+    indices: list[Tensor] = []
+    where: list[int] = []
+    for tensor, axis in zip(tensors, axes, strict=True):
+        parts: Sequence[Tensor] = (tensor,)
+        if tensor._layout.dtype in _MASKS:
+            _check_mask(x, tensor, axis)
+            if len(tensors) == 1 and tensor.ndim > 1 and x._layout.contiguous:
+                flat = x.view(*x.shape[:axis], tensor.numel(), *x.shape[axis + tensor.ndim :])
+                return flat, [flat_nonzero(tensor)], axes
+            parts = coordinates(tensor)
+        indices += parts
+        where += range(axis, axis + len(parts))
+    return x, indices, tuple(where)
+
+
+def _are_indices(items: Sequence[Any]) -> bool:
+    for item in items:
+        if type(item) is not Tensor or item._layout.dtype is not dtypes.int64 or not item._layout.ndim:
+            return False
+    return True
+
+
+@method()
+def __getitem__(self: Tensor, index: Any) -> Tensor:
+    kind = type(index)
+    if kind is int:
+        return row(self, index)
+    if kind is Tensor and index._layout.dtype is dtypes.int64 and index._layout.ndim:
+        return select(self, index, "index", Subscripts, (0,))
+    items = index if kind is tuple else (index,) if kind is slice else _items(index)
+    view = window(self, items)
+    if view is not None:
+        return view
+    if _are_indices(items):
+        return select(self, *items, "index", Subscripts, tuple(range(len(items))))
+    view, tensors, axes = _split(self, items)
+    if not tensors:
+        return view
+    view, tensors, axes = _without_masks(view, tensors, axes)
+    return select(view, *tensors, "index", Subscripts, axes)
+
+
+def _as_value(value: Any, dtype: dtypes.dtype) -> Any:
+    if isinstance(value, Tensor | int | float):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"can't assign a {type(value).__name__} to a tensor of {dtype}")
+
+
+@method()
+def __setitem__(self: Tensor, index: Any, value: Any) -> None:
+    value = _as_value(value, self._layout.dtype)
+    view = row(self, index) if type(index) is int else window(self, _items(index))
+    if view is None:
+        view, tensors, axes = _split(self, _items(index))
+        if tensors:
+            _put(view, tensors, axes, value, False)
+            return
+    if isinstance(value, Tensor) and (extra := value._layout.ndim - view._layout.ndim) > 0:
+        value = value.view(value.shape[extra:]) if value.shape[:extra].numel() == 1 else value
+    view.copy_(value)
+
+
+def _put(x: Tensor, tensors: list[Tensor], axes: Shape, value: Any, accumulate: bool) -> None:
+    single = not isinstance(value, Tensor) or not value._layout.ndim
+    if single and isinstance(value, Tensor):
+        value = value.to(x.dtype)
+    mask = tensors[0]
+    if single and not accumulate and len(tensors) == 1 and mask.dtype is dtypes.bool:
+        # Nothing has to be counted, so no shape depends on the mask's values.
+        _check_mask(x, mask, axes[0])
+        x.masked_fill_(mask.view(*mask.shape, *[1] * (x.ndim - axes[0] - mask.ndim)), value)
+        return
+    x, tensors, axes = _without_masks(x, tensors, axes)
+    place(x, value, *tensors, "index_put", Subscripts, axes, "add" if accumulate else "set", True)
+
+
+@op()
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    if not isinstance(indices, tuple | list) or not all(isinstance(index, Tensor) for index in indices):
+        raise TypeError("index_put_(): argument 'indices' must be a tuple of Tensors")
+    items = [index.view(1) if not index.ndim and index.dtype in _INDICES else index for index in indices]
+    view, tensors, axes = _split(input, items)
+    if not tensors:
+        raise IndexError("index_put_(): at least one index must be given")
+    _put(view, tensors, axes, values, accumulate)
+    return input
+
+
+@op()
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    return index_put_(input.clone(), indices, values, accumulate)
