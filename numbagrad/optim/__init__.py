@@ -1,0 +1,6 @@
+"""Optimizers, and schedules for their learning rates."""
+
+from numbagrad.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam
+from numbagrad.optim.adaptive import Adadelta, Adagrad, RMSprop, Rprop
+from numbagrad.optim.optimizer import Optimizer
+from numbagrad.optim.sgd import ASGD, SGD

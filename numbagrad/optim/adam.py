@@ -1,0 +1,166 @@
+"""Adam and its relatives. The bias corrections are folded into coefficients, so an element costs one division."""
+
+import math
+from typing import Any, ClassVar
+
+from numbagrad.core.tensor import Tensor
+from numbagrad.kernels import vmath
+from numbagrad.kernels.expr import Expr, constant, fma, maximum, sqrt, where
+from numbagrad.optim.fused import FusedOptimizer, Number, Update
+from numbagrad.optim.optimizer import Group, ParamsT, check_range
+
+_NUMBERS = (Number("lr"), Number("betas", 0), Number("betas", 1), Number("eps"), Number("weight_decay"))
+Betas = tuple[float | Tensor, float | Tensor]
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    return vmath.exp(exponent * vmath.log(base))
+
+
+class _AdamFamily(FusedOptimizer):
+    numbers: ClassVar[tuple[Number, ...]] = _NUMBERS
+    flags: ClassVar[tuple[str, ...]] = ("maximize", "decoupled_weight_decay")
+
+    def __init__(self, params: ParamsT, **defaults: Any) -> None:
+        check_range(lr=defaults["lr"], eps=defaults["eps"], weight_decay=defaults["weight_decay"])
+        check_range(below=1.0, beta1=defaults["betas"][0], beta2=defaults["betas"][1])
+        super().__init__(params, **defaults)
+
+
+def _moments(u: Update) -> tuple[Expr, Expr]:
+    """Apply weight decay, and advance the averages of the gradient and of its square."""
+    lr, beta1, beta2, _, weight_decay = u.numbers[:5]
+    u.apply_weight_decay(weight_decay, lr)
+    return u.average("exp_avg", u.grad, beta1), u.average_square("exp_avg_sq", u.grad, beta2)
+
+
+class Adam(_AdamFamily):
+    """Steps along the gradient's moving average, over the root of its square's."""
+
+    flags = ("maximize", "decoupled_weight_decay", "amsgrad")
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, amsgrad: bool = False, *, foreach: bool | None = None, maximize: bool = False,
+        capturable: bool = False, differentiable: bool = False, fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            params, lr=lr, betas=tuple(betas), eps=eps, weight_decay=weight_decay, amsgrad=amsgrad, maximize=maximize,
+            foreach=foreach, capturable=capturable, differentiable=differentiable, fused=fused,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )  # fmt: skip
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, beta1, beta2, eps, _ = u.numbers
+        step = u.count_step()
+        mean, square = _moments(u)
+        if "amsgrad" in u.switches:
+            u["max_exp_avg_sq"] = square = maximum(u["max_exp_avg_sq"], square)
+        root = sqrt(1 - _power(beta2, step))
+        return u.descend(lr * root / (1 - _power(beta1, step)), mean / (sqrt(square) + u.coefficient(eps * root)))
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the parameters directly, and stays out of the averages."""
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 1e-2, amsgrad: bool = False, *, maximize: bool = False, foreach: bool | None = None,
+        capturable: bool = False, differentiable: bool = False, fused: bool | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            params, lr, betas, eps, weight_decay, amsgrad, foreach=foreach, maximize=maximize, capturable=capturable,
+            differentiable=differentiable, fused=fused, decoupled_weight_decay=True,
+        )  # fmt: skip
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True
+
+
+class RAdam(_AdamFamily):
+    """Adam that takes plain momentum steps until the variance of its scaling is finite, and then rectifies it."""
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, decoupled_weight_decay: bool = False, *, foreach: bool | None = None,
+        maximize: bool = False, capturable: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, maximize=maximize, foreach=foreach,
+            capturable=capturable, decoupled_weight_decay=decoupled_weight_decay, differentiable=differentiable,
+        )  # fmt: skip
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, beta1, beta2, eps, _ = u.numbers
+        step = u.count_step()
+        mean, square = _moments(u)
+        forgotten = _power(beta2, step)
+        limit = 2 / (1 - beta2) - 1
+        rho = limit - 2 * step * forgotten / (1 - forgotten)
+        rectifier = sqrt((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho) * (1 - forgotten))
+        adaptive = u.coefficient(where(rho > 5, constant(1, "float64"), 0)) > 0
+        rate = lr * where(rho > 5, rectifier, 1) / (1 - _power(beta1, step))
+        return u.descend(rate, mean / where(adaptive, sqrt(square) + u.coefficient(eps), 1))
+
+
+class NAdam(_AdamFamily):
+    """Adam with Nesterov momentum, which grows towards `betas[0]` at a rate set by `momentum_decay`."""
+
+    numbers = (*_NUMBERS, Number("momentum_decay"))
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 2e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, momentum_decay: float = 4e-3, decoupled_weight_decay: bool = False, *,
+        foreach: bool | None = None, maximize: bool = False, capturable: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        check_range(momentum_decay=momentum_decay)
+        super().__init__(
+            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, momentum_decay=momentum_decay,
+            decoupled_weight_decay=decoupled_weight_decay, maximize=maximize, foreach=foreach, capturable=capturable,
+            differentiable=differentiable,
+        )  # fmt: skip
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, beta1, beta2, eps, _, momentum_decay = u.numbers
+        step = u.count_step()
+        mu, next_mu = (beta1 * (1 - 0.5 * vmath.exp(t * momentum_decay * math.log(0.96))) for t in (step, step + 1))
+        u["mu_product"] = product = u.counter("mu_product") * mu
+        mean, square = _moments(u)
+        ahead = u.coefficient(next_mu / (1 - product * next_mu)) * mean
+        direction = fma(u.coefficient((1 - mu) / (1 - product)), u.grad, ahead)
+        root = sqrt(1 - _power(beta2, step))
+        return u.descend(lr * root, direction / (sqrt(square) + u.coefficient(eps * root)))
+
+    def initial(self, name: str, parameter: Tensor, group: Group) -> Any:
+        return float(name == "mu_product")
+
+
+class Adamax(_AdamFamily):
+    """Adam with a decaying maximum of the gradient's magnitude in place of its root mean square."""
+
+    flags = ("maximize",)
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 2e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, foreach: bool | None = None, *, maximize: bool = False, differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, foreach=foreach, maximize=maximize,
+            differentiable=differentiable, capturable=capturable,
+        )  # fmt: skip
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, beta1, beta2, eps, weight_decay = u.numbers
+        step = u.count_step()
+        u.apply_weight_decay(weight_decay, lr)
+        mean = u.average("exp_avg", u.grad, beta1)
+        u["exp_inf"] = norm = maximum(u.coefficient(beta2) * u["exp_inf"], abs(u.grad) + u.coefficient(eps))
+        return u.descend(lr / (1 - _power(beta1, step)), mean / norm)

@@ -1,0 +1,136 @@
+"""Optimizers that scale each element's step by the history of its gradient."""
+
+from typing import Any
+
+from numbagrad.core.tensor import Tensor
+from numbagrad.kernels.expr import Expr, constant, fma, maximum, minimum, sqrt, where
+from numbagrad.optim.fused import FusedOptimizer, Number, Update
+from numbagrad.optim.optimizer import Group, ParamsT, check_range
+
+
+class RMSprop(FusedOptimizer):
+    """Divides the gradient by its moving root mean square, or if `centered` by its moving standard deviation."""
+
+    numbers = (Number("lr"), Number("alpha"), Number("eps"), Number("weight_decay"), Number("momentum"))
+    flags = ("maximize", "centered")
+    optional = ("weight_decay", "momentum")
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-2, alpha: float = 0.99, eps: float = 1e-8,
+        weight_decay: float = 0, momentum: float = 0, centered: bool = False, capturable: bool = False,
+        foreach: bool | None = None, maximize: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        check_range(lr=lr, eps=eps, momentum=momentum, weight_decay=weight_decay, alpha=alpha)
+        super().__init__(
+            params, lr=lr, momentum=momentum, alpha=alpha, eps=eps, centered=centered, weight_decay=weight_decay,
+            capturable=capturable, foreach=foreach, maximize=maximize, differentiable=differentiable,
+        )  # fmt: skip
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, alpha, eps, weight_decay, momentum = u.numbers
+        u.count_step()
+        u.apply_weight_decay(weight_decay, lr)
+        square = u.average_square("square_avg", u.grad, alpha)
+        velocity = u["momentum_buffer"] if "momentum" in u.switches else None
+        if "centered" in u.switches:
+            mean = u.average("grad_avg", u.grad, alpha)
+            square = fma(-mean, mean, square)
+        direction = u.grad / (sqrt(square) + u.coefficient(eps))
+        if velocity is not None:
+            direction = u.decayed("momentum_buffer", fma(u.coefficient(momentum), velocity, direction))
+        return u.descend(lr, direction)
+
+
+class Adagrad(FusedOptimizer):
+    """Divides the gradient by the root of the sum of all its squares so far."""
+
+    numbers = (Number("lr"), Number("lr_decay"), Number("eps"), Number("weight_decay"))
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-2, lr_decay: float = 0, weight_decay: float = 0,
+        initial_accumulator_value: float = 0, eps: float = 1e-10, foreach: bool | None = None, *,
+        maximize: bool = False, differentiable: bool = False, fused: bool | None = None,
+    ) -> None:  # fmt: skip
+        check_range(lr=lr, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
+        check_range(initial_accumulator_value=initial_accumulator_value)
+        super().__init__(
+            params, lr=lr, lr_decay=lr_decay, eps=eps, weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value, foreach=foreach, maximize=maximize,
+            differentiable=differentiable, fused=fused,
+        )  # fmt: skip
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                self._complete_state(parameter, group)
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, lr_decay, eps, weight_decay = u.numbers
+        step = u.count_step()
+        u.apply_weight_decay(weight_decay, lr)
+        u["sum"] = total = fma(u.grad, u.grad, u["sum"])
+        return u.descend(lr / (1 + (step - 1) * lr_decay), u.grad / (sqrt(total) + u.coefficient(eps)))
+
+    def initial(self, name: str, parameter: Tensor, group: Group) -> Any:
+        return self.defaults["initial_accumulator_value"] if name == "sum" else 0.0
+
+
+class Adadelta(FusedOptimizer):
+    """Scales the gradient by the ratio of the recent steps' size to the recent gradients'."""
+
+    numbers = (Number("lr"), Number("rho"), Number("eps"), Number("weight_decay"))
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1.0, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0,
+        foreach: bool | None = None, *, capturable: bool = False, maximize: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        check_range(lr=lr, eps=eps, weight_decay=weight_decay)
+        if not 0 <= rho <= 1:
+            raise ValueError(f"Invalid rho value: {rho} is not in [0, 1]")
+        super().__init__(
+            params, lr=lr, rho=rho, eps=eps, weight_decay=weight_decay, maximize=maximize, capturable=capturable,
+            foreach=foreach, differentiable=differentiable,
+        )  # fmt: skip
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, rho, eps, weight_decay = u.numbers
+        u.count_step()
+        u.apply_weight_decay(weight_decay, lr)
+        square, eps = u.average_square("square_avg", u.grad, rho), u.coefficient(eps)
+        delta = sqrt((u["acc_delta"] + eps) / (square + eps)) * u.grad
+        u.average_square("acc_delta", delta, rho)
+        return u.descend(lr, delta)
+
+
+class Rprop(FusedOptimizer):
+    """Follows only the gradient's sign, with steps that grow while it holds and shrink when it flips."""
+
+    numbers = (Number("etas", 0), Number("etas", 1), Number("step_sizes", 0), Number("step_sizes", 1))
+    optional = ()
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-2, etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50), *, capturable: bool = False, foreach: bool | None = None,
+        maximize: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        check_range(lr=lr)
+        if not 0 < etas[0] < 1 < etas[1]:
+            raise ValueError(f"Invalid eta values: {etas[0]}, {etas[1]}")
+        super().__init__(
+            params, lr=lr, etas=etas, step_sizes=step_sizes, foreach=foreach, maximize=maximize,
+            differentiable=differentiable, capturable=capturable,
+        )  # fmt: skip
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        shrink, grow, smallest, largest = map(u.coefficient, u.numbers)
+        u.count_step()
+        agreement = u.grad * u["prev"]
+        factor = where(agreement > 0, grow, where(agreement < 0, shrink, constant(1, grow.dtype)))
+        u["step_size"] = size = minimum(maximum(u["step_size"] * factor, smallest), largest)
+        u["prev"] = grad = where(agreement < 0, 0, u.grad)
+        return u.param - where(grad > 0, size, where(grad < 0, -size, 0))
+
+    def initial(self, name: str, parameter: Tensor, group: Group) -> Any:
+        return group["lr"] if name == "step_size" else 0.0

@@ -1,0 +1,237 @@
+"""Optimizers that are a formula for one element. A step over a group of parameters is one native call.
+
+For each parameter that call runs two loops. The first has a single element: it advances the counters and works out,
+in float64, the coefficients that depend on them. The second makes one pass over the parameter and its state.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+import numbagrad
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape, layout_of
+from numbagrad.core.loop import Input, Loop, Store, dtype_name
+from numbagrad.core.modes import enable_grad
+from numbagrad.core.observer import live
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref, Scalar
+from numbagrad.core.tensor import Tensor
+from numbagrad.kernels.expr import Expr, cast, fma, substitute, variable, variables, where
+from numbagrad.optim.optimizer import Group, Optimizer, ParamsT
+
+
+class Update:
+    """What a formula sees of one parameter. It returns the parameter's new value, and assigns the new state.
+
+    `numbers` are the hyperparameters in float64, and `switches` the names of those that are set or not zero.
+    """
+
+    def __init__(self, numbers: Sequence[Input], switches: frozenset[str], refs: Callable[[str, bool], Ref]) -> None:
+        self.switches, self._refs = switches, refs
+        self.inputs: list[Input] = []
+        self.stores: dict[bool, list[Store]] = {True: [], False: []}  # keyed by whether they are for one element
+        self._counters: dict[str, Expr] = {}
+        self._dtype = refs("param", False).dtype.arithmetic
+        self.numbers = [self._read(number, "float64") for number in numbers]
+        self.param, self.grad = self["param"], -self["grad"] if "maximize" in switches else self["grad"]
+
+    def _read(self, source: Input, dtype: str) -> Expr:
+        if source not in self.inputs:
+            self.inputs.append(source)
+        return cast(variable(self.inputs.index(source), dtype_name(source)), dtype)
+
+    def __getitem__(self, name: str) -> Expr:
+        """An element of the state, as it was before this step."""
+        return self._read(self._refs(name, False), self._dtype.name)
+
+    def __setitem__(self, name: str, value: Expr) -> None:
+        single = name in self._counters
+        target = self._refs(name, single)
+        self.stores[single].append(Store(target, cast(value, target.dtype.name)))
+
+    def counter(self, name: str) -> Expr:
+        """State that is one number for the whole parameter, in float64."""
+        return self._counters.setdefault(name, self._read(self._refs(name, True), "float64"))
+
+    def count_step(self) -> Expr:
+        """The number of this step, from 1."""
+        self["step"] = step = self.counter("step") + 1
+        return step
+
+    def coefficient(self, value: Expr) -> Expr:
+        """A function of hyperparameters and counters, for use on elements."""
+        value = cast(value, self._dtype.name)
+        if set(variables([value])).isdisjoint(variables(self._counters.values())):
+            return value
+        target = self._refs("coefficient", True)
+        self.stores[True].append(Store(target, value))
+        return self._read(target, self._dtype.name)
+
+    def decayed(self, name: str, value: Expr) -> Expr:
+        """Store state that shrinks at each step. It ends at zero, as denormal numbers are slow on many CPUs."""
+        self[name] = value = where(abs(value) < float(np.finfo(self._dtype.numpy).tiny), 0.0, value)
+        return value
+
+    def average(self, name: str, value: Expr, decay: Expr) -> Expr:
+        """Advance an exponential moving average."""
+        return self.decayed(name, fma(self.coefficient(1 - decay), value - self[name], self[name]))
+
+    def average_square(self, name: str, value: Expr, decay: Expr) -> Expr:
+        kept = self.coefficient(decay) * self[name]
+        return self.decayed(name, fma(self.coefficient(1 - decay) * value, value, kept))
+
+    def apply_weight_decay(self, weight_decay: Expr, lr: Expr) -> None:
+        if "weight_decay" in self.switches and "decoupled_weight_decay" in self.switches:
+            self.param *= self.coefficient(1 - lr * weight_decay)
+        elif "weight_decay" in self.switches:
+            self.grad = fma(self.coefficient(weight_decay), self.param, self.grad)
+
+    def descend(self, rate: Expr, direction: Expr) -> Expr:
+        return fma(self.coefficient(-rate), direction, self.param)
+
+    def loop(self, shape: Shape, single: bool, name: str) -> Loop:
+        values = [store.value for store in self.stores[single]]
+        used = variables(values)
+        values = substitute(values, {x: variable(i, x.dtype) for i, x in enumerate(used)})
+        stores = [Store(store.target, value) for store, value in zip(self.stores[single], values, strict=True)]
+        return Loop(shape, tuple([self.inputs[x.value] for x in used]), tuple(stores), name)
+
+
+class _Variant:
+    """An optimizer's formula under one setting of its switches, and the state that it then keeps."""
+
+    def __init__(self, kind: type[FusedOptimizer], switches: frozenset[str]) -> None:
+        self.kind, self.switches = kind, switches
+        self.state: dict[str, bool] = {}  # in the order of first use: whether each is a counter
+        self.trace([Scalar(slot, float) for slot in range(len(kind.numbers))], self._note)
+        fetch = operator.itemgetter(*self.state) if len(self.state) > 1 else None
+        self.fetch = fetch or (lambda state: [state[name] for name in self.state])
+
+    def _note(self, name: str, single: bool) -> Ref:
+        if name not in ("param", "grad", "coefficient"):
+            self.state[name] = single
+        return Ref(-1, 0, layout_of((), dtypes.float32))
+
+    def trace(self, numbers: Sequence[Input], refs: Callable[[str, bool], Ref]) -> Update:
+        update = Update(numbers, self.switches, refs)
+        update["param"] = self.kind.formula(update)
+        return update
+
+
+def _plan_parameter(plan: Plan, variant: _Variant, numbers: Sequence[Input], operands: Sequence[Any]) -> None:
+    refs = dict(zip(("param", "grad", *variant.state), operands, strict=True))
+    shape, name = refs["param"].shape, variant.kind.__name__
+    for key, ref in refs.items():
+        if not isinstance(ref, Ref) or (ref.numel != 1 if variant.state.get(key) else ref.shape != shape):
+            found = list(ref.shape) if isinstance(ref, Ref) else "no tensor"
+            raise RuntimeError(f"{name}: '{key}' does not fit a parameter of shape {list(shape)}: it is {found}")
+    if not refs["param"].dtype.is_floating_point:
+        raise RuntimeError(f"{name} needs floating-point parameters, but got {refs['param'].dtype}")
+
+    def find(key: str, single: bool) -> Ref:
+        if key == "coefficient":
+            return plan.empty((), refs["param"].dtype.arithmetic)
+        return refs[key].view(()) if single else refs[key]
+
+    update = variant.trace(numbers, find)
+    if update.stores[True]:
+        plan.steps.append(update.loop((), True, f"{name.lower()}_count"))
+    plan.steps.append(update.loop(shape, False, name.lower()))
+
+
+@primitive(settings=1)
+def _optimizer_step(plan: Plan, *arguments: Any) -> None:
+    """The operands are the hyperparameters, and then each parameter with its gradient and state."""
+    *operands, variant = arguments
+    count, width = len(variant.kind.numbers), 2 + len(variant.state)
+    numbers = [number.view(()) if isinstance(number, Ref) else number for number in operands[:count]]
+    for start in range(count, len(operands), width):
+        _plan_parameter(plan, variant, numbers, operands[start : start + width])
+
+
+class Number(NamedTuple):
+    """A hyperparameter's key in its group, and its index if it is one of a pair."""
+
+    key: str
+    position: int | None = None
+
+
+class FusedOptimizer(Optimizer):
+    """A subclass gives `formula`, and names the hyperparameters that it reads."""
+
+    numbers: ClassVar[tuple[Number, ...]]
+    flags: ClassVar[tuple[str, ...]] = ("maximize",)  # booleans
+    optional: ClassVar[tuple[str, ...]] = ("weight_decay",)  # numbers whose term is left out when they are zero
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        raise NotImplementedError
+
+    def __init__(self, params: ParamsT, **defaults: Any) -> None:
+        super().__init__(params, defaults)
+
+    def add_param_group(self, param_group: Group) -> None:
+        if isinstance(param_group, dict) and (self.defaults | param_group).get("differentiable"):
+            raise NotImplementedError(f"{type(self).__name__}(differentiable=True) is not supported")
+        super().add_param_group(param_group)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # older checkpoints lack the newer options
+            group.update({key: value for key, value in self.defaults.items() if key not in group})
+        for kept in self.state.values():
+            if isinstance(kept, dict) and isinstance(kept.get("step"), int | float):
+                kept["step"] = _counter(kept["step"])
+
+    def initial(self, name: str, parameter: Tensor, group: Group) -> Any:
+        """What a piece of state starts as: a number to fill it with, or a tensor."""
+        return 0.0
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None if closure is None else enable_grad()(closure)()
+        state = self.state
+        for group in self.param_groups:
+            variant = self._variant(group)
+            operands = [live(group, key, position) for key, position in self.numbers]
+            fetch = variant.state and variant.fetch
+            for parameter in group["params"]:
+                if (grad := parameter._grad) is not None:
+                    operands += (parameter, grad)
+                    if fetch:
+                        try:
+                            operands += fetch(state[parameter])
+                        except KeyError:
+                            operands += fetch(self._complete_state(parameter, group))
+            _optimizer_step(*operands, variant)
+        return loss
+
+    def _variant(self, group: Group) -> _Variant:
+        switches = [key for key in self.flags if group[key]] + [key for key in self.optional if live(group, key)]
+        return _variant_of(type(self), *switches)
+
+    def _complete_state(self, parameter: Tensor, group: Group) -> dict[str, Any]:
+        state: dict[str, Any] = self.state[parameter]
+        for name, single in self._variant(group).state.items():
+            if name not in state:
+                value, layout = self.initial(name, parameter, group), parameter._layout
+                strides = layout.strides if layout.dense else None
+                state[name] = (
+                    _counter(value) if single else parameter.new_empty_strided(layout.shape, strides).copy_(value)
+                )
+        return state
+
+
+@functools.cache
+def _variant_of(kind: type[FusedOptimizer], *switches: str) -> _Variant:
+    return _Variant(kind, frozenset(switches))
+
+
+def _counter(value: Any) -> Tensor:
+    return numbagrad.full((), float(value), dtype=dtypes.get_default_dtype().arithmetic)

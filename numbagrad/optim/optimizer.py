@@ -1,0 +1,176 @@
+"""The base class of optimizers: groups of parameters, and the state that is kept for each parameter."""
+
+import copy
+import functools
+import warnings
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from numbagrad.core.tensor import Tensor
+from numbagrad.nn.modules.module import zeroed
+from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
+
+Group: TypeAlias = dict[str, Any]
+ParamsT: TypeAlias = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+
+
+class _Required:
+    def __repr__(self) -> str:
+        return "<required parameter>"
+
+
+required = _Required()  # as a default: each group must give its own value
+
+
+class Optimizer:
+    """Subclasses define `step`. Each of `param_groups` holds "params" and its own hyperparameters."""
+
+    defaults: Group
+    state: defaultdict[Any, Any]
+    param_groups: list[Group]
+
+    def __init__(self, params: ParamsT, defaults: Group) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("params argument given to the optimizer should be an iterable of Tensors or dicts")
+        groups: list[Any] = list(params)
+        if not groups:
+            raise ValueError("optimizer got an empty parameter list")
+        self.defaults, self.state, self.param_groups = defaults, defaultdict(dict), []
+        for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        if not isinstance(param_group, dict):
+            raise TypeError(f"param_group must be a dict, but got {type(param_group)}")
+        _list_parameters(param_group)
+        for name, default in self.defaults.items():
+            if param_group.setdefault(name, default) is required:
+                raise ValueError(f"parameter group didn't specify a value of required optimization parameter {name}")
+        members = set(param_group["params"])
+        if len(members) != len(param_group["params"]):
+            warnings.warn("optimizer contains a parameter group with duplicate parameters", stacklevel=3)
+        for group in self.param_groups:
+            if not members.isdisjoint(group["params"]):
+                raise ValueError("some parameters appear in more than one parameter group")
+            if ("param_names" in group) != ("param_names" in param_group):
+                raise ValueError("all optimizer param groups should be with names, or all without")
+        self.param_groups.append(param_group)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters. `closure` computes the loss and its gradients; its result is returned."""
+        raise NotImplementedError
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter._grad = None if set_to_none or parameter._grad is None else zeroed(parameter._grad)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state and the groups, with each parameter replaced by its number. Tensors are not copied."""
+        numbers: dict[int, int] = {}
+        for number, parameter in enumerate(_parameters_of(self.param_groups)):
+            numbers.setdefault(id(parameter), number)
+        return {
+            "state": {numbers[id(key)] if isinstance(key, Tensor) else key: kept for key, kept in self.state.items()},
+            "param_groups": [
+                {key: value for key, value in group.items() if key != "params"}
+                | {"params": [numbers[id(parameter)] for parameter in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        groups = copy.deepcopy(state_dict["param_groups"])
+        ours, theirs = ([len(group["params"]) for group in side] for side in (self.param_groups, groups))
+        if ours != theirs:
+            raise ValueError(
+                f"loaded state dict has parameter groups of sizes {theirs}, but the optimizer's are {ours}"
+            )
+        parameters = dict(zip(_parameters_of(groups), _parameters_of(self.param_groups), strict=True))
+        state: defaultdict[Any, Any] = defaultdict(dict)
+        for key, kept in state_dict["state"].items():
+            state[parameters.get(key, key)] = _converted(kept, parameters[key]) if key in parameters else kept
+        for loaded, group in zip(groups, self.param_groups, strict=True):
+            loaded["params"] = group["params"]
+            if "param_names" in group:
+                loaded.setdefault("param_names", group["param_names"])
+        self.__setstate__({"state": state, "param_groups": groups})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    @functools.cached_property
+    def _step_hooks(self) -> tuple[Hooks, Hooks]:
+        """The first hook wraps `step`, so that an optimizer with none pays nothing."""
+        before, after, step = OrderedDict[int, Any](), OrderedDict[int, Any](), self.step
+
+        @functools.wraps(step)
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            args = (self, *args)
+            for hook in list(before.values()):
+                args, kwargs = hook(self, args, kwargs) or (args, kwargs)
+            result = step(*args[1:], **kwargs)
+            for hook in list(after.values()):
+                hook(self, args, kwargs)
+            return result
+
+        vars(self)["step"] = hooked
+        return before, after
+
+    def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """`hook(optimizer, args, kwargs)` may return new `(args, kwargs)`."""
+        return add_hook(self._step_hooks[0], hook)
+
+    def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """`hook(optimizer, args, kwargs)`"""
+        return add_hook(self._step_hooks[1], hook)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self.param_groups):
+            lines += [""] * bool(number) + [f"Parameter Group {number}"]
+            lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
+        return "\n".join([*lines, ")"])
+
+
+def _parameters_of(groups: list[Group]) -> list[Any]:
+    return [parameter for group in groups for parameter in group["params"]]
+
+
+def _list_parameters(group: Group) -> None:
+    """Make a group's "params" a checked list, and move any names to "param_names"."""
+    given = group["params"]
+    if isinstance(given, set):
+        raise TypeError("optimizer parameters need to be in an ordered collection, but got a set: use a list")
+    given = [given] if isinstance(given, Tensor) else list(given)
+    if names := [entry[0] for entry in given if isinstance(entry, tuple)]:
+        if len(names) != len(given):
+            raise ValueError("all optimizer params should be with names, or all without")
+        group["param_names"], given = names, [entry[1] for entry in given]
+    for parameter in given:
+        if not isinstance(parameter, Tensor):
+            raise TypeError(f"optimizer can only optimize Tensors, but one of the params is {type(parameter).__name__}")
+        if not (parameter.is_leaf or parameter.retains_grad):
+            raise ValueError("can't optimize a non-leaf Tensor")
+    group["params"] = given
+
+
+def _converted(value: Any, parameter: Tensor, key: object = None) -> Any:
+    """Loaded state in its parameter's dtype. A count of steps keeps its own."""
+    if isinstance(value, Tensor):
+        return value.to(parameter.dtype) if key != "step" and parameter.dtype.is_floating_point else value
+    if isinstance(value, dict):
+        return {name: _converted(item, parameter, name) for name, item in value.items()}
+    return type(value)(_converted(item, parameter) for item in value) if type(value) in (list, tuple) else value
+
+
+def check_range(low: float = 0.0, below: float = float("inf"), **hyperparameters: Any) -> None:
+    for name, value in hyperparameters.items():
+        if isinstance(value, Tensor) and value.numel() != 1:
+            raise ValueError(f"Tensor {name} must be 1-element, but has shape {list(value.shape)}")
+        if not low <= value < below:
+            raise ValueError(f"Invalid {name} value: {value} is not in [{low}, {below})")
