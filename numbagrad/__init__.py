@@ -55,7 +55,6 @@ from numbagrad.ops.types import (
     iinfo,
     is_tensor,
     numel,
-    result_type,
     set_default_device,
     set_default_tensor_type,
 )

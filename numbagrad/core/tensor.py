@@ -168,9 +168,9 @@ class Tensor(TensorMethods):
 
     def numpy(self, *, force: bool = False) -> NDArray[Any]:
         """An array on the same memory."""
-        if self.requires_grad and abi.grad_mode.get() and not force:
+        if (self._requires_grad if self._base is None else self.requires_grad) and abi.grad_mode.get() and not force:
             raise RuntimeError("Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead.")
-        if self.dtype is dtypes.bfloat16:
+        if self._layout.dtype is dtypes.bfloat16:
             raise TypeError("NumPy has no bfloat16: convert with float() first")
         return array_of(self)
 
@@ -240,9 +240,9 @@ def array_of(tensor: Tensor) -> NDArray[Any]:
     if watching := observer.current():
         watching.exposed(tensor)
     layout = tensor._layout
-    strides = [stride * layout.dtype.itemsize for stride in layout.strides]
     if not layout.numel:
         return np.empty(layout.shape, layout.dtype.numpy)
+    strides = None if layout.contiguous else [stride * layout.dtype.itemsize for stride in layout.strides]
     return np.ndarray(layout.shape, layout.dtype.numpy, tensor._storage, tensor._offset, strides)
 
 

@@ -178,20 +178,19 @@ def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return narrow(input, dim, start, length).clone(memory_format=contiguous_format)
 
 
-@primitive(settings=3)
-def _diagonal(plan: Plan, x: Ref, offset: int, dim1: int, dim2: int) -> Ref:
+def diagonal_of(x: Ref, offset: int, dim1: int, dim2: int) -> Ref:
     a, b = wrap_dim(dim1, x.ndim), wrap_dim(dim2, x.ndim)
     if a == b:
         raise RuntimeError(f"diagonal dimensions cannot be identical {dim1}, {dim2}")
-    row, column = max(-offset, 0), max(offset, 0)
+    row, column, down, across = max(-offset, 0), max(offset, 0), x.strides[a], x.strides[b]
     length = max(min(x.shape[a] - row, x.shape[b] - column), 0)
+    start = row * down + column * across if length else 0
+    return x.view((*without(x.shape, a, b), length), (*without(x.strides, a, b), down + across), start)
 
-    def pick(whole: Ref) -> Ref:
-        down, across = whole.strides[a], whole.strides[b]
-        start = row * down + column * across if length else 0
-        return whole.view((*without(x.shape, a, b), length), (*without(whole.strides, a, b), down + across), start)
 
-    return part_of(plan, x, pick)
+@primitive(settings=3)
+def _diagonal(plan: Plan, x: Ref, offset: int, dim1: int, dim2: int) -> Ref:
+    return part_of(plan, x, lambda whole: diagonal_of(whole, offset, dim1, dim2))
 
 
 @op()

@@ -6,11 +6,10 @@ import numpy as np
 
 from numbagrad.core import dtypes
 from numbagrad.core.device import CPU, check_device, device, strided
-from numbagrad.core.primitive import number_type
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.construction import from_sizes_or_data
 from numbagrad.ops.copying import CASTS
-from numbagrad.ops.creation import as_dtype, as_number, layout_of_argument
+from numbagrad.ops.creation import as_dtype, layout_of_argument
 from numbagrad.ops.registry import method, publish_as
 
 
@@ -104,13 +103,6 @@ def is_pinned(self: Tensor) -> bool:
 def pin_memory(self: Tensor) -> Tensor:
     """There is no accelerator to copy to, so any memory will do."""
     return self
-
-
-def result_type(tensor1: Any, tensor2: Any) -> dtypes.dtype:
-    return dtypes.promote(
-        (not x.ndim, x.dtype) if isinstance(x, Tensor) else (2, dtypes.of_number(number_type(as_number(x)) or float))
-        for x in (tensor1, tensor2)
-    )
 
 
 publish_as("type", _type, function=False)

@@ -1,0 +1,19 @@
+"""Reversing an axis, which no layout can do: strides are never negative."""
+
+from numbagrad.runtime.jit import Pointer, njit
+
+
+@njit
+def reverse(out: Pointer, x: Pointer, length: int, width: int, start: int, stop: int) -> None:
+    """An item is a row of `width` elements. Each run of `length` rows is written in the opposite order."""
+    while start < stop:
+        first = start - start % length
+        end, mirror = min(first + length, stop), 2 * first + length - 1
+        if width == 1:
+            for row in range(start, end):
+                out[row] = x[mirror - row]
+        else:
+            for row in range(start, end):
+                for column in range(width):
+                    out[row * width + column] = x[(mirror - row) * width + column]
+        start = end

@@ -1,0 +1,122 @@
+"""Tensors as text, laid out as PyTorch does it."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbagrad.core import dtypes
+from numbagrad.core.tensor import Parameter, Tensor, array_of
+from numbagrad.ops.registry import method, publish_as
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    precision: int = 4
+    threshold: float = 1000
+    edgeitems: int = 3
+    linewidth: int = 80
+    sci_mode: bool | None = None
+
+
+_PROFILES = {"default": _Options(), "short": _Options(precision=2, edgeitems=2), "full": _Options(threshold=math.inf)}
+_options = _Options()
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Change the options that are given. `sci_mode` goes back to automatic unless it is given too."""
+    global _options
+    given: dict[str, Any] = {
+        "precision": precision,
+        "threshold": threshold,
+        "edgeitems": edgeitems,
+        "linewidth": linewidth,
+    }
+    changes = {name: value for name, value in given.items() if value is not None}
+    _options = dataclasses.replace(_PROFILES.get(profile or "", _options), sci_mode=sci_mode, **changes)
+
+
+publish_as("set_printoptions", set_printoptions, method=False)
+
+
+def _float_style(ordinary: NDArray[Any]) -> Callable[[float], str]:
+    """How to write floats, given those among them that are finite and not zero."""
+    whole, sizes = bool(np.all(ordinary == np.ceil(ordinary))), np.abs(ordinary)
+    scientific = _options.sci_mode
+    if scientific is None and sizes.size:
+        scientific = sizes.max() / 1000 > sizes.min() or sizes.max() > 1e8 or sizes.min() < 1e-4
+    if scientific:
+        return lambda x: f"{x:.{_options.precision}e}"
+    return (lambda x: f"{x:#.0f}") if whole else (lambda x: f"{x:.{_options.precision}f}")
+
+
+def _cells(values: NDArray[Any]) -> tuple[NDArray[Any], int]:
+    """Each value as text, and the width of a column. Zeros, infinities and NaN may overrun that."""
+    floating = values.dtype.kind == "f"
+    measured = values[np.isfinite(values) & (values != 0)] if floating else values.ravel()
+    write: Callable[[Any], str] = _float_style(measured) if floating else str
+    width = max([len(write(x)) for x in measured.tolist()], default=1)
+    return np.array([write(x).rjust(width) for x in values.ravel().tolist()], object).reshape(values.shape), width
+
+
+def _nested(cells: NDArray[Any], cut: list[bool], width: int, indent: int) -> str:
+    """`cut` tells for each axis whether its middle has been left out."""
+    innermost = cells.ndim == 1
+    parts = list(cells) if innermost else [_nested(part, cut[1:], width, indent + 1) for part in cells]
+    if cut[0]:
+        parts.insert(_options.edgeitems, " ..." if innermost and _options.edgeitems else "...")
+    if innermost:
+        count = max((_options.linewidth - indent) // (width + 2), 1)
+        parts = [", ".join(parts[start : start + count]) for start in range(0, len(parts), count)]
+    return "[" + ("," + "\n" * max(cells.ndim - 1, 1) + " " * (indent + 1)).join(parts) + "]"
+
+
+def _contents(tensor: Tensor, indent: int) -> str:
+    if not tensor.numel():
+        return "[]"
+    values, edge = array_of(tensor), _options.edgeitems
+    cut = [tensor.numel() > _options.threshold and n > 2 * edge for n in tensor.shape]
+    if any(cut):
+        shown = [
+            np.r_[:edge, n - edge : n] if short else np.arange(n) for n, short in zip(tensor.shape, cut, strict=True)
+        ]
+        values = values[np.ix_(*shown)]
+    if tensor.dtype is dtypes.bfloat16:
+        values = np.asarray(values.astype(np.int32) << 16).view(np.float32)
+    cells, width = _cells(values.astype(np.float64) if values.dtype.kind == "f" else values)
+    return _nested(cells, cut, width, indent) if tensor.ndim else cells.item()
+
+
+def _remarks(tensor: Tensor) -> list[str]:
+    remarks = [] if tensor.numel() or tensor.ndim == 1 else [f"size={tuple(tensor.shape)}"]
+    evident = tensor.numel() and tensor.dtype in (dtypes.int64, dtypes.bool)
+    if tensor.dtype is not dtypes.get_default_dtype() and not evident:
+        remarks.append(f"dtype={tensor.dtype}")
+    if tensor.grad_fn is not None:
+        remarks.append(f"grad_fn=<{tensor.grad_fn.name()}>")
+    elif tensor.requires_grad:
+        remarks.append("requires_grad=True")
+    return remarks
+
+
+@method()
+def __repr__(self: Tensor) -> str:
+    text = ("tensor" if type(self) in (Tensor, Parameter) else type(self).__name__) + "("
+    indent = len(text)
+    text += _contents(self, indent)
+    used = len(text.rpartition("\n")[2]) + 2
+    for remark in _remarks(self):
+        fits = used + 2 + len(remark) <= _options.linewidth
+        text += (", " if fits else ",\n" + " " * indent) + remark
+        used = (used + 2 if fits else indent) + len(remark)
+    return "Parameter containing:\n" * isinstance(self, Parameter) + text + ")"

@@ -1,0 +1,99 @@
+"""Diagonals and triangles of matrices."""
+
+from typing import Any
+
+import numpy as np
+
+from numbagrad.core import dtypes
+from numbagrad.core.formula import compute
+from numbagrad.core.layout import wrap_dim
+from numbagrad.core.loop import Index, Number, Store, variables_for
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref
+from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.kernels.expr import cast, where
+from numbagrad.ops.creation import as_dtype, configured, factory
+from numbagrad.ops.registry import method, op
+from numbagrad.ops.slices import diagonal_of
+
+
+@primitive(settings=2)
+def _triangle(plan: Plan, x: Ref, diagonal: int, sign: int) -> Ref:
+    """Keep the elements on a diagonal and below it, or with a negative sign above it."""
+    if x.ndim < 2:
+        raise RuntimeError(f"tril and triu need at least 2 dimensions, but got shape {list(x.shape)}")
+    out, inputs = plan.empty(x.shape, x.dtype), (x, Index((-sign, sign)), Number(sign * diagonal, int))
+    value, distance, limit = variables_for(inputs)
+    kept = where(distance <= limit, cast(value, x.dtype.arithmetic.name), 0)
+    compute(plan, x.shape, inputs, Store(out, cast(kept, x.dtype.name)))
+    return out
+
+
+@op(inplace=True)
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    return _triangle(input, diagonal, 1)
+
+
+@op(inplace=True)
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return _triangle(input, diagonal, -1)
+
+
+def _indices(find: Any, row: int, col: int, offset: int, dtype: Any) -> Tensor:
+    if row < 0 or col < 0:
+        raise RuntimeError(f"row and col must be non-negative, but got {row} and {col}")
+    return from_array(np.stack(find(row, offset, col))).to(as_dtype(dtype, dtypes.int64))
+
+
+@factory
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor:
+    return configured(_indices(np.tril_indices, row, col, offset, dtype), options)
+
+
+@factory
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor:
+    return configured(_indices(np.triu_indices, row, col, offset, dtype), options)
+
+
+@primitive(settings=3)
+def _diag_embed(plan: Plan, x: Ref, offset: int, dim1: int, dim2: int) -> Ref:
+    if not x.ndim:
+        raise IndexError("diag_embed() cannot be applied to a 0-dim tensor.")
+    shape = list(x.shape[:-1])
+    for axis in sorted([wrap_dim(dim1, x.ndim + 1), wrap_dim(dim2, x.ndim + 1)]):
+        shape.insert(axis, x.shape[-1] + abs(offset))
+    out = plan.full(tuple(shape), 0, x.dtype)
+    plan.assign(diagonal_of(out, offset, dim1, dim2), x)
+    plan.derive(lambda needs, grad: (grad.diagonal(offset, dim1, dim2),))
+    return out
+
+
+@op()
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    return _diag_embed(input, offset, dim1, dim2)
+
+
+@op()
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"diag(): Supports 1D or 2D tensors. Got shape {list(input.shape)}")
+    return _diag_embed(input, diagonal, 0, 1) if input.ndim == 1 else input.diagonal(diagonal).clone()
+
+
+@op()
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    return _diag_embed(input.flatten(), offset, 0, 1)
+
+
+@method()
+def fill_diagonal_(self: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+    if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
+        raise RuntimeError(f"fill_diagonal_ needs a matrix, or dimensions of equal length, not {list(self.shape)}")
+    rows, columns = self.shape[:2]
+    for first in range(0, rows, columns + 1) if wrap else (0,):
+        line = self.diagonal(-first)
+        while line.ndim > 1:
+            line = line.diagonal()
+        line.fill_(fill_value)
+    return self

@@ -1,0 +1,124 @@
+"""Comparing tensors in tests."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbagrad.core import dtypes
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.construction import as_tensor
+
+__all__ = ["assert_close"]
+
+# Relative, then absolute. Other dtypes must be equal.
+_TOLERANCES = {
+    dtypes.float16: (1e-3, 1e-5),
+    dtypes.bfloat16: (1.6e-2, 1e-5),
+    dtypes.float32: (1.3e-6, 1e-5),
+    dtypes.float64: (1e-7, 1e-7),
+}
+_NUMBERS = (bool, int, float, np.generic)
+
+
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str)
+
+
+def _pairs(actual: Any, expected: Any, path: str = "") -> Iterator[tuple[Any, Any, str]]:
+    """The leaves of two nests of sequences and mappings, side by side."""
+    keys: Any
+    if _is_sequence(actual) and _is_sequence(expected):
+        if len(actual) != len(expected):
+            raise AssertionError(f"The length of the sequences mismatch: {len(actual)} != {len(expected)}")
+        keys = range(len(actual))
+    elif isinstance(actual, Mapping) and isinstance(expected, Mapping):
+        if actual.keys() != expected.keys():
+            raise AssertionError(f"The keys of the mappings do not match: {list(actual)} != {list(expected)}")
+        keys = actual.keys()
+    else:
+        yield actual, expected, path
+        return
+    for key in keys:
+        yield from _pairs(actual[key], expected[key], f"{path}[{key!r}]")
+
+
+def _as_tensors(actual: Any, expected: Any, allow_subclasses: bool) -> list[Tensor]:
+    pair = (actual, expected)
+    if all(isinstance(x, _NUMBERS) for x in pair):
+        return [as_tensor(np.asarray(x)) for x in pair]
+    related = isinstance(actual, type(expected)) or isinstance(expected, type(actual))
+    if not isinstance(actual, Tensor | np.ndarray) or not (
+        related if allow_subclasses else type(actual) is type(expected)
+    ):
+        raise TypeError(f"No comparison pair was able to handle inputs of type {type(actual)} and {type(expected)}.")
+    return [as_tensor(x).detach() for x in pair]
+
+
+def _values(tensor: Tensor) -> NDArray[Any]:
+    return (tensor.double() if tensor.dtype.is_floating_point else tensor).numpy()
+
+
+def _value_mismatch(actual: Tensor, expected: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
+    a, b = _values(actual), _values(expected)
+    exact = a.dtype.kind != "f" and not rtol and not atol
+    wrong = a != b if exact else ~np.isclose(a, b, rtol, atol, equal_nan)
+    if not wrong.any():
+        return None
+    with np.errstate(all="ignore"):
+        absolute = np.where(wrong, np.abs(a.astype(float) - b), 0)
+        relative = np.where(wrong, absolute / np.abs(b.astype(float)), 0)
+    lines = [
+        f"{'Tensor-likes' if a.ndim else 'Scalars'} are not {'close' if rtol or atol else 'equal'}!\n",
+        f"Mismatched elements: {wrong.sum()} / {wrong.size} ({wrong.mean():.1%})"
+        if a.ndim
+        else f"Expected {b} but got {a}.",
+    ]
+    for name, errors, allowed in (("absolute", absolute, atol), ("relative", relative, rtol)):
+        index = tuple(map(int, np.unravel_index(errors.argmax(), a.shape)))
+        lines.append(f"Greatest {name} difference: {errors[index]} at index {index} (up to {allowed} allowed)")
+    return "\n".join(lines)
+
+
+def _attribute_mismatch(actual: Tensor, expected: Tensor, check_dtype: bool, check_stride: bool) -> str | None:
+    for name, a, b, checked in (
+        ("shape", actual.shape, expected.shape, True),
+        ("dtype", actual.dtype, expected.dtype, check_dtype),
+        ("stride()", actual.stride(), expected.stride(), check_stride),
+    ):
+        if checked and a != b:
+            return f"The values for attribute '{name}' do not match: {a} != {b}."
+    return None
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    *,
+    allow_subclasses: bool = True,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = False,
+    check_device: bool = True,
+    check_dtype: bool = True,
+    check_layout: bool = True,
+    check_stride: bool = False,
+    msg: str | Callable[[str], str] | None = None,
+) -> None:
+    """Assert `|actual - expected| <= atol + rtol * |expected|`, for tensors, arrays, numbers and nests of them."""
+    __tracebackhide__ = True
+    if (rtol is None) != (atol is None):
+        raise ValueError("Both 'rtol' and 'atol' must be either specified or omitted")
+    for left, right, path in _pairs(actual, expected):
+        if left is None and right is None:
+            continue
+        a, b = _as_tensors(left, right, allow_subclasses)
+        usual = [max(_TOLERANCES.get(x.dtype, (0, 0))[i] for x in (a, b)) for i in range(2)]
+        relative, absolute = usual if rtol is None or atol is None else (rtol, atol)
+        fault = _attribute_mismatch(a, b, check_dtype, check_stride) or _value_mismatch(
+            a, b, relative, absolute, equal_nan
+        )
+        if fault:
+            fault += f"\n\nThe failure occurred for item {path}" if path else ""
+            raise AssertionError(msg(fault) if callable(msg) else msg or fault)
