@@ -60,6 +60,10 @@ class Plan(abi.PlanSlots):
             self._copies[result] = self._copies.get(source, source.slot)
         return result
 
+    def stand_in(self, saved: Ref, operand: Ref) -> None:
+        """For higher orders, a gradient with respect to this saved buffer passes unchanged to the operand."""
+        self._copies[saved] = operand.slot
+
     def contiguous(self, source: Ref, dtype: dtypes.dtype | None = None) -> Ref:
         fits = source.layout.contiguous and dtype in (None, source.dtype)
         return source if fits else self.copy(source, dtype)

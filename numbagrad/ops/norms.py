@@ -1,0 +1,103 @@
+"""Vector norms. Their gradient at zero is zero."""
+
+import math
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Dims, wrap_dims
+from numbagrad.core.loop import Number
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.kernels.calculus import sign
+from numbagrad.kernels.expr import Expr, cast, sqrt, where
+from numbagrad.kernels.powers import power
+from numbagrad.ops.reducing import Reduction, Spread, require_floating, spread
+from numbagrad.ops.registry import op
+
+
+def _power(x: Expr, p: Expr) -> Expr:
+    return power(abs(x), cast(p, x.dtype))
+
+
+def _norm_backward(g: Expr, x: Expr, norm: Expr) -> Expr:
+    return x * where(norm.eq(0), 0, g / where(norm.eq(0), 1, norm))
+
+
+def _manhattan_backward(g: Expr, x: Expr) -> Expr:
+    return g * sign(x)
+
+
+def _p_norm_backward(g: Expr, x: Expr, norm: Expr, p: Expr) -> Expr:
+    flat = x.eq(0) | norm.eq(0)
+    return where(flat, 0, g * sign(x) * _power(where(flat, 1, x) / where(flat, 1, norm), p - 1))
+
+
+def _derive(plan: Plan, how: Spread, *saved: Ref, numbers: tuple[float, ...] = ()) -> None:
+    def rule(needs: Needs, grad: Tensor, *tensors: Tensor) -> tuple[Tensor]:
+        return (spread(grad, *tensors, *numbers, how),)
+
+    plan.derive(rule, *saved)
+
+
+@primitive(settings=3)
+def _norm(plan: Plan, x: Ref, p: float, dim: Dims, keepdim: bool) -> Ref:
+    over, wide = Reduction(x.shape, dim, keepdim), x.dtype.arithmetic
+    if p == 2:
+        out = over.finish(plan, x.dtype, sqrt, over.reduce(plan, "sum", wide, lambda x: x * x, x))
+        _derive(plan, Spread(over, _norm_backward), x, out)
+    elif p == 1:
+        out = over.result(over.reduce(plan, "sum", x.dtype, abs, x))
+        _derive(plan, Spread(over, _manhattan_backward), x)
+    elif p == 0:
+        out = over.result(over.reduce(plan, "sum", x.dtype, lambda x: x.ne(0), x))
+        plan.derive(lambda needs, grad: ())
+    else:
+        total = over.reduce(plan, "sum", wide, _power, x, Number(p, float))
+        out = over.finish(plan, x.dtype, _power, total, Number(1 / p, float))
+        _derive(plan, Spread(over, _p_norm_backward), x, out, numbers=(float(p),))
+    return out
+
+
+def vector_norm(
+    x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """sum(abs(x) ** ord) ** (1 / ord) over some dims, or all of them."""
+    layout = x._layout
+    require_floating("vector_norm", layout.dtype)
+    if dtype is not None:
+        if dtypes.promote_types(layout.dtype, dtype) is not dtype:
+            raise RuntimeError(f"vector_norm(): {layout.dtype} cannot be converted to {dtype} without narrowing")
+        x = x.to(dtype)
+    if not layout.numel and (ord < 0 or ord == math.inf) and not Reduction(layout.shape, dim).count:
+        raise RuntimeError(
+            f"cannot compute the {ord} norm over an empty dim of {list(layout.shape)}: it has no identity"
+        )
+    if abs(ord) == math.inf:
+        return x.abs().amax(dim, keepdim) if ord > 0 else x.abs().amin(dim, keepdim)
+    return _norm(x, ord, dim, keepdim)
+
+
+def _nuclear_norm(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    from numbagrad.ops.registry import FUNCTIONS
+
+    axes = wrap_dims(dim, x.ndim)
+    if len(axes) != 2:
+        raise RuntimeError(f"the nuclear norm needs two dims, but got {list(axes)} of shape {list(x.shape)}")
+    total: Tensor = FUNCTIONS["svd"](x.movedim(axes, (-2, -1)))[1].sum(-1)
+    return total.reshape(Reduction(x.shape, axes).kept) if keepdim else total
+
+
+@op()
+def norm(
+    input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    if p is None or p == "fro":
+        p = 2
+    elif p == "nuc":
+        return _nuclear_norm(input.to(dtype or input.dtype), dim, keepdim)
+    elif isinstance(p, str):
+        raise RuntimeError(f"norm(): p must be a number, 'fro' or 'nuc', but is {p!r}")
+    return vector_norm(input, p, dim, keepdim, dtype=dtype)
