@@ -13,6 +13,7 @@ from numbagrad.core.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import vmath
 from numbagrad.kernels.expr import Expr, cast, fma, libm, sqrt
+from numbagrad.ops.creation import as_dtype
 from numbagrad.runtime.kernel import Kernel
 
 _FILL, _NORMALS, _COIN_FLIPS = Kernel("twister.fill"), Kernel("sampling.normals"), Kernel("sampling.coin_flips")
@@ -38,7 +39,7 @@ class Sampler:
 
     def plan_new(self, plan: Plan, *args: Any) -> Ref:
         *operands, shape, dtype = args
-        return self.plan_fill(plan, plan.empty(shape, dtype or dtypes.get_default_dtype()), *operands)
+        return self.plan_fill(plan, plan.empty(shape, as_dtype(dtype)), *operands)
 
 
 def zero_gradients(needs: tuple[bool, ...], grad: Tensor) -> list[Tensor | None]:

@@ -10,18 +10,15 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, fma, where
+from numbagrad.ops.creation import as_dtype, configured, empty_like, factory
 from numbagrad.ops.draws import Sampler, draw_like, draw_normals, floating, joined, unit
 from numbagrad.ops.generator import Generator, state_of
-from numbagrad.ops.registry import method, op
+from numbagrad.ops.registry import method
 from numbagrad.ops.views import sizes_from
 from numbagrad.runtime.kernel import Kernel
 
 _PERMUTATION = Kernel("sampling.permutation")
-_DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
-
-
-def _finished(tensor: Tensor, requires_grad: bool = False, **options: Any) -> Tensor:
-    return tensor.requires_grad_(requires_grad)
+DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
 @Sampler
@@ -36,9 +33,11 @@ def _uniform(plan: Plan, out: Ref, state: Ref, low: Scalar, high: Scalar) -> Non
     plan.loop(out, formula, draw_like(plan, state, out, working is dtypes.float64), low, high)
 
 
-@Sampler
 def _normal(plan: Plan, out: Ref, state: Ref, mean: Scalar, std: Scalar) -> None:
     draw_normals(plan, state, out, mean, std)
+
+
+normal_sampler = Sampler(_normal)
 
 
 @Sampler
@@ -67,7 +66,7 @@ def _wide_integers(plan: Plan, out: Ref, state: Ref, low: Scalar, count: Scalar)
 def integer_limits(dtype: dtypes.dtype) -> tuple[int, int]:
     """The first and last of the consecutive integers that a dtype holds."""
     if dtype.is_floating_point:
-        return -(2 ** _DIGITS[dtype]), 2 ** _DIGITS[dtype]
+        return -(2 ** DIGITS[dtype]), 2 ** DIGITS[dtype]
     bits = 1 if dtype is dtypes.bool else 8 * dtype.itemsize - dtype.is_signed
     return -(2**bits) * dtype.is_signed, 2**bits - 1
 
@@ -107,7 +106,7 @@ def uniform_(
     return _uniform.fill(self, state_of(generator), low, high)
 
 
-def _check_std(std: float) -> float:
+def check_std(std: Any) -> float:
     if not std >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
     return float(std)
@@ -115,7 +114,7 @@ def _check_std(std: float) -> float:
 
 @method()
 def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    return _normal.fill(self, state_of(generator), float(mean), _check_std(std))
+    return normal_sampler.fill(self, state_of(generator), float(mean), check_std(std))
 
 
 @method()
@@ -138,16 +137,16 @@ def _shape(size: tuple[Any, ...], options: dict[str, Any]) -> Any:
     return sizes_from(size) if size else options.pop("size")
 
 
-@op(method=False)
+@factory
 def rand(*size: Any, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
     result = _uniform.new(state_of(generator), 0.0, 1.0, _shape(size, options), dtype)
-    return _finished(result, **options) if options else result
+    return configured(result, options)
 
 
-@op(method=False)
+@factory
 def randn(*size: Any, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
-    result = _normal.new(state_of(generator), 0.0, 1.0, _shape(size, options), dtype)
-    return _finished(result, **options) if options else result
+    result = normal_sampler.new(state_of(generator), 0.0, 1.0, _shape(size, options), dtype)
+    return configured(result, options)
 
 
 def _bounds(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[int, int]:
@@ -159,7 +158,7 @@ def _bounds(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[
     return (0, args[0]) if len(args) == 1 else (args[0], args[1])
 
 
-@op(method=False)
+@factory
 def randint(
     *args: Any, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any
 ) -> Tensor:
@@ -167,15 +166,36 @@ def randint(
     args, size = (args, options.pop("size")) if "size" in options else (args[:-1], args[-1] if args else None)
     if not isinstance(size, tuple | list):
         raise TypeError(f"randint(): argument 'size' must be a tuple of ints, not {type(size).__name__}")
-    dtype = dtype or dtypes.int64
+    dtype = as_dtype(dtype, dtypes.int64)
     sampler, low, count = _integers(*_bounds("randint", args, options), dtype)
     result = sampler.new(state_of(generator), low, count, size, dtype)
-    return _finished(result, **options) if options else result
+    return configured(result, options)
 
 
-@op(method=False)
+@factory
 def randperm(
     n: int, *, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any
 ) -> Tensor:
-    result = _randperm(state_of(generator), operator.index(n), dtype or dtypes.int64)
-    return _finished(result, **options) if options else result
+    result = _randperm(state_of(generator), operator.index(n), as_dtype(dtype, dtypes.int64))
+    return configured(result, options)
+
+
+def _like(input: Tensor, options: dict[str, Any]) -> Tensor:
+    return empty_like(input, dtype=options.pop("dtype", None), memory_format=options.pop("memory_format", None))
+
+
+@factory
+def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor:
+    return configured(_uniform.fill(_like(input, options), state_of(generator), 0.0, 1.0), options)
+
+
+@factory
+def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor:
+    return configured(normal_sampler.fill(_like(input, options), state_of(generator), 0.0, 1.0), options)
+
+
+@factory
+def randint_like(input: Tensor, *args: Any, generator: Generator | None = None, **options: Any) -> Tensor:
+    """`randint_like(input, low=0, high)`."""
+    bounds = _bounds("randint_like", args, options)
+    return configured(random_(_like(input, options), *bounds, generator=generator), options)

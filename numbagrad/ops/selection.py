@@ -47,10 +47,12 @@ class Selection:
     def follow(self, plan: Plan, x: Ref) -> tuple[Shape, Ref]:
         """The strides and the checked offsets that lead to the elements, in a tensor of x's shape."""
         x = x if x.ndim else x.view((1,))
-        indices = [(axis, index) for axis, index in self.indices if index.dtype.category == dtypes.int64.category]
-        empty = not indices or any(not index.numel for _, index in self.indices)
-        offsets = plan.empty((), dtypes.int64) if empty else moves.locate(plan, x, indices, self.wraps)
+        empty = 0 in self.shape
+        offsets = plan.empty((), dtypes.int64) if empty else moves.locate(plan, x, self.indices, self.wraps)
         return tuple([0 if axis is None else x.strides[axis] for axis in self.walks]), offsets
+
+    def read(self, plan: Plan, x: Ref) -> Ref:
+        return moves.read(plan, plan.empty(self.shape, x.dtype), x, *self.follow(plan, x))
 
 
 class Elements(Selection):
@@ -132,7 +134,7 @@ def select(plan: Plan, x: Ref, *args: Any) -> Ref:
     *indices, plan.name, kind, where = args
     how, shape, selection = args[-3:], x.shape, kind(plan.name, x, indices, where)
     plan.derive(lambda needs, grad, *indices: (spread(grad, *indices, *how, shape),), *indices)
-    return moves.read(plan, plan.empty(selection.shape, x.dtype), x, *selection.follow(plan, x))
+    return selection.read(plan, x)
 
 
 @primitive(settings=4)

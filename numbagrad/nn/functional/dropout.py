@@ -1,0 +1,61 @@
+"""Dropout, and the other random function of layers: the Gumbel softmax."""
+
+import warnings
+
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.dropout import drop
+
+__all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout", "gumbel_softmax"]
+
+
+def checked_probability(p: float) -> float:
+    if p < 0 or p > 1:
+        raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
+    return p
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zero each element with probability p, and scale the rest by 1 / (1 - p)."""
+    return drop(input, checked_probability(p), training, inplace)
+
+
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Drop whole channels of (N, C, L) or (C, L)."""
+    if input.ndim not in (2, 3):
+        raise RuntimeError(f"dropout1d: Expected 2D or 3D input, but received a {input.ndim}D input")
+    return drop(input, checked_probability(p), training, inplace, input.ndim - 1)
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Drop whole channels of (N, C, H, W)."""
+    if input.ndim != 4:
+        warnings.warn(f"dropout2d: received a {input.ndim}D input, and takes it to be (N, C, ...)", stacklevel=2)
+    return drop(input, checked_probability(p), training, inplace, 2)
+
+
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Drop whole channels of (N, C, D, H, W) or (C, D, H, W)."""
+    if input.ndim not in (4, 5):
+        warnings.warn(f"dropout3d: received a {input.ndim}D input, and takes it to be (C, ...)", stacklevel=2)
+    return drop(input, checked_probability(p), training, inplace, 2 if input.ndim == 5 else 1)
+
+
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """Dropout that keeps a mean of 0 and a variance of 1, for use after SELU."""
+    return drop(input, checked_probability(p), training, inplace, alpha=True)
+
+
+def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """`alpha_dropout` of whole channels of (N, C, ...)."""
+    return drop(input, checked_probability(p), training, inplace, 2, alpha=True)
+
+
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
+    """A relaxed one-hot sample. With `hard` it is exactly one-hot, and has the relaxed one's gradient.
+
+    `eps` has no effect, as in PyTorch.
+    """
+    soft = ((logits - logits.new_empty(logits.shape).exponential_().log()) / tau).softmax(dim)
+    if not hard:
+        return soft
+    return soft.new_zeros(soft.shape).scatter_(dim, soft.argmax(dim, keepdim=True), 1) - soft.detach() + soft
