@@ -1,0 +1,24 @@
+"""Datasets, the orders in which to visit them, and the loader that batches them."""
+
+from numbagrad.utils.data.collate import default_collate, default_convert
+from numbagrad.utils.data.dataloader import DataLoader
+from numbagrad.utils.data.dataset import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    StackDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
+from numbagrad.utils.data.distributed import DistributedSampler
+from numbagrad.utils.data.fetch import get_worker_info
+from numbagrad.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)

@@ -1,0 +1,116 @@
+"""The loader: a sampler's indices, fetched and collated into batches."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from numbagrad.utils.data.collate import default_collate, default_convert
+from numbagrad.utils.data.dataset import Dataset, IterableDataset
+from numbagrad.utils.data.fetch import Source, get_worker_info
+from numbagrad.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, count_batches, draw_seed
+
+if TYPE_CHECKING:
+    from numbagrad.utils.data.workers import Workers
+
+__all__ = ["DataLoader", "Dataset", "default_collate", "default_convert", "get_worker_info"]
+
+T_co = TypeVar("T_co", covariant=True)
+_FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
+
+
+def _refuse(condition: object, message: str) -> None:
+    if condition:
+        raise ValueError(message)
+
+
+class DataLoader(Generic[T_co]):
+    """Iterates over a dataset in batches, in this process or in `num_workers` others. Memory is never pinned."""
+
+    def __init__(
+        self, dataset: Any, batch_size: int | None = 1, shuffle: bool | None = None, sampler: Any = None,
+        batch_sampler: Any = None, num_workers: int = 0, collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False, drop_last: bool = False, timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None, multiprocessing_context: Any = None, generator: Any = None,
+        *, prefetch_factor: int | None = None, persistent_workers: bool = False, pin_memory_device: str = "",
+        in_order: bool = True,
+    ) -> None:  # fmt: skip
+        stream, ordered = isinstance(dataset, IterableDataset), shuffle or sampler is not None
+        _refuse(num_workers < 0 or timeout < 0, f"num_workers={num_workers} and timeout={timeout} cannot be negative")
+        _refuse(prefetch_factor is not None and prefetch_factor < 1, f"prefetch_factor={prefetch_factor} is under 1")
+        _refuse(
+            not num_workers and (prefetch_factor or persistent_workers or multiprocessing_context),
+            "prefetch_factor, persistent_workers and multiprocessing_context need num_workers > 0",
+        )
+        _refuse(stream and (ordered or batch_sampler is not None), "an IterableDataset takes no shuffle or sampler")
+        _refuse(shuffle and sampler is not None, "sampler option is mutually exclusive with shuffle")
+        _refuse(
+            batch_sampler is not None and (batch_size != 1 or ordered or drop_last),
+            "batch_sampler option is mutually exclusive with batch_size, shuffle, sampler, and drop_last",
+        )
+        _refuse(batch_size is None and drop_last, "batch_size=None is mutually exclusive with drop_last")
+        if stream:
+            sampler = itertools.repeat(None)
+        elif sampler is None:
+            sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
+        if batch_sampler is not None:
+            batch_size = None
+        elif batch_size is not None:
+            batch_sampler = BatchSampler(sampler, batch_size, drop_last)
+        self.dataset, self.batch_size, self.drop_last = dataset, batch_size, drop_last
+        self.sampler, self.batch_sampler, self.generator = sampler, batch_sampler, generator
+        self.collate_fn = collate_fn or (default_convert if batch_sampler is None else default_collate)
+        self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
+        self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
+        self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
+        self.prefetch_factor, self.in_order = prefetch_factor or (2 if num_workers else None), in_order
+        self._workers: Workers | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _refuse(
+            name in _FIXED and "_workers" in vars(self), f"{name} should not be set after DataLoader is initialized"
+        )
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_workers": None}
+
+    @property
+    def _index_sampler(self) -> Any:
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    def __len__(self) -> int:
+        if isinstance(self.dataset, IterableDataset):
+            return count_batches(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]
+        return len(self._index_sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        source = Source(self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last)
+        tasks = iter(self._index_sampler)
+        if not self.num_workers:
+            draw_seed(self.generator)  # PyTorch draws the workers' seed even when there are none
+            return _Epoch(self, map(source.fetcher(), tasks))
+        from numbagrad.utils.data.workers import Workers
+
+        workers = self._workers
+        if workers is None or not workers.stop.alive:
+            workers = Workers(self, source, draw_seed(self.generator))
+            self._workers = workers if self.persistent_workers else None
+        return _Epoch(self, workers.begin(tasks))
+
+
+class _Epoch:
+    """An iterator with a length, for progress bars."""
+
+    def __init__(self, loader: DataLoader[Any], batches: Iterable[Any]) -> None:
+        self._loader, self._batches = loader, iter(batches)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._loader)

@@ -1,0 +1,137 @@
+"""Datasets, and ways to join and split them."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import numbagrad
+from numbagrad.core.tensor import Tensor
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Dataset(Generic[T_co]):
+    """Samples by index. Subclasses define `__getitem__` and `__len__`, and may fetch a batch in `__getitems__`."""
+
+    def __getitem__(self, index: Any) -> T_co:
+        raise NotImplementedError("Subclasses of Dataset should implement __getitem__.")
+
+    def __add__(self, other: Any) -> Dataset[T_co]:
+        return ConcatDataset([self, other])
+
+
+class IterableDataset(Dataset[T_co], Iterable[T_co]):
+    """A stream of samples. Subclasses define `__iter__`, which each of a loader's workers calls."""
+
+    def __add__(self, other: Any) -> Dataset[T_co]:
+        return ChainDataset([self, other])
+
+
+def fetch_samples(dataset: Any, indices: list[Any]) -> Any:
+    several = getattr(dataset, "__getitems__", None)
+    return several(indices) if several else [dataset[index] for index in indices]
+
+
+class TensorDataset(Dataset[tuple[Tensor, ...]]):
+    """Sample i is row i of each tensor."""
+
+    def __init__(self, *tensors: Tensor) -> None:
+        if len({tensor.size(0) for tensor in tensors}) > 1:
+            raise AssertionError(f"Size mismatch between tensors: {[list(tensor.shape) for tensor in tensors]}")
+        self.tensors = tensors
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
+        return tuple([tensor[index] for tensor in self.tensors])
+
+    def __len__(self) -> int:
+        return self.tensors[0].size(0)
+
+
+class StackDataset(Dataset[Any]):
+    """Sample i is a tuple, or a dict by keyword, of sample i of each dataset."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        lengths = [len(dataset) for dataset in (*args, *kwargs.values())]
+        if bool(args) == bool(kwargs) or len(set(lengths)) != 1:
+            raise ValueError(f"give datasets of one length, all by position or all by keyword: got lengths {lengths}")
+        self.datasets, self._length = args or kwargs, lengths[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: dataset[index] for name, dataset in self.datasets.items()}
+        return tuple([dataset[index] for dataset in self.datasets])
+
+    def __len__(self) -> int:
+        return self._length
+
+
+class ConcatDataset(Dataset[T_co]):
+    """Several datasets, end to end."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+        if not self.datasets or any(isinstance(dataset, IterableDataset) for dataset in self.datasets):
+            raise AssertionError("ConcatDataset needs at least one dataset, and no IterableDataset")
+        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+
+    def __len__(self) -> int:
+        return self.cumulative_sizes[-1]
+
+    def __getitem__(self, index: int) -> T_co:
+        if index < -len(self):
+            raise ValueError(f"index {index} exceeds the dataset's length of {len(self)}")
+        index = index + len(self) if index < 0 else index
+        part = bisect.bisect_right(self.cumulative_sizes, index)
+        return self.datasets[part][index - self.cumulative_sizes[part - 1] if part else index]
+
+
+class ChainDataset(IterableDataset[Any]):
+    """Several streams, one after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = datasets
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(self.datasets)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datasets))
+
+
+class Subset(Dataset[T_co]):
+    """The samples of a dataset at the given indices."""
+
+    def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __getitem__(self, index: Any) -> T_co:
+        return self.dataset[[self.indices[i] for i in index] if isinstance(index, list) else self.indices[index]]
+
+    def __getitems__(self, indices: list[int]) -> list[T_co]:
+        if type(self).__getitem__ is not Subset.__getitem__:
+            return [self[index] for index in indices]
+        return fetch_samples(self.dataset, [self.indices[index] for index in indices])
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def random_split(dataset: Any, lengths: Sequence[Any], generator: Any = None) -> list[Subset[Any]]:
+    """Disjoint random subsets, of the given lengths or of fractions that add up to 1."""
+    if math.isclose(sum(lengths), 1) and sum(lengths) <= 1:
+        if min(lengths) < 0:
+            raise ValueError(f"fractions must be between 0 and 1, but got {lengths}")
+        lengths = [math.floor(len(dataset) * fraction) for fraction in lengths]
+        for extra in range(len(dataset) - sum(lengths)):
+            lengths[extra % len(lengths)] += 1
+        if 0 in lengths:
+            warnings.warn(f"one of the splits is empty: their lengths are {lengths}", stacklevel=2)
+    if sum(lengths) != len(dataset):
+        raise ValueError(f"Sum of input lengths {lengths} does not equal the dataset's length of {len(dataset)}")
+    order = iter(numbagrad.randperm(len(dataset), generator=generator).tolist())
+    return [Subset(dataset, list(itertools.islice(order, length))) for length in lengths]
