@@ -196,7 +196,7 @@ def einsum(*args: Any) -> Tensor:
         raise ValueError("einsum(): must specify the equation string and at least one operand")
     equation, operands = _from_sublists(args) if isinstance(args[0], Tensor) else (args[0], args[1:])
     tensors: list[Tensor] = list(operands[0] if isinstance(operands[0], list | tuple) else operands)
-    if not isinstance(equation, str) or not all([isinstance(x, Tensor) for x in tensors]):
+    if not isinstance(equation, str) or not all(isinstance(x, Tensor) for x in tensors):
         raise TypeError(f"einsum(): expected a string and tensors, but got {[type(x).__name__ for x in args]}")
     recipe = _recipe(equation, *[x._layout.shape for x in tensors])
     for i, (diagonals, shape, summed) in enumerate(recipe.operands):

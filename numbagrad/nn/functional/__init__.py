@@ -1,6 +1,7 @@
 """The layers as functions, one file for each family."""
 
 from numbagrad.nn.functional.activation import *  # noqa: F403
+from numbagrad.nn.functional.attention import *  # noqa: F403
 from numbagrad.nn.functional.dense import *  # noqa: F403
 from numbagrad.nn.functional.distance import *  # noqa: F403
 from numbagrad.nn.functional.dropout import *  # noqa: F403
