@@ -5,6 +5,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from numbagrad import autograd, nn, ops
+from numbagrad.autograd import is_anomaly_enabled
 from numbagrad.core.device import (
     channels_last,
     channels_last_3d,

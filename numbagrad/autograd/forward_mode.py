@@ -36,6 +36,7 @@ class Level(observer.Observer):
     def __init__(self) -> None:
         self._entries: dict[int, _Entry] = {}
         self.tracked = False  # whether any tangent that was put in has a history
+        self._saved = False  # whether any node may have saved a tangent
 
     @property
     def carries_tangents(self) -> bool:
@@ -85,8 +86,8 @@ class Level(observer.Observer):
         whole = self.tangent_of(owner)
         if whole is None:
             self._attach(owner, owner.new_zeros(owner.shape))
-        elif is_grad_enabled() and (whole.requires_grad or tangent.requires_grad or self.tracked):
-            self._attach(owner, whole.clone())  # a node may have saved it
+        elif self._saved:
+            self._attach(owner, whole.clone())
         if (window := self.tangent_of(target)) is not None:
             window.copy_(tangent)
 
@@ -103,7 +104,6 @@ class Level(observer.Observer):
             raise NotImplementedError(f"forward mode cannot see into {plan.name}: call the uncompiled function")
         with self.outside():
             tangents = [self.tangent_of(x) if isinstance(x, Tensor) else None for x in operands]
-            self.tracked |= plan.derivative is not None
             if 0 in plan.written_operands() and any(ref.slot == 0 for ref in plan.results):
                 return self._run_in_place(plan, operands, tangents)
             returned, pushed = self._run(plan, operands, tangents)
@@ -134,6 +134,7 @@ class Level(observer.Observer):
         assert plan.repeat
         tracked, recording = plan.derivative is not None, is_grad_enabled()
         keep = tracked or (recording and any(t is not None and t.requires_grad for t in tangents))
+        self._saved |= keep
         inputs = [
             stand_in(x, need) if tangent is not None or (isinstance(x, Tensor) and x._requires_grad and not need) else x
             for x, tangent, need in zip(operands, tangents, plan.needs, strict=True)
@@ -215,12 +216,7 @@ def check_tangent(primal: Tensor, tangent: Tensor) -> None:
 
 def levels() -> list[Level]:
     """The active levels, outermost first."""
-    found, watching = [], observer.current()
-    while watching:
-        if isinstance(watching, Level):
-            found.append(watching)
-        watching = watching.outer
-    return found[::-1]
+    return [watching for watching in observer.active() if isinstance(watching, Level)][::-1]
 
 
 def levels_of(values: Sequence[object]) -> list[Level]:

@@ -1,29 +1,14 @@
 """Users' code in the backward pass, and their view of the graph: hooks, `retain_grad` and `next_functions`."""
 
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
+from numbagrad.autograd.handles import add_hook
 from numbagrad.core.graph import RETAIN, Edge, Node
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.registry import method, publish_as
-
-
-class RemovableHandle:
-    """Removes a hook, by `remove()` or at the end of a `with` block."""
-
-    def __init__(self, hooks: dict[Any, Any], hook: Callable[..., Any]) -> None:
-        self._hooks, self._key = hooks, object()
-        hooks[self._key] = hook
-
-    def remove(self) -> None:
-        self._hooks.pop(self._key, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.remove()
 
 
 def unexpanded(grad: Tensor) -> Tensor:
@@ -31,12 +16,12 @@ def unexpanded(grad: Tensor) -> Tensor:
     return grad.contiguous() if not grad._layout.contiguous and grad._layout.expanded else grad
 
 
-def _hooks_of(tensor: Tensor) -> dict[Any, Any]:
+def _hooks_of(tensor: Tensor) -> OrderedDict[Any, Any]:
     if not tensor.requires_grad:
         raise RuntimeError("cannot register a hook on a tensor that doesn't require gradient")
     owner, name = (tensor._node, "hooks") if tensor._node else (tensor, "_hooks")
     if getattr(owner, name) is None:
-        setattr(owner, name, {})
+        setattr(owner, name, OrderedDict())
     return getattr(owner, name)
 
 
@@ -44,18 +29,18 @@ def _hooks_of(tensor: Tensor) -> dict[Any, Any]:
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Any:
     """Call `hook(grad)` whenever this tensor's gradient is complete. It may return a replacement."""
     hooks = _hooks_of(self)
-    handle = RemovableHandle(hooks, lambda grad: hook(unexpanded(grad)))
+    handle = add_hook(hooks, lambda grad: hook(unexpanded(grad)))
     if RETAIN in hooks:
-        hooks[RETAIN] = hooks.pop(RETAIN)  # it stays last, to keep what the others return
+        hooks.move_to_end(RETAIN)  # it stays last, to keep what the others return
     return handle
 
 
-def hooks_after_accumulation(leaf: Tensor) -> dict[Any, Callable[[], object]]:
+def hooks_after_accumulation(leaf: Tensor) -> OrderedDict[Any, Any]:
     """What `backward` calls once every `.grad` is complete. A key that several leaves share is called once."""
     if not leaf.requires_grad or not leaf.is_leaf:
         raise RuntimeError("post accumulate grad hooks can only be registered on leaf tensors that require gradient")
     if leaf._accumulated is None:
-        leaf._accumulated = {}
+        leaf._accumulated = OrderedDict()
     return leaf._accumulated
 
 
@@ -63,7 +48,7 @@ def hooks_after_accumulation(leaf: Tensor) -> dict[Any, Callable[[], object]]:
 def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Any], None]) -> Any:
     """Call `hook(self)` after each backward pass that adds to this leaf's `.grad`."""
     leaf = weakref.ref(self)
-    return RemovableHandle(hooks_after_accumulation(self), lambda: hook(leaf()))
+    return add_hook(hooks_after_accumulation(self), lambda: hook(leaf()))
 
 
 @method()

@@ -182,6 +182,14 @@ def _owned(grad: Tensor, leaf: Tensor, unshared: bool) -> Tensor:
     return grad.new_empty_strided(leaf._layout.shape, None).copy_(grad)
 
 
+def in_backward() -> bool:
+    """Whether the caller is part of a backward pass. It reads the stack, so that the pass itself pays nothing."""
+    frame = sys._getframe().f_back
+    while frame and frame.f_code is not propagate.__code__ and frame.f_code is not accumulate.__code__:
+        frame = frame.f_back
+    return frame is not None
+
+
 def differentiate(function: Callable[..., Any], needs: Needs, grad: Any, *operands: Any) -> list[Tensor | None]:
     """A primitive's gradients, from its plain definition in other ops. This is how heavy kernels get higher orders."""
     create_graph, token = grad_mode.get(), grad_mode.set(True)

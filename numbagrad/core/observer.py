@@ -29,7 +29,11 @@ class Observer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        abi.observer.set(self.outer)
+        inner = next((watching for watching in active() if watching.outer is self), None)
+        if inner:
+            inner.outer = self.outer  # one that was switched on by a call can outlast the block that it began in
+        elif current() is self:
+            abi.observer.set(self.outer)
 
     @contextlib.contextmanager
     def outside(self) -> Iterator[None]:
@@ -67,6 +71,14 @@ class Observer:
     def read_live(self, group: dict[str, Any], key: str, index: int | None, value: Any) -> Any:
         """`live` has read a number. Returns what its caller gets."""
         return self.outer.read_live(group, key, index, value) if self.outer else value
+
+
+def active() -> Iterator[Observer]:
+    """This thread's observers, innermost first."""
+    watching = current()
+    while watching:
+        yield watching
+        watching = watching.outer
 
 
 def live(group: dict[str, Any], key: str, index: int | None = None) -> Any:

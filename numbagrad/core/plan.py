@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -124,7 +125,15 @@ class Plan(abi.PlanSlots):
             several = len(varying) if len(varying) > 1 else None
             self.derivative = Derivative(self.name, self._rule, layouts, self._origins(varying), several)
             self.derivative.reusable = self.reusable
-        self.table = encode(self, single, varying if self.derivative else [])
+        self._outline = single, varying if self.derivative else []
+        self.table = encode(self, *self._outline)
+
+    def with_launches(self, launches: list[Launch]) -> Plan:
+        """A copy of a finished plan that runs these instead."""
+        changed = copy.copy(self)
+        changed.launches = launches
+        changed.table = encode(changed, *self._outline)
+        return changed
 
     def _origins(self, varying: list[Ref]) -> list[tuple[int, str, int]]:
         origins = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -36,7 +37,7 @@ class Tensor(TensorMethods):
     _base: Tensor | None  # the tensor that this is a view of
     _base_node: Node | bool | None  # the base's node when the view's own was made; False for a view from `no_grad`
     _hooks: dict[Any, Callable[[Any], Any]] | None = None  # a leaf's; any other tensor's are on its node
-    _accumulated: dict[Any, Callable[[], object]] | None = None  # a leaf's hooks for the end of `backward`
+    _accumulated: OrderedDict[Any, Callable[[], object]] | None = None  # a leaf's hooks for the end of `backward`
 
     __array_priority__ = 1000  # so that `array * tensor` comes to us
     __hash__ = object.__hash__
@@ -205,7 +206,7 @@ def alias_of(tensor: Tensor) -> Tensor:
 
 def replace_node(tensor: Tensor, node: Node | None) -> None:
     if (earlier := tensor._node) and earlier.hooks and earlier.retains and node:
-        node.hooks = {RETAIN: earlier.hooks.pop(RETAIN)}
+        node.hooks = OrderedDict({RETAIN: earlier.hooks.pop(RETAIN)})
     tensor._node, tensor._requires_grad = node, True
 
 

@@ -1,0 +1,193 @@
+"""Checking derivatives against finite differences."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbagrad.autograd import jacobians, transforms
+from numbagrad.core import dtypes
+from numbagrad.core.modes import enable_grad
+from numbagrad.core.tensor import Tensor, from_array
+
+Matrix = NDArray[np.float64]
+
+
+class GradcheckError(RuntimeError):
+    """A derivative disagrees with finite differences."""
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+def _floats(result: Any) -> list[Tensor]:
+    return [y for y in _as_tuple(result) if isinstance(y, Tensor) and y.dtype.is_floating_point]
+
+
+def _flat(tensor: Tensor) -> Matrix:
+    return np.array(tensor.detach().double().numpy()).reshape(-1)
+
+
+def _random_like(tensor: Tensor, rng: np.random.Generator) -> Tensor:
+    """Of length 1, and drawn without disturbing the program's own generator."""
+    values = rng.standard_normal(tensor.shape)
+    return from_array(np.array(values / (np.linalg.norm(values) or 1))).to(tensor.dtype)
+
+
+class _Problem:
+    """Jacobians as matrices: for each output a row for each of its probes, and for each input a column for each."""
+
+    def __init__(self, func: Callable[..., Any], inputs: tuple[Any, ...], fast: bool) -> None:
+        self.func, self.inputs = func, inputs
+        self.places = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad]
+        self.variables = [inputs[i] for i in self.places]
+        if not self.variables:
+            raise ValueError("gradcheck expects at least one input tensor to require gradient, but none does")
+        for i, x in zip(self.places, self.variables, strict=True):
+            if x.dtype is not dtypes.float64:
+                warnings.warn(f"Input #{i} is not double precision, so this check will likely fail", stacklevel=4)
+            if x._layout.may_overlap:
+                raise RuntimeError(f"Input #{i} has elements that share memory: call contiguous() on it first")
+        outputs = _floats(func(*inputs))
+        # Beside outputs that have gradients, those with none are taken to be constants on purpose.
+        self.checked = [i for i, y in enumerate(outputs) if y.requires_grad] or list(range(len(outputs)))
+        self.outputs = [outputs[i] for i in self.checked]
+        rng = np.random.default_rng(0)
+        self.probes = lambda x: [_random_like(x, rng)] if fast else list(jacobians.basis(x))
+        self.directions, self.seeds = [list(map(self.probes, side)) for side in (self.variables, self.outputs)]
+
+    def evaluate(self, *inputs: Any) -> list[Tensor]:
+        outputs = _floats(self.func(*inputs))
+        return [outputs[i] for i in self.checked]
+
+    def by_columns(self, slopes: Callable[[int, Tensor], Sequence[Matrix]]) -> list[list[Matrix]]:
+        columns = [[slopes(j, direction) for direction in own] for j, own in enumerate(self.directions)]
+        return [
+            [_projected([column[i] for column in own], seeds).T for own in columns]
+            for i, seeds in enumerate(self.seeds)
+        ]
+
+    def numerical(self, eps: float) -> list[list[Matrix]]:
+        def slopes(j: int, direction: Tensor) -> list[Matrix]:
+            # The input itself is moved, since the function may reach it some other way: a module's parameter.
+            memory = self.variables[j].data
+            original, sides = memory.clone(), []
+            try:
+                for step in (eps, -eps):
+                    memory.copy_(original + step * direction)
+                    sides.append([_flat(y) for y in self.evaluate(*self.inputs)])
+            finally:
+                memory.copy_(original)
+            return [(above - below) / (2 * eps) for above, below in zip(*sides, strict=True)]
+
+        return self.by_columns(slopes)
+
+    def forward(self) -> list[list[Matrix]]:
+        def slopes(j: int, direction: Tensor) -> list[Matrix]:
+            before, after = self.inputs[: self.places[j]], self.inputs[self.places[j] + 1 :]
+            tangents = transforms.jvp(lambda x: self.evaluate(*before, x, *after), (self.variables[j],), (direction,))
+            return [_flat(tangent) for tangent in tangents[1]]
+
+        return self.by_columns(slopes)
+
+    def backward(self) -> list[list[Matrix]]:
+        blocks = []
+        for y, seeds in zip(self.outputs, self.seeds, strict=True):
+            rows = [jacobians.pull_back([y], self.variables, [seed.clone()], False) for seed in seeds]
+            grads = [list(map(_flat, jacobians.or_zeros(row, self.variables))) for row in rows]
+            blocks.append([_projected([row[j] for row in grads], own) for j, own in enumerate(self.directions)])
+        return blocks
+
+    def compare(self, title: str, got: Any, name: str, expected: Any, atol: float, rtol: float) -> None:
+        for i, ours, theirs in zip(self.checked, got, expected, strict=True):
+            for j, a, b in zip(self.places, ours, theirs, strict=True):
+                if not np.allclose(a, b, rtol, atol):
+                    raise GradcheckError(
+                        f"{title} for output {i} with respect to input {j},\n{name}:\n{b}\nanalytical:\n{a}"
+                    )
+
+
+def _projected(vectors: Sequence[Matrix], probes: Sequence[Tensor]) -> Matrix:
+    """A row for each vector, of its components along the probes, which are one direction or else the whole basis."""
+    if len(probes) == 1 and vectors:
+        return np.array(vectors) @ _flat(probes[0])[:, None]
+    return np.array(vectors).reshape(len(vectors), len(probes))
+
+
+@enable_grad()
+def gradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    raise_exception: bool = True,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
+    fast_mode: bool = False,
+    masked: bool | None = None,
+) -> bool:
+    """Whether a function's derivatives with respect to the inputs that require them match central differences.
+
+    The inputs should be float64. `fast_mode` compares one random projection of each Jacobian, not all its entries.
+    """
+    if check_batched_grad or check_batched_forward_grad:
+        raise NotImplementedError("numbagrad does not support vmap, which checking batched gradients needs")
+    problem = _Problem(func, _as_tuple(inputs), fast_mode)
+    numerical = problem.numerical(eps)
+    try:
+        if check_backward_ad:
+            analytical = problem.backward()
+            problem.compare("Jacobian mismatch", analytical, "numerical", numerical, atol, rtol)
+            problem.compare("Backward is not reentrant", problem.backward(), "earlier", analytical, nondet_tol, 0)
+        if check_forward_ad:
+            problem.compare("Forward mode Jacobian mismatch", problem.forward(), "numerical", numerical, atol, rtol)
+    except GradcheckError:
+        if raise_exception:
+            raise
+        return False
+    return True
+
+
+@enable_grad()
+def gradgradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    grad_outputs: Any = None,
+    *,
+    gen_non_contig_grad_outputs: bool = False,
+    check_fwd_over_rev: bool = False,
+    check_rev_over_rev: bool = True,
+    **options: Any,
+) -> bool:
+    """`gradcheck`, with its `options`, of the backward pass as a function of the inputs and the upstream gradients."""
+    inputs = _as_tuple(inputs)
+    places = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad]
+
+    def varying(args: Sequence[Any]) -> list[Tensor]:
+        return [y for y in _floats(func(*args)) if y.requires_grad]
+
+    def backward(*args: Any) -> list[Tensor]:
+        variables = [args[i] for i in places]
+        grads = jacobians.pull_back(varying(args[: len(inputs)]), variables, args[len(inputs) :], True)
+        return jacobians.or_zeros(grads, variables)
+
+    if grad_outputs is None:
+        rng = np.random.default_rng(1)
+        seeds = [_random_like(y, rng) for y in varying(inputs)]
+        if gen_non_contig_grad_outputs:
+            seeds = [seed.new_empty((*seed.shape, 2)).select(-1, 0).copy_(seed).detach() for seed in seeds]
+        grad_outputs = [seed.requires_grad_() for seed in seeds]
+    arguments = inputs + _as_tuple(grad_outputs)
+    return gradcheck(
+        backward, arguments, check_forward_ad=check_fwd_over_rev, check_backward_ad=check_rev_over_rev, **options
+    )

@@ -1,0 +1,197 @@
+"""Functions that take a function and give its derivative. They nest in any order, with each other and `backward`.
+
+With `has_aux`, the function returns a pair, whose second item is passed on and not differentiated.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from numbagrad.autograd import forward_mode, jacobians, trees
+from numbagrad.autograd.jacobians import or_zeros, pull_back
+from numbagrad.core.backward import stand_in
+from numbagrad.core.graph import Node
+from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.generator import get_rng_state, set_rng_state
+from numbagrad.runtime import abi
+
+Function: TypeAlias = Callable[..., Any]
+Argnums: TypeAlias = int | tuple[int, ...]
+
+
+def _tensors(tree: Any, what: str, floating: bool = True) -> list[Tensor]:
+    found = trees.leaves(tree)
+    for leaf in found:
+        if not isinstance(leaf, Tensor) or (floating and not leaf.dtype.is_floating_point):
+            kind = leaf.dtype if isinstance(leaf, Tensor) else type(leaf).__name__
+            raise RuntimeError(f"expected the {what} to be {'floating point ' * floating}Tensors, but got {kind}")
+    if not found:
+        raise RuntimeError(f"expected the {what} to hold at least one Tensor")
+    return found
+
+
+def _without_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+    if has_aux and not (isinstance(result, tuple) and len(result) == 2):
+        raise RuntimeError("the function must return a tuple (output, aux) if has_aux is True")
+    return result if has_aux else (result, None)
+
+
+def _chosen(func: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Function, Any]:
+    """The function of just the arguments to differentiate, as one tree, and that tree."""
+    numbers = jacobians.as_tuple(argnums)
+    if not all(isinstance(i, int) and -len(args) <= i < len(args) for i in numbers):
+        raise RuntimeError(f"Got argnums={argnums}, but only {len(args)} positional inputs")
+    places = [i % len(args) for i in numbers]
+    if len(set(places)) < len(places):
+        raise RuntimeError(f"argnums elements must be unique, got {argnums}")
+
+    def partial(chosen: Any) -> Any:
+        values = dict(zip(places, chosen if isinstance(argnums, tuple) else [chosen], strict=True))
+        return func(*[values.get(i, value) for i, value in enumerate(args)], **kwargs)
+
+    return partial, tuple([args[i] for i in places]) if isinstance(argnums, tuple) else args[argnums]
+
+
+class _Recording:
+    """A call of a function of one tree, with its graph."""
+
+    def __init__(self, func: Function, primals: Any, has_aux: bool) -> None:
+        recording, start = is_grad_enabled(), abi.state.clock
+        self.primals, self.inputs = primals, [stand_in(x, recording) for x in _tensors(primals, "inputs")]
+        with enable_grad():
+            self.result, self.aux = _without_aux(func(trees.rebuilt(primals, self.inputs)), has_aux)
+        self.outputs = _tensors(self.result, "outputs", floating=False)
+        kept = [x for x in trees.leaves((self.result, self.aux)) if isinstance(x, Tensor)]
+        # The results need a history only if something outside this call could differentiate them.
+        self.tracked = recording and (
+            any(level.tracked for level in forward_mode.levels())
+            or any(not isinstance(edge, Node) or edge.sequence <= start for edge in jacobians.history(kept, start))
+        )
+
+    def released(self, tree: Any) -> Any:
+        return tree if self.tracked else trees.mapped(_without_history, tree)
+
+    def gradients(self, seeds: Sequence[Tensor], create_graph: bool | None = None) -> Any:
+        if create_graph is None:
+            create_graph = is_grad_enabled() and (self.tracked or any(seed.requires_grad for seed in seeds))
+        grads = pull_back(self.outputs, self.inputs, seeds, create_graph)
+        return trees.rebuilt(self.primals, or_zeros(grads, self.inputs))
+
+
+def _without_history(value: Any) -> Any:
+    if not isinstance(value, Tensor) or not value.requires_grad:
+        return value
+    with no_grad():
+        return value.clone() if forward_mode.levels() else value.detach()  # a copy keeps its tangents
+
+
+def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`func(*primals)`, and a function from its cotangents to a tuple of the primals' gradients."""
+    call = _Recording(lambda args: func(*args), primals, has_aux)
+
+    def pull(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
+        return call.gradients(trees.matching(call.result, cotangents), create_graph)
+
+    return (call.released(call.result), pull, call.released(call.aux))[: 2 + has_aux]
+
+
+def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that gives a scalar function's gradient, and then its result."""
+
+    @functools.wraps(func)
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        call = _Recording(*_chosen(func, argnums, args, kwargs), has_aux)
+        if not isinstance(call.result, Tensor) or call.result.ndim:
+            shapes = trees.mapped(lambda y: list(y.shape), call.result)
+            raise RuntimeError(f"Expected f(*args) to return a scalar Tensor, got {shapes}. Use vjp or jacrev instead")
+        grads = call.gradients([call.result.new_ones(())])
+        return grads, call.released((call.result, call.aux) if has_aux else call.result)
+
+    return transformed
+
+
+def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that gives a scalar function's gradient."""
+    both = grad_and_value(func, argnums, has_aux)
+
+    @functools.wraps(func)
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        grads, value = both(*args, **kwargs)
+        return (grads, value[1]) if has_aux else grads
+
+    return transformed
+
+
+def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Function:
+    """A function that gives the Jacobian, from a backward pass for each element of the outputs."""
+
+    @functools.wraps(func)
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        call = _Recording(*_chosen(func, argnums, args, kwargs), has_aux)
+        blocks = [trees.rebuilt(call.primals, jacobians.by_rows(y, call.inputs, call.tracked)) for y in call.outputs]
+        jacobian = trees.rebuilt(call.result, blocks)
+        return (jacobian, call.released(call.aux)) if has_aux else jacobian
+
+    return transformed
+
+
+def _push(func: Function, primals: Any, tangents: Sequence[Any], has_aux: bool) -> tuple[Any, list[Any], Any]:
+    """A function of one tree: its result, the tangent or None of each leaf of that, and its aux."""
+    with forward_mode.Level() as level:
+        pairs = zip(_tensors(primals, "primals"), tangents, strict=True)
+        duals = [x if tangent is None else level.dual(x, tangent) for x, tangent in pairs]
+        result, aux = _without_aux(func(trees.rebuilt(primals, duals)), has_aux)
+        return result, [level.tangent_of(y) for y in _tensors(result, "outputs", floating=False)], aux
+
+
+def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> tuple[Any, ...]:
+    """`func(*primals)` and its derivative along `tangents`, in forward mode."""
+    if not isinstance(primals, tuple):
+        raise RuntimeError(f"Expected primals to be a tuple, as in jvp(f, (x,), (t,)), got {type(primals).__name__}")
+    directions = _tensors(trees.matching(primals, tangents), "tangents")
+    result, pushed, aux = _push(lambda args: func(*args), primals, directions, has_aux)
+    if strict and any(tangent is None for tangent in pushed):
+        raise RuntimeError("The output of f is independent of the inputs. This is not allowed with strict=True.")
+    return (result, trees.rebuilt(result, or_zeros(pushed, trees.leaves(result))), aux)[: 2 + has_aux]
+
+
+def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error") -> Function:
+    """A function that gives the Jacobian, from a forward pass for each element of the inputs.
+
+    Each pass draws the same random numbers, unless `randomness` is "different".
+    """
+
+    @functools.wraps(func)
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        partial, primals = _chosen(func, argnums, args, kwargs)
+        inputs, state = _tensors(primals, "inputs"), get_rng_state()
+        passes: list[list[Any]] = [[] for _ in inputs]
+        for j, x in enumerate(inputs):
+            for unit in jacobians.basis(x):
+                if randomness != "different":
+                    set_rng_state(state)
+                result, pushed, aux = _push(
+                    partial, primals, [unit if k == j else None for k in range(len(inputs))], has_aux
+                )
+                passes[j].append(or_zeros(pushed, trees.leaves(result)))
+        if not any(passes):
+            result, aux = _without_aux(partial(primals), has_aux)
+        blocks = [
+            trees.rebuilt(
+                primals,
+                [
+                    jacobians.assemble([each[i] for each in own], -1, y, x)
+                    for own, x in zip(passes, inputs, strict=True)
+                ],
+            )
+            for i, y in enumerate(trees.leaves(result))
+        ]
+        return (trees.rebuilt(result, blocks), aux) if has_aux else trees.rebuilt(result, blocks)
+
+    return transformed
+
+
+def hessian(func: Function, argnums: Argnums = 0) -> Function:
+    """A function that gives the Hessian, by forward mode over reverse mode."""
+    return jacfwd(jacrev(func, argnums), argnums)

@@ -1,0 +1,64 @@
+"""Function transforms, and calling a module as a function of its parameters."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numbagrad.autograd.transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
+from numbagrad.core.tensor import Tensor
+from numbagrad.nn.modules.module import Module
+
+__all__ = ["functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "vjp"]
+
+
+def functional_call(
+    module: Module,
+    parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
+    args: Any = None,
+    kwargs: dict[str, Any] | None = None,
+    *,
+    tie_weights: bool = True,
+    strict: bool = False,
+) -> Any:
+    """Call a module with these tensors in place of the parameters and buffers that have their names."""
+    given = _merged(parameter_and_buffer_dicts)
+    own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
+    if tie_weights:
+        given |= _tied(own, given)
+    if strict and given.keys() != own.keys():
+        raise RuntimeError(
+            f"Error(s) in reparametrizing {type(module).__name__}: unexpected keys {sorted(given.keys() - own.keys())}, "
+            f"missing keys {sorted(own.keys() - given.keys())}"
+        )
+    with contextlib.ExitStack() as restore:
+        for path, tensor in given.items():
+            prefix, _, name = path.rpartition(".")
+            owner = module.get_submodule(prefix)
+            table = next((table for table in (owner._parameters, owner._buffers) if name in table), vars(owner))
+            if name in table:
+                restore.callback(table.__setitem__, name, table[name])
+            else:
+                restore.callback(table.pop, name)
+            table[name] = tensor
+        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+
+
+def _merged(dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    merged: dict[str, Tensor] = {}
+    for part in [dicts] if isinstance(dicts, Mapping) else dicts:
+        if repeated := merged.keys() & part.keys():
+            raise ValueError(f"{sorted(repeated)} appeared in multiple dictionaries")
+        merged.update(part)
+    for name, value in merged.items():
+        if value is not None and not isinstance(value, Tensor):
+            raise TypeError(f"{name} must be a Tensor, but is {type(value).__name__}")
+    return merged
+
+
+def _tied(own: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The replacements under every name that their originals go by."""
+    replacements: dict[int, Tensor] = {}
+    for name in given.keys() & own.keys():
+        if replacements.setdefault(id(own[name]), given[name]) is not given[name]:
+            raise ValueError(f"functional_call got several values for {name}, which is tied: use tie_weights=False")
+    return {name: replacements[id(tensor)] for name, tensor in own.items() if id(tensor) in replacements}
