@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from numbagrad import autograd, nn, ops
 from numbagrad.autograd import is_anomaly_enabled
+from numbagrad import autograd, nn, ops, outside
+from numbagrad.amp import GradScaler, autocast, is_autocast_enabled
 from numbagrad.core.device import (
     channels_last,
     channels_last_3d,
@@ -61,6 +63,16 @@ from numbagrad.ops.types import (
 )
 from numbagrad.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from numbagrad.runtime.threads import get_num_threads, set_num_threads
+from numbagrad.settings import (
+    are_deterministic_algorithms_enabled,
+    get_float32_matmul_precision,
+    get_num_interop_threads,
+    set_float32_matmul_precision,
+    set_flush_denormal,
+    set_num_interop_threads,
+    use_deterministic_algorithms,
+)
+from numbagrad.version import __version__
 
 if TYPE_CHECKING:
     from numbagrad.functions import *  # noqa: F403
@@ -70,7 +82,6 @@ if TYPE_CHECKING:
 else:
     globals().update(_FUNCTIONS)
 
-__version__ = "0.1.0"
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
 newaxis = None
 
@@ -79,6 +90,8 @@ def __getattr__(name: str) -> Any:
     """Subpackages are imported on first use, and so are the tools."""
     if name in ("benchmark", "draw", "profile"):
         return getattr(importlib.import_module(f"{__name__}.tools.{name}"), name)
-    if not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
+    if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name in outside.NAMES:
+        raise outside.Unsupported(f"{__name__}.{name}", outside.NAMES[name])
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -21,18 +21,26 @@ class Size(tuple[int, ...]):
 
     __slots__ = ()
 
+    def __new__(cls, sizes: Iterable[Any] = ()) -> Size:
+        return tuple.__new__(cls, map(operator.index, sizes))
+
     def numel(self) -> int:
         return math.prod(self)
 
     def __getitem__(self, index: Any) -> Any:
         item = tuple.__getitem__(self, index)
-        return Size(item) if type(index) is slice else item
+        return tuple.__new__(Size, item) if type(index) is slice else item
 
     def __add__(self, other: Any) -> Any:
-        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+        return tuple.__new__(Size, (*self, *other)) if isinstance(other, tuple) else NotImplemented
 
     def __radd__(self, other: Any) -> Any:
-        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+        return tuple.__new__(Size, (*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, times: Any) -> Any:
+        return Size(tuple(self) * times)
+
+    __rmul__ = __mul__
 
     def __repr__(self) -> str:
         return f"torch.Size({list(self)})"
@@ -44,7 +52,7 @@ class Layout(abi.LayoutSlots):
     __slots__ = ("__weakref__", "contiguous", "dtype", "ndim", "numel", "shape", "size", "span", "strides")
 
     def __init__(self, shape: Shape, strides: Shape, dtype: dtypes.dtype) -> None:
-        self.shape, self.size, self.strides, self.dtype = shape, Size(shape), strides, dtype
+        self.shape, self.size, self.strides, self.dtype = shape, tuple.__new__(Size, shape), strides, dtype
         self.ndim, self.numel = len(shape), math.prod(shape)
         self.tracked = object()  # stands for this layout in the key of a plan that must record a gradient
         self.contiguous, last, step = True, 0, 1

@@ -1,6 +1,6 @@
 """Reversing an axis, which no layout can do: strides are never negative."""
 
-from numbagrad.runtime.jit import Pointer, njit
+from numbagrad.runtime.jit import Pointer, advance, njit
 
 
 @njit
@@ -14,6 +14,7 @@ def reverse(out: Pointer, x: Pointer, length: int, width: int, start: int, stop:
                 out[row] = x[mirror - row]
         else:
             for row in range(start, end):
+                target, source = advance(out, row * width), advance(x, (mirror - row) * width)
                 for column in range(width):
-                    out[row * width + column] = x[(mirror - row) * width + column]
+                    target[column] = source[column]
         start = end

@@ -200,6 +200,8 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None,
         start, end = 0, start
     if not type(start) is type(end) is type(step) is int:
         start, end, step = as_number(start), as_number(end), as_number(step)
+        if dtype is dtypes.int64 and math.isfinite(end - start):
+            start, end, step = int(start), int(end), int(step)
     if not step or not math.isfinite(end - start) or (end - start) * step < 0:
         raise RuntimeError(f"arange cannot go from {start} to {end} in steps of {step}")
     whole = type(start + end + step) is int
@@ -234,4 +236,6 @@ def _endpoint(value: Any) -> Any:
 
 @factory
 def logspace(start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any = None, **options: Any) -> Tensor:
-    return configured((base ** linspace(start, end, steps, dtype=dtypes.float64)).to(as_dtype(dtype)), options)
+    dtype = as_dtype(dtype)
+    ends = [x if dtype.is_floating_point else int(x) for x in (_endpoint(start), _endpoint(end))]
+    return configured((base ** linspace(*ends, steps, dtype=dtypes.float64)).to(dtype), options)

@@ -8,7 +8,7 @@ from numbagrad.core import observer
 from numbagrad.core.device import layout_in_format
 from numbagrad.core.layout import Layout, contiguous_strides, layout_of
 from numbagrad.core.modes import enable_grad, is_grad_enabled
-from numbagrad.core.tensor import Tensor, wrap
+from numbagrad.core.tensor import Tensor, replace_node, root_of, wrap
 from numbagrad.ops import slices, views
 from numbagrad.ops.registry import method, op, publish_as
 from numbagrad.runtime import abi, storage
@@ -32,7 +32,7 @@ def _in_place(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
         with enable_grad():
             result = view(self, *args, **kwargs)
         if self._node is not None:
-            self._node = result._node
+            replace_node(self, result._node)
         return _relayout(self, result._offset, result._layout)
 
     return become_view
@@ -57,6 +57,8 @@ def resize_(self: Tensor, *sizes: Any, memory_format: Any = None) -> Tensor:
 
 
 def _grow(tensor: Tensor, nbytes: int) -> None:
+    if root_of(tensor._storage).owner is not None:
+        raise RuntimeError(f"Trying to resize storage that is not resizable: {tensor._layout} borrows its memory")
     old, new = tensor._storage, storage.allocate(nbytes)
     _relayout(tensor, tensor._offset, tensor._layout)
     whole = layout_of((old.nbytes // tensor.dtype.itemsize,), tensor.dtype)

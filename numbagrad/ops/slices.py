@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from numbagrad.core import observer
+from numbagrad.core import dtypes, observer
 from numbagrad.core.device import contiguous_format
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, Shape, layout_of, wrap_dim
@@ -164,6 +164,8 @@ def _narrow(plan: Plan, x: Ref, dim: int, start: int, length: int) -> Ref:
 
 @op()
 def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
+    if isinstance(start, Tensor) and (start.ndim or start.dtype.is_floating_point or start.dtype is dtypes.bool):
+        raise RuntimeError(f"start must be an 0-dim integral Tensor, not {start._layout}")
     if type(start) is not int or start <= 0 or _needs_own_plan(input):
         return _narrow(input, dim, start, length)
     view, layout = _narrow(input, dim, 0, length), input._layout

@@ -9,5 +9,5 @@ from numbagrad.nn.modules.flatten import *  # noqa: F403
 from numbagrad.nn.modules.linear import *  # noqa: F403
 from numbagrad.nn.modules.loss import *  # noqa: F403
 from numbagrad.nn.modules.module import *  # noqa: F403
-from numbagrad.nn.modules.sparse import *  # noqa: F403
 from numbagrad.nn.modules.rnn import *  # noqa: F403
+from numbagrad.nn.modules.sparse import *  # noqa: F403

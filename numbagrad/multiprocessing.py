@@ -1,0 +1,90 @@
+"""Python's `multiprocessing`, and `spawn`. A tensor sent to another process is copied unless `share_memory_()` was called."""
+
+import multiprocessing
+import multiprocessing.connection
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+__all__ = [*multiprocessing.__all__, "spawn"]
+
+
+class ProcessException(Exception):
+    """A process that `spawn` started has failed."""
+
+
+class ProcessRaisedException(ProcessException):
+    pass
+
+
+class ProcessExitedException(ProcessException):
+    pass
+
+
+def _run(function: Callable[..., object], index: int, args: tuple[Any, ...], report: Any) -> None:
+    try:
+        function(index, *args)
+    except Exception:
+        report.send(traceback.format_exc()[-4000:])  # short enough for the pipe to hold while nobody reads
+        sys.exit(1)
+
+
+class ProcessContext:
+    def __init__(self, processes: list[Any], reports: list[Any]) -> None:
+        self.processes, self._reports = processes, reports
+        self._running = {process.sentinel: index for index, process in enumerate(processes)}
+
+    def pids(self) -> list[int]:
+        return [process.pid for process in self.processes]
+
+    def join(self, timeout: float | None = None) -> bool:
+        """Wait for a process to end, and say whether all have. If one fails, stop the rest and raise."""
+        for sentinel in multiprocessing.connection.wait(list(self._running), timeout) if self._running else ():
+            index = self._running.pop(sentinel)
+            self.processes[index].join()
+            if self.processes[index].exitcode:
+                raise self._failure(index)
+        return not self._running
+
+    def _failure(self, index: int) -> ProcessException:
+        for process in self.processes:
+            process.kill()
+            process.join()
+        try:
+            return ProcessRaisedException(f"process {index} raised an error:\n{self._reports[index].recv()}")
+        except EOFError:
+            return ProcessExitedException(f"process {index} ended with exit code {self.processes[index].exitcode}")
+
+
+def spawn(
+    fn: Callable[..., object],
+    args: tuple[Any, ...] = (),
+    nprocs: int = 1,
+    join: bool = True,
+    daemon: bool = False,
+    start_method: str = "spawn",
+) -> ProcessContext | None:
+    """Run `fn(index, *args)` in each of `nprocs` new processes."""
+    context: Any = multiprocessing.get_context(start_method)
+    processes, reports = [], []
+    for index in range(nprocs):
+        receiver, sender = context.Pipe(duplex=False)
+        with sender:
+            processes.append(context.Process(target=_run, args=(fn, index, args, sender), daemon=daemon))
+            processes[-1].start()
+        reports.append(receiver)
+    started = ProcessContext(processes, reports)
+    while join and not started.join():
+        pass
+    return None if join else started
+
+
+def set_sharing_strategy(new_strategy: str) -> None:
+    """Only tensors from `share_memory_()` are shared, always by descriptor."""
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return getattr(multiprocessing, name)

@@ -1,0 +1,34 @@
+"""Switches that PyTorch needs and numbagrad only remembers: its results are always deterministic and full-precision."""
+
+from typing import Any
+
+_settings: dict[str, Any] = {"deterministic": False, "precision": "highest", "interop_threads": 1}
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    _settings["deterministic"] = bool(mode)
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    return bool(_settings["deterministic"])
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    _settings["precision"] = precision
+
+
+def get_float32_matmul_precision() -> str:
+    return str(_settings["precision"])
+
+
+def set_num_interop_threads(count: int) -> None:
+    _settings["interop_threads"] = count
+
+
+def get_num_interop_threads() -> int:
+    return int(_settings["interop_threads"])
+
+
+def set_flush_denormal(mode: bool) -> bool:
+    """False, which is PyTorch's answer where the mode cannot be set."""
+    return False
