@@ -49,12 +49,25 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any 
 def trunc_normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0, generator: Any = None
 ) -> Tensor:
-    """Normal values within [a, b], by inverting the distribution function."""
-    low, high = (math.erf((bound - mean) / std / math.sqrt(2)) for bound in (a, b))
+    """Normal values within [a, b], by rejection: from the normal itself, or if little of it is in range a uniform."""
+    low, high = ((bound - mean) / std for bound in (a, b))
+    mass = (math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2))) / 2
+    peak = min(max(0.0, low), high)
+
+    def propose() -> tuple[Tensor, Tensor]:
+        """Candidates, and which of them are rejected."""
+        x = numbagrad.empty_like(tensor)
+        if mass > 0.3:
+            return x.normal_(mean, std, generator=generator), (x < a) | (x > b)
+        log_density = (peak**2 - ((x.uniform_(a, b, generator=generator) - mean) / std) ** 2) / 2
+        return x, numbagrad.empty_like(x).uniform_(generator=generator).log() > log_density
+
+    values, rejected = propose()
+    while rejected.any():
+        candidates, again = propose()
+        values, rejected = numbagrad.where(rejected, candidates, values), rejected & again
     with no_grad():
-        return (
-            tensor.uniform_(low, high, generator=generator).erfinv_().mul_(std * math.sqrt(2)).add_(mean).clamp_(a, b)
-        )
+        return tensor.copy_(values)
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

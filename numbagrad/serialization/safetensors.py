@@ -1,0 +1,46 @@
+"""`.safetensors` files, through the library of that name. They hold one flat dict of tensors."""
+
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from numbagrad.core import dtypes
+from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.serialization.names import CheckpointError
+
+_DTYPES = {"BOOL": "bool", "U8": "uint8", "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64"}
+_DTYPES |= {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
+
+
+def _library() -> Any:
+    try:
+        import safetensors
+    except ImportError as error:
+        raise ImportError("a .safetensors file needs: pip install 'numbagrad[safetensors]'") from error
+    return safetensors
+
+
+def write(tensors: Any, file: IO[bytes]) -> None:
+    if not isinstance(tensors, Mapping) or not all(
+        type(k) is str and isinstance(x, Tensor) for k, x in tensors.items()
+    ):
+        raise TypeError("a .safetensors file holds only a flat dict from names to tensors")
+    library, dense = _library(), {name: x.detach().contiguous() for name, x in tensors.items()}
+    specs = {
+        name: library.TensorSpec(
+            dtype=x.dtype.name, shape=list(x.shape), data_ptr=x.data_ptr(), data_len=x.numel() * x.dtype.itemsize
+        )
+        for name, x in dense.items()
+    }
+    file.write(library.serialize(specs, {"format": "pt"}))
+
+
+def read(file: IO[bytes]) -> dict[str, Tensor]:
+    tensors = {}
+    for name, entry in sorted(_library().deserialize(file.read())):
+        if entry["dtype"] not in _DTYPES:
+            raise CheckpointError(f"'{name}' has the dtype {entry['dtype']}, which numbagrad does not support")
+        dtype = dtypes.BY_NAME[_DTYPES[entry["dtype"]]]
+        tensors[name] = from_array(np.frombuffer(entry.pop("data"), dtype.numpy).reshape(entry["shape"]), dtype)
+    return tensors
