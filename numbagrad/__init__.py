@@ -4,10 +4,9 @@ import importlib.util
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from numbagrad import autograd, nn, ops
-from numbagrad.autograd import is_anomaly_enabled
 from numbagrad import autograd, nn, ops, outside
 from numbagrad.amp import GradScaler, autocast, is_autocast_enabled
+from numbagrad.autograd import is_anomaly_enabled
 from numbagrad.core.device import (
     channels_last,
     channels_last_3d,
@@ -76,6 +75,7 @@ from numbagrad.version import __version__
 
 if TYPE_CHECKING:
     from numbagrad.functions import *  # noqa: F403
+    from numbagrad.serialization import load, save
     from numbagrad.tools.benchmark import benchmark
     from numbagrad.tools.draw import draw
     from numbagrad.tools.profile import profile

@@ -162,3 +162,29 @@ def _state_of_another_shape(library):
 )
 def test_errors(program):
     both_raise(program)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"lr": 0.05, "max_iter": 6},
+        {"line_search_fn": "strong_wolfe", "max_iter": 8},
+        {"line_search_fn": "strong_wolfe", "lr": 30, "history_size": 3, "max_iter": 8},
+        {"line_search_fn": "strong_wolfe", "lr": 1e-3, "max_iter": 5, "max_eval": 7},
+    ],
+)
+@pytest.mark.parametrize("seed", range(4))
+def test_lbfgs_visits_the_same_points(settings, seed):
+    def run(library):
+        x, y = (normal(library, 3, dtype="float64", requires_grad=True, seed=seed + i) for i in (0, 10))
+        optimizer, losses = library.optim.LBFGS([x, y], **settings), []
+
+        def closure():
+            optimizer.zero_grad()
+            losses.append((10 * (y - x * x) ** 2 + (1 - x) ** 2).sum())
+            losses[-1].backward()
+            return losses[-1]
+
+        return [optimizer.step(closure) for _ in range(3)], losses, x, y, optimizer.state[x]["n_iter"]
+
+    agree(run, 1e-7)

@@ -1,0 +1,118 @@
+"""Weights that are computed from other parameters before each call of their module."""
+
+from typing import Any, TypeVar
+
+from numbagrad.core.modes import no_grad
+from numbagrad.core.tensor import Parameter, Tensor
+from numbagrad.nn.modules.module import Module
+
+__all__ = ["remove_spectral_norm", "remove_weight_norm", "spectral_norm", "weight_norm"]
+
+AnyModule = TypeVar("AnyModule", bound=Module)
+
+
+class _Computed:
+    """A forward pre-hook that sets the attribute `name`, from the members whose names add `suffixes` to it."""
+
+    name: str
+    suffixes: tuple[str, ...]
+
+    def compute(self, module: Module) -> Tensor:
+        raise NotImplementedError
+
+    def members(self, module: Module) -> list[Any]:
+        return [getattr(module, self.name + suffix) for suffix in self.suffixes]
+
+    def __call__(self, module: Module, inputs: object) -> None:
+        setattr(module, self.name, self.compute(module))
+
+    def install(self, module: AnyModule, *members: Tensor) -> AnyModule:
+        if self.name not in module._parameters:
+            raise RuntimeError(f"'{self.name}' is not a parameter of {type(module).__name__}, or is already normalised")
+        weight = module._parameters.pop(self.name)
+        for suffix, member in zip(self.suffixes, members, strict=True):
+            add: Any = module.register_parameter if isinstance(member, Parameter) else module.register_buffer
+            add(self.name + suffix, member)
+        setattr(module, self.name, weight.detach())
+        module.register_forward_pre_hook(self)
+        return module
+
+    @classmethod
+    def remove(cls, module: AnyModule, name: str) -> AnyModule:
+        for key, hook in module._forward_pre_hooks.items():
+            if isinstance(hook, cls) and hook.name == name:
+                setattr(module, name, Parameter(hook.compute(module).detach()))
+                for suffix in hook.suffixes:
+                    delattr(module, name + suffix)
+                del module._forward_pre_hooks[key]
+                return module
+        raise ValueError(f"{cls.__name__} of '{name}' not found in {module}")
+
+
+class WeightNorm(_Computed):
+    suffixes = ("_g", "_v")
+
+    def __init__(self, name: str, dim: int) -> None:
+        self.name, self.dim = name, dim
+
+    def length(self, v: Tensor) -> Tensor:
+        if self.dim == -1:
+            return v.norm()
+        others = [axis for axis in range(v.ndim) if axis != self.dim % v.ndim]
+        return v.norm(2, others, keepdim=True) if others else v.abs()
+
+    def compute(self, module: Module) -> Tensor:
+        g, v = self.members(module)
+        return v * (g / self.length(v))
+
+
+def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) -> AnyModule:
+    """Learn a weight's direction as `name_v`, and as `name_g` the length of each slice along `dim`."""
+    hook, weight = WeightNorm(name, -1 if dim is None else dim), getattr(module, name).detach()
+    return hook.install(module, Parameter(hook.length(weight)), Parameter(weight))
+
+
+def remove_weight_norm(module: AnyModule, name: str = "weight") -> AnyModule:
+    return WeightNorm.remove(module, name)
+
+
+class SpectralNorm(_Computed):
+    suffixes = ("_orig", "_u", "_v")
+
+    def __init__(self, name: str, n_power_iterations: int, dim: int, eps: float) -> None:
+        self.name, self.n_power_iterations, self.dim, self.eps = name, n_power_iterations, dim, eps
+
+    def matrix(self, weight: Tensor) -> Tensor:
+        return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
+
+    def unit(self, x: Tensor) -> Tensor:
+        return x / x.norm().clamp_min(self.eps)
+
+    def compute(self, module: Module) -> Tensor:
+        weight, u, v = self.members(module)
+        # Copies, since the next call overwrites these before this one's backward pass may have run.
+        return weight / u.clone().dot(self.matrix(weight) @ v.clone())
+
+    def __call__(self, module: Module, inputs: object) -> None:
+        weight, u, v = self.members(module)
+        with no_grad():
+            for _ in range(self.n_power_iterations * module.training):
+                v.copy_(self.unit(u @ self.matrix(weight)))
+                u.copy_(self.unit(self.matrix(weight) @ v))
+        super().__call__(module, inputs)
+
+
+def spectral_norm(
+    module: AnyModule, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
+) -> AnyModule:
+    """Divide a weight by its largest singular value, which power iteration tracks during training."""
+    if n_power_iterations <= 0:
+        raise ValueError(f"Expected n_power_iterations to be positive, but got {n_power_iterations}")
+    dim = int(getattr(module, "transposed", False)) if dim is None else dim
+    hook, weight = SpectralNorm(name, n_power_iterations, dim, eps), getattr(module, name)
+    u, v = (hook.unit(weight.new_empty((length,)).normal_()) for length in hook.matrix(weight).shape)
+    return hook.install(module, weight, u, v)
+
+
+def remove_spectral_norm(module: AnyModule, name: str = "weight") -> AnyModule:
+    return SpectralNorm.remove(module, name)
