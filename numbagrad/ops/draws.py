@@ -14,6 +14,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import vmath
 from numbagrad.kernels.expr import Expr, cast, fma, libm, sqrt
 from numbagrad.ops.creation import as_dtype
+from numbagrad.ops.moves import as_bytes
 from numbagrad.runtime.kernel import Kernel
 
 _FILL, _NORMALS, _COIN_FLIPS = Kernel("twister.fill"), Kernel("sampling.normals"), Kernel("sampling.coin_flips")
@@ -85,7 +86,8 @@ def unit(bits: Expr) -> Expr:
 def draw_coin_flips(plan: Plan, state: Ref, flips: Ref, p: Scalar) -> Ref:
     """Fill a dense buffer of bools, each true with probability p."""
     scratch, count = Scratch(dtypes.int32, 2 * _FLIPS_AT_ONCE), flips.numel
-    plan.launch(_COIN_FLIPS, state, flips, count, p, scratch, _FLIPS_AT_ONCE, writes=[state, flips], work=0.3 * count)
+    out = as_bytes(flips)
+    plan.launch(_COIN_FLIPS, state, out, count, p, scratch, _FLIPS_AT_ONCE, writes=[state, out], work=0.3 * count)
     return flips
 
 

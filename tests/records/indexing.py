@@ -39,7 +39,7 @@ RECORDS = [
     Record("__setitem__-view", lambda _, x, row: assigned(x, slice(1, None), row), (MATRIX, ROW)),
     Record(
         "__setitem__-rows",
-        lambda _, x, i, row: assigned(x, i, row),
+        lambda _, x, i, row: assigned(x, i, -1) + assigned(x, range(len(x) // 2), row),
         (MATRIX, SOME_ROWS, ROW),
         invalid=(lambda _, x, i, row: assigned(x, i, row[1:]), lambda _, x, i, row: assigned(x, i, row.double())),
     ),
