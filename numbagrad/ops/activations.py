@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 
 from numbagrad.core.tensor import Tensor
+from numbagrad.kernels import powers
 from numbagrad.kernels.expr import Expr, define, fma, where
-from numbagrad.kernels.powers import expm1, log1p
-from numbagrad.kernels.special import ndtr
-from numbagrad.kernels.vmath import exp, sigmoid, tanh
+from numbagrad.kernels.special import normal_density, normal_tail
+from numbagrad.kernels.vmath import clipped, exp, exp_nonpositive, sigmoid, tanh
 from numbagrad.ops.pointwise import Choice, Pointwise, choosing, elementwise, pointwise
 from numbagrad.ops.promotion import Parametric, parametric
 from numbagrad.ops.registry import op, publish_as
@@ -20,11 +20,6 @@ def _activation(slope: Callable[..., Expr], accepts: str = "f") -> Callable[[Cal
         return slope(g, out, x, *numbers), *[None] * len(numbers)
 
     return lambda formula: Parametric(define(derivative)(formula), 1, accepts=accepts)
-
-
-def _clipped(x: Expr, low: Expr | float, high: Expr | float) -> Expr:
-    x = where(x < low, low, x)
-    return where(x > high, high, x)
 
 
 @define(lambda g, out, x: where(out <= 0, 0, g))
@@ -58,7 +53,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 @_activation(lambda g, out, x, low, high: where((x <= low) | (x >= high), 0, g), accepts="if")
 def hardtanh(x: Expr, low: Expr, high: Expr) -> Expr:
-    return _clipped(x, low, high)
+    return clipped(x, low, high)
 
 
 @_activation(lambda g, out, x, threshold, value: where(x <= threshold, 0, g), accepts="if")
@@ -71,9 +66,13 @@ def threshold(input: Tensor, threshold: float, value: float) -> Choice:
     return _threshold, input, threshold, value
 
 
-@_activation(lambda g, out, x, alpha, scale, rate: g * where(x > 0, scale, alpha * scale * rate * exp(x * rate)))
+@_activation(
+    lambda g, out, x, alpha, scale, rate: (
+        g * where(x > 0, scale, alpha * scale * rate * exp(clipped(x, None, 0) * rate))
+    )
+)
 def elu(x: Expr, alpha: Expr, scale: Expr, rate: Expr) -> Expr:
-    return where(x > 0, x * scale, expm1(x * rate) * (alpha * scale))
+    return where(x > 0, x * scale, powers.expm1(x * rate) * (alpha * scale))
 
 
 @choosing(method=False)
@@ -92,9 +91,14 @@ for _function in (relu, threshold, selu, celu):
     publish_as(f"{_function.__name__}_", vars(_function)["inplace"], method=False)
 
 
-@_activation(lambda g, out, x: g * fma(x, exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi)), ndtr(x)))
+@define(lambda g, out, x: g * normal_density(x))
+def _normal_cdf(x: Expr) -> Expr:
+    return where(x < 0, normal_tail(abs(x)), 1 - normal_tail(abs(x)))
+
+
+@_activation(lambda g, out, x: g * fma(x, normal_density(x), _normal_cdf(x)))
 def gelu(x: Expr) -> Expr:
-    return x * ndtr(x)
+    return x * _normal_cdf(x)
 
 
 @pointwise(accepts="f", name="gelu")
@@ -108,23 +112,19 @@ def silu(x: Expr) -> Expr:
     return x * sigmoid(x)
 
 
-def _softplus(x: Expr) -> Expr:
-    return where(x < 0, 0, x) + log1p(exp(-abs(x)))
-
-
 @_activation(lambda g, out, x, beta, threshold: where(x * beta > threshold, g, g * sigmoid(x * beta)))
 def softplus(x: Expr, beta: Expr, threshold: Expr) -> Expr:
-    return where(x * beta > threshold, x, _softplus(x * beta) * (1 / beta))
+    return where(x * beta > threshold, x, powers.softplus(x * beta) * (1 / beta))
 
 
 @_activation(lambda g, out, x: g * sigmoid(-x))
 def logsigmoid(x: Expr) -> Expr:
-    return -_softplus(-x)
+    return -powers.softplus(-x)
 
 
 @pointwise(accepts="f")
 def mish(x: Expr) -> Expr:
-    e = exp(where(x > 20, 20, x))  # tanh(log(1 + e)) is a ratio of quadratics in e
+    e = exp_nonpositive(clipped(x, None, 20))  # tanh(log(1 + e)) is a ratio of quadratics in e
     n = e * (e + 2)
     return x * (n / (n + 2))
 
@@ -141,12 +141,12 @@ def tanhshrink(x: Expr) -> Expr:
 
 @_activation(lambda g, out, x: where(abs(x) < 3, g * (1 / 6), 0))
 def hardsigmoid(x: Expr) -> Expr:
-    return _clipped(x + 3, 0, 6) * (1 / 6)
+    return clipped(x + 3, 0, 6) * (1 / 6)
 
 
 @_activation(lambda g, out, x: where(x <= -3, 0, where(x < 3, g * fma(x, 1 / 3, 0.5), g)))
 def hardswish(x: Expr) -> Expr:
-    return x * (_clipped(x + 3, 0, 6) * (1 / 6))
+    return x * (clipped(x + 3, 0, 6) * (1 / 6))
 
 
 @parametric(1, accepts="f")
@@ -161,7 +161,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Choice:
 
 @_activation(lambda g, out, x, width: where(abs(x) <= width, 0, g))
 def softshrink(x: Expr, width: Expr) -> Expr:
-    return x - _clipped(x, -width, width)
+    return x - clipped(x, -width, width)
 
 
 @pointwise(accepts="f")
