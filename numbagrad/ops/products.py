@@ -1,5 +1,6 @@
 """The products that are forms of `matmul` or of a contraction."""
 
+from numbagrad.core.dtypes import promote_types
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import broadcast_shapes, padded, wrap_dim
 from numbagrad.core.plan import Plan
@@ -8,7 +9,7 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.contraction import contract, tensordot
 from numbagrad.ops.matmul import _product, linear, matmul, multiply
-from numbagrad.ops.registry import method, op
+from numbagrad.ops.registry import op
 
 
 def _mismatch(name: str, expected: str, *tensors: Tensor) -> RuntimeError:
@@ -63,7 +64,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return input.unsqueeze(1) * vec2
 
 
-@method()
+@op(function=False)
 def __rmatmul__(self: Tensor, other: Tensor) -> Tensor:
     return matmul(other, self) if isinstance(other, Tensor) else NotImplemented
 
@@ -86,7 +87,7 @@ def _scaled_sum(input: Tensor, product: Tensor, beta: float, alpha: float) -> Te
     if input.dtype is not product.dtype or broadcast_shapes(input.shape, product.shape) != product.shape:
         raise RuntimeError(f"cannot add a tensor of {input._layout} to a product of {product._layout}")
     if not input.dtype.is_floating_point:
-        beta, alpha = int(beta), int(alpha)
+        beta, alpha = map(int if input.dtype.category else bool, (beta, alpha))
     return (input * beta if beta else input.clone().zero_()).add(product, alpha=alpha)
 
 
@@ -121,7 +122,9 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: fl
 
 @op(inplace=True)
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    return _scaled_sum(input, outer(vec1, vec2), beta, alpha)
+    product = outer(vec1, vec2)
+    dtype = promote_types(input.dtype, product.dtype)
+    return _scaled_sum(input.to(dtype), product.to(dtype), beta, alpha)
 
 
 @op()

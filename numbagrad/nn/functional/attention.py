@@ -4,7 +4,7 @@ import math
 
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
-from numbagrad.nn import functional as F
+from numbagrad.nn.functional.dropout import dropout
 from numbagrad.ops.attention import scaled_dot_product_attention
 from numbagrad.ops.joining import cat
 from numbagrad.ops.matmul import linear
@@ -105,7 +105,7 @@ def multi_head_attention_forward(
     dropout_p, attention = dropout_p if training else 0.0, None
     if need_weights:
         scores = (q * depth**-0.5) @ k.transpose(2, 3)
-        attention = F.dropout((scores if mask is None else scores + mask).softmax(-1), dropout_p, dropout_p > 0)
+        attention = dropout((scores if mask is None else scores + mask).softmax(-1), dropout_p, dropout_p > 0)
         heads = attention @ v
         attention = attention.mean(1) if average_attn_weights else attention
     else:

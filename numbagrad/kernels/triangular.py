@@ -1,0 +1,75 @@
+"""Triangular solves: substitution within small blocks of rows, and matrix products between the blocks."""
+
+from numbagrad.kernels.matmul import gemm
+from numbagrad.kernels.simd import fma, lanes, load, store
+from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit, word
+
+BLOCK = 24
+
+
+@njit
+def copy_rows(source: Value, target: Value, rows: int, columns: int, padded: int, factor: float) -> None:
+    """The target's rows are filled with zeros up to the length `padded`."""
+    for i in range(rows):
+        for j in range(0, columns, lanes(source[0])):
+            store(target[0], i * target[1] + j, load(source[0], i * source[1] + j, columns - j) * factor, padded - j)
+
+
+@inline
+def substitute(a: Value, x: Pointer, width: int, low: int, high: int, upper: int, unit: int) -> None:
+    matrix, row, column = a
+    for turn in range(high - low):
+        i = high - 1 - turn if upper else low + turn
+        first, divisor = i + 1 if upper else low, like(x, -1) if unit else -matrix[i * (row + column)]
+        if width == 1:  # a masked store could not be forwarded to the next row's load
+            single = x[i]
+            for p in range(first, first + turn):
+                single = fma(matrix[i * row + p * column], x[p], single)
+            x[i] = single / divisor
+            continue
+        for j in range(0, width, lanes(x)):
+            total = load(x, i * width + j)
+            for p in range(first, first + turn):
+                total = fma(load(x, p * width + j), matrix[i * row + p * column], total)
+            store(x, i * width + j, total / divisor)
+
+
+@njit
+def add_product(work: Value, a: Value, x: Pointer, width: int, rows: Value, known: Value) -> None:
+    """x[rows] += a[rows, known] @ x[known], for two ranges."""
+    (routine, packing), (matrix, row, column), m, k = work, a, rows[1] - rows[0], known[1] - known[0]
+    corner, source = advance(matrix, rows[0] * row + known[0] * column), advance(x, known[0] * width)
+    target = (advance(x, rows[0] * width), width)
+    if m and k and width == 1 and row == 1:  # transposed, so that vectors run along the columns of A
+        gemm(routine, 1, m, k, (source, 0, 1), (corner, column, 1), target, target, packing)
+    elif m and k:
+        gemm(routine, m, width, k, (corner, row, column), (source, width, 1), target, target, packing)
+
+
+@njit
+def solve_panel(work: Value, a: Value, x: Pointer, n: int, width: int, upper: int, unit: int) -> None:
+    """Overwrite -B with the solution of A @ X = B. Its rows are one element or whole vectors.
+
+    Starting from -B lets every product add. They are ordered so as to read A along its contiguous axis.
+    """
+    by_rows = a[1] >= a[2]
+    for done in range(0, n, BLOCK):
+        low, high = (max(n - done - BLOCK, 0), n - done) if upper else (done, min(done + BLOCK, n))
+        if by_rows:
+            add_product(work, a, x, width, (low, high), (high, n) if upper else (word(0), low))
+        substitute(a, x, width, low, high, upper, unit)
+        if not by_rows:
+            add_product(work, a, x, width, (word(0), low) if upper else (high, n), (low, high))
+
+
+@njit
+def solve(work: Value, x: Pointer, sizes: Value, a: Value, b: Value, out: Pointer, start: int, stop: int) -> None:
+    """An item is a panel of the columns of one matrix, which is solved in the scratch memory `x`."""
+    n, columns, panel, upper, unit = sizes
+    for item in range(start, stop):
+        matrix, index = divmod(item, ceil_div(columns, panel))
+        left, count = index * panel, min(panel, columns - index * panel)
+        width = ceil_div(count, lanes(x)) * lanes(x) if count > 1 else count
+        copy_rows((advance(b[0], matrix * b[1] + left), b[2]), (x, width), n, count, width, -1.0)
+        solve_panel(work, (advance(a[0], matrix * a[1]), a[2], a[3]), x, n, width, upper, unit)
+        copy_rows((x, width), (advance(out, matrix * n * columns + left), columns), n, count, count, 1.0)

@@ -1,0 +1,91 @@
+"""Linear algebra on batches of matrices, as in `torch.linalg`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Dims, wrap_dims
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops import norms, products
+from numbagrad.ops.factorisations import svdvals
+from numbagrad.ops.registry import with_common_keywords
+from numbagrad.ops.solvers import inverse as inv
+
+__all__ = [
+    *("LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eigh", "eigvalsh", "inv", "lstsq"),
+    *("matmul", "matrix_exp", "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr"),
+    *("slogdet", "solve", "solve_triangular", "svd", "svdvals", "vecdot", "vector_norm"),
+]
+
+vector_norm = with_common_keywords(norms.vector_norm)
+
+
+@with_common_keywords
+def matrix_norm(
+    A: Tensor, ord: Any = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """`ord` is "fro", "nuc", 2 (the largest singular value), 1 (column sum) or inf (row sum). Negative: the least."""
+    axes = wrap_dims(dim, A.ndim)
+    if len(axes) != 2 or not A.dtype.is_floating_point:
+        raise RuntimeError(f"linalg.matrix_norm: expected 2 dims of a floating tensor, but got {dim} of {A._layout}")
+    if ord == "fro":
+        return vector_norm(A, 2, axes, keepdim, dtype=dtype)
+    if ord not in ("nuc", 1, -1, 2, -2, math.inf, -math.inf):
+        raise RuntimeError(f"linalg.matrix_norm: Order {ord} not supported")
+    x = A.to(dtype or A.dtype).movedim(axes, (-2, -1))
+    values = svdvals(x) if ord in ("nuc", 2, -2) else vector_norm(x, 1, -2 if abs(ord) == 1 else -1)
+    if ord == "nuc" or (ord > 0 and not values.shape[-1]):
+        result = values.sum(-1)
+    else:
+        result = values.amax(-1) if ord > 0 else values.amin(-1)
+    return result.reshape([1 if axis in axes else n for axis, n in enumerate(A.shape)]) if keepdim else result
+
+
+@with_common_keywords
+def norm(
+    input: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """A vector norm over one dim or a matrix norm over two. With no `ord` and no `dim`, that of all the elements."""
+    count = input.ndim if dim is None else len(dim) if isinstance(dim, Sequence) else 1
+    if count not in (1, 2) and (dim is not None or ord is not None):
+        raise RuntimeError(f"linalg.norm: expected 1 or 2 dims, but got dim={dim} for shape {list(input.shape)}")
+    if ord is None or (count == 1 and not isinstance(ord, str)):
+        return vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
+    return matrix_norm(input, ord, dim, keepdim, dtype=dtype)
+
+
+@with_common_keywords
+def cond(A: Tensor, p: Any = None) -> Tensor:
+    if p not in (None, 2, -2):
+        return matrix_norm(A, p) * matrix_norm(inv(A), p)
+    values = svdvals(A)
+    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+
+
+@with_common_keywords
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    if x.dtype is not y.dtype or not x.dtype.is_floating_point:
+        raise RuntimeError(f"linalg.vecdot: expected one floating point dtype, but got {x.dtype} and {y.dtype}")
+    return products.dot(x, y) if x.ndim == y.ndim == 1 and dim in (0, -1) else (x * y).sum(dim)
+
+
+@with_common_keywords
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    return products.cross(input, other, dim)
+
+
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    return A.diagonal(offset, dim1, dim2)
+
+
+@with_common_keywords
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The product of a chain of matrices, whose ends may be vectors. The widest inner dimension goes first."""
+    chain = list(tensors)
+    if len(chain) < 2 or any(x.ndim != 2 for x in chain[1:-1]) or not {chain[0].ndim, chain[-1].ndim} <= {1, 2}:
+        raise RuntimeError(f"multi_dot(): expected two or more matrices, but got {[list(x.shape) for x in chain]}")
+    while len(chain) > 1:
+        i = max(range(1, len(chain)), key=lambda i: len(chain[i]))
+        chain[i - 1 : i + 1] = [chain[i - 1] @ chain[i]]
+    return chain[0]
