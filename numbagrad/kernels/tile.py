@@ -16,6 +16,7 @@ def register_tile(rows: int, width: int) -> Callable[..., Any]:
     """`tile(columns, depth, a, a_row, a_step, b, b_step, c, c_row, start, start_row)`: C = start + A @ B.
 
     It covers `rows` rows and `columns` columns, which end within vector number `width`. A null `start` is zero.
+    Either step may be a table, which holds the offset for each position along the depth.
     """
 
     def typer(
@@ -32,7 +33,8 @@ def register_tile(rows: int, width: int) -> Callable[..., Any]:
         start: Any,
         start_row: Any,
     ) -> Any:
-        signature = types.void(word, word, a, word, word, b, word, c, word, start, word)
+        a_step, b_step = (step if isinstance(step, types.CPointer) else word for step in (a_step, b_step))
+        signature = types.void(word, word, a, word, a_step, b, b_step, c, word, start, word)
         return signature, lambda context, builder, _, args: _emit(builder, vector_of(a), rows, width, *args)
 
     return intrinsic(typer)
@@ -51,15 +53,81 @@ def _emit(builder: Any, vector: Any, rows: int, width: int, columns: IR, depth: 
         for (i, j), total in totals.items():
             builder.store(vectors.load(builder, element(start, start_row, i, j), kind, masks[j]), total)
     with cgutils.for_range(builder, depth) as loop:
-        a_here, b_here = (
-            builder.gep(a, [builder.mul(loop.index, a_step)]),
-            builder.gep(b, [builder.mul(loop.index, b_step)]),
-        )
-        row_of_b = [vectors.load(builder, element(b_here, b_step, 0, j), kind, masks[j]) for j in range(width)]
+        a_here, b_here = _along(builder, a, a_step, loop.index), _along(builder, b, b_step, loop.index)
+        row_of_b = [vectors.load(builder, element(b_here, I64(0), 0, j), kind, masks[j]) for j in range(width)]
         for i in range(rows):
             factor = vectors.splat(builder, builder.load(element(a_here, a_row, i)), lanes)
             for j in range(width):
-                arguments = [factor, row_of_b[j], builder.load(totals[i, j])]
-                builder.store(vectors.call(builder, "llvm.fmuladd", kind, arguments, [kind]), totals[i, j])
+                _add_product(builder, totals[i, j], factor, row_of_b[j])
     for (i, j), total in totals.items():
         vectors.store(builder, element(c, c_row, i, j), builder.load(total), masks[j])
+
+
+def _along(builder: Any, base: IR, step: IR, index: IR) -> IR:
+    offset = builder.mul(index, step) if step.type == I64 else builder.load(builder.gep(step, [index]))
+    return builder.gep(base, [offset])
+
+
+def _add_product(builder: Any, total: IR, a: IR, b: IR) -> None:
+    if a.type.element == I64:
+        builder.store(builder.add(builder.load(total), builder.mul(a, b)), total)
+    else:
+        builder.store(vectors.call(builder, "llvm.fmuladd", a.type, [a, b, builder.load(total)], [a.type]), total)
+
+
+def dot_tile(rows: int, width: int) -> Callable[..., Any]:
+    """`tile(columns, depth, a, a_row, b, b_rows, c, c_row, add)`: C = A @ B.T, plus C itself if `add` is set.
+
+    Vectors run along the depth. `b_rows` is a table of `width` offsets, of which the first `columns` count.
+    """
+
+    def typer(
+        typing: Any, columns: Any, depth: Any, a: Any, a_row: Any, b: Any, b_rows: Any, c: Any, c_row: Any, add: Any
+    ) -> Any:
+        signature = types.void(word, word, a, word, b, b_rows, c, word, types.boolean)
+        return signature, lambda context, builder, _, args: _emit_dots(builder, vector_of(a), rows, width, *args)
+
+    return intrinsic(typer)
+
+
+def _emit_dots(builder: Any, vector: Any, rows: int, width: int, columns: IR, depth: IR, *operands: IR) -> None:
+    a, a_row, b, b_rows, c, c_row, add = operands
+    lanes, kind = vector.lanes, llvm_type(vector.element, vector.lanes)
+    totals = [[cgutils.alloca_once_value(builder, kind(None)) for _ in range(width)] for _ in range(rows)]
+    left = [_along(builder, a, a_row, I64(i)) for i in range(rows)]
+    right = [_along(builder, b, b_rows, I64(j)) for j in range(width)]
+
+    def step(position: IR, mask: IR = None) -> None:
+        loaded = [vectors.load(builder, builder.gep(row, [position]), kind, mask) for row in right]
+        for row, row_totals in zip(left, totals, strict=True):
+            factor = vectors.load(builder, builder.gep(row, [position]), kind, mask)
+            for total, other in zip(row_totals, loaded, strict=True):
+                _add_product(builder, total, factor, other)
+
+    whole = builder.and_(depth, I64(-lanes))
+    with cgutils.for_range_slice(builder, I64(0), whole, I64(lanes)) as (position, _):
+        step(position)
+    with builder.if_then(builder.icmp_signed("<", whole, depth)):
+        step(whole, vectors.first_lanes(builder, builder.sub(depth, whole), lanes))
+    written = vectors.first_lanes(builder, columns, width)
+    read = vectors.first_lanes(builder, builder.select(add, columns, I64(0)), width)
+    for i, row_totals in enumerate(totals):
+        sums, target = _sums(builder, [builder.load(total) for total in row_totals]), _along(builder, c, c_row, I64(i))
+        vectors.store(builder, target, builder.fadd(sums, vectors.load(builder, target, sums.type, read)), written)
+
+
+def _sums(builder: Any, values: list[IR]) -> IR:
+    """A vector of each value's sum. There are one, two or four of them."""
+    count, lanes, run = len(values), vectors.lanes_of(values[0]), 1
+    while len(values) > 1:
+        if run >= lanes:  # the sums are complete, but need more than one register
+            return vectors.shuffle(builder, values[0], values[1], range(count))
+        # Two values share each addition, and runs of lanes then belong to them in turn.
+        low = [lanes + lane - run if lane & run else lane for lane in range(lanes)]
+        high = [lane + run for lane in low]
+        values = [
+            builder.fadd(vectors.shuffle(builder, x, y, low), vectors.shuffle(builder, x, y, high))
+            for x, y in zip(values[::2], values[1::2], strict=True)
+        ]
+        run *= 2
+    return vectors.fold(builder, values[0], builder.fadd, count)

@@ -2,10 +2,13 @@
 
 from numbagrad.nn.functional.activation import *  # noqa: F403
 from numbagrad.nn.functional.attention import *  # noqa: F403
+from numbagrad.nn.functional.convolution import *  # noqa: F403
 from numbagrad.nn.functional.dense import *  # noqa: F403
 from numbagrad.nn.functional.distance import *  # noqa: F403
 from numbagrad.nn.functional.dropout import *  # noqa: F403
+from numbagrad.nn.functional.interpolation import *  # noqa: F403
 from numbagrad.nn.functional.loss import *  # noqa: F403
 from numbagrad.nn.functional.margin import *  # noqa: F403
+from numbagrad.nn.functional.pooling import *  # noqa: F403
 from numbagrad.nn.functional.softmax import *  # noqa: F403
 from numbagrad.nn.functional.sparse import *  # noqa: F403

@@ -1,0 +1,117 @@
+"""Moving rows of an image in and out of vectors: with a stride, past its edges, and transposed."""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from numbagrad.kernels.simd import lanes, load, store, transpose_block, vector_of
+from numbagrad.runtime import vectors
+from numbagrad.runtime.jit import Pointer, address, advance, intrinsic, njit, word
+from numbagrad.runtime.vectors import I1, I32, I64, IR, llvm_type
+
+SHUFFLED_STRIDES = (1, 2, 4)  # any other costs a gather or a scatter
+
+
+def inside(builder: Any, first: IR, stride: IR, size: IR, count: int) -> IR:
+    """The mask of the lanes for which 0 <= first + lane * stride < size. Rows are shorter than 2**31."""
+    first, stride, size = (vectors.splat(builder, builder.trunc(x, I32), count) for x in (first, stride, size))
+    return builder.icmp_unsigned("<", builder.add(first, builder.mul(vectors.lane_numbers(count, I32), stride)), size)
+
+
+def _by_stride(builder: Any, stride: IR, shuffled: Any, scattered: Any) -> None:
+    other, done = builder.append_basic_block(), builder.append_basic_block()
+    switch = builder.switch(stride, other)
+    for known in SHUFFLED_STRIDES:
+        switch.add_case(I64(known), block := builder.append_basic_block())
+        builder.position_at_end(block)
+        shuffled(known)
+        builder.branch(done)
+    builder.position_at_end(other)
+    scattered()
+    builder.branch(done)
+    builder.position_at_end(done)
+
+
+@intrinsic
+def load_every(typing: Any, row: Any, first: Any, stride: Any, size: Any) -> Any:
+    """The vector of `row[first]`, `row[first + stride]`... with 0 for what lies outside a row of `size` elements."""
+    vector = vector_of(row)
+    count, kind = vector.lanes, llvm_type(vector.element, vector.lanes)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> IR:
+        row, first, stride, size = args
+        result = cgutils.alloca_once(builder, kind)
+
+        def shuffled(known: int) -> None:
+            starts = [builder.add(first, I64(i * count)) for i in range(known)]
+            parts = [
+                vectors.load(builder, builder.gep(row, [at]), kind, inside(builder, at, I64(1), size, count))
+                for at in starts
+            ]
+            while len(parts) > 1:
+                pairs = zip(parts[::2], parts[1::2], strict=True)
+                parts = [vectors.shuffle(builder, a, b, range(0, 2 * count, 2)) for a, b in pairs]
+            builder.store(parts[0], result)
+
+        def gathered() -> None:
+            mask, step = inside(builder, first, stride, size, count), builder.mul(stride, _itemsize(vector))
+            builder.store(vectors.load(builder, builder.gep(row, [first]), kind, mask, step), result)
+
+        _by_stride(builder, stride, shuffled, gathered)
+        return builder.load(result)
+
+    return vector(row, word, word, word), emit
+
+
+@intrinsic
+def store_every(typing: Any, target: Any, stride: Any, value: Any, count: Any) -> Any:
+    """Store the first `count` lanes, `stride` apart."""
+    size = value.lanes
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        target, stride, vector, count = args
+        count = vectors.call(builder, "llvm.smin", I64, [count, I64(size)], [I64])
+
+        def shuffled(known: int) -> None:
+            if size % known:
+                return scattered()
+            mine = llvm_type("bool", size)([I1(lane % known == 0) for lane in range(size)])
+            for at in range(0, known * size, size):
+                spread = vectors.shuffle(builder, vector, vector, [(at + lane) // known for lane in range(size)])
+                mask = builder.and_(mine, inside(builder, I64(at), I64(1), builder.mul(count, I64(known)), size))
+                vectors.store(builder, builder.gep(target, [I64(at)]), spread, mask)
+            return None
+
+        def scattered() -> None:
+            mask = vectors.first_lanes(builder, count, size)
+            vectors.store(builder, target, vector, mask, builder.mul(stride, _itemsize(value)))
+
+        _by_stride(builder, stride, shuffled, scattered)
+
+    return types.void(target, word, value, word), emit
+
+
+def _itemsize(vector: Any) -> IR:
+    return I64(vector.dtype.bitwidth // 8)
+
+
+@njit
+def transpose(
+    source: Pointer, source_row: int, target: Pointer, target_row: int, rows: int, columns: int, spare: Pointer
+) -> None:
+    """Write `rows` by `columns` elements as `columns` by `rows`.
+
+    Rows that end within a vector go through `spare`, a square of vectors. If that is `target` itself, its rows are
+    filled up to whole vectors instead.
+    """
+    size = lanes(source)
+    for i in range(0, rows, size):
+        for j in range(0, columns, size):
+            height, width = min(size, rows - i), min(size, columns - j)
+            corner = advance(target, j * target_row + i)
+            whole = height == size or address(spare) == address(target)
+            block, step = (corner, target_row) if whole else (spare, size)
+            transpose_block(advance(source, i * source_row + j), source_row, block, step, height, width)
+            for row in range(0 if whole else width):
+                store(corner, row * target_row, load(spare, row * size), height)

@@ -1,0 +1,235 @@
+"""3x3 convolution by Winograd's F(4x4, 3x3), with 36 products for each 4x4 tile of output instead of 144.
+
+Vectors run along the channels, so every transform is elementwise, and each of a tile's 36 points is a matrix product
+over the channels. Images are transposed on the way in and out. `ops.convolution.winograd` describes the arguments.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+
+from numbagrad.kernels.emit import Emitter
+from numbagrad.kernels.expr import Expr, fma, variable
+from numbagrad.kernels.matmul import gemm
+from numbagrad.kernels.rows import inside, transpose
+from numbagrad.kernels.simd import lanes, load, splat, store, vector_of
+from numbagrad.runtime import vectors
+from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, intrinsic, njit
+from numbagrad.runtime.vectors import I64, IR, llvm_type
+
+# Polynomials are evaluated at 0, A, -A, B, -B and infinity. These round several times less than the usual 1 and 2.
+A, B = 0.625, 1.5
+SCALES = 1 / (A * B) ** 2, 0.5 / (A * A * (A * A - B * B)), 0.5 / (B * B * (B * B - A * A))
+POINTS = 36
+
+
+def _data(*d: Expr) -> list[Expr]:
+    ends = [fma(d[i], (A * B) ** 2, fma(d[i + 2], -A * A - B * B, d[i + 4])) for i in (0, 1)]
+    pairs = [(fma(d[2], -q * q, d[4]), fma(d[1], -q * q, d[3]), p) for p, q in ((A, B), (B, A))]
+    return [ends[0], *[fma(odd, sign * p, even) for even, odd, p in pairs for sign in (1, -1)], ends[1]]
+
+
+def _evaluate(*c: Expr) -> list[Expr]:
+    """A polynomial of three or four coefficients, at the six points."""
+    pairs = [(fma(c[2], p * p, c[0]), fma(c[3], p * p, c[1]) if c[3:] else c[1], p) for p in (A, B)]
+    return [c[0], *[fma(odd, sign * p, even) for even, odd, p in pairs for sign in (1, -1)], c[-1]]
+
+
+def _moments(count: int, *m: Expr) -> list[Expr]:
+    """The transpose of `_evaluate`."""
+    even, odd = (m[1] + m[2], m[3] + m[4]), (m[1] - m[2], m[3] - m[4])
+    results = [m[0] + even[0] + even[1]]
+    for i in range(1, count):
+        a, b = odd if i % 2 else even
+        results.append(fma(a, A**i, fma(b, B**i, m[5]) if i == count - 1 else b * B**i))
+    return results
+
+
+def _scaled(*m: Expr) -> list[Expr]:
+    return [*[value * SCALES[(i + 1) // 2] for i, value in enumerate(m[:5])], m[5]]
+
+
+def _both_ways(size: int, transform: Callable[..., list[Expr]]) -> Callable[..., Any]:
+    """`apply(source, target, bias)` transforms the columns and then the rows of a square of vectors.
+
+    A square is (pointer, row step, column step), and may go on with (first column, width): columns outside that
+    width are read as 0 and not written. `bias` is a vector to add, or None.
+    """
+
+    def typer(typing: Any, source: Any, target: Any, bias: Any) -> Any:
+        vector = vector_of(source[0])
+        kind = llvm_type(vector.element, vector.lanes)
+
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+            def place(side: int, i: int, j: int) -> tuple[IR, IR]:
+                parts = [builder.extract_value(args[side], n) for n in range(len((source, target)[side]))]
+                pointer, row, column, *edges = parts
+                at = builder.gep(pointer, [builder.add(builder.mul(row, I64(i)), builder.mul(column, I64(j)))])
+                if not edges:
+                    return at, None
+                return at, inside(builder, builder.add(edges[0], I64(j)), I64(0), edges[1], vector.lanes)
+
+            def along(values: list[IR]) -> list[IR]:
+                inputs = [variable(i, vector.element) for i in range(size)]
+                return Emitter(builder).evaluate(transform(*inputs), dict(zip(inputs, values, strict=True)))
+
+            def column(j: int) -> list[IR]:
+                places = [place(0, i, j) for i in range(size)]
+                return along([vectors.load(builder, at, kind, mask) for at, mask in places])
+
+            for i, row in enumerate(zip(*map(column, range(size)), strict=True)):
+                for j, value in enumerate(along(list(row))):
+                    at, mask = place(1, i, j)
+                    vectors.store(builder, at, value if bias == types.none else builder.fadd(value, args[2]), mask)
+
+        return types.void(source, target, bias), emit
+
+    return intrinsic(typer)
+
+
+transform_data = _both_ways(6, _data)
+transform_weight = _both_ways(3, lambda *c: _scaled(*_evaluate(*c)))
+transform_gradient = _both_ways(4, _evaluate)
+restore_output = _both_ways(6, lambda *m: _moments(4, *m))
+restore_weight = _both_ways(6, lambda *m: _moments(3, *_scaled(*m)))
+
+
+@inline
+def strip_at(row: int, stop: int, job: Value) -> Value:
+    """The image that a row of tiles is in, its number there, and how many rows of that image come before `stop`."""
+    image, top = divmod(row, job.down)
+    return image, top, min(job.down - top, stop - row)
+
+
+@njit
+def transform_rows(
+    images: Value, channel: int, channels: int, rows: Value, job: Value, pixels: Pointer, target: Value
+) -> None:
+    """Transform a range of rows of tiles. `images` is (pointer, channels, height, width, top and left padding, halo).
+
+    With a halo they are the input, and with none the output's gradient. `target` is (pointer, point step, tile step).
+    """
+    source, depth, height, width, above, before, halo = images
+    points, point, step = target
+    size, row = lanes(source), rows[0]
+    while row < rows[1]:
+        image, top, count = strip_at(row, rows[1], job)
+        first, lines = 4 * top - above, 4 * count + halo
+        low, high = min(max(-first, 0), lines), max(min(height - first, lines), 0)
+        for i in range(low * width):
+            store(pixels, i * size, splat(pixels, 0))
+        for i in range(high * width, lines * width):
+            store(pixels, i * size, splat(pixels, 0))
+        for c in range(0, channels, size):
+            planes = advance(source, ((image * depth + channel + c) * height + first + low) * width)
+            middle = advance(pixels, low * width * size)
+            transpose(planes, height * width, middle, size, min(size, channels - c), (high - low) * width, middle)
+            tile = advance(points, (row - rows[0]) * job.across * step + c)
+            for i in range(count):
+                for j in range(job.across):
+                    left = 4 * j - before
+                    square = (advance(pixels, (4 * i * width + left) * size), width * size, size, left, width)
+                    if halo:
+                        transform_data(square, (tile, 6 * point, point), None)
+                    else:
+                        transform_gradient(square, (tile, 6 * point, point), None)
+                    tile = advance(tile, step)
+        row += count
+
+
+@njit
+def transform_weights(
+    weight: Pointer, target: Pointer, job: Value, steps: Value, taps: Pointer, start: int, stop: int
+) -> None:
+    """An item is one input channel of one panel of outputs. The target is indexed by panel, point, input and output."""
+    input_step, output_step, flip = steps
+    size = lanes(weight)
+    for item in range(start, stop):
+        panel, channel = divmod(item, job.inputs)
+        for k in range(panel * job.panel, min((panel + 1) * job.panel, job.outputs), size):
+            filters = advance(weight, channel * input_step + k * output_step)
+            transpose(filters, output_step, taps, size, min(size, job.outputs - k), 9, taps)
+            square = (advance(taps, 8 * size), -3 * size, -size) if flip else (taps, 3 * size, size)
+            at = advance(target, panel * POINTS * job.weight_point + (channel - panel) * job.panel + k)
+            transform_weight(square, (at, 6 * job.weight_point, job.weight_point), None)
+
+
+@njit
+def convolve(
+    images: Value, weights: Pointer, bias: Value, out: Value, job: Value, scratch: Value, start: int, stop: int
+) -> None:
+    """An item is a share of the output panels in one block of rows of tiles. `out` is (pointer, height, width)."""
+    routine, packing, pixels, spare, data, products = scratch
+    result, height, width = out
+    size = lanes(weights)
+    for item in range(start, stop):
+        block, share = divmod(item, job.shares)
+        first, last = block * job.rows, min((block + 1) * job.rows, job.batch * job.down)
+        transform_rows(images, 0, job.inputs, (first, last), job, pixels, (data, job.data_point, job.data_step))
+        panels = ceil_div(job.outputs, job.panel)
+        for panel in range(panels * share // job.shares, panels * (share + 1) // job.shares):
+            outputs = min(job.panel, job.outputs - panel * job.panel)
+            for point in range(POINTS):
+                gemm(
+                    routine,
+                    (last - first) * job.across,
+                    ceil_div(outputs, size) * size,
+                    job.inputs,
+                    (advance(data, point * job.data_point), job.data_step, 1),
+                    (advance(weights, (panel * POINTS + point) * job.weight_point), job.panel, 1),
+                    (advance(products, point * job.product_point), job.panel),
+                    (None, 0),
+                    packing,
+                )
+            row = first
+            while row < last:
+                image, top, count = strip_at(row, last, job)
+                for k in range(0, outputs, size):
+                    channel, channels = panel * job.panel + k, min(size, outputs - k)
+                    added = load(bias[0], channel, channels if bias[1] else 0)
+                    tile = advance(products, (row - first) * job.across * job.panel + k)
+                    for i in range(count):
+                        for j in range(0, width, 4):
+                            square = (advance(pixels, (4 * i * width + j) * size), width * size, size, j, width)
+                            restore_output((tile, 6 * job.product_point, job.product_point), square, added)
+                            tile = advance(tile, job.panel)
+                    planes = advance(result, ((image * job.outputs + channel) * height + 4 * top) * width)
+                    transpose(
+                        pixels, size, planes, height * width, min(4 * count, height - 4 * top) * width, channels, spare
+                    )
+                row += count
+
+
+@njit
+def weight_gradient(
+    images: Value, grads: Value, partial: Pointer, job: Value, scratch: Value, start: int, stop: int
+) -> None:
+    """An item is a panel of inputs by a panel of outputs, over a share of the rows. Each share has its own sums."""
+    routine, packing, pixels, spare, data, products, sums = scratch
+    size, total = lanes(partial), job.batch * job.down
+    for item in range(start, stop):
+        rest, channel = divmod(item, ceil_div(job.inputs, job.data_step))
+        share, output = divmod(rest, ceil_div(job.outputs, job.panel))
+        channel, output = channel * job.data_step, output * job.panel
+        channels, outputs = min(job.data_step, job.inputs - channel), min(job.panel, job.outputs - output)
+        first, last = total * share // job.shares, total * (share + 1) // job.shares
+        for row in range(first, last, job.rows):
+            rows = (row, min(row + job.rows, last))
+            transform_rows(images, channel, channels, rows, job, pixels, (data, job.data_point, job.data_step))
+            transform_rows(grads, output, outputs, rows, job, pixels, (products, job.product_point, job.panel))
+            for point in range(POINTS):
+                shape = (outputs, ceil_div(channels, size) * size, (rows[1] - row) * job.across)
+                a = (advance(products, point * job.product_point), 1, job.panel)
+                b = (advance(data, point * job.data_point), job.data_step, 1)
+                c = (advance(sums, point * job.weight_point), job.data_step)
+                if row > first:
+                    gemm(routine, shape[0], shape[1], shape[2], a, b, c, c, packing)
+                else:
+                    gemm(routine, shape[0], shape[1], shape[2], a, b, c, (None, 0), packing)
+        for k in range(outputs):
+            for j in range(0, channels, size):
+                square = (advance(sums, k * job.data_step + j), 6 * job.weight_point, job.weight_point)
+                restore_weight(square, (pixels, 3 * size, size), None)
+                filters = advance(partial, ((share * job.outputs + output + k) * job.inputs + channel + j) * 9)
+                transpose(pixels, size, filters, 9, 9, min(size, channels - j), spare)

@@ -1,0 +1,179 @@
+"""Convolution and its two gradients. It is bilinear, so the derivatives of each of the three are the other two."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Shape
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.convolution import direct, geometry, winograd
+from numbagrad.ops.convolution.geometry import Geometry, Sizes
+from numbagrad.ops.registry import publish_as
+
+Gradients = tuple[Tensor | None, ...]
+
+
+def working_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
+    """Kernels for images exist in float32, float64 and int64."""
+    return dtype.arithmetic if dtype.is_floating_point else dtypes.int64
+
+
+def _algorithm(shapes: Geometry, dtype: dtypes.dtype) -> ModuleType:
+    return winograd if winograd.wins(shapes, dtype) else direct
+
+
+def _apply(plan: Plan, shapes: Geometry, which: str, shape: Shape, a: Ref, b: Ref, *bias: Ref | None) -> Ref:
+    dtype = working_dtype(a.dtype)
+    out = plan.empty(shape, dtype)
+    first, second, *added = (x and plan.contiguous(x, dtype) for x in (a, b, *bias))
+    if a.numel and b.numel and out.numel:
+        getattr(_algorithm(shapes, dtype), which)(plan, shapes, first, second, *added, out)
+    else:
+        direct.fill(plan, out, added[0] if added else None)
+    return plan.contiguous(out, a.dtype)
+
+
+def _channel_sums(grad: Tensor) -> Tensor:
+    return grad.sum((0, *range(2, grad._layout.ndim)))
+
+
+def _plan_forward(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, shapes: Geometry) -> Ref:
+    def rule(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor) -> Gradients:
+        return (
+            _input_gradient(grad, weight, None, shapes) if needs[0] else None,
+            _weight_gradient(x, grad, shapes) if needs[1] else None,
+            _channel_sums(grad) if needs[2] else None,
+        )
+
+    plan.derive(rule, x if plan.needs[1] else None, weight if plan.needs[0] else None)
+    return _apply(plan, shapes, "forward", shapes.output, x, weight, bias)
+
+
+def _plan_input_gradient(plan: Plan, y: Ref, weight: Ref, bias: Ref | None, shapes: Geometry) -> Ref:
+    def rule(needs: Needs, grad: Tensor, y: Tensor, weight: Tensor) -> Gradients:
+        return (
+            _forward(grad, weight, None, shapes) if needs[0] else None,
+            _weight_gradient(grad, y, shapes) if needs[1] else None,
+            _channel_sums(grad) if needs[2] else None,
+        )
+
+    plan.derive(rule, y if plan.needs[1] else None, weight if plan.needs[0] else None)
+    return _apply(plan, shapes, "input_gradient", shapes.input, y, weight, bias)
+
+
+def _expect(*pairs: tuple[Ref, Shape]) -> None:
+    """A saved tensor can have been given other data since the shapes were checked."""
+    for x, shape in pairs:
+        if x.shape != shape or x.dtype is not pairs[0][0].dtype:
+            raise RuntimeError(f"the gradient of a convolution expected shape {list(shape)}, but got {x.layout}")
+
+
+@primitive(settings=1)
+def _forward(plan: Plan, x: Ref, weight: Ref, bias: None, shapes: Geometry) -> Ref:
+    plan.name = "convolution"
+    _expect((x, shapes.input), (weight, shapes.weight))
+    return _plan_forward(plan, x, weight, bias, shapes)
+
+
+@primitive(settings=1)
+def _input_gradient(plan: Plan, y: Ref, weight: Ref, bias: None, shapes: Geometry) -> Ref:
+    plan.name = "convolution_input_gradient"
+    _expect((y, shapes.output), (weight, shapes.weight))
+    return _plan_input_gradient(plan, y, weight, bias, shapes)
+
+
+@primitive(settings=1)
+def _weight_gradient(plan: Plan, x: Ref, y: Ref, shapes: Geometry) -> Ref:
+    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> Gradients:
+        return (
+            _input_gradient(y, grad, None, shapes) if needs[0] else None,
+            _forward(x, grad, None, shapes) if needs[1] else None,
+        )
+
+    plan.name = "convolution_weight_gradient"
+    _expect((x, shapes.input), (y, shapes.output))
+    plan.derive(rule, x if plan.needs[1] else None, y if plan.needs[0] else None)
+    return _apply(plan, shapes, "weight_gradient", shapes.weight, x, y)
+
+
+def _check_operands(x: Ref, weight: Ref, bias: Ref | None, rank: int) -> None:
+    if x.ndim != rank + 2 or weight.ndim != rank + 2:
+        raise RuntimeError(
+            f"Expected {rank + 1}D (unbatched) or {rank + 2}D (batched) input and {rank + 2}D weight to conv{rank}d, "
+            f"but got input of size {list(x.shape)} and weight of size {list(weight.shape)}"
+        )
+    for name, other in (("weight", weight), ("bias", bias)):
+        if other and other.dtype is not x.dtype:
+            raise RuntimeError(f"Input type ({x.dtype}) and {name} type ({other.dtype}) should be the same")
+    if x.dtype is dtypes.bool:
+        raise NotImplementedError('"convolution" not implemented for torch.bool')
+
+
+def _check_bias(bias: Ref | None, channels: int) -> None:
+    if bias and bias.shape != (channels,):
+        raise RuntimeError(
+            f"expected bias to be 1-dimensional with {channels} elements, but got bias of size {list(bias.shape)}"
+        )
+
+
+@primitive(settings=5)
+def _convolution(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, rank: int, *settings: Any) -> Ref:
+    _check_operands(x, weight, bias, rank)
+    shapes = geometry.of_convolution(x.shape, weight.shape, *settings)
+    _check_bias(bias, shapes.output[1])
+    return _plan_forward(plan, x, weight, bias, shapes)
+
+
+@primitive(settings=6)
+def _transposed_convolution(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, rank: int, *settings: Any) -> Ref:
+    _check_operands(x, weight, bias, rank)
+    shapes = geometry.of_transposed(x.shape, weight.shape, *settings)
+    _check_bias(bias, shapes.input[1])
+    return _plan_input_gradient(plan, x, weight, bias, shapes)
+
+
+def _of_rank(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    def conv(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        """Cross-correlation of ([batch], in, *size) with a weight of (out, in / groups, *kernel)."""
+        if input._layout.ndim == rank + 1:
+            return conv(input.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
+        return _convolution(input, weight, bias, rank, stride, padding, dilation, groups)
+
+    def transposed(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+    ) -> Tensor:
+        """The input gradient of a convolution, for ([batch], in, *size) and a weight of (in, out / groups, *kernel)."""
+        if input._layout.ndim == rank + 1:
+            batch = input.unsqueeze(0)
+            return transposed(batch, weight, bias, stride, padding, output_padding, groups, dilation).squeeze(0)
+        return _transposed_convolution(input, weight, bias, rank, stride, padding, output_padding, dilation, groups)
+
+    for function, name in ((conv, f"conv{rank}d"), (transposed, f"conv_transpose{rank}d")):
+        function.__name__ = function.__qualname__ = name
+        publish_as(name, function, method=False)
+    return conv, transposed
+
+
+conv1d, conv_transpose1d = _of_rank(1)
+conv2d, conv_transpose2d = _of_rank(2)
+conv3d, conv_transpose3d = _of_rank(3)

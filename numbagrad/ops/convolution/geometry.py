@@ -1,0 +1,127 @@
+"""The shapes of a convolution, and the checks that windows of every kind share."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape
+from numbagrad.runtime import host
+
+Sizes: TypeAlias = int | Sequence[int]
+MAX_EXTENT = 2**30  # kernels number the positions along an axis in 32 bits
+
+
+class Geometry(NamedTuple):
+    """A convolution from `input` to `output`, which both have a batch axis. `padding` is what comes before."""
+
+    input: Shape
+    weight: Shape
+    output: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    groups: int
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def evenly(count: int, limit: int) -> int:
+    """The size of the pieces when `count` is cut into as few as `limit` allows."""
+    return ceil_div(count, ceil_div(count, max(limit, 1)))
+
+
+def lanes_of(dtype: dtypes.dtype) -> int:
+    return host.VECTOR_BYTES // dtype.itemsize
+
+
+def spread(length: int, dtype: dtypes.dtype) -> int:
+    """A stride for rows of this length: an odd number of cache lines, so that they fall into every cache set."""
+    line = 64 // dtype.itemsize
+    return (ceil_div(length, line) | 1) * line
+
+
+def per_axis(value: Sizes, rank: int, name: str, least: int = 0) -> Shape:
+    values = tuple(map(operator.index, value if isinstance(value, Sequence) else (value,)))
+    if len(values) not in (1, rank):
+        raise RuntimeError(f"expected {name} to be one integer or {rank} of them, but got {name}={list(values)}")
+    if not least <= min(values) <= max(values) < MAX_EXTENT:
+        raise RuntimeError(f"{name} must be from {least} to 2**30, but got {name}={list(values)}")
+    return values * (rank // len(values))
+
+
+def reach(kernel: Shape, dilation: Shape) -> Shape:
+    """How many positions a window spans along each axis."""
+    return tuple([(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)])
+
+
+def of_convolution(
+    input: Shape, weight: Shape, stride: Sizes, padding: Sizes | str, dilation: Sizes, groups: int
+) -> Geometry:
+    _check_weight(input, weight, groups, weight[1] * groups)
+    rank = len(weight) - 2
+    stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
+    spans = reach(weight[2:], dilation)
+    if padding == "same":
+        if max(stride) > 1:
+            raise RuntimeError("padding='same' is not supported for strided convolutions")
+        added = [span - 1 for span in spans]
+    elif isinstance(padding, str) and padding != "valid":
+        raise RuntimeError(f"Invalid padding string: '{padding}'")
+    else:
+        added = [2 * p for p in per_axis(0 if isinstance(padding, str) else padding, rank, "padding")]
+    padded = [n + p for n, p in zip(input[2:], added, strict=True)]
+    if any(n < span for n, span in zip(padded, spans, strict=True)):
+        raise RuntimeError(
+            f"Calculated padded input size per channel: {padded}. Kernel size: {list(spans)}. "
+            "Kernel size can't be greater than actual input size"
+        )
+    _check_extents(padded)
+    output = (input[0], weight[0], *[(n - span) // s + 1 for n, span, s in zip(padded, spans, stride, strict=True)])
+    return Geometry(input, weight, output, stride, tuple([p // 2 for p in added]), dilation, groups)
+
+
+def of_transposed(
+    input: Shape, weight: Shape, stride: Sizes, padding: Sizes, extra: Sizes, dilation: Sizes, groups: int
+) -> Geometry:
+    """The convolution whose input gradient a transposed convolution is."""
+    _check_weight(input, weight, groups, weight[0])
+    rank = len(weight) - 2
+    stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
+    padding, extra = per_axis(padding, rank, "padding"), per_axis(extra, rank, "output_padding")
+    if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
+        raise RuntimeError(
+            f"output padding must be smaller than either stride or dilation, but got output_padding={list(extra)}, "
+            f"stride={list(stride)} and dilation={list(dilation)}"
+        )
+    axes = zip(input[2:], stride, reach(weight[2:], dilation), extra, strict=True)
+    padded = [(n - 1) * s + span + e for n, s, span, e in axes]
+    sizes = [n - 2 * p for n, p in zip(padded, padding, strict=True)]
+    if min(sizes) < 1:
+        raise RuntimeError(f"Given input size {list(input)}, the calculated output size {sizes} is too small")
+    _check_extents(padded)
+    return Geometry((input[0], weight[1] * groups, *sizes), weight, input, stride, padding, dilation, groups)
+
+
+def _check_weight(input: Shape, weight: Shape, groups: int, channels: int) -> None:
+    given = f"Given groups={groups}, weight of size {list(weight)}, expected"
+    if operator.index(groups) < 1:
+        raise RuntimeError(f"non-positive groups is not supported, but got {groups}")
+    if weight[0] < groups or weight[0] % groups:
+        raise RuntimeError(f"{given} weight to be divisible by {groups} at dimension 0")
+    if not math.prod(weight[2:]):
+        raise RuntimeError(f"{given} a kernel size greater than zero")
+    if input[1] != channels:
+        raise RuntimeError(
+            f"{given} input{list(input)} to have {channels} channels, but got {input[1]} channels instead"
+        )
+    if input[0] and input[1] and not math.prod(input[2:]):
+        raise RuntimeError(f"Only zero batch or zero channel inputs are supported, but got input shape: {list(input)}")
+
+
+def _check_extents(extents: list[int]) -> None:
+    if max(extents) >= MAX_EXTENT:
+        raise NotImplementedError(f"convolutions over 2**30 positions or more along an axis, such as {extents}")

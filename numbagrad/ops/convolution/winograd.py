@@ -1,0 +1,118 @@
+"""Plans for the kernels of `kernels.winograd`, and the choice of when they win. All tensors are contiguous."""
+
+import math
+from typing import NamedTuple
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape
+from numbagrad.core.plan import Plan
+from numbagrad.core.product import gemm_arguments, product_work
+from numbagrad.core.steps import Ref, Scratch
+from numbagrad.kernels.blocking import TILE_VECTORS
+from numbagrad.ops.convolution.direct import add_up, partial_sums, shares_of
+from numbagrad.ops.convolution.geometry import Geometry, ceil_div, evenly, lanes_of, spread
+from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.threads import get_num_threads
+
+_WEIGHTS, _CONVOLVE = Kernel("winograd.transform_weights"), Kernel("winograd.convolve")
+_WEIGHT_GRADIENT = Kernel("winograd.weight_gradient")
+
+POINTS = 36
+BLOCK_BYTES = 1 << 18  # of transformed tiles, unless large weights need more of them to be worth reading
+
+
+class Job(NamedTuple):
+    """An image is `down` by `across` tiles, and a block has `rows` rows of them. Strides count elements."""
+
+    batch: int
+    down: int
+    across: int
+    inputs: int
+    outputs: int
+    rows: int
+    panel: int  # output channels that are multiplied together, and the stride between tiles of their products
+    data_step: int  # the same for input channels
+    data_point: int  # the strides between points
+    product_point: int
+    weight_point: int
+    shares: int = 1
+
+
+def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
+    """Compares rough counts of vector operations, with the transforms of the tiles and of the weights."""
+    if shapes.weight[2:] != (3, 3) or max(*shapes.stride, *shapes.dilation, shapes.groups) > 1:
+        return False
+    if max(shapes.padding) > 2 or not dtype.is_floating_point:
+        return False
+    (batch, outputs, height, width), inputs, lanes = shapes.output, shapes.input[1], lanes_of(dtype)
+    tiles, vectors = (
+        batch * ceil_div(height, 4) * ceil_div(width, 4),
+        (ceil_div(inputs, lanes), ceil_div(outputs, lanes)),
+    )
+    products = inputs * vectors[1] * (POINTS * tiles + 600)
+    direct = inputs * (outputs + 6) * 9 * ceil_div(batch * height * width, lanes)
+    return products + 300 * tiles * sum(vectors) < direct
+
+
+def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype) -> Job:
+    """`staged` input channels are transformed together."""
+    (batch, outputs, height, width), lanes = output, lanes_of(dtype)
+    down, across = ceil_div(height, 4), ceil_div(width, 4)
+    panel, step = min(ceil_div(outputs, lanes), TILE_VECTORS) * lanes, ceil_div(staged, lanes) * lanes
+    tiles = max(BLOCK_BYTES // (POINTS * (step + panel) * dtype.itemsize), 48 if step > panel else 24)
+    rows = evenly(batch * down, ceil_div(tiles, across))
+    if rows > down:
+        rows -= rows % down
+    strides = (spread(length, dtype) for length in (rows * across * step, rows * across * panel, step * panel))
+    return Job(batch, down, across, inputs, outputs, rows, panel, step, *strides)
+
+
+def _scratch(job: Job, dtype: dtypes.dtype) -> tuple[int | Scratch, ...]:
+    lanes = lanes_of(dtype)
+    pixels = (4 * min(job.rows, job.down) + 2) * (4 * job.across + 2) * lanes
+    lengths = (pixels, lanes * lanes, POINTS * job.data_point, POINTS * job.product_point)
+    return *gemm_arguments(dtype), *[Scratch(dtype, length) for length in lengths]
+
+
+def _work(job: Job, dtype: dtypes.dtype) -> float:
+    return product_work(job.batch * job.down * job.across * POINTS * (job.inputs + 16) * (job.outputs + 16), dtype)
+
+
+def _convolve(plan: Plan, x: Ref, weight: Ref, flip: bool, padding: Shape, bias: Ref | None, out: Ref) -> None:
+    """`weight` is indexed by output and then input channel."""
+    job = _job(out.shape, x.shape[1], x.shape[1], x.dtype)
+    panels, blocks, threads = (
+        ceil_div(job.outputs, job.panel),
+        ceil_div(job.batch * job.down, job.rows),
+        get_num_threads(),
+    )
+    if blocks < 4 * threads:
+        job = job._replace(shares=min(threads // math.gcd(blocks, threads), panels))
+    weights = plan.empty((panels * POINTS * job.weight_point,), x.dtype)
+    taps = Scratch(x.dtype, 9 * lanes_of(x.dtype))
+    arguments = (weight, weights, job, (weight.strides[1], weight.strides[0], flip), taps)
+    plan.launch(_WEIGHTS, *arguments, writes=[weights], items=panels * job.inputs, work=weight.numel / 3)
+    images, added = (x, *x.shape[1:], *padding, 2), (bias or weight, bias is not None)
+    operands = (images, weights, added, (out, *out.shape[2:]), job, _scratch(job, x.dtype))
+    plan.launch(_CONVOLVE, *operands, writes=[out], items=blocks * job.shares, work=_work(job, x.dtype))
+
+
+def forward(plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
+    _convolve(plan, x, weight, False, shapes.padding, bias, out)
+
+
+def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
+    _convolve(plan, grad, weight.permute(1, 0, 2, 3), True, tuple([2 - p for p in shapes.padding]), bias, out)
+
+
+def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:
+    job = _job(grad.shape, x.shape[1], min(x.shape[1], TILE_VECTORS * lanes_of(x.dtype)), x.dtype)
+    items = ceil_div(job.inputs, job.data_step) * ceil_div(job.outputs, job.panel)
+    # Each share ends by transforming its sums, which costs as much as some eight tiles.
+    worthwhile = min(job.batch * job.down * job.across // 64, job.batch * job.down)
+    job = job._replace(shares=shares_of(out, items, max(worthwhile, min(2 // items, job.batch * job.down))))
+    partial = partial_sums(plan, out, job.shares)
+    scratch = (*_scratch(job, x.dtype), Scratch(x.dtype, POINTS * job.weight_point))
+    arguments = ((x, *x.shape[1:], *shapes.padding, 2), (grad, *grad.shape[1:], 0, 0, 0), partial, job, scratch)
+    plan.launch(_WEIGHT_GRADIENT, *arguments, writes=[partial], items=items * job.shares, work=_work(job, x.dtype))
+    add_up(plan, out, partial)

@@ -1,0 +1,184 @@
+"""Max and average pooling over the last one, two or three axes, with fixed or adaptive windows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.convolution import working_dtype
+from numbagrad.ops.convolution.geometry import MAX_EXTENT, Sizes, ceil_div, lanes_of, per_axis
+from numbagrad.ops.resampling import Matrix, resampler
+from numbagrad.runtime.kernel import Kernel
+
+_MAXIMUM, _ADAPTIVE_MAXIMUM = Kernel("pooling.maximum"), Kernel("pooling.adaptive_maximum")
+_SCATTER, _GATHER = Kernel("pooling.scatter"), Kernel("pooling.gather")
+
+
+class Axis(NamedTuple):
+    size: int = 1
+    outputs: int = 1
+    taps: int = 1
+    stride: int = 1
+    padding: int = 0
+    dilation: int = 1
+
+
+def check_images(shape: Shape, dtype: dtypes.dtype, rank: int) -> None:
+    if len(shape) not in (rank + 1, rank + 2) or 0 in shape[len(shape) - rank - 1 :]:
+        raise RuntimeError(
+            f"Expected {rank + 1}D or {rank + 2}D (batch mode) tensor with optional 0 dim batch size for input, "
+            f"but got: {list(shape)}"
+        )
+    if dtype is dtypes.bool:
+        raise NotImplementedError('"pooling" not implemented for torch.bool')
+
+
+def _windows(sizes: Shape, kernel: Sizes, stride: Any, padding: Sizes, dilation: Sizes, ceil_mode: bool) -> list[Axis]:
+    rank = len(sizes)
+    kernel = per_axis(kernel, rank, "kernel_size", 1)
+    stride = kernel if stride is None or stride == () else per_axis(stride, rank, "stride", 1)
+    padding, dilation = per_axis(padding, rank, "padding"), per_axis(dilation, rank, "dilation", 1)
+    axes = []
+    for n, k, s, p, d in zip(sizes, kernel, stride, padding, dilation, strict=True):
+        if p > k // 2:
+            raise RuntimeError(f"pad should be at most half of kernel size, but got pad={p} and kernel_size={k}")
+        outputs = (n + 2 * p - (k - 1) * d - 1 + (s - 1 if ceil_mode else 0)) // s + 1
+        outputs -= ceil_mode and (outputs - 1) * s >= n + p  # a window may not start in the padding at the end
+        if outputs < 1:
+            raise RuntimeError(
+                f"Given input size {list(sizes)} and kernel size {list(kernel)}: Output size is too small"
+            )
+        axes.append(Axis(n, outputs, k, s, p, d))
+    return axes
+
+
+def _adaptive_sizes(sizes: Shape, wanted: Any) -> Shape:
+    """None keeps an axis as it is."""
+    if isinstance(wanted, Sequence):
+        if len(wanted) != len(sizes):
+            raise RuntimeError(f"output_size must have {len(sizes)} elements, but is {list(wanted)}")
+        wanted = [n if size is None else size for n, size in zip(sizes, wanted, strict=True)]
+    return per_axis(wanted, len(sizes), "output_size")
+
+
+def _plan_maximum(plan: Plan, x: Ref, axes: list[Axis], adaptive: bool, return_indices: bool) -> Ref | list[Ref]:
+    rank, dtype = len(axes), working_dtype(x.dtype)
+    volume, shape = math.prod(x.shape[-rank:]), x.shape[:-rank] + tuple([axis.outputs for axis in axes])
+    if volume >= MAX_EXTENT:
+        raise NotImplementedError(f"max pooling over planes of 2**30 elements or more, such as {list(x.shape)}")
+    source, out, kept = plan.contiguous(x, dtype), plan.empty(shape, dtype), return_indices or plan.needs[0] or adaptive
+    positions = plan.empty(shape if kept else (1,), dtypes.int32 if dtype is dtypes.float32 else dtypes.int64)
+    three, planes = (Axis(),) * (3 - rank) + tuple(axes), x.numel // volume if out.numel else 0
+    if adaptive:
+        work = x.numel + 4.0 * out.numel
+        plan.launch(_ADAPTIVE_MAXIMUM, source, out, positions, three, writes=[out, positions], items=planes, work=work)
+    else:
+        vectors = out.numel // shape[-1] * ceil_div(shape[-1], lanes_of(dtype))
+        work = 2.0 * vectors * math.prod([axis.taps for axis in axes])
+        arguments = (source, out, (positions, kept), -math.inf if dtype.is_floating_point else -(2**63), three)
+        plan.launch(_MAXIMUM, *arguments, writes=[out, positions], items=planes, work=work)
+    plan.derive(lambda needs, grad, positions: (_scatter(grad, positions, x.shape[-rank:]),), positions)
+    result = plan.contiguous(out, x.dtype)
+    return [result, plan.copy(positions, dtypes.int64)] if return_indices else result
+
+
+@primitive(settings=7)
+def _max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, *window: Any) -> Ref | list[Ref]:
+    check_images(x.shape, x.dtype, rank)
+    axes = _windows(x.shape[-rank:], *window)
+    whole = all(axis.taps == axis.size and axis.outputs == 1 and not axis.padding for axis in axes)
+    return _plan_maximum(plan, x, axes, whole, return_indices)
+
+
+@primitive(settings=3)
+def _adaptive_max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, output_size: Any) -> Ref | list[Ref]:
+    check_images(x.shape, x.dtype, rank)
+    pairs = list(zip(x.shape[-rank:], _adaptive_sizes(x.shape[-rank:], output_size), strict=True))
+    if pairs[-1][1] >= 4 and all(outputs and n % outputs == 0 for n, outputs in pairs):
+        return _plan_maximum(plan, x, [Axis(n, m, n // m, n // m) for n, m in pairs], False, return_indices)
+    return _plan_maximum(plan, x, [Axis(*pair) for pair in pairs], True, return_indices)
+
+
+max_pool, adaptive_max_pool = _max_pool, _adaptive_max_pool
+
+
+def _move(plan: Plan, kernel: Kernel, x: Ref, positions: Ref, out_shape: Shape, plane: Shape) -> Ref:
+    out, rank = plan.empty(out_shape, x.dtype.arithmetic), len(plane)
+    outputs, volume, planes = math.prod(positions.shape[-rank:]), math.prod(plane), math.prod(x.shape[:-rank])
+    arguments = (plan.contiguous(x, out.dtype), positions, out, outputs, volume)
+    plan.launch(kernel, *arguments, writes=[out], items=planes, work=planes * (outputs / 2 + volume / 16))
+    return plan.contiguous(out, x.dtype)
+
+
+@primitive(settings=1)
+def _scatter(plan: Plan, grad: Ref, positions: Ref, plane: Shape) -> Ref:
+    plan.name = "max_pool_backward"
+    plan.derive(lambda needs, grad, positions: (_gather(grad, positions, plane),), positions)
+    return _move(plan, _SCATTER, grad, positions, grad.shape[: -len(plane)] + plane, plane)
+
+
+@primitive(settings=1)
+def _gather(plan: Plan, x: Ref, positions: Ref, plane: Shape) -> Ref:
+    plan.derive(lambda needs, grad, positions: (_scatter(grad, positions, plane),), positions)
+    return _move(plan, _GATHER, x, positions, positions.shape, plane)
+
+
+@resampler
+def _average(sizes: Shape, dtype: dtypes.dtype, count_padding: bool, divisor: int | None, *window: Any) -> list[Matrix]:
+    matrices = []
+    for n, outputs, taps, stride, padding, _ in _windows(sizes, *window):
+        sources = np.arange(outputs)[:, None] * stride - padding + np.arange(taps)
+        used = (sources >= 0) & (sources < n)
+        counts = (sources < n + padding if count_padding else used).sum(1, keepdims=True)
+        scale = 1 / counts if divisor is None else 1 if matrices else 1 / divisor
+        matrices.append(Matrix.of_taps(n, sources, scale, used))
+    return matrices
+
+
+def hashable(setting: Any) -> Any:
+    return tuple(setting) if isinstance(setting, list) else setting
+
+
+def avg_pool(
+    x: Tensor, rank: int, kernel: Sizes, stride: Any, padding: Sizes, ceil_mode: bool, count_padding: bool, divisor: Any
+) -> Tensor:
+    check_images(x._layout.shape, x._layout.dtype, rank)
+    if divisor == 0:
+        raise RuntimeError("divisor must be not zero")
+    window = (hashable(kernel), hashable(stride), hashable(padding), 1, ceil_mode)
+    if x._layout.dtype.is_floating_point:
+        return _average(x, rank, count_padding, divisor, *window)
+    if divisor is None:  # the count of a window is its sum of ones over their mean
+        ones = x.new_ones(x.shape[-rank:], dtype=dtypes.float64)
+        counts = _average(ones, rank, False, 1, *window) / _average(ones, rank, count_padding, None, *window)
+        divisor = counts.round().to(x.dtype)
+    return _average(x, rank, False, 1, *window).div(divisor, rounding_mode="trunc")
+
+
+@resampler
+def _adaptive_average(sizes: Shape, dtype: dtypes.dtype, wanted: Any) -> list[Matrix]:
+    matrices = []
+    for n, outputs in zip(sizes, _adaptive_sizes(sizes, wanted), strict=True):
+        steps = np.arange(outputs)[:, None]
+        first, last = steps * n // max(outputs, 1), -(-(steps + 1) * n // max(outputs, 1))
+        sources = first + np.arange((last - first).max(initial=0))
+        matrices.append(Matrix.of_taps(n, sources, 1 / (last - first), sources < last))
+    return matrices
+
+
+def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any) -> Tensor:
+    layout, output_size = x._layout, hashable(output_size)
+    if layout.ndim < rank + 1 or 0 in layout.shape[-rank:]:
+        check_images(layout.shape, layout.dtype, rank)
+    if not layout.dtype.is_floating_point:
+        raise NotImplementedError(f'"adaptive_avg_pool" not implemented for {layout.dtype}')
+    if output_size == 1 or output_size == (1,) * rank:
+        return x.mean((-3, -2, -1)[-rank:], True)
+    return _adaptive_average(x, rank, output_size)

@@ -1,0 +1,46 @@
+"""Moving elements between the channels and the pixels."""
+
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.registry import op
+from numbagrad.ops.views import reshaped
+
+
+@primitive(settings=2)
+def _shuffle(plan: Plan, x: Ref, factor: int, to_pixels: bool) -> Ref:
+    plan.name = "pixel_shuffle" if to_pixels else "pixel_unshuffle"
+    if x.ndim < 3 or factor < 1:
+        raise RuntimeError(
+            f"{plan.name} needs 3 dimensions and a positive factor, but got {list(x.shape)} and {factor}"
+        )
+    *batch, channels, height, width = x.shape
+    if channels % factor**2 if to_pixels else height % factor or width % factor:
+        raise RuntimeError(f"{plan.name} cannot divide shape {list(x.shape)} by a factor of {factor}")
+    plan.derive(lambda needs, grad: (_shuffle(grad, factor, not to_pixels),))
+    if to_pixels:
+        out = plan.empty((*batch, channels // factor**2, height * factor, width * factor), x.dtype)
+    else:
+        out = plan.empty((*batch, channels * factor**2, height // factor, width // factor), x.dtype)
+    if out.numel:
+        deep, wide = (x, out) if to_pixels else (out, x)
+        planes, (rows, columns) = wide.numel // (wide.shape[-2] * wide.shape[-1]), deep.shape[-2:]
+        deep = reshaped(plan, deep, (planes, factor, factor, rows, columns))
+        wide = reshaped(plan, wide, (planes, rows, factor, columns, factor)).permute(0, 2, 4, 1, 3)
+        for j in range(factor):  # so that loops run along the rows, and not along the factor
+            target, source = (part.narrow(2, j, 1) for part in ((wide, deep) if to_pixels else (deep, wide)))
+            plan.assign(target, source)
+    return out
+
+
+@op(method=False)
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """(*, channels * r * r, height, width) becomes (*, channels, height * r, width * r)."""
+    return _shuffle(input, upscale_factor, True)
+
+
+@op(method=False)
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """The inverse of `pixel_shuffle`."""
+    return _shuffle(input, downscale_factor, False)
