@@ -2,12 +2,14 @@
 
 from numbagrad.nn.modules.activation import *  # noqa: F403
 from numbagrad.nn.modules.attention import *  # noqa: F403
+from numbagrad.nn.modules.batchnorm import *  # noqa: F403
 from numbagrad.nn.modules.container import *  # noqa: F403
 from numbagrad.nn.modules.conv import *  # noqa: F403
 from numbagrad.nn.modules.distance import *  # noqa: F403
 from numbagrad.nn.modules.dropout import *  # noqa: F403
 from numbagrad.nn.modules.flatten import *  # noqa: F403
 from numbagrad.nn.modules.fold import *  # noqa: F403
+from numbagrad.nn.modules.instancenorm import *  # noqa: F403
 from numbagrad.nn.modules.linear import *  # noqa: F403
 from numbagrad.nn.modules.loss import *  # noqa: F403
 from numbagrad.nn.modules.module import *  # noqa: F403
@@ -17,3 +19,4 @@ from numbagrad.nn.modules.pooling import *  # noqa: F403
 from numbagrad.nn.modules.rnn import *  # noqa: F403
 from numbagrad.nn.modules.sparse import *  # noqa: F403
 from numbagrad.nn.modules.upsampling import *  # noqa: F403
+from numbagrad.nn.modules.normalization import *  # noqa: F403

@@ -1,0 +1,201 @@
+"""The one computation behind batch, layer, group, instance and RMS norm: standardise over some axes, then scale and
+shift. Contiguous rows and planes have kernels. Generated loops do the rest, in a few more passes.
+"""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from numbagrad.core.backward import differentiate
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Shape, layout_following
+from numbagrad.core.loop import Loop, Number, Store, variables_for
+from numbagrad.core.modes import is_grad_enabled
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref, Scalar
+from numbagrad.core.tensor import Tensor
+from numbagrad.kernels.expr import Expr, cast, constant, maximum, sqrt
+from numbagrad.ops.reducing import Reduction, identity
+from numbagrad.ops.views import reshaped
+from numbagrad.runtime.kernel import Kernel
+
+_ROWS, _ROWS_BACKWARD = Kernel("normalisation.rows"), Kernel("normalisation.rows_backward")
+_PLANES, _PLANES_BACKWARD = Kernel("normalisation.planes"), Kernel("normalisation.planes_backward")
+_LONGEST_ROW = 2**18  # beyond this, a row is better shared among the threads
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Geometry:
+    """The input is seen as `over.shape`, in which weight and bias have the shape `affine`.
+
+    `planes` are the sizes for the kernel of that name, and `rows` chooses the other. Both need a contiguous input.
+    """
+
+    over: Reduction
+    affine: Shape
+    centred: bool = True
+    rows: bool = False
+    planes: tuple[int, int, int, int] | None = None
+
+    @staticmethod
+    def of_rows(rows: int, n: int, centred: bool) -> "Geometry":
+        return Geometry(Reduction((rows, n), 1), (1, n), centred, rows=rows > 0 and 0 < n <= _LONGEST_ROW)
+
+
+class Statistics(NamedTuple):
+    """The mean is a rough centre plus a residue. The scale is 1 / sqrt(variance + eps)."""
+
+    centre: Ref
+    residue: Ref
+    variance: Ref
+    scale: Ref
+
+    @staticmethod
+    def within(buffer: Ref) -> "Statistics":
+        return Statistics(*[buffer.view(buffer.shape[1:], start=i * buffer.numel // 4) for i in range(4)])
+
+
+def _arranged(plan: Plan, x: Ref, geometry: Geometry) -> Ref:
+    if x.dtype is not x.dtype.arithmetic or geometry.rows or geometry.planes:
+        x = plan.contiguous(x, x.dtype.arithmetic)
+    return x if x.shape == geometry.over.shape else reshaped(plan, x, geometry.over.shape)
+
+
+def _affine(plan: Plan, given: Ref | None, default: int, x: Ref, geometry: Geometry) -> Ref:
+    if given is None:
+        return plan.full(geometry.affine, default, x.dtype)
+    return plan.contiguous(given, x.dtype).view(geometry.affine)
+
+
+def _restored(plan: Plan, out: Ref, like: Ref) -> Ref:
+    out = out if out.shape == like.shape else reshaped(plan, out, like.shape)
+    return out if out.dtype is like.dtype else plan.copy(out, like.dtype)
+
+
+def standardise(
+    plan: Plan, input: Ref, weight: Ref | None, bias: Ref | None, eps: Scalar, geometry: Geometry
+) -> tuple[Ref, Statistics]:
+    """For a planner whose first operands are the input, the weight and the bias."""
+    x, over = _arranged(plan, input, geometry), geometry.over
+    out, buffer = plan.allocate(layout_following(x.shape, x.dtype, [x.layout])), plan.empty((4, *over.kept), x.dtype)
+    stats = Statistics.within(buffer)
+    arguments = x, _affine(plan, weight, 1, x, geometry), _affine(plan, bias, 0, x, geometry), out, stats, eps
+    items, writes = stats.scale.numel, (out, *stats)
+    work = 0.05 * x.layout.span + 15 * items
+    if geometry.rows:
+        plan.launch(_ROWS, *arguments, over.count, geometry.centred, writes=writes, items=items, work=work)
+    elif geometry.planes:
+        plan.launch(_PLANES, *arguments, geometry.planes, writes=writes, items=items, work=work)
+    else:
+        _forward_by_loops(plan, *arguments, geometry)
+    bias_shape = bias and bias.shape
+
+    def rule(
+        needs: Needs, grad: Tensor, x: Tensor, weight: Tensor | None, stats: Tensor, eps: float
+    ) -> list[Tensor | None]:
+        if not is_grad_enabled():
+            return _backward(grad, x, weight, stats, geometry, bias_shape)
+        first = (
+            differentiate(lambda x, weight: _plain(x, weight, eps, geometry), needs[:2], grad, x, weight)
+            if any(needs[:2])
+            else [None, None]
+        )
+        return [*first, grad.reshape(over.shape).sum_to_size(geometry.affine).view(bias_shape) if needs[2] else None]
+
+    plan.derive(rule, input, weight, buffer, eps)
+    return _restored(plan, out, input), stats
+
+
+def _plain(x: Tensor, weight: Tensor | None, eps: float, geometry: Geometry) -> Tensor:
+    axes, seen = geometry.over.axes, x.reshape(geometry.over.shape).to(x.dtype.arithmetic)
+    deviations = seen - seen.mean(axes, True) if geometry.centred else seen
+    scores = deviations * (deviations.square().mean(axes, True) + eps).rsqrt()
+    return (scores if weight is None else scores * weight.reshape(geometry.affine)).reshape(x.shape).to(x.dtype)
+
+
+def _score(x: Expr, centre: Expr, residue: Expr, scale: Expr) -> Expr:
+    return (x - centre - residue) * scale
+
+
+def _forward_by_loops(
+    plan: Plan, x: Ref, weight: Ref, bias: Ref, out: Ref, stats: Statistics, eps: Scalar, geometry: Geometry
+) -> None:
+    over = geometry.over
+    if geometry.centred:
+        plan.loop(stats.centre, identity, x, reduction="mean")
+    else:
+        plan.assign(stats.centre, Number(0, int))
+    inputs = *over.sums(plan, lambda x, c: (x - c, (x - c) * (x - c)), x, stats.centre), Number(over.count, float), eps
+    total, squares, count, small = [cast(value, x.dtype.name) for value in variables_for(inputs)]
+    residue = total / count if geometry.centred else constant(0, x.dtype.name)
+    variance = maximum(squares / count - residue * residue, 0)
+    stores = map(Store, stats[1:], (residue, variance, 1 / sqrt(variance + small)))
+    plan.steps.append(Loop(over.kept, inputs, tuple(stores), plan.name))
+    plan.loop(out, lambda w, b, *rest: _score(*rest) * w + b, weight, bias, x, stats.centre, stats.residue, stats.scale)
+
+
+@primitive(settings=2)
+def _backward(
+    plan: Plan, grad: Ref, input: Ref, weight: Ref | None, buffer: Ref, geometry: Geometry, bias_shape: Shape | None
+) -> list[Ref]:
+    plan.name = "normalisation_backward"
+    if input.shape != grad.shape or (weight and weight.numel != math.prod(geometry.affine)):
+        raise RuntimeError(f"a tensor saved for backward has changed shape: the input is now {list(input.shape)}")
+    g, x = _arranged(plan, grad, geometry), _arranged(plan, input, geometry)
+    out = plan.allocate(layout_following(x.shape, x.dtype, [x.layout]))
+    by = _backward_by_rows if geometry.rows else _backward_by_planes if geometry.planes else _backward_by_loops
+    totals = by(plan, g, x, _affine(plan, weight, 1, x, geometry), Statistics.within(buffer), out, geometry)
+    shapes = weight.shape if weight else geometry.affine, geometry.affine if bias_shape is None else bias_shape
+    return [_restored(plan, out, input), *[total.view(shape) for total, shape in zip(totals, shapes, strict=True)]]
+
+
+def _summed(plan: Plan, partials: tuple[Ref, Ref]) -> list[Ref]:
+    shape = partials[0].shape
+    return list(partials) if shape[0] == 1 else Reduction(shape, 0).sums(plan, lambda a, b: (a, b), *partials)
+
+
+def _backward_by_rows(
+    plan: Plan, g: Ref, x: Ref, weight: Ref, stats: Statistics, out: Ref, geometry: Geometry
+) -> list[Ref]:
+    rows, n = x.shape
+    band = max(8, 4096 // n, min(-(-rows // 16), 256))
+    items = -(-rows // band)
+    partials = plan.empty((items, n), x.dtype), plan.empty((items, n), x.dtype)
+    arguments = g, x, weight, stats, out, partials, (rows, band, n, geometry.centred)
+    plan.launch(_ROWS_BACKWARD, *arguments, writes=(out, *partials), items=items, work=0.07 * x.layout.span + 10 * rows)
+    return _summed(plan, partials)
+
+
+def _backward_by_planes(
+    plan: Plan, g: Ref, x: Ref, weight: Ref, stats: Statistics, out: Ref, geometry: Geometry
+) -> list[Ref]:
+    assert geometry.planes
+    items, (_, groups, channels, _) = stats.scale.numel, geometry.planes
+    shape = items // groups, groups * channels
+    partials = plan.empty(shape, x.dtype), plan.empty(shape, x.dtype)
+    arguments = g, x, weight, stats, out, partials, geometry.planes
+    work = 0.07 * x.layout.span + 10 * items * channels
+    plan.launch(_PLANES_BACKWARD, *arguments, writes=(out, *partials), items=items, work=work)
+    return _summed(plan, partials)
+
+
+def _backward_by_loops(
+    plan: Plan, g: Ref, x: Ref, weight: Ref, stats: Statistics, out: Ref, geometry: Geometry
+) -> list[Ref]:
+    over, scoring = geometry.over, (x, stats.centre, stats.residue, stats.scale)
+    shared = Reduction(x.shape, [axis for axis, n in enumerate(geometry.affine) if n == 1])
+    totals = shared.sums(plan, lambda g, *rest: (g * _score(*rest), g), g, *scoring)
+    if over.kept == geometry.affine:  # a weight is the same throughout what is standardised, so those sums serve again
+        means = [plan.empty(over.kept, x.dtype) for _ in totals]
+        for mean, total in zip(means, totals, strict=True):
+            plan.loop(mean, lambda t, w, n: t * w / cast(n, t.dtype), total, weight, Number(over.count, float))
+    else:
+        formulas = (lambda g, w, *rest: g * w * _score(*rest)), (lambda g, w, *rest: g * w)
+        means = [over.reduce(plan, "mean", x.dtype, formula, g, weight, *scoring) for formula in formulas]
+
+    def gradient(g: Expr, w: Expr, scored: Expr, plain: Expr, *rest: Expr) -> Expr:
+        return ((g * w - plain if geometry.centred else g * w) - _score(*rest) * scored) * rest[-1]
+
+    plan.loop(out, gradient, g, weight, *means, *scoring)
+    return totals
