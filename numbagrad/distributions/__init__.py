@@ -1,0 +1,30 @@
+"""Probability distributions, which draw what PyTorch's do for the same seed."""
+
+from numbagrad.distributions import constraints, transforms, utils
+from numbagrad.distributions.bernoulli import Bernoulli
+from numbagrad.distributions.beta import Beta
+from numbagrad.distributions.categorical import Categorical
+from numbagrad.distributions.cauchy import Cauchy
+from numbagrad.distributions.chi2 import Chi2
+from numbagrad.distributions.constraint_registry import biject_to, transform_to
+from numbagrad.distributions.dirichlet import Dirichlet
+from numbagrad.distributions.distribution import Distribution
+from numbagrad.distributions.exponential import Exponential
+from numbagrad.distributions.gamma import Gamma
+from numbagrad.distributions.geometric import Geometric
+from numbagrad.distributions.gumbel import Gumbel
+from numbagrad.distributions.half_normal import HalfNormal
+from numbagrad.distributions.independent import Independent
+from numbagrad.distributions.kl import kl_divergence, register_kl
+from numbagrad.distributions.laplace import Laplace
+from numbagrad.distributions.log_normal import LogNormal
+from numbagrad.distributions.mixture_same_family import MixtureSameFamily
+from numbagrad.distributions.multinomial import Multinomial
+from numbagrad.distributions.multivariate_normal import MultivariateNormal
+from numbagrad.distributions.normal import Normal
+from numbagrad.distributions.one_hot_categorical import OneHotCategorical, OneHotCategoricalStraightThrough
+from numbagrad.distributions.poisson import Poisson
+from numbagrad.distributions.studentT import StudentT
+from numbagrad.distributions.transformed_distribution import TransformedDistribution
+from numbagrad.distributions.transforms import *  # noqa: F403
+from numbagrad.distributions.uniform import Uniform

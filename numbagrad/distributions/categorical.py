@@ -1,0 +1,112 @@
+"""The categorical distribution."""
+
+import math
+from typing import Any
+
+import numbagrad
+from numbagrad.core.tensor import Tensor
+from numbagrad.distributions import constraints
+from numbagrad.distributions.distribution import Distribution, Sizes
+from numbagrad.distributions.families import one_of
+from numbagrad.distributions.utils import lazy_property, probs_to_logits
+from numbagrad.kernels.expr import Expr, where
+from numbagrad.ops.pointwise import pointwise
+
+
+@pointwise()
+def _surprise(probs: Expr, logits: Expr) -> Expr:
+    """A masked category, whose logit is minus infinity, adds nothing to the entropy or to its gradient."""
+    return -probs * where(logits > -math.inf, logits, 0)
+
+
+class Categorical(Distribution):
+    """An index along the last axis of `probs` or `logits`, neither of which need be normalised."""
+
+    has_enumerate_support = True
+    arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
+
+    def __init__(
+        self, probs: Tensor | None = None, logits: Tensor | None = None, validate_args: bool | None = None
+    ) -> None:
+        given = one_of(probs, logits)
+        shape = given._layout.shape
+        if not shape:
+            raise ValueError(f"`{'logits' if probs is None else 'probs'}` parameter must be at least one-dimensional.")
+        if probs is None:
+            self.logits = (given if given.dtype.is_floating_point else given * 1.0).log_softmax(-1)
+        else:
+            self.probs = given / given.sum(-1, keepdim=True)
+        self._num_events = shape[-1]
+        super().__init__(shape[:-1], validate_args=validate_args)
+
+    @lazy_property
+    def logits(self) -> Tensor:
+        return probs_to_logits(self.probs)
+
+    @lazy_property
+    def probs(self) -> Tensor:
+        return numbagrad.exp(self.logits)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.integer_interval(0, self._num_events - 1)
+
+    @property
+    def param_shape(self) -> Any:
+        return self._batch_shape + (self._num_events,)
+
+    @property
+    def mean(self) -> Tensor:
+        return numbagrad.full(self._batch_shape, math.nan, dtype=self.probs.dtype)
+
+    @property
+    def mode(self) -> Tensor:
+        return numbagrad.argmax(self.probs, -1)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean
+
+    def sample(self, sample_shape: Sizes = ()) -> Tensor:
+        probs: Tensor = self.probs
+        rows = probs if probs._layout.ndim == 2 else probs.reshape(-1, self._num_events)
+        if not sample_shape:
+            return rows.multinomial(1).view(self._batch_shape)
+        return rows.multinomial(math.prod(sample_shape), True).t().reshape(self._extended_shape(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        index, logits = self._checked(value).long().unsqueeze(-1), self.logits
+        if value._layout.shape != self._batch_shape:
+            index, logits = numbagrad.broadcast_tensors(index, logits)
+            index = index[..., :1]
+        return numbagrad.gather(logits, -1, index).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return _surprise.call(self.probs, self.logits).sum(-1)
+
+    def _events(self) -> Tensor:
+        return numbagrad.arange(self._num_events)
+
+
+class OverCategories(Distribution):
+    """A distribution of vectors that is built on a categorical one."""
+
+    def __init__(
+        self, probs: Tensor | None = None, logits: Tensor | None = None, validate_args: bool | None = None
+    ) -> None:
+        self._categorical = Categorical(probs, logits, validate_args)
+        super().__init__(self._categorical.batch_shape, (self._categorical._num_events,), validate_args)
+
+    @property
+    def probs(self) -> Tensor:
+        probs: Tensor = self._categorical.probs
+        return probs
+
+    @property
+    def logits(self) -> Tensor:
+        logits: Tensor = self._categorical.logits
+        return logits
+
+    @property
+    def param_shape(self) -> Any:
+        return self._categorical.param_shape

@@ -1,0 +1,213 @@
+"""The sets that parameters and samples must lie in."""
+
+import math
+from typing import Any
+
+import numbagrad
+from numbagrad.core.tensor import Tensor
+from numbagrad.kernels.expr import Expr, floor, require
+from numbagrad.ops.pointwise import pointwise
+
+
+class ViolatedError(ValueError):
+    """Raised by a kernel. Outside a compiled step, the caller replaces it with one that shows the values."""
+
+
+def _required(holds: Expr) -> Expr:
+    return require(holds, holds, ViolatedError, "a distribution's parameter or sample violates its constraint")
+
+
+_require_all = pointwise(name="validate")(_required)
+
+
+@pointwise(settings=3)
+def _validate(x: Expr, lower: Expr, upper: Expr, ends: str, whole: bool, strict: bool) -> Expr:
+    holds = (x > lower if ends[0] == "(" else x >= lower) & (x < upper if ends[1] == ")" else x <= upper)
+    holds = holds & floor(x).eq(x) if whole else holds
+    return _required(holds) if strict else holds
+
+
+class Constraint:
+    """`check(value)` gives a bool for each event, which spans the last `event_dim` axes."""
+
+    is_discrete = False
+    event_dim = 0
+
+    def check(self, value: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def enforce(self, value: Tensor) -> None:
+        """Raise ViolatedError unless every check holds. No value comes back to Python, so a step still compiles."""
+        _require_all.call(self.check(value))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__.lstrip('_')}()"
+
+
+class _Dependent(Constraint):
+    """Stands for a constraint that depends on other parameters."""
+
+    def __init__(self, *, is_discrete: bool = False, event_dim: int = 0) -> None:
+        self.is_discrete, self.event_dim = is_discrete, event_dim
+
+    def __call__(self, **traits: Any) -> "_Dependent":
+        return _Dependent(**traits)
+
+    def check(self, value: Tensor) -> Tensor:
+        raise ValueError("Cannot determine validity of dependent constraint")
+
+
+class dependent_property(property, _Dependent):  # noqa: N801
+    """A property that gives a constraint, and is itself a dependent one on the class."""
+
+    def __init__(self, fn: Any = None, **traits: Any) -> None:
+        property.__init__(self, fn)
+        _Dependent.__init__(self, **traits)
+
+    def __call__(self, fn: Any) -> Any:  # type: ignore[override]
+        return dependent_property(fn, is_discrete=self.is_discrete, event_dim=self.event_dim)
+
+
+def is_dependent(constraint: Constraint) -> bool:
+    return isinstance(constraint, _Dependent)
+
+
+class Range(Constraint):
+    """Numbers between two bounds. `ends` shows which bounds are included."""
+
+    ends = "[]"
+
+    def __init__(self, lower_bound: Any = -math.inf, upper_bound: Any = math.inf) -> None:
+        self.lower_bound, self.upper_bound = lower_bound, upper_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return _validate.call(value, self.lower_bound, self.upper_bound, self.ends, self.is_discrete, False)
+
+    def enforce(self, value: Tensor) -> None:
+        _validate.call(value, self.lower_bound, self.upper_bound, self.ends, self.is_discrete, True)
+
+    def __repr__(self) -> str:
+        bounds = [f"{name}={x}" for name, x in vars(self).items() if not (isinstance(x, float) and math.isinf(x))]
+        return f"{type(self).__name__.lstrip('_')}({', '.join(bounds)})"
+
+
+class _Real(Range):
+    pass
+
+
+class _Interval(Range):
+    pass
+
+
+class _HalfOpenInterval(Range):
+    ends = "[)"
+
+
+class _GreaterThan(Range):
+    ends = "(]"
+
+
+class _PositiveProbability(Range):
+    ends = "(]"
+
+
+class _GreaterThanEq(Range):
+    pass
+
+
+class _LessThan(Range):
+    ends = "[)"
+
+    def __init__(self, upper_bound: Any) -> None:
+        super().__init__(upper_bound=upper_bound)
+
+
+class _IntegerInterval(Range):
+    is_discrete = True
+
+
+class _IndependentConstraint(Constraint):
+    """Another constraint, which must hold throughout some more trailing axes."""
+
+    def __init__(self, base_constraint: Constraint, reinterpreted_batch_ndims: int) -> None:
+        self.base_constraint, self.reinterpreted_batch_ndims = base_constraint, reinterpreted_batch_ndims
+        self.is_discrete = base_constraint.is_discrete
+        self.event_dim = base_constraint.event_dim + reinterpreted_batch_ndims
+
+    def check(self, value: Tensor) -> Tensor:
+        if value.ndim < self.event_dim:
+            raise ValueError(f"Expected value.dim() >= {self.event_dim} but got {value.ndim}")
+        holds, count = self.base_constraint.check(value), self.reinterpreted_batch_ndims
+        return holds.flatten(-count).all(-1) if count else holds
+
+    def enforce(self, value: Tensor) -> None:
+        self.base_constraint.enforce(value)
+
+    def __repr__(self) -> str:
+        return f"IndependentConstraint({self.base_constraint}, {self.reinterpreted_batch_ndims})"
+
+
+class _Simplex(Constraint):
+    event_dim = 1
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < 1e-6)
+
+
+class _OneHot(Constraint):
+    is_discrete, event_dim = True, 1
+
+    def check(self, value: Tensor) -> Tensor:
+        return boolean.check(value).all(-1) & (value.sum(-1) == 1)
+
+
+class _Multinomial(Constraint):
+    is_discrete, event_dim = True, 1
+
+    def __init__(self, upper_bound: int) -> None:
+        self.upper_bound = upper_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= 0).all(-1) & (value.sum(-1) <= self.upper_bound)
+
+
+class _LowerTriangular(Constraint):
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value.tril() == value).flatten(-2).all(-1)
+
+
+class _LowerCholesky(_LowerTriangular):
+    def check(self, value: Tensor) -> Tensor:
+        return super().check(value) & (value.diagonal(0, -2, -1) > 0).all(-1)
+
+
+class _Symmetric(Constraint):
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        if value.shape[-1] != value.shape[-2]:
+            return value.new_zeros(value.shape[:-2], dtype=numbagrad.bool)
+        return value.isclose(value.mT, atol=1e-6).flatten(-2).all(-1)
+
+
+class _PositiveDefinite(_Symmetric):
+    def check(self, value: Tensor) -> Tensor:
+        holds: Tensor = super().check(value) & (numbagrad.linalg.cholesky_ex(value.detach())[1] == 0)
+        return holds
+
+
+interval, half_open_interval, integer_interval = _Interval, _HalfOpenInterval, _IntegerInterval
+greater_than, greater_than_eq, less_than = _GreaterThan, _GreaterThanEq, _LessThan
+independent, multinomial = _IndependentConstraint, _Multinomial
+
+dependent = _Dependent()
+real = _Real()
+real_vector = independent(real, 1)
+positive, nonnegative, unit_interval = greater_than(0.0), greater_than_eq(0.0), interval(0.0, 1.0)
+boolean, nonnegative_integer, positive_integer = integer_interval(0, 1), integer_interval(0), integer_interval(1)
+positive_probability = _PositiveProbability(0.0, 1.0)
+simplex, one_hot = _Simplex(), _OneHot()
+lower_triangular, lower_cholesky = _LowerTriangular(), _LowerCholesky()
+symmetric, positive_definite = _Symmetric(), _PositiveDefinite()

@@ -1,0 +1,157 @@
+"""The base class of distributions."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self, TypeAlias
+
+import numbagrad
+from numbagrad.core.layout import Size
+from numbagrad.core.tensor import Tensor
+from numbagrad.distributions.constraints import Constraint, ViolatedError, is_dependent
+from numbagrad.distributions.utils import lazy_property
+
+Sizes: TypeAlias = Sequence[int]
+_SCALAR = Size()
+
+
+class Distribution:
+    """A batch of distributions. A sample has the shape `sample_shape + batch_shape + event_shape`."""
+
+    has_rsample = False
+    has_enumerate_support = False
+    arg_constraints: Any = {}
+    support: Any = None
+    _validate_args = __debug__
+
+    def __init__(
+        self, batch_shape: Sizes = _SCALAR, event_shape: Sizes = _SCALAR, validate_args: bool | None = None
+    ) -> None:
+        self._batch_shape, self._event_shape = Size(batch_shape), Size(event_shape)
+        if validate_args is not None:
+            self._validate_args = validate_args
+        if self._validate_args:
+            given = self.__dict__
+            for name, constraint in self.arg_constraints.items():
+                if not is_dependent(constraint) and (name in given or not self._is_lazy(name)):
+                    self._enforce(constraint, getattr(self, name), name)
+
+    def _is_lazy(self, name: str) -> bool:
+        return isinstance(getattr(type(self), name, None), lazy_property)
+
+    def _enforce(self, constraint: Constraint, value: Tensor, name: str | None) -> None:
+        try:
+            constraint.enforce(value)
+        except ViolatedError:
+            what, how = (f"parameter {name}", "satisfy the constraint") if name else ("value", "be within the support")
+            raise ValueError(
+                f"Expected {what} (Tensor of shape {tuple(value.shape)}) of distribution {self!r} to {how} "
+                f"{constraint!r}, but found invalid values:\n{value}"
+            ) from None
+
+    def _validate_sample(self, value: Tensor) -> None:
+        if not isinstance(value, Tensor):
+            raise ValueError(f"The value argument to log_prob must be a Tensor, not {type(value).__name__}")
+        shape, event = value._layout.shape, self._event_shape
+        expected = (*self._batch_shape, *event)
+        if shape != expected and (
+            (event and shape[-len(event) :] != event)
+            or any(a != b and a != 1 and b != 1 for a, b in zip(shape[::-1], expected[::-1], strict=False))
+        ):
+            raise ValueError(
+                f"A value of shape {list(shape)} does not fit batch_shape {list(self._batch_shape)} and event_shape "
+                f"{list(event)}"
+            )
+        if (support := self.support) is not None:
+            self._enforce(support, value, None)
+
+    def _checked(self, value: Tensor) -> Tensor:
+        if self._validate_args:
+            self._validate_sample(value)
+        return value
+
+    def _extended_shape(self, sample_shape: Sizes = ()) -> Size:
+        return Size((*sample_shape, *self._batch_shape, *self._event_shape))
+
+    @staticmethod
+    def set_default_validate_args(value: bool) -> None:
+        if value not in (True, False):
+            raise ValueError(f"validate_args must be True or False, not {value!r}")
+        Distribution._validate_args = value
+
+    def _get_checked_instance(self, cls: type, _instance: Any = None) -> Any:
+        """An empty instance, for a subclass's own `expand` to fill."""
+        return object.__new__(type(self)) if _instance is None else _instance
+
+    def expand(self, batch_shape: Sizes, _instance: Any = None) -> Self:
+        """The same distribution with its parameters, and any distribution that it wraps, broadcast to a batch."""
+        new = copy.copy(self) if _instance is None else _instance
+        vars(new).update(vars(self), _batch_shape=Size(batch_shape))
+        for name, value in vars(self).items():
+            if isinstance(value, Distribution):
+                trailing = value.batch_shape[len(self._batch_shape) :]
+                vars(new)[name] = value.expand((*batch_shape, *trailing))
+            elif name in self.arg_constraints:
+                trailing = value.shape[value.ndim - self.arg_constraints[name].event_dim :]
+                vars(new)[name] = value.expand((*batch_shape, *trailing))
+        return new
+
+    @property
+    def batch_shape(self) -> Size:
+        return self._batch_shape
+
+    @property
+    def event_shape(self) -> Size:
+        return self._event_shape
+
+    @property
+    def mean(self) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not implement mean")
+
+    @property
+    def mode(self) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not implement mode")
+
+    @property
+    def variance(self) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not implement variance")
+
+    @property
+    def stddev(self) -> Tensor:
+        return self.variance.sqrt()
+
+    def sample(self, sample_shape: Sizes = ()) -> Tensor:
+        """Draws with no history."""
+        with numbagrad.no_grad():
+            return self.rsample(sample_shape)
+
+    def rsample(self, sample_shape: Sizes = ()) -> Tensor:
+        """Draws that can be differentiated with respect to the parameters."""
+        raise NotImplementedError(f"{type(self).__name__} does not implement rsample")
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not implement log_prob")
+
+    def cdf(self, value: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not implement cdf")
+
+    def icdf(self, value: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not implement icdf")
+
+    def entropy(self) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not implement entropy")
+
+    def perplexity(self) -> Tensor:
+        return self.entropy().exp()
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        """Every possible event, along a new first axis."""
+        events = self._events()
+        events = events.view(len(events), *[1] * len(self._batch_shape), *self._event_shape)
+        return events.expand(self._extended_shape([-1])) if expand else events
+
+    def _events(self) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not implement enumerate_support")
+
+    def __repr__(self) -> str:
+        given = [(name, vars(self)[name]) for name in self.arg_constraints if name in vars(self)]
+        return f"{type(self).__name__}({', '.join(f'{k}: {x if x.numel() == 1 else x.shape}' for k, x in given)})"

@@ -1,0 +1,39 @@
+"""The Gumbel distribution."""
+
+import math
+
+import numpy as np
+
+import numbagrad
+from numbagrad.core.tensor import Tensor
+from numbagrad.distributions.distribution import Sizes
+from numbagrad.distributions.families import LocationScale
+
+
+class Gumbel(LocationScale):
+    """The distribution of maxima, with mode `loc`."""
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc + np.euler_gamma * self.scale
+
+    @property
+    def variance(self) -> Tensor:
+        return (math.pi * self.scale).square() / 6
+
+    def rsample(self, sample_shape: Sizes = ()) -> Tensor:
+        limits = numbagrad.finfo(self.loc.dtype)
+        return self.icdf(self.loc.new_empty(self._extended_shape(sample_shape)).uniform_(limits.tiny, 1 - limits.eps))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        z = self._standardised(value)
+        return -z - (-z).exp() - self.scale.log()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return (-(-self._standardised(value)).exp()).exp()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc - self.scale * (-value.log()).log()
+
+    def entropy(self) -> Tensor:
+        return self.scale.log() + (1 + np.euler_gamma)

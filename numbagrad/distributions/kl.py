@@ -1,0 +1,183 @@
+"""Kullback-Leibler divergences, by the classes of the two distributions."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numbagrad
+from numbagrad import linalg
+from numbagrad.core.tensor import Tensor
+from numbagrad.distributions.bernoulli import Bernoulli
+from numbagrad.distributions.beta import Beta
+from numbagrad.distributions.categorical import Categorical
+from numbagrad.distributions.cauchy import Cauchy
+from numbagrad.distributions.dirichlet import Dirichlet, log_beta
+from numbagrad.distributions.distribution import Distribution
+from numbagrad.distributions.exponential import Exponential
+from numbagrad.distributions.gamma import Gamma
+from numbagrad.distributions.half_normal import HalfNormal
+from numbagrad.distributions.independent import Independent
+from numbagrad.distributions.laplace import Laplace
+from numbagrad.distributions.multivariate_normal import MultivariateNormal, half_log_det, mahalanobis
+from numbagrad.distributions.normal import Normal
+from numbagrad.distributions.one_hot_categorical import OneHotCategorical
+from numbagrad.distributions.poisson import Poisson
+from numbagrad.distributions.transformed_distribution import TransformedDistribution
+from numbagrad.distributions.uniform import Uniform
+from numbagrad.distributions.utils import sum_rightmost
+from numbagrad.kernels import vmath
+from numbagrad.kernels.expr import Expr, where
+from numbagrad.nn.functional import logsigmoid
+from numbagrad.ops.pointwise import pointwise
+
+Divergence = Callable[[Any, Any], Tensor]
+_RULES: dict[tuple[type, type], Divergence] = {}
+
+
+def register_kl(type_p: type, type_q: type) -> Callable[[Divergence], Divergence]:
+    """Make a function the divergence of these classes, and of subclasses that have none of their own."""
+
+    def register(rule: Divergence) -> Divergence:
+        _RULES[type_p, type_q] = rule
+        _rule_for.cache_clear()
+        return rule
+
+    return register
+
+
+@functools.cache
+def _rule_for(p: type, q: type) -> Divergence:
+    for pair in itertools.product(p.__mro__, q.__mro__):
+        if pair in _RULES:
+            return _RULES[pair]
+    raise NotImplementedError(f"No KL(p || q) is implemented for p type {p.__name__} and q type {q.__name__}")
+
+
+def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
+    """The mean, under p, of `log p - log q`."""
+    return _rule_for(type(p), type(q))(p, q)
+
+
+@pointwise(to_float=True)
+def _normal_kl(p_loc: Expr, p_scale: Expr, q_loc: Expr, q_scale: Expr) -> Expr:
+    ratio, distance = p_scale / q_scale, (p_loc - q_loc) / q_scale
+    return 0.5 * (ratio * ratio + distance * distance - 1) - vmath.log(ratio)
+
+
+@pointwise()
+def _outcome_kl(p: Expr, log_p: Expr, q: Expr, log_q: Expr) -> Expr:
+    """One outcome's term."""
+    return where(p.eq(0), 0, where(q.eq(0), math.inf, p * where(p.eq(0) | q.eq(0), 0, log_p - log_q)))
+
+
+@register_kl(Normal, Normal)
+def _normals(p: Normal, q: Normal) -> Tensor:
+    return _normal_kl.call(p.loc, p.scale, q.loc, q.scale)
+
+
+@register_kl(Categorical, Categorical)
+@register_kl(OneHotCategorical, OneHotCategorical)
+def _categoricals(p: Categorical, q: Categorical) -> Tensor:
+    return _outcome_kl.call(p.probs, p.logits, q.probs, q.logits).sum(-1)
+
+
+@register_kl(Bernoulli, Bernoulli)
+def _bernoullis(p: Bernoulli, q: Bernoulli) -> Tensor:
+    ones = _outcome_kl.call(p.probs, logsigmoid(p.logits), q.probs, logsigmoid(q.logits))
+    return ones + _outcome_kl.call(1 - p.probs, logsigmoid(-p.logits), 1 - q.probs, logsigmoid(-q.logits))
+
+
+@register_kl(Dirichlet, Dirichlet)
+def _dirichlets(p: Dirichlet, q: Dirichlet) -> Tensor:
+    a, b = p.concentration, q.concentration
+    return log_beta(b) - log_beta(a) + ((a - b) * p._mean_log()).sum(-1)
+
+
+@register_kl(Beta, Beta)
+def _betas(p: Beta, q: Beta) -> Tensor:
+    return _dirichlets(p._dirichlet, q._dirichlet)
+
+
+@register_kl(Gamma, Gamma)
+@register_kl(Gamma, Exponential)
+@register_kl(Exponential, Gamma)
+def _gammas(p: Any, q: Any) -> Tensor:
+    a, b = (x.concentration if isinstance(x, Gamma) else numbagrad.ones_like(x.rate) for x in (p, q))
+    ratio: Tensor = q.rate / p.rate
+    return a * (ratio - 1) - b * ratio.log() + b.lgamma() - a.lgamma() + (a - b) * a.digamma()
+
+
+@register_kl(Exponential, Exponential)
+def _exponentials(p: Exponential, q: Exponential) -> Tensor:
+    ratio = q.rate / p.rate
+    return ratio - 1 - ratio.log()
+
+
+@register_kl(Poisson, Poisson)
+def _poissons(p: Poisson, q: Poisson) -> Tensor:
+    return p.rate.xlogy(p.rate / q.rate) - p.rate + q.rate
+
+
+@register_kl(Laplace, Laplace)
+def _laplaces(p: Laplace, q: Laplace) -> Tensor:
+    gap = (p.loc - q.loc).abs()
+    return (gap + p.scale * (-gap / p.scale).exp()) / q.scale - (p.scale / q.scale).log() - 1
+
+
+@register_kl(Normal, Laplace)
+def _normal_from_laplace(p: Normal, q: Laplace) -> Tensor:
+    z = (p.loc - q.loc) / (p.scale * math.sqrt(2))
+    mean_gap = p.scale * math.sqrt(2) * (z * z.erf() + (-z * z).exp() / math.sqrt(math.pi))
+    return mean_gap / q.scale + (2 * q.scale).log() - p.entropy()
+
+
+@register_kl(Cauchy, Cauchy)
+def _cauchys(p: Cauchy, q: Cauchy) -> Tensor:
+    return (((p.scale + q.scale).square() + (p.loc - q.loc).square()) / (4 * p.scale * q.scale)).log()
+
+
+@register_kl(HalfNormal, HalfNormal)
+def _half_normals(p: HalfNormal, q: HalfNormal) -> Tensor:
+    return _normals(p.base_dist, q.base_dist)
+
+
+@register_kl(Uniform, Uniform)
+def _uniforms(p: Uniform, q: Uniform) -> Tensor:
+    return (q.entropy() - p.entropy()).masked_fill((q.low > p.low) | (q.high < p.high), math.inf)
+
+
+@register_kl(Beta, Normal)
+@register_kl(Exponential, Normal)
+@register_kl(Gamma, Normal)
+@register_kl(Laplace, Normal)
+@register_kl(Uniform, Normal)
+def _from_normal(p: Distribution, q: Normal) -> Tensor:
+    """A normal's log density is quadratic, so two moments give its mean."""
+    mean_square = (p.variance + (p.mean - q.loc).square()) / q.variance
+    return (mean_square - 1) / 2 + q.entropy() - p.entropy()
+
+
+@register_kl(MultivariateNormal, MultivariateNormal)
+def _multivariate_normals(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+    if p.event_shape != q.event_shape:
+        raise ValueError(f"KL-divergence needs equal event shapes, but got {p.event_shape} and {q.event_shape}")
+    ours, theirs = p._unbroadcasted_scale_tril, q._unbroadcasted_scale_tril
+    trace = linalg.solve_triangular(theirs, ours, upper=False).square().sum((-2, -1))
+    squares = trace + mahalanobis(theirs, p.loc - q.loc)
+    return half_log_det(theirs) - half_log_det(ours) + (squares - p.loc.shape[-1]) / 2
+
+
+@register_kl(Independent, Independent)
+def _independents(p: Independent, q: Independent) -> Tensor:
+    if p.reinterpreted_batch_ndims != q.reinterpreted_batch_ndims:
+        raise NotImplementedError("KL-divergence of Independents needs equal reinterpreted_batch_ndims")
+    return sum_rightmost(kl_divergence(p.base_dist, q.base_dist), p.reinterpreted_batch_ndims)
+
+
+@register_kl(TransformedDistribution, TransformedDistribution)
+def _transformed(p: TransformedDistribution, q: TransformedDistribution) -> Tensor:
+    if p.transforms != q.transforms or p.event_shape != q.event_shape:
+        raise NotImplementedError("KL-divergence of TransformedDistributions needs equal transforms and event shapes")
+    return kl_divergence(p.base_dist, q.base_dist)

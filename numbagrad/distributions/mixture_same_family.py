@@ -1,0 +1,62 @@
+"""Mixtures."""
+
+from typing import Any
+
+import numbagrad
+from numbagrad.core.tensor import Tensor
+from numbagrad.distributions.categorical import Categorical
+from numbagrad.distributions.distribution import Distribution, Sizes
+
+
+class MixtureSameFamily(Distribution):
+    """A categorical choice among the components along the last batch axis of another distribution."""
+
+    def __init__(
+        self, mixture_distribution: Categorical, component_distribution: Distribution, validate_args: bool | None = None
+    ) -> None:
+        if not isinstance(mixture_distribution, Categorical) or not isinstance(component_distribution, Distribution):
+            raise ValueError("MixtureSameFamily takes a Categorical and a Distribution")
+        weights, components = mixture_distribution.param_shape, component_distribution.batch_shape
+        pairs = zip(weights[::-1], components[::-1], strict=False)
+        if weights[-1:] != components[-1:] or any(a != b and 1 not in (a, b) for a, b in pairs):
+            raise ValueError(
+                f"weights of shape {list(weights)} do not fit components of batch shape {list(components)}"
+            )
+        self.mixture_distribution, self.component_distribution = mixture_distribution, component_distribution
+        self._axis = -1 - len(component_distribution.event_shape)  # of the components, in a sample of them all
+        super().__init__(components[:-1], component_distribution.event_shape, validate_args)
+
+    def expand(self, batch_shape: Sizes, _instance: Any = None) -> Any:
+        components = self.component_distribution.expand((*batch_shape, self.component_distribution.batch_shape[-1]))
+        return MixtureSameFamily(self.mixture_distribution.expand(batch_shape), components, self._validate_args)
+
+    @property
+    def support(self) -> Any:
+        return self.component_distribution.support
+
+    def _average(self, values: Tensor) -> Tensor:
+        weights = self.mixture_distribution.probs
+        return numbagrad.sum(weights.reshape(*weights.shape, *[1] * len(self._event_shape)) * values, self._axis)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._average(self.component_distribution.mean)
+
+    @property
+    def variance(self) -> Tensor:
+        spread = self.component_distribution.mean - self.mean.unsqueeze(self._axis)
+        return self._average(self.component_distribution.variance + spread.square())
+
+    def sample(self, sample_shape: Sizes = ()) -> Tensor:
+        choices = self.mixture_distribution.sample(sample_shape)
+        draws = self.component_distribution.sample(sample_shape)
+        lacking = draws.ndim + self._axis - choices.ndim
+        batch = (*sample_shape, *[1] * lacking, *self.mixture_distribution.batch_shape)
+        return draws.take_along_dim(choices.reshape(*batch, *[1] * -self._axis), self._axis).squeeze(self._axis)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        each = self.component_distribution.log_prob(value.unsqueeze(self._axis))
+        return (each + self.mixture_distribution.logits.log_softmax(-1)).logsumexp(-1)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return self._average(self.component_distribution.cdf(value.unsqueeze(self._axis)))

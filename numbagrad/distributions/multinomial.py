@@ -1,0 +1,40 @@
+"""The multinomial distribution."""
+
+from numbagrad.core.tensor import Tensor
+from numbagrad.distributions import constraints
+from numbagrad.distributions.categorical import OverCategories
+from numbagrad.distributions.distribution import Sizes
+from numbagrad.distributions.utils import broadcast_all
+
+
+class Multinomial(OverCategories):
+    """How often each category comes up in `total_count` draws."""
+
+    def __init__(
+        self,
+        total_count: int = 1,
+        probs: Tensor | None = None,
+        logits: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        if not isinstance(total_count, int):
+            raise NotImplementedError("inhomogeneous total_count is not supported")
+        self.total_count, self.support = total_count, constraints.multinomial(total_count)
+        super().__init__(probs, logits, validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total_count * self.probs
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.probs)
+
+    def sample(self, sample_shape: Sizes = ()) -> Tensor:
+        draws = self._categorical.sample((self.total_count, *sample_shape)).movedim(0, -1)
+        return self.probs.new_zeros(self._extended_shape(sample_shape)).scatter_(-1, draws, 1, reduce="add")
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        logits, counts = broadcast_all(self.logits, self._checked(value))
+        terms = counts * logits.masked_fill((counts == 0) & logits.isinf(), 0) - (counts + 1).lgamma()
+        return terms.sum(-1) + (counts.sum(-1) + 1).lgamma()

@@ -1,0 +1,105 @@
+"""The multivariate normal distribution."""
+
+import math
+
+import numbagrad
+from numbagrad import linalg
+from numbagrad.core.tensor import Tensor
+from numbagrad.distributions import constraints
+from numbagrad.distributions.distribution import Distribution, Sizes
+from numbagrad.distributions.utils import lazy_property
+
+
+def half_log_det(tril: Tensor) -> Tensor:
+    return tril.diagonal(0, -2, -1).log().sum(-1)
+
+
+def mahalanobis(tril: Tensor, x: Tensor) -> Tensor:
+    """The squared length of x once the factor is undone."""
+    if tril.ndim == 2:  # one solve serves the whole batch
+        whitened = linalg.solve_triangular(tril, x.reshape(-1, x.shape[-1]).t(), upper=False)
+        return whitened.square().sum(0).view(x.shape[:-1])
+    return linalg.solve_triangular(tril, x.unsqueeze(-1), upper=False).square().sum((-2, -1))
+
+
+def _inverse_of_triangle(tril: Tensor) -> Tensor:
+    return linalg.solve_triangular(tril, numbagrad.eye(tril.shape[-1], dtype=tril.dtype), upper=False)
+
+
+class MultivariateNormal(Distribution):
+    """With mean `loc`, and one of a covariance, its inverse and its Cholesky factor."""
+
+    has_rsample = True
+    arg_constraints = {
+        "loc": constraints.real_vector,
+        "covariance_matrix": constraints.positive_definite,
+        "precision_matrix": constraints.positive_definite,
+        "scale_tril": constraints.lower_cholesky,
+    }
+    support = constraints.real_vector
+
+    def __init__(
+        self,
+        loc: Tensor,
+        covariance_matrix: Tensor | None = None,
+        precision_matrix: Tensor | None = None,
+        scale_tril: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        forms = {"covariance_matrix": covariance_matrix, "precision_matrix": precision_matrix, "scale_tril": scale_tril}
+        given = [(name, matrix) for name, matrix in forms.items() if matrix is not None]
+        if len(given) != 1:
+            raise ValueError("Exactly one of covariance_matrix or precision_matrix or scale_tril may be specified.")
+        name, matrix = given[0]
+        if loc.ndim < 1 or matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
+            raise ValueError(f"loc must hold vectors and {name} square matrices, not {loc.shape} and {matrix.shape}")
+        batch = numbagrad.broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
+        self.loc = loc.expand(*batch, -1)
+        setattr(self, name, matrix.expand(*batch, -1, -1))
+        super().__init__(batch, loc.shape[-1:], validate_args)
+        if name == "precision_matrix":
+            # With rows and columns reversed, the factor of the precision is the inverse transpose of ours.
+            matrix = _inverse_of_triangle(linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).mT)
+        self._unbroadcasted_scale_tril = linalg.cholesky(matrix) if name == "covariance_matrix" else matrix
+
+    def _batched(self, matrix: Tensor) -> Tensor:
+        return matrix.expand(*self._batch_shape, -1, -1)
+
+    @lazy_property
+    def scale_tril(self) -> Tensor:
+        return self._batched(self._unbroadcasted_scale_tril)
+
+    @lazy_property
+    def covariance_matrix(self) -> Tensor:
+        return self._batched(self._unbroadcasted_scale_tril @ self._unbroadcasted_scale_tril.mT)
+
+    @lazy_property
+    def precision_matrix(self) -> Tensor:
+        inverse = _inverse_of_triangle(self._unbroadcasted_scale_tril)
+        return self._batched(inverse.mT @ inverse)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    @property
+    def mode(self) -> Tensor:
+        return self.loc
+
+    @property
+    def variance(self) -> Tensor:
+        return self._unbroadcasted_scale_tril.square().sum(-1).expand(self._extended_shape())
+
+    def rsample(self, sample_shape: Sizes = ()) -> Tensor:
+        noise = numbagrad.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype)
+        return self.loc + (noise.unsqueeze(-2) @ self._unbroadcasted_scale_tril.mT).squeeze(-2)
+
+    def _log_normaliser(self) -> Tensor:
+        return half_log_det(self._unbroadcasted_scale_tril) + self.loc.shape[-1] * math.log(math.tau) / 2
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        distance = mahalanobis(self._unbroadcasted_scale_tril, self._checked(value) - self.loc)
+        return -0.5 * distance - self._log_normaliser()
+
+    def entropy(self) -> Tensor:
+        return (self._log_normaliser() + self.loc.shape[-1] / 2).expand(self._batch_shape)

@@ -1,0 +1,51 @@
+"""The normal distribution."""
+
+import math
+
+import numbagrad
+from numbagrad.core.tensor import Tensor
+from numbagrad.distributions.distribution import Sizes
+from numbagrad.distributions.families import LocationScale
+from numbagrad.kernels import vmath
+from numbagrad.kernels.expr import Expr
+from numbagrad.ops.pointwise import pointwise
+
+_LOG_SQRT_TAU = math.log(math.tau) / 2
+
+
+@pointwise(to_float=True)
+def _normal_log_prob(x: Expr, loc: Expr, scale: Expr) -> Expr:
+    z = (x - loc) / scale
+    return -0.5 * z * z - vmath.log(scale) - _LOG_SQRT_TAU
+
+
+@pointwise(to_float=True)
+def _normal_entropy(scale: Expr) -> Expr:
+    return vmath.log(scale) + (0.5 + _LOG_SQRT_TAU)
+
+
+class Normal(LocationScale):
+    """With mean `loc` and standard deviation `scale`."""
+
+    @property
+    def stddev(self) -> Tensor:
+        return self.scale
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square()
+
+    def rsample(self, sample_shape: Sizes = ()) -> Tensor:
+        return self.loc.addcmul(numbagrad.randn((*sample_shape, *self._batch_shape), dtype=self.loc.dtype), self.scale)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return _normal_log_prob.call(self._checked(value), self.loc, self.scale)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return 0.5 + 0.5 * (self._standardised(value) * math.sqrt(0.5)).erf()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc + self.scale * math.sqrt(2) * (2 * value - 1).erfinv()
+
+    def entropy(self) -> Tensor:
+        return _normal_entropy.call(self.scale)

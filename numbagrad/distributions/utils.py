@@ -1,0 +1,59 @@
+"""What the distributions share: broadcasting parameters, and going between probabilities and logits."""
+
+import functools
+import numbers
+from typing import Any
+
+import numbagrad
+from numbagrad.core.tensor import Tensor
+
+
+class lazy_property(functools.cached_property[Any]):  # noqa: N801
+    """Computed at first use and kept. It always has a history, since later uses may need one."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        with numbagrad.enable_grad():
+            value = vars(instance)[self.attrname] = self.func(instance)
+        return value
+
+
+def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
+    """Tensors and numbers, as tensors of one shape. Numbers take the dtype of the first tensor."""
+    for value in values:
+        if not isinstance(value, Tensor) or value._layout.shape != values[0]._layout.shape:
+            break
+    else:
+        return values
+    if not all(isinstance(value, Tensor | numbers.Real) for value in values):
+        kinds = ", ".join(type(value).__name__ for value in values)
+        raise ValueError(f"Input arguments must all be numbers or Tensors, but got {kinds}")
+    dtype = next((x.dtype for x in values if isinstance(x, Tensor)), numbagrad.get_default_dtype())
+    tensors = [x if isinstance(x, Tensor) else numbagrad.full((), x, dtype=dtype) for x in values]
+    return tuple(numbagrad.broadcast_tensors(*tensors))
+
+
+def clamp_probs(probs: Tensor) -> Tensor:
+    eps = numbagrad.finfo(probs.dtype).eps
+    return probs.clamp(eps, 1 - eps)
+
+
+def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
+    probs = clamp_probs(probs)
+    return probs.log() - (-probs).log1p() if is_binary else probs.log()
+
+
+def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
+    return logits.sigmoid() if is_binary else logits.softmax(-1)
+
+
+def sum_rightmost(value: Tensor, count: int) -> Tensor:
+    return value.sum(tuple(range(-count, 0))) if count else value
+
+
+def standard_normal(shape: Any, dtype: Any, device: Any = None) -> Tensor:
+    return numbagrad.randn(shape, dtype=dtype)
+
+
+_standard_normal, _sum_rightmost = standard_normal, sum_rightmost  # the names that PyTorch's users import

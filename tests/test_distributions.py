@@ -1,0 +1,229 @@
+"""Distributions and transforms against PyTorch's: samples for a seed, every statistic, and their gradients."""
+
+import importlib
+import math
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+
+import numbagrad
+from tests.oracle import LIBRARIES, agree, assert_same, both_raise, gradients, normal
+
+
+def covariance(t, x):
+    return x.mT @ x + t.eye(3, dtype=x.dtype)
+
+
+def squashed(d, x, y):
+    return d.TransformedDistribution(d.Normal(x, y), [d.TanhTransform(1), d.AffineTransform(x[0], -2.0)])
+
+
+# Each is made from the library, its distributions, a real matrix x and a positive one y.
+MAKERS = {
+    "Normal": lambda t, d, x, y: d.Normal(x, y[0]),
+    "LogNormal": lambda t, d, x, y: d.LogNormal(x, y),
+    "HalfNormal": lambda t, d, x, y: d.HalfNormal(y),
+    "Laplace": lambda t, d, x, y: d.Laplace(x, y),
+    "Cauchy": lambda t, d, x, y: d.Cauchy(x, y),
+    "Gumbel": lambda t, d, x, y: d.Gumbel(x, y),
+    "StudentT": lambda t, d, x, y: d.StudentT(y + 2, x, 2),
+    "Uniform": lambda t, d, x, y: d.Uniform(x, x + y),
+    "Exponential": lambda t, d, x, y: d.Exponential(y),
+    "Gamma": lambda t, d, x, y: d.Gamma(y, y[0] + 1),
+    "Chi2": lambda t, d, x, y: d.Chi2(y + 1),
+    "Beta": lambda t, d, x, y: d.Beta(y, y[0] + 1),
+    "Dirichlet": lambda t, d, x, y: d.Dirichlet(y + 0.5),
+    "Poisson": lambda t, d, x, y: d.Poisson(y * 9),
+    "Bernoulli": lambda t, d, x, y: d.Bernoulli(x.sigmoid()),
+    "Bernoulli-logits": lambda t, d, x, y: d.Bernoulli(logits=x),
+    "Geometric": lambda t, d, x, y: d.Geometric(logits=x),
+    "Categorical": lambda t, d, x, y: d.Categorical(y),
+    "Categorical-logits": lambda t, d, x, y: d.Categorical(logits=x[0]),
+    "OneHotCategorical": lambda t, d, x, y: d.OneHotCategoricalStraightThrough(logits=x),
+    "Multinomial": lambda t, d, x, y: d.Multinomial(7, y),
+    "MultivariateNormal": lambda t, d, x, y: d.MultivariateNormal(x, covariance(t, y)),
+    "MultivariateNormal-precision": lambda t, d, x, y: d.MultivariateNormal(x[0], None, covariance(t, y[:, None])),
+    "MultivariateNormal-factor": lambda t, d, x, y: d.MultivariateNormal(x, scale_tril=covariance(t, y).tril()),
+    "Independent": lambda t, d, x, y: d.Independent(d.Normal(x, y), 1),
+    "MixtureSameFamily": lambda t, d, x, y: d.MixtureSameFamily(d.Categorical(y), d.Normal(x, y)),
+    "MixtureSameFamily-vectors": lambda t, d, x, y: d.MixtureSameFamily(
+        d.Categorical(y[:, 0]), d.Independent(d.Normal(x, y), 1)
+    ),
+    "TransformedDistribution": lambda t, d, x, y: squashed(d, x, y),
+    "TransformedDistribution-simplex": lambda t, d, x, y: d.TransformedDistribution(
+        d.Normal(x, y), d.StickBreakingTransform()
+    ),
+}
+# PyTorch approximates the derivatives of these draws, so they are checked against SciPy's quantiles instead.
+IMPLICIT = ("Gamma", "Chi2", "Beta", "Dirichlet", "StudentT")
+LEFT_OUT = {("Gamma", "cdf"), ("Chi2", "cdf"), ("Multinomial", "entropy")}
+
+
+def made(t, name, seed=0):
+    x, z = (normal(t, 2, 3, dtype="float64", seed=seed + i, requires_grad=True) for i in range(2))
+    return MAKERS[name](t, t.distributions, x, (z / 2).exp()), [x, z]
+
+
+def statistic(t, name, what):
+    distribution, leaves = made(t, name)
+    t.manual_seed(1)
+    value = distribution.sample((4,))
+    arguments = {"log_prob": [value], "cdf": [value], "icdf": [t.rand(4, 1, 1, dtype=t.float64)], "rsample": [(7,)]}
+    result = getattr(distribution, what)
+    result = result(*arguments.get(what, ())) if callable(result) else result
+    exact = not (what == "rsample" and name in IMPLICIT) and bool(result.isfinite().all())
+    return value, result, gradients(t, result, leaves) if exact else ()
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_samples_and_statistics(name):
+    for what in [
+        "sample",
+        "rsample",
+        "log_prob",
+        "entropy",
+        "mean",
+        "mode",
+        "variance",
+        "stddev",
+        "cdf",
+        "icdf",
+        "enumerate_support",
+    ]:
+        try:
+            expected = statistic(torch, name, what)
+        except NotImplementedError:
+            continue
+        if (name, what) in LEFT_OUT:
+            pytest.raises(NotImplementedError, statistic, numbagrad, name, what)
+        else:
+            assert_same(statistic(numbagrad, name, what), expected, 1e-6)
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_expand(name):
+    def program(t):
+        t.manual_seed(2)
+        distribution = made(t, name)[0]
+        wide = distribution.expand((5, *distribution.batch_shape))
+        return wide.batch_shape, wide.event_shape, wide.log_prob(wide.sample()), wide.has_rsample
+
+    agree(program, 1e-6)
+
+
+SAME_FAMILY = [name for name in MAKERS if not name.startswith(("Gumbel", "Student", "Geo", "Multin", "Mix", "Trans"))]
+MIXED = [(name, "Normal") for name in ("Beta", "Exponential", "Gamma", "Laplace", "Uniform")]
+MIXED += [("Normal", "Laplace"), ("Gamma", "Exponential"), ("Exponential", "Gamma")]
+
+
+@pytest.mark.parametrize("first, second", [(name, name) for name in SAME_FAMILY] + MIXED)
+def test_kl_divergence(first, second):
+    def program(t):
+        (p, ours), (q, theirs) = made(t, first), made(t, second, seed=5)
+        divergence = t.distributions.kl_divergence(p, q)
+        return divergence, gradients(t, divergence, ours + theirs)
+
+    agree(program, 1e-6)
+
+
+@pytest.mark.parametrize("shape", [0.05, 0.7, 1.0, 3.0, 40.0, 5000.0])
+def test_gamma_and_beta_draws_move_with_their_quantiles(shape):
+    numbagrad.manual_seed(0)
+    a, step = numbagrad.full((50,), shape, dtype=numbagrad.float64, requires_grad=True), 1e-5 * shape
+    d = numbagrad.distributions
+    for ours, family in ((d.Gamma(a, 1), scipy.stats.gamma), (d.Beta(a, 2.5), lambda a: scipy.stats.beta(a, 2.5))):
+        draws = ours.rsample()
+        quantiles = family(shape).cdf(draws.detach().numpy())
+        expected = (family(shape + step).ppf(quantiles) - family(shape - step).ppf(quantiles)) / (2 * step)
+        np.testing.assert_allclose(numbagrad.autograd.grad(draws.sum(), a)[0].numpy(), expected, rtol=1e-5)
+
+
+def test_dirichlet_gradient_is_pytorchs_to_its_accuracy():
+    def program(t):
+        t.manual_seed(0)
+        distribution, leaves = made(t, "Dirichlet")
+        return gradients(t, distribution.rsample(), leaves)
+
+    agree(program, 2e-3)
+
+
+def test_masked_categories():
+    def program(t):
+        t.manual_seed(0)
+        x = normal(t, 8, 3, requires_grad=True)
+        masked = t.distributions.Categorical(logits=x + t.tensor([0, -math.inf, 0]))
+        actions = masked.sample()
+        results = masked.entropy(), masked.log_prob(actions)
+        return actions, results, gradients(t, results[1], [x])
+
+    agree(program)
+    x = numbagrad.tensor([0.0, -math.inf, 1.0], requires_grad=True)
+    numbagrad.distributions.Categorical(logits=x).entropy().backward()
+    assert x.grad.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda t, d: d.Normal(0, -1),
+        lambda t, d: d.Normal(t.tensor([0, math.nan]), 1),
+        lambda t, d: d.Normal("0", 1),
+        lambda t, d: d.Normal(t.zeros(3), 1).log_prob(t.zeros(2)),
+        lambda t, d: d.Normal(0, 1).log_prob(0.5),
+        lambda t, d: d.Uniform(1, 1),
+        lambda t, d: d.Uniform(0, 1).log_prob(t.tensor(2.0)),
+        lambda t, d: d.Bernoulli(0.5, 0.5),
+        lambda t, d: d.Bernoulli(0.5).log_prob(t.tensor(0.5)),
+        lambda t, d: d.Categorical(t.tensor([2.0, -1])),
+        lambda t, d: d.Categorical(t.zeros(2)),
+        lambda t, d: d.Categorical(logits=t.tensor([0, math.nan])),
+        lambda t, d: d.Categorical(t.ones(2)).log_prob(t.tensor(2)),
+        lambda t, d: d.LogNormal(0, 0),
+        lambda t, d: d.Dirichlet(t.ones(2)).log_prob(t.ones(2)),
+        lambda t, d: d.MultivariateNormal(t.zeros(2), -t.eye(2)),
+        lambda t, d: d.kl_divergence(d.Normal(0, 1), d.Poisson(1)),
+    ],
+)
+def test_invalid_arguments(call):
+    assert both_raise(lambda t: call(t, t.distributions))
+
+
+def test_validation_shows_the_values_and_can_be_turned_off():
+    with pytest.raises(ValueError, match=r"(?s)parameter scale .* GreaterThan\(lower_bound=0.0\).*-3"):
+        numbagrad.distributions.Normal(0, -3)
+    agree(lambda t: t.distributions.Uniform(0, 1, validate_args=False).log_prob(t.tensor([0.5, 2])))
+
+
+TRANSFORMS = {
+    "exp": lambda d: d.ExpTransform(),
+    "sigmoid": lambda d: d.SigmoidTransform(),
+    "softplus": lambda d: d.SoftplusTransform(),
+    "affine": lambda d: d.AffineTransform(1, -3.0, event_dim=1),
+    "inverse": lambda d: d.AffineTransform(1, 2.0).inv,
+    "power": lambda d: d.ComposeTransform([d.ExpTransform(), d.PowerTransform(2.0)]),
+    "reshape": lambda d: d.ComposeTransform([d.ReshapeTransform((3, 3), (9,)), d.StickBreakingTransform()]),
+    "independent": lambda d: d.IndependentTransform(d.TanhTransform(), 2),
+    "interval": lambda d: d.biject_to(d.constraints.interval(-1, 4)),
+    "less than": lambda d: d.transform_to(d.constraints.independent(d.constraints.less_than(2), 1)),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms(name):
+    def program(t):
+        transform, x = TRANSFORMS[name](t.distributions), normal(t, 2, 3, 3, dtype="float64")
+        y = transform(x)
+        dims = transform.domain.event_dim, transform.codomain.event_dim
+        return y, transform.inv(y), transform.log_abs_det_jacobian(x, y), dims, transform.codomain.check(y)
+
+    agree(program, 1e-6)
+
+
+def test_module_paths_and_repr():
+    for path, name in (("normal", "Normal"), ("categorical", "Categorical"), ("kl", "kl_divergence")):
+        module = importlib.import_module(f"numbagrad.distributions.{path}")
+        assert getattr(module, name) is getattr(numbagrad.distributions, name)
+    assert len({repr(t.distributions.Normal(t.zeros(2), 1)) for t in LIBRARIES}) == 1
+    assert len({repr(t.distributions.Gamma(2, 0.5)) for t in LIBRARIES}) == 1

@@ -1,0 +1,133 @@
+"""The generator: PyTorch's stream, its saved state, and sharing it between threads."""
+
+import copy
+import pickle
+import threading
+
+import pytest
+import torch
+
+import numbagrad
+from tests.oracle import LIBRARIES, agree, assert_same, both_raise
+
+
+def seeded(program):
+    """Also checks that the draws leave the stream where PyTorch's is."""
+
+    def run(t):
+        t.manual_seed(7)
+        return program(t), t.randint(1000, (4,)), t.randn(1)
+
+    agree(run)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16"])
+def test_floats_of_every_length(dtype):
+    def program(t):
+        kind = getattr(t, dtype)
+        return [
+            draw(n, dtype=kind).to(kind if "b" not in dtype else t.float32)
+            for n in (0, 1, 15, 16, 17, 623, 5000)
+            for draw in (t.rand, t.randn)
+        ]
+
+    seeded(program)
+
+
+def test_integer_ranges():
+    bounds = [(0, 1), (-5, 2**28 - 6), (0, 2**28), (3, 2**40), (-(2**63), 2**62), (-(2**63), 2**63 - 1)]
+    seeded(lambda t: [t.randint(low, high, (700,)) for low, high in bounds])
+    seeded(lambda t: [t.empty(99, dtype=kind).random_() for kind in (t.bool, t.uint8, t.int32, t.int64, t.float32)])
+    seeded(lambda t: [t.empty(9, dtype=t.int64).random_(*ends) for ends in ((5,), (5, None), (-(2**63), None))])
+    seeded(
+        lambda t: [t.randint(low=1, high=9, size=(3,)), t.randint(1, high=9, size=[3]), t.randperm(5, dtype=t.int32)]
+    )
+    both_raise(lambda t: t.randint(300, (2,), dtype=t.uint8))
+
+
+def test_large_draws():
+    seeded(lambda t: [t.randn(100_003), t.nn.functional.dropout(t.ones(100_003), 0.1), t.randperm(30_000)])
+    seeded(lambda t: [t.multinomial(t.rand(3, 1000), 9000, True), t.multinomial(t.rand(5000, 7), 1)])
+    seeded(lambda t: t.poisson(t.tensor([0, 0.5, 9.9, 10, 50, 1e6]).repeat(500)))
+
+
+def test_views_are_filled_in_memory_order():
+    def program(t):
+        x = t.zeros(4, 6, 20)
+        x[0].t().uniform_(), x[1, :, ::2].normal_(), x[2].t()[3:].bernoulli_(0.5), x[3].t().exponential_()
+        return x
+
+    seeded(program)
+
+
+def test_filling_a_tensor_ends_its_history():
+    def program(t):
+        x = t.ones(3, requires_grad=True)
+        (x + (x * 2).uniform_()).sum().backward()
+        return x.grad
+
+    agree(program)
+    both_raise(lambda t: t.ones(3, requires_grad=True).normal_())
+
+
+def test_generators_are_separate():
+    def program(t):
+        generator = t.Generator()
+        return t.rand(3, generator=generator), t.randn(3, generator=generator.manual_seed(-5)), generator.initial_seed()
+
+    seeded(program)
+    both_raise(lambda t: t.rand(1, generator=3))
+
+
+@pytest.mark.parametrize("draws", [0, 3, 624, 1001])
+def test_each_library_reads_the_others_state(draws):
+    for source, target in (LIBRARIES, LIBRARIES[::-1]):
+        source.manual_seed(2**63 + 5)
+        source.rand(draws), source.randn(draws % 2)
+        target.set_rng_state(target.tensor(source.get_rng_state().numpy()))
+        assert target.initial_seed() == 2**63 + 5
+        assert_same(*[(t.randn(3), t.rand(700)) for t in LIBRARIES])
+
+
+def test_bad_states_are_refused():
+    for state in (lambda t: t.zeros(5056), lambda t: t.zeros(9).byte(), lambda t: t.zeros(5056).byte()):
+        both_raise(lambda t, state=state: t.Generator().set_state(state(t)))
+
+
+def test_copying_forking_and_reseeding():
+    generator = numbagrad.Generator().manual_seed(1)
+    copies = generator, copy.deepcopy(generator), pickle.loads(pickle.dumps(generator))
+    assert {numbagrad.rand(1, generator=each).item() for each in copies} == {
+        torch.rand(1, generator=torch.manual_seed(1)).item()
+    }
+    with numbagrad.random.fork_rng():
+        inside = numbagrad.rand(5)
+    assert numbagrad.equal(inside, numbagrad.rand(5))
+    assert numbagrad.seed() == numbagrad.initial_seed() != numbagrad.seed()
+
+
+def test_dropout_layers():
+    def program(t):
+        x, layer = t.ones(4, 3, 5), t.nn.Dropout(0.3, inplace=True)
+        assert layer(x) is x and layer.eval()(x) is x
+        return x, t.nn.Dropout(1)(x), t.nn.Dropout1d()(x[0]), t.nn.FeatureAlphaDropout(0.2)(x)
+
+    seeded(program)
+    seeded(lambda t: t.nn.functional.gumbel_softmax(t.ones(5, 4), hard=True, dim=0))
+    both_raise(lambda t: t.nn.Dropout(1.5))
+
+
+def test_threads_may_share_a_generator():
+    draws = []
+
+    def draw():
+        for _ in range(20):
+            draws.append(numbagrad.randint(2**62, (100_000,)).numpy()[::5000].copy())
+            assert sorted(numbagrad.randperm(9000).tolist()) == list(range(9000))
+
+    threads = [threading.Thread(target=draw) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len({value for values in draws for value in values}) == 3 * 20 * 20
