@@ -90,6 +90,8 @@ def __getattr__(name: str) -> Any:
     """Subpackages are imported on first use, and so are the tools."""
     if name in ("benchmark", "draw", "profile"):
         return getattr(importlib.import_module(f"{__name__}.tools.{name}"), name)
+    if name in ("load", "save"):
+        return getattr(importlib.import_module(f"{__name__}.serialization"), name)
     if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
         return importlib.import_module(f"{__name__}.{name}")
     if name in outside.NAMES:

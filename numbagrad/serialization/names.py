@@ -3,13 +3,12 @@
 import contextlib
 import dataclasses
 import importlib
-import math
 import pickle
 from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.device import device
-from numbagrad.core.layout import Size, layout_of
+from numbagrad.core.layout import Shape, Size, layout_of
 from numbagrad.core.tensor import Parameter, Tensor, wrap
 from numbagrad.runtime.storage import Storage
 
@@ -44,6 +43,12 @@ def are_counts(*values: object) -> bool:
     return all(type(value) is int and 0 <= value < 2**60 for value in values)
 
 
+def _fits(offset: int, size: Shape, stride: Shape, numel: int) -> bool:
+    if len(size) != len(stride) or not are_counts(offset, *size, *stride):
+        return False
+    return 0 in size or offset + sum((n - 1) * step for n, step in zip(size, stride, strict=True)) < numel
+
+
 def rebuild_tensor(
     stored: Stored,
     offset: int,
@@ -56,14 +61,9 @@ def rebuild_tensor(
     if type(stored) is not Stored or flags:
         raise CheckpointError("a tensor has no storage, or is a lazily negated view")
     size, stride = tuple(size), tuple(stride)
-    valid = (
-        len(size) == len(stride) and are_counts(offset, *size, *stride) and are_counts(math.prod(filter(None, size)))
-    )
-    if not valid or (
-        0 not in size and offset + sum((n - 1) * s for n, s in zip(size, stride, strict=True)) >= stored.numel
-    ):
+    if not _fits(offset, size, stride, stored.numel):
         raise CheckpointError(
-            f"a tensor of size {size}, stride {stride} and offset {offset} does not fit its {stored.numel} stored elements"
+            f"size {size}, stride {stride}, offset {offset} do not fit {stored.numel} stored elements"
         )
     start = 0 if 0 in size else offset * stored.dtype.itemsize
     return wrap(stored.memory, start, layout_of(size, stored.dtype, stride), Tensor).requires_grad_(requires_grad)

@@ -140,14 +140,14 @@ def _placed(items: Sequence[Any], positions: list[int], values: Sequence[Any]) -
 
 def _tapped(values: tuple[Any, ...], change: Hook) -> tuple[Any, ...]:
     """The values, such that backward calls `change` with a gradient or None for each. Itself, if none has one."""
-    positions = [i for i, value in enumerate(values) if isinstance(value, Tensor) and value.requires_grad]
+    positions = [i for i, value in enumerate(values) if isinstance(value, Tensor)]
     nothing = (None,) * len(values)
 
     def change_present(grads: Sequence[Any]) -> list[Any]:
         changed = change(_placed(nothing, positions, grads))
         return [changed[i] for i in positions]
 
-    if not positions:
+    if not any(values[i].requires_grad for i in positions):
         return values
     return _placed(values, positions, _tap().apply(change_present, *[values[i] for i in positions]))
 

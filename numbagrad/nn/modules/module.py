@@ -40,6 +40,11 @@ class Module(State, CallHooks):
             return self._call_with_hooks(args, kwargs)
         return self.forward(*args, **kwargs) if kwargs else self.forward(*args)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self._forward_pre_hooks or self._forward_hooks:  # PyTorch's pickles have hooks without the flag
+            self._hooked = True
+
     def train(self, mode: bool = True) -> Self:
         if not isinstance(mode, bool):
             raise ValueError(f"training mode is expected to be boolean, but got {mode!r}")
