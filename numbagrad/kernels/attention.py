@@ -8,8 +8,8 @@ query's greatest score and the reciprocal of its sum.
 
 import math
 
-from numbagrad.kernels.expr import Expr, bitcast
-from numbagrad.kernels.expr import fma as fused
+from numbagrad.kernels.coefficients import EXP
+from numbagrad.kernels.expr import Expr
 from numbagrad.kernels.expr import where as choose
 from numbagrad.kernels.gemm import pack
 from numbagrad.kernels.matmul import gemm
@@ -26,19 +26,15 @@ from numbagrad.kernels.simd import (
     sum_lanes,
     where,
 )
-from numbagrad.kernels.vmath import polynomial
+from numbagrad.kernels.vmath import BIAS, polynomial, reduced_by_ln2
 from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit, word
 
 
 @formula
 def decay(x: Expr) -> Expr:
-    """exp(x) for x <= 0, in half the instructions of the general one. What would be denormal is 0."""
-    bits, bias, integer, terms = (23, 127, "int32", 7) if x.dtype == "float32" else (52, 1023, "int64", 13)
-    shifter = 1.5 * 2.0**bits + bias  # adding it leaves the biased exponent in the low bits
-    shifted = fused(x, 1 / math.log(2), shifter)
-    rest = fused(shifted - shifter, -math.log(2), x)
-    series = polynomial(rest, [1 / math.factorial(i) for i in range(terms)])
-    return choose(x < (1 - bias) * math.log(2), 0.0, series * bitcast(bitcast(shifted, integer) << bits, x.dtype))
+    """exp(x) for x <= 0. What would be denormal, and slow down the products, is 0."""
+    rest, power = reduced_by_ln2(x)
+    return choose(x < (1 - BIAS[x.dtype]) * math.log(2), 0.0, polynomial(rest, EXP[x.dtype]) * power)
 
 
 @formula
