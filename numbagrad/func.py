@@ -27,7 +27,7 @@ def functional_call(
         given |= _tied(own, given)
     if strict and given.keys() != own.keys():
         raise RuntimeError(
-            f"Error(s) in reparametrizing {type(module).__name__}: unexpected keys {sorted(given.keys() - own.keys())}, "
+            f"functional_call of {type(module).__name__}: unexpected keys {sorted(given.keys() - own.keys())}, "
             f"missing keys {sorted(own.keys() - given.keys())}"
         )
     with contextlib.ExitStack() as restore:

@@ -31,7 +31,7 @@ def _shown(line: traceback.FrameSummary) -> str:
 class detect_anomaly(observer.Observer):  # noqa: N801
     """Warn at the first op that makes a NaN from operands with none, and raise at a gradient that holds one.
 
-    Both name the op and the line that called it. A NaN in the forward pass only warns, as programs mask some on purpose.
+    Both name the op and the line that called it. A forward NaN only warns, as programs mask some on purpose.
     """
 
     def __init__(self, check_nan: bool = True) -> None:

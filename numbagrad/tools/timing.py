@@ -117,11 +117,12 @@ class Report:
                 lines.append(f"against {peer}: geometric mean {mean:.2f}x, minimum {ratios[worst]:.2f}x ({worst})")
         return "\n".join(lines)
 
-    def table(self) -> str:
+    def table(self, limit: int | None = None) -> str:
+        """The first `limit` rows, and a summary of them all."""
         rates = {"GFLOP/s": "flops", "GB/s": "nbytes"}
         rates = {unit: field for unit, field in rates.items() if any(getattr(r, field) for r in self.results)}
         peers, rows = self.peers, []
-        for result in self.results:
+        for result in self.results[:limit]:
             median, spread, first = result.timings[OURS]
             row = [result.name, text.duration(median), f"{spread / median:.0%}", text.duration(first)]
             row += [f"{work / median / 1e9:.1f}" if (work := getattr(result, f)) else "-" for f in rates.values()]

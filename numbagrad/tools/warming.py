@@ -1,4 +1,4 @@
-"""Small models of the common kinds. Kernels do not depend on sizes, so training these compiles most of a large one's."""
+"""Small models of the common kinds. Kernels do not depend on sizes, so large models use the same ones."""
 
 from collections.abc import Callable
 from typing import Any
@@ -46,7 +46,7 @@ MODELS: dict[str, Callable[[int], tuple[nn.Module, Any]]] = {
 
 
 def train(name: str) -> None:
-    """Two steps with each common optimizer and an evaluation, at a batch that is split over threads and one that is not."""
+    """Two steps with each common optimizer, then an evaluation, at a small batch size and a large one."""
     for batch in (8, 256):
         model, x = MODELS[name](batch)
         labels, parameters = numbagrad.randint(CLASSES, (batch,)), list(model.parameters())

@@ -9,7 +9,7 @@ from numbagrad.nn.functional.dropout import *  # noqa: F403
 from numbagrad.nn.functional.interpolation import *  # noqa: F403
 from numbagrad.nn.functional.loss import *  # noqa: F403
 from numbagrad.nn.functional.margin import *  # noqa: F403
-from numbagrad.nn.functional.pooling import *  # noqa: F403
 from numbagrad.nn.functional.normalization import *  # noqa: F403
+from numbagrad.nn.functional.pooling import *  # noqa: F403
 from numbagrad.nn.functional.softmax import *  # noqa: F403
 from numbagrad.nn.functional.sparse import *  # noqa: F403

@@ -13,10 +13,10 @@ from numbagrad.nn.modules.instancenorm import *  # noqa: F403
 from numbagrad.nn.modules.linear import *  # noqa: F403
 from numbagrad.nn.modules.loss import *  # noqa: F403
 from numbagrad.nn.modules.module import *  # noqa: F403
+from numbagrad.nn.modules.normalization import *  # noqa: F403
 from numbagrad.nn.modules.padding import *  # noqa: F403
 from numbagrad.nn.modules.pixelshuffle import *  # noqa: F403
 from numbagrad.nn.modules.pooling import *  # noqa: F403
 from numbagrad.nn.modules.rnn import *  # noqa: F403
 from numbagrad.nn.modules.sparse import *  # noqa: F403
 from numbagrad.nn.modules.upsampling import *  # noqa: F403
-from numbagrad.nn.modules.normalization import *  # noqa: F403

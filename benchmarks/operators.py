@@ -1,0 +1,79 @@
+"""Every op's test record beside PyTorch, at 100 and 1,000,000 elements, forward and backward, the worst first."""
+
+import argparse
+import functools
+import re
+from pathlib import Path
+
+import torch
+
+from numbagrad.tools.timing import Case, Report, compare, operands, with_backward
+from tests.oracle import flatten
+from tests.records import all_records
+
+SIDES = {"small": 10, "large": 1000}
+MAX_ELEMENTS = 30_000_000
+RECORDS_AT_ONCE = 10  # the libraries take turns this often, so that a drifting machine affects both alike
+
+
+def elements(record, side):
+    """In the largest of the inputs and results."""
+    tensors = operands(torch, record.arrays("float32", side, side))
+    return max(x.numel() for x in flatten([tensors, record.call(torch, *tensors)]) if torch.is_tensor(x))
+
+
+def why_not(record, side):
+    """Why a record cannot be timed at a size, if it cannot."""
+    try:
+        fewer, more = elements(record, 10), elements(record, 100)
+        if side > 100 and not fewer < more <= MAX_ELEMENTS * fewer / more:
+            return "its size is fixed" if more == fewer else "its result would be too large"
+        elements(record, side)
+    except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
+        return f"PyTorch raises {type(error).__name__} on square inputs of this size"
+    return None
+
+
+def prepare(record, side, backward, library):
+    tensors = operands(library, record.arrays("float32", side, side), backward)
+    forward = functools.partial(record.call, library, *tensors)
+    return with_backward(library, forward, tensors) if backward else forward
+
+
+def time_records(records, side, seconds):
+    results, skipped = [], {}
+    for start in range(0, len(records), RECORDS_AT_ONCE):
+        cases = []
+        for record in records[start : start + RECORDS_AT_ONCE]:
+            if reason := why_not(record, side):
+                skipped.setdefault(reason, []).append(record.name)
+                continue
+            cases.append(Case(record.name, functools.partial(prepare, record, side, False)))
+            if record.order:
+                cases.append(Case(record.name + " +backward", functools.partial(prepare, record, side, True)))
+        results += compare(cases, ["torch"], seconds).results
+    return Report(sorted(results, key=lambda result: result.speedup("torch") or float("inf"))), skipped
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the records' names")
+    parser.add_argument("--size", choices=SIDES, help="both by default")
+    parser.add_argument("--worst", type=int, default=40, help="how many rows to show")
+    parser.add_argument("--seconds", type=float, default=0.02, help="for each figure")
+    parser.add_argument("--json", type=Path)
+    args = parser.parse_args()
+    records, results = [record for record in all_records() if re.search(args.pattern, record.name)], []
+    for side in [SIDES[args.size]] if args.size else SIDES.values():
+        report, skipped = time_records(records, side, args.seconds)
+        print(f"\n{side * side:,} elements, {len(report.results)} cases\n{report.table(args.worst)}", flush=True)
+        for reason, names in skipped.items():
+            print(f"not timed, as {reason}: {', '.join(names)}")
+        for result in report.results:
+            result.name += f" {side}x{side}"
+        results += report.results
+    Report(results).json(args.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,194 @@
+"""Collectives. Those on tensors are plans, so a compiled step replays them. Autograd does not see them."""
+
+import enum
+import functools
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbagrad.core import dtypes
+from numbagrad.core.loop import Number
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.distributed.world import ProcessGroup, world
+from numbagrad.kernels.expr import cast
+
+
+class ReduceOp(enum.Enum):
+    SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
+
+
+class Work:
+    """What `async_op=True` returns. The collective has already finished."""
+
+    def wait(self, timeout: object = None) -> bool:
+        return True
+
+    def is_completed(self) -> bool:
+        return True
+
+
+def _done(async_op: bool) -> Work | None:
+    return Work() if async_op else None
+
+
+def _check_root(root: int, group: ProcessGroup | None) -> int:
+    if not 0 <= root < (size := world(group).size()):
+        raise ValueError(f"invalid root rank: {root}, in a group of {size}")
+    return root
+
+
+def _combine(op: ReduceOp, values: NDArray[Any], _: NDArray[Any]) -> None:
+    group, name = world(), {ReduceOp.AVG: "SUM", ReduceOp.PRODUCT: "PROD"}.get(op, op.name)
+    if values.dtype.kind == "b":
+        name = "LXOR" if name == "BXOR" else "LAND" if name in ("PROD", "MIN", "BAND") else "LOR"
+    group.wait(group.ranks.Iallreduce(group.mpi.IN_PLACE, values, getattr(group.mpi, name)))
+
+
+def _spread(root: int, values: NDArray[Any], _: NDArray[Any]) -> None:
+    world().wait(world().ranks.Ibcast(values.view(np.uint8), root))
+
+
+def _collect(own: NDArray[Any], everyone: NDArray[Any]) -> None:
+    world().wait(world().ranks.Iallgather(own.view(np.uint8), everyone.view(np.uint8)))
+
+
+def _exchange(
+    plan: Plan, tensors: Sequence[Ref], dtype: dtypes.dtype, send: Callable[..., None], divisor: int = 1
+) -> None:
+    """Send tensors as one flat message, and overwrite them with what comes back."""
+    if len(tensors) == 1 and tensors[0].layout.contiguous and tensors[0].dtype is dtype and divisor == 1:
+        flat = tensors[0].view((tensors[0].numel,))
+        return plan.callback(send, [flat], [flat])
+    flat, parts, start = plan.empty((sum(x.numel for x in tensors),), dtype), [], 0
+    for x in tensors:
+        parts.append(plan.assign(flat.view(x.shape, None, start), x))
+        start += x.numel
+    plan.callback(send, [flat], [flat])
+    for x, part in zip(tensors, parts, strict=True):
+        if divisor == 1:
+            plan.assign(x, part)
+        else:
+            plan.loop(x, lambda total, count: total / cast(count, total.dtype), part, Number(divisor, int))
+
+
+@primitive(settings=1)
+def _all_reduce(plan: Plan, *args: Any) -> None:
+    *tensors, op = args
+    dtype = tensors[0].dtype
+    if op in ((ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR) if dtype.is_floating_point else (ReduceOp.AVG,)):
+        raise RuntimeError(f"Cannot use {op} with a {dtype} tensor")
+    divisor = world().size() if op is ReduceOp.AVG else 1
+    _exchange(
+        plan, tensors, dtype.arithmetic if dtype.is_floating_point else dtype, functools.partial(_combine, op), divisor
+    )
+
+
+@primitive(settings=1)
+def _broadcast(plan: Plan, *args: Any) -> None:
+    *tensors, root = args
+    _exchange(plan, tensors, tensors[0].dtype, functools.partial(_spread, root))
+
+
+@primitive()
+def _all_gather(plan: Plan, x: Ref) -> Ref:
+    out = plan.empty((world().size(), *x.shape), x.dtype)
+    plan.callback(_collect, [plan.contiguous(x).view((x.numel,))], [out.view((out.numel,))])
+    return out
+
+
+def buckets(tensors: Sequence[Tensor], limit: float) -> list[list[Tensor]]:
+    """Tensors in groups of one dtype, each of at most `limit` bytes unless it is a single tensor."""
+    found: list[list[Tensor]] = []
+    filling: dict[dtypes.dtype, tuple[list[Tensor], int]] = {}
+    for tensor in tensors:
+        nbytes, (bucket, used) = tensor.numel() * tensor.dtype.itemsize, filling.get(tensor.dtype, ([], 0))
+        if not bucket or used + nbytes > limit:
+            bucket, used = [], 0
+            found.append(bucket)
+        bucket.append(tensor.detach() if tensor.requires_grad else tensor)
+        filling[tensor.dtype] = bucket, used + nbytes
+    return found
+
+
+def average_all(tensors: Sequence[Tensor], bucket_bytes: float) -> None:
+    for bucket in buckets(tensors, bucket_bytes):
+        _all_reduce(*bucket, ReduceOp.AVG)
+
+
+def broadcast_all(tensors: Sequence[Tensor], bucket_bytes: float) -> None:
+    for bucket in buckets(tensors, bucket_bytes):
+        _broadcast(*bucket, 0)
+
+
+def all_reduce(
+    tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: ProcessGroup | None = None, async_op: bool = False
+) -> Work | None:
+    """Combine every rank's tensor, in place."""
+    world(group)
+    _all_reduce(tensor.detach(), ReduceOp(op))
+    return _done(async_op)
+
+
+def reduce(
+    tensor: Tensor, dst: int, op: ReduceOp = ReduceOp.SUM, group: ProcessGroup | None = None, async_op: bool = False
+) -> Work | None:
+    """Combine every rank's tensor into that of rank `dst`."""
+    own = _check_root(dst, group) == world().rank()
+    return all_reduce(tensor if own else tensor.detach().clone(), op, group, async_op)
+
+
+def broadcast(tensor: Tensor, src: int, group: ProcessGroup | None = None, async_op: bool = False) -> Work | None:
+    """Overwrite every rank's tensor with that of rank `src`."""
+    _broadcast(tensor.detach(), _check_root(src, group))
+    return _done(async_op)
+
+
+def all_gather(
+    tensor_list: Sequence[Tensor], tensor: Tensor, group: ProcessGroup | None = None, async_op: bool = False
+) -> Work | None:
+    """Fill a list of tensors with each rank's."""
+    shapes = [list(x.shape) for x in tensor_list]
+    if shapes != [list(tensor.shape)] * world(group).size():
+        raise RuntimeError(f"all_gather needs {world().size()} tensors of shape {list(tensor.shape)}, but got {shapes}")
+    for target, part in zip(tensor_list, _all_gather(tensor.detach()), strict=True):
+        target.detach().copy_(part)
+    return _done(async_op)
+
+
+def all_gather_into_tensor(
+    output_tensor: Tensor, input_tensor: Tensor, group: ProcessGroup | None = None, async_op: bool = False
+) -> Work | None:
+    """Fill a tensor with each rank's, one after another."""
+    if output_tensor.numel() != world(group).size() * input_tensor.numel():
+        raise RuntimeError(f"{list(output_tensor.shape)} does not hold {world().size()} of {list(input_tensor.shape)}")
+    output_tensor.detach().copy_(_all_gather(input_tensor.detach()).view(output_tensor.shape))
+    return _done(async_op)
+
+
+def barrier(group: ProcessGroup | None = None, async_op: bool = False, device_ids: object = None) -> Work | None:
+    """Wait until every rank is here."""
+    world(group).wait(world().ranks.Ibarrier())
+    return _done(async_op)
+
+
+def all_gather_object(object_list: list[Any], obj: Any, group: ProcessGroup | None = None) -> None:
+    """Fill a list with each rank's object. They travel pickled, so the ranks must trust each other."""
+    own, sizes = np.frombuffer(pickle.dumps(obj), np.uint8), np.empty(world(group).size(), np.int64)
+    _collect(np.array([own.size], np.int64), sizes)
+    everyone = np.empty(sizes.sum(), np.uint8)
+    world().wait(world().ranks.Iallgatherv(own, [everyone, sizes.tolist()]))
+    object_list[:] = [pickle.loads(part.tobytes()) for part in np.split(everyone, sizes.cumsum()[:-1])]
+
+
+def broadcast_object_list(object_list: list[Any], src: int = 0, group: ProcessGroup | None = None) -> None:
+    """Overwrite every rank's list with that of rank `src`."""
+    gathered: list[Any] = []
+    all_gather_object(gathered, object_list if _check_root(src, group) == world().rank() else None)
+    if src != world().rank():
+        object_list[:] = gathered[src]

@@ -1,0 +1,176 @@
+"""The group of all the ranks: joining it, waiting on it and leaving it."""
+
+import atexit
+import datetime
+import functools
+import importlib.util
+import os
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from numbagrad.runtime import host, threads
+
+_SPIN_SECONDS = 0.001  # after which a waiting rank lets others have its core
+_YIELD_SECONDS = 1.0  # after which it sleeps
+
+
+class _Job:
+    """This process's part in the MPI job, which outlasts any process group.
+
+    MPI waits for ever on a rank that has exited. So a rank that exits tells the others how many collectives it took
+    part in, and one that is waiting on a later collective raises.
+    """
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except ImportError as error:
+            raise ImportError("distributed needs MPI: pip install 'numbagrad[distributed]' mpich") from error
+        self.mpi: Any = MPI
+        self.ranks, self.farewells = self.mpi.COMM_WORLD.Dup(), self.mpi.COMM_WORLD.Dup()
+        self.finished, self.waiting, self.pid = 0, False, os.getpid()
+        self.departed: dict[int, int] = {}
+        atexit.register(self.leave)
+
+    def wait(self, request: Any, timeout: float) -> None:
+        self.waiting, start = True, time.monotonic()
+        while not request.Test():
+            if (waited := time.monotonic() - start) > _SPIN_SECONDS:
+                self.listen()
+                for rank, count in self.departed.items():
+                    if count <= self.finished:
+                        raise RuntimeError(f"rank {rank} has exited, and rank {self.ranks.rank} was waiting for it")
+                if waited > timeout:
+                    raise RuntimeError(f"rank {self.ranks.rank} timed out after waiting {timeout} s for the others")
+                time.sleep(0 if waited < _YIELD_SECONDS else 0.001)
+        self.waiting = False
+        self.finished += 1
+
+    def listen(self) -> None:
+        message = np.zeros(2, np.int64)
+        while self.farewells.Iprobe():
+            self.farewells.Recv(message)
+            self.departed[int(message[0])] = int(message[1])
+
+    def leave(self) -> None:
+        if os.getpid() != self.pid or self.mpi.Is_finalized():
+            return
+        if self.waiting or hasattr(sys, "last_value"):  # a collective was given up, or an exception was not caught
+            sys.stdout.flush()
+            sys.stderr.flush()
+            if self.ranks.size > 1:
+                self.ranks.Abort(1)
+            return
+        message = np.array([self.ranks.rank, self.finished], np.int64)
+        sends = [self.farewells.Isend(message, rank) for rank in range(self.ranks.size)]
+        while len(self.departed) < self.ranks.size:
+            self.listen()
+            time.sleep(0.001)
+        self.mpi.Request.Waitall(sends)
+
+
+_job = functools.cache(_Job)
+
+
+class ProcessGroup:
+    """All the ranks. It is the only group that there is."""
+
+    def __init__(self, timeout: float) -> None:
+        self.job, self.timeout = _job(), timeout
+        self.mpi, self.ranks = self.job.mpi, self.job.ranks
+        self.earlier_threads = threads.get_num_threads()
+
+    def rank(self) -> int:
+        return self.ranks.rank
+
+    def size(self) -> int:
+        return self.ranks.size
+
+    def wait(self, request: Any) -> None:
+        """Finish a collective, or raise if it never can."""
+        self.job.wait(request, self.timeout)
+
+    def share_host(self) -> None:
+        """Divide the cores among the ranks that may run on them, and set the variables that `torchrun` would."""
+        local = self.ranks.Split_type(self.mpi.COMM_TYPE_SHARED)
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        sharing = sum(bool(cores & theirs) for theirs in local.allgather(cores))
+        if "OMP_NUM_THREADS" not in os.environ and self.earlier_threads == host.default_thread_count():
+            threads.set_num_threads(max(self.earlier_threads // sharing, 1))
+        places = {
+            "RANK": self.rank(),
+            "WORLD_SIZE": self.size(),
+            "LOCAL_RANK": local.rank,
+            "LOCAL_WORLD_SIZE": local.size,
+        }
+        for name, value in places.items():
+            os.environ.setdefault(name, str(value))
+        local.Free()
+
+
+class group:  # noqa: N801
+    WORLD: ProcessGroup | None = None
+
+
+def world(chosen: ProcessGroup | None = None) -> ProcessGroup:
+    if group.WORLD is None:
+        raise ValueError("Default process group has not been initialized, please make sure to call init_process_group.")
+    if chosen is not None and chosen is not group.WORLD:
+        raise NotImplementedError("numbagrad supports no process group but the default one")
+    return group.WORLD
+
+
+def is_available() -> bool:
+    """Whether mpi4py is installed."""
+    return importlib.util.find_spec("mpi4py") is not None
+
+
+is_mpi_available = is_available
+
+
+def is_initialized() -> bool:
+    return group.WORLD is not None
+
+
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: datetime.timedelta | None = None,
+    world_size: int = -1,
+    rank: int = -1,
+) -> None:
+    """Join the ranks that `mpiexec` started. MPI finds them, so `init_method` is unused, and "gloo" also means MPI."""
+    if is_initialized():
+        raise ValueError("trying to initialize the default process group twice!")
+    if backend not in (None, "mpi", "gloo"):
+        raise NotImplementedError(f"numbagrad does not support the {backend!r} backend: it runs on CPUs, over MPI")
+    joined = ProcessGroup(1800.0 if timeout is None else timeout.total_seconds())
+    expected = int(os.environ.get("WORLD_SIZE", -1)) if world_size == -1 else world_size
+    if expected not in (-1, joined.size()) or rank not in (-1, joined.rank()):
+        raise RuntimeError(
+            f"expected rank {rank} of {expected}, but MPI made this process rank {joined.rank()} of {joined.size()}. "
+            "Start the ranks with `mpiexec -n N python script.py`."
+        )
+    joined.share_host()
+    group.WORLD = joined
+
+
+def destroy_process_group(chosen: ProcessGroup | None = None, /) -> None:
+    threads.set_num_threads(world(chosen).earlier_threads)
+    group.WORLD = None
+
+
+def get_rank(group: ProcessGroup | None = None) -> int:
+    return world(group).rank()
+
+
+def get_world_size(group: ProcessGroup | None = None) -> int:
+    return world(group).size()
+
+
+def get_backend(group: ProcessGroup | None = None) -> str:
+    world(group)
+    return "mpi"

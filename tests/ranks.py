@@ -1,0 +1,135 @@
+"""What each MPI rank runs for `test_distributed.py`: python tests/ranks.py SCENARIO"""
+
+import copy
+import datetime
+import os
+import signal
+import sys
+import time
+
+import numbagrad as torch
+from numbagrad import distributed as dist
+from numbagrad import nn
+from numbagrad.nn.parallel import DistributedDataParallel
+from numbagrad.testing import assert_close
+
+
+def raises(kind, message, function, *args):
+    try:
+        function(*args)
+    except kind as error:
+        assert message in str(error), error
+    else:
+        raise AssertionError(f"{function} did not raise")
+
+
+def collectives(rank):
+    ours = torch.arange(6.0).view(2, 3) + 10 * rank
+    both = torch.stack([ours - 10 * rank, ours + 10 * (1 - rank)])
+    expected = {"SUM": both.sum(0), "AVG": both.mean(0), "PRODUCT": both.prod(0), "MIN": both[0], "MAX": both[1]}
+    for name, combined in expected.items():
+        for dtype in (torch.float32, torch.float16):
+            dist.all_reduce(x := ours.to(dtype).clone().t(), dist.ReduceOp[name])
+            assert_close(x.t(), combined.to(dtype))
+    assert dist.all_reduce(count := torch.tensor(rank + 1), async_op=True).wait() and count.item() == 3
+    dist.all_reduce(flags := torch.tensor([rank == 0, False, True]))
+    assert flags.tolist() == [True, False, True]
+    dist.all_reduce(torch.empty(0))
+    dist.reduce(x := ours.clone(), 1)
+    assert_close(x, both.sum(0) if rank else ours)
+    dist.broadcast((x := ours.clone())[:, 1], 1)
+    assert_close(x[:, 1], both[1, :, 1])
+    assert_close(x[:, 0], ours[:, 0])
+    dist.all_gather(parts := [torch.empty(3, 2), torch.empty(3, 2)], ours.t())
+    assert_close(torch.stack(parts), both.mT)
+    dist.all_gather_into_tensor(x := torch.empty(4, 3), ours)
+    assert_close(x, both.view(4, 3))
+    dist.all_gather_object(objects := [None, None], {"rank": "x" * 100 * rank})
+    assert objects == [{"rank": ""}, {"rank": "x" * 100}]
+    dist.broadcast_object_list(objects := [rank, str(rank)], 1)
+    assert objects == [1, "1"]
+    dist.barrier()
+    raises(ValueError, "invalid root rank: 2", dist.broadcast, ours, 2)
+    raises(RuntimeError, "needs 2 tensors", dist.all_gather, [ours], ours)
+    raises(RuntimeError, "BAND", dist.all_reduce, ours, dist.ReduceOp.BAND)
+
+
+def network(seed):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3))
+
+
+def train(model, batches, wrap=lambda step: step):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+
+    @wrap
+    def step(x, y):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+
+    for batch in batches:
+        step(*batch)
+    return list(model.parameters())
+
+
+def training(rank):
+    torch.manual_seed(1)
+    batches = [(torch.randn(12, 5), torch.randint(3, (12,))) for _ in range(6)]
+    expected, shares = train(network(0), batches), [(x[rank::2], y[rank::2]) for x, y in batches]
+    assert_close(train(DistributedDataParallel(network(rank)), shares), expected)
+    small_buckets = DistributedDataParallel(network(rank), bucket_cap_mb=1e-4)
+    assert_close(train(copy.deepcopy(small_buckets), shares), expected)
+    whole_step = train(DistributedDataParallel(network(rank)), shares, lambda f: torch.compile(f, fullgraph=True))
+    assert_close(whole_step, expected)
+    assert_close(train(torch.compile(DistributedDataParallel(network(rank))), shares), expected)
+
+
+def accumulation(rank):
+    model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
+    with model.no_sync():
+        model(torch.tensor([1.0 + rank])).backward()
+    assert model.module.weight.grad.item() == 1 + rank
+    model(torch.tensor([10.0 * rank])).backward()
+    assert model.module.weight.grad.item() == 6.5
+
+
+def unused_parameters_and_buffers(rank):
+    weights = nn.ParameterList([torch.ones(()) for _ in range(3)])
+    weights.register_buffer("count", torch.tensor(rank + 5))
+    model = DistributedDataParallel(weights, find_unused_parameters=True)
+    assert weights.count.item() == 5
+    weights.count += rank + 1
+    (weights[rank] * 2).backward()
+    assert [weights[0].grad.item(), weights[1].grad.item(), weights[2].grad, weights.count.item()] == [1, 1, None, 6]
+    model.find_unused_parameters = False
+    raises(RuntimeError, "2 did not receive a gradient", weights[0].exp().backward)
+    raises(RuntimeError, "same model", DistributedDataParallel, nn.Linear(2, 2 + rank))
+
+
+def working(rank):
+    assert (dist.get_world_size(), os.environ["LOCAL_RANK"]) == (2, str(rank))
+    assert torch.get_num_threads() == max(CORES // 2, 1)
+    for check in (collectives, accumulation, unused_parameters_and_buffers, training):
+        check(rank)
+    dist.destroy_process_group()
+    assert torch.get_num_threads() == CORES and not dist.is_initialized()
+    print(f"rank {rank} passed")
+
+
+ENDINGS = {
+    "raising": lambda: 1 / 0,
+    "exiting": sys.exit,
+    "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "stuck": lambda: time.sleep(600),
+}
+
+if __name__ == "__main__":
+    CORES, scenario = torch.get_num_threads(), sys.argv[1]
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=0.3 if scenario == "stuck" else 600))
+    if scenario == "working":
+        working(dist.get_rank())
+    elif dist.get_rank():
+        ENDINGS[scenario]()
+    else:
+        dist.all_reduce(torch.ones(3))
