@@ -34,11 +34,11 @@ def _operand_words(operand: Operand, written: bool, need: bool) -> tuple[int, in
     return abi.Operand.WRITTEN if written else abi.Operand.READ, need, operand.layout.span
 
 
-def _role(plan: Plan, result: Ref, varying: list[Ref]) -> int:
-    if not plan.derivative or result not in varying:
-        return abi.Role.CONSTANT
-    ports = plan.derivative.ports
-    return id(ports[varying.index(result)]) if ports else abi.Role.DIFFERENTIABLE
+def _roles(plan: Plan, results: list[Ref], varying: list[Ref]) -> list[int]:
+    """Ports go by position, since results can be equal: the rows of an expanded tensor are."""
+    ports, chosen = plan.derivative and plan.derivative.ports, set(varying)
+    roles = map(id, ports or ())
+    return [next(roles, abi.Role.DIFFERENTIABLE) if result in chosen else abi.Role.CONSTANT for result in results]
 
 
 def _saved_sources(plan: Plan, results: list[Ref], written: set[int]) -> list[int]:
@@ -65,8 +65,8 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
     for slot, (operand, need) in enumerate(zip(plan.operands, plan.needs, strict=True)):
         words += _operand_words(operand, slot in written, need)
     words += [layout.span for layout in plan.buffers]
-    for result in results:
-        words += (result.slot, result.offset, id(result.layout), _role(plan, result, varying))
+    for result, role in zip(results, _roles(plan, results, varying), strict=True):
+        words += (result.slot, result.offset, id(result.layout), role)
     words += saved
     # Threads would race on the elements that an overlapping view holds twice.
     racy = any(

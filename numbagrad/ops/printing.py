@@ -52,8 +52,8 @@ publish_as("set_printoptions", set_printoptions, method=False)
 def _float_style(ordinary: NDArray[Any]) -> Callable[[float], str]:
     """How to write floats, given those among them that are finite and not zero."""
     whole, sizes = bool(np.all(ordinary == np.ceil(ordinary))), np.abs(ordinary)
-    scientific = _options.sci_mode
-    if scientific is None and sizes.size:
+    scientific = _options.sci_mode if sizes.size else False
+    if scientific is None:
         scientific = sizes.max() / 1000 > sizes.min() or sizes.max() > 1e8 or sizes.min() < 1e-4
     if scientific:
         return lambda x: f"{x:.{_options.precision}e}"
