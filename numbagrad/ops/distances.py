@@ -1,13 +1,28 @@
 """Distances and similarities between vectors."""
 
+import math
+
 from numbagrad.core.dtypes import promote_types
+from numbagrad.core.formula import compute
 from numbagrad.core.layout import broadcast_shapes
+from numbagrad.core.loop import Store, variables_for
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr
+from numbagrad.kernels.expr import Expr, cast, sqrt, where
+from numbagrad.kernels.powers import power
 from numbagrad.ops.losses import held_above
 from numbagrad.ops.norms import vector_norm
-from numbagrad.ops.pointwise import pointwise
+from numbagrad.ops.pointwise import Pointwise, pointwise
+from numbagrad.ops.reducing import require_floating
 from numbagrad.ops.registry import op
+
+_MIN_ROWS_FOR_PRODUCT = {
+    "use_mm_for_euclid_dist_if_necessary": 26,
+    "use_mm_for_euclid_dist": 0,
+    "donot_use_mm_for_euclid_dist": math.inf,
+}
 
 
 @op()
@@ -47,3 +62,53 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
         raise RuntimeError(f"pdist only supports 2D tensors, but got shape {list(input.shape)}")
     upper = input.new_ones(len(input), len(input)).triu(1).bool()
     return cdist(input, input, p, "donot_use_mm_for_euclid_dist")[upper]
+
+
+@primitive(settings=1)
+def _powers_apart(plan: Plan, a: Ref, b: Ref, p: Scalar, special: float | None) -> Ref:
+    """sum(abs(a - b) ** p) for each pair of rows, with no tensor of all the differences, forward or backward."""
+    plan.name = "cdist"
+    inputs = a.with_ones((*a.shape[:-1], 1, a.shape[-1])), b.with_ones((*b.shape[:-2], 1, *b.shape[-2:])), p
+    shape = broadcast_shapes(inputs[0].shape, inputs[1].shape)
+    x, y, exponent = [cast(value, a.dtype.arithmetic.name) for value in variables_for(inputs)]
+    value = abs(x - y) if special == 1 else (x - y) * (x - y) if special == 2 else _flat_at_zero(abs(x - y), exponent)
+    out = plan.empty((*shape[:-1], 1), a.dtype)
+    compute(plan, shape, inputs, Store(out, value, "sum"))
+    return out.view(shape[:-1])
+
+
+def _flat_at_zero(x: Expr, exponent: Expr) -> Expr:
+    return where(x <= 0, 0, power(where(x <= 0, 1, x), exponent))
+
+
+_root = Pointwise(_flat_at_zero, name="cdist")
+
+
+@pointwise(name="cdist")
+def _length(square: Expr) -> Expr:
+    return where(square <= 0, 0, sqrt(where(square <= 0, 1, square)))
+
+
+@pointwise(name="cdist")
+def _length_by_products(aa: Expr, ab: Expr, bb: Expr) -> Expr:
+    return _length.formula(aa - 2 * ab + bb)
+
+
+@op(method=False)
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
+    """The distance from each row of x1 to each row of x2. By a matrix product it is quicker, but less exact."""
+    if compute_mode not in _MIN_ROWS_FOR_PRODUCT:
+        raise ValueError(f"{compute_mode} is not a valid value for compute_mode")
+    require_floating("cdist", x1.dtype)
+    if x1.ndim < 2 or x2.ndim < 2 or x1.shape[-1] != x2.shape[-1] or x1.dtype is not x2.dtype or p < 0:
+        raise RuntimeError(
+            f"cdist needs rows of one length and dtype, and p >= 0: got {x1._layout}, {x2._layout} and {p}"
+        )
+    if p == 2 and max(x1.shape[-2], x2.shape[-2]) >= _MIN_ROWS_FOR_PRODUCT[compute_mode]:
+        return _length_by_products.call(x1.square().sum(-1, True), x1 @ x2.mT, x2.square().sum(-1).unsqueeze(-2))
+    if p in (0, math.inf) and x1.shape[-1]:
+        return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+    if x2.shape[-1] < x2.shape[-2]:
+        x2 = x2.mT.contiguous().mT  # so that vectors run across its rows
+    powers: Tensor = _powers_apart(x1, x2, p, p if p in (1, 2) else None)
+    return _length.call(powers) if p == 2 else powers if p in (0, 1) else _root.call(powers, 1 / p)

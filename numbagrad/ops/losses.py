@@ -13,8 +13,8 @@ from numbagrad.core.primitive import Primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, define, maximum, require, where
-from numbagrad.kernels.powers import log1p
-from numbagrad.kernels.vmath import exp, log, sigmoid
+from numbagrad.kernels.powers import log1p, softplus
+from numbagrad.kernels.vmath import exp, log
 from numbagrad.ops.pointwise import Pointwise
 from numbagrad.ops.reducing import require_floating
 
@@ -51,11 +51,6 @@ def loss(settings: int = 0) -> Callable[[Callable[..., Expr]], Callable[..., Ten
 @define(lambda g, out, x: 2 * g * x)
 def _square(x: Expr) -> Expr:
     return x * x
-
-
-@define(lambda g, out, x: g * sigmoid(x))
-def _softplus(x: Expr) -> Expr:
-    return maximum(x, 0) + log1p(exp(-abs(x)))
 
 
 def _hinge(x: Expr) -> Expr:
@@ -104,7 +99,7 @@ def binary_cross_entropy(x: Expr, target: Expr, weight: Expr | None) -> Expr:
 
 @loss()
 def binary_cross_entropy_with_logits(x: Expr, target: Expr, weight: Expr | None, positive: Expr | None) -> Expr:
-    value = (1 - target) * x + (_softplus(-x) if positive is None else ((positive - 1) * target + 1) * _softplus(-x))
+    value = (1 - target) * x + (softplus(-x) if positive is None else ((positive - 1) * target + 1) * softplus(-x))
     return value if weight is None else value * weight
 
 
@@ -141,7 +136,7 @@ def gaussian_nll_loss(x: Expr, target: Expr, var: Expr, eps: Expr, offset: Expr)
 
 @loss()
 def soft_margin_loss(x: Expr, target: Expr) -> Expr:
-    return _softplus(-target * x)
+    return softplus(-target * x)
 
 
 @loss()

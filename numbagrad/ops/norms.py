@@ -14,6 +14,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.calculus import sign
 from numbagrad.kernels.expr import Expr, cast, sqrt, where
 from numbagrad.kernels.powers import power
+from numbagrad.ops.factorisations import svdvals
 from numbagrad.ops.reducing import Reduction, Spread, require_floating, spread
 from numbagrad.ops.registry import op
 
@@ -81,12 +82,10 @@ def vector_norm(
 
 
 def _nuclear_norm(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    from numbagrad.ops.registry import FUNCTIONS
-
     axes = wrap_dims(dim, x.ndim)
     if len(axes) != 2:
         raise RuntimeError(f"the nuclear norm needs two dims, but got {list(axes)} of shape {list(x.shape)}")
-    total: Tensor = FUNCTIONS["svd"](x.movedim(axes, (-2, -1)))[1].sum(-1)
+    total = svdvals(x.movedim(axes, (-2, -1))).sum(-1)
     return total.reshape(Reduction(x.shape, axes).kept) if keepdim else total
 
 

@@ -171,3 +171,10 @@ def _prod(plan: Plan, x: Ref, dim: int | None, keepdim: bool) -> Ref:
 @op()
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     return _prod(input, dim, keepdim) if dtype is None else _prod(input.to(dtype), dim, keepdim).to(dtype)
+
+
+@op()
+def trace(input: Tensor) -> Tensor:
+    if input.ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, but got shape {list(input.shape)}")
+    return _sum(input.diagonal(), None, False, None)

@@ -1,0 +1,135 @@
+"""Running sums, products and extremes."""
+
+import math
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import wrap_dim
+from numbagrad.core.loop import Number
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref, Scratch
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.reducing import require_floating
+from numbagrad.ops.reductions import total_dtype
+from numbagrad.ops.registry import op
+from numbagrad.ops.return_types import named_result
+from numbagrad.runtime.kernel import Kernel
+
+_SCANS = {name: Kernel("scans.scan", operation=name) for name in ("sum", "prod", "logsumexp")}
+_RUNNING_BEST = Kernel("scans.running_best")
+_CumMax, _CumMin = named_result("cummax"), named_result("cummin")
+_TILE = 512
+
+
+def _line(x: Ref, dim: int) -> tuple[int, int]:
+    """The length of a contiguous tensor's lines along a dim, and their stride."""
+    axis = wrap_dim(dim, x.ndim)
+    return math.prod(x.shape[axis : axis + 1]), math.prod(x.shape[axis + 1 :])
+
+
+def _scan(plan: Plan, operation: str, x: Ref, dim: int, reverse: bool = False, decay: Ref | None = None) -> Ref:
+    (n, inner), dtype = _line(x, dim), total_dtype(x.dtype)
+    out = plan.empty(x.shape, dtype.arithmetic)
+    if x.numel:
+        totals = Scratch(dtypes.float64 if dtype.is_floating_point else dtypes.int64, _TILE)
+        plan.launch(
+            _SCANS[operation],
+            *(plan.contiguous(x, out.dtype), decay and plan.contiguous(decay, out.dtype), out, totals, _TILE),
+            (n, inner, n - 1, -1) if reverse else (n, inner, 0, 1),
+            writes=(out,),
+            items=x.numel // (n * inner) * -(-inner // _TILE),
+            work=x.numel * (15 if operation == "logsumexp" else 0.6),
+        )
+    return plan.contiguous(out, dtype)
+
+
+@primitive(settings=2)
+def _cumsum(plan: Plan, x: Ref, dim: int, reverse: bool) -> Ref:
+    plan.derive(lambda needs, grad: (_cumsum(grad, dim, not reverse),))
+    return _scan(plan, "sum", x, dim, reverse)
+
+
+@primitive(settings=3)
+def _shifted(plan: Plan, x: Ref, dim: int, reverse: bool, fill: int) -> Ref:
+    """Each element's predecessor along a dim, or its successor if `reverse`."""
+    plan.derive(lambda needs, grad: (_shifted(grad, dim, not reverse, 0),))
+    if not x.ndim or not x.numel:
+        return plan.full(x.shape, fill, x.dtype)
+    out, axis = plan.empty(x.shape, x.dtype), wrap_dim(dim, x.ndim)
+    rest = x.shape[axis] - 1
+    plan.assign(out.narrow(axis, rest if reverse else 0, 1), Number(fill, int))
+    plan.assign(out.narrow(axis, not reverse, rest), x.narrow(axis, reverse, rest))
+    return out
+
+
+@primitive(settings=2)
+def _recurrence(plan: Plan, x: Ref, decay: Ref, dim: int, reverse: bool) -> Ref:
+    """h[i] = x[i] + decay[i] * h[i - 1], or with h[i + 1] if `reverse`. Its gradient is one of the same, the other way."""
+
+    def rule(needs: Needs, grad: Tensor, decay: Tensor, out: Tensor) -> tuple[Tensor, Tensor | None]:
+        back = _recurrence(grad, _shifted(decay, dim, not reverse, 0), dim, not reverse)
+        return back, back * _shifted(out, dim, reverse, 0) if needs[1] else None
+
+    out = _scan(plan, "sum", x, dim, reverse, decay)
+    plan.derive(rule, decay, out)
+    return out
+
+
+@primitive(settings=1)
+def _cumprod(plan: Plan, x: Ref, dim: int) -> Ref:
+    def rule(needs: Needs, grad: Tensor, x: Tensor, out: Tensor) -> tuple[Tensor]:
+        """It never divides, so zeros are no special case."""
+        return (_shifted(out, dim, False, 1) * _recurrence(grad, _shifted(x, dim, True, 0), dim, True),)
+
+    out = _scan(plan, "prod", x, dim)
+    plan.derive(rule, x, out)
+    return out
+
+
+@primitive(settings=1)
+def _logcumsumexp(plan: Plan, x: Ref, dim: int) -> Ref:
+    def rule(needs: Needs, grad: Tensor, x: Tensor, out: Tensor) -> tuple[Tensor]:
+        decay = _shifted((_shifted(out, dim, False, 0) - out).clamp(max=0).exp(), dim, True, 0)
+        return ((x - out).exp() * _recurrence(grad, decay, dim, True),)
+
+    require_floating(plan.name, x.dtype, NotImplementedError)
+    out = _scan(plan, "logsumexp", x, dim)
+    plan.derive(rule, x, out)
+    return out
+
+
+@op(inplace=True)
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return _cumsum(input, dim, False) if dtype is None else _cumsum(input.to(dtype), dim, False).to(dtype)
+
+
+@op(inplace=True)
+def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return _cumprod(input, dim) if dtype is None else _cumprod(input.to(dtype), dim).to(dtype)
+
+
+@op()
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    return _logcumsumexp(input, dim)
+
+
+@primitive(settings=2)
+def _running_best(plan: Plan, x: Ref, dim: int, largest: bool) -> tuple[Ref, Ref]:
+    plan.name, (n, inner) = "cummax" if largest else "cummin", _line(x, dim)
+    written = values, indices = plan.empty(x.shape, x.dtype.arithmetic), plan.empty(x.shape, dtypes.int64)
+    arguments = plan.contiguous(x, values.dtype), values, indices, n, inner, largest
+    plan.launch(_RUNNING_BEST, *arguments, writes=written, items=x.numel // (n or 1), work=x.numel)
+    plan.derive(lambda needs, grad, indices: (grad.new_zeros(x.shape).scatter_add_(dim, indices, grad),), indices)
+    return plan.contiguous(values, x.dtype), indices
+
+
+@op()
+def cummax(input: Tensor, dim: int) -> Any:
+    return _CumMax(_running_best(input, dim, True))
+
+
+@op()
+def cummin(input: Tensor, dim: int) -> Any:
+    return _CumMin(_running_best(input, dim, False))
