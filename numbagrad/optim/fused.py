@@ -214,7 +214,7 @@ class FusedOptimizer(Optimizer):
 
     def _variant(self, group: Group) -> _Variant:
         switches = [key for key in self.flags if group[key]] + [key for key in self.optional if live(group, key)]
-        return _variant_of(type(self), *switches)
+        return _variant_of(type(self), *switches)  # type: ignore[arg-type]
 
     def _complete_state(self, parameter: Tensor, group: Group) -> dict[str, Any]:
         state: dict[str, Any] = self.state[parameter]

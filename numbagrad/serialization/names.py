@@ -118,9 +118,9 @@ def name_in_pytorch(value: Any) -> tuple[str, str] | None:
     if id(value) in _NAMES:
         return _NAMES[id(value)]
     for package in ("nn", "optim", "optim.lr_scheduler", "utils.data") if isinstance(value, type) else ():
-        ours = f"numbagrad.{package}"
-        if value.__module__.startswith(ours) and getattr(importlib.import_module(ours), value.__name__, None) is value:
-            return f"torch.{package}", value.__name__
+        ours, name = f"numbagrad.{package}", value.__name__
+        if value.__module__.startswith(ours) and getattr(importlib.import_module(ours), name, None) is value:
+            return f"torch.{package}", name
     return None
 
 

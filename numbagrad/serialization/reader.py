@@ -11,6 +11,7 @@ from numbagrad.serialization import names
 from numbagrad.serialization.names import CheckpointError, StorageType, Stored
 
 _CHUNK = 1 << 20
+_OPCODES: dict[int, Any] = pickle._Unpickler.dispatch
 _allowed: list[Any] = []
 
 
@@ -78,7 +79,6 @@ class _SafeUnpickler(_Unpickler):
     """The Python unpickler, because the C one cannot be stopped from setting attributes on whatever it holds."""
 
     stack: list[Any]
-    dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012
 
     def find_other(self, module: str, name: str) -> Any:
         known, path = _PLAIN | _allowed_by_name(), f"{'builtins' if module == '__builtin__' else module}.{name}"
@@ -92,17 +92,16 @@ class _SafeUnpickler(_Unpickler):
     def build(self) -> None:
         target = self.stack[-2]
         kinds = (OrderedDict, *_allowed_by_name().values())
-        # NumPy's allowed `dtype` makes instances of classes that cannot be named.
         if isinstance(target, type) or not any(isinstance(kind, type) and isinstance(target, kind) for kind in kinds):
             raise CheckpointError(f"it sets the state of a {type(target).__name__}, which weights_only does not allow")
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        _OPCODES[pickle.BUILD[0]](self)
 
     def read_bytearray(self) -> None:
-        pickle._Unpickler.dispatch[pickle.BINBYTES8[0]](self)
+        _OPCODES[pickle.BINBYTES8[0]](self)
         self.stack[-1] = bytearray(self.stack[-1])
 
     # The usual reader of a bytearray fills as much memory as the file claims, before it reads a byte.
-    dispatch.update({pickle.BUILD[0]: build, pickle.BYTEARRAY8[0]: read_bytearray})  # type: ignore[dict-item]
+    dispatch = _OPCODES | {pickle.BUILD[0]: build, pickle.BYTEARRAY8[0]: read_bytearray}
 
 
 class Reader:

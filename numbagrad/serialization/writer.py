@@ -21,6 +21,9 @@ class Pickled(NamedTuple):
 class Writer(pickle._Pickler):
     """The Python pickler, because the C one insists on importing each name that it writes."""
 
+    memo: dict[int, Any]
+    write: Any
+
     def __init__(self, protocol: int, legacy: bool = False) -> None:
         self.output, self.legacy = io.BytesIO(), legacy
         self.storages: dict[object, tuple[str, Stored]] = {}
@@ -55,7 +58,7 @@ class Writer(pickle._Pickler):
         if watching := observer.current():
             watching.exposed(value)
         attributes = {name: item for name, item in vars(value).items() if not hasattr(Tensor, name)}
-        flags = (value.requires_grad, OrderedDict[int, Any]())
+        flags: tuple[Any, ...] = (value.requires_grad, OrderedDict())
         if type(value) is Parameter:
             if attributes:
                 return names.rebuild_parameter_with_state, (value.detach(), *flags, attributes)

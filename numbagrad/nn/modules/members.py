@@ -159,8 +159,9 @@ class Members:
         return [name for name in super().__dir__() if not name[0].isdigit()]
 
     def __getstate__(self) -> dict[str, Any]:
-        mirrored = {name for table in TABLES for name in vars(self)[table]}
-        return {name: value for name, value in vars(self).items() if name not in mirrored}
+        tables = {table: dict(vars(self)[table]) for table in TABLES}
+        mirrored = set().union(*tables.values())
+        return {name: value for name, value in vars(self).items() if name not in mirrored} | tables
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -132,8 +132,8 @@ class Workers:
         self.processes: dict[Connection, Any] = {}
         self.pending = collections.deque[Connection]()  # a worker's pipe for each answer that it owes, oldest first
         self.stop = weakref.finalize(self, _stop, os.getpid(), self.processes, self.pending)
-        context = loader.multiprocessing_context
-        context = multiprocessing.get_context(context) if isinstance(context, str | None) else context
+        chosen = loader.multiprocessing_context
+        context: Any = multiprocessing.get_context(chosen) if isinstance(chosen, str | None) else chosen
         for number in range(loader.num_workers):
             ours, theirs = context.Pipe()
             info = WorkerInfo(number, loader.num_workers, seed + number, source.dataset)
