@@ -8,14 +8,42 @@ from numbagrad.core import dtypes
 from numbagrad.core.layout import Dims, wrap_dims
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops import norms, products
-from numbagrad.ops.factorisations import svdvals
+from numbagrad.ops.factorisations import eigh, eigvalsh, lstsq, matrix_rank, pinv, qr, svd, svdvals
+from numbagrad.ops.lapack import LinAlgError
+from numbagrad.ops.matmul import matmul
+from numbagrad.ops.matrix_functions import matrix_exp, matrix_power
 from numbagrad.ops.registry import with_common_keywords
+from numbagrad.ops.solvers import cholesky, cholesky_ex, det, slogdet, solve, solve_triangular
 from numbagrad.ops.solvers import inverse as inv
 
 __all__ = [
-    *("LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eigh", "eigvalsh", "inv", "lstsq"),
-    *("matmul", "matrix_exp", "matrix_norm", "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr"),
-    *("slogdet", "solve", "solve_triangular", "svd", "svdvals", "vecdot", "vector_norm"),
+    "LinAlgError",
+    "cholesky",
+    "cholesky_ex",
+    "cond",
+    "cross",
+    "det",
+    "diagonal",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_exp",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "multi_dot",
+    "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "vecdot",
+    "vector_norm",
 ]
 
 vector_norm = with_common_keywords(norms.vector_norm)

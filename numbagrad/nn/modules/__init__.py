@@ -19,4 +19,5 @@ from numbagrad.nn.modules.pixelshuffle import *  # noqa: F403
 from numbagrad.nn.modules.pooling import *  # noqa: F403
 from numbagrad.nn.modules.rnn import *  # noqa: F403
 from numbagrad.nn.modules.sparse import *  # noqa: F403
+from numbagrad.nn.modules.transformer import *  # noqa: F403
 from numbagrad.nn.modules.upsampling import *  # noqa: F403
