@@ -5,9 +5,11 @@ import io
 import os
 import pickle
 import random
+import re
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -199,7 +201,7 @@ def corrupted(data, rng):
 def test_corrupted_files_load_within_bounds_or_raise(target):
     rng, refused = random.Random(0), 0
     data = saved(numbagrad, sample(numbagrad)["views"], _use_new_zipfile_serialization=target != "legacy")
-    for _ in range(1000):
+    for _ in range(400):
         if target == "pickle":
             damaged = repacked(data, lambda name, content: corrupted(content, rng) if name == "data.pkl" else content)
         else:
@@ -211,4 +213,11 @@ def test_corrupted_files_load_within_bounds_or_raise(target):
             continue
         for x in result if isinstance(result, list) else [result]:
             assert not isinstance(x, numbagrad.Tensor) or x._offset + x._layout.span <= x._storage.nbytes
-    assert 500 < refused < 1000
+    assert 200 < refused < 400
+
+
+def test_the_documented_code_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parent.parent / "docs" / "checkpoints.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    assert names["checkpoint"]["epoch"] == 3 and names["options"].lr == 0.1

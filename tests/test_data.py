@@ -39,6 +39,7 @@ LOADERS = {
     "some": lambda t, d, s: d.DataLoader(s, 2, sampler=d.SubsetRandomSampler(t.tensor([4, 8, -1]))),
     "split": lambda t, d, s: d.DataLoader(d.Subset(d.random_split(s, [0.3, 0.7])[1], t.tensor([3, 1, -2])), 2),
     "joined": lambda t, d, s: d.DataLoader(s + d.Subset(s, [1, 2]), batch_sampler=[[0, 24], np.array([-1, 23, 22])]),
+    "lists": lambda t, d, s: d.DataLoader(s, sampler=d.BatchSampler(range(9), 4, False)),
     "stacked": lambda t, d, s: d.DataLoader(d.StackDataset(a=s, b=range(23)), 8),
     "rank": lambda t, d, s: d.DataLoader(s, 2, sampler=d.DistributedSampler(s, 4, 3, seed=2)),
     "rank drops": lambda t, d, s: d.DataLoader(s, 2, sampler=d.DistributedSampler(s, 4, 1, False, drop_last=True)),

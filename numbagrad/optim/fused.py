@@ -6,6 +6,7 @@ in float64, the coefficients that depend on them. The second makes one pass over
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ import numpy as np
 
 import numbagrad
 from numbagrad.core import dtypes
-from numbagrad.core.layout import Shape, layout_of
+from numbagrad.core.layout import layout_of
 from numbagrad.core.loop import Input, Loop, Store, dtype_name
 from numbagrad.core.modes import enable_grad
 from numbagrad.core.observer import live
@@ -96,12 +97,12 @@ class Update:
     def descend(self, rate: Expr, direction: Expr) -> Expr:
         return fma(self.coefficient(-rate), direction, self.param)
 
-    def loop(self, shape: Shape, single: bool, name: str) -> Loop:
+    def loop(self, single: bool, name: str) -> Loop:
         values = [store.value for store in self.stores[single]]
         used = variables(values)
         values = substitute(values, {x: variable(i, x.dtype) for i, x in enumerate(used)})
         stores = [Store(store.target, value) for store, value in zip(self.stores[single], values, strict=True)]
-        return Loop(shape, tuple([self.inputs[x.value] for x in used]), tuple(stores), name)
+        return Loop((), tuple([self.inputs[x.value] for x in used]), tuple(stores), name)
 
 
 class _Variant:
@@ -111,6 +112,7 @@ class _Variant:
         self.kind, self.switches = kind, switches
         self.state: dict[str, bool] = {}  # in the order of first use: whether each is a counter
         self.trace([Scalar(slot, float) for slot in range(len(kind.numbers))], self._note)
+        self.names = ("param", "grad", *self.state)
         fetch = operator.itemgetter(*self.state) if len(self.state) > 1 else None
         self.fetch = fetch or (lambda state: [state[name] for name in self.state])
 
@@ -125,35 +127,58 @@ class _Variant:
         return update
 
 
-def _plan_parameter(plan: Plan, variant: _Variant, numbers: Sequence[Input], operands: Sequence[Any]) -> None:
-    refs = dict(zip(("param", "grad", *variant.state), operands, strict=True))
-    shape, name = refs["param"].shape, variant.kind.__name__
-    for key, ref in refs.items():
-        if not isinstance(ref, Ref) or (ref.numel != 1 if variant.state.get(key) else ref.shape != shape):
-            found = list(ref.shape) if isinstance(ref, Ref) else "no tensor"
-            raise RuntimeError(f"{name}: '{key}' does not fit a parameter of shape {list(shape)}: it is {found}")
-    if not refs["param"].dtype.is_floating_point:
-        raise RuntimeError(f"{name} needs floating-point parameters, but got {refs['param'].dtype}")
+@functools.cache
+def _loops(variant: _Variant, *sources: Ref | Scalar) -> tuple[list[Loop], list[Ref]]:
+    """One parameter's loops and coefficients, on stand-ins that every parameter of the same dtypes shares."""
+    count, name = len(variant.kind.numbers), variant.kind.__name__.lower()
+    refs: dict[str, Any] = dict(zip(variant.names, sources[count:], strict=True))
+    coefficients: list[Ref] = []
 
     def find(key: str, single: bool) -> Ref:
-        if key == "coefficient":
-            return plan.empty((), refs["param"].dtype.arithmetic)
-        return refs[key].view(()) if single else refs[key]
+        if key != "coefficient":
+            return refs[key]
+        coefficients.append(Ref(len(sources) + len(coefficients), 0, layout_of((), refs["param"].dtype.arithmetic)))
+        return coefficients[-1]
 
-    update = variant.trace(numbers, find)
-    if update.stores[True]:
-        plan.steps.append(update.loop((), True, f"{name.lower()}_count"))
-    plan.steps.append(update.loop(shape, False, name.lower()))
+    update = variant.trace(sources[:count], find)
+    counting = [update.loop(True, f"{name}_count")] if update.stores[True] else []
+    return [*counting, update.loop(False, name)], coefficients
+
+
+def _checked(variant: _Variant, operands: Sequence[Any]) -> list[Ref]:
+    """A parameter, its gradient and its state, with the counters as 0-d."""
+    param, name, refs = operands[0], variant.kind.__name__, []
+    if not param.dtype.is_floating_point:
+        raise RuntimeError(f"{name} needs floating-point parameters, but got {param.dtype}")
+    for key, ref in zip(variant.names, operands, strict=True):
+        single = variant.state.get(key)
+        if not isinstance(ref, Ref) or (ref.numel != 1 if single else ref.shape != param.shape):
+            found = list(ref.shape) if isinstance(ref, Ref) else "no tensor"
+            raise RuntimeError(f"{name}: '{key}' does not fit a parameter of shape {list(param.shape)}: it is {found}")
+        refs.append(ref.view(()) if single else ref)
+    return refs
+
+
+def _plan_parameter(plan: Plan, variant: _Variant, numbers: list[Any], refs: list[Ref]) -> None:
+    sources = numbers + refs
+    stand_ins = [
+        Ref(slot, 0, layout_of((), source.dtype)) if isinstance(source, Ref) else Scalar(slot, source.type)
+        for slot, source in enumerate(sources)
+    ]
+    loops, coefficients = _loops(variant, *stand_ins)
+    sources += [plan.allocate(ref.layout) for ref in coefficients]
+    *counting, update = (loop.rebind(lambda stand_in: sources[stand_in.slot]) for loop in loops)
+    plan.steps += [*counting, dataclasses.replace(update, shape=refs[0].shape)]
 
 
 @primitive(settings=1)
 def _optimizer_step(plan: Plan, *arguments: Any) -> None:
     """The operands are the hyperparameters, and then each parameter with its gradient and state."""
     *operands, variant = arguments
-    count, width = len(variant.kind.numbers), 2 + len(variant.state)
+    count, width = len(variant.kind.numbers), len(variant.names)
     numbers = [number.view(()) if isinstance(number, Ref) else number for number in operands[:count]]
     for start in range(count, len(operands), width):
-        _plan_parameter(plan, variant, numbers, operands[start : start + width])
+        _plan_parameter(plan, variant, numbers, _checked(variant, operands[start : start + width]))
 
 
 class Number(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.utils.data.collate import default_collate
 from numbagrad.utils.data.dataset import IterableDataset, Subset, TensorDataset, fetch_samples
@@ -56,7 +57,7 @@ def _reads_like(dataset: Any, kind: type) -> bool:
 
 def _gatherer(dataset: Any) -> Callable[[Any], list[Tensor]] | None:
     """A batch of a TensorDataset, or of subsets of one, is one gather from each tensor."""
-    subsets = []
+    whole, subsets = dataset, []
     while _reads_like(dataset, Subset):
         subsets.append(dataset.indices)
         dataset = dataset.dataset
@@ -65,10 +66,13 @@ def _gatherer(dataset: Any) -> Callable[[Any], list[Tensor]] | None:
     tables = [np.asarray(indices) for indices in subsets]
 
     def gather(indices: Any) -> list[Tensor]:
-        rows = np.frombuffer(array.array("q", indices), np.int64)
+        try:
+            rows = np.frombuffer(array.array("q", indices), np.int64)
+        except TypeError:  # a sample's index may itself be a list or a slice
+            return default_collate(fetch_samples(whole, indices))
         for table in tables:
             rows = table[rows]
-        index = from_array(rows.astype(np.int64, casting="safe", copy=False))
+        index = from_array(rows.astype(np.int64, casting="safe", copy=False), dtypes.int64)
         return [tensor[index].contiguous() for tensor in dataset.tensors]
 
     return gather
