@@ -2,6 +2,7 @@
 
 python examples/train_mlp.py               # scikit-learn's 8x8 digits
 python examples/train_mlp.py --data DIR    # MNIST or Fashion-MNIST, as IDX files, gzipped or not
+mpiexec -n 2 python examples/train_mlp.py --distributed
 """
 
 import argparse
@@ -13,7 +14,7 @@ from tqdm import tqdm
 
 import numbagrad as torch
 from numbagrad import nn
-from numbagrad.utils.data import DataLoader, TensorDataset, random_split
+from numbagrad.utils.data import DataLoader, DistributedSampler, TensorDataset, random_split
 from numbagrad.vision.idx import read_idx
 
 
@@ -82,6 +83,7 @@ def main():
     parser.add_argument("--batch-size", type=positive, default=128)
     parser.add_argument("--lr", type=float, default=1e-3)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--distributed", action="store_true", help="share the data among the ranks of mpiexec")
     args = parser.parse_args()
 
     torch.manual_seed(args.seed)
@@ -91,16 +93,24 @@ def main():
         sys.exit(f"error: {error}")
     pixels, classes = train.tensors[0].shape[1], train.tensors[1].max().item() + 1
     model = nn.Sequential(nn.Linear(pixels, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, classes))
+    sampler, rank = None, 0
+    if args.distributed:
+        torch.distributed.init_process_group()
+        model = nn.parallel.DistributedDataParallel(model)
+        sampler, rank = DistributedSampler(train, seed=args.seed), torch.distributed.get_rank()
     optimizer = torch.optim.Adam(model.parameters(), args.lr)
-    loader = DataLoader(train, args.batch_size, shuffle=True)
+    loader = DataLoader(train, args.batch_size, shuffle=sampler is None, sampler=sampler)
 
     epochs, start = args.epochs or (5 if args.data else 30), time.perf_counter()
-    with tqdm(total=epochs * len(loader), unit="step") as progress:
+    with tqdm(total=epochs * len(loader), unit="step", disable=rank > 0) as progress:
         for epoch in range(1, epochs + 1):
+            if sampler is not None:
+                sampler.set_epoch(epoch)
             loss = train_epoch(model, optimizer, loader, progress)
             progress.set_postfix(epoch=epoch, loss=f"{loss:.4f}", refresh=False)
-    print(f"trained for {epochs} epochs in {time.perf_counter() - start:.2f} s, final loss {loss:.4f}")
-    print(f"test accuracy: {accuracy(model, test):.2%}")
+    if rank == 0:
+        print(f"trained for {epochs} epochs in {time.perf_counter() - start:.2f} s, final loss {loss:.4f}")
+        print(f"test accuracy: {accuracy(model, test):.2%}")
 
 
 if __name__ == "__main__":

@@ -46,6 +46,13 @@ def test_the_documented_program(tmp_path):
     assert float(job.stdout.split()[-1]) < 1e-3
 
 
+def test_the_example():
+    job = launch(ROOT / "examples/train_mlp.py", "--distributed")
+    assert job.returncode == 0, job.stderr
+    (accuracy,) = re.findall(r"test accuracy: ([\d.]+)%", job.stdout)
+    assert float(accuracy) > 93
+
+
 def test_without_a_process_group():
     assert numbagrad.distributed.is_available() and not numbagrad.distributed.is_initialized()
     with pytest.raises(ValueError, match="init_process_group"):

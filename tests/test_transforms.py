@@ -13,9 +13,13 @@ def value(library, *shape, seed=0):
     return normal(library, *shape, dtype="float64", seed=seed)
 
 
-@pytest.mark.parametrize("record", [record for record in all_records() if record.order], ids=lambda record: record.name)
-def test_forward_mode_is_the_transpose_of_reverse_mode(record):
-    """<u, J v> = <J' u, v>, where `test_ops.py` holds J' to PyTorch's."""
+def records_of_order(order):
+    chosen = [record for record in all_records() if record.order >= order and as_function(record)[1]]
+    return pytest.mark.parametrize("record", chosen, ids=lambda record: record.name)
+
+
+def as_function(record):
+    """A record as a function of its floating point inputs, and those inputs."""
     tensors = [numbagrad.from_numpy(array) for array in record.arrays("float64", *SIZES["usual"])]
     places = [i for i, x in enumerate(tensors) if x.dtype.is_floating_point]
 
@@ -25,21 +29,41 @@ def test_forward_mode_is_the_transpose_of_reverse_mode(record):
         outputs = flatten(record.call(numbagrad, *[given.get(i, x) for i, x in enumerate(tensors)]))
         return [y for y in outputs if numbagrad.is_tensor(y)]
 
-    primals = tuple(tensors[i] for i in places)
+    return function, tuple(tensors[i] for i in places)
+
+
+def assert_modes_agree(function, primals):
+    """<u, J v> = <J' u, v>, where `test_ops.py` holds J' to PyTorch's."""
     directions = tuple(normal(numbagrad, *x.shape, seed=i).to(x.dtype) for i, x in enumerate(primals))
     values, tangents = numbagrad.func.jvp(function, primals, directions)
     leaves = [x.clone().requires_grad_() for x in primals]
     outputs = function(*leaves)
-    assert_same(values, outputs)
+    assert_same([y.double() for y in values], [y.double() for y in outputs])
     varying = [tangent for tangent, y in zip(tangents, outputs, strict=True) if y.requires_grad]
     forward = sum(dot(tangent, normal(numbagrad, *tangent.shape, seed=100 + i)) for i, tangent in enumerate(varying))
     reverse = sum(map(dot, gradients(numbagrad, outputs, leaves), directions))
-    exact = all(y.dtype is numbagrad.float64 for y in varying)
-    assert forward == pytest.approx(reverse, rel=1e-8 if exact else 1e-2, abs=1e-8)
+    precision = max([1e-8] + [10 * numbagrad.finfo(x.dtype).eps for x in (*varying, *primals)])
+    assert forward == pytest.approx(reverse, rel=precision, abs=precision)
+
+
+@records_of_order(1)
+def test_forward_mode_is_the_transpose_of_reverse_mode(record):
+    assert_modes_agree(*as_function(record))
+
+
+@pytest.mark.slow
+@records_of_order(2)
+def test_forward_over_reverse(record):
+    function, primals = as_function(record)
+
+    def total(*floats):
+        return sum(((y * y).sum() for y in function(*floats) if y.is_floating_point()), floats[0].sum())
+
+    assert_modes_agree(numbagrad.func.grad(total, tuple(range(len(primals)))), primals)
 
 
 def dot(a, b):
-    return float((a.detach().numpy() * b.numpy().astype("float64")).sum())
+    return float((a.detach().double().numpy() * b.double().numpy()).sum())
 
 
 def writes_through_views(t, x):

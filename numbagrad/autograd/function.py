@@ -159,9 +159,9 @@ def _record(
             raise RuntimeError("Some elements marked as dirty during the forward method were not returned as output.")
         writes.check_history(tensor)
     saved, origins = list(ctx._to_save), []
-    for position, tensor in enumerate(saved):
-        index = next((k for k, i in enumerate(varying) if returned[i] is tensor), None)
-        if index is not None and (_among(tensor, ctx._dirty) or not _among(tensor, args)):
+    for position, value in enumerate(saved):
+        index = next((k for k, i in enumerate(varying) if returned[i] is value), None)
+        if index is not None and (_among(value, ctx._dirty) or not _among(value, args)):
             saved[position] = outputs[varying[index]].detach()  # with its history, it would be a cycle
             origins.append((position, "result", index))
     layouts = [x._layout if need else None for x, need in zip(args, ctx.needs_input_grad, strict=True)]

@@ -41,6 +41,7 @@ def _sweep(
 ) -> dict[Any, Tensor]:
     totals: dict[Any, Any] = {}
     queue: list[tuple[int, Node]] = []
+    grad: Any
     for edge, grad in seeds:
         if edge not in totals and type(edge) is Node:
             heappush(queue, (-edge.sequence, edge))
@@ -50,7 +51,7 @@ def _sweep(
     while queue:
         node = heappop(queue)[1]
         derivative, saved = node.derivative, node.saved
-        grad: Any = totals.pop(node)
+        grad = totals.pop(node)
         if node.hooks:
             grad = _run_hooks(node.hooks.values(), grad)
         needs = derivative.needs
@@ -147,7 +148,7 @@ def accumulate(found: dict[Any, Tensor], targets: Sequence[Tensor] | None, creat
     """Add what `propagate` found to each tensor's `.grad`. This empties `found`."""
     token = grad_mode.set(create_graph)
     try:
-        finishing = {}
+        finishing: dict[Any, Callable[[], object]] = {}
         for tensor in list(found) if targets is None else targets:
             grad = found.pop(tensor._node or tensor, None)
             if grad is None or not tensor._requires_grad or (tensor._node and tensor._node.retains):

@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import functools
 import json
 import os
 import time
@@ -13,7 +14,7 @@ import numpy as np
 from numbagrad.core import observer
 from numbagrad.core.backward import in_backward
 from numbagrad.core.plan import Plan
-from numbagrad.core.steps import Call, Launch, Ref
+from numbagrad.core.steps import Call, Launch, Ref, Step
 from numbagrad.runtime.kernel import Kernel
 from numbagrad.tools import text
 
@@ -44,6 +45,19 @@ def _now() -> int:
     return time.perf_counter_ns() if _CLOCK is None else time.clock_gettime_ns(_CLOCK)
 
 
+def _launches(step: Step) -> list[Launch]:
+    return step.lower(lambda layout: Ref(0, 0, layout))
+
+
+def _stamp(timespec: int) -> list[Launch]:
+    return _launches(Call(_STAMP, (_clock_gettime(), _CLOCK, timespec), (), 1, 0.0))
+
+
+@functools.cache
+def _clock_gettime() -> int | None:
+    return ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value
+
+
 class _Stamped:
     """A copy of a plan that reads the clock before and after each step, without leaving native code."""
 
@@ -53,16 +67,12 @@ class _Stamped:
         self.names = [step.name for step in plan.steps] if stamping else []
         self.stamps = np.zeros((len(self.names) + 1, 2), np.int64)
         if self.names:
-            launches, done = self._stamp(0), 0
+            launches, done = _stamp(self.stamps[0].ctypes.data), 0
             for i, step in enumerate(plan.steps, 1):
-                count = len(step.lower(lambda layout: Ref(0, 0, layout)))
-                launches += plan.launches[done : done + count] + self._stamp(i)
+                count = len(_launches(step))
+                launches += plan.launches[done : done + count] + _stamp(self.stamps[i].ctypes.data)
                 done += count
             self.plan = plan.with_launches(launches)
-
-    def _stamp(self, index: int) -> list[Launch]:
-        function = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value
-        return Call(_STAMP, (function, _CLOCK, self.stamps[index].ctypes.data), (), 1, 0.0).lower(self.plan.allocate)
 
     def kernels(self, origin: int) -> list[Span]:
         times = [(seconds * 10**9 + nanoseconds - origin) / 1e9 for seconds, nanoseconds in self.stamps.tolist()]
@@ -78,6 +88,8 @@ class profile(observer.Observer):  # noqa: N801
         self._stamped: dict[Plan, _Stamped] = {}
 
     def __enter__(self) -> Self:
+        if _CLOCK is not None:
+            _stamp(0)  # loads its kernel, before the time starts
         self._origin = _now()
         return super().__enter__()
 
