@@ -203,6 +203,7 @@ def test_memory_formats():
         lambda lib: lib.zeros(3, 3, 3).fill_diagonal_(3),
         lambda lib: lib.zeros(1).expand(3).fill_(2),
         lambda lib: lib.arange(3).repeat_interleave(lib.tensor([2, 0, 1])),
+        lambda lib: [lib.arange(210).view(3, 70).to(dtype).flip(0) for dtype in (lib.bool, lib.half)],
         lambda lib: lib.combinations(lib.arange(4)),
         lambda lib: lib.unravel_index(lib.arange(11), (3, 4)),
         lambda lib: lib.vander(lib.arange(3.0), 4),

@@ -10,33 +10,32 @@ from numbagrad.core import dtypes
 from numbagrad.core.layout import Layout, Shape, layout_following, layout_of, strides_in_order
 
 _DEVICE = re.compile(r"(cpu|cuda|mps|xpu|xla|hpu|mtia|meta)(?::(\d+))?")
+_devices: dict[str, device] = {}
 
 
 class device:  # noqa: N801
     """Any device can be named, as in PyTorch's CPU build. Putting a tensor on one but the CPU raises."""
 
     __slots__ = ("index", "type")
+    type: str
+    index: int | None
 
-    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+    def __new__(cls, type: str | int | device, index: int | None = None) -> device:
+        """There is one instance of each, so devices compare by identity."""
         if not isinstance(type, str | int | device):
             raise TypeError(f"a device is a string such as 'cpu', but got {type!r}")
         parsed = _DEVICE.fullmatch(f"cuda:{type}" if isinstance(type, int) else str(type))
         if not parsed or (index is not None and (parsed[2] or index < 0)):
             raise RuntimeError(f"Invalid device string: {type!r}" + ("" if index is None else f" with index {index}"))
-        self.type: str = parsed[1]
-        self.index: int | None = int(parsed[2]) if parsed[2] else index
+        made = super().__new__(cls)
+        made.type, made.index = parsed[1], int(parsed[2]) if parsed[2] else index
+        return _devices.setdefault(str(made), made)
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
 
     def __repr__(self) -> str:
         return f"device(type='{self.type}'" + (")" if self.index is None else f", index={self.index})")
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
-
-    def __hash__(self) -> int:
-        return hash((self.type, self.index))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (str(self),)

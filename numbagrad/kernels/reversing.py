@@ -1,5 +1,6 @@
 """Reversing an axis, which no layout can do: strides are never negative."""
 
+from numbagrad.kernels.simd import lanes, load, store
 from numbagrad.runtime.jit import Pointer, advance, njit
 
 
@@ -15,6 +16,8 @@ def reverse(out: Pointer, x: Pointer, length: int, width: int, start: int, stop:
         else:
             for row in range(start, end):
                 target, source = advance(out, row * width), advance(x, (mirror - row) * width)
-                for column in range(width):
-                    target[column] = source[column]
+                whole = width - width % lanes(x)
+                for column in range(0, whole, lanes(x)):
+                    store(target, column, load(source, column))
+                store(target, whole, load(source, whole, width - whole), width - whole)
         start = end

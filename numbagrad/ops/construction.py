@@ -1,6 +1,5 @@
 """Tensors from data: numbers, nested sequences and NumPy arrays."""
 
-import ctypes
 import functools
 import itertools
 import struct
@@ -14,25 +13,16 @@ from numbagrad.core import dtypes, observer
 from numbagrad.core.device import check_device, contiguous_format
 from numbagrad.core.layout import Layout, Shape, Size, layout_of
 from numbagrad.core.tensor import Tensor, from_array, wrap
+from numbagrad.ops.copying import converted
 from numbagrad.ops.creation import as_dtype, configured, factory, filled
 from numbagrad.ops.registry import method, publish_as
-from numbagrad.runtime import storage
+from numbagrad.runtime import builtins, storage
 
 _MAX_DIMS = 64
 _NUMBERS = frozenset((bool, int, float))
 _LISTS = frozenset((list, tuple, range, Size))
-_word_at = ctypes.c_int64.from_address
-_ARRAY_DATA = object.__basicsize__  # where NumPy's ABI keeps an array's address; `array.ctypes` takes a microsecond
-
-
-@functools.lru_cache(maxsize=1024)
-def _array_layout(shape: Shape, strides: Shape, kind: np.dtype[Any]) -> Layout:
-    dtype = _dtype_of_array(kind)
-    if not kind.isnative:
-        raise ValueError("given numpy array has byte order different from the native byte order: convert it first")
-    if any(stride < 0 or stride % dtype.itemsize for stride in strides):
-        raise ValueError(f"the array's strides {strides} are negative or not whole elements: copy() it first")
-    return layout_of(shape, dtype, [stride // dtype.itemsize for stride in strides])
+_MAX_ARRAY_LAYOUTS = 1024
+_array_layouts: dict[tuple[Any, ...], tuple[Layout, int]] = {}
 
 
 @functools.lru_cache(maxsize=64)
@@ -42,28 +32,44 @@ def _dtype_of_array(kind: np.dtype[Any]) -> dtypes.dtype:
     return dtypes.from_numpy(kind)
 
 
+@functools.cache
+def _adopter() -> Callable[[Any], Tensor | None]:
+    return builtins.builtin("arrays.adopt", builtins.METH_O, (np.ndarray, _array_layouts))
+
+
+def _shared(array: NDArray[Any]) -> Tensor | None:
+    """A tensor on an array's memory, unless no layout can describe that."""
+    if (result := _adopter()(array)) is not None:
+        return result
+    dtype = _dtype_of_array(array.dtype)
+    if not array.dtype.isnative or any(stride < 0 or stride % dtype.itemsize for stride in array.strides):
+        return None
+    layout = layout_of(array.shape, dtype, [stride // dtype.itemsize for stride in array.strides])
+    if len(_array_layouts) >= _MAX_ARRAY_LAYOUTS:
+        _array_layouts.clear()
+    _array_layouts[array.dtype, *array.shape, *array.strides] = layout, layout.span
+    return wrap(storage.borrow(array.ctypes.data, layout.span, array, array.flags.writeable), 0, layout, Tensor)
+
+
 @factory
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     """A tensor on an array's memory."""
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
-    layout = _array_layout(ndarray.shape, ndarray.strides, ndarray.dtype)
-    address = _word_at(id(ndarray) + _ARRAY_DATA).value
-    return wrap(storage.borrow(address, layout.span, ndarray, ndarray.flags.writeable), 0, layout, Tensor)
-
-
-def _is_shareable(array: NDArray[Any]) -> bool:
-    try:
-        _array_layout(array.shape, array.strides, array.dtype)
-    except ValueError:
-        return False
-    return True
+    if (result := _shared(ndarray)) is None:
+        raise ValueError(
+            f"cannot share an array of {ndarray.dtype} with strides {ndarray.strides}: the byte order must be native, "
+            "and strides whole elements and not negative. tensor() makes a copy"
+        )
+    return result
 
 
 def _copy_of_array(array: NDArray[Any], dtype: dtypes.dtype | None) -> Tensor:
-    own = _dtype_of_array(array.dtype)
-    result = from_array(array, own)
-    return result if dtype is None or dtype is own else result.to(dtype)
+    # An observer must be told that the data comes from outside, as `from_array` does.
+    if not observer.current() and (shared := _shared(array)) is not None:
+        return converted(shared, dtype, None)
+    result = from_array(array, _dtype_of_array(array.dtype))
+    return result if dtype is None else result.to(dtype)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -190,11 +196,10 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     """The data as a tensor, sharing its memory and history where that is possible."""
     if device is not None:
         check_device(device)
-    if isinstance(data, np.ndarray) and _is_shareable(data):
-        data = from_numpy(data)
-    elif not isinstance(data, Tensor):
+    shared = _shared(data) if isinstance(data, np.ndarray) else data
+    if not isinstance(shared, Tensor):
         return _copy_of(data, dtype and as_dtype(dtype))
-    return data if dtype is None else data.to(dtype)
+    return shared if dtype is None or dtype is shared._layout.dtype else converted(shared, as_dtype(dtype), None)
 
 
 @factory
@@ -219,8 +224,9 @@ def new_tensor(self: Tensor, data: Any, *, dtype: Any = None, **options: Any) ->
 
 def from_sizes_or_data(dtype: dtypes.dtype, args: tuple[Any, ...], device: Any = None) -> Tensor:
     """The old constructors: integers and a Size give a shape, and anything else gives the elements."""
-    check_device(device)
-    if len(args) != 1 or isinstance(args[0], int | np.integer):
+    if device is not None:
+        check_device(device)
+    if len(args) != 1 or isinstance(args[0], (int, np.integer)):
         return filled(None, args or (0,), dtype, contiguous_format)
     (data,) = args
     if isinstance(data, Size):
@@ -229,7 +235,7 @@ def from_sizes_or_data(dtype: dtypes.dtype, args: tuple[Any, ...], device: Any =
         if data.dtype is not dtype:
             raise TypeError(f"expected a tensor of {dtype}, but got one of {data.dtype}")
         return data.view_as(data)
-    if isinstance(data, float | np.floating):
+    if isinstance(data, (float, np.floating)):
         raise TypeError(f"new(): data must be a sequence (got {type(data).__name__})")
     return as_tensor(data, dtype)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.device import (
+    CPU,
     check_device,
     contiguous_format,
     device,
@@ -25,7 +26,7 @@ _DEVICE_TYPES = (str, int, device)
 
 
 @primitive(settings=2)
-def _convert(plan: Plan, x: Ref, dtype: dtypes.dtype | None, order: memory_format | None) -> Ref:
+def converted(plan: Plan, x: Ref, dtype: dtypes.dtype | None, order: memory_format | None) -> Ref:
     plan.derive(lambda needs, grad: (grad,))
     return plan.assign(plan.allocate(layout_like(x.layout, dtype or x.dtype, order)), x)
 
@@ -43,7 +44,7 @@ def _copy(plan: Plan, target: Ref, source: Ref | Scalar) -> Ref:
 
 @op()
 def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
-    return _convert(input, None, memory_format)
+    return converted(input, None, memory_format)
 
 
 @method()
@@ -54,7 +55,7 @@ def is_contiguous(self: Tensor, memory_format: Any = contiguous_format) -> bool:
 @method()
 def contiguous(self: Tensor, memory_format: Any = contiguous_format) -> Tensor:
     fits = self._layout.contiguous if memory_format is contiguous_format else is_in_format(self._layout, memory_format)
-    return self if fits else _convert(self, None, memory_format)
+    return self if fits else converted(self, None, memory_format)
 
 
 @method()
@@ -68,6 +69,8 @@ def to(
     memory_format: Any = None,
 ) -> Tensor:
     """Convert to a dtype, or to that of another tensor. A device, which must be the CPU, may come first."""
+    if len(args) == 1 and args[0] is CPU and dtype is None and device is None and memory_format is None and not copy:
+        return self
     flags = 0
     for argument in args:
         if type(argument) is dtypes.dtype:
@@ -89,14 +92,14 @@ def to(
         and (memory_format in (None, preserve_format) or is_in_format(layout, memory_format))
     ):
         return self
-    return _convert(self, dtype, memory_format)
+    return converted(self, dtype, memory_format)
 
 
 def _publish_cast(name: str, dtype: dtypes.dtype) -> None:
     def convert(self: Tensor, *, memory_format: Any = None) -> Tensor:
         if memory_format is not None:
             return to(self, dtype, memory_format=memory_format)
-        return self if self._layout.dtype is dtype else _convert(self, dtype, None)
+        return self if self._layout.dtype is dtype else converted(self, dtype, None)
 
     convert.__name__ = convert.__qualname__ = name
     publish_as(name, convert, function=False)
@@ -122,7 +125,7 @@ for _name, _dtype in CASTS.items():
 @method()
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     dtype = other._layout.dtype
-    return self if self._layout.dtype is dtype else _convert(self, dtype, None)
+    return self if self._layout.dtype is dtype else converted(self, dtype, None)
 
 
 @method()

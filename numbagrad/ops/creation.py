@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.device import check_device, layout_in_format, layout_like, memory_format, strided
+from numbagrad.core.device import CPU, check_device, layout_in_format, layout_like, memory_format, strided
 from numbagrad.core.layout import Layout, Shape, layout_of
 from numbagrad.core.loop import Index, Number
 from numbagrad.core.plan import Plan
@@ -28,7 +28,9 @@ def factory(definition: Function) -> Function:
 
 def configured(tensor: Tensor, options: dict[str, Any]) -> Tensor:
     """Apply the keywords that all factories share: device, requires_grad, layout, pin_memory and out."""
-    return _configure(tensor, **options) if options else tensor
+    if not options or (len(options) == 1 and options.get("device") is CPU):
+        return tensor
+    return _configure(tensor, **options)
 
 
 def _configure(

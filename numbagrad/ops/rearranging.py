@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.core import dtypes
-from numbagrad.core.layout import Dims, Shape, padded, wrap_dim, wrap_dims
+from numbagrad.core.layout import Dims, Shape, layout_of, padded, wrap_dim, wrap_dims
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
@@ -86,6 +86,11 @@ def repeat_interleave(
     return result
 
 
+def _bits(x: Ref) -> Ref:
+    """The elements as integers, so that one kernel moves all the dtypes of a size."""
+    return x._replace(layout=layout_of(x.shape, dtypes.BY_NAME[f"int{8 * x.dtype.itemsize}"]))
+
+
 @primitive(settings=1)
 def _flip(plan: Plan, x: Ref, dims: Shape) -> Ref:
     axes = wrap_dims(dims, x.ndim) if dims else ()
@@ -98,7 +103,10 @@ def _flip(plan: Plan, x: Ref, dims: Shape) -> Ref:
         width //= length
         if flipped:
             out = plan.empty(x.shape, x.dtype)
-            plan.launch(_REVERSE, out, source, length, width, writes=[out], items=x.numel // width, work=0.1 * x.numel)
+            bits = _bits(out)
+            plan.launch(
+                _REVERSE, bits, _bits(source), length, width, writes=[bits], items=x.numel // width, work=0.1 * x.numel
+            )
             source = out
     return plan.copy(x) if source is x else source
 
