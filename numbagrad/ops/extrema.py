@@ -11,7 +11,7 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, isnan, where
 from numbagrad.ops.reducing import Reduction, Spread, identity, spread
-from numbagrad.ops.registry import op
+from numbagrad.ops.registry import op, write_out
 from numbagrad.ops.return_types import named_result
 
 _Max, _Min, _MinMax = named_result("max"), named_result("min"), named_result("aminmax", "min max")
@@ -137,8 +137,11 @@ def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
 
 
 @op()
-def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Any:
-    return _MinMax((_extreme(input, dim, keepdim, "min", "aminmax"), _extreme(input, dim, keepdim, "max", "aminmax")))
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Any = None) -> Any:
+    if out is not None and any(part.dtype is not input.dtype for part in out):
+        raise RuntimeError(f"Expected out tensors to have dtype {input.dtype}, but got {[part.dtype for part in out]}")
+    result = _MinMax([_extreme(input, dim, keepdim, which, "aminmax") for which in ("min", "max")])
+    return result if out is None else write_out(result, out)
 
 
 @op()

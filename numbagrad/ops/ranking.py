@@ -40,7 +40,9 @@ def _order_packed(keys: NDArray[Any], first: int, last: int) -> None:
 def _order_wide(keys: NDArray[Any], order: NDArray[Any], first: int, last: int) -> None:
     n = keys.shape[-1]
     if last - first == 1:
-        order[...] = keys.argpartition(first)[..., first:last]
+        value = np.partition(keys, first)[..., first:last]
+        earlier_ties = first - (keys < value).sum(-1, keepdims=True)
+        order[...] = ((keys == value).cumsum(-1) > earlier_ties).argmax(-1, keepdims=True)
         return
     found = keys.argsort()
     ordered = np.take_along_axis(keys, found, -1)

@@ -86,7 +86,7 @@ def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dt
 @method()
 def sum_to_size(self: Tensor, *size: Any) -> Tensor:
     shape = tuple(sizes_from(size))
-    return self if shape == self._layout.shape else _sum_to_size(self, shape)
+    return self if shape and shape == self._layout.shape else _sum_to_size(self, shape)
 
 
 def _is_number(x: Expr) -> Expr:

@@ -118,7 +118,8 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
 @primitive(settings=2)
 def _running_best(plan: Plan, x: Ref, dim: int, largest: bool) -> tuple[Ref, Ref]:
     plan.name, (n, inner) = "cummax" if largest else "cummin", _line(x, dim)
-    written = values, indices = plan.empty(x.shape, x.dtype.arithmetic), plan.empty(x.shape, dtypes.int64)
+    dtype = dtypes.uint8 if x.dtype is dtypes.bool else x.dtype.arithmetic
+    written = values, indices = plan.empty(x.shape, dtype), plan.empty(x.shape, dtypes.int64)
     arguments = plan.contiguous(x, values.dtype), values, indices, n, inner, largest
     plan.launch(_RUNNING_BEST, *arguments, writes=written, items=x.numel // (n or 1), work=x.numel)
     plan.derive(lambda needs, grad, indices: (grad.new_zeros(x.shape).scatter_add_(dim, indices, grad),), indices)

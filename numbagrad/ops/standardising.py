@@ -3,8 +3,9 @@ shift. Contiguous rows and planes have kernels. Generated loops do the rest, in 
 """
 
 import dataclasses
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numbagrad.core.backward import differentiate
 from numbagrad.core.graph import Needs
@@ -89,22 +90,25 @@ def standardise(
         plan.launch(_PLANES, *arguments, geometry.planes, writes=writes, items=items, work=work)
     else:
         _forward_by_loops(plan, *arguments, geometry)
-    bias_shape = bias and bias.shape
+    bias_shape, tied = bias.shape if bias else geometry.affine, plan.name != "group_norm"
 
-    def rule(
-        needs: Needs, grad: Tensor, x: Tensor, weight: Tensor | None, stats: Tensor, eps: float
-    ) -> list[Tensor | None]:
+    def rule(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor | None, stats: Tensor, eps: float) -> Any:
         if not is_grad_enabled():
             return _backward(grad, x, weight, stats, geometry, bias_shape)
-        first = (
-            differentiate(lambda x, weight: _plain(x, weight, eps, geometry), needs[:2], grad, x, weight)
-            if any(needs[:2])
-            else [None, None]
-        )
-        return [*first, grad.reshape(over.shape).sum_to_size(geometry.affine).view(bias_shape) if needs[2] else None]
+        plain = functools.partial(_plain, eps=eps, geometry=geometry)
+        parts = differentiate(plain, needs[:2], grad, x, weight) if any(needs[:2]) else [None, None]
+        of_bias = grad.reshape(over.shape).sum_to_size(geometry.affine).reshape(bias_shape)
+        return *parts, _tied(of_bias, x, weight) if tied else of_bias
 
     plan.derive(rule, input, weight, buffer, eps)
     return _restored(plan, out, input), stats
+
+
+@primitive()
+def _tied(plan: Plan, value: Ref, *others: Ref | None) -> Ref:
+    """The value, in the graph wherever the others are. So is a bias's gradient in PyTorch, but for group norm's."""
+    plan.derive(lambda needs, grad: (grad,))
+    return plan.copy(value)
 
 
 def _plain(x: Tensor, weight: Tensor | None, eps: float, geometry: Geometry) -> Tensor:
@@ -137,7 +141,7 @@ def _forward_by_loops(
 
 @primitive(settings=2)
 def _backward(
-    plan: Plan, grad: Ref, input: Ref, weight: Ref | None, buffer: Ref, geometry: Geometry, bias_shape: Shape | None
+    plan: Plan, grad: Ref, input: Ref, weight: Ref | None, buffer: Ref, geometry: Geometry, bias_shape: Shape
 ) -> list[Ref]:
     plan.name = "normalisation_backward"
     if input.shape != grad.shape or (weight and weight.numel != math.prod(geometry.affine)):
@@ -146,7 +150,7 @@ def _backward(
     out = plan.allocate(layout_following(x.shape, x.dtype, [x.layout]))
     by = _backward_by_rows if geometry.rows else _backward_by_planes if geometry.planes else _backward_by_loops
     totals = by(plan, g, x, _affine(plan, weight, 1, x, geometry), Statistics.within(buffer), out, geometry)
-    shapes = weight.shape if weight else geometry.affine, geometry.affine if bias_shape is None else bias_shape
+    shapes = weight.shape if weight else geometry.affine, bias_shape
     return [_restored(plan, out, input), *[total.view(shape) for total, shape in zip(totals, shapes, strict=True)]]
 
 

@@ -25,6 +25,8 @@ def batch_norm(
         raise ValueError(
             f"batch_norm eps must be {'positive during training' if training else 'non-negative'}, but got {eps}"
         )
+    if input._layout.shape == (0,):
+        return input.clone()
     if training:
         return normalisation.channel_norm(input, weight, bias, eps, running_mean, running_var, momentum, True)
     return normalisation.frozen_norm(input, weight, bias, eps, running_mean, running_var)
