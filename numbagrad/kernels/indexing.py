@@ -1,8 +1,10 @@
-"""All indexing is two kernels: `locate` checks indices and turns them into offsets, and `mover` follows those."""
+"""All indexing is one kernel, `mover`. `locate` goes first where indices must be combined, or all checked early."""
 
 import operator
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from numbagrad.kernels.expr import maximum, minimum
 from numbagrad.kernels.simd import formula, lanes, load, splat, store
@@ -27,12 +29,14 @@ def locate(offsets: Pointer, index: Pointer, size: int, wrap: int, stride: int, 
 
 
 def mover(mode: str, reads: bool) -> Callable[..., Any]:
-    """The kernel that combines a source into a target. Offsets apply to the source if it `reads`, or to the target.
+    """The kernel that combines a source into a target. The index applies to the source if it `reads`, or to the target.
 
-    `axes` go inwards, each as (extent, stride of the target, of the source, of the offsets). An item is `chunk` steps
-    along axis number `cut`. Everything else is visited in order, so repeated offsets give one result.
+    `bounds` are as for `locate`. `axes` go inwards, each as (extent, stride of the target, of the source, of the
+    index). An item is `chunk` steps along axis number `cut`. Everything else is visited in order, so repeated indices
+    give one result.
     """
     combine, overwrites = formula(_COMBINE[mode]), mode == "set"
+    usual = (1, 0, 1) if reads else (0, 1, 1)  # the strides of indexing along a last axis
 
     @inline
     def move_row(target: Pointer, source: Pointer, length: int, source_stride: int) -> None:
@@ -46,10 +50,33 @@ def mover(mode: str, reads: bool) -> Callable[..., Any]:
                 target, whole, new if overwrites else combine(load(target, whole, length - whole), new), length - whole
             )
 
+    @inline
+    def move_each(target: Pointer, source: Pointer, index: Pointer, length: int, steps: Value, bounds: Value) -> int:
+        size, wrap, stride = bounds
+        for j in range(length):
+            position = np.int64(index[j * steps[2]])
+            if np.uint64(position) >= np.uint64(size):
+                if not -wrap <= position < 0:
+                    return failure(position)
+                position += wrap
+            to, origin = j * steps[0], j * steps[1]
+            to, origin = (to, origin + position * stride) if reads else (to + position * stride, origin)
+            target[to] = combine(target[to], source[origin])
+        return 0
+
     @njit
     def move(
-        target: Pointer, source: Pointer, offsets: Pointer, axes: Value, cut: int, chunk: int, start: int, stop: int
-    ) -> None:
+        target: Pointer,
+        source: Pointer,
+        index: Pointer,
+        bounds: Value,
+        axes: Value,
+        cut: int,
+        chunk: int,
+        start: int,
+        stop: int,
+    ) -> int:
+        size, wrap, stride = bounds
         first, last = start * chunk, len(axes) - 1
         share = min(stop * chunk, axes[cut][0]) - first
         planes = 1
@@ -64,15 +91,23 @@ def mover(mode: str, reads: bool) -> Callable[..., Any]:
                 rest, i = divmod(rest, share if axis == cut else axes[axis][0])
                 t, s, o = t + i * axes[axis][1], s + i * axes[axis][2], o + i * axes[axis][3]
             for _ in range(rows):
+                to, origin, status = advance(target, t), advance(source, s), 0
                 if by_rows:
-                    to, origin = (t, s + offsets[o]) if reads else (t + offsets[o], s)
-                    move_row(advance(target, to), advance(source, origin), columns, across[2])
+                    given = index[o]
+                    if not -wrap <= given < size:
+                        return failure(given)
+                    offset = (given + wrap if given < 0 else given) * stride
+                    move_row(
+                        advance(to, 0 if reads else offset), advance(origin, offset if reads else 0), columns, across[2]
+                    )
+                elif across[1:] == usual and stride == 1:
+                    status = move_each(to, origin, advance(index, o), columns, usual, (size, wrap, 1))
                 else:
-                    for j in range(columns):
-                        to, origin, offset = t + j * across[1], s + j * across[2], offsets[o + j * across[3]]
-                        to, origin = (to, origin + offset) if reads else (to + offset, origin)
-                        target[to] = combine(target[to], source[origin])
+                    status = move_each(to, origin, advance(index, o), columns, across[1:], bounds)
+                if status:
+                    return status
                 t, s, o = t + down[1], s + down[2], o + down[3]
+        return 0
 
     return move
 

@@ -5,10 +5,15 @@ import math
 import numpy as np
 
 from numbagrad.kernels.expr import libm
-from numbagrad.kernels.simd import formula
+from numbagrad.kernels.simd import fma, formula, lanes, load, store
+from numbagrad.kernels.trigonometry import cospi, sinpi
 from numbagrad.kernels.twister import HAS_SPARE, SPARE, fill, next_double, next_word
+from numbagrad.kernels.variates import radius, unit
 from numbagrad.runtime.jit import Pointer, address, advance, doubles, failure, like, njit, unsigned_range, words
 
+_HALF = 8  # of a block of normals
+_cosine_part = formula(lambda first, second: radius(first) * cospi(2 * unit(second)))
+_sine_part = formula(lambda first, second: radius(first) * sinpi(2 * unit(second)))
 _log_gamma = formula(lambda x: libm("lgamma", x))
 
 
@@ -20,15 +25,37 @@ def next_normal(state: Pointer) -> float:
         state[HAS_SPARE] = 0
         return float(spare[0])
     angle = 2 * math.pi * next_double(state)
-    radius = math.sqrt(-2 * math.log1p(-next_double(state)))
-    spare[0], state[HAS_SPARE] = radius * math.sin(angle), 1
-    return radius * math.cos(angle)
+    length = math.sqrt(-2 * math.log(1 - next_double(state)))
+    spare[0], state[HAS_SPARE] = length * math.sin(angle), 1
+    return length * math.cos(angle)
 
 
 @njit
 def normals(state: Pointer, out: Pointer, count: int, start: int, stop: int) -> None:
     for i in range(count):
         out[i] = next_normal(state)
+
+
+@njit
+def box_muller(
+    out: Pointer, bits: Pointer, mean: float, std: float, ins: Pointer, outs: Pointer, batch: int, start: int, stop: int
+) -> None:
+    """An item is a block, whose two halves pair up. A batch of them is parted into halves, to fill whole vectors."""
+    centre, scale, apart = like(out, mean), like(out, std), batch * _HALF
+    for first in range(start, stop, batch):
+        blocks = min(batch, stop - first)
+        for half in range(2 * blocks):
+            for i in range(0, _HALF, lanes(out)):
+                words_in = load(bits, (2 * first + half) * _HALF + i, _HALF)
+                store(ins, (half & 1) * apart + (half >> 1) * _HALF + i, words_in, _HALF)
+        for i in range(0, blocks * _HALF, lanes(out)):
+            a, b = load(ins, i), load(ins, apart + i)
+            store(outs, i, fma(_cosine_part(a, b), scale, centre))
+            store(outs, apart + i, fma(_sine_part(a, b), scale, centre))
+        for half in range(2 * blocks):
+            for i in range(0, _HALF, lanes(out)):
+                normals_out = load(outs, (half & 1) * apart + (half >> 1) * _HALF + i, _HALF)
+                store(out, (2 * first + half) * _HALF + i, normals_out, _HALF)
 
 
 @njit
@@ -43,19 +70,23 @@ def coin_flips(state: Pointer, out: Pointer, count: int, p: float, scratch: Poin
 
 
 @njit
-def permutation(state: Pointer, out: Pointer, count: int, start: int, stop: int) -> None:
-    if count < (2**32 - 1) // 20:
-        for i in range(count):
-            out[i] = i
-        for i in range(count - 1):
-            other = i + np.int64(np.uint32(next_word(state)) % np.uint32(count - i))
-            out[i], out[other] = out[other], out[i]
-    else:  # 32 bits would be visibly biased
-        for i in range(count):
-            high = next_word(state) << 32
-            other = np.int64(np.uint64(high | next_word(state)) % np.uint64(i + 1))
-            out[i] = out[other]
-            out[other] = i
+def permutation(out: Pointer, bits: Pointer, count: int, start: int, stop: int) -> None:
+    """Fisher and Yates's shuffle, with a word for each element but the last."""
+    for i in range(count):
+        out[i] = i
+    for i in range(count - 1):
+        other = i + np.int64(np.uint32(bits[i]) % np.uint32(count - i))
+        out[i], out[other] = out[other], out[i]
+
+
+@njit
+def long_permutation(out: Pointer, state: Pointer, count: int, start: int, stop: int) -> None:
+    """For lengths at which 32 bits would be visibly biased."""
+    for i in range(count):
+        high = next_word(state) << 32
+        other = np.int64(np.uint64(high | next_word(state)) % np.uint64(i + 1))
+        out[i] = out[other]
+        out[other] = i
 
 
 @njit
@@ -142,11 +173,13 @@ def categories(
             return failure(row)
         for i in unsigned_range(0, width):
             cdf[i] /= total
-        for draw in range(max(start, row * draws), min(stop, (row + 1) * draws)):
-            first, length = 0, width
-            while length > 1:
-                half = length >> 1
-                first += half * (cdf[first + half - 1] < uniforms[draw])
-                length -= half
-            out[draw] = first
+        # The binary searches advance together, so that none waits for its own loads.
+        low, high, length = max(start, row * draws), min(stop, (row + 1) * draws), width
+        for draw in unsigned_range(low, high):
+            out[draw] = 0
+        while length > 1:
+            half = length >> 1
+            for draw in unsigned_range(low, high):
+                out[draw] += half & -np.int64(cdf[out[draw] + half - 1] < uniforms[draw])
+            length -= half
     return 0

@@ -1,24 +1,22 @@
 """Steps that draw from a generator's state, for planners. Each takes just the words that PyTorch would."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import layout_following, layout_of
-from numbagrad.core.loop import Input, Loop, Store, variables_for
+from numbagrad.core.loop import Number
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import Primitive
 from numbagrad.core.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels import vmath
-from numbagrad.kernels.expr import Expr, cast, fma, libm, sqrt
 from numbagrad.ops.creation import as_dtype
 from numbagrad.ops.moves import as_bytes
 from numbagrad.runtime.kernel import Kernel
 
 _FILL, _NORMALS, _COIN_FLIPS = Kernel("twister.fill"), Kernel("sampling.normals"), Kernel("sampling.coin_flips")
-_FLIPS_AT_ONCE = 1024
+_BOX_MULLER = Kernel("sampling.box_muller")
+_FLIPS_AT_ONCE, _BLOCKS_AT_ONCE = 1024, 32
 _BLOCK = 16  # of normals, in which element i pairs with i + 8
 
 
@@ -71,18 +69,6 @@ def draw_like(plan: Plan, state: Ref, out: Ref, wide: bool) -> Ref:
     return draw_bits(plan, state, like(plan, out, dtypes.int64 if wide else dtypes.int32))
 
 
-def joined(pair: Expr) -> Expr:
-    """Two words as one number: the first is the high half."""
-    return (pair << 32) | ((pair >> 32) & 0xFFFFFFFF)
-
-
-def unit(bits: Expr) -> Expr:
-    """Uniform on [0, 1): a float32 from one word, or a float64 from two."""
-    if bits.dtype == "int32":
-        return cast(bits & (2**24 - 1), "float32") * 2.0**-24
-    return cast(joined(bits) & (2**53 - 1), "float64") * 2.0**-53
-
-
 def draw_coin_flips(plan: Plan, state: Ref, flips: Ref, p: Scalar) -> Ref:
     """Fill a dense buffer of bools, each true with probability p."""
     scratch, count = Scratch(dtypes.int32, 2 * _FLIPS_AT_ONCE), flips.numel
@@ -97,27 +83,24 @@ def draw_normals_singly(plan: Plan, state: Ref, out: Ref) -> Ref:
     return normals
 
 
-def draw_normals(plan: Plan, state: Ref, out: Ref, mean: Input, std: Input) -> Ref:
+def draw_normals(plan: Plan, state: Ref, out: Ref, mean: Scalar | float, std: Scalar | float) -> Ref:
     dtype, count = floating(plan, out), out.numel
     if count < _BLOCK or not out.layout.contiguous:
-        normals = draw_normals_singly(plan, state, out)
-        return plan.loop(out, lambda z, m, s: z * cast(s, z.dtype) + cast(m, z.dtype), normals, mean, std)
+        parameters = [x if isinstance(x, Scalar) else Number(x, float) for x in (mean, std)]
+        return plan.loop(out, lambda z, mean, std: z * std + mean, draw_normals_singly(plan, state, out), *parameters)
     # A last, partial block is made by drawing the final 16 elements again.
     whole = count - count % _BLOCK
     first = count if dtype is out.dtype else whole
     kind = dtypes.int64 if dtype is dtypes.float64 else dtypes.int32
     bits = draw_bits(plan, state, plan.empty((first + _BLOCK * (whole < count),), kind))
-    _box_muller(plan, out.view((whole,)), bits, mean, std)
+    normals = out if dtype is out.dtype else plan.empty(out.shape, dtype)
+    _box_muller(plan, normals.view((whole,)), bits, mean, std)
     if whole < count:
-        _box_muller(plan, out.view((_BLOCK,), None, count - _BLOCK), bits.narrow(0, first, _BLOCK), mean, std)
-    return out
+        _box_muller(plan, normals.view((_BLOCK,), None, count - _BLOCK), bits.narrow(0, first, _BLOCK), mean, std)
+    return out if normals is out else plan.assign(out, normals)
 
 
-def _box_muller(plan: Plan, out: Ref, bits: Ref, mean: Input, std: Input) -> None:
-    shape, strides = (out.numel // _BLOCK, _BLOCK // 2), (_BLOCK, 1)
-    inputs = (bits.view(shape, strides), bits.view(shape, strides, _BLOCK // 2), mean, std)
-    first, second, centre, scale = variables_for(inputs)
-    radius, angle = sqrt(-2 * vmath.log(1 - unit(first))), 2 * math.pi * unit(second)
-    values = [fma(radius * libm(f, angle), cast(scale, angle.dtype), cast(centre, angle.dtype)) for f in ("cos", "sin")]
-    stores = [Store(out.view(shape, strides, i * _BLOCK // 2), cast(z, out.dtype.name)) for i, z in enumerate(values)]
-    plan.steps.append(Loop(shape, inputs, tuple(stores), plan.name))
+def _box_muller(plan: Plan, out: Ref, bits: Ref, mean: Scalar | float, std: Scalar | float) -> None:
+    scratch = Scratch(bits.dtype, _BLOCK * _BLOCKS_AT_ONCE), Scratch(out.dtype, _BLOCK * _BLOCKS_AT_ONCE)
+    arguments = (out, bits, mean, std, *scratch, _BLOCKS_AT_ONCE)
+    plan.launch(_BOX_MULLER, *arguments, writes=[out], items=out.numel // _BLOCK, work=0.1 * out.layout.span)

@@ -44,7 +44,7 @@ def _one_hot(plan: Plan, labels: Ref, classes: int) -> Ref:
     if labels.dtype is not dtypes.int64:
         raise RuntimeError(f"one_hot is only applicable to index tensor of type LongTensor, not {labels.dtype}")
     out = plan.empty((*labels.shape, classes), dtypes.int64)
-    checked = moves.locate(plan, out, [(labels.ndim, labels)], wraps=False)
+    checked = moves.locate(plan, moves.Route((), labels, 1, classes, axis=labels.ndim))
     return plan.loop(out, Expr.eq, checked.view((*checked.shape, 1)), Index((1,)))
 
 

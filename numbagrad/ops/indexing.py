@@ -9,8 +9,8 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.pointwise import TensorLike
 from numbagrad.ops.random import integer_limits
-from numbagrad.ops.registry import op
-from numbagrad.ops.selection import Elements, Selection, Slices, Subscripts, place, select
+from numbagrad.ops.registry import op, write_out
+from numbagrad.ops.selection import Elements, Selection, Slices, Subscripts, as_element, place, select
 
 
 class _WrappedElements(Elements):
@@ -26,23 +26,40 @@ class _FilledSlices(Slices):
         return source
 
 
+def _into(out: Tensor, result: Tensor, *operands: Tensor) -> Tensor:
+    """These ops are stricter about `out` than most."""
+    if out.dtype is not result.dtype:
+        raise RuntimeError(f"Expected out tensor to have dtype {result.dtype}, but got {out.dtype} instead")
+    if out._layout.expanded or any(_overlap(out, x) for x in operands):
+        raise RuntimeError("unsupported operation: out overlaps itself or an input. Please clone() it first.")
+    return write_out(result, out)
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    near = -b._layout.span < b.data_ptr() - a.data_ptr() < a._layout.span
+    return near and all(x._layout.dense and x.numel() for x in (a, b))
+
+
 @op()
-def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
     if sparse_grad:
         raise NotImplementedError("numbagrad has no sparse tensors: sparse_grad=True is not supported")
-    return select(input, index, "gather", Elements, dim)
+    result = select(input, index, "gather", Elements, dim)
+    return result if out is None else _into(out, result, input, index)
 
 
 @op()
-def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    if not input.ndim and index.numel() != 1:
+def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    if not input._layout.ndim and index.numel() != 1:
         raise RuntimeError(f"index_select(): Index to scalar can have only 1 value, got {index.numel()} value(s)")
-    return select(input, index, "index_select", Slices, dim)
+    result = select(input, index, "index_select", Slices, dim)
+    return result if out is None else _into(out, result, input, index)
 
 
 @op()
-def take(input: Tensor, index: Tensor) -> Tensor:
-    return select(input.reshape(-1), index, "take", Subscripts, (0,))
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    result = select(input.reshape(-1), index, "take", Subscripts, (0,))
+    return result if out is None else _into(out, result, input, index)
 
 
 @op()
@@ -65,7 +82,8 @@ def _scatter(x: Tensor, dim: int, index: Tensor, src: Any, value: Any, reduce: s
         raise RuntimeError(f"reduce argument must be either add or multiply, but is {reduce!r}")
     if (src is None) == (value is None):
         raise TypeError("scatter() takes either src or value")
-    return place(x, value if src is None else src, index, "scatter", Elements, dim, mode, inplace)
+    source = src if isinstance(src, Tensor) else as_element(value if src is None else src, x.dtype)
+    return place(x, source, index, "scatter", Elements, dim, mode, inplace)
 
 
 @op()
@@ -159,14 +177,11 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
 
 
 def _fill(x: Tensor, dim: int, index: Tensor, value: TensorLike, inplace: bool) -> Tensor:
-    if isinstance(value, Tensor):
-        if value.requires_grad:  # a repeated index must not count twice in its gradient
-            mask = place(
-                x.new_zeros(x.shape, dtype=dtypes.bool), True, index, "index_fill", _FilledSlices, dim, "set", True
-            )
-            return x.masked_fill_(mask, value) if inplace else x.masked_fill(mask, value)
-        value = value.to(x.dtype)
-    return place(x, value, index, "index_fill", _FilledSlices, dim, "set", inplace)
+    at = (index, "index_fill", _FilledSlices, dim, "set")
+    if isinstance(value, Tensor) and value.requires_grad:  # a repeated index must not count twice in its gradient
+        mask = place(x.new_zeros(x.shape, dtype=dtypes.bool), True, *at, True)
+        return x.masked_fill_(mask, value) if inplace else x.masked_fill(mask, value)
+    return place(x, as_element(value, x.dtype), *at, inplace)
 
 
 @op()

@@ -1,8 +1,9 @@
-"""Steps that move elements through a tensor of offsets, for planners."""
+"""Steps that move elements through a tensor of indices, for planners."""
 
 import functools
 import math
 import operator
+from typing import NamedTuple
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape, broadcast_shapes, broadcast_strides, layout_of
@@ -18,7 +19,7 @@ _USUAL_RANK = 3  # shallower nests are padded to it, and share its machine code
 _ENOUGH_ITEMS = 8
 _MIN_CHUNK_BYTES = 256  # threads that cut rows any finer fight over cache lines
 
-Axis = tuple[int, int, int, int]  # extent, then strides: the target's, the source's and the offsets'
+Axis = tuple[int, int, int, int]  # extent, then strides: the target's, the source's and the index's
 
 
 class OutOfRange(IndexError, RuntimeError):
@@ -33,35 +34,55 @@ def as_bytes(x: Ref) -> Ref:
     return x._replace(layout=layout_of(x.shape, dtypes.uint8, x.strides)) if x.dtype is dtypes.bool else x
 
 
-def locate(plan: Plan, x: Ref, indices: list[tuple[int, Ref]], wraps: bool) -> Ref:
-    """Check the indices, each of which is for an axis of x. Returns how far into x they lead together."""
-    parts = []
-    for axis, index in indices:
-        distinct = tuple([n if stride else min(n, 1) for n, stride in zip(index.shape, index.strides, strict=True)])
-        index, offsets = plan.contiguous(index.view(distinct, index.strides)), plan.empty(distinct, dtypes.int64)
-        size, count = x.shape[axis], offsets.numel
-        error = functools.partial(out_of_range, axis=axis, size=size)
-        arguments = (offsets, index, size, size * wraps, x.strides[axis])
-        plan.launch(_LOCATE, *arguments, writes=[offsets], items=count, work=0.2 * count, error=error)
-        parts.append(offsets)
-    if len(parts) == 1:
-        return parts[0]
-    total = plan.empty(broadcast_shapes(*[part.shape for part in parts]), dtypes.int64)
-    return plan.loop(total, lambda *terms: functools.reduce(operator.add, terms), *parts)
+class Route(NamedTuple):
+    """Where elements lie in a tensor: at their own position times `strides`, plus their index times `stride`."""
+
+    strides: Shape
+    index: Ref
+    stride: int
+    size: int
+    wraps: bool = False  # whether a negative index counts from the end
+    axis: int = 0
+
+    @property
+    def bounds(self) -> tuple[int, int, int]:
+        return self.size, self.size * self.wraps, self.stride
+
+    def error(self, index: int) -> OutOfRange:
+        return out_of_range(index, self.axis, self.size)
 
 
-def read(plan: Plan, out: Ref, x: Ref, strides: Shape, offsets: Ref) -> Ref:
-    """Each element of `out` comes from x: from its own position times `strides`, plus its offset."""
-    axes = _merged(out.shape, out.strides, strides, broadcast_strides(offsets.layout, out.shape))
-    _launch(plan, _READ, out, x, offsets, axes)
+def locate(plan: Plan, route: Route) -> Ref:
+    """Check a route's indices, and return them times its stride."""
+    index = route.index
+    distinct = tuple([n if stride else min(n, 1) for n, stride in zip(index.shape, index.strides, strict=True)])
+    index, offsets = plan.contiguous(index.view(distinct, index.strides)), plan.empty(distinct, dtypes.int64)
+    count = offsets.numel
+    plan.launch(
+        _LOCATE, offsets, index, *route.bounds, writes=[offsets], items=count, work=0.2 * count, error=route.error
+    )
+    return offsets
+
+
+def joined(plan: Plan, x: Ref, routes: list[Route]) -> Route:
+    """One route into x that cannot fail, from those along several of its axes."""
+    total, *others = parts = [locate(plan, route) for route in routes]
+    if others:
+        total = plan.empty(broadcast_shapes(*[part.shape for part in parts]), dtypes.int64)
+        plan.loop(total, lambda *terms: functools.reduce(operator.add, terms), *parts)
+    return Route(routes[0].strides, total, 1, x.layout.span // x.dtype.itemsize)
+
+
+def read(plan: Plan, out: Ref, x: Ref, route: Route) -> Ref:
+    axes = _merged(out.shape, out.strides, route.strides, broadcast_strides(route.index.layout, out.shape))
+    _launch(plan, _READ, out, x, route, axes)
     return out
 
 
-def write(plan: Plan, x: Ref, strides: Shape, offsets: Ref, source: Ref, mode: str) -> Ref:
+def write(plan: Plan, x: Ref, route: Route, source: Ref, mode: str) -> None:
     """The reverse of `read`. `mode` is set, add, prod, amax or amin; 16-bit floats can only be set."""
-    axes = _merged(source.shape, strides, source.strides, broadcast_strides(offsets.layout, source.shape))
-    _launch(plan, _WRITE[_FOR_BOOLS.get(mode, mode) if x.dtype is dtypes.bool else mode], x, source, offsets, axes)
-    return x
+    axes = _merged(source.shape, route.strides, source.strides, broadcast_strides(route.index.layout, source.shape))
+    _launch(plan, _WRITE[_FOR_BOOLS.get(mode, mode) if x.dtype is dtypes.bool else mode], x, source, route, axes)
 
 
 def _merged(shape: Shape, *strides: Shape) -> list[Axis]:
@@ -84,12 +105,13 @@ def _cut(axes: list[Axis], itemsize: int) -> tuple[int, int]:
     return best
 
 
-def _launch(plan: Plan, kernel: Kernel, target: Ref, source: Ref, offsets: Ref, axes: list[Axis]) -> None:
+def _launch(plan: Plan, kernel: Kernel, target: Ref, source: Ref, route: Route, axes: list[Axis]) -> None:
     count = math.prod([axis[0] for axis in axes])
     if not count:
         return
     cut, chunk = _cut(axes, target.dtype.itemsize)
     columns, *strides = axes[-1]
     work = count / columns * (2 + columns * (0.08 if strides in ([1, 1, 0], [1, 0, 0]) else 0.5))
-    target, source, items = as_bytes(target), as_bytes(source), -(-axes[cut][0] // chunk)
-    plan.launch(kernel, target, source, offsets, tuple(axes), cut, chunk, writes=[target], items=items, work=work)
+    target, items = as_bytes(target), -(-axes[cut][0] // chunk)
+    arguments = (target, as_bytes(source), route.index, route.bounds, tuple(axes), cut, chunk)
+    plan.launch(kernel, *arguments, writes=[target], items=items, work=work, error=route.error)

@@ -10,14 +10,15 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, fma, where
+from numbagrad.kernels.variates import joined, unit
 from numbagrad.ops.creation import as_dtype, configured, empty_like, factory
-from numbagrad.ops.draws import Sampler, draw_like, draw_normals, floating, joined, unit
+from numbagrad.ops.draws import Sampler, draw_bits, draw_like, draw_normals, floating
 from numbagrad.ops.generator import Generator, state_of
 from numbagrad.ops.registry import method
 from numbagrad.ops.views import sizes_from
 from numbagrad.runtime.kernel import Kernel
 
-_PERMUTATION = Kernel("sampling.permutation")
+_PERMUTATION, _LONG_PERMUTATION = Kernel("sampling.permutation"), Kernel("sampling.long_permutation")
 DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
@@ -81,6 +82,7 @@ def _integers(low: int, high: int, dtype: dtypes.dtype) -> tuple[Sampler, int, i
         if low < least or high - 1 > most:
             raise RuntimeError(f"the range from {low} to {high} is out of bounds for {dtype}")
     count = high - low
+    low = 0 if count == 2**64 else low  # then the bits are the number
     return _narrow_integers if count < 2**28 else _wide_integers, low, count - 2**64 if count >= 2**63 else count
 
 
@@ -89,7 +91,11 @@ def _randperm(plan: Plan, state: Ref, n: int, dtype: dtypes.dtype) -> Ref:
     if n - 1 > integer_limits(dtype)[1]:
         raise RuntimeError(f"n cannot be greater than {integer_limits(dtype)[1] + 1} for {dtype}, but is {n}")
     order = plan.empty((n,), dtypes.int64)
-    plan.launch(_PERMUTATION, state, order, n, writes=[state, order], work=3.0 * n)
+    if n < (2**32 - 1) // 20:
+        bits = draw_bits(plan, state, plan.empty((max(n - 1, 0),), dtypes.int32))
+        plan.launch(_PERMUTATION, order, bits, n, writes=[order], work=2.0 * n)
+    else:
+        plan.launch(_LONG_PERMUTATION, order, state, n, writes=[state, order], work=10.0 * n)
     return plan.contiguous(order, dtype)
 
 

@@ -8,13 +8,14 @@ from typing import Any
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import broadcast_shapes
-from numbagrad.core.loop import Number
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import vmath
 from numbagrad.kernels.expr import Expr, cast, ceil, libm, maximum, minimum, require
+from numbagrad.kernels.trigonometry import tan
+from numbagrad.kernels.variates import exponential, unit
 from numbagrad.ops.creation import configured
 from numbagrad.ops.draws import (
     Sampler,
@@ -24,7 +25,6 @@ from numbagrad.ops.draws import (
     draw_normals_singly,
     floating,
     like,
-    unit,
     zero_gradients,
 )
 from numbagrad.ops.generator import Generator, state_of
@@ -49,12 +49,8 @@ def _by_inversion(name: str, quantile: Callable[..., Expr], integers: bool = Fal
     return Sampler(planner)
 
 
-def _standard_exponential(u: Expr) -> Expr:
-    return 0 - vmath.log(1 - u)  # the difference is exact
-
-
-_exponential = _by_inversion("exponential", lambda u, rate: _standard_exponential(u) / rate)
-_cauchy = _by_inversion("cauchy", lambda u, median, sigma: median + sigma * libm("tan", math.pi * (u - 0.5)))
+_exponential = _by_inversion("exponential", lambda u, rate: exponential(u) / rate)
+_cauchy = _by_inversion("cauchy", lambda u, median, sigma: median + sigma * tan(math.pi * (u - 0.5)))
 _geometric = _by_inversion("geometric", lambda u, p: ceil(vmath.log(u) / libm("log1p", -p)), integers=True)
 
 
@@ -139,7 +135,7 @@ def _normal(plan: Plan, mean: Ref | Scalar, std: Ref | Scalar, state: Ref) -> Re
     plan.derive(
         lambda needs, grad: [grad.new_zeros(()).expand(x.shape) if isinstance(x, Ref) else None for x in (mean, std)]
     )
-    noise = draw_normals(plan, state, plan.empty(out.shape, out.dtype), Number(0.0, float), Number(1.0, float))
+    noise = draw_normals(plan, state, plan.empty(out.shape, out.dtype), 0.0, 1.0)
     return plan.loop(out, formula, noise, mean, std)
 
 
@@ -264,7 +260,7 @@ def _race(plan: Plan, weights: Ref, state: Ref) -> tuple[Ref, Ref]:
 
     def score(p: Expr, bits: Expr) -> Expr:
         p = _weight(p)
-        return cast(p / cast(cast(_standard_exponential(unit(bits)), stored), p.dtype), stored)
+        return cast(p / cast(cast(exponential(unit(bits)), stored), p.dtype), stored)
 
     scores, winners = (
         plan.empty(weights.shape, weights.dtype.arithmetic),

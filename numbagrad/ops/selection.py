@@ -10,6 +10,7 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops import moves
+from numbagrad.ops.creation import check_fits
 
 
 class Selection:
@@ -44,15 +45,18 @@ class Selection:
             )
         return source.with_ones(source.shape[len(shape) - len(self.shape) :])
 
-    def follow(self, plan: Plan, x: Ref) -> tuple[Shape, Ref]:
-        """The strides and the checked offsets that lead to the elements, in a tensor of x's shape."""
+    def route(self, plan: Plan, x: Ref, check_first: bool = False) -> moves.Route:
+        """The way to the elements, in a tensor of x's shape."""
         x = x if x.ndim else x.view((1,))
-        empty = 0 in self.shape
-        offsets = plan.empty((), dtypes.int64) if empty else moves.locate(plan, x, self.indices, self.wraps)
-        return tuple([0 if axis is None else x.strides[axis] for axis in self.walks]), offsets
+        strides = tuple([0 if axis is None else x.strides[axis] for axis in self.walks])
+        routes = [
+            moves.Route(strides, index, x.strides[axis], x.shape[axis], self.wraps, axis)
+            for axis, index in self.indices
+        ]
+        return moves.joined(plan, x, routes) if (check_first or len(routes) > 1) and 0 not in self.shape else routes[0]
 
     def read(self, plan: Plan, x: Ref) -> Ref:
-        return moves.read(plan, plan.empty(self.shape, x.dtype), x, *self.follow(plan, x))
+        return moves.read(plan, plan.empty(self.shape, x.dtype), x, self.route(plan, x))
 
 
 class Elements(Selection):
@@ -128,6 +132,14 @@ class Subscripts(Selection):
         ]
 
 
+def as_element(value: Any, dtype: dtypes.dtype) -> Any:
+    """One value to write, as `place` takes it."""
+    if isinstance(value, Tensor):
+        return value.to(dtype)
+    check_fits(value, dtype)
+    return value
+
+
 @primitive(settings=3)
 def select(plan: Plan, x: Ref, *args: Any) -> Ref:
     """`select(x, *indices, name, kind, where)`: a copy of the elements."""
@@ -152,7 +164,8 @@ def spread(plan: Plan, source: Ref, *args: Any) -> Ref:
 def _write(plan: Plan, x: Ref, selection: Selection, source: Ref, mode: str) -> None:
     working = x if mode == "set" or x.dtype is x.dtype.arithmetic else plan.copy(x, x.dtype.arithmetic)
     source = source if source.dtype is working.dtype else plan.copy(source, working.dtype)
-    moves.write(plan, working, *selection.follow(plan, working), source.expand(selection.shape), mode)
+    route = selection.route(plan, working, check_first=working in plan.operands)  # a failed write changes nothing
+    moves.write(plan, working, route, source.expand(selection.shape), mode)
     if working is not x:
         plan.assign(x, working)
 

@@ -9,10 +9,11 @@ import numpy as np
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape
 from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ops.creation import arange
 from numbagrad.ops.masks import coordinates, flat_nonzero
 from numbagrad.ops.registry import method, op
-from numbagrad.ops.selection import Subscripts, place, select
-from numbagrad.ops.windows import row, window
+from numbagrad.ops.selection import Subscripts, as_element, place, select
+from numbagrad.ops.windows import row, rows, window
 
 _ALL = slice(None)
 _MASKS, _INDICES = (dtypes.bool, dtypes.uint8), (dtypes.int64, dtypes.int32)
@@ -38,7 +39,7 @@ def _plain(item: Any) -> Any:
         if item is None or item is Ellipsis or type(item) is slice or type(item) is int:
             return item
         if type(item) is range:
-            return from_array(np.arange(item.start, item.stop, item.step))
+            return arange(item.start, item.start + len(item) * item.step, item.step)
         if not isinstance(item, bool | np.bool_ | np.ndarray | Sequence):
             if hasattr(item, "__index__"):
                 return operator.index(item)
@@ -50,7 +51,7 @@ def _plain(item: Any) -> Any:
         if array.dtype.kind not in "biuf":
             raise TypeError(f"invalid index: a {type(item).__name__} of {array.dtype}")
         given = array.dtype.kind == "f" and array is item
-        item = from_array(array, None if given or array.dtype.name in ("bool", "uint8") else dtypes.int64)
+        item = from_array(array, None if given or array.dtype.char in "?B" else dtypes.int64)
     layout = item._layout
     if layout.dtype in _MASKS or (layout.ndim and layout.dtype in _INDICES):
         return item
@@ -63,7 +64,7 @@ def _width(item: Any) -> int:
     """How many axes an item uses."""
     if item is None or item is Ellipsis:
         return 0
-    return item.ndim if isinstance(item, Tensor) and item.dtype in _MASKS else 1
+    return item._layout.ndim if isinstance(item, Tensor) and item._layout.dtype in _MASKS else 1
 
 
 def _split(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor], Shape]:
@@ -77,7 +78,7 @@ def _split(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor], Shape
             basic += [_ALL] * skipped
             axis += skipped
         elif isinstance(item, Tensor):
-            width = item._layout.ndim if item._layout.dtype in _MASKS else 1
+            width = _width(item)
             tensors.append(item if width else item.view(1))
             axes.append(axis)
             basic += [_ALL] * width or [None]
@@ -86,14 +87,14 @@ def _split(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor], Shape
             basic.append(item)
             axis, whole = axis + (type(item) is not int), whole and item == _ALL
     view = x if whole and tensors and axis <= x._layout.ndim else window(x, basic)
-    assert view is not None
     return view, tensors, tuple(axes)
 
 
 def _check_mask(x: Tensor, mask: Tensor, axis: int) -> None:
-    if mask.shape != x.shape[axis : axis + mask.ndim]:
+    shape = mask._layout.shape
+    if shape != x._layout.shape[axis : axis + len(shape)]:
         raise IndexError(
-            f"The shape of the mask {list(mask.shape)} does not match the shape of the indexed tensor "
+            f"The shape of the mask {list(shape)} does not match the shape of the indexed tensor "
             f"{list(x.shape)} at index {axis}"
         )
 
@@ -103,23 +104,28 @@ def _without_masks(x: Tensor, tensors: list[Tensor], axes: Shape) -> tuple[Tenso
     indices: list[Tensor] = []
     where: list[int] = []
     for tensor, axis in zip(tensors, axes, strict=True):
+        layout = tensor._layout
         parts: Sequence[Tensor] = (tensor,)
-        if tensor._layout.dtype in _MASKS:
+        if layout.dtype in _MASKS:
             _check_mask(x, tensor, axis)
-            if len(tensors) == 1 and tensor.ndim > 1 and x._layout.contiguous:
-                flat = x.view(*x.shape[:axis], tensor.numel(), *x.shape[axis + tensor.ndim :])
-                return flat, [flat_nonzero(tensor)], axes
+            if len(tensors) == 1 and layout.ndim > 1 and x._layout.contiguous:
+                return x.flatten(axis, axis + layout.ndim - 1), [flat_nonzero(tensor)], axes
             parts = coordinates(tensor)
         indices += parts
         where += range(axis, axis + len(parts))
     return x, indices, tuple(where)
 
 
-def _are_indices(items: Sequence[Any]) -> bool:
-    for item in items:
-        if type(item) is not Tensor or item._layout.dtype is not dtypes.int64 or not item._layout.ndim:
-            return False
-    return True
+def _only_indices(items: Sequence[Any]) -> tuple[list[Tensor], Shape] | None:
+    """The tensors and their axes in the usual case, which needs no view: int64 tensors and whole axes."""
+    tensors, axes = [], []
+    for axis, item in enumerate(items):
+        if type(item) is Tensor and item._layout.dtype is dtypes.int64 and item._layout.ndim:
+            tensors.append(item)
+            axes.append(axis)
+        elif type(item) is not slice or item != _ALL:
+            return None
+    return tensors, tuple(axes)
 
 
 @method()
@@ -127,14 +133,20 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
     kind = type(index)
     if kind is int:
         return row(self, index)
-    if kind is Tensor and index._layout.dtype is dtypes.int64 and index._layout.ndim:
-        return select(self, index, "index", Subscripts, (0,))
-    items = index if kind is tuple else (index,) if kind is slice else _items(index)
+    if kind is slice:
+        return rows(self, index)
+    if kind is Tensor and index._layout.ndim:
+        if index._layout.dtype is dtypes.int64:
+            return select(self, index, "index", Subscripts, (0,))
+        if index._layout.dtype is dtypes.bool:
+            _check_mask(self, index, 0)
+            return select(self.flatten(0, index._layout.ndim - 1), flat_nonzero(index), "index", Subscripts, (0,))
+    items = index if kind is tuple else _items(index)
     view = window(self, items)
     if view is not None:
         return view
-    if _are_indices(items):
-        return select(self, *items, "index", Subscripts, tuple(range(len(items))))
+    if len(items) <= self._layout.ndim and (usual := _only_indices(items)):
+        return select(self, *usual[0], "index", Subscripts, usual[1])
     view, tensors, axes = _split(self, items)
     if not tensors:
         return view
@@ -142,39 +154,42 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
     return select(view, *tensors, "index", Subscripts, axes)
 
 
-def _as_value(value: Any, dtype: dtypes.dtype) -> Any:
-    if isinstance(value, Tensor | int | float):
-        return value
-    if isinstance(value, np.generic):
-        return value.item()
-    raise TypeError(f"can't assign a {type(value).__name__} to a tensor of {dtype}")
-
-
 @method()
 def __setitem__(self: Tensor, index: Any, value: Any) -> None:
-    value = _as_value(value, self._layout.dtype)
+    if isinstance(value, np.generic):
+        value = value.item()
+    elif not isinstance(value, (Tensor, int, float)):
+        raise TypeError(f"can't assign a {type(value).__name__} to a tensor of {self.dtype}")
+    if type(index) is Tensor and index._layout.ndim and index._layout.dtype in (dtypes.int64, dtypes.bool):
+        _put(self, [index], (0,), value, False)
+        return
     view = row(self, index) if type(index) is int else window(self, _items(index))
     if view is None:
         view, tensors, axes = _split(self, _items(index))
         if tensors:
             _put(view, tensors, axes, value, False)
             return
-    if isinstance(value, Tensor) and (extra := value._layout.ndim - view._layout.ndim) > 0:
-        value = value.view(value.shape[extra:]) if value.shape[:extra].numel() == 1 else value
+    if not isinstance(value, Tensor):
+        view.fill_(value)
+        return
+    if (extra := value._layout.ndim - view._layout.ndim) > 0 and value.shape[:extra].numel() == 1:
+        value = value.view(value.shape[extra:])
     view.copy_(value)
 
 
 def _put(x: Tensor, tensors: list[Tensor], axes: Shape, value: Any, accumulate: bool) -> None:
     single = not isinstance(value, Tensor) or not value._layout.ndim
-    if single and isinstance(value, Tensor):
-        value = value.to(x.dtype)
+    if single:
+        value = as_element(value, x.dtype)
     mask = tensors[0]
     if single and not accumulate and len(tensors) == 1 and mask.dtype is dtypes.bool:
         # Nothing has to be counted, so no shape depends on the mask's values.
         _check_mask(x, mask, axes[0])
-        x.masked_fill_(mask.view(*mask.shape, *[1] * (x.ndim - axes[0] - mask.ndim)), value)
+        after = x._layout.ndim - axes[0] - mask._layout.ndim
+        x.masked_fill_(mask.view(mask._layout.shape + (1,) * after) if after else mask, value)
         return
-    x, tensors, axes = _without_masks(x, tensors, axes)
+    if len(tensors) > 1 or mask._layout.dtype in _MASKS:
+        x, tensors, axes = _without_masks(x, tensors, axes)
     place(x, value, *tensors, "index_put", Subscripts, axes, "add" if accumulate else "set", True)
 
 

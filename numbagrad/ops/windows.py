@@ -4,12 +4,10 @@ Its plan leaves out where it starts, so `x[i]` has one plan for every i. The sta
 """
 
 import math
-import operator
 from typing import Any, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape
-from numbagrad.core.loop import Number
 from numbagrad.core.observer import current as observed
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
@@ -59,8 +57,8 @@ def _index_backward(plan: Plan, grad: Ref, corner: Scalar, cuts: Cuts, shape: Sh
     whole, block = plan.full(shape, 0, grad.dtype), math.prod(shape[len(cuts) - cuts.count(None) :])
     part = _cut(whole, cuts, planned_corner or 0)
     if planned_corner is None:
-        offset = plan.loop(plan.empty((), dtypes.int64), operator.mul, corner, Number(block, int))
-        moves.write(plan, whole, part.strides, offset, grad, "set")
+        index = plan.assign(plan.empty((), dtypes.int64), corner)
+        moves.write(plan, whole, moves.Route(part.strides, index, block, whole.numel), grad, "set")
     else:
         plan.assign(part, grad)
     plan.derive(lambda needs, grad, corner: (_view(grad.contiguous(), cuts, corner, corner * block),), corner)
@@ -72,7 +70,8 @@ def _view(x: Tensor, cuts: Cuts, corner: int, start: int) -> Tensor:
     if observed():  # an observer must see the whole truth in the plan
         return _index(x, corner, cuts, corner)
     view = _index(x, corner, cuts, 0)
-    view._offset += start * x._layout.dtype.itemsize
+    if start:
+        view._offset += start * x._layout.dtype.itemsize
     return view
 
 
@@ -87,7 +86,15 @@ def row(x: Tensor, index: int) -> Tensor:
     return _view(x, (DROP,), index, index * layout.strides[0])
 
 
-def window(x: Tensor, items: Any) -> Tensor | None:
+def rows(x: Tensor, item: slice) -> Tensor:
+    layout = x._layout
+    if not layout.ndim or item.step is not None:
+        return window(x, (item,))
+    first, stop, _ = item.indices(layout.shape[0])
+    return _view(x, (stop - first if stop > first else 0,), first, first * layout.strides[0])
+
+
+def window(x: Tensor, items: Any) -> Any:
     """The view, or None if an item is not one of the plain kinds."""
     layout = x._layout
     shape, strides, ndim = layout.shape, layout.strides, layout.ndim
