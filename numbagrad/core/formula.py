@@ -83,7 +83,7 @@ def _derive(plan: Plan, shape: Shape, inputs: list[Any], stores: Sequence[Store]
     if 0 in kept and isinstance(inputs[0], Ref) and stores[0].target.slot == 0 and plan.elementwise:
         saved[0] = plan.copy(inputs[0])  # an in-place op is about to overwrite it
     layouts = [operand.layout if isinstance(operand, Ref) else None for operand in plan.operands]
-    plan.derive(_Rule(plan.name, shape, sources, layouts, outline, kinds, kept).__call__, *saved)
+    plan.derive(_Rule(plan.name, shape, sources, layouts, outline, kinds, kept, results[0].shape).__call__, *saved)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -109,9 +109,11 @@ class _Rule:
         outline: tuple[tuple[Expr, str | None, str], ...],
         kinds: tuple[str, ...],
         kept: list[int],
+        upstream: Shape,
     ) -> None:
         self.name, self.shape, self.sources, self.layouts = name, shape, sources, layouts
         self.outline, self.kinds, self.kept = outline, kinds, kept
+        self.upstream = upstream  # the first result's shape, which may lack axes of extent 1 that the loop has
         self.prepared: dict[object, tuple[_Backward | None, Callable[[Any], Any]]] = {}
 
     def __call__(self, needs: Needs, grad: Any, *saved: Any) -> Any:
@@ -134,7 +136,7 @@ class _Rule:
                 count == 1
                 and value.op == "input"
                 and not self.outline[0][1]
-                and layout.shape == self.shape
+                and layout.shape == self.shape == self.upstream
                 and value.value > first
             ):
                 positions[i] = 1
