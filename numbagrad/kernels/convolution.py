@@ -7,7 +7,7 @@ a matrix product with the weights just as they lie, and its weight gradient a se
 
 from numbagrad.kernels.blocking import TILE_ROWS, TILE_VECTORS
 from numbagrad.kernels.gemm import multiply_panel
-from numbagrad.kernels.rows import load_every, store_every
+from numbagrad.kernels.rows import load_every, prefetch, store_every
 from numbagrad.kernels.simd import lanes, load, splat, store
 from numbagrad.kernels.tile import dot_tile
 from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit
@@ -46,31 +46,53 @@ def tabulate(job: Value, axes: Value, pitch: int, runs: Pointer, taps: Pointer) 
         runs[count * job.chunk + p] = 0
 
 
+@inline
+def stage_plane(source: Pointer, lines: Value, left: int, x: Value, ahead: int, target: Pointer, shape: Value) -> None:
+    """`lines` is the first, the step and the number that exist. `shape` is the target's rows, columns and pitch."""
+    (line, step, height), (rows, width, pitch), c = lines, shape, 0
+    while c < width:
+        at, first = line, left + c * x.stride
+        for r in range(rows):
+            value = splat(source, 0)
+            if 0 <= at < height:
+                value = load_every(advance(source, at * x.size), first, x.stride, x.size, ahead)
+            store(target, r * pitch + c, value, width - c)
+            at += step
+        c += lanes(source)
+
+
 @njit
 def stage(source: Pointer, channels: int, block: Value, job: Value, axes: Value, target: Pointer) -> None:
     """Copy what a block reads. Each staged plane is indexed by row, then image, then column."""
     z, y, x = axes
     image, depth, row, column, images, rows, columns = block
-    size, width, image_step = lanes(source), columns + x.halo, job.groups * job.inputs * z.size * y.size * x.size
-    for plane in range(channels * z.taps):
-        channel, k = divmod(plane, z.taps) if z.taps > 1 else (plane, 0)
-        layer = z.first + depth * z.stride + k * z.dilation
-        height = y.size if 0 <= layer < z.size else 0
-        pixels = advance(source, image * image_step + (channel * z.size + layer) * y.size * x.size)
-        for i in range(y.period):
-            for j in range(x.period):
-                top, left = y.first + row * y.stride + i * y.dilation, x.first + column * x.stride + j * x.dilation
-                at = 0
-                for r in range(rows + y.halo):
-                    line = top + r * y.stride
-                    limit = x.size if 0 <= line < height else 0
+    area, width = y.size * x.size, columns + x.halo
+    shape, image_step = (rows + y.halo, width, images * width), job.groups * job.inputs * z.size * area
+    for channel in range(channels):
+        for k in range(z.taps):
+            layer = z.first + depth * z.stride + k * z.dilation
+            pixels = advance(source, image * image_step + (channel * z.size + layer) * area)
+            for i in range(y.period):
+                lines = (y.first + row * y.stride + i * y.dilation, y.stride, y.size if 0 <= layer < z.size else 0)
+                for j in range(x.period):
+                    left = x.first + column * x.stride + j * x.dilation
                     for n in range(images):
-                        start, c = advance(pixels, n * image_step + line * x.size), 0
-                        while c < width:  # what spills past the end is overwritten by the next row
-                            store(target, at + c, load_every(start, left + c * x.stride, x.stride, limit))
-                            c += size
-                        at += width
-                target = advance(target, job.plane)
+                        place = advance(target, n * width)
+                        stage_plane(advance(pixels, n * image_step), lines, left, x, job.ahead, place, shape)
+                    target = advance(target, job.plane)
+
+
+@inline
+def prefetch_weights(weight: Pointer, rows: int, channels: int, job: Value) -> None:
+    """A tile's weights are short runs that lie far apart."""
+    count, step, length = rows, job.weight_output, channels * job.weight_input
+    if job.weight_input > job.weight_output:
+        count, step, length = channels, job.weight_input, rows * job.weight_output
+    for i in range(count):
+        j = 0
+        while j < length:
+            prefetch(weight, i * step + j)
+            j += lanes(weight)
 
 
 @inline
@@ -93,6 +115,7 @@ def exchange(packed: Pointer, out: Pointer, channels: int, block: Value, job: Va
             for n in range(images):
                 line, c = advance(out, channel * job.out_channel + n * job.out_image + r * y.out_step), 0
                 while c < columns:
+                    prefetch(line, c * x.out_step + TILE_ROWS * job.out_channel)
                     if unpack:
                         store_every(advance(line, c * x.out_step), x.out_step, load(packed, at + c), columns - c)
                     else:
@@ -144,6 +167,8 @@ def correlate(
                     weight,
                     job.weight_first + group * job.weight_group + k * job.weight_output + channel * job.weight_input,
                 )
+                if job.many_weights:
+                    prefetch_weights(advance(a, 2 * TILE_ROWS * job.weight_output), TILE_ROWS, channels, job)
                 p = 0
                 while p < pixels:
                     # A last panel of one vector would be slow, so it takes one more from its neighbour.
@@ -202,6 +227,8 @@ def weight_gradient(
                 if not job.in_place:
                     exchange(packed, a, rows, block, job, axes, False)
                     a, a_row = packed, job.span
+                if job.many_weights:
+                    prefetch_weights(advance(sums, (k + rows) * c_row), TILE_ROWS, channels, job)
                 for p in range(0, channels * area, TILE_VECTORS):
                     arguments = (
                         channels * area - p,

@@ -3,34 +3,34 @@
 A matrix is (starts, sources, weights, inputs, outputs): the entries of row `o` run from `starts[o]` to `starts[o + 1]`.
 """
 
-from numbagrad.kernels.rows import transpose
+from numbagrad.kernels.rows import copy_row, transpose
 from numbagrad.kernels.simd import fma, lanes, load, splat, store
 from numbagrad.runtime.jit import Pointer, Value, advance, inline, like, njit
 
 
 @inline
 def combine(matrix: Value, output: int, source: Pointer, step: int, count: Value) -> Value:
-    """One row of the matrix times vectors that lie `step` apart. A single weight of 1 makes an exact copy."""
+    """One row of the matrix times vectors that lie `step` apart."""
     starts, sources, weights = matrix[:3]
-    first, last = starts[output], starts[output + 1]
-    if first == last:
-        return splat(source, 0)
-    total = load(source, sources[first] * step, count) * weights[first]
-    for entry in range(first + 1, last):
+    total, entry = splat(source, 0), starts[output]
+    while entry < starts[output + 1]:
         total = fma(load(source, sources[entry] * step, count), weights[entry], total)
+        entry += 1
     return total
 
 
 @njit
 def outer_axis(source: Pointer, out: Pointer, matrix: Value, inner: int, start: int, stop: int) -> None:
     """An item is one output, for one index of the earlier axes. Vectors run along the later ones."""
-    inputs, outputs = matrix[3:]
+    (inputs, outputs), size = matrix[3:], lanes(out)
     outer, output = divmod(start, outputs)
     for item in range(start, stop):
         rows, j = advance(source, outer * inputs * inner), 0
-        while j < inner:
+        while j + size <= inner:
+            store(out, item * inner + j, combine(matrix, output, advance(rows, j), inner, None))
+            j += size
+        if j < inner:
             store(out, item * inner + j, combine(matrix, output, advance(rows, j), inner, inner - j), inner - j)
-            j += lanes(out)
         outer, output = (outer, output + 1) if output + 1 < outputs else (outer + 1, 0)
 
 
@@ -54,9 +54,31 @@ def long_rows(source: Pointer, out: Pointer, matrix: Value, start: int, stop: in
     starts, sources, weights, inputs, outputs = matrix
     row, output = divmod(start, outputs)
     for item in range(start, stop):
-        first, last = starts[output], starts[output + 1]
-        total = source[row * inputs + sources[first]] * weights[first] if first < last else like(out, 0)
-        for entry in range(first + 1, last):
+        total = like(out, 0)
+        for entry in range(starts[output], starts[output + 1]):
             total += source[row * inputs + sources[entry]] * weights[entry]
         out[item] = total
         row, output = (row, output + 1) if output + 1 < outputs else (row + 1, 0)
+
+
+@njit
+def select(source: Pointer, out: Pointer, y: Value, x: Value, run: Value, start: int, stop: int) -> None:
+    """Two matrices that only copy. An item is a plane. The outputs in the range `run` have consecutive sources."""
+    (lines, height, rows), (sources, width, columns), (left, right) = (y[1], y[3], y[4]), (x[1], x[3], x[4]), run
+    for plane in range(start, stop):
+        for i in range(rows):
+            line, target = (
+                advance(source, (plane * height + lines[i]) * width),
+                advance(out, (plane * rows + i) * columns),
+            )
+            if i and lines[i] == lines[i - 1]:
+                copy_row(advance(target, -columns), target, columns)
+                continue
+            j = 0
+            while j < columns:
+                if j == left:
+                    copy_row(advance(line, sources[j]), advance(target, j), right - left)
+                    j = right
+                else:
+                    target[j] = line[sources[j]]
+                    j += 1

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from numbagrad.kernels.simd import lanes, load, store, transpose_block, vector_of
+from numbagrad.kernels.simd import lanes, load, splat, store, transpose_block, vector_of
 from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, address, advance, intrinsic, njit, word
-from numbagrad.runtime.vectors import I1, I32, I64, IR, llvm_type
+from numbagrad.runtime.jit import Pointer, address, advance, inline, intrinsic, njit, word
+from numbagrad.runtime.vectors import I1, I8, I32, I64, IR, llvm_type
 
 SHUFFLED_STRIDES = (1, 2, 4)  # any other costs a gather or a scatter
 
@@ -33,14 +34,28 @@ def _by_stride(builder: Any, stride: IR, shuffled: Any, scattered: Any) -> None:
     builder.position_at_end(done)
 
 
+def _prefetch(builder: Any, pointer: IR, index: IR) -> None:
+    at = builder.bitcast(builder.gep(pointer, [index]), I8.as_pointer())
+    vectors.call(builder, "llvm.prefetch", ir.VoidType(), [at, I32(0), I32(3), I32(1)], [at.type])
+
+
 @intrinsic
-def load_every(typing: Any, row: Any, first: Any, stride: Any, size: Any) -> Any:
-    """The vector of `row[first]`, `row[first + stride]`... with 0 for what lies outside a row of `size` elements."""
+def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
+    """Ask for a cache line, at any address. The CPU does not foresee masked loads and stores by itself."""
+    return types.void(pointer, word), lambda context, builder, _, args: _prefetch(builder, *args)
+
+
+@intrinsic
+def load_every(typing: Any, row: Any, first: Any, stride: Any, size: Any, ahead: Any) -> Any:
+    """The vector of `row[first]`, `row[first + stride]`... with 0 for what lies outside a row of `size` elements.
+
+    What lies `ahead` elements further on is prefetched.
+    """
     vector = vector_of(row)
     count, kind = vector.lanes, llvm_type(vector.element, vector.lanes)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> IR:
-        row, first, stride, size = args
+        row, first, stride, size, ahead = args
         result = cgutils.alloca_once(builder, kind)
 
         def shuffled(known: int) -> None:
@@ -49,6 +64,8 @@ def load_every(typing: Any, row: Any, first: Any, stride: Any, size: Any) -> Any
                 vectors.load(builder, builder.gep(row, [at]), kind, inside(builder, at, I64(1), size, count))
                 for at in starts
             ]
+            for at in starts:
+                _prefetch(builder, row, builder.add(at, ahead))
             while len(parts) > 1:
                 pairs = zip(parts[::2], parts[1::2], strict=True)
                 parts = [vectors.shuffle(builder, a, b, range(0, 2 * count, 2)) for a, b in pairs]
@@ -61,7 +78,7 @@ def load_every(typing: Any, row: Any, first: Any, stride: Any, size: Any) -> Any
         _by_stride(builder, stride, shuffled, gathered)
         return builder.load(result)
 
-    return vector(row, word, word, word), emit
+    return vector(row, word, word, word, word), emit
 
 
 @intrinsic
@@ -105,13 +122,37 @@ def transpose(
     Rows that end within a vector go through `spare`, a square of vectors. If that is `target` itself, its rows are
     filled up to whole vectors instead.
     """
-    size = lanes(source)
-    for i in range(0, rows, size):
-        for j in range(0, columns, size):
+    size, i = lanes(source), 0
+    while i < rows:
+        j = 0
+        while j < columns:
             height, width = min(size, rows - i), min(size, columns - j)
-            corner = advance(target, j * target_row + i)
-            whole = height == size or address(spare) == address(target)
-            block, step = (corner, target_row) if whole else (spare, size)
-            transpose_block(advance(source, i * source_row + j), source_row, block, step, height, width)
-            for row in range(0 if whole else width):
-                store(corner, row * target_row, load(spare, row * size), height)
+            origin, corner = advance(source, i * source_row + j), advance(target, j * target_row + i)
+            if height == size and width == size:
+                transpose_block(origin, source_row, corner, target_row, size, size)
+            else:
+                whole = height == size or address(spare) == address(target)
+                block, step = (corner, target_row) if whole else (spare, size)
+                transpose_block(origin, source_row, block, step, height, width)
+                for row in range(0 if whole else width):
+                    store(corner, row * target_row, load(spare, row * size), height)
+            j += size
+        i += size
+
+
+@inline
+def copy_row(source: Pointer, target: Pointer, count: int) -> None:
+    size, i = lanes(source), 0
+    while i + size <= count:
+        store(target, i, load(source, i))
+        i += size
+    store(target, i, load(source, i, count - i), count - i)
+
+
+@inline
+def clear(target: Pointer, count: int) -> None:
+    size, i = lanes(target), 0
+    while i + size <= count:
+        store(target, i, splat(target, 0))
+        i += size
+    store(target, i, splat(target, 0), count - i)

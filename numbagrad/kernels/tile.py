@@ -1,8 +1,10 @@
 """The register tile at the heart of every product: a few rows of C, held in vectors across the whole depth."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
@@ -35,12 +37,30 @@ def register_tile(rows: int, width: int) -> Callable[..., Any]:
     ) -> Any:
         a_step, b_step = (step if isinstance(step, types.CPointer) else word for step in (a_step, b_step))
         signature = types.void(word, word, a, word, a_step, b, b_step, c, word, start, word)
-        return signature, lambda context, builder, _, args: _emit(builder, vector_of(a), rows, width, *args)
+        emit = functools.partial(_emit, vector_of(a), rows, width)
+        return (
+            signature,
+            lambda context, builder, _, args: (
+                emit(builder, *args) if b_step == word else _call_apart(builder, emit, args)
+            ),
+        )
 
     return intrinsic(typer)
 
 
-def _emit(builder: Any, vector: Any, rows: int, width: int, columns: IR, depth: IR, *operands: IR) -> None:
+def _call_apart(builder: Any, emit: Callable[..., None], args: Sequence[IR]) -> None:
+    """Emit code as a function of its own. Inlined in a large kernel, a tile would have to share its registers."""
+    kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+    function = ir.Function(builder.module, kind, builder.module.get_unique_name("tile"))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    inner = ir.IRBuilder(function.append_basic_block())
+    emit(inner, *function.args)
+    inner.ret_void()
+    builder.call(function, args)
+
+
+def _emit(vector: Any, rows: int, width: int, builder: Any, columns: IR, depth: IR, *operands: IR) -> None:
     a, a_row, a_step, b, b_step, c, c_row, start, start_row = operands
     lanes, kind = vector.lanes, llvm_type(vector.element, vector.lanes)
     masks = [None] * (width - 1) + [vectors.first_lanes(builder, builder.sub(columns, I64((width - 1) * lanes)), lanes)]
@@ -85,12 +105,13 @@ def dot_tile(rows: int, width: int) -> Callable[..., Any]:
         typing: Any, columns: Any, depth: Any, a: Any, a_row: Any, b: Any, b_rows: Any, c: Any, c_row: Any, add: Any
     ) -> Any:
         signature = types.void(word, word, a, word, b, b_rows, c, word, types.boolean)
-        return signature, lambda context, builder, _, args: _emit_dots(builder, vector_of(a), rows, width, *args)
+        emit = functools.partial(_emit_dots, vector_of(a), rows, width)
+        return signature, lambda context, builder, _, args: _call_apart(builder, emit, args)
 
     return intrinsic(typer)
 
 
-def _emit_dots(builder: Any, vector: Any, rows: int, width: int, columns: IR, depth: IR, *operands: IR) -> None:
+def _emit_dots(vector: Any, rows: int, width: int, builder: Any, columns: IR, depth: IR, *operands: IR) -> None:
     a, a_row, b, b_rows, c, c_row, add = operands
     lanes, kind = vector.lanes, llvm_type(vector.element, vector.lanes)
     totals = [[cgutils.alloca_once_value(builder, kind(None)) for _ in range(width)] for _ in range(rows)]

@@ -1,5 +1,6 @@
 """Max and average pooling over the last one, two or three axes, with fixed or adaptive windows."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,18 +11,23 @@ from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
-from numbagrad.core.steps import Ref
+from numbagrad.core.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.convolution import working_dtype
 from numbagrad.ops.convolution.geometry import MAX_EXTENT, Sizes, ceil_div, lanes_of, per_axis
 from numbagrad.ops.resampling import Matrix, resampler
 from numbagrad.runtime.kernel import Kernel
 
-_MAXIMUM, _ADAPTIVE_MAXIMUM = Kernel("pooling.maximum"), Kernel("pooling.adaptive_maximum")
+_MAXIMUM, _SMALL_PLANES, _LARGE_WINDOWS = (
+    Kernel(f"pooling.{name}") for name in ("maximum", "small_planes", "large_windows")
+)
 _SCATTER, _GATHER = Kernel("pooling.scatter"), Kernel("pooling.gather")
+_SMALL_PLANE = 4096  # a vector for each of its elements stays in the L2 cache
 
 
 class Axis(NamedTuple):
+    """With no taps, the windows are adaptive."""
+
     size: int = 1
     outputs: int = 1
     taps: int = 1
@@ -68,22 +74,34 @@ def _adaptive_sizes(sizes: Shape, wanted: Any) -> Shape:
     return per_axis(wanted, len(sizes), "output_size")
 
 
-def _plan_maximum(plan: Plan, x: Ref, axes: list[Axis], adaptive: bool, return_indices: bool) -> Ref | list[Ref]:
-    rank, dtype = len(axes), working_dtype(x.dtype)
-    volume, shape = math.prod(x.shape[-rank:]), x.shape[:-rank] + tuple([axis.outputs for axis in axes])
-    if volume >= MAX_EXTENT:
-        raise NotImplementedError(f"max pooling over planes of 2**30 elements or more, such as {list(x.shape)}")
-    source, out, kept = plan.contiguous(x, dtype), plan.empty(shape, dtype), return_indices or plan.needs[0] or adaptive
-    positions = plan.empty(shape if kept else (1,), dtypes.int32 if dtype is dtypes.float32 else dtypes.int64)
-    three, planes = (Axis(),) * (3 - rank) + tuple(axes), x.numel // volume if out.numel else 0
-    if adaptive:
-        work = x.numel + 4.0 * out.numel
-        plan.launch(_ADAPTIVE_MAXIMUM, source, out, positions, three, writes=[out, positions], items=planes, work=work)
+def _launch_maximum(plan: Plan, x: Ref, out: Ref, positions: Ref, kept: bool, axes: list[Axis]) -> None:
+    volume, outputs = math.prod([axis.size for axis in axes]), math.prod([axis.outputs for axis in axes])
+    planes, lanes, last = x.numel // volume, lanes_of(x.dtype), axes[-1]
+    three, taps = (Axis(),) * (3 - len(axes)) + tuple(axes), math.prod([axis.taps for axis in axes])
+    operands, lowest = (x, out, (positions, kept)), -math.inf if x.dtype.is_floating_point else -(2**63)
+    launch = functools.partial(plan.launch, writes=[out, positions])
+    awkward = not taps or 2 * last.outputs <= lanes or last.stride not in (1, 2, 4)
+    if awkward and max(volume, outputs) <= _SMALL_PLANE:
+        lengths = ((x, volume), (x, outputs), (positions, outputs), (x, lanes), (positions, lanes))
+        scratch = tuple([Scratch(ref.dtype, length * lanes) for ref, length in lengths])
+        launch(
+            _SMALL_PLANES, *operands, lowest, three, planes, scratch, items=ceil_div(planes, lanes), work=x.numel / 6
+        )
+    elif not taps or (last.outputs < 4 and all(axis.dilation == 1 for axis in axes)):
+        launch(_LARGE_WINDOWS, *operands, three, items=out.numel, work=x.numel + 8.0 * out.numel)
     else:
-        vectors = out.numel // shape[-1] * ceil_div(shape[-1], lanes_of(dtype))
-        work = 2.0 * vectors * math.prod([axis.taps for axis in axes])
-        arguments = (source, out, (positions, kept), -math.inf if dtype.is_floating_point else -(2**63), three)
-        plan.launch(_MAXIMUM, *arguments, writes=[out, positions], items=planes, work=work)
+        vectors = out.numel // last.outputs * ceil_div(last.outputs, lanes)
+        launch(_MAXIMUM, *operands, lowest, three, items=planes, work=2.0 * vectors * taps)
+
+
+def _plan_maximum(plan: Plan, x: Ref, axes: list[Axis], return_indices: bool) -> Ref | list[Ref]:
+    rank, dtype, kept = len(axes), working_dtype(x.dtype), return_indices or plan.needs[0]
+    if math.prod(x.shape[-rank:]) >= MAX_EXTENT:
+        raise NotImplementedError(f"max pooling over planes of 2**30 elements or more, such as {list(x.shape)}")
+    out = plan.empty(x.shape[:-rank] + tuple([axis.outputs for axis in axes]), dtype)
+    positions = plan.empty(out.shape if kept else (1,), dtypes.int32 if dtype is dtypes.float32 else dtypes.int64)
+    if out.numel:
+        _launch_maximum(plan, plan.contiguous(x, dtype), out, positions, kept, axes)
     plan.derive(lambda needs, grad, positions: (_scatter(grad, positions, x.shape[-rank:]),), positions)
     result = plan.contiguous(out, x.dtype)
     return [result, plan.copy(positions, dtypes.int64)] if return_indices else result
@@ -92,18 +110,17 @@ def _plan_maximum(plan: Plan, x: Ref, axes: list[Axis], adaptive: bool, return_i
 @primitive(settings=7)
 def _max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, *window: Any) -> Ref | list[Ref]:
     check_images(x.shape, x.dtype, rank)
-    axes = _windows(x.shape[-rank:], *window)
-    whole = all(axis.taps == axis.size and axis.outputs == 1 and not axis.padding for axis in axes)
-    return _plan_maximum(plan, x, axes, whole, return_indices)
+    return _plan_maximum(plan, x, _windows(x.shape[-rank:], *window), return_indices)
 
 
 @primitive(settings=3)
 def _adaptive_max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, output_size: Any) -> Ref | list[Ref]:
     check_images(x.shape, x.dtype, rank)
     pairs = list(zip(x.shape[-rank:], _adaptive_sizes(x.shape[-rank:], output_size), strict=True))
-    if pairs[-1][1] >= 4 and all(outputs and n % outputs == 0 for n, outputs in pairs):
-        return _plan_maximum(plan, x, [Axis(n, m, n // m, n // m) for n, m in pairs], False, return_indices)
-    return _plan_maximum(plan, x, [Axis(*pair) for pair in pairs], True, return_indices)
+    even = all(m and n % m == 0 for n, m in pairs)
+    return _plan_maximum(
+        plan, x, [Axis(n, m, n // m, n // m) if even else Axis(n, m, 0) for n, m in pairs], return_indices
+    )
 
 
 max_pool, adaptive_max_pool = _max_pool, _adaptive_max_pool

@@ -23,6 +23,7 @@ from numbagrad.runtime.kernel import Kernel
 _OUTER_AXIS, _LAST_AXIS, _LONG_ROWS = (
     Kernel(f"resampling.{name}") for name in ("outer_axis", "last_axis", "long_rows")
 )
+_SELECT = Kernel("resampling.select")
 _TRANSPOSED_LENGTH = 8192  # a vector for each input of a row stays in the L2 cache
 _SMALL_PLANE = 1024
 
@@ -52,9 +53,18 @@ class Matrix(NamedTuple):
         weights = np.outer(self.weights, inner.weights).ravel()
         return Matrix(self.inputs * inner.inputs, self.outputs * inner.outputs, sources, targets, weights)
 
+    def only_copies(self) -> bool:
+        return np.array_equal(self.targets, np.arange(self.outputs)) and bool((self.weights == 1).all())
+
     def is_identity(self) -> bool:
-        square = self.inputs == self.outputs == len(self.sources)
-        return square and bool(((self.sources == self.targets) & (self.weights == 1)).all())
+        return self.inputs == self.outputs and self.only_copies() and np.array_equal(self.sources, self.targets)
+
+    def longest_run(self) -> tuple[int, int]:
+        """The range of outputs with the most consecutive sources, if it is long enough to be worth copying whole."""
+        edges = np.flatnonzero(np.diff(self.sources, prepend=-2, append=-2) != 1)
+        longest = np.diff(edges).argmax()
+        first, last = edges[longest : longest + 2].tolist()
+        return (first, last) if last - first >= 4 else (-1, -1)
 
 
 class Resampling:
@@ -63,7 +73,13 @@ class Resampling:
     def __init__(self, matrices: list[Matrix], dtype: dtypes.dtype) -> None:
         self.matrices, self.dtype, self.passes = matrices, dtype, list(matrices)
         self.inputs, self.outputs = (tuple([matrix[i] for matrix in matrices]) for i in (0, 1))
-        if _best_flattened(matrices):
+        self.selects = all(matrix.only_copies() for matrix in matrices)
+        if self.selects:
+            self.passes = [
+                functools.reduce(Matrix.then, matrices[:-1], Matrix.of_taps(1, np.zeros((1, 1), int))),
+                matrices[-1],
+            ]
+        elif _best_flattened(matrices):
             self.passes = [functools.reduce(Matrix.then, matrices)]
         indices, weights = [], []
         for matrix in self.passes:
@@ -112,23 +128,28 @@ def _resample(plan: Plan, x: Ref, indices: Ref, weights: Ref, how: Resampling) -
     if not x.numel or not math.prod(how.outputs):
         return plan.full(leading + how.outputs, 0, x.dtype)
     result = plan.contiguous(x, how.dtype).view((math.prod(leading), *[matrix.inputs for matrix in how.passes]))
-    passes, index, entry = [], 0, 0
-    for axis, matrix in enumerate(how.passes, 1):
+    tables, index, entry = [], 0, 0
+    for matrix in how.passes:
         rows, count = matrix.outputs + 1, len(matrix.sources)
         table = (
             indices.narrow(0, index, rows),
             indices.narrow(0, index + rows, count),
             weights.narrow(0, entry, count),
         )
+        tables.append((*table, matrix.inputs, matrix.outputs))
         index, entry = index + rows + count, entry + count
+    if how.selects:
+        source, result, run = result, plan.empty(leading + how.outputs, how.dtype), how.passes[-1].longest_run()
+        plan.launch(
+            _SELECT, source, result, *tables, run, writes=[result], items=source.shape[0], work=result.numel / 8
+        )
+    else:
         # The last axis is the slowest, so it is done while there is least data.
-        turn = 1 if axis == len(how.passes) else 0 if matrix.outputs < matrix.inputs else 2
-        if not matrix.is_identity():
-            passes.append((turn, axis, (*table, matrix.inputs, matrix.outputs)))
-    for _, axis, arguments in sorted(passes):
-        result = _apply(plan, result, axis, arguments)
-    result = result.view(leading + how.outputs)
-    return plan.contiguous(result, x.dtype) if passes else plan.copy(result, x.dtype)
+        turns = [2 * (matrix.outputs >= matrix.inputs) for matrix in how.passes[:-1]] + [1]
+        for axis in sorted(range(len(turns)), key=turns.__getitem__):
+            if not how.passes[axis].is_identity():
+                result = _apply(plan, result, axis + 1, tables[axis])
+    return plan.contiguous(result.view(leading + how.outputs), x.dtype)
 
 
 def _apply(plan: Plan, x: Ref, axis: int, matrix: tuple[Ref, Ref, Ref, int, int]) -> Ref:

@@ -11,7 +11,7 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.convolution import direct, geometry, winograd
+from numbagrad.ops.convolution import depthwise, direct, geometry, winograd
 from numbagrad.ops.convolution.geometry import Geometry, Sizes
 from numbagrad.ops.registry import publish_as
 
@@ -24,7 +24,7 @@ def working_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
 
 
 def _algorithm(shapes: Geometry, dtype: dtypes.dtype) -> ModuleType:
-    return winograd if winograd.wins(shapes, dtype) else direct
+    return next((special for special in (depthwise, winograd) if special.wins(shapes, dtype)), direct)
 
 
 def _apply(plan: Plan, shapes: Geometry, which: str, shape: Shape, a: Ref, b: Ref, *bias: Ref | None) -> Ref:
@@ -38,8 +38,14 @@ def _apply(plan: Plan, shapes: Geometry, which: str, shape: Shape, a: Ref, b: Re
     return plan.contiguous(out, a.dtype)
 
 
-def _channel_sums(grad: Tensor) -> Tensor:
-    return grad.sum((0, *range(2, grad._layout.ndim)))
+@primitive()
+def _bias_gradient(plan: Plan, grad: Ref, *others: Ref | None) -> Ref:
+    """As in PyTorch, it joins the graph of the other operands, though it does not depend on them."""
+    out = plan.empty(grad.shape[1:2], grad.dtype)
+    total = out.view(out.shape + (1,) * (grad.ndim - 2))
+    plan.derive(lambda needs, seed: (seed.view(total.shape).expand(grad.shape) if needs[0] else None,))
+    plan.loop(total, lambda x: x, grad, reduction="sum")
+    return out
 
 
 def _plan_forward(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, shapes: Geometry) -> Ref:
@@ -47,7 +53,7 @@ def _plan_forward(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, shapes: Geo
         return (
             _input_gradient(grad, weight, None, shapes) if needs[0] else None,
             _weight_gradient(x, grad, shapes) if needs[1] else None,
-            _channel_sums(grad) if needs[2] else None,
+            _bias_gradient(grad, x, weight) if needs[2] else None,
         )
 
     plan.derive(rule, x if plan.needs[1] else None, weight if plan.needs[0] else None)
@@ -59,7 +65,7 @@ def _plan_input_gradient(plan: Plan, y: Ref, weight: Ref, bias: Ref | None, shap
         return (
             _forward(grad, weight, None, shapes) if needs[0] else None,
             _weight_gradient(grad, y, shapes) if needs[1] else None,
-            _channel_sums(grad) if needs[2] else None,
+            _bias_gradient(grad, y, weight) if needs[2] else None,
         )
 
     plan.derive(rule, y if plan.needs[1] else None, weight if plan.needs[0] else None)

@@ -72,6 +72,8 @@ class Job(NamedTuple):
     plane: int = 0  # the stride between staged planes
     span: int = 0  # and between the channels of a packed block of output
     in_place: bool = True  # whether a block of output is contiguous as it lies, and needs no packing
+    ahead: int = 0  # how far on the input is prefetched
+    many_weights: bool = False  # too many for the L2 cache
     shares: int = 1
     share: int = 0
 
@@ -121,9 +123,11 @@ def _blocked(job: Job, axes: list[Axis], dtype: dtypes.dtype, least: int) -> tup
     rows = evenly(y.outputs, pixels // x.outputs)
     columns = min(ceil_div(evenly(x.outputs, pixels), lanes) * lanes, x.outputs)
     z, y, x = z.in_blocks(1, False), y.in_blocks(rows, True), x.in_blocks(columns, rows == images == 1)
-    taps = z.taps * y.taps * x.taps
+    taps, volume = z.taps * y.taps * x.taps, z.size * y.size * x.size
     job = job._replace(
         images=images,
+        ahead=ceil_div(512, min(volume, images * rows * columns) * images) * volume,
+        many_weights=job.groups * job.weight_group * dtype.itemsize > 1 << 18,
         chunk=evenly(job.inputs, DEPTH // taps),
         plane=spread((rows + y.halo) * images * (columns + x.halo) + lanes, dtype),
         span=spread(images * rows * columns + lanes, dtype),
