@@ -6,9 +6,12 @@
 import math
 from typing import Any
 
+from numba import types
+
 from numbagrad.kernels import expr, powers
-from numbagrad.kernels.simd import formula
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, like, njit, unsigned_range
+from numbagrad.kernels.simd import formula, lanes, load, store
+from numbagrad.runtime import vectors
+from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, intrinsic, like, njit, unsigned_range
 
 
 def _log_add_exp(a: expr.Expr, b: expr.Expr) -> expr.Expr:
@@ -29,7 +32,7 @@ def scan(operation: str) -> Any:
         """An item is up to `tile` neighbouring lines."""
         n, inner, first, step = sizes
         across = ceil_div(inner, tile)
-        for item in range(start, stop):
+        for item in range(start, stop) if step > 0 else range(stop - 1, start - 1, -1):  # one way through memory
             if inner == 1:
                 total, at = like(totals, neutral), item * n + first
                 for _ in range(n):
@@ -46,6 +49,47 @@ def scan(operation: str) -> Any:
                 source, factors, target = advance(x, at), advance(decay, at), advance(out, at)
                 for j in unsigned_range(0, width):
                     target[j] = totals[j] = combine(totals[j] if decay is None else totals[j] * factors[j], source[j])
+
+    return kernel
+
+
+def _summing_lanes(reverse: bool) -> Any:
+    @intrinsic
+    def running_sum(typing: Any, kind: Any, carry: Any) -> Any:
+        """A float32 vector's running sums after `carry`, and the next carry. They are worked out in float64."""
+        count, order = kind.lanes, -1 if reverse else 1
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            wide = vectors.llvm_type("float64", count)
+            sums = builder.fpext(args[0], wide)
+            for shift in (order * 2**i for i in range(count.bit_length() - 1)):
+                sources = [lane - shift if 0 <= lane - shift < count else count for lane in range(count)]
+                sums = builder.fadd(sums, vectors.shuffle(builder, sums, wide(-0.0), sources))
+            total = builder.extract_element(sums, vectors.I32(0 if reverse else count - 1))
+            result = builder.fptrunc(builder.fadd(sums, vectors.splat(builder, args[1], count)), args[0].type)
+            return context.make_tuple(builder, signature.return_type, (result, builder.fadd(args[1], total)))
+
+        return types.Tuple((kind, types.float64))(kind, types.float64), emit
+
+    return running_sum
+
+
+def sum_rows(reverse: bool) -> Any:
+    """Running sums of float32 rows, a vector at a time. An item is a row."""
+    running_sum = _summing_lanes(reverse)
+
+    @njit
+    def kernel(x: Pointer, out: Pointer, n: int, start: int, stop: int) -> None:
+        width = lanes(x)
+        for item in range(start, stop):
+            row, carry = (start + stop - 1 - item if reverse else item) * n, 0.0
+            for done in range(0, n - width + 1, width):
+                at = row + (n - width - done if reverse else done)
+                sums, carry = running_sum(load(x, at), carry)
+                store(out, at, sums)
+            rest = n % width
+            at = row if reverse else row + n - rest
+            store(out, at, running_sum(load(x, at, rest), carry)[0], rest)
 
     return kernel
 

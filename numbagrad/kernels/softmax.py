@@ -1,7 +1,7 @@
 """Softmax along contiguous rows, each of which stays in cache between its passes.
 
-Both kernels give each row's peak, clamped to `limit`, and its total of exp(x - peak). By `mode`, `out` then gets
-nothing (0), the softmax (1) or its logarithm (2).
+Both forward kernels give each row's peak, and its total of exp(x - peak) with the peak clamped to `limit`. By `mode`,
+`out` then gets nothing (0), the softmax (1) or its logarithm (2).
 """
 
 import math
@@ -9,16 +9,15 @@ from typing import Any
 
 from numba import types
 
-from numbagrad.kernels import expr
+from numbagrad.kernels import vmath
+from numbagrad.kernels.exponentials import clamped, exp_below, larger
 from numbagrad.kernels.simd import (
-    exp,
+    _horizontal,
     first_lanes,
     formula,
     lanes,
     load,
     log,
-    max_lanes,
-    maximum,
     splat,
     store,
     sum_lanes,
@@ -27,11 +26,13 @@ from numbagrad.kernels.simd import (
     where,
 )
 from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, advance, intrinsic, njit, word
+from numbagrad.runtime.jit import Pointer, advance, intrinsic, like, njit, word
 
 SOFTMAX, LOGARITHM = 1, 2
+BAND = 2048  # elements. Each pass is made over a band of rows, so that their long chains of latency overlap
 
-_clamped = formula(lambda x, limit: expr.minimum(expr.maximum(x, -limit), limit))
+_clamped, _exp_below, _larger, _largest = formula(clamped), formula(exp_below), formula(larger), _horizontal(larger)
+_exp = formula(vmath.exp_nonpositive)
 
 
 @njit
@@ -39,35 +40,60 @@ def rows(
     x: Pointer, out: Pointer, peaks: Pointer, totals: Pointer, n: int, mode: int, limit: float, start: int, stop: int
 ) -> None:
     """Vectors run along each row."""
-    width = lanes(x)
+    width, band = lanes(x), max(BAND // n, 1)
     whole = (n - 1) // width * width
     rest = n - whole
     tail = first_lanes(x, rest)
-    for row in range(start, stop):
-        source, target = advance(x, row * n), advance(out, row * n)
-        last = load(source, whole, rest)
-        largest = other = where(tail, last, -math.inf)
-        for i in range(0, whole, width):
-            largest, other = other, maximum(largest, load(source, i))  # two chains hide the latency
-        peak = peaks[row] = _clamped(max_lanes(maximum(largest, other)), limit)
-        last = exp(last - peak)
-        partial = where(tail, last, 0)
-        for i in range(0, whole, width):
-            value = exp(load(source, i) - peak)
-            partial += value
+    for first in range(start, stop, band):
+        last = min(first + band, stop)
+        for row in range(first, last):
+            largest = where(tail, load(x, row * n + whole, rest), -math.inf)
+            for i in range(row * n, row * n + whole, width):
+                largest = _larger(largest, load(x, i))
+            peaks[row] = _largest(largest)
+        for row in range(first, last):
+            peak, partial, end = _clamped(peaks[row], limit), splat(x, 0), row * n + whole
+            for i in range(row * n, end, width):
+                value = _exp_below(load(x, i), peak)
+                partial += value
+                if mode == SOFTMAX:
+                    store(out, i, value)
+            value = where(tail, _exp_below(where(tail, load(x, end, rest), peak), peak), 0)
+            totals[row] = sum_lanes(partial + value)
             if mode == SOFTMAX:
-                store(target, i, value)
-        total = totals[row] = sum_lanes(partial)
-        if mode == SOFTMAX:
-            share = 1 / splat(x, total)
-            for i in range(0, whole, width):
-                store(target, i, load(target, i) * share)
-            store(target, whole, last * share, rest)
-        elif mode == LOGARITHM:
-            log_total = log(total)
-            for i in range(0, whole, width):
-                store(target, i, load(source, i) - peak - log_total)
-            store(target, whole, load(source, whole, rest) - peak - log_total, rest)
+                store(out, end, value, rest)
+        for row in range(first, last if mode else first):
+            end = row * n + whole
+            if mode == SOFTMAX:
+                share = like(x, 1) / totals[row]
+                for i in range(row * n, end, width):
+                    store(out, i, load(out, i) * share)
+                store(out, end, load(out, end, rest) * share, rest)
+            else:
+                peak, log_total = peaks[row], log(totals[row])
+                for i in range(row * n, end, width):
+                    store(out, i, load(x, i) - peak - log_total)
+                store(out, end, load(x, end, rest) - peak - log_total, rest)
+
+
+@njit
+def rows_backward(g: Pointer, y: Pointer, out: Pointer, n: int, mode: int, start: int, stop: int) -> None:
+    """`y` is the forward pass's result."""
+    width = lanes(y)
+    whole = (n - 1) // width * width
+    rest = n - whole
+    for row in range(start, stop):
+        end = row * n + whole
+        last_g, last_y = load(g, end, rest), load(y, end, rest)
+        partial = last_g * last_y if mode == SOFTMAX else last_g
+        for i in range(row * n, end, width):
+            partial += load(g, i) * load(y, i) if mode == SOFTMAX else load(g, i)
+        total = sum_lanes(partial)
+        for i in range(row * n, end, width):
+            store(
+                out, i, load(y, i) * (load(g, i) - total) if mode == SOFTMAX else load(g, i) - _exp(load(y, i)) * total
+            )
+        store(out, end, last_y * (last_g - total) if mode == SOFTMAX else last_g - _exp(last_y) * total, rest)
 
 
 @intrinsic
@@ -107,14 +133,14 @@ def short_rows(
         transpose_block(advance(x, first * n), n, block, width, live, n)
         peak = load(block, 0)
         for i in range(width, n * width, width):
-            peak = maximum(peak, load(block, i))
+            peak = _larger(peak, load(block, i))
+        store(peaks, first, peak, live)
         peak, total = _clamped(peak, limit), splat(x, 0)
         for i in range(0, n * width, width):
-            value = exp(load(block, i) - peak)
+            value = _exp_below(load(block, i), peak)
             total += value
             if mode == SOFTMAX:
                 store(block, i, value)
-        store(peaks, first, peak, live)
         store(totals, first, total, live)
         if mode == SOFTMAX:
             share = 1 / total

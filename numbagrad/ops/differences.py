@@ -48,6 +48,8 @@ def _doubled_areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> t
 
 @op("trapz", method=False)
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
+    if x is None and y.dtype is not dtypes.bool and y.size(dim) > 1:
+        return (y.sum(dim) - (y.select(dim, 0) + y.select(dim, -1)) * 0.5) * (1 if dx is None else dx)
     areas, dim = _doubled_areas(y, x, dx, dim)
     return areas.sum(dim) / 2 if y.size(dim) else areas.sum(dim).to(y.dtype)
 

@@ -52,7 +52,7 @@ def row_norm(plan: Plan, x: Ref, weight: Ref | None, bias: Ref | None, eps: Scal
 
 def _in_groups(x: Ref, groups: int) -> Geometry:
     samples, channels, n = x.shape[0], x.shape[1] // (groups or 1), math.prod(x.shape[2:])
-    planes = (1, groups, channels, n) if x.numel else None
+    planes = (1, groups, channels, n) if x.numel and n >= _SMALLEST_PLANE else None
     return Geometry(Reduction((samples, groups, channels, n), (2, 3)), (1, groups, channels, 1), planes=planes)
 
 

@@ -16,7 +16,7 @@ from numbagrad.kernels.expr import BITS, Expr, bitcast, cast, isnan, where
 from numbagrad.runtime.kernel import Kernel
 
 _BY_COUNTING, _SMALLEST = Kernel("ordering.by_counting"), Kernel("ordering.smallest")
-_SHORT_ROW, _FEW = 256, 64
+_SHORT_ROW, _FEW, _WIDEST_VECTOR = 256, 64, 16
 
 
 def _key(x: Expr, descending: bool) -> Expr:
@@ -65,35 +65,40 @@ def _by_numpy(plan: Plan, x: Ref, descending: bool, first: int, last: int) -> Re
     return plan.loop(order, lambda key: key & 2**32 - 1, keys.narrow(x.ndim - 1, first, last - first))
 
 
-def _by_kernel(plan: Plan, x: Ref, descending: bool, first: int, last: int, counting: bool) -> Ref:
+def _keys(plan: Plan, x: Ref, descending: bool) -> Ref:
     keys = plan.empty(x.shape, dtypes.int64 if x.dtype.itemsize == 8 else dtypes.int32)
-    plan.loop(keys, lambda x: _key(x, descending), x)
-    n = x.shape[-1]
-    order, rows = plan.empty((*x.shape[:-1], n if counting else last), dtypes.int64), x.numel // n
-    if counting:
-        plan.launch(_BY_COUNTING, keys, order, n, writes=(order,), items=rows, work=x.numel * (3 + n / 32))
-    else:
-        best, work = Scratch(keys.dtype, last), 0.3 * x.numel + 50 * rows * last
-        plan.launch(_SMALLEST, keys, order, best, n, last, writes=(order,), items=rows, work=work)
+    return plan.loop(keys, lambda x: _key(x, descending), x)
+
+
+def _by_counting(plan: Plan, x: Ref, descending: bool, first: int, last: int) -> Ref:
+    order, n = plan.empty(x.shape, dtypes.int64), x.shape[-1]
+    work = x.numel * (3 + n / 32)
+    plan.launch(_BY_COUNTING, _keys(plan, x, descending), order, n, writes=(order,), items=x.numel // n, work=work)
     return order.narrow(x.ndim - 1, first, last - first)
 
 
-@primitive(settings=4)
-def ranked(plan: Plan, x: Ref, dim: int, descending: bool, first: int, last: int | None) -> Ref:
+def _by_threshold(plan: Plan, x: Ref, descending: bool, first: int, last: int) -> Ref:
+    keys, order, n = _keys(plan, x, descending), plan.empty((*x.shape[:-1], last), dtypes.int64), x.shape[-1]
+    groups = -(-2 * last // _WIDEST_VECTOR) * _WIDEST_VECTOR
+    arguments = keys, order, Scratch(keys.dtype, groups), n, last, groups
+    plan.launch(_SMALLEST, *arguments, writes=(order,), items=x.numel // n, work=0.2 * x.numel + 40 * order.numel)
+    return order.narrow(x.ndim - 1, first, last - first)
+
+
+def rank(plan: Plan, x: Ref, dim: int, descending: bool, first: int, last: int | None) -> Ref:
     """The indices along a dim of the elements with ranks from `first` up to `last`, which must be within its length."""
-    plan.name, axis = "sort", wrap_dim(dim, x.ndim)
+    axis = wrap_dim(dim, x.ndim)
     if not x.ndim:
         return plan.full((), 0, dtypes.int64)
     n, end = x.shape[axis], x.ndim - 1
     last = n if last is None else last
     if not x.numel or first == last:
         return plan.empty((*x.shape[:axis], last - first, *x.shape[axis + 1 :]), dtypes.int64)
-    rows = x.permute(*range(axis), *range(axis + 1, x.ndim), axis)
-    if last <= _FEW and 16 * last <= n:
-        order = _by_kernel(plan, rows, descending, first, last, counting=False)
-    elif n <= _SHORT_ROW:
-        order = _by_kernel(plan, rows, descending, first, last, counting=True)
-    else:
-        order = _by_numpy(plan, rows, descending, first, last)
+    few = last <= _FEW and n >= 4 * last + 2 * _WIDEST_VECTOR
+    by = _by_threshold if few else _by_counting if n <= _SHORT_ROW else _by_numpy
+    order = by(plan, x.permute(*range(axis), *range(axis + 1, x.ndim), axis), descending, first, last)
     order = order.permute(*range(axis), end, *range(axis, end))
     return order if order.layout.contiguous and not order.offset else plan.copy(order)
+
+
+ranked = primitive(settings=4)(rank)

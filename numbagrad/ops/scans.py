@@ -18,6 +18,7 @@ from numbagrad.ops.return_types import named_result
 from numbagrad.runtime.kernel import Kernel
 
 _SCANS = {name: Kernel("scans.scan", operation=name) for name in ("sum", "prod", "logsumexp")}
+_SUM_ROWS = {reverse: Kernel("scans.sum_rows", reverse=reverse) for reverse in (False, True)}
 _RUNNING_BEST = Kernel("scans.running_best")
 _CumMax, _CumMin = named_result("cummax"), named_result("cummin")
 _TILE = 512
@@ -32,7 +33,10 @@ def _line(x: Ref, dim: int) -> tuple[int, int]:
 def _scan(plan: Plan, operation: str, x: Ref, dim: int, reverse: bool = False, decay: Ref | None = None) -> Ref:
     (n, inner), dtype = _line(x, dim), total_dtype(x.dtype)
     out = plan.empty(x.shape, dtype.arithmetic)
-    if x.numel:
+    if x.numel and inner == 1 and operation == "sum" and not decay and out.dtype is dtypes.float32:
+        arguments = plan.contiguous(x, out.dtype), out, n
+        plan.launch(_SUM_ROWS[reverse], *arguments, writes=(out,), items=x.numel // n, work=0.3 * x.numel)
+    elif x.numel:
         totals = Scratch(dtypes.float64 if dtype.is_floating_point else dtypes.int64, _TILE)
         plan.launch(
             _SCANS[operation],

@@ -9,13 +9,14 @@ from numbagrad.core import dtypes
 from numbagrad.core.layout import wrap_dim
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
-from numbagrad.core.steps import Ref, Scalar
+from numbagrad.core.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.ops.pointwise import TensorLike, result_dtype
 from numbagrad.ops.registry import op
 from numbagrad.runtime.kernel import Kernel
 
 _SEARCH = Kernel("ordering.search")
+_BATCH = 128
 
 
 @primitive(settings=2)
@@ -31,8 +32,16 @@ def _searchsorted(plan: Plan, boundaries: Ref, values: Ref | Scalar, right: bool
         )
     out, n = plan.empty(values.shape, dtypes.int32 if int32 else dtypes.int64), boundaries.shape[-1]
     per_row = values.numel if boundaries.ndim == 1 else values.shape[-1]
-    arguments = plan.contiguous(boundaries, dtype), plan.contiguous(values, dtype), out, n, per_row, right
-    plan.launch(_SEARCH, *arguments, writes=(out,), items=out.numel, work=2 * out.numel * n.bit_length())
+    state = Scratch(dtypes.int64, _BATCH)
+    arguments = plan.contiguous(boundaries, dtype), plan.contiguous(values, dtype), out, state, state
+    plan.launch(
+        _SEARCH,
+        *arguments,
+        (n, per_row, _BATCH, right),
+        writes=(out,),
+        items=out.numel,
+        work=out.numel * n.bit_length(),
+    )
     return out
 
 

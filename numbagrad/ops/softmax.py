@@ -8,13 +8,14 @@ import numpy as np
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Dims
-from numbagrad.core.loop import Number
+from numbagrad.core.loop import Loop, Number, Store, variables_for
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr, cast, maximum, minimum
+from numbagrad.kernels.exponentials import clamped, exp_below
+from numbagrad.kernels.expr import Expr
 from numbagrad.kernels.vmath import exp, log
 from numbagrad.ops.reducing import Reduction, Spread, identity, in_arithmetic, require_floating, spread
 from numbagrad.ops.registry import op
@@ -22,6 +23,7 @@ from numbagrad.runtime import host
 from numbagrad.runtime.kernel import Kernel
 
 _ROWS, _SHORT_ROWS = Kernel("softmax.rows"), Kernel("softmax.short_rows")
+_ROWS_BACKWARD = Kernel("softmax.rows_backward")
 # A longer row would leave the cache, keep to one thread and be summed too coarsely.
 _LONGEST_ROW = 2**18
 
@@ -30,14 +32,17 @@ class Mode(enum.IntEnum):
     TOTALS, SOFTMAX, LOGARITHM = range(3)
 
 
+def _in_rows(x: Ref, over: Reduction) -> bool:
+    trailing = math.prod(x.shape[min(over.axes, default=0) :]) == over.count
+    return trailing and x.layout.contiguous and 0 < over.count <= _LONGEST_ROW
+
+
 def exponentiate(plan: Plan, x: Ref, over: Reduction, mode: Mode, limit: float = math.inf) -> tuple[Ref, Ref, Ref]:
-    """What the mode asks for, each row's peak clamped to `limit`, and its total of exp(x - peak).
+    """What the mode asks for, each row's peak, and its total of exp(x - peak) with the peak clamped to `limit`.
 
     `x` has an arithmetic dtype. In the mode TOTALS, the first is only a placeholder.
     """
-    trailing = math.prod(x.shape[min(over.axes, default=0) :]) == over.count
-    by_rows = trailing and x.layout.contiguous and 0 < over.count <= _LONGEST_ROW
-    return (_by_rows if by_rows else _by_loops)(plan, x, over, mode, limit)
+    return (_by_rows if _in_rows(x, over) else _by_loops)(plan, x, over, mode, limit)
 
 
 def _by_rows(plan: Plan, x: Ref, over: Reduction, mode: Mode, limit: float) -> tuple[Ref, Ref, Ref]:
@@ -54,23 +59,16 @@ def _by_rows(plan: Plan, x: Ref, over: Reduction, mode: Mode, limit: float) -> t
     return out, peaks, totals
 
 
-def _exp_below(x: Expr, peak: Expr) -> Expr:
-    return exp(x - peak)
-
-
-def _clamped(x: Expr, limit: Expr) -> Expr:
-    return minimum(maximum(x, -cast(limit, x.dtype)), cast(limit, x.dtype))
-
-
 def _by_loops(plan: Plan, x: Ref, over: Reduction, mode: Mode, limit: float) -> tuple[Ref, Ref, Ref]:
-    peaks = over.reduce(plan, "max", x.dtype, identity, x)
+    shifts = peaks = over.reduce(plan, "max", x.dtype, identity, x)
     if limit < math.inf:
-        peaks = plan.loop(plan.empty(over.kept, x.dtype), _clamped, peaks, Number(limit, float))
+        shifts = plan.loop(plan.empty(over.kept, x.dtype), clamped, peaks, Number(limit, float))
     if mode is Mode.SOFTMAX:
-        out = plan.loop(plan.empty(x.shape, x.dtype), _exp_below, x, peaks)
-        totals = over.reduce(plan, "sum", x.dtype, identity, out)
+        out, totals = plan.empty(x.shape, x.dtype), plan.empty(over.kept, x.dtype)
+        value = exp_below(*variables_for((x, shifts)))
+        plan.steps.append(Loop(x.shape, (x, shifts), (Store(out, value), Store(totals, value, "sum")), plan.name))
         return plan.loop(out, lambda x, total: x / total, out, totals), peaks, totals
-    out = totals = over.reduce(plan, "sum", x.dtype, _exp_below, x, peaks)
+    out = totals = over.reduce(plan, "sum", x.dtype, exp_below, x, shifts)
     if mode is Mode.LOGARITHM:
         logs = plan.loop(plan.empty(over.kept, x.dtype), log, totals)
         out = plan.loop(plan.empty(x.shape, x.dtype), lambda x, peak, log: x - peak - log, x, peaks, logs)
@@ -106,6 +104,11 @@ def normalised_exp(plan: Plan, x: Ref, dim: int, mode: Mode) -> Ref:
 @primitive(settings=2)
 def _softmax_backward(plan: Plan, grad: Ref, out: Ref, dim: int, mode: Mode) -> Ref:
     over, result = Reduction(out.shape, dim), plan.empty(out.shape, out.dtype)
+    if _in_rows(out, over) and out.dtype is out.dtype.arithmetic and grad.layout is out.layout:
+        rows = out.numel // over.count
+        arguments = grad, out, result, over.count, int(mode)
+        plan.launch(_ROWS_BACKWARD, *arguments, writes=(result,), items=rows, work=0.06 * out.layout.span + 4 * rows)
+        return result
     if mode is Mode.SOFTMAX:
         totals = over.reduce(plan, "sum", out.dtype.arithmetic, lambda g, y: g * y, grad, out)
         return plan.loop(result, in_arithmetic(lambda g, y, total: y * (g - total)), grad, out, totals)

@@ -5,18 +5,20 @@ from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import wrap_dim
+from numbagrad.core.loop import Number
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr, ceil, floor, maximum, require, rint, where
-from numbagrad.ops.extrema import sharing_among_ties
+from numbagrad.kernels.expr import Expr, ceil, floor, isnan, maximum, require, rint, where
+from numbagrad.ops.extrema import sending_to_index, sharing_among_ties
 from numbagrad.ops.pointwise import pointwise
-from numbagrad.ops.ranking import ranked
+from numbagrad.ops.ranking import rank, ranked
 from numbagrad.ops.reducing import Reduction
 from numbagrad.ops.registry import op
 from numbagrad.ops.return_types import named_result
 from numbagrad.ops.searching import searchsorted
+from numbagrad.ops.views import reshaped
 
 _Sort, _TopK, _KthValue, _Mode = map(named_result, ("sort", "topk", "kthvalue", "mode"))
 _Median, _NanMedian = named_result("median"), named_result("nanmedian")
@@ -66,26 +68,58 @@ def _nonzero_length(name: str, x: Tensor, dim: int) -> int:
     raise IndexError(f"{name}(): Expected reduction dim {dim} of {list(x.shape)} to have non-zero size")
 
 
+def _select(plan: Plan, x: Ref, over: Reduction, indices: Ref) -> Ref:
+    def chosen(x: Expr, index: Expr, position: Expr) -> Expr:
+        return where(position.eq(index), x, 0)
+
+    return over.result(over.reduce(plan, "sum", x.dtype, chosen, x, indices, over.position()))
+
+
+@primitive(settings=3)
+def _kthvalue(plan: Plan, x: Ref, k: int, dim: int, keepdim: bool) -> tuple[Ref, Ref]:
+    over = Reduction(x.shape, dim, keepdim)
+    over.require_elements(plan.name)
+    if not 1 <= k <= over.count:
+        raise RuntimeError(f"kthvalue(): selected number k={k} out of range for dim {dim} of {list(x.shape)}")
+    indices = rank(plan, x, dim, False, k - 1, k)
+    plan.derive(sending_to_index(over), indices)
+    return _select(plan, x, over, indices), over.result(indices)
+
+
 @op()
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
-    if not 1 <= k <= _nonzero_length("kthvalue", input, dim):
-        raise RuntimeError(f"kthvalue(): selected number k={k} out of range for dim {dim} of {list(input.shape)}")
-    return _KthValue(_chosen(input, ranked(input, dim, False, k - 1, k), dim, keepdim))
+    return _KthValue(_kthvalue(input, k, dim, keepdim))
 
 
-@pointwise(masks=(0,))
-def _nan_first(has_nan: Expr, largest: Expr, middle: Expr) -> Expr:
-    return where(has_nan, largest, middle)
+def _middle(plan: Plan, x: Ref, dim: int, over: Reduction) -> Ref:
+    """The index of the lower of the two middle elements, or of the first NaN."""
+    over.require_elements(plan.name)
+    n, middle = Number(over.count, int), (over.count - 1) // 2
+    nans = over.reduce(plan, "min", dtypes.int64, lambda x, i, n: where(isnan(x), i, n), x, over.position(), n)
+    return plan.loop(
+        nans, lambda nan, n, i: where(nan < n, nan, i), nans, n, rank(plan, x, dim, False, middle, middle + 1)
+    )
 
 
-def _median_index(x: Tensor, dim: int) -> Tensor:
-    """Of the lower of the two middle elements, or of the first NaN."""
-    middle = (_nonzero_length("median", x, dim) - 1) // 2
-    indices: Tensor = ranked(x, dim, False, middle, middle + 1)
-    if not x.dtype.is_floating_point:
-        return indices
-    peaks, places = x.detach().max(dim, True)
-    return _nan_first.call(peaks.isnan(), places, indices)
+@primitive(settings=2)
+def _median(plan: Plan, x: Ref, dim: int, keepdim: bool) -> tuple[Ref, Ref]:
+    over = Reduction(x.shape, dim, keepdim)
+    indices = _middle(plan, x, dim, over)
+    plan.derive(sending_to_index(over), indices)
+    return _select(plan, x, over, indices), over.result(indices)
+
+
+@primitive()
+def _overall_median(plan: Plan, x: Ref, index: Ref | None) -> Ref:
+    """The element at a flat index, which is the middle one's if none is given."""
+    plan.name, flat, over = "median", reshaped(plan, x, (x.numel,)), Reduction((x.numel,), 0, keepdim=False)
+    out = (
+        _select(plan, flat, over, index or _middle(plan, flat, 0, over))
+        if x.numel
+        else plan.full((), math.nan, x.dtype)
+    )
+    plan.derive(sharing_among_ties(Reduction(x.shape, None), nan_matches=True), x, out)
+    return out
 
 
 def _nanmedian_index(x: Tensor, dim: int) -> Tensor:
@@ -93,32 +127,16 @@ def _nanmedian_index(x: Tensor, dim: int) -> Tensor:
     return argsort(x, dim).gather(dim, (numbers - 1).clamp(min=0) // 2)
 
 
-@primitive()
-def _shared_median(plan: Plan, x: Ref, value: Ref) -> Ref:
-    plan.name, out = "median", plan.copy(value)
-    plan.derive(sharing_among_ties(Reduction(x.shape, None), nan_matches=True), x, out)
-    return out
-
-
-def _overall_median(x: Tensor, index_of: Any) -> Tensor:
-    if not x.numel():
-        return x.sum().add(math.nan).to(x.dtype)
-    flat = x.detach().reshape(-1)
-    return _shared_median(x, flat.gather(0, index_of(flat, 0)).view(()))
-
-
 @op()
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of the two middle elements; with a dim, (values, indices) along it."""
-    if dim is None:
-        return _overall_median(input, _median_index)
-    return _Median(_chosen(input, _median_index(input, dim), dim, keepdim))
+    return _overall_median(input, None) if dim is None else _Median(_median(input, dim, keepdim))
 
 
 @op()
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
-        return _overall_median(input, _nanmedian_index)
+        return _overall_median(input, _nanmedian_index(input.reshape(-1), 0) if input.numel() else None)
     return _NanMedian(_chosen(input, _nanmedian_index(input, dim), dim, keepdim))
 
 
@@ -140,9 +158,9 @@ _ROUNDINGS = {"linear": None, "midpoint": None, "lower": floor, "higher": ceil, 
 def _quantile_rank(q: Expr, nans: Expr, last: Expr, interpolation: str, skip_nan: bool) -> Expr:
     """NaN is sorted last, so the last rank gives NaN where there is one."""
     q = require((q >= 0) & (q <= 1), q, RuntimeError, "quantile() q values must be in the range [0, 1]")
-    rank = q * maximum(last - nans, 0) if skip_nan else where(nans > 0, last, q * last)
+    place = q * maximum(last - nans, 0) if skip_nan else where(nans > 0, last, q * last)
     rounding = _ROUNDINGS[interpolation]
-    return rounding(rank) if rounding else rank
+    return rounding(place) if rounding else place
 
 
 def _quantile(x: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: str, skip_nan: bool) -> Tensor:
