@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib
 import pickle
+import types
 from typing import Any
 
 from numbagrad.core import dtypes
@@ -62,9 +63,7 @@ def rebuild_tensor(
         raise CheckpointError("a tensor has no storage, or is a lazily negated view")
     size, stride = tuple(size), tuple(stride)
     if not _fits(offset, size, stride, stored.numel):
-        raise CheckpointError(
-            f"size {size}, stride {stride}, offset {offset} do not fit {stored.numel} stored elements"
-        )
+        raise CheckpointError(f"size {size}, stride {stride}, offset {offset} exceed {stored.numel} stored elements")
     start = 0 if 0 in size else offset * stored.dtype.itemsize
     return wrap(stored.memory, start, layout_of(size, stored.dtype, stride), Tensor).requires_grad_(requires_grad)
 
@@ -117,10 +116,10 @@ def name_in_pytorch(value: Any) -> tuple[str, str] | None:
     """Layers go by `torch.nn.Linear`, which both libraries have wherever they define it."""
     if id(value) in _NAMES:
         return _NAMES[id(value)]
-    for package in ("nn", "optim", "optim.lr_scheduler", "utils.data") if isinstance(value, type) else ():
-        ours, name = f"numbagrad.{package}", value.__name__
-        if value.__module__.startswith(ours) and getattr(importlib.import_module(ours), name, None) is value:
-            return f"torch.{package}", name
+    if isinstance(value, type | types.FunctionType) and str(value.__module__).startswith("numbagrad."):
+        for package in ("nn", "nn.functional", "optim", "optim.lr_scheduler", "utils.data"):
+            if getattr(importlib.import_module(f"numbagrad.{package}"), value.__name__, None) is value:
+                return f"torch.{package}", value.__name__
     return None
 
 
