@@ -74,6 +74,7 @@ from numbagrad.settings import (
 from numbagrad.version import __version__
 
 if TYPE_CHECKING:
+    from numbagrad.compiler import compile
     from numbagrad.functions import *  # noqa: F403
     from numbagrad.serialization import load, save
     from numbagrad.tools.benchmark import benchmark
@@ -90,6 +91,8 @@ def __getattr__(name: str) -> Any:
     """Subpackages are imported on first use, and so are the tools."""
     if name in ("benchmark", "draw", "profile"):
         return getattr(importlib.import_module(f"{__name__}.tools.{name}"), name)
+    if name == "compile":
+        return importlib.import_module(f"{__name__}.compiler").compile
     if name in ("load", "save"):
         return getattr(importlib.import_module(f"{__name__}.serialization"), name)
     if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):

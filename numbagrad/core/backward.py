@@ -22,7 +22,9 @@ def propagate(
     """The gradients that reach the targets, or else every leaf, keyed by `edge_to` of each."""
     token = grad_mode.set(create_graph)
     try:
-        if not create_graph and (watching := observer.current()) and watching.carries_tangents:
+        if watching := observer.current():
+            watching.differentiating()
+        if watching and not create_graph and watching.carries_tangents:
             # Tangents pass only through the differentiable form of each rule.
             return {edge: grad.clone() for edge, grad in propagate(roots, grads, targets, retain_graph, True).items()}
         starts = [edge_to(root) for root in roots]
@@ -36,8 +38,26 @@ def propagate(
         grad_mode.reset(token)
 
 
+def propagate_within(
+    roots: Sequence[Tensor], grads: Sequence[Tensor], inputs: Sequence[Tensor], create_graph: bool
+) -> list[Tensor | None]:
+    """The gradients of a function's inputs through that function alone. Its graph is kept, and their hooks not run."""
+    token = grad_mode.set(create_graph)
+    try:
+        starts, edges = [edge_to(root) for root in roots], [edge_to(x) for x in inputs]
+        found = _sweep(zip(starts, grads, strict=True), starts, set(edges), True, create_graph, stop=True)
+        return [found.get(edge) for edge in edges]
+    finally:
+        grad_mode.reset(token)
+
+
 def _sweep(
-    seeds: Iterable[tuple[Edge, Tensor]], starts: list[Edge], wanted: set[Edge] | None, retain: bool, create: bool
+    seeds: Iterable[tuple[Edge, Tensor]],
+    starts: list[Edge],
+    wanted: set[Edge] | None,
+    retain: bool,
+    create: bool,
+    stop: bool = False,
 ) -> dict[Any, Tensor]:
     totals: dict[Any, Any] = {}
     queue: list[tuple[int, Node]] = []
@@ -52,6 +72,9 @@ def _sweep(
         node = heappop(queue)[1]
         derivative, saved = node.derivative, node.saved
         grad = totals.pop(node)
+        if stop and node in wanted:  # type: ignore[operator]
+            captured[node] = grad
+            continue
         if node.hooks:
             grad = _run_hooks(node.hooks.values(), grad)
         needs = derivative.needs
@@ -149,6 +172,7 @@ def accumulate(found: dict[Any, Tensor], targets: Sequence[Tensor] | None, creat
     token = grad_mode.set(create_graph)
     try:
         finishing: dict[Any, Callable[[], object]] = {}
+        held_once = object()
         for tensor in list(found) if targets is None else targets:
             grad = found.pop(tensor._node or tensor, None)
             if grad is None or not tensor._requires_grad or (tensor._node and tensor._node.retains):
@@ -156,8 +180,8 @@ def accumulate(found: dict[Any, Tensor], targets: Sequence[Tensor] | None, creat
             if grad._layout is not tensor._layout:
                 grad = _conform(grad, tensor._layout)
             if tensor._grad is None:
-                # One reference is this variable, and one is the argument that counts it.
-                tensor._grad = _owned(grad, tensor, sys.getrefcount(grad) <= 2)
+                unshared = sys.getrefcount(grad) == sys.getrefcount(held_once)
+                tensor._grad = _owned(grad, tensor, unshared)
             elif create_graph:
                 tensor._grad = tensor._grad + grad
             else:
@@ -172,12 +196,12 @@ def accumulate(found: dict[Any, Tensor], targets: Sequence[Tensor] | None, creat
 
 def _owned(grad: Tensor, leaf: Tensor, unshared: bool) -> Tensor:
     """A gradient that nothing else can see, laid out as its leaf is. It is copied only if it has to be."""
-    base = grad._base
-    holders = 2 if base is None else 3 if sys.getrefcount(base) <= 3 else 0
+    # Each count includes the argument that takes it. A view's base must have no other holder than the view.
+    holders = 2 if grad._base is None else 3 if sys.getrefcount(grad._base) == 2 else 0
     unshared = unshared and sys.getrefcount(grad._storage) <= holders and grad._storage.owner is None
     alike = grad._layout is leaf._layout or (grad._layout.contiguous and leaf._layout.contiguous)
     if unshared and alike and grad._layout.dense and not grad._requires_grad:
-        return grad if base is None else grad.detach()
+        return grad if grad._base is None else grad.detach()
     if leaf._layout.dense:
         return grad.new_empty_strided(leaf._layout.shape, leaf._layout.strides).copy_(grad)
     return grad.new_empty_strided(leaf._layout.shape, None).copy_(grad)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_following, padded
-from numbagrad.core.loop import Index, Input, Loop, Number, Store, dtype_name
+from numbagrad.core.loop import Index, Input, Number, Store, dtype_name, loop_of, renumbered
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
@@ -28,20 +28,7 @@ def compute(plan: Plan, shape: Shape, inputs: Sequence[Input | None], store: Sto
     """
     if any(plan.needs) and store.target.dtype.is_floating_point:
         _derive(plan, shape, list(inputs), [store], [store.target])
-    plan.steps.append(_loop(plan.name, shape, inputs, [store]))
-
-
-@functools.lru_cache(maxsize=4096)
-def _renumbered(values: tuple[Expr, ...]) -> tuple[list[int], list[Expr]]:
-    """Which inputs the values use, and the values in terms of those alone."""
-    used = variables(values)
-    return [x.value for x in used], substitute(values, {x: variable(i, x.dtype) for i, x in enumerate(used)})
-
-
-def _loop(name: str, shape: Shape, inputs: Sequence[Any], stores: Sequence[Store]) -> Loop:
-    used, values = _renumbered(tuple([store.value for store in stores]))
-    stores = [Store(store.target, value, store.reduction) for store, value in zip(stores, values, strict=True)]
-    return Loop(shape, tuple([inputs[i] for i in used]), tuple(stores), name)
+    plan.steps.append(loop_of(plan.name, shape, inputs, [store]))
 
 
 class _Gradients(NamedTuple):
@@ -169,7 +156,7 @@ def _backward(plan: Plan, *args: Any) -> list[Ref]:
     groups: dict[tuple[Shape, Shape], list[Store]] = {}
     stores, results = [], []
     for value, (_, form, layout) in zip(values, outputs, strict=True):
-        used = [inputs[i] for i in _renumbered((value,))[0]]
+        used = [inputs[i] for i in renumbered((value,))[0]]
         reduced = any(n == 1 and extent != 1 for n, extent in zip(form, shape, strict=True))
         own_shape = shape if reduced else _varying_shape(shape, used)
         if value.op == "input" and not reduced and value.dtype == layout.dtype.name and len(outputs) == 1:
@@ -186,7 +173,7 @@ def _backward(plan: Plan, *args: Any) -> list[Ref]:
     if any(plan.needs):
         _derive(plan, shape, inputs, stores, results)
     for (own_shape, _), group in _merged(groups, shape).items():
-        plan.steps.append(_loop(plan.name, own_shape, [_within(source, own_shape) for source in inputs], group))
+        plan.steps.append(loop_of(plan.name, own_shape, [_within(source, own_shape) for source in inputs], group))
     return results
 
 

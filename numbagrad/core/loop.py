@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape, broadcast_strides, layout_of
 from numbagrad.core.steps import Allocate, Error, Launch, Ref, Scalar, float_bits
 from numbagrad.kernels import loops, tiling
-from numbagrad.kernels.expr import Expr, constant, variable
+from numbagrad.kernels.expr import Expr, constant, substitute, variable, variables
 from numbagrad.kernels.tiling import Axis
 
 
-class Index(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class Index:
     """An int64 input that is computed from the position: the sum of each axis's index times its step."""
 
     steps: Shape
 
 
-class Number(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class Number:
     """An input that is fixed for the plan but no part of the machine code, such as a count of elements."""
 
     value: float
@@ -87,6 +90,20 @@ class Loop:
         return launches(axes[::-1], operands, self.stores, divisor, allocate)
 
 
+@functools.lru_cache(maxsize=4096)
+def renumbered(values: tuple[Expr, ...]) -> tuple[list[int], list[Expr]]:
+    """Which inputs the values use, and the values in terms of those alone."""
+    used = variables(values)
+    return [x.value for x in used], substitute(values, {x: variable(i, x.dtype) for i, x in enumerate(used)})
+
+
+def loop_of(name: str, shape: Shape, inputs: Sequence[Any] | Mapping[int, Input], stores: Sequence[Store]) -> Loop:
+    """A loop over just the inputs that its stores use."""
+    used, values = renumbered(tuple([store.value for store in stores]))
+    stores = [Store(store.target, value, store.reduction) for store, value in zip(stores, values, strict=True)]
+    return Loop(shape, tuple([inputs[i] for i in used]), tuple(stores), name)
+
+
 class _Operand(NamedTuple):
     slot: int  # -1 where the offset is itself the value
     offset: int
@@ -122,7 +139,7 @@ def _access(operand: _Operand, stride: int) -> str:
 
 def _error_of(values: tuple[Expr, ...]) -> Error:
     def error(position: int) -> BaseException:
-        kind, message = loops.checks(list(values))[position - 1].value
+        kind, message = loops.checks(values)[position - 1].value
         raised: BaseException = kind(message)
         return raised
 

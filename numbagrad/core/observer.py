@@ -22,6 +22,7 @@ class Observer:
     """Active inside its `with` block. Observers nest, and these methods pass each event to the enclosing one."""
 
     outer: Observer | None = None
+    accepts_programs = False  # whether a compiled function may reach it as one plan, rather than run uncompiled
 
     def __enter__(self) -> Self:
         self.outer = current()
@@ -57,6 +58,16 @@ class Observer:
         """Python is about to read or write a tensor's memory directly."""
         if self.outer:
             self.outer.exposed(tensor)
+
+    def read_item(self, tensor: Tensor, value: Any) -> Any:
+        """`item()` has read a number. Returns what its caller gets."""
+        self.exposed(tensor)
+        return value
+
+    def differentiating(self) -> None:
+        """A backward pass is about to start."""
+        if self.outer:
+            self.outer.differentiating()
 
     def created(self, tensor: Tensor) -> None:
         """A new tensor has been filled with data from Python."""

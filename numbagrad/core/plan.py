@@ -111,11 +111,13 @@ class Plan(abi.PlanSlots):
     def _no_derivative(self, *_: Any) -> NoReturn:
         raise NotImplementedError(f"the derivative for '{self.name}' is not implemented")
 
+    def lower(self) -> list[Launch]:
+        return [launch for step in self.steps for launch in step.lower(self.allocate)]
+
     def finish(self, returned: Ref | Sequence[Ref] | None) -> None:
         single = isinstance(returned, Ref)
         self.results = (returned,) if isinstance(returned, Ref) else tuple(returned or ())
-        for step in self.steps:
-            self.launches += step.lower(self.allocate)
+        self.launches = self.lower()
         varying = [ref for ref in self.results if ref.layout.dtype.is_floating_point and ref not in self.constants]
         if varying and any(self.needs):
             layouts = [

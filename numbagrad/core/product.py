@@ -61,6 +61,10 @@ class Product:
             return m, panel
         return min(m, 2 * blocking.TILE_ROWS if m > 48 else 4), n
 
+    def work(self) -> float:
+        *batch, m, n = self.out.shape
+        return math.prod(batch) * (20 + product_work(max(m, 8) * max(n, 16) * max(self.a.shape[-1], 4), self.out.dtype))
+
     def lower(self, allocate: Allocate) -> list[Launch]:
         out, k = self.out, self.a.shape[-1]
         if not out.numel:
@@ -73,6 +77,5 @@ class Product:
         ]
         arguments = (*gemm_arguments(out.dtype), (inner, m, n, k, rows, columns), *matrices)
         items = outer * inner * -(-m // rows) * -(-n // columns)
-        work = outer * inner * (20 + product_work(max(m, 8) * max(n, 16) * max(k, 4), out.dtype))
-        (launch,) = Call(_PRODUCT, arguments, (out,), items, work).lower(allocate)
+        (launch,) = Call(_PRODUCT, arguments, (out,), items, self.work()).lower(allocate)
         return [launch._replace(parts_per_thread=1 if outer * inner < 8 else launch.parts_per_thread)]

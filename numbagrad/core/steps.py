@@ -11,7 +11,8 @@ import numpy as np
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_of
-from numbagrad.runtime.kernel import Kernel, Parameter
+from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.signature import Parameter
 
 Error: TypeAlias = Callable[[int], BaseException]
 

@@ -160,9 +160,9 @@ class Tensor(TensorMethods):
             raise RuntimeError(f"a Tensor with {layout.numel} elements cannot be converted to Scalar")
         if layout.dtype is dtypes.bfloat16:
             return self.detach().float().item()
-        if watching := observer.current():
-            watching.exposed(self)
-        return _UNPACK[layout.dtype](self._storage, self._offset)[0]
+        (value,) = _UNPACK[layout.dtype](self._storage, self._offset)
+        watching = observer.current()
+        return watching.read_item(self, value) if watching else value
 
     def tolist(self) -> Any:
         return array_of(self.detach().float() if self.dtype is dtypes.bfloat16 else self).tolist()

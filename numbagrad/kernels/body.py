@@ -29,7 +29,7 @@ class _Writer:
     def __init__(self, body: Body) -> None:
         self.body, self.module = body, ir.Module()
         self.module.triple = host.TRIPLE
-        self.values = [output.value for output in body.outputs]
+        self.values = tuple(output.value for output in body.outputs)
         self.first_output = len(body.accesses) - len(body.outputs)
         self.reductions = [(i, output) for i, output in enumerate(body.outputs) if output.reduction]
         self.exprs = walk(self.values)

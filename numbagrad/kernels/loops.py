@@ -29,7 +29,8 @@ class Body(NamedTuple):
     by_columns: bool
 
 
-def checks(values: list[Expr]) -> list[Expr]:
+@functools.lru_cache(maxsize=4096)
+def checks(values: tuple[Expr, ...]) -> list[Expr]:
     """A loop's checks. Its status is the position of one that failed, counted from 1."""
     return [expr for expr in walk(values) if expr.op == "require"]
 

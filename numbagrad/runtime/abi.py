@@ -52,13 +52,17 @@ class PlanSlots:
 
 TENSOR, NODE, LAYOUT, PLAN = map(_slots_of, (TensorSlots, NodeSlots, LayoutSlots, PlanSlots))
 OBJECT = _record("type", after=object.__basicsize__ - WORD)
-STORAGE = _record("address nbytes owner version written writable size_class next_free", after=object.__basicsize__)
+FLOAT_VALUE = object.__basicsize__
+STORAGE = _record(
+    "address nbytes owner version written writable serial size_class next_free", after=object.__basicsize__
+)
 
 # A plan's table is a header, then its operands, buffer sizes, results, saved values, steps and their arguments.
 # Operand i is bound to slot i and the buffers to the slots after them. A kernel's pointer is a slot and an offset.
 HEADER = _record("operands buffers results returned saved steps scratch parallel unlock_gil derivative same_is_safe")
 OPERAND = _record("kind tracked span")
 RESULT = _record("slot offset layout role")
+CHECK = _record("kind subject key expected")
 STEP = _record("kernel arguments items parts parts_per_thread scratch")
 
 
@@ -72,6 +76,17 @@ class Role(enum.IntEnum):
     CONSTANT, DIFFERENTIABLE = range(2)
 
 
+class Check(enum.IntEnum):
+    """A guard is a count and then rows of CHECK. What `subject`, `key` and `expected` hold depends on the kind."""
+
+    WORD = 0  # the word at `subject + key` is `expected`
+    ITEM = 1  # dict[key] is `expected`, which is 0 if there must be no such item
+    ATTRIBUTE = 2  # getattr(subject, key) is `expected`
+    ENTRIES = 3  # the dict has `key` entries: the (key, value) pairs at `expected`, where a value of 0 matches any
+    ELEMENTS = 4  # the list has `key` elements: those at `expected`
+    GRADIENT = 5  # the tensor's gradient has the layout `expected` and no history; or both are None
+
+
 class Fault(enum.IntEnum):
     """Why a plan could not start."""
 
@@ -81,7 +96,7 @@ class Fault(enum.IntEnum):
 # Python objects that the native code needs, and its counters.
 STATE = _record(
     "none true false tensor parameter node storage grad_mode observer run refresh_view check_write rebase fail "
-    "start_workers clock live_bytes peak_bytes idle_bytes free_lists pool threads seated"
+    "start_workers clock allocations live_bytes peak_bytes idle_bytes free_lists pool threads seated"
 )
 # The job that the threads share. Each thread also has a seat.
 POOL = _record("kernel slots arguments items parts scratch scratch_bytes threads")

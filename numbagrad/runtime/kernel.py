@@ -4,22 +4,12 @@ All machine code is called as `status = code(slots, arguments, start, stop, scra
 that for the kernel, an ordinary `@njit` function of (*arguments, start, stop), specialised on the arguments' types.
 """
 
+import functools
 import importlib
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 from numbagrad.runtime import builtins, loader, sources
-
-
-class Parameter(NamedTuple):
-    """The type of one argument, and how it is stored in a step's table."""
-
-    kind: str  # pointer, scratch, scalar (from a slot), constant, none or tuple
-    dtype: str = ""
-    parts: tuple[Any, ...] = ()  # a tuple's items
-    fields: tuple[str, ...] = ()  # a named tuple's field names
-
-
-Signature: TypeAlias = tuple[Parameter, ...]
+from numbagrad.runtime.signature import Signature
 
 
 class Kernel:
@@ -36,10 +26,8 @@ class Kernel:
     def address(self, signature: Signature | None = None) -> int:
         """The kernel's code for these arguments. With no signature: a routine of words, for kernels to `call`."""
         if signature not in self._addresses:
-            description = f"{self.describe()} {signature}"
-            self._addresses[signature] = loader.address_of(
-                description, lambda: [self._llvm_ir(signature)], transform_loops=True
-            )
+            build = functools.partial(self._llvm_ir, signature)
+            self._addresses[signature] = loader.address_of(f"{self.describe()} {signature}", build, True)
         return self._addresses[signature]
 
     def describe(self) -> str:
@@ -50,9 +38,8 @@ class Kernel:
         found = getattr(importlib.import_module(self.module), self.function)
         return found(**self.constants) if self.constants else found
 
-    def _llvm_ir(self, signature: Signature | None) -> str:
-        text: str = importlib.import_module("numbagrad.runtime.wrapper").kernel_ir(self.resolve(), signature)
-        return text
+    def _llvm_ir(self, signature: Signature | None) -> list[str]:
+        return [importlib.import_module("numbagrad.runtime.wrapper").kernel_ir(self.resolve(), signature)]
 
 
 def library_ir(module: str, function: str) -> str:

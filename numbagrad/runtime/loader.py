@@ -44,13 +44,15 @@ def _key(description: str) -> str:
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Numba makes so many objects that collecting garbage meanwhile takes an eighth of its time."""
-    collecting = gc.isenabled()
+def _at_full_speed() -> Iterator[None]:
+    """Collecting garbage would take an eighth of Numba's time, and being traced by `compile` a half."""
+    collecting, tracer = gc.isenabled(), sys.gettrace()
     gc.disable()
+    sys.settrace(None)
     try:
         yield
     finally:
+        sys.settrace(tracer)
         if collecting:
             gc.enable()
 
@@ -65,7 +67,7 @@ def cached(description: str, build: Callable[[], bytes]) -> bytes:
             if not builds and sys.stderr and sys.stderr.isatty():
                 print("numbagrad: compiling kernels; later runs will reuse them", file=sys.stderr)
             builds += 1
-            with _collector_paused():
+            with _at_full_speed():
                 payload = build()
             cache.write(key, payload)
         return payload

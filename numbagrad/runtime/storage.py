@@ -36,7 +36,7 @@ class _Spec(ctypes.Structure):
 
 def _native_type() -> Any:
     """A type whose instances the buffer pool allocates and takes back without running any Python."""
-    names = ("address", "nbytes", "owner", "version", "written", "writable")
+    names = ("address", "nbytes", "owner", "version", "written", "writable", "serial")
     offsets = {name: field[1] for name, field in (abi.STORAGE.fields or {}).items()}
     members = (_Member * (len(names) + 1))(
         *(_Member(name.encode(), _T_OBJECT if name == "owner" else _T_LONGLONG, offsets[name]) for name in names)
@@ -62,6 +62,7 @@ if TYPE_CHECKING:
         version: int  # how many writes there have been
         written: int  # the first node sequence number that comes after the last write
         writable: int
+        serial: int  # no other storage has had it, though many have had the same address
 
 else:
     Storage = _native_type()

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 
 from numbagrad.runtime.jit import I64, intrinsic, llvm_ir, numba_type, word
-from numbagrad.runtime.kernel import Parameter, Signature
+from numbagrad.runtime.signature import Parameter, Signature
 
 
 @functools.cache

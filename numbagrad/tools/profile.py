@@ -82,6 +82,8 @@ class _Stamped:
 class profile(observer.Observer):  # noqa: N801
     """Times everything that this thread runs inside the `with` block. It prints as a table."""
 
+    accepts_programs = True
+
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.elapsed = 0.0

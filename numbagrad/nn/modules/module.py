@@ -104,6 +104,11 @@ class Module(State, CallHooks):
         """Compile `forward` in place. See `numbagrad.compile`."""
         self.forward = numbagrad.compile(self.forward, *args, **kwargs)
 
+    def _compiled_as(self, compiled: Callable[..., Any]) -> Module:
+        from numbagrad.nn.modules.compiled import OptimizedModule  # which is a Module itself
+
+        return OptimizedModule(self, compiled)
+
     def _get_name(self) -> str:
         return type(self).__name__
 

@@ -96,6 +96,8 @@ def allocate(nbytes: int) -> int:
     storage = as_storage(python.initialise(block, state().storage))
     storage.address = (block + OVERHEAD) & -ALIGNMENT
     storage.nbytes, storage.size_class, storage.writable = nbytes, size_class, 1
+    state().allocations += 1
+    storage.serial = state().allocations
     storage.owner = storage.version = storage.written = 0
     return block
 

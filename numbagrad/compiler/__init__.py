@@ -1,0 +1,33 @@
+"""`compile`: record a function's plans while it runs, fuse them, and replay them in one native call."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numbagrad.compiler.compiled import Compiled, CompileWarning, Unsupported
+
+__all__ = ["CompileWarning", "Unsupported", "compile"]
+
+
+def compile(
+    model: Callable[..., Any] | None = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: object = "inductor",
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    disable: bool = False,
+) -> Any:
+    """A function or Module that does what `model` does, up to rounding, faster. Also a decorator.
+
+    What cannot be replayed safely runs uncompiled, with one warning; with `fullgraph=True` it raises. `dynamic`,
+    `backend`, `mode` and `options` tune PyTorch's compiler: they are accepted, and change nothing.
+    """
+    if model is None:
+        return lambda function: compile(function, fullgraph=fullgraph, disable=disable)
+    if not callable(model):
+        raise TypeError(f"compile expects a function or a Module, but got {type(model).__name__}")
+    if disable:
+        return model
+    compiled = Compiled(model, fullgraph)
+    return model._compiled_as(compiled) if hasattr(type(model), "_compiled_as") else compiled  # type: ignore[attr-defined]

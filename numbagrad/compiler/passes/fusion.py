@@ -1,0 +1,146 @@
+"""Loops in a form that is cheap to combine, which `inline` and `merge` share.
+
+Axes of extent 1 are gone, and a variable stands for the same access in every loop. So putting one loop's value into
+another's does not rewrite the value, however large it has grown.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple, TypeAlias
+
+from numbagrad.compiler.passes.draft import can_raise
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape, broadcast_strides, layout_of
+from numbagrad.core.loop import Index, Input, Loop, Number, Store, dtype_name, loop_of
+from numbagrad.core.steps import Ref, Scalar, Step
+from numbagrad.kernels import loops
+from numbagrad.kernels.expr import Expr, cast, substitute, variable, walk
+
+# Beyond these, a loop takes long to compile and runs out of registers.
+MAX_SIZE = 400
+MAX_OPERANDS = 48
+
+
+class Access(NamedTuple):
+    """How a loop walks over memory. An `Index` has the slot -1."""
+
+    slot: int
+    offset: int  # in bytes
+    strides: Shape
+    dtype: dtypes.dtype
+
+    def nbytes(self, shape: Shape) -> int:
+        return math.prod([n for n, stride in zip(shape, self.strides, strict=True) if stride]) * self.dtype.itemsize
+
+
+Source: TypeAlias = Access | Scalar | Number
+
+
+class Stored(NamedTuple):
+    value: Expr
+    reduction: str | None
+
+
+@dataclasses.dataclass(eq=False)
+class Fusion:
+    shape: Shape
+    reads: set[Source]
+    stores: dict[Access, Stored]
+    names: list[str]
+    size: int  # in expressions
+    cost: float  # in nanoseconds an element
+    raises: bool
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [source for source in self.reads if isinstance(source, Access) and source.slot >= 0]
+
+    def fits_with(self, other: Fusion) -> bool:
+        operands = len(self.reads | other.reads) + len(self.stores) + len(other.stores)
+        return self.size + other.size <= MAX_SIZE and operands <= MAX_OPERANDS
+
+    def take_in(self, other: Fusion) -> None:
+        self.size, self.cost, self.raises = self.size + other.size, self.cost + other.cost, self.raises or other.raises
+
+
+def value_in_memory(target: Access, stored: Stored) -> Expr:
+    return cast(stored.value, target.dtype.name)
+
+
+def is_safe_to_write(target: Access, stored: Stored, others: list[Access]) -> bool:
+    """Whether one loop can make this store and those accesses: each element must be read before it is written."""
+    return all(other.slot != target.slot or (other == target and not stored.reduction) for other in others)
+
+
+@functools.lru_cache(maxsize=4096)
+def _size(values: tuple[Expr, ...]) -> int:
+    return sum(expr.op not in ("input", "constant", "define") for expr in walk(values))
+
+
+class Symbols:
+    """The variable for each source."""
+
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self._variables: dict[Source, Expr] = {}
+
+    def __getitem__(self, source: Source) -> Expr:
+        if source not in self._variables:
+            dtype = source.dtype.name if isinstance(source, Access) else dtype_name(source)
+            self._variables[source] = variable(len(self.sources), dtype)
+            self.sources.append(source)
+        return self._variables[source]
+
+    def opened(self, step: Step, values: set[int]) -> list[Step | Fusion]:
+        """A loop as fusions: one for each store, if those are `values` and so cannot clash. Other steps stay."""
+        if not isinstance(step, Loop) or 0 in step.shape:
+            return [step]
+        if len(step.stores) > 1 and not can_raise(step) and all(ref.slot in values for ref in step.writes):
+            return [self._opened(loop_of(step.name, step.shape, step.inputs, [store])) for store in step.stores]
+        return [self._opened(step)]
+
+    def _opened(self, loop: Loop) -> Fusion:
+        axes = [axis for axis, extent in enumerate(loop.shape) if extent != 1]
+
+        def source_of(given: Input) -> Source:
+            if isinstance(given, Ref):
+                strides = broadcast_strides(given.layout, loop.shape)
+                return Access(given.slot, given.offset, tuple([strides[axis] for axis in axes]), given.layout.dtype)
+            if isinstance(given, Index):
+                steps = ((0,) * len(loop.shape) + given.steps)[len(given.steps) :]
+                return Access(-1, 0, tuple([steps[axis] for axis in axes]), dtypes.int64)
+            return given
+
+        sources, values = list(map(source_of, loop.inputs)), tuple([store.value for store in loop.stores])
+        renamed = {variable(i, (x := self[source]).dtype): x for i, source in enumerate(sources)}
+        stores = {}
+        for store, value in zip(loop.stores, substitute(values, renamed), strict=True):
+            target = source_of(store.target)
+            assert isinstance(target, Access)
+            stores[target] = Stored(value, store.reduction if 0 in target.strides else None)
+        shape = tuple([loop.shape[axis] for axis in axes])
+        return Fusion(shape, set(sources), stores, [loop.name], _size(values), loops.cost(values), can_raise(loop))
+
+    def closed(self, fusion: Step | Fusion) -> Step:
+        if not isinstance(fusion, Fusion):
+            return fusion
+
+        def ref_of(access: Access) -> Ref:
+            shape = [extent if stride else 1 for extent, stride in zip(fusion.shape, access.strides, strict=True)]
+            return Ref(access.slot, access.offset, layout_of(shape, access.dtype, access.strides))
+
+        def input_of(source: Source) -> Input:
+            return (
+                source
+                if not isinstance(source, Access)
+                else Index(source.strides)
+                if source.slot < 0
+                else ref_of(source)
+            )
+
+        inputs = {self[source].value: input_of(source) for source in fusion.reads}
+        stores = [Store(ref_of(target), *stored) for target, stored in fusion.stores.items()]
+        return loop_of("+".join(dict.fromkeys(fusion.names)), fusion.shape, inputs, stores)

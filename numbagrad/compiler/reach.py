@@ -1,0 +1,354 @@
+"""Everything in Python that a recorded call could have read, and the guard that holds it still.
+
+The search goes only as far as the code has: an attribute is followed when a line that names it is about to run. So
+each value is seen before anything can change it, and what the call never names stays free.
+"""
+
+import dataclasses
+import functools
+import gc
+import sys
+import types
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from numbagrad.compiler import bytecode, purity
+from numbagrad.compiler.guard import ABSENT, Guard, Source
+from numbagrad.core import dtypes
+from numbagrad.core.tensor import Tensor
+
+MAX_VALUES = 100_000
+
+
+@dataclasses.dataclass
+class _Namespace:
+    """A dict as it was first seen. The values of `free` keys have not been reached, so they may change."""
+
+    mapping: dict[Any, Any]
+    was: dict[Any, Any]
+    free: set[Any]
+    source: Source
+
+
+@dataclasses.dataclass
+class Reached:
+    tensor: Tensor
+    source: Source
+    grad: Tensor | None  # as it was
+
+
+def _functions_in(member: Any) -> list[Any]:
+    """The functions behind an entry of a class, which Python or the library may call without naming them."""
+    if isinstance(member, property):
+        return [function for function in (member.fget, member.fset) if function]
+    if isinstance(member, staticmethod | classmethod):
+        return [member.__func__]
+    if isinstance(member, functools.cached_property):
+        return [member.func]
+    return [member] if isinstance(member, types.FunctionType) else []
+
+
+class Reach:
+    def __init__(self, refuse: Callable[[str, str | None], None]) -> None:
+        self.refuse, self.guard = refuse, Guard()
+        self.tensors: dict[int, Reached] = {}
+        self.seen: dict[tuple[int, bool], object] = {}
+        self.names: dict[str, str] = {}  # the attributes that running code has named, and where
+        self.reflection: str | None = None  # where code that can read any attribute was named
+        self.minds_grads = False  # whether any code that has run mentions a `.grad`
+        self._namespaces: list[_Namespace] = []
+        self._waiting: dict[str, list[Callable[[str], None]]] = defaultdict(list)  # for an attribute to be named
+        self._modules: list[tuple[types.ModuleType, Source]] = []
+        self._functions: dict[types.CodeType, list[types.FunctionType]] = defaultdict(list)
+        self._cell_names: dict[types.CodeType, dict[str, str]] = defaultdict(dict)
+        self._parents: dict[types.CodeType, types.CodeType] = {}
+        self._on_entry: dict[types.CodeType, list[Callable[[], None]]] = defaultdict(list)
+        self.guard.item(Source("the default dtype", None), vars(dtypes), "_default")
+
+    def knows(self, code: types.CodeType) -> bool:
+        return code in self._functions or code in self._parents
+
+    def enter(self, code: types.CodeType) -> None:
+        """A function is about to run for the first time."""
+        for inner in bytecode.nested_code(code):
+            self._parents.setdefault(inner, code)
+        for action in self._on_entry.pop(code, ()):
+            action()
+
+    def use(self, frame: types.FrameType, use: bytecode.Use, line: str) -> None:
+        """A line that uses a name is about to run."""
+        source = Source(use.name, line)
+        if use.kind == "attribute":
+            self._name(use.name, line)
+        elif use.kind == "cell":
+            self._name_cell(frame.f_code, use.name, line)
+        elif use.kind == "import":
+            self.visit(sys.modules.get(use.name.partition(".")[0], ABSENT), source)
+        else:
+            self.guard.item(source, frame.f_globals, use.name)
+            value = frame.f_globals.get(use.name, frame.f_builtins.get(use.name))
+            attributes = list(use.attributes)
+            while attributes and isinstance(value, types.ModuleType):
+                source = source.then("." + attributes[0])
+                value = self._module_attribute(value, attributes.pop(0), source)
+            self.visit(value, source)
+            for name in attributes:
+                self._name(name, line)
+
+    def _name(self, name: str, line: str) -> None:
+        if name in ("__dict__", "__getattribute__"):
+            self._reflect(line)
+        if name not in self.names:
+            self.names[name] = line
+            for follow in self._waiting.pop(name, ()):
+                follow(line)
+            for module, source in list(self._modules):
+                self._follow_module(module, name, source)
+
+    def _reflect(self, line: str) -> None:
+        self.reflection = line
+        while self._waiting:
+            for follow in self._waiting.popitem()[1]:
+                follow(line)
+        for module, source in self._modules:
+            self.refuse(f"may read any attribute of the module {module.__name__}", source.line)
+
+    def _when_named(self, name: str, follow: Callable[[str], None]) -> None:
+        if line := self.names.get(name) or self.reflection:
+            follow(line)
+        else:
+            self._waiting[name].append(follow)
+
+    def _name_cell(self, code: types.CodeType, name: str, line: str) -> None:
+        if name in code.co_freevars and name not in self._cell_names[code]:
+            self._cell_names[code][name] = line
+            for function in list(self._functions.get(code, ())):
+                self._follow_cell(function, name, line)
+            if code in self._parents:
+                self._name_cell(self._parents[code], name, line)
+
+    def _follow_cell(self, function: types.FunctionType, name: str, line: str) -> None:
+        assert function.__closure__
+        cell, source = function.__closure__[function.__code__.co_freevars.index(name)], Source(name, line)
+        for value in gc.get_referents(cell):  # nothing, if the cell is empty
+            self.guard.attribute(source, cell, "cell_contents")
+            self.visit(value, source)
+
+    def _module_attribute(self, module: types.ModuleType, name: str, source: Source) -> Any:
+        value = getattr(module, name, None)
+        if purity.package_of(module.__name__) not in ("numbagrad", "math"):
+            self.guard.item(source, vars(module), name)
+        return value
+
+    def _follow_module(self, module: types.ModuleType, name: str, source: Source) -> None:
+        if name in vars(module) or purity.package_of(module.__name__) == "numbagrad":
+            source = Source(f"{source.path}.{name}", self.names[name])
+            self.visit(self._module_attribute(module, name, source), source)
+
+    def visit(self, value: Any, source: Source) -> None:
+        key = (id(value), source.line is None)
+        if isinstance(value, purity.ATOMS) or key in self.seen:
+            return
+        self.seen[key] = value
+        if len(self.seen) > MAX_VALUES:
+            self.refuse(f"reaches more than {MAX_VALUES} Python values through `{source.path}`", source.line)
+        elif any(value is function for function in purity.REFLECTIVE):
+            self._reflect(source.line or "")
+        elif isinstance(value, types.ModuleType):
+            self._visit_module(value, source)
+        elif isinstance(value, type):
+            self._visit_class(value, source)
+        elif isinstance(value, types.FunctionType):
+            self._visit_function(value, source)
+        elif not purity.is_pure(value) and not self._visit_wrapper(value, source):
+            self._visit_instance(value, source)
+
+    def _visit_module(self, module: types.ModuleType, source: Source) -> None:
+        self._modules.append((module, source))
+        for name in list(self.names):
+            self._follow_module(module, name, source)
+        if self.reflection:
+            self._reflect(self.reflection)
+
+    def _visit_wrapper(self, value: Any, source: Source) -> bool:
+        """Objects that only pass a call on to others."""
+        if isinstance(value, types.MethodType):
+            parts = [value.__func__, value.__self__]
+        elif isinstance(value, functools.partial):
+            parts = [value.func, value.args, value.keywords]
+        elif isinstance(value, weakref.ref):
+            parts = [value()]
+        elif isinstance(value, slice):
+            parts = [value.start, value.stop, value.step]
+        elif (
+            isinstance(value, types.BuiltinFunctionType)
+            and value.__name__ == "dispatch"
+            and isinstance(value.__self__, tuple)
+        ):
+            parts = []  # a primitive
+        elif isinstance(value, types.BuiltinFunctionType) and isinstance(value.__self__, list | dict):
+            parts = [value.__self__]
+        elif purity.is_ours(type(value)) and "uncompiled" in getattr(value, "__dict__", ()):
+            parts = [value.uncompiled]
+        else:
+            parts = _functions_in(value)
+            if not parts:
+                return False
+        for part in parts:
+            self.visit(part, source)
+        return True
+
+    def _visit_function(self, function: types.FunctionType, source: Source) -> None:
+        if purity.is_ours(function):
+            if not purity.is_trusted(function):
+                self.refuse(f"calls `{source.path}`, which has effects that cannot be replayed", source.line)
+            for cell in function.__closure__ or ():
+                for value in gc.get_referents(cell):
+                    self.visit(value, Source(source.path, None))
+        elif purity.package_of(function.__module__) == "numpy":
+            self.refuse(f"calls NumPy through `{source.path}`", source.line)
+        elif function not in self._functions[function.__code__]:
+            self._add_function(function, source)
+
+    def _add_function(self, function: types.FunctionType, source: Source) -> None:
+        code = function.__code__
+        self._functions[code].append(function)
+        source = Source(source.path, source.line or f"{code.co_filename}:{code.co_firstlineno}")
+
+        def hold() -> None:
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                self.guard.attribute(source, function, name)
+            self.visit((function.__defaults__, function.__kwdefaults__), source)
+
+        if code in self._cell_names:
+            hold()
+        else:
+            self._on_entry[code] += (hold, functools.partial(self._cell_names.__getitem__, code))
+        for name, line in list(self._cell_names.get(code, {}).items()):
+            self._follow_cell(function, name, line)
+        if vars(function):
+            self._visit_attributes(vars(function), source, everything=False)
+
+    def _visit_class(self, cls: type, source: Source) -> None:
+        for base in cls.__mro__[1:]:
+            self.visit(base, source)
+        if purity.is_ours(cls) and purity.is_python_class(cls):
+            if not purity.is_trusted(cls):
+                self.refuse(f"uses `{source.path}`, which has effects that cannot be replayed", source.line)
+            for name, value in vars(cls).items():
+                if isinstance(value, bool) and name.startswith("_"):  # a switch, such as that for global hooks
+                    self.guard.item(Source(f"{cls.__name__}.{name}", None), _class_dict(cls), name)
+        elif purity.is_python_class(cls):
+            namespace = self._visit_attributes(_class_dict(cls), Source(cls.__name__, source.line), everything=False)
+            for name, member in namespace.was.items():
+                for function in _functions_in(member):
+                    namespace.free.discard(name)
+                    self.visit(function, Source(f"{cls.__name__}.{name}", source.line))
+        elif not purity.is_pure(cls) and cls.__name__ != "Generic":
+            self.refuse(f"uses `{source.path}`, a {cls.__name__}, which cannot be guarded", source.line)
+
+    def _visit_instance(self, value: Any, source: Source) -> None:
+        cls = type(value)
+        if isinstance(value, Tensor):
+            self._visit_tensor(value, source)
+        elif purity.is_ours(cls) and cls.__module__.startswith(("numbagrad.core", "numbagrad.ops", "numbagrad.custom")):
+            return  # machinery, such as a generator or a formula, whose only state is in tensors and caches
+        elif not (purity.is_python_class(cls) or purity.is_pure(cls)):
+            inert = (
+                isinstance(value, types.MemberDescriptorType | types.GetSetDescriptorType)
+                or cls.__name__ == "_tuplegetter"
+            )
+            if not inert and (source.line or (callable(value) and not purity.is_ours(value))):
+                verb = "calls" if callable(value) else "reads"
+                self.refuse(f"{verb} `{source.path}`, a {cls.__name__}, which cannot be guarded", source.line)
+            return
+        self.visit(cls, source)
+        self._visit_contents(value, source)
+        if purity.is_python_class(cls) and not isinstance(value, Tensor):
+            self.guard.class_of(source, value)
+            self._visit_slots(value, source)
+        if cls.__dictoffset__ and (purity.is_python_class(cls) or cls is types.SimpleNamespace):
+            self._visit_attributes(vars(value), source, purity.is_ours(cls), _library_names(cls))
+
+    def _visit_tensor(self, tensor: Tensor, source: Source) -> None:
+        if id(tensor) not in self.tensors:
+            self.tensors[id(tensor)] = Reached(tensor, source, tensor._grad)
+            self.guard.tensor(source, tensor)
+            if tensor._base is not None:
+                self.guard.attribute(source, tensor, "grad_fn")  # which a write to its base would change
+        elif source.line:
+            self.guard.tensor(source, tensor)
+
+    def _visit_contents(self, value: Any, source: Source) -> None:
+        if isinstance(value, dict):
+            was = dict(dict.items(value))
+            self._namespaces.append(_Namespace(value, was, set(), source))
+            for key, item in was.items():
+                self.visit(key, source)
+                self.visit(item, source.then(f"[{key!r}]" if isinstance(key, str | int) else "[...]"))
+            self.visit(getattr(value, "default_factory", None), source)
+        elif isinstance(value, list | tuple | frozenset):
+            if isinstance(value, list):
+                self.guard.elements(source, value)
+            for i, item in enumerate(value):
+                self.visit(item, source.then(f"[{i}]"))
+        elif isinstance(value, set) and source.line:
+            self.refuse(f"reads `{source.path}`, a set, which cannot be guarded: use a frozenset", source.line)
+
+    def _visit_slots(self, value: object, source: Source) -> None:
+        def follow(name: str, line: str | None) -> None:
+            here = Source(f"{source.path}.{name}", line)
+            self.guard.attribute(here, value, name)
+            self.visit(getattr(value, name, None), here)
+
+        for base in type(value).__mro__:
+            for name, member in vars(base).items() if purity.is_python_class(base) else ():
+                if isinstance(member, types.MemberDescriptorType):
+                    self._when_named(name, functools.partial(follow, name))
+
+    def _visit_attributes(
+        self, mapping: dict[str, Any], source: Source, everything: bool, read: frozenset[str] = frozenset()
+    ) -> _Namespace:
+        """Follow those that the library may read, and each other once it is named."""
+        namespace = _Namespace(mapping, dict(mapping), set(mapping), source)
+        self._namespaces.append(namespace)
+
+        def follow(name: str, line: str | None) -> None:
+            here = Source(f"{source.path}.{name}", line)
+            if line and namespace.was[name] is mapping.get(name):
+                self.guard.item(here, mapping, name)  # of its own, so that a change can be put down to this line
+            if not line or namespace.was[name] is not mapping.get(name):
+                namespace.free.discard(name)
+            self.visit(namespace.was[name], here)
+
+        for name in list(mapping):
+            if everything or name in read:
+                follow(name, None)
+            self._when_named(name, functools.partial(follow, name))
+        return namespace
+
+    def sealed(self, live: set[tuple[int, str]]) -> Guard:
+        """The guard. `live` hyperparameters are left free, unless the user's own code can read them."""
+        for namespace in self._namespaces:
+            loose = {key for owner, key in live if owner == id(namespace.mapping) and namespace.source.line is None}
+            self.guard.entries(namespace.source, namespace.mapping, namespace.was, namespace.free | loose)
+        self.guard.seal()
+        return self.guard
+
+
+def _class_dict(cls: type) -> dict[str, Any]:
+    (namespace,) = gc.get_referents(vars(cls))
+    return namespace
+
+
+@functools.lru_cache(maxsize=256)
+def _library_names(cls: type) -> frozenset[str]:
+    """The attributes that the library's own methods may read on an instance of a user's subclass."""
+    members = [member for base in cls.__mro__ if purity.is_ours(base) for member in vars(base).values()]
+    codes = [
+        function.__code__ for member in members for function in _functions_in(member) if hasattr(function, "__code__")
+    ]
+    codes += [inner for code in codes for inner in bytecode.nested_code(code)]
+    return frozenset(name for code in codes for name in (*code.co_names, *code.co_consts) if isinstance(name, str))

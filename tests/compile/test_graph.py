@@ -1,0 +1,135 @@
+"""A compiled model or loss sits in an ordinary graph."""
+
+import copy
+
+import pytest
+
+import numbagrad as ng
+from numbagrad import nn
+from tests.compile.twins import batch, network, same_compiled, state_of
+from tests.oracle import assert_same
+
+
+def test_module_between_uncompiled_layers():
+    def scenario(wrap):
+        first, model = nn.Linear(6, 6), network(nn.BatchNorm1d(8), nn.Dropout(0.2))
+        compiled, outputs = wrap(model), []
+        for i in range(8):
+            compiled.train(i < 5)
+            outputs.append(compiled(first(batch()[0])) + compiled(batch()[0]))
+            outputs[-1].square().sum().backward()
+        with ng.no_grad():
+            outputs += [compiled(batch()[0]) for _ in range(2)]
+        assert not outputs[-1].requires_grad
+        return outputs, state_of(model), state_of(first)
+
+    same_compiled(scenario)
+
+
+def test_compiled_module_has_pytorchs_keys_and_copies():
+    model = network()
+    compiled, x = ng.compile(model), batch()[0]
+    assert list(compiled.state_dict()) == ["_orig_mod." + key for key in model.state_dict()]
+    twin, expected = copy.deepcopy(compiled), model(x)
+    nn.init.zeros_(model[0].weight)
+    assert_same([twin(x) for _ in range(3)], [expected] * 3)
+
+
+def test_argument_computed_from_a_weight_that_is_also_used_inside():
+    def scenario(wrap):
+        w = ng.randn(4, requires_grad=True)
+        function = wrap(lambda h: (h * w).sin().sum())
+        return [ng.autograd.grad(function(w.exp() * i), w) for i in range(4)]
+
+    same_compiled(scenario)
+
+
+def test_unused_result_leaves_its_weights_without_gradient():
+    def scenario(wrap):
+        a, b = nn.Linear(6, 2), nn.Linear(6, 2)
+        function = wrap(lambda x: (nn.functional.dropout(a(x)), b(x).log()))
+        for _ in range(6):
+            function(batch()[0])[0].sum().backward()
+        assert b.weight.grad is None
+        return a.weight.grad, ng.rand(2)
+
+    same_compiled(scenario)
+
+
+def test_gradient_penalty_through_a_compiled_model():
+    def scenario(wrap):
+        model = network(nn.BatchNorm1d(8), nn.Dropout(0.2))
+        function = wrap(lambda x: model(x))
+        for _ in range(4):
+            x = batch()[0].requires_grad_()
+            (slope,) = ng.autograd.grad(function(x).square().sum(), x, create_graph=True)
+            slope.square().sum().backward()
+        return state_of(model), ng.rand(2)
+
+    same_compiled(scenario, falls_back="create_graph")
+
+
+def test_value_and_gradient():
+    def scenario(wrap):
+        def value_and_gradient(x):
+            x = x.detach().requires_grad_()
+            value = (x.sin() * x).sum()
+            return value.detach(), ng.autograd.grad(value, x)[0]
+
+        function = wrap(value_and_gradient)
+        return [function(ng.randn(5)) for _ in range(3)]
+
+    same_compiled(scenario)
+
+
+def test_leaf_argument_receives_its_gradient():
+    def scenario(wrap):
+        function = wrap(lambda x: (x * x).sum().backward())
+        leaves = [ng.randn(3, requires_grad=True) for _ in range(3)]
+        for x in leaves * 3:
+            function(x)
+        return [x.grad for x in leaves]
+
+    same_compiled(scenario)
+
+
+def test_custom_function():
+    class Reverse(ng.autograd.Function):
+        scale = 2.0
+
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return -Reverse.scale * grad * ctx.saved_tensors[0]
+
+    def scenario(wrap):
+        function, grads = wrap(lambda x: Reverse.apply(x.exp()).sum()), []
+        for i in range(6):
+            Reverse.scale = 2.0 + i // 3
+            x = ng.randn(4, requires_grad=True)
+            grads.append(ng.autograd.grad(function(x), x))
+        return grads
+
+    same_compiled(scenario)
+
+
+def test_errors_of_the_graph():
+    model, x = network(), batch()[0]
+    compiled = ng.compile(model, fullgraph=True)
+    for _ in range(2):
+        loss = compiled(x).sum()
+        loss.backward()
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+    loss = compiled(x).sum()
+    x.add_(1)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+    loss = compiled(x).sum()
+    model[2].weight.data = ng.ones(1)
+    with pytest.raises(RuntimeError, match="saved for backward"):
+        loss.backward()
