@@ -62,6 +62,10 @@ class Guard:
     def elements(self, source: Source, sequence: list[Any]) -> None:
         self._add(source, Check.ELEMENTS, sequence, len(sequence), self._words(list(sequence)))
 
+    def members(self, source: Source, collection: set[Any]) -> None:
+        was = frozenset(collection)
+        self._add(source, Check.EQUAL, collection, 0, id(was), was)
+
     def class_of(self, source: Source, value: object) -> None:
         self._add(source, Check.WORD, value, _offset(abi.OBJECT, "type"), id(type(value)), type(value))
 

@@ -289,13 +289,13 @@ class Reach:
                 self.visit(key, source)
                 self.visit(item, source.then(f"[{key!r}]" if isinstance(key, str | int) else "[...]"))
             self.visit(getattr(value, "default_factory", None), source)
-        elif isinstance(value, list | tuple | frozenset):
+        elif isinstance(value, list | tuple | set | frozenset):
             if isinstance(value, list):
                 self.guard.elements(source, value)
+            elif isinstance(value, set):
+                self.guard.members(source, value)
             for i, item in enumerate(value):
                 self.visit(item, source.then(f"[{i}]"))
-        elif isinstance(value, set) and source.line:
-            self.refuse(f"reads `{source.path}`, a set, which cannot be guarded: use a frozenset", source.line)
 
     def _visit_slots(self, value: object, source: Source) -> None:
         def follow(name: str, line: str | None) -> None:

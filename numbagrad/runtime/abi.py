@@ -85,6 +85,7 @@ class Check(enum.IntEnum):
     ENTRIES = 3  # the dict has `key` entries: the (key, value) pairs at `expected`, where a value of 0 matches any
     ELEMENTS = 4  # the list has `key` elements: those at `expected`
     GRADIENT = 5  # the tensor's gradient has the layout `expected` and no history; or both are None
+    EQUAL = 6  # subject == expected
 
 
 class Fault(enum.IntEnum):

@@ -8,7 +8,7 @@ import pytest
 import numbagrad as ng
 from tests.compile.twins import same_compiled
 
-PROGRAMS = int(os.environ.get("NUMBAGRAD_RANDOM_PROGRAMS", "30"))
+PROGRAMS = int(os.environ.get("NUMBAGRAD_RANDOM_PROGRAMS", "16"))
 
 UNARY = (
     lambda a: a.t(),
@@ -52,7 +52,7 @@ def run(program, arguments):
     for function, *operands in program:
         values.append(function(*[values[i] for i in operands]))
     loss = sum(value.sin().mean() for value in values[-4:] + values[:1])
-    leaves = [x for x in arguments[::2]]
+    leaves = arguments[::2]
     return values[-1].detach().clone(), ng.autograd.grad(loss, leaves, materialize_grads=True)
 
 

@@ -9,8 +9,8 @@ from numbagrad.runtime.native.execute import READ, WRITTEN, as_header, operand_a
 from numbagrad.runtime.native.python import as_object, as_storage, as_tensor, items, retain, state
 
 as_check, CHECK_BYTES = record(abi.CHECK), abi.CHECK.itemsize
-WORD, ITEM, ATTRIBUTE, ENTRIES, ELEMENTS, GRADIENT = map(int, abi.Check)
-_EQUAL = 2
+WORD, ITEM, ATTRIBUTE, ENTRIES, ELEMENTS, GRADIENT, EQUAL = map(int, abi.Check)
+PY_EQ = 2
 
 get_attribute, clear_error = foreign("PyObject_GetAttr", 2), foreign("PyErr_Clear", 0, types.void)
 dict_size, dict_next = foreign("PyDict_Size", 1), foreign("PyDict_Next", 4, types.int32)
@@ -28,7 +28,7 @@ def same(found: int, expected: int, plain: int) -> bool:
         return False
     if cls == items(plain)[0]:
         return words(found + abi.FLOAT_VALUE)[0] == words(expected + abi.FLOAT_VALUE)[0]
-    return (cls == items(plain)[1] or cls == items(plain)[2]) and compare(found, expected, _EQUAL) == 1
+    return (cls == items(plain)[1] or cls == items(plain)[2]) and compare(found, expected, PY_EQ) == 1
 
 
 @njit
@@ -54,6 +54,8 @@ def passes(row: int, plain: int) -> bool:
         return entries_match(check.subject, check.key, check.expected, plain)
     if check.kind == ITEM:
         return same(python.dict_item(check.subject, check.key), check.expected, plain)
+    if check.kind == EQUAL:
+        return compare(check.subject, check.expected, PY_EQ) == 1
     if check.kind == GRADIENT:
         grad = as_tensor(check.subject).grad
         if grad == state().none:
@@ -89,7 +91,7 @@ def start_of(tensor: int) -> int:
 
 
 def overlaps(_: int, argv: int, argc: int) -> int:
-    """`overlaps(plan, operands, count)`: whether one of the first `count` shares memory with another, either written."""
+    """`overlaps(plan, operands, count)`: whether one of the first `count` overlaps another, with either written."""
     table, operands = python.bytes_data(python.as_plan(words(argv)[0]).table), items(words(argv)[1])
     for i in range(python.int_value(words(argv)[2])):
         a = operand_at(table, i)
