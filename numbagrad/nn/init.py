@@ -133,13 +133,15 @@ def kaiming_normal_(
 
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
     """Orthonormal rows or columns, whichever are fewer, with the trailing axes taken as one."""
+    from numbagrad import linalg
+
     if tensor.ndim < 2:
         raise ValueError(f"Only tensors with 2 or more dimensions are supported, not {list(tensor.shape)}")
     if not tensor.numel():
         return tensor
     rows, columns = len(tensor), tensor.numel() // len(tensor)
     noise = tensor.new_empty((rows, columns)).normal_(0, 1, generator=generator)
-    q, r = numbagrad.linalg.qr(noise.t() if rows < columns else noise)
+    q, r = linalg.qr(noise.t() if rows < columns else noise)
     q = q * r.diagonal().sign()  # makes it uniform over the orthogonal matrices
     tensor.detach().copy_((q.t() if rows < columns else q).reshape(tensor.shape) * gain)
     return tensor

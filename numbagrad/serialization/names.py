@@ -117,9 +117,10 @@ def name_in_pytorch(value: Any) -> tuple[str, str] | None:
     if id(value) in _NAMES:
         return _NAMES[id(value)]
     if isinstance(value, type | types.FunctionType) and str(value.__module__).startswith("numbagrad."):
+        name = value.__name__
         for package in ("nn", "nn.functional", "optim", "optim.lr_scheduler", "utils.data"):
-            if getattr(importlib.import_module(f"numbagrad.{package}"), value.__name__, None) is value:
-                return f"torch.{package}", value.__name__
+            if getattr(importlib.import_module(f"numbagrad.{package}"), name, None) is value:
+                return f"torch.{package}", name
     return None
 
 

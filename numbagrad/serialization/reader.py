@@ -4,7 +4,7 @@ import contextlib
 import pickle
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from numbagrad.runtime import storage
 from numbagrad.serialization import names
@@ -101,7 +101,7 @@ class _SafeUnpickler(_Unpickler):
         self.stack[-1] = bytearray(self.stack[-1])
 
     # The usual reader of a bytearray fills as much memory as the file claims, before it reads a byte.
-    dispatch = _OPCODES | {pickle.BUILD[0]: build, pickle.BYTEARRAY8[0]: read_bytearray}
+    dispatch: ClassVar[dict[int, Any]] = _OPCODES | {pickle.BUILD[0]: build, pickle.BYTEARRAY8[0]: read_bytearray}
 
 
 class Reader:
