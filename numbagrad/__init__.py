@@ -75,6 +75,7 @@ from numbagrad.version import __version__
 
 if TYPE_CHECKING:
     from numbagrad.compiler import compile
+    from numbagrad.custom import elementwise, primitive
     from numbagrad.functions import *  # noqa: F403
     from numbagrad.serialization import load, save
     from numbagrad.tools.benchmark import benchmark
@@ -93,6 +94,8 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module(f"{__name__}.tools.{name}"), name)
     if name == "compile":
         return importlib.import_module(f"{__name__}.compiler").compile
+    if name in ("elementwise", "primitive"):
+        return getattr(importlib.import_module(f"{__name__}.custom"), name)
     if name in ("load", "save"):
         return getattr(importlib.import_module(f"{__name__}.serialization"), name)
     if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):

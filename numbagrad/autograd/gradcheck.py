@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.autograd import jacobians, transforms
+from numbagrad.autograd.checking import checked
 from numbagrad.core import dtypes
 from numbagrad.core.modes import enable_grad
 from numbagrad.core.tensor import Tensor, from_array
@@ -118,6 +119,7 @@ def _projected(vectors: Sequence[Matrix], probes: Sequence[Tensor]) -> Matrix:
 
 
 @enable_grad()
+@checked()
 def gradcheck(
     func: Callable[..., Any],
     inputs: Any,
@@ -159,6 +161,7 @@ def gradcheck(
 
 
 @enable_grad()
+@checked()
 def gradgradcheck(
     func: Callable[..., Any],
     inputs: Any,

@@ -170,8 +170,12 @@ def _backward(plan: Plan, *args: Any) -> list[Ref]:
             groups.setdefault((own_shape, form), []).append(Store(target, value, "sum" if reduced else None))
         stores.append(Store(target.expand(form), value, "sum" if reduced else None))
         results.append(target.expand(form).with_ones(layout.shape))
-    if any(plan.needs):
-        _derive(plan, shape, inputs, stores, results)
+    # A gradient that reads no operand which needs one is a constant, even beside others that are not.
+    needed = {i for i, need in enumerate(plan.needs) if need}
+    varying = [i for i, value in enumerate(values) if needed.intersection(_renumbered((value,))[0])]
+    plan.constant(*[result for i, result in enumerate(results) if i not in varying])
+    if varying:
+        _derive(plan, shape, inputs, [stores[i] for i in varying], [results[i] for i in varying])
     for (own_shape, _), group in _merged(groups, shape).items():
         plan.steps.append(loop_of(plan.name, own_shape, [_within(source, own_shape) for source in inputs], group))
     return results

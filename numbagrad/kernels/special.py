@@ -139,7 +139,7 @@ def _positive_polygamma(n: int, x: Expr) -> Expr:
     series = _bernoulli_series(y, lambda k: math.comb(k + n - 1, n) / k, by_dtype(x, 4, 9))
     total = _raised(1 / y, n) * fma(fma(series, 1 / y, 0.5), 1 / y, 1 / n if n else -log(y))
     for i in reversed(range(steps)):
-        total = total + _raised(1 / (x + i), n + 1)
+        total = total + _raised(1 / (x + i if i else x), n + 1)
     return total * float((-1) ** (n + 1) * math.factorial(n))
 
 

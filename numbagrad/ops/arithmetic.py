@@ -1,6 +1,7 @@
 """Sums, products and powers."""
 
 from collections.abc import Callable
+from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.plan import Operand
@@ -28,13 +29,13 @@ def _check_subtraction(dtype: dtypes.dtype, a: Operand, b: Operand, alpha: Opera
 
 _add = Pointwise(lambda a, b: a + b, name="add")
 _sub = Parametric(lambda a, b: a - b, 2, _check_subtraction, name="sub")
-_rsub = Parametric(lambda a, b: b - a, 2, _check_subtraction, name="rsub")
+_rsub = Parametric(lambda a, b: b - a, 2, _check_subtraction, tensors=(0,), name="rsub")
 _add_scaled = Parametric(lambda a, b, alpha: fma(b, alpha, a), 2, _check_alpha, name="add")
 _sub_scaled = Parametric(lambda a, b, alpha: fma(b, -alpha, a), 2, _check_subtraction, name="sub")
 
 _add.as_operator("add")
 _sub.as_operator("sub", reflected=False)
-_rsub.as_operator("rsub", reflected=False, inplace=False)
+_rsub.as_reflected("sub")
 _ONE = 1  # the default alpha, which is recognised by identity: any other one goes through the checks
 
 
@@ -53,7 +54,7 @@ def rsub(input: TensorLike, other: TensorLike, *, alpha: Number = _ONE) -> Choic
     return (_rsub, input, other) if alpha is _ONE else (_sub_scaled, other, input, alpha)
 
 
-@elementwise("multiply", operator="mul")
+@elementwise("multiply", operator="mul", numbers=(0, 1))
 def mul(input: Expr, other: Expr) -> Expr:
     return input * other
 
@@ -110,13 +111,7 @@ def lerp(input: Tensor, end: Tensor, weight: TensorLike) -> Choice:
 def _power(formula: Callable[[Expr], Expr], slope: Callable[[Expr], Expr | float]) -> Pointwise:
     """A power with a known exponent, which is still an operand because it takes part in promotion."""
     defined = define(lambda g, out, x: g * slope(x))(formula)
-    return Pointwise(lambda x, exponent: defined(x), name="pow")
-
-
-def _inverse(x: Expr) -> Expr:
-    if not x.is_float:
-        raise RuntimeError("Integers to negative integer powers are not allowed.")
-    return 1 / x
+    return Pointwise(lambda x, exponent: defined(x), bare=False, name="pow")
 
 
 @define(lambda g, out, x: g * -0.5 * (out * out * out))
@@ -130,18 +125,18 @@ def _reciprocal(x: Expr) -> Expr:
 
 
 _POWERS: dict[float, Pointwise] = {
-    0: Pointwise(lambda x, exponent: constant(1, x.dtype), name="pow"),
-    1: Pointwise(lambda x, exponent: x, name="pow"),
+    0: Pointwise(lambda x, exponent: constant(1, x.dtype), bare=False, name="pow"),
+    1: Pointwise(lambda x, exponent: x, bare=False, name="pow"),
     2: _power(lambda x: x * x, lambda x: 2 * x),
     3: _power(lambda x: x * x * x, lambda x: 3 * (x * x)),
     4: _power(lambda x: (x * x) * (x * x), lambda x: 4 * (x * x * x)),
     0.5: _power(expr.sqrt, lambda x: 0.5 * _rsqrt(x)),
-    -0.5: _power(_rsqrt, lambda x: -0.5 * (_rsqrt(x) * _rsqrt(x) * _rsqrt(x))),
-    -1: _power(_inverse, lambda x: -_reciprocal(x * x)),
-    -2: _power(lambda x: _inverse(x * x), lambda x: -2 * _reciprocal(x * x * x)),
+    -0.5: _power(_rsqrt, lambda x: -0.5 * abs(_rsqrt(x) * _rsqrt(x) * _rsqrt(x))),
+    -1: _power(_reciprocal, lambda x: -_reciprocal(x * x)),
+    -2: _power(lambda x: 1 / (x * x), lambda x: -2 * _reciprocal(x * x * x)),
 }
-_pow = Pointwise(powers.power, name="pow")
-_rpow = Pointwise(lambda exponent, base: powers.power(base, exponent), name="pow")
+_pow = Pointwise(powers.power, bare=False, name="pow")
+_rpow = Pointwise(lambda exponent, base: powers.power(base, exponent), bare=False, name="pow")
 
 
 def _power_for(input: TensorLike, exponent: TensorLike) -> Pointwise:
@@ -157,7 +152,8 @@ def pow(input: TensorLike, exponent: TensorLike) -> Choice:
 
 @method()
 def __pow__(self: Tensor, exponent: TensorLike) -> Tensor:
-    return _power_for(self, exponent).primitive.operator(self, exponent)
+    operator: Any = _power_for(self, exponent).primitive.operator
+    return operator.__func__(self, exponent)
 
 
 @method()
@@ -165,7 +161,7 @@ def __ipow__(self: Tensor, exponent: TensorLike) -> Tensor:
     return _power_for(self, exponent).inplace_primitive.operator(self, exponent)
 
 
-_rpow.as_operator("rpow", reflected=False, inplace=False)
+_rpow.as_reflected("pow")
 
 
 @op(inplace=True)

@@ -74,16 +74,16 @@ def true_divide(input: TensorLike, other: TensorLike) -> Choice:
     return _DIVISIONS[None], input, other
 
 
-@elementwise(operator="floordiv", accepts="if")
+@elementwise(operator="floordiv", numbers=(0, 1), accepts="if")
 def floor_divide(input: Expr, other: Expr) -> Expr:
     return _floored_quotient(input, other)
 
 
-@elementwise(operator="mod", accepts="if")
+@elementwise(operator="mod", numbers=(0, 1), bare=False, accepts="if")
 def remainder(input: Expr, other: Expr) -> Expr:
     return _floored_remainder(input, other)
 
 
-@elementwise(accepts="if")
+@elementwise(numbers=(1,), accepts="if")
 def fmod(input: Expr, other: Expr) -> Expr:
     return _truncated_remainder(input, other)

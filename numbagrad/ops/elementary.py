@@ -80,7 +80,9 @@ def logaddexp2(input: Expr, other: Expr) -> Expr:
 def _times_log(logarithm: Callable[[Expr], Expr], shift: int) -> Callable[[Expr, Expr], Expr]:
     """x * logarithm(y), where that is log(y + shift). It is 0 for x = 0, unless y is NaN."""
 
-    @define(lambda g, out, x, y: (where(x.eq(0) & (y <= -shift), 0, g * logarithm(y)), g * x / (y + shift)))
+    @define(
+        lambda g, out, x, y: (where(x.eq(0) & (y <= -shift), 0, g * logarithm(y)), g * x / (y + shift if shift else y))
+    )
     def formula(x: Expr, y: Expr) -> Expr:
         return where(x.eq(0) & ~isnan(y), 0, x * logarithm(y))
 
@@ -90,17 +92,17 @@ def _times_log(logarithm: Callable[[Expr], Expr], shift: int) -> Callable[[Expr,
 _xlogy, _xlog1py = _times_log(vmath.log, 0), _times_log(powers.log1p, 1)
 
 
-@elementwise(to_float=True)
+@elementwise(numbers=(0, 1), bare=False, to_float=True)
 def xlogy(input: Expr, other: Expr) -> Expr:
     return _xlogy(input, other)
 
 
-@elementwise(to_float=True, function=False, method=False, inplace=False)
+@elementwise(numbers=(0, 1), bare=False, to_float=True, function=False, method=False, inplace=False)
 def xlog1py(input: Expr, other: Expr) -> Expr:
     return _xlog1py(input, other)
 
 
-@define(lambda g, out, p: where((p >= 0) & (p <= 1), g / (p * (1 - p)), math.nan))
+@define(lambda g, out, p: where((p >= 0) & (p <= 1), g / (abs(p) * (1 - p)), math.nan))
 def _log_odds(p: Expr) -> Expr:
     return vmath.log(p / (1 - p))
 

@@ -8,37 +8,38 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import expr
 from numbagrad.kernels.expr import Expr, cast, constant
-from numbagrad.ops.pointwise import elementwise
-from numbagrad.ops.promotion import parametric
+from numbagrad.ops.pointwise import TensorLike, elementwise
+from numbagrad.ops.promotion import parametric, result_type
 from numbagrad.ops.registry import op
+from numbagrad.ops.searching import searchsorted
 
 
-@elementwise(operator="eq")
+@elementwise(operator="eq", numbers=(1,))
 def eq(input: Expr, other: Expr) -> Expr:
     return input.eq(other)
 
 
-@elementwise("not_equal", operator="ne")
+@elementwise("not_equal", operator="ne", numbers=(1,))
 def ne(input: Expr, other: Expr) -> Expr:
     return input.ne(other)
 
 
-@elementwise("less", operator="lt")
+@elementwise("less", operator="lt", numbers=(1,))
 def lt(input: Expr, other: Expr) -> Expr:
     return input < other
 
 
-@elementwise("less_equal", operator="le")
+@elementwise("less_equal", operator="le", numbers=(1,))
 def le(input: Expr, other: Expr) -> Expr:
     return input <= other
 
 
-@elementwise("greater", operator="gt")
+@elementwise("greater", operator="gt", numbers=(1,))
 def gt(input: Expr, other: Expr) -> Expr:
     return input > other
 
 
-@elementwise("greater_equal", operator="ge")
+@elementwise("greater_equal", operator="ge", numbers=(1,))
 def ge(input: Expr, other: Expr) -> Expr:
     return input >= other
 
@@ -101,6 +102,32 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return input.shape == other.shape and eq(input, other).all().item()
 
 
+@op(method=False)
+def isin(
+    elements: TensorLike, test_elements: TensorLike, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    """Whether each element is among the test elements. `assume_unique` is only a hint."""
+    for x in (elements, test_elements):
+        if isinstance(x, Tensor) and x.dtype is dtypes.bool:
+            raise RuntimeError("Unsupported input type encountered for isin(): torch.bool")
+    if not isinstance(test_elements, Tensor):
+        found = eq(elements, test_elements)
+    elif not isinstance(elements, Tensor):
+        found = eq(test_elements, elements).any()
+    else:
+        dtype = result_type(elements, test_elements)
+        found = _among(elements.detach().to(dtype), test_elements.detach().to(dtype).reshape(-1))
+    return ~found if invert else found
+
+
+def _among(elements: Tensor, candidates: Tensor) -> Tensor:
+    if len(candidates) <= 64:  # comparing with every one is vectorised, and searching is not
+        return eq(elements, candidates.view(len(candidates), *[1] * elements.ndim)).any(0)
+    ordered = candidates.sort().values
+    searchable = ordered.nan_to_num(math.inf, math.inf, -math.inf)  # NaNs, which come last, would derail the search
+    return eq(elements, ordered.take(searchsorted(searchable, elements).clamp_max_(len(ordered) - 1)))
+
+
 @elementwise()
 def logical_and(input: Expr, other: Expr) -> Expr:
     return cast(input, "bool") & cast(other, "bool")
@@ -121,17 +148,17 @@ def logical_not(input: Expr) -> Expr:
     return ~cast(input, "bool")
 
 
-@elementwise(operator="and", accepts="bi")
+@elementwise(operator="and", numbers=(0, 1), bare=False, accepts="bi")
 def bitwise_and(input: Expr, other: Expr) -> Expr:
     return input & other
 
 
-@elementwise(operator="or", accepts="bi")
+@elementwise(operator="or", numbers=(0, 1), bare=False, accepts="bi")
 def bitwise_or(input: Expr, other: Expr) -> Expr:
     return input | other
 
 
-@elementwise(operator="xor", accepts="bi")
+@elementwise(operator="xor", numbers=(0, 1), bare=False, accepts="bi")
 def bitwise_xor(input: Expr, other: Expr) -> Expr:
     return input ^ other
 
@@ -141,11 +168,11 @@ def bitwise_not(input: Expr) -> Expr:
     return ~input
 
 
-@elementwise(operator="lshift", accepts="i")
+@elementwise(operator="lshift", numbers=(0, 1), bare=False, accepts="i")
 def bitwise_left_shift(input: Expr, other: Expr) -> Expr:
     return input << other
 
 
-@elementwise(operator="rshift", accepts="i")
+@elementwise(operator="rshift", numbers=(0, 1), bare=False, accepts="i")
 def bitwise_right_shift(input: Expr, other: Expr) -> Expr:
     return input >> other

@@ -9,7 +9,7 @@ from numbagrad.core.formula import compute
 from numbagrad.core.layout import broadcast_shapes, layout_following
 from numbagrad.core.loop import Store, dtype_name
 from numbagrad.core.plan import Operand, Plan
-from numbagrad.core.primitive import Primitive
+from numbagrad.core.primitive import Key, Primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, variable
@@ -31,12 +31,30 @@ def result_dtype(operands: Sequence[Operand]) -> dtypes.dtype:
     )
 
 
+class Symbolic:
+    """An operand that stands for an expression. An elementwise op on one extends the expression, and runs nothing."""
+
+    def apply(self, op: "Pointwise", args: tuple[Any, ...]) -> Any:
+        raise NotImplementedError
+
+
+class _Traceable(Primitive):
+    def __init__(self, op: "Pointwise") -> None:
+        super().__init__(op.plan_new, op.settings, op.name)
+        self.op = op
+
+    def miss(self, key: Key, args: tuple[Any, ...]) -> Any:
+        symbol = next((x for x in args if isinstance(x, Symbolic)), None)
+        return super().miss(key, args) if symbol is None else symbol.apply(self.op, args)
+
+
 class Pointwise:
     """A formula of expressions as a primitive. `call(...)` makes a new tensor; `inplace(...)` writes the first operand.
 
     The operands reach the formula in their promoted dtype, or as None, and then come `settings` plain values.
     `to_float` promotes integers to the default dtype. `accepts` lists the categories that are allowed after that:
-    b, i and f. The operands at the positions in `masks` must be bool, and take no part in promotion.
+    b, i and f. The operands at the positions in `masks` must be bool, and take no part in promotion. Those at the
+    positions in `tensors` may not be numbers, and unless `bare` is set some operand must be a tensor.
     """
 
     def __init__(
@@ -46,12 +64,15 @@ class Pointwise:
         to_float: bool = False,
         accepts: str = "bif",
         masks: tuple[int, ...] = (),
+        tensors: tuple[int, ...] = (),
+        bare: bool = True,
         settings: int = 0,
         name: str | None = None,
     ) -> None:
         self.formula, self.name = formula, name or formula.__name__.lstrip("_")
         self.to_float, self.accepts, self.masks, self.settings = to_float, accepts, masks, settings
-        self.primitive = Primitive(self.plan_new, settings, self.name)
+        self.tensors, self.bare = tensors, bare
+        self.primitive = _Traceable(self)
         self.call: Callable[..., Tensor] = self.primitive.call
         self.inplace_primitive = Primitive(self.plan_inplace, settings, self.name)
         self.inplace: Callable[..., Tensor] = self.inplace_primitive.call
@@ -67,12 +88,24 @@ class Pointwise:
             kind and cast(variable(i, kind), "bool" if i in self.masks else working) for i, kind in enumerate(kinds)
         ]
         value = self.formula(*inputs, *settings)
+        if value.dtype == "bool" and working != dtype.name:  # a number must be rounded to 16 bits to equal an element
+            value = self.formula(
+                *[None if x is None else cast(cast(x, dtype.name), x.dtype) for x in inputs], *settings
+            )
         return cast(value, dtype.name) if value.dtype == working else value
+
+    def dtype_for(self, operands: tuple[Operand, ...]) -> dtypes.dtype:
+        return result_dtype([x for i, x in enumerate(operands) if i not in self.masks])
 
     def value_of(self, args: tuple[Any, ...]) -> tuple[tuple[Operand, ...], list[Ref], Expr]:
         count = len(args) - self.settings
         operands = args[:count]
-        dtype = result_dtype([x for i, x in enumerate(operands) if i not in self.masks])
+        if not self.bare and not any(isinstance(x, Ref) for x in operands):
+            raise TypeError(f"{self.name}(): at least one argument must be a Tensor")
+        for i in self.tensors:
+            if not isinstance(operands[i], Ref):
+                raise TypeError(f"{self.name}(): argument {i + 1} must be a Tensor")
+        dtype = self.dtype_for(operands)
         if self.to_float and not dtype.is_floating_point:
             dtype = dtypes.get_default_dtype()
         value = self.trace(tuple([x and dtype_name(x) for x in operands]), dtype, args[count:])
@@ -102,9 +135,18 @@ class Pointwise:
             swapped = Pointwise(
                 lambda a, b: self.formula(b, a), to_float=self.to_float, accepts=self.accepts, name=self.name
             )
-            publish_as(f"__r{name}__", swapped.primitive.operator, function=False)
+            swapped.as_reflected(name)
         if inplace:
             publish_as(f"__i{name}__", self.inplace_primitive.operator, function=False)
+
+    def as_reflected(self, name: str) -> None:
+        """Make it `__rname__`, which like PyTorch's declines any arguments that it does not take."""
+        operator = self.primitive.operator.__func__  # type: ignore[attr-defined]
+
+        def reflected(self: Tensor, other: TensorLike, **unknown: object) -> Tensor:
+            return NotImplemented if unknown else operator(self, other)
+
+        publish_as(f"__r{name}__", reflected, function=False)
 
 
 def pointwise(**options: Any) -> Callable[[Callable[..., Expr]], Pointwise]:
@@ -128,12 +170,17 @@ def elementwise(
     inplace: bool = True,
     method: bool = True,
     function: bool = True,
+    numbers: tuple[int, ...] = (),
     **options: Any,
 ) -> Callable[[Callable[..., Expr]], Callable[..., Tensor]]:
-    """Publish a formula as an op whose arguments are all required. `options` are those of `Pointwise`."""
+    """Publish a formula as an op whose arguments are all required. `options` are those of `Pointwise`.
+
+    The arguments at the positions in `numbers` may be Python numbers. The rest must be tensors.
+    """
 
     def publish(formula: Callable[..., Expr]) -> Callable[..., Tensor]:
-        primitive = Pointwise(formula, **options)
+        tensors = tuple([i for i in range(formula.__code__.co_argcount) if i not in numbers])
+        primitive = Pointwise(formula, tensors=tensors, **options)
         public: Callable[..., Any] = with_common_keywords(formula, primitive.call)
         in_place = with_common_keywords(formula, primitive.inplace) if inplace else None
         _publish(f"{formula.__name__} {aliases}", public, in_place, method, function)

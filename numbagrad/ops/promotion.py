@@ -4,10 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.loop import dtype_name
 from numbagrad.core.plan import Operand
 from numbagrad.core.primitive import number_type
-from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr
 from numbagrad.ops.pointwise import Pointwise, TensorLike, result_dtype
@@ -40,16 +38,11 @@ class Parametric(Pointwise):
         super().__init__(formula, **options)
         self.promoted, self.check = promoted, check
 
-    def value_of(self, args: tuple[Any, ...]) -> tuple[tuple[Operand, ...], list[Ref], Expr]:
-        count = len(args) - self.settings
-        operands = args[:count]
+    def dtype_for(self, operands: tuple[Operand, ...]) -> dtypes.dtype:
         dtype = result_dtype(operands[: self.promoted])
         if self.check:
             self.check(dtype, *operands)
-        if self.to_float and not dtype.is_floating_point:
-            dtype = dtypes.get_default_dtype()
-        value = self.trace(tuple([x and dtype_name(x) for x in operands]), dtype, args[count:])
-        return operands, [x for x in operands if isinstance(x, Ref)], value
+        return dtype
 
 
 def parametric(promoted: int, **options: Any) -> Callable[[Callable[..., Expr]], Pointwise]:

@@ -26,7 +26,7 @@ def signbit(input: Expr) -> Expr:
     return (bits_of(input) if input.is_float else input) < 0
 
 
-@elementwise(to_float=True)
+@elementwise(numbers=(1,), to_float=True)
 def copysign(input: Expr, other: Expr) -> Expr:
     return expr.copysign(input, other)
 
@@ -77,7 +77,7 @@ def _check_next_after(dtype: dtypes.dtype, *operands: object) -> None:
         raise NotImplementedError(f'"nextafter" not implemented for {dtype}')
 
 
-_nextafter = Parametric(_next_after, 2, _check_next_after, accepts="f", name="nextafter")
+_nextafter = Parametric(_next_after, 2, _check_next_after, tensors=(0, 1), accepts="f", name="nextafter")
 
 
 @choosing()

@@ -1,5 +1,6 @@
 """The activation functions."""
 
+from numbagrad.core.dtypes import float64
 from numbagrad.core.layout import wrap_dim
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops import activations
@@ -42,7 +43,11 @@ def rrelu(
     """A leaky ReLU whose slopes are uniform in [lower, upper] in training, and their mean otherwise."""
     if lower > upper:
         raise RuntimeError(f"rrelu: the lower bound {lower} should be less than or equal to the upper bound {upper}")
-    slope = input.new_empty(input.shape).uniform_(lower, upper) if training else (lower + upper) / 2
+    slope: Tensor | float = (lower + upper) / 2
+    if training:  # only the elements that need a slope draw one, which keeps the stream PyTorch's
+        leaks = input <= 0
+        draws = input.new_empty(int(leaks.sum()), dtype=float64).uniform_(lower, upper)
+        slope = input.new_ones(input.shape).masked_scatter_(leaks, draws.to(input.dtype))
     return (activations.leaky_relu.inplace if inplace else activations.leaky_relu.call)(input, slope)
 
 

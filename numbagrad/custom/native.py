@@ -1,0 +1,129 @@
+"""A user's Numba function as native code in the kernels' calling convention. Importing this imports Numba."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.np.arrayobj import populate_array
+
+from numbagrad.core import dtypes
+from numbagrad.runtime.jit import I64, call, intrinsic, numba_type, word, words
+
+_KEPT_OPTIONS = ("error_model", "fastmath", "parallel")
+
+
+def jitted(copy: Any, original: Any, checked: bool) -> Any:
+    """Compiled as the user asked, or with NumPy's division by zero if they did not say."""
+    chosen = getattr(original, "targetoptions", {"error_model": "numpy"})
+    options = {name: chosen[name] for name in _KEPT_OPTIONS if name in chosen}
+    if checked:
+        options.pop("parallel", None)  # a parallel loop loses its exceptions
+    return numba.njit(
+        copy, boundscheck=checked or chosen.get("boundscheck"), locals=getattr(original, "locals", {}), **options
+    )
+
+
+def returned_dtypes(function: Any, arguments: Sequence[Any]) -> list[dtypes.dtype | None]:
+    """The dtype of each result, or None for a None. A Python number would not tell float32 from float64."""
+    kind = function.typingctx.resolve_function_type(
+        numba.typeof(function), tuple(map(numba.typeof, arguments)), {}
+    ).return_type
+    return [_dtype_of(function, part) for part in _parts(kind)]
+
+
+def _parts(kind: Any) -> list[Any]:
+    return list(kind) if isinstance(kind, types.BaseTuple) else [kind]
+
+
+def _dtype_of(function: Any, kind: Any) -> dtypes.dtype | None:
+    if kind == types.none:
+        return None
+    element = kind.dtype if isinstance(kind, types.Array) else types.unliteral(kind)
+    if str(element) not in dtypes.BY_NAME:
+        raise TypeError(f"{function.__name__} must return arrays, numbers or a tuple of them, but returns {kind}")
+    return dtypes.BY_NAME[str(element)]
+
+
+def _fill(target: Any, result: Any) -> bool:
+    array = np.asarray(result)
+    if array.shape != target.shape:
+        return False
+    flat = target.flat
+    for i, value in enumerate(array.flat):
+        flat[i] = value
+    return True
+
+
+@intrinsic
+def _fill_all(typing: Any, targets: Any, results: Any) -> Any:
+    """Copy each result that is not None into its target. False if a shape is not the target's."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1]) if isinstance(results, types.BaseTuple) else [args[1]]
+        present = [(value, kind) for value, kind in zip(values, _parts(results), strict=True) if kind != types.none]
+        fits = cgutils.true_bit
+        for target, target_kind, (value, kind) in zip(
+            cgutils.unpack_tuple(builder, args[0]), targets, present, strict=True
+        ):
+            filled = context.compile_internal(builder, _fill, types.boolean(target_kind, kind), [target, value])
+            fits = builder.and_(fits, filled)
+        return fits
+
+    return types.boolean(targets, results), emit
+
+
+def _unpacker(kinds: Sequence[Any], first_word: int) -> Any:
+    """Reads values from a step's table, which has for each its slot, its offset and its extents."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        slots, table = (builder.inttoptr(address, I64.as_pointer()) for address in args)
+        entries = (builder.load(builder.gep(table, [I64(i)])) for i in itertools.count(first_word))
+
+        def unpack(kind: Any) -> Any:
+            if kind == types.none:
+                return context.get_dummy_value()
+            element = getattr(kind, "dtype", kind)
+            address = builder.add(builder.load(builder.gep(slots, [next(entries)])), next(entries))
+            data = builder.inttoptr(address, context.get_data_type(element).as_pointer())
+            if not isinstance(kind, types.Array):
+                return context.unpack_value(builder, kind, data)
+            shape, itemsize = [next(entries) for _ in range(kind.ndim)], I64(np.dtype(str(element)).itemsize)
+            strides = list(itertools.accumulate(shape[::-1], builder.mul, initial=itemsize))[-2::-1]
+            array = context.make_array(kind)(context, builder)
+            return populate_array(array, data, shape, strides, itemsize, meminfo=None)._getvalue()
+
+        return context.make_tuple(builder, signature.return_type, list(map(unpack, kinds)))
+
+    return intrinsic(lambda typing, slots, table: (types.Tuple(kinds)(word, word), emit))
+
+
+# A dtype's name and a number of axes, which is None for a number. The whole is None for None.
+Kind = tuple[str, int | None] | None
+
+
+def _type_of(kind: Kind, readonly: bool) -> Any:
+    if kind is None:
+        return types.none
+    dtype, ndim = kind
+    return numba_type(dtype) if ndim is None else types.Array(numba_type(dtype), ndim, "C", readonly=readonly)
+
+
+def entry_for(function: Any, inputs: Sequence[Kind], outputs: Sequence[Kind]) -> Any:
+    """The table's first word is the address of a kernel that takes over if the function raises or a result misfits."""
+    arguments = _unpacker([_type_of(kind, True) for kind in inputs], 1)
+    used = sum(2 + (kind[1] or 0) for kind in inputs if kind)
+    targets = _unpacker([_type_of(kind, False) for kind in outputs], 1 + used)
+
+    def entry(slots: int, table: int, start: int, stop: int, scratch: int) -> int:
+        try:
+            fits = _fill_all(targets(slots, table), function(*arguments(slots, table)))
+        except Exception:
+            fits = False
+        status: int = 0 if fits else call(words(table)[0], (slots, table, start, stop, scratch))
+        return status
+
+    return numba.cfunc(word(word, word, word, word, word))(entry)

@@ -1,0 +1,218 @@
+"""`primitive`: a user's Numba functions of arrays as an op.
+
+The first call with given shapes runs the function from Python, with bounds checks, to learn the shapes of its
+results. After that it is a native step of a plan, like any other kernel.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbagrad.autograd.checking import is_checked
+from numbagrad.core import dtypes
+from numbagrad.core.callback import Callback
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Layout, layout_of
+from numbagrad.core.plan import Operand, Plan
+from numbagrad.core.primitive import Primitive, number_type
+from numbagrad.core.steps import Allocate, Launch, Ref, Scalar
+from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.custom.rebinding import Rebinder, python_function
+from numbagrad.custom.user_op import UserOp
+
+MAX_SHAPES = 1024
+_NUMBERS = {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float64}
+_WORK = 1e6  # unknown, so taken to be long enough to release the GIL for
+
+
+class _ShapeChanged(RuntimeError):
+    """A result's shape is not what it was for other values of the same shapes."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _NativeStep:
+    """`fallback` does the same through Python. It runs when the native code fails, to raise the real exception."""
+
+    name: str
+    entry: Any
+    fallback: Callback
+
+    @property
+    def reads(self) -> tuple[Ref, ...]:
+        return self.fallback.reads
+
+    @property
+    def writes(self) -> tuple[Ref, ...]:
+        return self.fallback.writes
+
+    def rebind(self, change: Callable[[Any], Any]) -> _NativeStep:
+        return _NativeStep(self.name, self.entry, self.fallback.rebind(change))
+
+    def lower(self, allocate: Allocate) -> list[Launch]:
+        (python,) = self.fallback.lower(allocate)
+        words = [word for ref in self.reads + self.writes for word in (ref.slot, ref.offset, *ref.shape)]
+        return [Launch(self.entry.address, [python.address, *words], 1, _WORK, error=python.error)]
+
+
+def _read_only(array: Any) -> Any:
+    view = np.asarray(array, order="C").view()
+    view.flags.writeable = False
+    return view
+
+
+def _plain(value: Any) -> Any:
+    """An argument as the function gets it. Only shapes are learnt from this, so `compile` need not know of it."""
+    if not isinstance(value, Tensor):
+        return None if value is None else (number_type(value) or bool)(value)
+    layout = value._layout
+    strides = [stride * layout.dtype.itemsize for stride in layout.strides]
+    if not layout.numel:
+        return _read_only(np.empty(layout.shape, layout.dtype.numpy))
+    return _read_only(np.ndarray(layout.shape, layout.dtype.numpy, value._storage, value._offset, strides))
+
+
+def _as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+class _Compiled:
+    def __init__(self, function: Callable[..., Any], derivative: Callable[..., Any]) -> None:
+        from numbagrad.custom import native
+
+        self.native, self.name, self.derivative = native, function.__name__, derivative
+        self.rebinder = Rebinder(functools.partial(native.jitted, checked=False))
+        self.fast = self.rebinder(function)
+        self.checked = Rebinder(functools.partial(native.jitted, checked=True))(function)
+        self.entry_for = functools.cache(functools.partial(native.entry_for, self.fast))
+        self.call = Primitive(self.plan, 2, self.name).call
+        self.results: dict[tuple[Any, ...], tuple[bool, tuple[Layout | None, ...]]] = {}
+
+    def __call__(self, args: Sequence[Any]) -> Any:
+        key = tuple([x._layout if isinstance(x, Tensor) else float if type(x) is float else (type(x), x) for x in args])
+        several, layouts = self.results.get(key) or self.learn(key, args)
+        try:
+            made = self.call(*args, layouts, is_checked())
+        except _ShapeChanged:
+            several, layouts = self.learn(key, args)
+            made = self.call(*args, layouts, is_checked())
+        found = iter(made or ())
+        results = tuple([layout and next(found) for layout in layouts])
+        return results if several else results[0]
+
+    def run_checked(self, arguments: Sequence[Any]) -> Any:
+        try:
+            return self.checked(*arguments)
+        except IndexError as error:
+            shapes = ", ".join(str(list(x.shape)) for x in arguments if isinstance(x, np.ndarray))
+            raise IndexError(f"{error} in {self.name}, whose arrays have the shapes {shapes}") from None
+
+    def learn(self, key: tuple[Any, ...], args: Sequence[Any]) -> tuple[bool, tuple[Layout | None, ...]]:
+        if any(isinstance(x, Tensor) and x.dtype is not x.dtype.arithmetic for x in args):
+            raise TypeError(f"{self.name}: Numba has no 16-bit floats, so convert them with float() first")
+        arguments = list(map(_plain, args))
+        results = self.run_checked(arguments)
+        kinds = self.native.returned_dtypes(self.checked, arguments)
+        if not any(kinds):
+            raise TypeError(f"{self.name} must return its results, but returns nothing")
+        layouts = [dtype and layout_of(np.shape(x), dtype) for x, dtype in zip(_as_tuple(results), kinds, strict=True)]
+        if len(self.results) >= MAX_SHAPES:
+            self.results.clear()
+        learnt = self.results[key] = isinstance(results, tuple), tuple(layouts)
+        return learnt
+
+    def plan(self, plan: Plan, *args: Any) -> list[Ref]:
+        *operands, layouts, with_checks = args
+        reads = tuple([_in_memory(plan, x) for x in operands if x])
+        writes = tuple([plan.allocate(layout) for layout in layouts if layout])
+        python = Callback(functools.partial(self.through_python, operands), reads, writes)
+        if with_checks:
+            plan.steps.append(python)
+        else:
+            entry = self.entry_for(tuple(map(_kind, operands)), tuple(map(_kind, writes)))
+            plan.steps.append(_NativeStep(self.name, entry, python))
+        plan.derive(functools.partial(self.derivative, len(writes)), *writes, *operands)
+        return list(writes)
+
+    def through_python(self, operands: Sequence[Operand], *arrays: Any) -> None:
+        rest = iter(arrays)
+        arguments = [x and (_read_only(next(rest)) if isinstance(x, Ref) else next(rest).item()) for x in operands]
+        results = [x for x in _as_tuple(self.run_checked(arguments)) if x is not None]
+        for target, result in zip(rest, results, strict=True):
+            if np.shape(result) != target.shape:
+                raise _ShapeChanged(
+                    f"{self.name} returned the shape {list(np.shape(result))}, and before that {list(target.shape)}. "
+                    "Under compile, the shapes of a primitive's results may not depend on its arguments' values."
+                )
+            target[...] = result
+
+
+def _in_memory(plan: Plan, x: Ref | Scalar) -> Ref:
+    return plan.contiguous(x) if isinstance(x, Ref) else plan.assign(plan.empty((), _NUMBERS[x.type]), x)
+
+
+def _kind(x: Operand) -> tuple[str, int | None] | None:
+    return None if x is None else (x.dtype.name, x.ndim) if isinstance(x, Ref) else (_NUMBERS[x.type].name, None)
+
+
+def _operand(name: str, value: Any) -> Any:
+    if value is None or isinstance(value, Tensor):
+        return value
+    if isinstance(value, np.ndarray):
+        return from_array(value)
+    if number_type(value) or isinstance(value, np.bool_):
+        return _plain(value)
+    raise TypeError(f"{name}(): expected a Tensor, a number or None, but got {type(value).__name__}")
+
+
+class ArrayOp(UserOp[_Compiled]):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        source = python_function(function)
+        if source is None:
+            raise TypeError(f"primitive expects a Python function or a Numba one, but got {function!r}")
+        super().__init__(source, lambda: _Compiled(function, self._gradients))
+        self._backward: ArrayOp | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != len(self.signature.parameters):
+            args = tuple(self.bind(args, kwargs).arguments.values())
+        return self.current()([_operand(self.__name__, x) for x in args])
+
+    def backward(self, function: Callable[..., Any]) -> ArrayOp:
+        """Give the op its derivative. That is an op too, whose own `backward` gives the second order."""
+        self._backward = ArrayOp(function)
+        return self._backward
+
+    def rebinders(self) -> list[Rebinder]:
+        return super().rebinders() + (self._backward.rebinders() if self._backward else [])
+
+    def _gradients(self, count: int, needs: Needs, grad: Any, *saved: Any) -> Any:
+        """`saved` is `count` results, and then the arguments."""
+        name = self.__name__
+        if self._backward is None:
+            raise NotImplementedError(f"the derivative of {name} is not implemented: give it with @{name}.backward")
+        varying = [y for y in saved[:count] if y.dtype.is_floating_point]
+        seeds = zip(grad if isinstance(grad, list) else [grad], varying, strict=True)
+        parts = _as_tuple(self._backward(*[y.new_zeros(y.shape) if g is None else g for g, y in seeds], *saved))
+        if len(parts) > len(needs) or any(needs[len(parts) :]):
+            raise RuntimeError(f"the backward of {name} returned {len(parts)} gradients for {len(needs)} arguments")
+        for i, (part, x, need) in enumerate(zip(parts, saved[count:], needs, strict=False)):
+            if need and part is not None and part.shape != x.shape:
+                raise RuntimeError(
+                    f"the backward of {name} returned the shape {list(part.shape)} for argument {i}, of {list(x.shape)}"
+                )
+        return parts
+
+
+def primitive(function: Callable[..., Any]) -> ArrayOp:
+    """Make a function of NumPy arrays into an op on tensors. Numba compiles it; it may be `@njit` already.
+
+    Its arguments are read-only arrays, numbers or None, and it returns an array, a number or a tuple of them.
+    `@op.backward` gives it a derivative: a function like it of the gradient of each floating-point result, then the
+    results, then the arguments, which returns a gradient or None for each argument.
+    """
+    return ArrayOp(function)

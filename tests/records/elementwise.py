@@ -1,0 +1,73 @@
+from tests.records import COLUMNS, MASK, MATRIX, POSITIVE, ROW, Input, Record, function
+
+UNIT, PROBABILITY = Input(low=-0.9, high=0.9), Input(low=0.05, high=0.95)
+DIVISOR, WIDE = Input((COLUMNS,), 1.0, 4.0), Input(low=-7.0, high=7.0)
+INTEGERS, COUNTS = Input(low=-99, high=99, dtype="int64"), Input((COLUMNS,), 0, 70, "int64")
+MISMATCH = (lambda _, a, b: a + b[:2],)
+
+
+def each(names, *inputs, prefix="", **options):
+    return [function(prefix + name, *inputs, **options) for name in names.split()]
+
+
+def activation(name, *args, **options):
+    return function(f"nn.functional.{name}", WIDE, args=args, **options)
+
+
+RECORDS = [
+    function("add", MATRIX, ROW, integers=True, invalid=MISMATCH),
+    function("sub", MATRIX, ROW, kwargs={"alpha": 3}, integers=True, invalid=(lambda _, a, b: a - (b > 0),)),
+    *each("mul rsub maximum minimum fmax fmin", MATRIX, ROW, integers=True),
+    *each("div remainder fmod", WIDE, DIVISOR, integers=True),
+    function("div", WIDE, DIVISOR, kwargs={"rounding_mode": "trunc"}, label="trunc", integers=True, order=1),
+    function("floor_divide", WIDE, DIVISOR, integers=True, order=0),
+    function("pow", POSITIVE, ROW, integers=True),
+    *[function("pow", POSITIVE, args=(n,), label=str(n)) for n in (2, 3, 0.5, -0.5, -1, -2, 1.7)],
+    *each("addcmul addcdiv", MATRIX, ROW, POSITIVE, kwargs={"value": 0.3}),
+    function("lerp", MATRIX, ROW, UNIT),
+    *each("atan2 hypot logaddexp logaddexp2 copysign", MATRIX, ROW),
+    *each("xlogy special.xlog1py", MATRIX, POSITIVE),
+    function("nextafter", MATRIX, ROW, order=0),
+    function("clamp", args=(-1, 0.5), invalid=(lambda _, x: x.clamp(),)),
+    function("clamp", MATRIX, ROW, UNIT, label="tensors", integers=True),
+    function("where", MASK, MATRIX, ROW, integers=True),
+    Record("masked_fill", lambda _, x, mask: x.masked_fill(mask, -2.5), (MATRIX, MASK), integers=True),
+    *each("neg abs square", integers=True),
+    *each("sign floor ceil round trunc frac nan_to_num deg2rad", order=1),
+    *each("eq ne lt le gt ge isclose logical_and logical_or logical_xor", MATRIX, ROW, order=0),
+    *each("isnan isinf isfinite signbit logical_not", order=0),
+    *each("and or xor left_shift right_shift", INTEGERS, COUNTS, prefix="bitwise_", order=0),
+    function("isin", INTEGERS, COUNTS, order=0),
+    function("isin", INTEGERS, Input((100,), -99, 99, "int64"), order=0, label="many"),
+    *each("exp exp2 expm1 sigmoid sin cos atan sinh cosh tanh asinh sinc erf erfc"),
+    *each("log log2 log10 log1p sqrt rsqrt reciprocal acosh", POSITIVE),
+    *each("tan asin acos atanh erfinv", UNIT),
+    *each("logit special.ndtri special.entr", PROBABILITY),
+    *each("ndtr log_ndtr erfcx", prefix="special."),
+    # PyTorch's trigamma has only eight digits at smaller arguments.
+    *each("lgamma digamma", Input(low=4.0, high=12.0)),
+    *map(
+        activation,
+        [
+            "relu",
+            "relu6",
+            "leaky_relu",
+            "elu",
+            "selu",
+            "celu",
+            "gelu",
+            "silu",
+            "mish",
+            "softplus",
+            "softsign",
+            "logsigmoid",
+        ],
+    ),
+    *map(activation, ["hardtanh", "hardswish", "hardshrink", "softshrink", "tanhshrink"]),
+    activation("hardsigmoid", order=0),  # PyTorch's slope is 1/6 rounded to float32
+    activation("threshold", 0.5, -3.0),
+    activation("softplus", 2.0, 5.0, label="options"),
+    activation("gelu", kwargs={"approximate": "tanh"}, label="tanh"),
+    function("nn.functional.prelu", MATRIX, ROW, invalid=(lambda library, x, w: library.prelu(x, w[:2]),)),
+    Record("nn.functional.glu", lambda library, x: library.nn.functional.glu(x[:, : x.shape[1] // 2 * 2])),
+]
