@@ -4,7 +4,7 @@ import importlib.util
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from numbagrad import autograd, nn, ops, outside
+from numbagrad import autograd, nn, ops, outside, spellings
 from numbagrad.amp import GradScaler, autocast, is_autocast_enabled
 from numbagrad.autograd import is_anomaly_enabled
 from numbagrad.core.device import (
@@ -39,6 +39,7 @@ from numbagrad.core.dtypes import (
 from numbagrad.core.layout import Size
 from numbagrad.core.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numbagrad.core.tensor import Tensor
+from numbagrad.cuda import OutOfMemoryError
 from numbagrad.ops.generator import Generator
 from numbagrad.ops.registry import FUNCTIONS as _FUNCTIONS
 from numbagrad.ops.types import (
@@ -100,6 +101,8 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module(f"{__name__}.serialization"), name)
     if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
         return importlib.import_module(f"{__name__}.{name}")
+    if found := spellings.find(name):
+        return found
     if name in outside.NAMES:
         raise outside.Unsupported(f"{__name__}.{name}", outside.NAMES[name])
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -20,5 +20,6 @@ def _backend(name: str, **switches: Any) -> Any:
 
 cudnn = _backend("cudnn", enabled=True, deterministic=False, benchmark=False, allow_tf32=True, version=lambda: None)
 cuda = _backend("cuda", matmul=SimpleNamespace(allow_tf32=False))
+cuda.enable_flash_sdp = cuda.enable_mem_efficient_sdp = cuda.enable_math_sdp = lambda enabled: None
 mkldnn = _backend("mkldnn", enabled=True)
 mps, mkl, openmp = map(_backend, ("mps", "mkl", "openmp"))

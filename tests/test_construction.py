@@ -48,9 +48,12 @@ def test_data(data):
         ],
         lambda lib: [repr(lib.finfo(dtype)) for dtype in (lib.half, lib.bfloat16, lib.float, lib.double)],
         lambda lib: [lib.finfo(lib.bfloat16).max, lib.finfo().eps, lib.iinfo(lib.long).max, repr(lib.iinfo(lib.int8))],
+        lambda lib: [make(np.arange(3, dtype="uint16"), dtype=lib.long) for make in (lib.tensor, lib.as_tensor)],
+        lambda lib: [lib.zeros(2, out=lib.empty(0, dtype=lib.long)), lib.range(1, 2, 0.5), lib.typename(lib.ones(1))],
         lambda lib: lib.frombuffer(bytearray(range(8)), dtype=lib.int16, offset=2),
     ],
 )
+@pytest.mark.filterwarnings("ignore:torch.range is deprecated")
 def test_idioms(program):
     agree(program)
 

@@ -106,3 +106,14 @@ def _used_anywhere(parameters: list[Tensor]) -> list[Tensor]:
         if parameter.grad is None:
             parameter.grad = parameter.new_zeros(parameter.shape)
     return used
+
+
+class DataParallel(Module):
+    """With no GPUs to share a batch between, it only calls the module. Its state's keys start with `module.`."""
+
+    def __init__(self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
+        super().__init__()
+        self.module, self.device_ids = module, list[int]()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)

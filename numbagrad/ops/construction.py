@@ -4,6 +4,7 @@ import functools
 import itertools
 import struct
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,14 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     return result
 
 
+def _is_wide_unsigned(array: NDArray[Any]) -> bool:
+    """Tokens are often stored so. There are no such tensors, but the arrays can be converted."""
+    return array.itemsize > 1 and array.dtype.kind == "u"
+
+
 def _copy_of_array(array: NDArray[Any], dtype: dtypes.dtype | None) -> Tensor:
+    if dtype is not None and _is_wide_unsigned(array):
+        array = array.astype(np.int64 if array.itemsize < 8 or not dtype.is_floating_point else np.float64)
     # An observer must be told that the data comes from outside, as `from_array` does.
     if not observer.current() and (shared := _shared(array)) is not None:
         return converted(shared, dtype, None)
@@ -155,7 +163,8 @@ def _from_nested(data: Any, dtype: dtypes.dtype | None) -> Tensor:
     if kinds <= _NUMBERS:
         return _packed(items, shape, dtype or _dtype_of_numbers(kinds))
     if not any(issubclass(kind, Tensor | np.ndarray) for kind in kinds):
-        common = functools.reduce(dtypes.promote_types, map(_dtype_of_type, kinds))
+        if dtype is None or not all(issubclass(kind, Real) for kind in kinds):
+            common = functools.reduce(dtypes.promote_types, map(_dtype_of_type, kinds))
         return _packed(items, shape, dtype or common)
     if isinstance(items[0], np.ndarray):
         stacked = np.array(items)
@@ -196,7 +205,7 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     """The data as a tensor, sharing its memory and history where that is possible."""
     if device is not None:
         check_device(device)
-    shared = _shared(data) if isinstance(data, np.ndarray) else data
+    shared = _shared(data) if isinstance(data, np.ndarray) and not _is_wide_unsigned(data) else data
     if not isinstance(shared, Tensor):
         return _copy_of(data, dtype and as_dtype(dtype))
     return shared if dtype is None or dtype is shared._layout.dtype else converted(shared, as_dtype(dtype), None)

@@ -107,6 +107,8 @@ def _publish_constant(name: str, value: int | None) -> tuple[Callable[..., Tenso
     def new(*sizes: Any, size: Any = None, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor:
         if not sizes and size is None:
             raise TypeError(f"{name}() missing its size")
+        if options and dtype is None and options.get("out") is not None:
+            dtype = options["out"].dtype
         return configured(filled(value, sizes_from(sizes) if size is None else size, dtype, memory_format), options)
 
     def like(input: Tensor, *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor:
@@ -239,5 +241,5 @@ def _endpoint(value: Any) -> Any:
 @factory
 def logspace(start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any = None, **options: Any) -> Tensor:
     dtype = as_dtype(dtype)
-    ends = [x if dtype.is_floating_point else int(x) for x in (_endpoint(start), _endpoint(end))]
-    return configured((base ** linspace(*ends, steps, dtype=dtypes.float64)).to(dtype), options)
+    start, end = (x if dtype.is_floating_point else int(x) for x in (_endpoint(start), _endpoint(end)))
+    return configured((base ** linspace(start, end, steps, dtype=dtypes.float64)).to(dtype), options)

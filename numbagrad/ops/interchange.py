@@ -116,6 +116,7 @@ def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     """Tensors that share a storage share its copy. A parameter gets memory of its own, and no gradient."""
     if not self.is_leaf:
         raise RuntimeError("Only Tensors created explicitly by the user (graph leaves) support the deepcopy protocol")
+    twin: Tensor
     if isinstance(self, Parameter):
         source = self.detach().clone()
         twin = memo[id(self)] = wrap(source._storage, 0, source._layout, type(self))

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from numbagrad.core import dtypes
+from numbagrad.core.layout import wrap_dim
 from numbagrad.core.tensor import Tensor, from_array, wrap
 from numbagrad.ops.creation import arange, as_dtype, configured, factory, ones
 from numbagrad.ops.joining import stack
 from numbagrad.ops.registry import method, op, publish_as
+from numbagrad.ops.views import reshape, without
 
 
 @op("conj_physical resolve_conj resolve_neg")
@@ -114,3 +116,35 @@ def _publish_window(name: str, weights: tuple[float, ...]) -> None:
 _publish_window("hann", (0.5, -0.5))
 _publish_window("hamming", (0.54, -0.46))
 _publish_window("blackman", (0.42, -0.5, 0.08))
+
+
+def _range(start: Any, end: Any, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
+    """`arange` with its end included."""
+    count = math.floor((end - start) / step) + 1 if step else 0
+    if count < 1:
+        raise RuntimeError(f"range cannot go from {start} to {end} in steps of {step}")
+    return configured((arange(count, dtype=dtypes.float64) * step + start).to(as_dtype(dtype)), options)
+
+
+publish_as("range", _range, method=False)
+publish_as("resize", reshape, function=False)
+
+
+@op(inplace=True)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scale down each slice along `dim` whose norm is over `maxnorm`."""
+    if input.ndim < 2 or p <= 0 or maxnorm < 0:
+        raise RuntimeError(
+            f"renorm needs 2 dimensions, p > 0 and maxnorm >= 0, not {list(input.shape)}, {p}, {maxnorm}"
+        )
+    norms = input.norm(p, without(tuple(range(input.ndim)), wrap_dim(dim, input.ndim)), keepdim=True)
+    return input * (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
+
+
+@op(method=False)
+def typename(obj: Any) -> str:
+    return (
+        obj.type()
+        if isinstance(obj, Tensor)
+        else f"{type(obj).__module__}.{type(obj).__qualname__}".removeprefix("builtins.")
+    )

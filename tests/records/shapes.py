@@ -67,6 +67,7 @@ RECORDS = [
     function("cartesian_prod", Input((ROWS,)), ROW),
     record("select_scatter", lambda _, a, b: a.select_scatter(b, 1, 1), MATRIX, Input((ROWS,))),
     record("slice_scatter", lambda _, a, b: a.slice_scatter(b, 1, 0, 3, 2), MATRIX, Input((ROWS, 2))),
+    function("renorm", args=(2, 0, 5.0), empty=False),
     function("zeros_like", order=0),
     function("full_like", args=(2.5,), order=0, integers=True),
     record("arange", lambda lib, x: lib.arange(x.numel(), dtype=x.dtype), order=0, integers=True),

@@ -13,3 +13,4 @@ from numbagrad.nn.functional.normalization import *  # noqa: F403
 from numbagrad.nn.functional.pooling import *  # noqa: F403
 from numbagrad.nn.functional.softmax import *  # noqa: F403
 from numbagrad.nn.functional.sparse import *  # noqa: F403
+from numbagrad.nn.functional.warping import *  # noqa: F403

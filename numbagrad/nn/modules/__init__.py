@@ -10,6 +10,7 @@ from numbagrad.nn.modules.dropout import *  # noqa: F403
 from numbagrad.nn.modules.flatten import *  # noqa: F403
 from numbagrad.nn.modules.fold import *  # noqa: F403
 from numbagrad.nn.modules.instancenorm import *  # noqa: F403
+from numbagrad.nn.modules.lazy import *  # noqa: F403
 from numbagrad.nn.modules.linear import *  # noqa: F403
 from numbagrad.nn.modules.loss import *  # noqa: F403
 from numbagrad.nn.modules.module import *  # noqa: F403

@@ -1,0 +1,90 @@
+"""Running averages of a model's weights."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numbagrad
+from numbagrad.core.modes import no_grad
+from numbagrad.core.tensor import Tensor
+from numbagrad.nn.modules.batchnorm import _BatchNorm
+from numbagrad.nn.modules.module import Module
+
+__all__ = ["AveragedModel", "get_ema_avg_fn", "get_ema_multi_avg_fn", "get_swa_avg_fn", "update_bn"]
+
+Average = Callable[[Any, Any, Any], Any]  # of the average so far, the current value and how many came before
+
+
+def get_swa_avg_fn() -> Average:
+    return lambda average, current, count: average + (current - average) / (count + 1)
+
+
+def get_ema_avg_fn(decay: float = 0.999) -> Average:
+    if not 0 <= decay <= 1:
+        raise ValueError(f"Invalid decay value {decay}: it must be in [0, 1]")
+    return lambda average, current, count: decay * average + (1 - decay) * current
+
+
+def get_ema_multi_avg_fn(decay: float = 0.999) -> Average:
+    return _for_lists(get_ema_avg_fn(decay))
+
+
+def _for_lists(function: Average) -> Average:
+    def update(averages: Sequence[Tensor], currents: Sequence[Tensor], count: Any) -> None:
+        for average, current in zip(averages, currents, strict=True):
+            average.copy_(function(average, current, count))
+
+    return update
+
+
+class AveragedModel(Module):
+    """A copy of a model that `update_parameters` moves towards it. By default every update weighs the same."""
+
+    n_averaged: Tensor
+
+    def __init__(
+        self,
+        model: Module,
+        device: Any = None,
+        avg_fn: Average | None = None,
+        multi_avg_fn: Average | None = None,
+        use_buffers: bool = False,
+    ) -> None:
+        super().__init__()
+        if avg_fn and multi_avg_fn:
+            raise AssertionError("Only one of avg_fn and multi_avg_fn should be provided")
+        self.module = copy.deepcopy(model).to(device)
+        self.register_buffer("n_averaged", numbagrad.tensor(0))
+        self.avg_fn, self.multi_avg_fn, self.use_buffers = avg_fn, multi_avg_fn, use_buffers
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+    def update_parameters(self, model: Module) -> None:
+        ours, theirs = ([*m.parameters(), *m.buffers()] for m in (self.module, model))
+        averaged = 0 if not self.n_averaged else len(ours) if self.use_buffers else len(list(model.parameters()))
+        update = self.multi_avg_fn or _for_lists(self.avg_fn or get_swa_avg_fn())
+        with no_grad():
+            if averaged:
+                update(ours[:averaged], theirs[:averaged], self.n_averaged)
+            for target, source in zip(ours[averaged:], theirs[averaged:], strict=True):
+                target.copy_(source)
+        self.n_averaged.add_(1)
+
+
+def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
+    """Measure the batch norms' running statistics afresh, in one pass over the data."""
+    momenta = {layer: layer.momentum for layer in model.modules() if isinstance(layer, _BatchNorm)}
+    if not momenta:
+        return
+    was_training = model.training
+    for layer in momenta:
+        layer.reset_running_stats()
+        layer.momentum = None
+    model.train()
+    with no_grad():
+        for batch in loader:
+            model((batch[0] if isinstance(batch, list | tuple) else batch).to(device))
+    for layer, momentum in momenta.items():
+        layer.momentum = momentum
+    model.train(was_training)
