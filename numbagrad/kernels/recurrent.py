@@ -3,14 +3,18 @@
 The *state* has a row for each sequence, and is updated in place. The *history* has a row for each step of each
 sequence. Sequences are independent, so a thread takes some of them through every step and never waits for another.
 A weight that is too large for that is split by columns instead, and `product` and the cells take turns.
+Both kinds of tensor are given as (pointer, stride of a step, stride of a sequence): a state's first stride is 0.
 """
 
 from collections.abc import Callable
 
 from numbagrad.kernels.gemm import pack
 from numbagrad.kernels.matmul import gemm
+from numbagrad.kernels.prefetch import prefetch
 from numbagrad.kernels.simd import fma, lanes, load, maximum, sigmoid, store, tanh, where
-from numbagrad.runtime.jit import Pointer, Value, advance, failure, inline, njit
+from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, failure, inline, njit, word
+
+BLOCK = 32  # sequences that go through the steps together
 
 
 @njit
@@ -46,101 +50,128 @@ def pack_panels(source: Value, depth: int, columns: int, target: Pointer, panel:
         pack(corner, step, stride, depth, min(panel, columns - j), advance(target, j * depth), panel)
 
 
-@inline
-def multiply(product: Value, first: int, last: int, left: int, right: int) -> None:
-    """Rows from `first` to `last` and columns from `left` to `right` of target = start + source @ weight."""
-    depth, columns = product.depth, product.columns
-    source = (advance(product.source, first * depth), depth, 1)
-    for j in range(left, right, product.panel):
+@njit
+def multiply(product: Value, turn: int, position: int, first: int, last: int, left: int, right: int) -> None:
+    """Sequences from `first` to `last`, and panels from `left` to `right`, of target = start + source @ weight."""
+    source = (row_of(product.source, position, first), product.source[2], 1)
+    for index in range(left, right):
+        # Going back and forth meets first the panels that are still in the cache.
+        j = product.panel * (left + right - 1 - index if turn % 2 else index)
         weight = (advance(product.weight, j * product.reach), product.step, product.stride)
-        target = (advance(product.target, first * columns + j), columns)
-        start = (advance(product.start, first * product.start_row + j), product.start_row)
-        width = min(product.panel, right - j)
-        gemm(product.routine, last - first, width, depth, source, weight, target, start, product.packing)
+        target = (advance(row_of(product.target, position, first), j), product.target[2])
+        start = (advance(row_of(product.start, position, first), j), product.start[2])
+        width = min(product.panel, product.columns - j)
+        gemm(product.routine, last - first, width, product.depth, source, weight, target, start, product.packing)
+
+
+@inline
+def multiply_all(schedule: Value, products: Value, turn: int, position: int, first: int, last: int) -> None:
+    for i in range(schedule.products if first < last else 0):
+        multiply(products[i], turn, position, first, last, word(0), ceil_div(products[i].columns, products[i].panel))
 
 
 @njit
 def product(turn: int, schedule: Value, operands: Value, start: int, stop: int) -> None:
     """An item is a panel of columns."""
-    right = min(stop * operands.panel, operands.columns)
-    multiply(operands, 0, step_of(schedule, turn)[1], start * operands.panel, right)
+    position, count = step_of(schedule, turn)
+    multiply(operands, turn, position, word(0), count, start, stop)
 
 
 @inline
-def copy(source: Pointer, target: Pointer, length: int) -> None:
-    for i in range(0, length, lanes(source)):
-        store(target, i, load(source, i, length - i), length - i)
-
-
-# A cell works on `n` units of one sequence, whose gates lie `size` apart. Forward, `gates` holds the input's share
-# and is left holding the activations; `recurrent` holds the state's share; and `memory` keeps one more value.
+def fetch(history: Value, position: int, b: int, width: int) -> None:
+    """Ask for a row one step early. The hardware would wait for each cache line in turn."""
+    row = row_of(history, position, b)
+    for i in range(0, width, lanes(row)):
+        prefetch(row, i)
 
 
 @inline
-def tanh_cell(gates: Pointer, recurrent: Pointer, h: Pointer, c: Pointer, memory: Pointer, size: int, n: int) -> Value:
-    out = tanh(load(gates, 0, n) + load(recurrent, 0, n))
+def log(logged: Value, position: int, b: int) -> None:
+    """Copy a sequence's row of a state to a history."""
+    state, history, width = logged
+    for i in range(0, width, lanes(state)):
+        store(row_of(history, position, b), i, load(state, b * width + i, width - i), width - i)
+
+
+# A cell works on `n` units of one sequence, whose gates lie `size` apart. Forward, it adds the input's share of each
+# gate to the state's, keeps the activations in `gates` and one more value in `memory`, and returns its output.
+
+
+@inline
+def total(shares: Value, index: int, n: int) -> Value:
+    return load(shares[0], index, n) + load(shares[1], index, n)
+
+
+@inline
+def tanh_cell(shares: Value, h: Pointer, c: Pointer, gates: Pointer, memory: Pointer, size: int, n: int) -> Value:
+    out = tanh(total(shares, word(0), n))
     store(gates, 0, out, n)
     return out
 
 
 @inline
-def relu_cell(gates: Pointer, recurrent: Pointer, h: Pointer, c: Pointer, memory: Pointer, size: int, n: int) -> Value:
-    out = maximum(load(gates, 0, n) + load(recurrent, 0, n), 0)
+def relu_cell(shares: Value, h: Pointer, c: Pointer, gates: Pointer, memory: Pointer, size: int, n: int) -> Value:
+    out = maximum(total(shares, word(0), n), 0)
     store(gates, 0, out, n)
     return out
 
 
 @inline
-def logistic_gate(gates: Pointer, recurrent: Pointer, index: int, n: int) -> Value:
-    gate = sigmoid(load(gates, index, n) + load(recurrent, index, n))
-    store(gates, index, gate, n)
-    return gate
-
-
-@inline
-def lstm_cell(gates: Pointer, recurrent: Pointer, h: Pointer, c: Pointer, memory: Pointer, size: int, n: int) -> Value:
-    i, f = logistic_gate(gates, recurrent, 0, n), logistic_gate(gates, recurrent, size, n)
-    g, earlier = tanh(load(gates, 2 * size, n) + load(recurrent, 2 * size, n)), load(c, 0, n)
+def lstm_cell(shares: Value, h: Pointer, c: Pointer, gates: Pointer, memory: Pointer, size: int, n: int) -> Value:
+    i, f = sigmoid(total(shares, word(0), n)), sigmoid(total(shares, size, n))
+    g, o, earlier = tanh(total(shares, 2 * size, n)), sigmoid(total(shares, 3 * size, n)), load(c, 0, n)
     later = fma(f, earlier, i * g)
+    store(gates, 0, i, n)
+    store(gates, size, f, n)
     store(gates, 2 * size, g, n)
+    store(gates, 3 * size, o, n)
     store(memory, 0, earlier, n)
     store(c, 0, later, n)
-    return logistic_gate(gates, recurrent, 3 * size, n) * tanh(later)
+    return o * tanh(later)
 
 
 @inline
-def gru_cell(gates: Pointer, recurrent: Pointer, h: Pointer, c: Pointer, memory: Pointer, size: int, n: int) -> Value:
-    r, z = logistic_gate(gates, recurrent, 0, n), logistic_gate(gates, recurrent, size, n)
-    share = load(recurrent, 2 * size, n)
-    new = tanh(fma(r, share, load(gates, 2 * size, n)))
+def gru_cell(shares: Value, h: Pointer, c: Pointer, gates: Pointer, memory: Pointer, size: int, n: int) -> Value:
+    r, z = sigmoid(total(shares, word(0), n)), sigmoid(total(shares, size, n))
+    recurrent, earlier = load(shares[1], 2 * size, n), load(h, 0, n)
+    new = tanh(fma(r, recurrent, load(shares[0], 2 * size, n)))
+    store(gates, 0, r, n)
+    store(gates, size, z, n)
     store(gates, 2 * size, new, n)
-    store(memory, 0, share, n)
-    return fma(z, load(h, 0, n) - new, new)
+    store(memory, 0, recurrent, n)
+    return fma(z, earlier - new, new)
 
 
 def forward(kind: str) -> Callable[..., None]:
     cell = {"RNN_TANH": tanh_cell, "RNN_RELU": relu_cell, "LSTM": lstm_cell, "GRU": gru_cell}[kind]
 
+    @inline
+    def advance_one(layer: Value, position: int, b: int) -> None:
+        size, inputs, recurrent = layer.size, row_of(layer.inputs, position, b), row_of(layer.recurrent, position, b)
+        gates, memory = row_of(layer.gates, position, b), row_of(layer.memory, position, b)
+        h, c, out = advance(layer.h, b * size), advance(layer.c, b * size), row_of(layer.out, position, b)
+        for j in range(0, size, lanes(h)):
+            shares = advance(inputs, j), advance(recurrent, j)
+            value = cell(shares, advance(h, j), advance(c, j), advance(gates, j), advance(memory, j), size, size - j)
+            store(h, j, value, size - j)
+            store(out, j, value, size - j)
+
     @njit
-    def steps(turn: int, turns: int, schedule: Value, product: Value, layer: Value, start: int, stop: int) -> None:
-        """An item is a block of sequences."""
-        size, width, first = layer.size, product.depth, start * schedule.block
-        for now in range(turn, turn + turns):
-            position, count = step_of(schedule, now)
-            last = min(stop * schedule.block, count)
-            if schedule.fused and first < last:
-                multiply(product, first, last, 0, product.columns)
-            for b in range(first, last):
-                row = position * schedule.step_rows + b * schedule.batch_rows
-                saved = row if layer.saving else b
-                copy(advance(product.source, b * width), advance(layer.previous, saved * width), width)
-                for j in range(0, size, lanes(layer.gates)):
-                    gates = advance(layer.gates, row * product.columns + j)
-                    recurrent = advance(product.target, b * product.columns + j)
-                    h, c = advance(layer.h, b * size + j), advance(layer.c, b * size + j)
-                    out = cell(gates, recurrent, h, c, advance(layer.memory, saved * size + j), size, size - j)
-                    store(h, 0, out, size - j)
-                    store(row_of(layer.out, position, b), j, out, size - j)
+    def steps(turn: int, turns: int, schedule: Value, products: Value, layer: Value, start: int, stop: int) -> None:
+        """An item is a sequence."""
+        for first in range(start, stop, BLOCK):
+            for now in range(turn, turn + turns):
+                position, count = step_of(schedule, now)
+                last, coming = min(first + BLOCK, stop, count), step_of(schedule, min(now + 1, schedule.steps - 1))[0]
+                multiply_all(schedule, products, now, position, first, last)
+                for b in range(first, last):
+                    log(layer.logged, position, b)
+                    advance_one(layer, position, b)
+                    fetch(layer.gates, coming, b, products[0].columns)
+                    fetch(layer.memory, coming, b, layer.size)
+                    fetch(layer.out, coming, b, layer.size)
+                    fetch(layer.logged[1], coming, b, layer.logged[2])
+                    fetch(products[1].source, coming, b, products[1].depth)
 
     return steps
 
@@ -194,24 +225,31 @@ def gru_slopes(dh: Value, kept: Value, grads: Value, carried: Pointer, size: int
 def backward(kind: str) -> Callable[..., None]:
     slopes = {"RNN_TANH": tanh_slopes, "RNN_RELU": relu_slopes, "LSTM": lstm_slopes, "GRU": gru_slopes}[kind]
 
+    @inline
+    def retreat_one(layer: Value, position: int, b: int) -> None:
+        size, upstream = layer.size, row_of(layer.upstream, position, b)
+        gates, memory = row_of(layer.gates, position, b), row_of(layer.memory, position, b)
+        grads, shares = row_of(layer.grads, position, b), row_of(layer.shares, position, b)
+        previous, h, carried = row_of(layer.previous, position, b), advance(layer.h, b * size), layer.carried
+        for j in range(0, size, lanes(h)):
+            dh = load(h, j, size - j) + load(upstream, j, size - j)
+            kept = advance(gates, j), advance(memory, j), advance(previous, j)
+            slopes(dh, kept, (advance(grads, j), advance(shares, j)), advance(carried, b * size + j), size, size - j)
+
     @njit
-    def steps(turn: int, turns: int, schedule: Value, product: Value, layer: Value, start: int, stop: int) -> None:
-        size, span, first = layer.size, product.depth, start * schedule.block
-        for now in range(turn, turn + turns):
-            position, count = step_of(schedule, now)
-            last = min(stop * schedule.block, count)
-            for b in range(first, last):
-                row = position * schedule.step_rows + b * schedule.batch_rows
-                for j in range(0, size, lanes(layer.gates)):
-                    unit, n = row * size + j, size - j
-                    dh = load(layer.h, b * size + j, n) + load(row_of(layer.upstream, position, b), j, n)
-                    gates = advance(layer.gates, row * span + j)
-                    kept = gates, advance(layer.memory, unit), advance(layer.previous, unit)
-                    grads = advance(layer.grads, row * span + j), advance(product.source, b * span + j)
-                    slopes(dh, kept, grads, advance(layer.carried, b * size + j), size, n)
-                state, history, width = layer.logged
-                copy(advance(state, b * width), advance(history, row * width), width)
-            if schedule.fused and first < last:
-                multiply(product, first, last, 0, product.columns)
+    def steps(turn: int, turns: int, schedule: Value, products: Value, layer: Value, start: int, stop: int) -> None:
+        for first in range(start, stop, BLOCK):
+            for now in range(turn, turn + turns):
+                position, count = step_of(schedule, now)
+                last, coming = min(first + BLOCK, stop, count), step_of(schedule, min(now + 1, schedule.steps - 1))[0]
+                for b in range(first, last):
+                    log(layer.logged, position, b)
+                    retreat_one(layer, position, b)
+                    fetch(layer.gates, coming, b, products[1].depth)
+                    fetch(layer.grads, coming, b, products[1].depth)
+                    fetch(layer.memory, coming, b, layer.size)
+                    fetch(layer.upstream, coming, b, layer.size)
+                    fetch(products[1].target, coming, b, products[1].columns)
+                multiply_all(schedule, products, now, position, first, last)
 
     return steps

@@ -1,14 +1,16 @@
 """One direction of one RNN, LSTM or GRU layer as a primitive. `kernels.recurrent` describes the method."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.backward import differentiate
 from numbagrad.core.graph import Needs
-from numbagrad.core.layout import Shape
+from numbagrad.core.layout import layout_following
+from numbagrad.core.loop import Number
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
@@ -26,8 +28,10 @@ _FORWARD = {kind: Kernel("recurrent.forward", kind=kind) for kind in GATES}
 _BACKWARD = {kind: Kernel("recurrent.backward", kind=kind) for kind in GATES}
 _PRODUCT, _PACK = Kernel("recurrent.product"), Kernel("recurrent.pack_panels")
 _OFFSETS = Kernel("recurrent.accumulate_sizes")
-_CACHED_BYTES = 640 * 1024  # a weight that each core can keep in its L2 cache
-_BLOCK = 8  # sequences that go through the steps together
+_CACHED_BYTES = 640 * 1024  # weights that each core can keep in its L2 cache
+_LARGE_BATCH = int(__import__("os").environ.get("LB", 48))  # enough sequences to pay for fetching larger ones at every step
+
+Rows: TypeAlias = tuple[Ref, int, int]
 
 
 class _Operands(NamedTuple):
@@ -45,27 +49,23 @@ class _Operands(NamedTuple):
 class _Schedule(NamedTuple):
     steps: int
     batch: int
-    step_rows: int  # in the history, from one step to the next
-    batch_rows: int  # and from one sequence to the next
     reverse: bool
     packed: bool
     offsets: Ref
-    block: int
-    fused: bool  # whether the cells' kernel also multiplies
+    products: int  # that the cells' kernel does itself: none, the state's, or the input's as well
 
 
 class _Product(NamedTuple):
-    """target = start + source @ weight, on the state. The panel from column j on is at `weight[j * reach]`."""
+    """target = start + source @ weight, for one step. The panel from column j on is at `weight[j * reach]`."""
 
     routine: int
     packing: Scratch
     depth: int
     columns: int
     panel: int
-    source: Ref
-    target: Ref
-    start: Ref
-    start_row: int
+    source: Rows
+    target: Rows
+    start: Rows
     weight: Ref
     reach: int
     step: int
@@ -74,25 +74,27 @@ class _Product(NamedTuple):
 
 class _Forward(NamedTuple):
     size: int
-    saving: bool
     h: Ref  # before any projection
     c: Ref
-    out: tuple[Ref, int, int]
-    gates: Ref
-    memory: Ref
-    previous: Ref
+    inputs: Rows
+    recurrent: Rows
+    out: Rows
+    gates: Rows
+    memory: Rows
+    logged: tuple[Ref, Rows, int]
 
 
 class _Backward(NamedTuple):
     size: int
     h: Ref
     carried: Ref
-    upstream: tuple[Ref, int, int]
-    grads: Ref
-    logged: tuple[Ref, Ref, int]  # a state of this width that is copied to a history at each step
-    gates: Ref
-    memory: Ref
-    previous: Ref
+    upstream: Rows
+    gates: Rows
+    memory: Rows
+    previous: Rows
+    grads: Rows
+    shares: Rows
+    logged: tuple[Ref, Rows, int]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -137,10 +139,7 @@ class _Layer:
             raise RuntimeError(f"{kind}: the input has a wrong number of dimensions in its shape {list(x.shape)}")
         self._check(given, kind)
         self.operands = _Operands(*[ref and self.converted(ref, self.dtype) for ref in given[:-1]], packed)  # type: ignore[arg-type, call-arg]
-        # The history's rows follow the input's, which then needs no copy.
-        self.batch_major = x.ndim == 3 and x.strides[0] < x.strides[1] and not given.w_hr
-        inputs = self.operands.x.permute(1, 0, 2) if self.batch_major else self.operands.x
-        self.x, self.input_shape = reshaped(plan, inputs, (self.rows, x.shape[-1])), inputs.shape
+        x = self.x = self.contiguous_rows(self.operands.x)
         steps = packed.numel if packed else x.shape[0] if x.ndim == 3 else 1
         offsets = plan.empty((steps + 1 if packed else 1,), dtypes.int64)
         if packed:
@@ -148,10 +147,15 @@ class _Layer:
             plan.launch(_OFFSETS, sizes, steps, batch, self.rows, offsets, writes=[offsets], error=_bad_sizes)
         elif x.shape[-2] != batch or not steps:
             raise RuntimeError(f"an input of shape {list(x.shape)} does not hold {batch} sequences of one step or more")
-        fused = steps > 1 and not given.w_hr and given.w_hh.numel * self.dtype.itemsize <= _CACHED_BYTES
-        strides = (1, steps) if self.batch_major else (1 if packed else batch, 1)
-        block = min(_BLOCK, max(batch // 2, 1)) if fused else 1
-        self.schedule = _Schedule(steps, batch, *strides, reverse, bool(packed), offsets, block, fused)
+        self.packing = steps > 1 and self.rows > 8
+        self.schedule = _Schedule(steps, batch, reverse, bool(packed), offsets, self._products_inside(batch))
+
+    def _products_inside(self, batch: int) -> int:
+        """Multiplying the input step by step saves a trip through memory, if the batch makes those products fast."""
+        recurrent, both = (n * self.span * self.dtype.itemsize for n in (self.width, self.width + self.x.shape[-1]))
+        if not self.packing or self.operands.w_hr:
+            return 0
+        return 2 if batch >= (8 if both <= _CACHED_BYTES else _LARGE_BATCH) else int(recurrent <= _CACHED_BYTES)
 
     def _check(self, given: _Operands, kind: str) -> None:
         size, span = self.size, self.size * GATES[kind]
@@ -172,60 +176,66 @@ class _Layer:
                     f"and of shape {list(shape)}, but got {ref.layout}"
                 )
 
-    def like_input(self, rows: Ref) -> Ref:
-        shaped = rows.view(self.input_shape)
-        return shaped.permute(1, 0, 2) if self.batch_major else shaped
-
     def converted(self, x: Ref, dtype: dtypes.dtype) -> Ref:
         return x if x.dtype is dtype else self.plan.copy(x, dtype)
 
+    def contiguous_rows(self, x: Ref) -> Ref:
+        return x if x.strides[-1] == 1 and x.dtype is self.dtype else self.plan.copy(x, self.dtype)
+
     def state(self, width: int, initial: Ref | None) -> Ref:
-        shape = (*self.state_shape, width)
-        return self.plan.assign(self.plan.empty(shape, self.dtype), initial) if initial else self.zeros(shape)
+        state = self.plan.empty((*self.state_shape, width), self.dtype)
+        return self.plan.assign(state, initial or Number(0.0, float))
 
-    def zeros(self, shape: Shape) -> Ref:
-        return self.plan.full(shape, 0.0, self.dtype)
+    def temporary(self, width: int) -> Ref:
+        return self.plan.empty((self.schedule.batch, width), self.dtype)
 
-    def empty(self, rows: int, width: int) -> Ref:
-        return self.plan.empty((rows, width), self.dtype)
+    def history(self, width: int) -> Ref:
+        return self.plan.empty((*self.x.shape[:-1], width), self.dtype)
 
-    def product(self, source: Ref, weight: Ref, target: Ref, start: Ref | None) -> _Product:
-        """The weight is packed once, unless there is only one step to use it."""
+    def matrix(self, history: Ref) -> Ref:
+        return reshaped(self.plan, history, (self.rows, history.shape[-1]))
+
+    def repeated(self, row: Ref | None, width: int) -> Rows:
+        return self.plan.contiguous(row) if row else self.plan.full((width,), 0.0, self.dtype), 0, 0
+
+    def product(self, source: Rows, weight: Ref, target: Rows, start: Rows) -> _Product:
         (depth, columns), panel = weight.shape, blocking.PANEL_BYTES // self.dtype.itemsize
         placed = (weight, weight.strides[1], *weight.strides)
-        if self.schedule.steps > 1:
-            panels = -(-columns // panel)
-            packed = self.empty(panels * depth, panel)
+        if self.packing:
+            packed = self.plan.empty((-(-columns // panel), depth, panel), self.dtype)
             arguments = (weight, *weight.strides), depth, columns, packed, panel
-            self.plan.launch(_PACK, *arguments, writes=[packed], items=panels, work=0.1 * weight.numel)
+            self.plan.launch(_PACK, *arguments, writes=[packed], items=packed.shape[0], work=0.1 * weight.numel)
             placed = (packed, depth, panel, 1)
-        start = self.plan.contiguous(start) if start else self.zeros((columns,))
-        operands = source, target, start, columns if start.ndim > 1 else 0
-        return _Product(*gemm_arguments(self.dtype), depth, columns, panel, *operands, *placed)
+        return _Product(*gemm_arguments(self.dtype), depth, columns, panel, source, target, start, *placed)
 
-    def _nanoseconds(self, product: _Product, rows: int) -> float:
-        return product_work(max(rows, 3) * product.depth * product.columns, self.dtype)
+    def _nanoseconds(self, product: _Product) -> float:
+        return product_work(max(self.schedule.batch, 3) * product.depth * product.columns, self.dtype)
 
-    def multiplying(self, product: _Product) -> Call:
-        panels, work = -(-product.columns // product.panel), self._nanoseconds(product, self.schedule.batch)
-        return Call(_PRODUCT, (0, self.schedule, product), (product.target,), panels, work)
+    def _multiplying(self, product: _Product) -> Call:
+        panels = -(-product.columns // product.panel)
+        return Call(_PRODUCT, (0, self.schedule, product), product.target[:1], panels, self._nanoseconds(product))
 
-    def run(self, kernel: Kernel, product: _Product, cells: Any, writes: list[Ref], around: tuple[Any, Any]) -> None:
-        """`around` holds the products, or None, that come before and after the cells at each step."""
-        schedule = self.schedule
-        items, work = -(-schedule.batch // schedule.block), 0.3 * schedule.batch * self.span
-        if schedule.fused:
-            work = schedule.steps * (work + items * self._nanoseconds(product, schedule.block))
-            arguments = (0, schedule.steps, schedule, product, cells)
-            self.plan.steps.append(_Turns((Call(kernel, arguments, (*writes, product.target), items, work),), 1))
-        else:
-            before, after = ([self.multiplying(step)] if step else [] for step in around)
-            call = Call(kernel, (0, 1, schedule, product, cells), tuple(writes), items, work)
-            self.plan.steps.append(_Turns((*before, call, *after), schedule.steps))
+    def run(
+        self, kernel: Kernel, cells: Any, writes: list[Ref], before: list[_Product], after: list[_Product]
+    ) -> None:
+        """Take every step: some products, the cells, and more products."""
+        schedule, products, work = self.schedule, before + after, 0.4 * self.schedule.batch * self.span
+        turns = schedule.steps if schedule.products else 1
+        if schedule.products:
+            work += sum(map(self._nanoseconds, products))
+            writes, before, after = writes + [product.target[0] for product in products], [], []
+        arguments = 0, turns, schedule, (products[0], products[-1]), cells
+        call = Call(kernel, arguments, tuple(writes), schedule.batch, turns * work)
+        calls = (*map(self._multiplying, before), call, *map(self._multiplying, after))
+        self.plan.steps.append(_Turns(calls, schedule.steps // turns))
 
 
-def _by_steps(x: Ref) -> tuple[Ref, int, int]:
+def _history(x: Ref) -> Rows:
     return x, x.strides[0], x.strides[-2]
+
+
+def _state(x: Ref) -> Rows:
+    return x, 0, x.strides[-2]
 
 
 def _bad_sizes(step: int) -> RuntimeError:
@@ -249,18 +259,22 @@ def recurrence(plan: Plan, *args: Any) -> list[Ref]:
     plan.name = kind.lower()
     layer, saving = _Layer(plan, given, *settings), any(plan.needs)
     _, h0, c0, w_ih, w_hh, b_ih, b_hh, w_hr, _ = layer.operands
-    batch, size = layer.schedule.batch, layer.size
-    gates = multiply(plan, layer.x, w_ih.permute(1, 0), b_ih)
-    out = plan.empty((*given.x.shape[:-1], size), layer.dtype)
-    h = layer.state(layer.width, h0)
-    c, unprojected = layer.state(size, c0) if kind == "LSTM" else h, layer.empty(batch, size) if w_hr else h
-    history = layer.rows if saving else batch
-    memory, previous = layer.empty(history, size) if GATES[kind] > 1 else gates, layer.empty(history, layer.width)
-    product = layer.product(h, w_hh.permute(1, 0), layer.empty(batch, layer.span), b_hh)
-    projection = w_hr and layer.product(unprojected, w_hr.permute(1, 0), h, None)
-    cells = _Forward(size, saving, unprojected, c, _by_steps(out), gates, memory, previous)
-    layer.run(_FORWARD[kind], product, cells, [unprojected, c, out, gates, memory, previous], (product, projection))
-    plan.derive(rule, gates, memory, previous, out if w_hr else None, *given)
+    size, span, width = layer.size, layer.span, layer.width
+    h, out, recurrent = layer.state(width, h0), layer.history(size), _state(layer.temporary(span))
+    c, unprojected = layer.state(size, c0) if kind == "LSTM" else h, layer.temporary(size) if w_hr else h
+    before = [layer.product(_state(h), w_hh.permute(1, 0), recurrent, layer.repeated(b_hh, span))]
+    after = [layer.product(_state(unprojected), w_hr.permute(1, 0), _state(h), layer.repeated(None, width))] if w_hr else []
+    if layer.schedule.products == 2:
+        inputs = _state(layer.temporary(span))
+        before.append(layer.product(_history(layer.x), w_ih.permute(1, 0), inputs, layer.repeated(b_ih, span)))
+        gates = _history(layer.history(span)) if saving else inputs
+    else:
+        gates = inputs = _history(multiply(plan, layer.x, w_ih.permute(1, 0), b_ih))
+    memory = _history(layer.history(size)) if saving and GATES[kind] > 1 else recurrent
+    previous = _history(layer.history(width)) if saving else recurrent
+    cells = _Forward(size, unprojected, c, inputs, recurrent, _history(out), gates, memory, (h, previous, width * saving))
+    layer.run(_FORWARD[kind], cells, [unprojected, c, out, gates[0], memory[0], previous[0]], before, after)
+    plan.derive(rule, gates[0], (memory if GATES[kind] > 1 else gates)[0], previous[0], out if w_hr else None, *given)
     results = [out, h, c][: 2 + (kind == "LSTM")]
     return [layer.converted(result, given.x.dtype) for result in results]
 
@@ -271,39 +285,43 @@ def _recurrence_backward(plan: Plan, upstream: Ref | None, dh: Ref | None, dc: R
     given, (kind, reverse, batch, needs) = _Operands(*args[4:-4]), args[-4:]
     plan.name = kind.lower() + "_backward"
     layer = _Layer(plan, given, kind, not reverse, batch)
-    (_, _, _, w_ih, w_hh, _, _, w_hr, _), rows, size, span = layer.operands, layer.rows, layer.size, layer.span
-    if (gates.shape, previous.shape, gates.dtype) != ((rows, span), (rows, layer.width), layer.dtype):
+    (x, _, _, w_ih, w_hh, _, _, w_hr, _), size, span, width = layer.operands, layer.size, layer.span, layer.width
+    if (gates.shape, previous.shape[-1], gates.dtype) != ((*x.shape[:-1], span), width, layer.dtype):
         raise RuntimeError(f"the operands of {kind} changed their shapes or dtypes before backward")
-    upstream = upstream or layer.zeros((size,)).expand((*given.x.shape[:-1], size))
-    if upstream.strides[-1] != 1 or upstream.dtype is not layer.dtype:
-        upstream = plan.copy(upstream, layer.dtype)
-    dh, grads, shares = layer.state(layer.width, dh), layer.empty(rows, span), layer.empty(batch, span)
-    carried, unprojected = layer.state(size, dc) if kind == "LSTM" else dh, layer.empty(batch, size) if w_hr else dh
-    # The gradient of a weight needs the gradient of its product at every step.
-    state, width = (shares, span) if kind == "GRU" else (dh, layer.width if w_hr else 0)
-    logged = layer.empty(rows, width) if width else grads
-    product = layer.product(shares, w_hh, dh, dh if kind == "GRU" else None)
-    projection = w_hr and layer.product(dh, w_hr, unprojected, None)
-    kept = (state, logged, width), gates, memory, previous
-    cells = _Backward(size, unprojected, carried, _by_steps(upstream), grads, *kept)
-    layer.run(_BACKWARD[kind], product, cells, [carried, grads, shares, logged], (projection, product))
-    recurrent = logged if kind == "GRU" else grads
-    sums: dict[Ref, Ref] = {}
+    dh, grads = layer.state(width, dh), layer.history(span)
+    carried, unprojected = layer.state(size, dc) if kind == "LSTM" else dh, layer.temporary(size) if w_hr else dh
+    shares = layer.history(span) if kind == "GRU" else grads  # the gradients of the state's share of the gates
+    projected = layer.history(width) if w_hr else grads
+    before = [layer.product(_state(dh), w_hr, _state(unprojected), layer.repeated(None, size))] if w_hr else []
+    after = [layer.product(_history(shares), w_hh, _state(dh), _state(dh) if kind == "GRU" else layer.repeated(None, width))]
+    dx = None
+    if layer.schedule.products == 2 and needs[0]:
+        dx = plan.allocate(layout_following(x.shape, layer.dtype, [layer.x.layout]))
+        dx = dx if dx.strides[-1] == 1 else layer.history(x.shape[-1])
+        after.append(layer.product(_history(grads), w_ih, _history(dx), layer.repeated(None, x.shape[-1])))
+    elif layer.schedule.products:
+        layer.schedule = layer.schedule._replace(products=1)
+    seeds = _history(layer.contiguous_rows(upstream)) if upstream else layer.repeated(None, size)
+    histories = map(_history, (gates, memory, previous, grads, shares))
+    cells = _Backward(size, unprojected, carried, seeds, *histories, (dh, _history(projected), width * bool(w_hr)))
+    layer.run(_BACKWARD[kind], cells, [carried, grads, shares, projected], before, after)
 
-    def total(x: Ref) -> Ref:
-        if x in sums:
-            return plan.copy(sums[x])
-        return sums.setdefault(x, plan.loop(plan.empty((span,), layer.dtype), lambda x: x, x, reduction="sum"))
+    def weight_gradient(outputs: Ref, inputs: Ref) -> Ref:
+        return multiply(plan, layer.matrix(outputs).permute(1, 0), layer.matrix(inputs))
+
+    @functools.cache
+    def total(outputs: Ref) -> Ref:
+        return plan.loop(plan.empty((span,), layer.dtype), lambda x: x, outputs, reduction="sum")
 
     gradients: list[Callable[[], Ref]] = [
-        lambda: layer.like_input(multiply(plan, grads, w_ih)),
+        lambda: dx or multiply(plan, grads, w_ih),
         lambda: dh,
         lambda: carried,
-        lambda: multiply(plan, grads.permute(1, 0), layer.x),
-        lambda: multiply(plan, recurrent.permute(1, 0), previous),
+        lambda: weight_gradient(grads, layer.x),
+        lambda: weight_gradient(shares, previous),
         lambda: total(grads),
-        lambda: total(recurrent),
-        lambda: multiply(plan, logged.permute(1, 0), out.view((rows, size))),
+        lambda: plan.copy(total(shares)),
+        lambda: weight_gradient(projected, out),
     ]
     return [gradient() for gradient, need in zip(gradients, needs, strict=False) if need]
 
