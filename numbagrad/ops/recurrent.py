@@ -29,7 +29,7 @@ _BACKWARD = {kind: Kernel("recurrent.backward", kind=kind) for kind in GATES}
 _PRODUCT, _PACK = Kernel("recurrent.product"), Kernel("recurrent.pack_panels")
 _OFFSETS = Kernel("recurrent.accumulate_sizes")
 _CACHED_BYTES = 640 * 1024  # weights that each core can keep in its L2 cache
-_LARGE_BATCH = int(__import__("os").environ.get("LB", 48))  # enough sequences to pay for fetching larger ones at every step
+_LARGE_BATCH = 48  # enough sequences to pay for fetching larger ones at every step
 
 Rows: TypeAlias = tuple[Ref, int, int]
 
@@ -215,9 +215,7 @@ class _Layer:
         panels = -(-product.columns // product.panel)
         return Call(_PRODUCT, (0, self.schedule, product), product.target[:1], panels, self._nanoseconds(product))
 
-    def run(
-        self, kernel: Kernel, cells: Any, writes: list[Ref], before: list[_Product], after: list[_Product]
-    ) -> None:
+    def run(self, kernel: Kernel, cells: Any, writes: list[Ref], before: list[_Product], after: list[_Product]) -> None:
         """Take every step: some products, the cells, and more products."""
         schedule, products, work = self.schedule, before + after, 0.4 * self.schedule.batch * self.span
         turns = schedule.steps if schedule.products else 1
@@ -263,7 +261,9 @@ def recurrence(plan: Plan, *args: Any) -> list[Ref]:
     h, out, recurrent = layer.state(width, h0), layer.history(size), _state(layer.temporary(span))
     c, unprojected = layer.state(size, c0) if kind == "LSTM" else h, layer.temporary(size) if w_hr else h
     before = [layer.product(_state(h), w_hh.permute(1, 0), recurrent, layer.repeated(b_hh, span))]
-    after = [layer.product(_state(unprojected), w_hr.permute(1, 0), _state(h), layer.repeated(None, width))] if w_hr else []
+    after = (
+        [layer.product(_state(unprojected), w_hr.permute(1, 0), _state(h), layer.repeated(None, width))] if w_hr else []
+    )
     if layer.schedule.products == 2:
         inputs = _state(layer.temporary(span))
         before.append(layer.product(_history(layer.x), w_ih.permute(1, 0), inputs, layer.repeated(b_ih, span)))
@@ -272,7 +272,9 @@ def recurrence(plan: Plan, *args: Any) -> list[Ref]:
         gates = inputs = _history(multiply(plan, layer.x, w_ih.permute(1, 0), b_ih))
     memory = _history(layer.history(size)) if saving and GATES[kind] > 1 else recurrent
     previous = _history(layer.history(width)) if saving else recurrent
-    cells = _Forward(size, unprojected, c, inputs, recurrent, _history(out), gates, memory, (h, previous, width * saving))
+    cells = _Forward(
+        size, unprojected, c, inputs, recurrent, _history(out), gates, memory, (h, previous, width * saving)
+    )
     layer.run(_FORWARD[kind], cells, [unprojected, c, out, gates[0], memory[0], previous[0]], before, after)
     plan.derive(rule, gates[0], (memory if GATES[kind] > 1 else gates)[0], previous[0], out if w_hr else None, *given)
     results = [out, h, c][: 2 + (kind == "LSTM")]
@@ -293,7 +295,9 @@ def _recurrence_backward(plan: Plan, upstream: Ref | None, dh: Ref | None, dc: R
     shares = layer.history(span) if kind == "GRU" else grads  # the gradients of the state's share of the gates
     projected = layer.history(width) if w_hr else grads
     before = [layer.product(_state(dh), w_hr, _state(unprojected), layer.repeated(None, size))] if w_hr else []
-    after = [layer.product(_history(shares), w_hh, _state(dh), _state(dh) if kind == "GRU" else layer.repeated(None, width))]
+    after = [
+        layer.product(_history(shares), w_hh, _state(dh), _state(dh) if kind == "GRU" else layer.repeated(None, width))
+    ]
     dx = None
     if layer.schedule.products == 2 and needs[0]:
         dx = plan.allocate(layout_following(x.shape, layer.dtype, [layer.x.layout]))
