@@ -107,6 +107,10 @@ def test_other_dtypes(dtype):
     agree(program)
 
 
+def test_no_index_fits_an_empty_axis():
+    both_raise(lambda t: t.zeros(0, 0)[t.tensor([0])])
+
+
 def test_numbers_that_do_not_fit_are_refused():
     for index in (0, [0], [True]):
         both_raise(lambda t, index=index: t.zeros(1, dtype=t.uint8).__setitem__(index, 300))
@@ -119,8 +123,7 @@ def test_positions_share_a_plan_and_keep_their_gradients():
     for i in range(100):
         (x[i].sum() + x[i : i + 64].sum()).backward()
     assert len(primitive._cached) - 1 - list(primitive._cached).index(before[0]) <= 1  # adding to .grad is new
-    expected = (np.arange(200) < 100) + np.convolve(np.ones(100), np.ones(64), "full").take(range(200), mode="clip")
-    assert x.grad[:163, 0].tolist() == expected[:163].tolist()
+    assert x.grad[:, 0].tolist() == [(row < 100) + sum(i <= row < i + 64 for i in range(100)) for row in range(200)]
 
 
 def test_a_view_serves_many_backward_passes():
@@ -196,7 +199,10 @@ def test_scatter_reduce_with_zeros_and_ties(reduce):
 def test_embedding_layer():
     def program(t):
         t.manual_seed(0)
-        layer, words = t.nn.Embedding(7, 20, padding_idx=-1, max_norm=4.0), t.tensor([[1, 6, 1], [0, 3, 1]])
+        layer, words = (
+            t.nn.Embedding(7, 20, padding_idx=-1, max_norm=4.0, scale_grad_by_freq=True),
+            t.tensor([[1, 6, 1], [0, 3, 1]]),
+        )
         frozen = t.nn.Embedding.from_pretrained(t.randn(7, 2), padding_idx=2)
         result = layer(words)
         return result, layer.weight, gradients(t, result, [layer.weight]), frozen(words), frozen.weight.requires_grad

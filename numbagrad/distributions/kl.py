@@ -57,7 +57,8 @@ def _rule_for(p: type, q: type) -> Divergence:
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """The mean, under p, of `log p - log q`."""
-    return _rule_for(type(p), type(q))(p, q)
+    classes: tuple[type, type] = type(p), type(q)
+    return _rule_for(*classes)(p, q)
 
 
 @pointwise(to_float=True)

@@ -1,6 +1,5 @@
 """Distributions of a function of a random variable."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numbagrad
@@ -18,10 +17,10 @@ class TransformedDistribution(Distribution):
     def __init__(
         self,
         base_distribution: Distribution,
-        transforms: Transform | Sequence[Transform],
+        transforms: Transform | list[Transform],
         validate_args: bool | None = None,
     ) -> None:
-        self.transforms = list(transforms) if isinstance(transforms, list) else [transforms]
+        self.transforms: list[Any] = list(transforms) if isinstance(transforms, list) else [transforms]
         if not all(isinstance(part, Transform) for part in self.transforms):
             raise ValueError(f"transforms must be a Transform or a list of Transforms, but is {transforms}")
         base, whole = base_distribution, ComposeTransform(self.transforms)

@@ -54,8 +54,8 @@ def mover(mode: str, reads: bool) -> Callable[..., Any]:
     def move_each(target: Pointer, source: Pointer, index: Pointer, length: int, steps: Value, bounds: Value) -> int:
         size, wrap, stride = bounds
         for j in range(length):
-            position = np.int64(index[j * steps[2]])
-            if np.uint64(position) >= np.uint64(size):
+            position = index[j * steps[2]]
+            if np.uint64(np.int64(position)) >= np.uint64(size):
                 if not -wrap <= position < 0:
                     return failure(position)
                 position += wrap

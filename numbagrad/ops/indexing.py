@@ -26,8 +26,8 @@ class _FilledSlices(Slices):
         return source
 
 
-def _into(out: Tensor, result: Tensor, *operands: Tensor) -> Tensor:
-    """These ops are stricter about `out` than most."""
+def write_out_strictly(out: Tensor, result: Tensor, *operands: Tensor) -> Tensor:
+    """For the ops whose `out` must have just the right dtype, and memory of its own."""
     if out.dtype is not result.dtype:
         raise RuntimeError(f"Expected out tensor to have dtype {result.dtype}, but got {out.dtype} instead")
     if out._layout.expanded or any(_overlap(out, x) for x in operands):
@@ -45,7 +45,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False,
     if sparse_grad:
         raise NotImplementedError("numbagrad has no sparse tensors: sparse_grad=True is not supported")
     result = select(input, index, "gather", Elements, dim)
-    return result if out is None else _into(out, result, input, index)
+    return result if out is None else write_out_strictly(out, result, input, index)
 
 
 @op()
@@ -53,13 +53,13 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None =
     if not input._layout.ndim and index.numel() != 1:
         raise RuntimeError(f"index_select(): Index to scalar can have only 1 value, got {index.numel()} value(s)")
     result = select(input, index, "index_select", Slices, dim)
-    return result if out is None else _into(out, result, input, index)
+    return result if out is None else write_out_strictly(out, result, input, index)
 
 
 @op()
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     result = select(input.reshape(-1), index, "take", Subscripts, (0,))
-    return result if out is None else _into(out, result, input, index)
+    return result if out is None else write_out_strictly(out, result, input, index)
 
 
 @op()

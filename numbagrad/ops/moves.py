@@ -38,7 +38,7 @@ class Route(NamedTuple):
     """Where elements lie in a tensor: at their own position times `strides`, plus their index times `stride`."""
 
     strides: Shape
-    index: Ref
+    indices: Ref
     stride: int
     size: int
     wraps: bool = False  # whether a negative index counts from the end
@@ -54,7 +54,7 @@ class Route(NamedTuple):
 
 def locate(plan: Plan, route: Route) -> Ref:
     """Check a route's indices, and return them times its stride."""
-    index = route.index
+    index = route.indices
     distinct = tuple([n if stride else min(n, 1) for n, stride in zip(index.shape, index.strides, strict=True)])
     index, offsets = plan.contiguous(index.view(distinct, index.strides)), plan.empty(distinct, dtypes.int64)
     count = offsets.numel
@@ -74,14 +74,14 @@ def joined(plan: Plan, x: Ref, routes: list[Route]) -> Route:
 
 
 def read(plan: Plan, out: Ref, x: Ref, route: Route) -> Ref:
-    axes = _merged(out.shape, out.strides, route.strides, broadcast_strides(route.index.layout, out.shape))
+    axes = _merged(out.shape, out.strides, route.strides, broadcast_strides(route.indices.layout, out.shape))
     _launch(plan, _READ, out, x, route, axes)
     return out
 
 
 def write(plan: Plan, x: Ref, route: Route, source: Ref, mode: str) -> None:
     """The reverse of `read`. `mode` is set, add, prod, amax or amin; 16-bit floats can only be set."""
-    axes = _merged(source.shape, route.strides, source.strides, broadcast_strides(route.index.layout, source.shape))
+    axes = _merged(source.shape, route.strides, source.strides, broadcast_strides(route.indices.layout, source.shape))
     _launch(plan, _WRITE[_FOR_BOOLS.get(mode, mode) if x.dtype is dtypes.bool else mode], x, source, route, axes)
 
 
@@ -113,5 +113,5 @@ def _launch(plan: Plan, kernel: Kernel, target: Ref, source: Ref, route: Route, 
     columns, *strides = axes[-1]
     work = count / columns * (2 + columns * (0.08 if strides in ([1, 1, 0], [1, 0, 0]) else 0.5))
     target, items = as_bytes(target), -(-axes[cut][0] // chunk)
-    arguments = (target, as_bytes(source), route.index, route.bounds, tuple(axes), cut, chunk)
+    arguments = (target, as_bytes(source), route.indices, route.bounds, tuple(axes), cut, chunk)
     plan.launch(kernel, *arguments, writes=[target], items=items, work=work, error=route.error)

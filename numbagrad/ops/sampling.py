@@ -28,6 +28,7 @@ from numbagrad.ops.draws import (
     zero_gradients,
 )
 from numbagrad.ops.generator import Generator, state_of
+from numbagrad.ops.indexing import write_out_strictly
 from numbagrad.ops.pointwise import TensorLike
 from numbagrad.ops.random import DIGITS, check_std, normal_sampler
 from numbagrad.ops.registry import method, op, publish_as
@@ -288,9 +289,18 @@ def _with_replacement(plan: Plan, weights: Ref, state: Ref, draws: int) -> Ref:
 
 @op()
 def multinomial(
-    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
-    draws, state = operator.index(num_samples), state_of(generator)
+    result = _multinomial(input, operator.index(num_samples), replacement, state_of(generator))
+    return result if out is None else write_out_strictly(out, result)
+
+
+def _multinomial(input: Tensor, draws: int, replacement: bool, state: Tensor) -> Tensor:
     if draws == 1:
         return _race(input, state)[1]
     if draws <= 0:

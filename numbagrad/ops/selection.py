@@ -122,6 +122,8 @@ class Subscripts(Selection):
             raise IndexError(
                 f"shape mismatch: indexing tensors could not be broadcast together with shapes {shapes}"
             ) from None
+        if 0 not in common and any(not x.shape[axis] for axis in where):
+            raise IndexError(f"index is out of bounds for a dimension with size 0, in shape {list(x.shape)}")
         others = [axis for axis in range(x.ndim) if axis not in where]
         place = where[0] if where[-1] - where[0] < len(where) else 0
         before, after = others[:place], others[place:]
@@ -196,6 +198,7 @@ class _PlaceRule:
 
     def __call__(self, needs: Needs, grad: Tensor, *saved: Any) -> tuple[Tensor | None, Tensor | None]:
         at = (*saved[: self.count], *self.how)
+        to_x: Tensor | None
         if self.mode == "add":
             to_x, to_source = grad, select(grad, *at) if needs[1] else None
         elif self.mode == "set":

@@ -108,7 +108,7 @@ def window(x: Tensor, items: Any) -> Any:
             if step == 1:
                 cuts.append(stop - first if stop > first else 0)
             elif step > 0:
-                cuts.append((len(range(first, stop, step)), min(step, extent + 1)))
+                cuts.append((len(range(first, stop, step)), step))
             else:
                 raise ValueError(f"step must be greater than zero, but is {step}")
         elif kind is int and axis < ndim:

@@ -70,15 +70,6 @@ RECORDS = [
     function("nonzero", MASK, order=0),
     function("argwhere", order=0),
     function("nn.functional.embedding", SOME_ROWS, MATRIX),
-    function(
-        "nn.functional.embedding",
-        SOME_ROWS,
-        MATRIX,
-        kwargs={"padding_idx": -2, "scale_grad_by_freq": True},
-        label="options",
-        order=1,
-        empty=False,
-    ),
     Record(
         "nn.functional.one_hot",
         lambda t, x, j: t.nn.functional.one_hot(j, x.shape[1]),

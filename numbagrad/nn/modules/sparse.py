@@ -48,7 +48,8 @@ class _Table(Module):
         """A layer on the memory of a matrix. Further arguments are the constructor's, from the third on."""
         if embeddings.ndim != 2:
             raise AssertionError(f"Embeddings parameter is expected to be 2-dimensional, not {list(embeddings.shape)}")
-        return cls(*embeddings.shape, *args, **options, _weight=embeddings).requires_grad_(not freeze)
+        options["_weight"] = embeddings
+        return cls(len(embeddings), embeddings.shape[1], *args, **options).requires_grad_(not freeze)
 
     def extra_repr(self) -> str:
         defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False, "sparse": False}
