@@ -191,7 +191,16 @@ def test_hessian_vjp_and_grad_and_value():
         with t.no_grad():
             result, pull = t.func.vjp(lambda x, y: (x.exp(), function(x, y)), x, y)
             both = t.func.grad_and_value(lambda x, y: (function(x, y), x.sin()), 1, has_aux=True)(x, y)
-        found = flatten([t.func.hessian(function, (0, 1))(x, y), result, pull((x, y[0])), pull((-x, y[1])), both])
+        found = flatten(
+            [
+                t.func.hessian(function, (0, 1))(x, y),
+                t.func.jacfwd(t.func.jacrev(function))(x, y),
+                result,
+                pull((x, y[0])),
+                pull((-x, y[1])),
+                both,
+            ]
+        )
         return found, [part.requires_grad for part in found]
 
     agree(program)

@@ -1,7 +1,6 @@
 """Forward mode: an observer that carries a tangent through each plan as it runs.
 
-No op has a forward rule. Its backward rule is linear in the upstream gradient, so differentiating that rule with
-respect to the gradient transposes it, and the transpose maps tangents forward. Each op's graph is dropped at once.
+No op has a forward rule: `tangents.py` derives one from its backward rule, and no graph outlives the op.
 
 A tangent belongs to a tensor that is not a view, and is laid out as that tensor is. A view's tangent is then the same
 window on its base's tangent: views cost nothing, and a write through one is seen by all the others.
@@ -15,13 +14,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.autograd.hooks import producer
+from numbagrad.autograd.tangents import by_transposing, is_formula, of_formula, shares_memory
 from numbagrad.core import observer
-from numbagrad.core.backward import propagate, stand_in
+from numbagrad.core.backward import stand_in
 from numbagrad.core.graph import Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
 from numbagrad.core.plan import Plan
-from numbagrad.core.tensor import Tensor, root_of
+from numbagrad.core.tensor import Tensor
 
 
 class _Entry(NamedTuple):
@@ -104,6 +104,8 @@ class Level(observer.Observer):
             raise NotImplementedError(f"forward mode cannot see into {plan.name}: call the uncompiled function")
         with self.outside():
             tangents = [self.tangent_of(x) if isinstance(x, Tensor) else None for x in operands]
+            if is_formula(plan):
+                return self._run_formula(plan, operands, tangents)
             if 0 in plan.written_operands() and any(ref.slot == 0 for ref in plan.results):
                 return self._run_in_place(plan, operands, tangents)
             returned, pushed = self._run(plan, operands, tangents)
@@ -112,10 +114,18 @@ class Level(observer.Observer):
                     self._attach(result, tangent)
             return returned
 
+    def _run_formula(self, plan: Plan, operands: tuple[Any, ...], tangents: list[Tensor | None]) -> Tensor:
+        result, tangent = observer.run(plan, operands), of_formula(*operands, *tangents, plan)
+        self._attach(result, tangent)
+        self._saved |= tangent._requires_grad
+        if result._node:
+            self.cover_saved(result._node, [tangent], tangents)
+        return result
+
     def _run_in_place(self, plan: Plan, operands: tuple[Any, ...], tangents: list[Tensor | None]) -> Any:
         """Write to a copy first, since the rule may read what the write destroys."""
         target = operands[0]
-        copies = [x.clone() if _shares_memory(x, [target]) else x for x in operands]
+        copies = [x.clone() if shares_memory(x, [target]) else x for x in operands]
         returned, pushed = self._run(plan, copies, tangents, in_place=True)
         results = list(_listed(returned))
         for i, (ref, tangent) in enumerate(zip(plan.results, pushed, strict=True)):
@@ -142,7 +152,7 @@ class Level(observer.Observer):
         with enable_grad():
             returned = plan.repeat(inputs[0].clone() if in_place else inputs[0], *inputs[1:])
         results = _listed(returned)
-        pushed = _transpose(inputs, tangents, results, keep)
+        pushed = by_transposing(inputs, tangents, results, keep)
         varying = [i for i, y in enumerate(results) if y._node]
         if tracked and varying:
             self.cover_saved(producer(results[varying[0]]._node)[0], [pushed[i] for i in varying], tangents)
@@ -158,26 +168,6 @@ class Level(observer.Observer):
         return result
 
 
-def _transpose(
-    inputs: Sequence[Any], tangents: Sequence[Tensor | None], results: Sequence[Tensor], keep: bool
-) -> list[Tensor | None]:
-    """The results' tangents: the derivative of `<vjp(seeds), tangents>` with respect to the seeds."""
-    seeds = {i: stand_in(y.new_zeros(y.shape)) for i, y in enumerate(results) if y._node}
-    if not seeds:
-        return [None] * len(results)
-    moving = [(x, tangent) for x, tangent in zip(inputs, tangents, strict=True) if tangent is not None]
-    grads = propagate([results[i] for i in seeds], list(seeds.values()), [x for x, _ in moving], True, True)
-    pairs = [(grads[x._node], tangent) for x, tangent in moving if x._node in grads and grads[x._node].requires_grad]
-    found = propagate([grad for grad, _ in pairs], [tangent for _, tangent in pairs], list(seeds.values()), keep, keep)
-    pushed: list[Tensor | None] = []
-    for i in range(len(results)):
-        tangent = found.get(seeds[i]._node) if i in seeds else None
-        pushed.append(
-            tangent.clone() if tangent is not None and _shares_memory(tangent, [*tangents, *pushed]) else tangent
-        )
-    return pushed
-
-
 def _owner(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
@@ -186,16 +176,12 @@ def _listed(returned: Any) -> tuple[Any, ...]:
     return returned if isinstance(returned, tuple) else (returned,)
 
 
-def _shares_memory(value: object, others: Sequence[Tensor | None]) -> bool:
-    return isinstance(value, Tensor) and any(
-        other is not None and root_of(other._storage) is root_of(value._storage) for other in others
-    )
-
-
 def _computes_floats(plan: Plan) -> bool:
     """Whether any result is more than a view, an index or a mask."""
-    fresh = [ref for ref in plan.results if ref.slot >= len(plan.operands) or ref.slot in plan.written_operands()]
-    return any(ref.dtype.is_floating_point for ref in fresh)
+    for ref in plan.results if plan.steps else ():
+        if ref.dtype.is_floating_point and (ref.slot >= len(plan.operands) or ref.slot in plan.written_operands()):
+            return True
+    return False
 
 
 def _laid_out(tangent: Tensor, layout: Layout) -> Tensor:

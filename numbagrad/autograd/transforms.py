@@ -193,5 +193,5 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
 
 
 def hessian(func: Function, argnums: Argnums = 0) -> Function:
-    """A function that gives the Hessian, by forward mode over reverse mode."""
-    return jacfwd(jacrev(func, argnums), argnums)
+    """A function that gives the Hessian, by reverse mode twice, which calls `func` only once."""
+    return jacrev(jacrev(func, argnums), argnums)

@@ -29,6 +29,7 @@ def compute(plan: Plan, shape: Shape, inputs: Sequence[Input | None], store: Sto
     if any(plan.needs) and store.target.dtype.is_floating_point:
         _derive(plan, shape, list(inputs), [store], [store.target])
     plan.steps.append(loop_of(plan.name, shape, inputs, [store]))
+    plan.formula = shape, inputs, store
 
 
 class _Gradients(NamedTuple):

@@ -41,6 +41,7 @@ class Plan(abi.PlanSlots):
         self.repeat: Callable[..., Any] | None = None  # calls the same primitive, with its settings, on other operands
         self.elementwise = False  # an in-place write then may read the very elements that it writes
         self.reusable = False  # it saves only numbers that PyTorch would not free, so backward may pass again
+        self.formula: tuple[Shape, Sequence[Input | None], Store] | None = None  # what `compute` was given
         self._rule: Rule = self._no_derivative
         self._copies: dict[Ref, int] = {}
 
@@ -102,7 +103,7 @@ class Plan(abi.PlanSlots):
 
     def derive(self, rule: Rule, *saved: Operand) -> None:
         """Backward calls `rule(needs, grad, *saved)`, which `Derivative` describes. Save only what it reads."""
-        self._rule, self.saved = rule, saved
+        self._rule, self.saved, self.formula = rule, saved, None
 
     def constant(self, *results: Ref) -> None:
         """These results have no gradient. Those that are not floating point never do."""
