@@ -173,7 +173,7 @@ def _backward(plan: Plan, *args: Any) -> list[Ref]:
         results.append(target.expand(form).with_ones(layout.shape))
     # A gradient that reads no operand which needs one is a constant, even beside others that are not.
     needed = {i for i, need in enumerate(plan.needs) if need}
-    varying = [i for i, value in enumerate(values) if needed.intersection(_renumbered((value,))[0])]
+    varying = [i for i, value in enumerate(values) if needed.intersection(renumbered((value,))[0])]
     plan.constant(*[result for i, result in enumerate(results) if i not in varying])
     if varying:
         _derive(plan, shape, inputs, [stores[i] for i in varying], [results[i] for i in varying])
