@@ -4,10 +4,12 @@ Statistics are (centres, residues, variances, scales). The mean is a rough centr
 its precision far from zero, and the scale is 1 / sqrt(variance + eps).
 """
 
+from numbagrad.kernels.rows import prefetch
 from numbagrad.kernels.simd import first_lanes, fma, lanes, load, splat, sqrt, store, sum_lanes, where
 from numbagrad.runtime.jit import Pointer, Value, advance, inline, like, njit
 
 BLOCK = 4096  # elements that are summed in their own dtype, before they join a float64 total
+AHEAD = 512  # the least distance of a prefetch. Memory would otherwise sit idle during each pass over cache
 
 
 @inline
@@ -68,12 +70,14 @@ def rows(
     start: int, stop: int,
 ) -> None:  # fmt: skip
     """Layer and RMS norm: an item is a row, and each column has a weight."""
-    width = lanes(x)
+    width, ahead = lanes(x), max(n, AHEAD)
     whole, rest = n // width * width, n % width
     for row in range(start, stop):
         source, target = advance(x, row * n), advance(out, row * n)
         centre, scale, offset = measure(source, 1, n, 0, centred, eps, stats, row)
         for i in range(0, whole, width):
+            prefetch(source, i + ahead)
+            prefetch(target, i + ahead)
             store(target, i, fma(fma(load(source, i) - centre, scale, offset), load(weight, i), load(bias, i)))
         if rest:
             score = fma(load(source, whole, rest) - centre, scale, offset)
@@ -95,7 +99,7 @@ def rows_backward(
 ) -> None:  # fmt: skip
     """An item is a band of rows, with a row of its own in the partial gradients of weight and bias."""
     count, band, n, centred = sizes
-    width, share = lanes(x), like(x, 1 / n)
+    width, share, ahead = lanes(x), like(x, 1 / n), max(n, AHEAD)
     whole, rest = n // width * width, n % width
     for item in range(start, stop):
         sums = advance(partials[0], item * n), advance(partials[1], item * n)
@@ -106,6 +110,7 @@ def rows_backward(
             centre, scale = stats[0][row], stats[3][row]
             offset, plain, scored = -stats[1][row] * scale, splat(x, 0), splat(x, 0)
             for i in range(0, whole, width):
+                prefetch(target, i)
                 score = fma(load(source, i) - centre, scale, offset)
                 part = absorb(load(upstream, i), score, weight, sums, i, None)
                 plain, scored = plain + part, scored + part * score
@@ -116,6 +121,8 @@ def rows_backward(
             tilt = -sum_lanes(scored) * share
             slope, level = tilt * scale, tilt * offset - (sum_lanes(plain) * share if centred else like(x, 0))
             for i in range(0, whole, width):
+                prefetch(source, i + ahead)
+                prefetch(upstream, i + ahead)
                 line = fma(load(source, i) - centre, slope, level)
                 store(target, i, fma(load(upstream, i), load(weight, i), line) * scale)
             if rest:
@@ -145,6 +152,7 @@ def planes(
             for sample in range(samples):
                 at = (item * channels + channel) * n + sample * stride
                 for i in range(at, at + whole, width):
+                    prefetch(x, i + channels * n)
                     store(out, i, fma(load(x, i) - centre, slope, level))
                 if rest:
                     store(out, at + whole, fma(load(x, at + whole, rest) - centre, slope, level), rest)
@@ -175,6 +183,8 @@ def planes_backward(
             for sample in range(samples):
                 at = (item * channels + channel) * n + sample * stride
                 for i in range(at, at + whole, width):
+                    prefetch(x, i + channels * n)
+                    prefetch(g, i + channels * n)
                     store(out, i, fma(load(g, i), gain, fma(load(x, i) - centre, slope, level)))
                 if rest:
                     line = fma(load(x, at + whole, rest) - centre, slope, level)

@@ -3,22 +3,16 @@
 `sizes` are (n, inner, first, step): a scan starts at position `first` and moves by `step`, which is 1 or -1.
 """
 
-import math
 from typing import Any
 
 from numba import types
 
-from numbagrad.kernels import expr, powers
+from numbagrad.kernels import expr
 from numbagrad.kernels.simd import formula, lanes, load, store
 from numbagrad.runtime import vectors
 from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, intrinsic, like, njit, unsigned_range
 
-
-def _log_add_exp(a: expr.Expr, b: expr.Expr) -> expr.Expr:
-    return expr.maximum(a, b) + powers.softplus(expr.where(a.eq(b), 0, -abs(a - b)))
-
-
-_OPERATIONS = {"sum": (expr.Expr.__add__, 0), "prod": (expr.Expr.__mul__, 1), "logsumexp": (_log_add_exp, -math.inf)}
+_OPERATIONS = {"sum": (expr.Expr.__add__, 0), "prod": (expr.Expr.__mul__, 1)}
 
 
 def scan(operation: str) -> Any:

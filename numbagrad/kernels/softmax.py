@@ -11,6 +11,7 @@ from numba import types
 
 from numbagrad.kernels import vmath
 from numbagrad.kernels.exponentials import clamped, exp_below, larger
+from numbagrad.kernels.rows import prefetch
 from numbagrad.kernels.simd import (
     _horizontal,
     first_lanes,
@@ -29,6 +30,7 @@ from numbagrad.runtime import vectors
 from numbagrad.runtime.jit import Pointer, advance, intrinsic, like, njit, word
 
 SOFTMAX, LOGARITHM = 1, 2
+AHEAD = 512
 BAND = 2048  # elements. Each pass is made over a band of rows, so that their long chains of latency overlap
 
 _clamped, _exp_below, _larger, _largest = formula(clamped), formula(exp_below), formula(larger), _horizontal(larger)
@@ -54,6 +56,8 @@ def rows(
         for row in range(first, last):
             peak, partial, end = _clamped(peaks[row], limit), splat(x, 0), row * n + whole
             for i in range(row * n, end, width):
+                prefetch(x, i + band * n)  # memory would otherwise sit idle during this pass
+                prefetch(out, i + AHEAD if mode else 0)
                 value = _exp_below(load(x, i), peak)
                 partial += value
                 if mode == SOFTMAX:

@@ -1,6 +1,7 @@
 """The kinds of normalisation: what each checks, and how it arranges its input for `standardise`."""
 
 import math
+from collections.abc import Sequence
 
 from numbagrad.core.formula import compute
 from numbagrad.core.layout import Shape, layout_following
@@ -11,6 +12,7 @@ from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, sqrt, variable
 from numbagrad.ops.reducing import Reduction, identity, in_arithmetic, require_floating
+from numbagrad.ops.registry import publish_as
 from numbagrad.ops.standardising import Geometry, Statistics, standardise
 
 _SMALLEST_PLANE = 8  # below this, vectors are better run across the channels
@@ -36,7 +38,9 @@ def _channels(plan: Plan, x: Ref) -> int:
 
 
 @primitive(settings=2)
-def row_norm(plan: Plan, x: Ref, weight: Ref | None, bias: Ref | None, eps: Scalar, shape: Shape, centred: bool) -> Ref:
+def _row_norm(
+    plan: Plan, x: Ref, weight: Ref | None, bias: Ref | None, eps: Scalar, shape: Shape, centred: bool
+) -> Ref:
     plan.name = "layer_norm" if centred else "rms_norm"
     if not isinstance(shape, tuple):
         raise TypeError(f"{plan.name}(): normalized_shape must be a tuple of ints, but is {shape}")
@@ -57,13 +61,44 @@ def _in_groups(x: Ref, groups: int) -> Geometry:
 
 
 @primitive(settings=1)
-def group_norm(plan: Plan, x: Ref, weight: Ref | None, bias: Ref | None, eps: Scalar, groups: int) -> Ref:
+def _group_norm(plan: Plan, x: Ref, weight: Ref | None, bias: Ref | None, eps: Scalar, groups: int) -> Ref:
     if groups <= 0 or _channels(plan, x) % groups:
         raise RuntimeError(
             f"Expected the channels of an input of {list(x.shape)} to be divisible by num_groups={groups}"
         )
     _check(plan, x, x.shape[1:2], weight=weight, bias=bias)
     return standardise(plan, x, weight, bias, eps, _in_groups(x, groups))[0]
+
+
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Standardise each group of channels in each sample of (N, C, ...)."""
+    return _group_norm(input, weight, bias, eps, num_groups)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise over the last dims, whose sizes are `normalized_shape`."""
+    return _row_norm(input, weight, bias, eps, normalized_shape, True)
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """Divide by the root mean square over the last dims. `eps` defaults to the precision of the arithmetic."""
+    if eps is None:
+        eps = 2.0**-52 if input._layout.dtype.itemsize == 8 else 2.0**-23
+    return _row_norm(input, weight, None, eps, normalized_shape, False)
+
+
+for _function in (group_norm, layer_norm, rms_norm):
+    publish_as(_function.__name__, _function, method=False)
 
 
 def _across_batch(x: Ref) -> Geometry:

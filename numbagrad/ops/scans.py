@@ -11,13 +11,16 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
+from numbagrad.kernels.expr import Expr, where
+from numbagrad.kernels.vmath import exp
+from numbagrad.ops.pointwise import pointwise
 from numbagrad.ops.reducing import require_floating
 from numbagrad.ops.reductions import total_dtype
 from numbagrad.ops.registry import op
 from numbagrad.ops.return_types import named_result
 from numbagrad.runtime.kernel import Kernel
 
-_SCANS = {name: Kernel("scans.scan", operation=name) for name in ("sum", "prod", "logsumexp")}
+_SCANS = {name: Kernel("scans.scan", operation=name) for name in ("sum", "prod")}
 _SUM_ROWS = {reverse: Kernel("scans.sum_rows", reverse=reverse) for reverse in (False, True)}
 _RUNNING_BEST = Kernel("scans.running_best")
 _CumMax, _CumMin = named_result("cummax"), named_result("cummin")
@@ -44,7 +47,7 @@ def _scan(plan: Plan, operation: str, x: Ref, dim: int, reverse: bool = False, d
             (n, inner, n - 1, -1) if reverse else (n, inner, 0, 1),
             writes=(out,),
             items=x.numel // (n * inner) * -(-inner // _TILE),
-            work=x.numel * (15 if operation == "logsumexp" else 0.6),
+            work=x.numel,
         )
     return plan.contiguous(out, dtype)
 
@@ -56,21 +59,21 @@ def _cumsum(plan: Plan, x: Ref, dim: int, reverse: bool) -> Ref:
 
 
 @primitive(settings=3)
-def _shifted(plan: Plan, x: Ref, dim: int, reverse: bool, fill: int) -> Ref:
+def _shifted(plan: Plan, x: Ref, dim: int, reverse: bool, fill: float) -> Ref:
     """Each element's predecessor along a dim, or its successor if `reverse`."""
     plan.derive(lambda needs, grad: (_shifted(grad, dim, not reverse, 0),))
     if not x.ndim or not x.numel:
         return plan.full(x.shape, fill, x.dtype)
     out, axis = plan.empty(x.shape, x.dtype), wrap_dim(dim, x.ndim)
     rest = x.shape[axis] - 1
-    plan.assign(out.narrow(axis, rest if reverse else 0, 1), Number(fill, int))
+    plan.assign(out.narrow(axis, rest if reverse else 0, 1), Number(fill, float))
     plan.assign(out.narrow(axis, not reverse, rest), x.narrow(axis, reverse, rest))
     return out
 
 
 @primitive(settings=2)
 def _recurrence(plan: Plan, x: Ref, decay: Ref, dim: int, reverse: bool) -> Ref:
-    """h[i] = x[i] + decay[i] * h[i - 1], or with h[i + 1] if `reverse`. Its gradient is one of the same, the other way."""
+    """h[i] = x[i] + decay[i] * h[i - 1], or with h[i + 1] if `reverse`. Its gradient is another, run backwards."""
 
     def rule(needs: Needs, grad: Tensor, decay: Tensor, out: Tensor) -> tuple[Tensor, Tensor | None]:
         back = _recurrence(grad, _shifted(decay, dim, not reverse, 0), dim, not reverse)
@@ -92,18 +95,6 @@ def _cumprod(plan: Plan, x: Ref, dim: int) -> Ref:
     return out
 
 
-@primitive(settings=1)
-def _logcumsumexp(plan: Plan, x: Ref, dim: int) -> Ref:
-    def rule(needs: Needs, grad: Tensor, x: Tensor, out: Tensor) -> tuple[Tensor]:
-        decay = _shifted((_shifted(out, dim, False, 0) - out).clamp(max=0).exp(), dim, True, 0)
-        return ((x - out).exp() * _recurrence(grad, decay, dim, True),)
-
-    require_floating(plan.name, x.dtype, NotImplementedError)
-    out = _scan(plan, "logsumexp", x, dim)
-    plan.derive(rule, x, out)
-    return out
-
-
 @op(inplace=True)
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     return _cumsum(input, dim, False) if dtype is None else _cumsum(input.to(dtype), dim, False).to(dtype)
@@ -114,9 +105,19 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
     return _cumprod(input, dim) if dtype is None else _cumprod(input.to(dtype), dim).to(dtype)
 
 
+@pointwise(name="logcumsumexp")
+def _exp_below(x: Expr, peak: Expr) -> Expr:
+    return exp(where(x.eq(peak) & abs(x).eq(math.inf), 0, x - peak))
+
+
 @op()
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    return _logcumsumexp(input, dim)
+    """The sum so far is kept relative to the peak so far, and rescaled whenever that rises."""
+    require_floating("logcumsumexp", input.dtype, NotImplementedError)
+    x = input.to(input.dtype.arithmetic)
+    peaks = _running_best(x.detach(), dim, True)[0]
+    decay = _exp_below.call(_shifted(peaks, dim, False, -math.inf), peaks)
+    return (peaks + _recurrence(_exp_below.call(x, peaks), decay, dim, False).log()).to(input.dtype)
 
 
 @primitive(settings=2)

@@ -1,9 +1,7 @@
 """Normalisation."""
 
-from collections.abc import Sequence
-
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops import normalisation
+from numbagrad.ops.normalisation import channel_norm, frozen_norm, group_norm, layer_norm, rms_norm
 from numbagrad.ops.norms import vector_norm
 from numbagrad.ops.registry import write_out
 
@@ -22,14 +20,12 @@ def batch_norm(
 ) -> Tensor:
     """Standardise each channel of (N, C, ...): in training by the batch's statistics, else by the running ones."""
     if eps < 0 or (training and not eps):
-        raise ValueError(
-            f"batch_norm eps must be {'positive during training' if training else 'non-negative'}, but got {eps}"
-        )
+        raise ValueError(f"batch_norm eps must be positive in training and non-negative otherwise, but got {eps}")
     if input._layout.shape == (0,):
         return input.clone()
     if training:
-        return normalisation.channel_norm(input, weight, bias, eps, running_mean, running_var, momentum, True)
-    return normalisation.frozen_norm(input, weight, bias, eps, running_mean, running_var)
+        return channel_norm(input, weight, bias, eps, running_mean, running_var, momentum, True)
+    return frozen_norm(input, weight, bias, eps, running_mean, running_var)
 
 
 def instance_norm(
@@ -44,35 +40,8 @@ def instance_norm(
 ) -> Tensor:
     """Standardise each channel of each sample of (N, C, ...)."""
     if use_input_stats:
-        return normalisation.channel_norm(input, weight, bias, eps, running_mean, running_var, momentum, False)
-    return normalisation.frozen_norm(input, weight, bias, eps, running_mean, running_var)
-
-
-def group_norm(
-    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
-) -> Tensor:
-    """Standardise each group of channels in each sample of (N, C, ...)."""
-    return normalisation.group_norm(input, weight, bias, eps, num_groups)
-
-
-def layer_norm(
-    input: Tensor,
-    normalized_shape: Sequence[int],
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-) -> Tensor:
-    """Standardise over the last dims, whose sizes are `normalized_shape`."""
-    return normalisation.row_norm(input, weight, bias, eps, normalized_shape, True)
-
-
-def rms_norm(
-    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
-) -> Tensor:
-    """Divide by the root mean square over the last dims. `eps` defaults to the precision of the arithmetic."""
-    if eps is None:
-        eps = 2.0**-52 if input._layout.dtype.itemsize == 8 else 2.0**-23
-    return normalisation.row_norm(input, weight, None, eps, normalized_shape, False)
+        return channel_norm(input, weight, bias, eps, running_mean, running_var, momentum, False)
+    return frozen_norm(input, weight, bias, eps, running_mean, running_var)
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12, out: Tensor | None = None) -> Tensor:
