@@ -7,12 +7,11 @@ from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, lik
 BLOCK = 24
 
 
-@njit
-def copy_rows(source: Value, target: Value, rows: int, columns: int, padded: int, factor: float) -> None:
-    """The target's rows are filled with zeros up to the length `padded`."""
-    for i in range(rows):
-        for j in range(0, columns, lanes(source[0])):
-            store(target[0], i * target[1] + j, load(source[0], i * source[1] + j, columns - j) * factor, padded - j)
+@inline
+def copy_row(source: Pointer, target: Pointer, length: int, padded: int, factor: float) -> None:
+    """The target is filled with zeros up to the length `padded`."""
+    for j in range(0, length, lanes(source)):
+        store(target, j, load(source, j, length - j) * factor, padded - j)
 
 
 @inline
@@ -63,13 +62,21 @@ def solve_panel(work: Value, a: Value, x: Pointer, n: int, width: int, upper: in
 
 
 @njit
-def solve(work: Value, x: Pointer, sizes: Value, a: Value, b: Value, out: Pointer, start: int, stop: int) -> None:
+def solve(
+    work: Value, x: Pointer, sizes: Value, a: Value, b: Value, order: Value, out: Pointer, start: int, stop: int
+) -> None:
     """An item is a panel of the columns of one matrix, which is solved in the scratch memory `x`."""
-    n, columns, panel, upper, unit = sizes
+    n, columns, panel, upper, unit, ordered = sizes
     for item in range(start, stop):
         matrix, index = divmod(item, ceil_div(columns, panel))
         left, count = index * panel, min(panel, columns - index * panel)
         width = ceil_div(count, lanes(x)) * lanes(x) if count > 1 else count
-        copy_rows((advance(b[0], matrix * b[1] + left), b[2]), (x, width), n, count, width, -1.0)
+        source, target = advance(b[0], matrix * b[1] + left), advance(out, matrix * n * columns + left)
+        rows = advance(order[0], matrix * order[1])
+        for i in range(n):
+            row = rows[i] if ordered and not upper else i
+            copy_row(advance(source, row * b[2]), advance(x, i * width), count, width, -1.0)
         solve_panel(work, (advance(a[0], matrix * a[1]), a[2], a[3]), x, n, width, upper, unit)
-        copy_rows((x, width), (advance(out, matrix * n * columns + left), columns), n, count, count, 1.0)
+        for i in range(n):
+            row = rows[i] if ordered and upper else i
+            copy_row(advance(x, i * width), advance(target, row * columns), count, count, 1.0)

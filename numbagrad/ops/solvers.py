@@ -1,49 +1,28 @@
 """Linear systems, inverses and determinants."""
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
-from numbagrad.core.layout import broadcast_shapes
+from numbagrad.core.loop import Index
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
-from numbagrad.core.product import gemm_arguments, product_work
-from numbagrad.core.steps import Ref, Scratch
+from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels import blocking
+from numbagrad.kernels import vmath
+from numbagrad.kernels.expr import Expr, where
+from numbagrad.ops.elimination import cholesky_factor, lu_factor, lu_solve, substitute
 from numbagrad.ops.joining import cat
-from numbagrad.ops.lapack import Array, call_numpy, check_matrices, finite, identity_like, per_matrix
+from numbagrad.ops.lapack import Array, check_matrices, identity_like, per_matrix
+from numbagrad.ops.matmul import _transposed
 from numbagrad.ops.registry import op, with_common_keywords
 from numbagrad.ops.return_types import named_result
-from numbagrad.ops.views import reshaped
-from numbagrad.runtime.kernel import Kernel
 
-_SOLVE = Kernel("triangular.solve")
 _Slogdet = named_result("slogdet", "sign logabsdet")
 _CholeskyEx = named_result("linalg_cholesky_ex", "L info")
 _TriangularSolve = named_result("triangular_solve", "solution cloned_coefficient")
-
-
-def _substitute(plan: Plan, a: Ref, b: Ref, upper: bool, unit: bool = False) -> Ref:
-    check_matrices(plan.name, a, b, square=True)
-    batch, (n, columns) = broadcast_shapes(a.shape[:-2], b.shape[:-2]), b.shape[-2:]
-    out, count = plan.empty((*batch, n, columns), a.dtype), math.prod(batch)
-    if out.numel:
-        b = b if b.strides[-1] == 1 or columns == 1 else plan.copy(b)
-        a, b = (reshaped(plan, x.expand(batch + x.shape[-2:]), (count, *x.shape[-2:])) for x in (a, b))
-        panel = blocking.PANEL_BYTES // a.dtype.itemsize
-        plan.launch(
-            _SOLVE,
-            *(gemm_arguments(a.dtype), Scratch(a.dtype, n * panel), (n, columns, panel, upper, unit)),
-            *((a, *a.strides), (b, *b.strides[:2]), out),
-            writes=[out],
-            items=count * -(-columns // panel),
-            work=count * product_work(n * (n + 100) // 2 * max(columns, 16), a.dtype),
-        )
-    return out
 
 
 @primitive(settings=2)
@@ -55,7 +34,7 @@ def _solve_triangular(plan: Plan, a: Ref, b: Ref, upper: bool, unit: bool) -> Re
         full = -b_grad @ x.mT
         return full.triu(int(unit)) if upper else full.tril(-int(unit)), b_grad
 
-    out = _substitute(plan, a, b, upper, unit)
+    out = substitute(plan, a, b, upper, unit)
     plan.derive(rule, a, out if plan.needs[0] else None)
     return out
 
@@ -77,36 +56,6 @@ def triangular_solve(
     return _TriangularSolve((solution, A.expand(*solution.shape[:-2], -1, -1).clone()))
 
 
-def _factor(a: Array) -> Array | None:
-    try:
-        factor = np.linalg.cholesky(a)
-    except np.linalg.LinAlgError:
-        return None
-    return None if np.isnan(factor[..., -1, -1]).any() else factor
-
-
-def _factors_and_failures(a: Array, check: bool) -> tuple[Array, Array]:
-    """For each matrix that has no factor, the order of its first leading minor that is not positive definite."""
-    failures, factors = np.zeros(a.shape[:-2]), _factor(a) if a.size else a
-    if factors is not None:
-        return factors, failures
-    factors = np.zeros_like(a)
-    for index in np.ndindex(failures.shape):
-        good, bad = 0, a.shape[-1] + 1
-        while bad - good > 1:
-            n = (good + bad) // 2
-            if (factor := _factor(a[index][:n, :n])) is None:
-                bad = failures[index] = n
-            else:
-                good, factors[index][:n, :n] = n, factor
-        if check and failures[index]:
-            raise np.linalg.LinAlgError(
-                "The factorization could not be completed because the input is not positive-definite (the leading "
-                f"minor of order {bad} is not positive-definite)"
-            )
-    return factors, failures
-
-
 def _cholesky_gradient(needs: Needs, grad: Tensor, factor: Tensor) -> tuple[Tensor]:
     lower = (factor.mT @ grad).tril()
     half = _solve_triangular(factor.mT, (lower + lower.tril(-1).mT) * 0.5, True, False)
@@ -115,10 +64,9 @@ def _cholesky_gradient(needs: Needs, grad: Tensor, factor: Tensor) -> tuple[Tens
 
 @primitive(settings=1)
 def _cholesky(plan: Plan, a: Ref, check: bool) -> list[Ref]:
-    check_matrices("cholesky", a, square=True)
-    factor, failures = call_numpy(plan, lambda a: _factors_and_failures(a, check), [a], a.shape, a.shape[:-2])
-    plan.derive(_cholesky_gradient, factor)
-    return [factor, plan.copy(failures, dtypes.int32)]
+    results = cholesky_factor(plan, a, check)
+    plan.derive(_cholesky_gradient, results[0])
+    return results
 
 
 @with_common_keywords
@@ -150,8 +98,8 @@ def _cholesky_solve(plan: Plan, b: Ref, lower: Ref) -> Ref:
         outer = -b_grad @ x.mT
         return b_grad, (outer + outer.mT) @ lower
 
-    half = _substitute(plan, lower, b, False)
-    out = _substitute(plan, lower.permute(*range(lower.ndim - 2), -1, -2), half, True)
+    half = substitute(plan, lower, b, False)
+    out = substitute(plan, _transposed(lower), half, True)
     plan.derive(rule, lower, out if plan.needs[1] else None)
     return out
 
@@ -162,15 +110,18 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(identity_like(input), input, upper)
 
 
-@primitive()
-def _solve(plan: Plan, a: Ref, b: Ref) -> Ref:
-    def rule(needs: Needs, grad: Tensor, a: Tensor, x: Tensor) -> tuple[Tensor | None, Tensor]:
-        b_grad = _solve(a.mT, grad)
-        return -b_grad @ x.mT if needs[0] else None, b_grad
+@primitive(settings=1)
+def _solve(plan: Plan, a: Ref, b: Ref, lu: Ref | None, order: Ref | None, adjoint: bool) -> Ref:
+    """The gradients use the same factors again."""
 
-    check_matrices("solve", a, b, square=True)
-    (out,) = call_numpy(plan, np.linalg.solve, [a, b], broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:])
-    plan.derive(rule, a, out if plan.needs[0] else None)
+    def rule(needs: Needs, grad: Tensor, a: Tensor, x: Tensor, *factors: Tensor) -> tuple[Tensor | None, Tensor]:
+        b_grad = _solve(a, grad, *factors, not adjoint)
+        return None if not needs[0] else -x @ b_grad.mT if adjoint else -b_grad @ x.mT, b_grad
+
+    if lu is None or order is None:
+        lu, order, _ = lu_factor(plan, a, True)
+    out = lu_solve(plan, lu, order, b, adjoint)
+    plan.derive(rule, a, out if plan.needs[0] else None, lu, order)
     return out
 
 
@@ -183,70 +134,84 @@ def are_vectors(a: Tensor, b: Tensor) -> bool:
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """X with A @ X = B, or X @ A = B if not `left`."""
     if not are_vectors(A, B):
-        return _solve(A, B) if left else _solve(A.mT, B.mT).mT
+        return _solve(A, B, None, None, False) if left else _solve(A, B.mT, None, None, True).mT
     if not left:
         raise RuntimeError(f"linalg.solve: left=False needs matrices, but B of shape {list(B.shape)} holds vectors")
-    return _solve(A, B.unsqueeze(-1)).squeeze(-1)
+    return _solve(A, B.unsqueeze(-1), None, None, False).squeeze(-1)
 
 
-def _inverse_or_nan(a: Array) -> Array:
-    try:
-        return np.linalg.inv(a)
-    except np.linalg.LinAlgError:
-        return np.full_like(a, np.nan) if a.ndim == 2 else np.stack([_inverse_or_nan(part) for part in a])
+def _inverse(plan: Plan, lu: Ref, order: Ref) -> Ref:
+    square = plan.empty(lu.shape[-2:], lu.dtype)
+    identity = plan.loop(square, lambda offset: offset.eq(0), Index((1, -1)))
+    return lu_solve(plan, lu, order, identity, False)
 
 
-@primitive(settings=1)
-def _inv(plan: Plan, a: Ref, check: bool) -> Ref:
-    check_matrices("inv", a, square=True)
-    (out,) = call_numpy(plan, np.linalg.inv if check else _inverse_or_nan, [a], a.shape)
+@primitive()
+def _inv(plan: Plan, a: Ref, lu: Ref | None, order: Ref | None) -> Ref:
+    """Given the factors, it does not mind a singular matrix."""
+    out = _inverse(plan, lu, order) if lu and order else _inverse(plan, *lu_factor(plan, a, True)[:2])
     plan.derive(lambda needs, grad, inverse: (-inverse.mT @ grad @ inverse.mT,), out)
     return out
 
 
 @op()
 def inverse(input: Tensor) -> Tensor:
-    return _inv(input, True)
+    return _inv(input, None, None)
 
 
-def _cofactor_matrices(a: Array) -> Array:
-    cofactors = np.linalg.det(a)[..., None, None] * _inverse_or_nan(a).swapaxes(-2, -1)
-    singular = np.isnan(cofactors).any((-2, -1)) & np.isfinite(a).all((-2, -1))
-    if singular.any():
-        u, values, vh = np.linalg.svd(finite(a[singular]))
-        others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[:, None, :]).prod(-1)
-        cofactors[singular] = np.linalg.det(u @ vh)[:, None, None] * (u * others[:, None, :]) @ vh
-    return cofactors
+def _over_pivots(plan: Plan, lu: Ref, reduction: str, formula: Callable[[Expr], Expr]) -> Ref:
+    pivots = lu.view(lu.shape[:-1], (*lu.strides[:-2], lu.strides[-2] + lu.strides[-1]))
+    out = plan.empty(lu.shape[:-2], lu.dtype)
+    plan.loop(out.view((*out.shape, 1)), formula, pivots, reduction=reduction)
+    return out
+
+
+def _mend_singular(a: Array, det: Array, cofactors: Array) -> None:
+    if det.all():
+        return
+    singular = (det == 0) & np.isfinite(a).all((-2, -1))
+    u, values, vh = np.linalg.svd(a[singular])
+    others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[:, None, :]).prod(-1)
+    cofactors[singular] = np.linalg.det(u @ vh)[:, None, None] * (u * others[:, None, :]) @ vh
 
 
 @primitive()
-def _cofactors(plan: Plan, a: Ref) -> Ref:
+def _cofactors(plan: Plan, a: Ref, lu: Ref, order: Ref, det: Ref) -> Ref:
     """The determinant's gradient, which a singular matrix has too."""
 
-    def rule(needs: Needs, grad: Tensor, a: Tensor, cofactors: Tensor) -> tuple[Tensor]:
-        transposed = _inv(a, False).mT
-        return ((grad * cofactors).sum((-2, -1), True) * transposed - cofactors @ grad.mT @ transposed,)
+    def rule(needs: Needs, grad: Tensor, cofactors: Tensor, *factored: Tensor) -> tuple[Tensor]:
+        inverse = _inv(*factored).mT
+        return ((grad * cofactors).sum((-2, -1), True) * inverse - cofactors @ grad.mT @ inverse,)
 
-    (out,) = call_numpy(plan, _cofactor_matrices, [a], a.shape)
-    plan.derive(rule, a, out)
+    out = plan.empty(a.shape, a.dtype)
+    plan.loop(out, lambda x, y: x * y, _transposed(_inverse(plan, lu, order)), det.view((*det.shape, 1, 1)))
+    if out.numel:
+        plan.callback(lambda a, det, _, out: _mend_singular(a, det, out), [a, det, out], [out])
+    plan.derive(rule, out, a, lu, order)
     return out
 
 
 @primitive()
 def _det(plan: Plan, a: Ref) -> Ref:
-    check_matrices("det", a, square=True)
-    plan.derive(lambda needs, grad, a: (per_matrix(grad) * _cofactors(a),), a)
-    return call_numpy(plan, np.linalg.det, [a], a.shape[:-2])[0]
+    def rule(needs: Needs, grad: Tensor, det: Tensor, *factored: Tensor) -> tuple[Tensor]:
+        return (per_matrix(grad) * _cofactors(*factored, det.detach()),)
+
+    lu, order, signs = lu_factor(plan, a, False)
+    plan.loop(signs, lambda x, y: x * y + 0.0, signs, _over_pivots(plan, lu, "prod", lambda x: x))
+    plan.derive(rule, signs, a, lu, order)
+    return signs
 
 
 @primitive()
 def _slogdet(plan: Plan, a: Ref) -> list[Ref]:
-    def rule(needs: Needs, grads: list[Tensor | None], a: Tensor) -> tuple[Tensor]:
-        return (a.new_zeros(a.shape) if grads[1] is None else per_matrix(grads[1]) * _inv(a, False).mT,)
+    def rule(needs: Needs, grads: list[Tensor | None], a: Tensor, *factors: Tensor) -> tuple[Tensor]:
+        return (a.new_zeros(a.shape) if grads[1] is None else per_matrix(grads[1]) * _inv(a, *factors).mT,)
 
-    check_matrices("slogdet", a, square=True)
-    plan.derive(rule, a)
-    return call_numpy(plan, np.linalg.slogdet, [a], a.shape[:-2], a.shape[:-2])
+    lu, order, signs = lu_factor(plan, a, False)
+    pivot_signs = _over_pivots(plan, lu, "prod", lambda x: where(x > 0, 1, where(x < 0, -1, x)))
+    plan.derive(rule, a, lu, order)
+    plan.loop(signs, lambda x, y: x * y + 0.0, signs, pivot_signs)
+    return [signs, _over_pivots(plan, lu, "sum", lambda x: vmath.log(abs(x)))]
 
 
 @op()

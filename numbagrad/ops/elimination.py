@@ -1,0 +1,128 @@
+"""Steps for planners: triangular solves, and the Cholesky and LU factorisations.
+
+NumPy has no triangular solve, keeps its LU to itself, and computes in float64 on threads that compete with ours.
+"""
+
+import math
+from typing import NamedTuple
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape, broadcast_shapes
+from numbagrad.core.plan import Plan
+from numbagrad.core.product import gemm_arguments, product_work
+from numbagrad.core.steps import Error, Ref, Scratch
+from numbagrad.kernels import blocking
+from numbagrad.ops.lapack import LinAlgError, check_matrices
+from numbagrad.ops.matmul import _transposed
+from numbagrad.ops.views import reshaped
+from numbagrad.runtime import host
+from numbagrad.runtime.kernel import Kernel
+
+_SOLVE, _SPLIT, _JOIN = Kernel("triangular.solve"), Kernel("elimination.split"), Kernel("elimination.join")
+_CHOLESKY = Kernel("elimination.cholesky_diagonal"), Kernel("elimination.cholesky_update")
+_LU, _LU_FINISH = (Kernel("elimination.lu_diagonal"), Kernel("elimination.lu_update")), Kernel("elimination.lu_finish")
+
+
+def _stacked(plan: Plan, x: Ref, batch: Shape, axes: int = 2) -> tuple[Ref | int, ...]:
+    x = reshaped(plan, x.expand(batch + x.shape[-axes:]), (math.prod(batch), *x.shape[-axes:]))
+    return x, *x.strides
+
+
+def substitute(plan: Plan, a: Ref, b: Ref, upper: bool, unit: bool = False, order: Ref | None = None) -> Ref:
+    """Solve a triangular system. `order` picks the rows of B if A is lower, and places those of X if it is upper."""
+    check_matrices(plan.name, a, b, square=True)
+    batch, (n, columns) = broadcast_shapes(a.shape[:-2], b.shape[:-2]), b.shape[-2:]
+    out, count, panel = plan.empty((*batch, n, columns), a.dtype), math.prod(batch), _panel(a.dtype)
+    if out.numel:
+        b = b if b.strides[-1] == 1 or columns == 1 else plan.copy(b)
+        rows = _stacked(plan, order, batch, 1)[:2] if order else (plan.empty((1,), dtypes.int64), 0)
+        plan.launch(
+            _SOLVE,
+            *(gemm_arguments(a.dtype), Scratch(a.dtype, n * panel), (n, columns, panel, upper, unit, bool(order))),
+            *(_stacked(plan, a, batch), _stacked(plan, b, batch), rows, out),
+            writes=[out],
+            items=count * -(-columns // panel),
+            work=count * product_work(n * (n + 100) // 2 * max(columns, 16), a.dtype),
+        )
+    return out
+
+
+def _panel(dtype: dtypes.dtype) -> int:
+    return blocking.PANEL_BYTES // dtype.itemsize
+
+
+class _Stack(NamedTuple):
+    panels: Ref
+    n: int
+    width: int
+    count: int  # type: ignore[assignment]  # of the panels in a matrix
+    failures: Ref
+    checked: bool
+    work: tuple[int, Scratch]
+
+
+class _Elimination:
+    def __init__(self, plan: Plan, a: Ref, triangle: bool, checked: bool) -> None:
+        check_matrices(plan.name, a, square=True)
+        batch, n, lanes = a.shape[:-2], a.shape[-1], host.VECTOR_BYTES // a.dtype.itemsize
+        width = min(_panel(a.dtype), -(-max(n, 1) // lanes) * lanes)
+        count, failures = -(-n // width), plan.full(batch, 0, dtypes.int32)
+        panels = plan.empty((*batch, count, n, width), a.dtype)
+        self.plan, self.a, self.matrices = plan, a, math.prod(batch) if n else 0
+        self.stack = _Stack(panels, n, width, count, failures, checked, gemm_arguments(a.dtype))
+        self._copy(_SPLIT, panels, _stacked(plan, _transposed(a) if triangle else a, batch), triangle)
+
+    def _copy(self, kernel: Kernel, target: Ref, *arguments: object) -> None:
+        items, work = self.matrices * self.stack.count, 0.3 * self.stack.panels.numel
+        self.plan.launch(kernel, self.stack, *arguments, writes=[target], items=items, work=work)
+
+    def factor(self, kernels: tuple[Kernel, Kernel], error: Error, *extra: Ref) -> None:
+        stack, writes = self.stack, [self.stack.panels, self.stack.failures, *extra]
+        work = self.matrices * stack.n * (10 + product_work(stack.width**2 // 2, self.a.dtype))
+        for step in range(stack.count):
+            for kernel, panels in zip(kernels, (1, stack.count - step - 1), strict=True):
+                items = self.matrices * panels
+                self.plan.launch(
+                    kernel, stack, step, *extra, writes=writes, items=items, work=work * panels, error=error
+                )
+
+    def joined(self) -> Ref:
+        out = self.plan.empty(self.a.shape, self.a.dtype)
+        self._copy(_JOIN, out, out)
+        return out
+
+
+def _not_positive_definite(order: int) -> LinAlgError:
+    return LinAlgError(
+        "linalg.cholesky: The factorization could not be completed because the input is not positive-definite "
+        f"(the leading minor of order {order} is not positive-definite)."
+    )
+
+
+def _singular(row: int) -> LinAlgError:
+    return LinAlgError(f"The diagonal element {row} of the LU factorization is zero: the input matrix is singular.")
+
+
+def cholesky_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
+    """The lower factor, and the order of the first leading minor that is not positive definite, or 0."""
+    elimination = _Elimination(plan, a, True, checked)
+    elimination.factor(_CHOLESKY, _not_positive_definite)
+    return [_transposed(elimination.joined()), elimination.stack.failures]
+
+
+def lu_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
+    """L and U in one matrix, the order of A's rows that they multiply to, and the sign of that permutation."""
+    elimination = _Elimination(plan, a, False, checked)
+    swaps, order = (plan.empty(a.shape[:-1], dtypes.int64) for _ in range(2))
+    signs, stack = plan.empty(a.shape[:-2], a.dtype), elimination.stack
+    elimination.factor(_LU, _singular, swaps)
+    writes = [stack.panels, order, signs]
+    plan.launch(_LU_FINISH, stack, swaps, order, signs, writes=writes, items=signs.numel, work=0.2 * a.numel)
+    return [elimination.joined(), order, signs]
+
+
+def lu_solve(plan: Plan, lu: Ref, order: Ref, b: Ref, adjoint: bool) -> Ref:
+    """Solve A @ X = B, or A.mT @ X = B."""
+    if adjoint:
+        return substitute(plan, _transposed(lu), substitute(plan, _transposed(lu), b, False), True, True, order)
+    return substitute(plan, lu, substitute(plan, lu, b, False, True, order), True)

@@ -1,0 +1,57 @@
+from tests.records import COLUMNS, MATRIX, ROWS, Input, Record, function
+
+SQUARE, TALL = Input((2, ROWS, ROWS)), Input((ROWS, 3))
+
+
+def regular(library, x):
+    """Far from singular, and in need of pivoting."""
+    return x / len(x[0]) + 4 * library.eye(x.shape[-1], dtype=x.dtype).flip(0) if x.numel() else x
+
+
+def positive(library, x):
+    return x @ x.mT / max(x.shape[-1], 1) + library.eye(x.shape[-2], dtype=x.dtype)
+
+
+def of(prepare, name, *others, **kwargs):
+    """The record of a function of prepared square matrices."""
+
+    def call(library, a, *rest):
+        return getattr(library.linalg, name)(prepare(library, a), *rest, **kwargs)
+
+    oblong = (lambda library, a, *rest: getattr(library.linalg, name)(a[..., 1:], *rest, **kwargs),)
+    return Record(f"linalg.{name}", call, (SQUARE, *others), invalid=oblong)
+
+
+def unsigned(name, prepare=lambda library, x: x, **kwargs):
+    """Singular vectors and the like are defined only up to their signs."""
+
+    def call(library, x):
+        return [part * part for part in getattr(library.linalg, name)(prepare(library, x), **kwargs)]
+
+    return Record(f"linalg.{name}", call, (Input((2, ROWS, COLUMNS)),))
+
+
+RECORDS = [
+    of(positive, "cholesky"),
+    of(positive, "eigvalsh"),
+    of(positive, "solve_triangular", TALL, upper=True),
+    of(regular, "solve", TALL),
+    of(regular, "inv"),
+    of(regular, "det"),
+    of(regular, "slogdet"),
+    of(regular, "matrix_power", n=-3),
+    of(regular, "matrix_exp"),
+    Record("logdet", lambda library, x: library.logdet(positive(library, x))),
+    Record(
+        "cholesky_solve",
+        lambda library, x, b: library.cholesky_solve(b, library.linalg.cholesky(positive(library, x))),
+        (MATRIX, TALL),
+    ),
+    unsigned("eigh", positive),
+    unsigned("qr"),
+    unsigned("svd", full_matrices=False),
+    function("linalg.svdvals"),
+    function("linalg.pinv"),
+    function("linalg.vecdot", MATRIX, MATRIX),
+    *[function("linalg.norm", args=(order,), label=str(order), empty=False) for order in ("fro", "nuc", 1, -2)],
+]
