@@ -7,6 +7,7 @@ from typing import Any
 from numbagrad.autograd.transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.module import Module
+from numbagrad.outside import Unsupported
 
 __all__ = ["functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "vjp"]
 
@@ -62,3 +63,9 @@ def _tied(own: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, T
         if replacements.setdefault(id(own[name]), given[name]) is not given[name]:
             raise ValueError(f"functional_call got several values for {name}, which is tied: use tie_weights=False")
     return {name: replacements[id(tensor)] for name, tensor in own.items() if id(tensor) in replacements}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "vmap":
+        raise Unsupported(f"{__name__}.{name}", "vmap")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -12,7 +12,7 @@ FEATURES = {
     "GPUs": ("", "", "record_stream xpu"),
     "complex numbers": (
         "fft",
-        "complex complex32 complex64 complex128 cfloat cdouble chalf polar imag view_as_complex view_as_real stft istft",
+        "complex complex32 complex64 complex128 cfloat cdouble polar imag view_as_complex view_as_real stft istft",
         "cfloat cdouble chalf imag stft istft",
     ),
     "sparse tensors": (
@@ -71,3 +71,8 @@ for _feature, (_modules, _, _attributes) in FEATURES.items():
         setattr(sys.modules[_parent], _child, _module)
     for _name in _attributes.split():
         setattr(Tensor, _name, _Attribute(_name, _feature))
+
+# Scripts tune PyTorch's compiler through these. The settings change no result.
+for _name in ("_dynamo", "_inductor"):
+    sys.modules[f"numbagrad.{_name}.config"] = _config = ModuleType(f"numbagrad.{_name}.config")
+    vars(sys.modules[f"numbagrad.{_name}"])["config"] = _config

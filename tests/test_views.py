@@ -131,6 +131,19 @@ def test_overlapping_windows_accumulate_gradients(axes, offset):
     agree(program)
 
 
+@pytest.mark.parametrize("count", [33, 70, 1100])
+def test_long_lists_are_joined(count):
+    def program(lib):
+        x = normal(lib, count, 2, 3, requires_grad=True)
+        rows = list(x)
+        joined = [lib.stack(rows, -2), lib.cat([lib.tensor([]), *rows], 1), lib.stack([row.sum() for row in rows])]
+        return joined, gradients(lib, joined, [x])
+
+    agree(program)
+    both_raise(lambda lib: lib.stack([lib.ones(1)] * 32 + [lib.ones(2)] * 32))
+    both_raise(lambda lib: lib.cat([1.0] * 40))
+
+
 def test_as_strided_checks_the_storage_at_every_call():
     numbagrad.zeros(10).narrow(0, 0, 2).as_strided((10,), (1,))
     with pytest.raises(RuntimeError, match="out of bounds"):
@@ -215,3 +228,15 @@ def test_memory_formats():
 )
 def test_rarer_ops(program):
     agree(program)
+
+
+def test_compiled_views_follow_their_arguments():
+    def function(x):
+        made = numbagrad.tensor([1.0, 2.0]) + numbagrad.arange(2) + x.new_full((2,), 3) + numbagrad.tensor(0.5)
+        rows = [row.flip(0).roll(1).narrow(0, 1, 2) * made for row in x]
+        return numbagrad.stack(rows * 20).tril().repeat(1, 2).to("cpu", numbagrad.float64).unfold(0, 3, 2).sum(-1)
+
+    compiled = numbagrad.compile(function, fullgraph=True)
+    for seed in range(4):
+        x = normal(numbagrad, 3, 4, seed=seed, requires_grad=True)
+        assert_same(*[[y, gradients(numbagrad, y, [x])] for y in (compiled(x), function(x))])

@@ -5,7 +5,7 @@ from typing import Any
 
 from numbagrad.compiler.compiled import Compiled, CompileWarning, Unsupported
 
-__all__ = ["CompileWarning", "Unsupported", "compile"]
+__all__ = ["CompileWarning", "Unsupported", "compile", "disable", "is_compiling"]
 
 
 def compile(
@@ -31,3 +31,13 @@ def compile(
         return model
     compiled = Compiled(model, fullgraph)
     return model._compiled_as(compiled) if hasattr(type(model), "_compiled_as") else compiled  # type: ignore[attr-defined]
+
+
+def is_compiling() -> bool:
+    """Programs ask this to avoid what a symbolic trace cannot do. Recording runs the code for real."""
+    return False
+
+
+def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
+    """Hands the function back: whatever cannot be replayed safely already runs uncompiled."""
+    return (lambda function: function) if fn is None else fn

@@ -1,7 +1,7 @@
 """Joining tensors."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.core import dtypes
@@ -15,6 +15,8 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation import empty
 from numbagrad.ops.registry import op
 from numbagrad.ops.views import atleast_1d, atleast_2d, atleast_3d, sizes_from, with_axis, without
+
+_GROUP, _SMALL = 32, 4096
 
 
 def _checked(name: str, operands: Sequence[Any]) -> tuple[list[Ref], dtypes.dtype]:
@@ -89,14 +91,26 @@ def _listed(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return tensors
 
 
+def _in_groups(join: Callable[..., Tensor], tensors: Sequence[Tensor], dim: int) -> Tensor:
+    """Join a long list. A plan has a step for each tensor, which is slow to make for every length of episode.
+
+    Small tensors are joined in groups that share one plan, at the price of a second copy.
+    """
+    layouts: set[Any] = {getattr(x, "_layout", None) for x in tensors}
+    if None in layouts or any(own.numel > _SMALL or own.dtype is not tensors[0].dtype for own in layouts):
+        return join(*tensors, dim)
+    groups = [join(*tensors[start : start + _GROUP], dim) for start in range(0, len(tensors), _GROUP)]
+    return cat(groups, dim)
+
+
 @op("concat concatenate", method=False)
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return _cat(*_listed(tensors), dim)
+    return _cat(*tensors, dim) if len(_listed(tensors)) <= _GROUP else _in_groups(_cat, tensors, dim)
 
 
 @op(method=False)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return _stack(*_listed(tensors), dim)
+    return _stack(*tensors, dim) if len(_listed(tensors)) <= _GROUP else _in_groups(_stack, tensors, dim)
 
 
 def _some(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
