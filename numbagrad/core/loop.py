@@ -137,6 +137,11 @@ def _access(operand: _Operand, stride: int) -> str:
     return operand.access or ("contiguous" if stride == operand.itemsize else "strided" if stride else "uniform")
 
 
+def _with_transposes(accesses: tuple[str, ...], inputs: list[_Operand], row_strides: Shape) -> tuple[str, ...]:
+    turned = [i for i, x in enumerate(inputs) if accesses[i] == "strided" and row_strides[i] == x.itemsize]
+    return tuple(["transposed" if i in turned[: tiling.MAX_SQUARES] else access for i, access in enumerate(accesses)])
+
+
 def _error_of(values: tuple[Expr, ...]) -> Error:
     def error(position: int) -> BaseException:
         kind, message = loops.checks(values)[position - 1].value
@@ -195,6 +200,8 @@ def launches(
     for axis, count in enumerate(counts, 2):
         words += (count, *[steps[axis] for steps in strides])
     accesses = tuple([_access(operand, steps[0]) for operand, steps in zip(operands, strides, strict=True)])
+    if "strided" in accesses and not any(within) and min(tiles.rows.extent, tiles.columns.extent) >= 8:
+        accesses = _with_transposes(accesses, operands[: -len(stores)], tiles.rows.strides)
     rows = math.prod([axis.extent for axis in all_axes[1:]])
     work = rows * (1.0 + tiles.columns.extent * (cost + 0.5 * accesses.count("strided")))
     address = loops.address_of(loops.Body(tuple(outputs), accesses, tiles.by_columns))

@@ -56,8 +56,8 @@ class Product:
         panel = blocking.PANEL_BYTES // self.out.dtype.itemsize
         if math.prod(batch) >= 8:
             return m, n
-        # Each thread reads, and may have to pack, the whole of the operand that is not split.
-        if n > m and n >= 2 * panel and self.a.shape[-1] * n > 16384:
+        # Each thread reads the whole of the operand that is not split, and has to transpose a B that is by columns.
+        if n > m and n >= 2 * panel and self.a.shape[-1] * n > 16384 and (m < 128 or self.b.strides[-1] != 1):
             return m, panel
         return min(m, 2 * blocking.TILE_ROWS if m > 48 else 4), n
 

@@ -11,4 +11,4 @@ BLOCK_BYTES = 2048 if host.VECTOR_BYTES == 64 else 1024  # and DEPTH rows of B t
 STRIP_ROWS = 48  # rows of a transposed A that are copied together
 
 SCRATCH_BYTES = DEPTH * (BLOCK_BYTES + STRIP_ROWS * 8) + PANEL_BYTES
-NANOSECONDS_PER_BYTE = 0.3 / host.VECTOR_BYTES  # of one multiply-add, for each byte of its dtype
+NANOSECONDS_PER_BYTE = 0.2 / host.VECTOR_BYTES  # of one multiply-add, for each byte of its dtype

@@ -35,7 +35,13 @@ class _Writer:
         self.exprs = walk(self.values)
         self.narrow = host.VECTOR_BYTES * 8 // self.lane_bits()
         # Several vectors at a time hide the latency of a reduction, and the loop's own cost in a short formula.
-        unroll = 1 if len(self.exprs) > 60 or "strided" in body.accesses else 2 if len(self.exprs) > 12 else 4
+        unroll = (
+            1
+            if len(self.exprs) > 60 or "strided" in body.accesses or "transposed" in body.accesses
+            else 2
+            if len(self.exprs) > 12
+            else 4
+        )
         self.wide = self.narrow * unroll
 
     def lane_bits(self) -> int:
@@ -73,6 +79,13 @@ class _Writer:
         kind = llvm_type(self.values[index].dtype, self.wide if wide else self.narrow)
         return self.at(totals, position * tiling.TOTAL_BYTES + (0 if wide else tiling.TOTAL_BYTES // 2), kind)
 
+    def square(self, totals: IR, x: Expr) -> IR:
+        """Where the rows of a transposed input's square are kept."""
+        position = self.body.accesses[: x.value].count("transposed")
+        return self.at(
+            totals, position * tiling.SQUARE_BYTES, llvm_type("uint8" if x.dtype == "bool" else x.dtype, self.narrow)
+        )
+
     def locate(self, frame: IR, operand: int, dtype: str, row: IR, column: IR) -> tuple[IR, IR]:
         """The address of an operand's element, and its stride unless it is contiguous."""
         builder, access = self.builder, self.body.accesses[operand]
@@ -85,7 +98,7 @@ class _Writer:
             builder.inttoptr(start, I8.as_pointer()), [offset]
         ), None if access == "contiguous" else stride
 
-    def read(self, frame: IR, x: Expr, row: IR, column: IR, lanes: int, mask: IR) -> IR:
+    def read(self, frame: IR, totals: IR, x: Expr, row: IR, column: IR, lanes: int, mask: IR) -> IR:
         builder, access = self.builder, self.body.accesses[x.value]
         if access == "scalar":
             return builder.bitcast(builder.load(self.at(frame, tiling.FRAME_HEADER + 24 * x.value)), llvm_type(x.dtype))
@@ -97,6 +110,8 @@ class _Writer:
         if access == "uniform":
             value = vectors.load(builder, pointer, llvm_type(stored))
             value.set_metadata("invariant.load", self.module.add_metadata([]))
+        elif access == "transposed":
+            value = builder.load(builder.gep(self.square(totals, x), [builder.and_(row, I64(lanes - 1))]))
         else:
             value = vectors.load(builder, pointer, llvm_type(stored, lanes), mask, stride)
         return builder.icmp_unsigned("!=", value, value.type(0)) if x.dtype == "bool" else value
@@ -123,13 +138,13 @@ class _Writer:
             status = I64(2 * (checks(self.values).index(check) + 1) + 1)
             builder.store(builder.select(broken, status, builder.load(self.at(frame, 0))), self.at(frame, 0))
 
-        inputs = {x: self.read(frame, x, row, column, lanes, mask) for x in self.exprs if x.op == "input"}
+        inputs = {x: self.read(frame, totals, x, row, column, lanes, mask) for x in self.exprs if x.op == "input"}
         for index, value in enumerate(Emitter(builder, on_require).evaluate(self.values, inputs)):
             output, value = self.body.outputs[index], splat(builder, value, lanes)
             if output.reduction:
                 total = self.total(totals, index, wide)
                 before = builder.load(total)
-                after = self.combine(output, before, value)
+                after = self.combine(output, value, before)
                 builder.store(builder.select(mask, after, before) if mask else after, total)
             else:
                 self.write(frame, index, value, row, column, mask)
@@ -146,7 +161,9 @@ class _Writer:
         with self.function("loop_step", 6) as (frame, totals, row, column, count, wide):
             for width in self.widths(wide, count):
                 self.step(frame, totals, row, column, *width)
-        if self.body.by_columns:
+        if self.body.nest == "by_squares":
+            self.write_turn()
+        elif self.body.by_columns:
             self.write_column_finish()
         else:
             self.write_row_finish()
@@ -162,6 +179,19 @@ class _Writer:
     def folded(self, totals: IR, index: int, wide: bool) -> IR:
         output, total = self.body.outputs[index], self.builder.load(self.total(totals, index, wide))
         return vectors.fold(self.builder, total, lambda a, b: self.combine(output, a, b), self.narrow * wide)
+
+    def write_turn(self) -> None:
+        with self.function("loop_turn", 6) as (frame, totals, row, column, rows, columns):
+            builder, mask = self.builder, vectors.first_lanes(self.builder, rows, self.narrow)
+            last = builder.sub(columns, I64(1))
+            for x in (x for x in self.exprs if x.op == "input" and self.body.accesses[x.value] == "transposed"):
+                (corner, stride), square = self.locate(frame, x.value, x.dtype, row, column), self.square(totals, x)
+                # Columns past the tile's edge repeat its last one.
+                steps = [vectors.call(builder, "llvm.smin", I64, [I64(i), last], [I64]) for i in range(self.narrow)]
+                starts = [builder.gep(corner, [builder.mul(step, stride)]) for step in steps]
+                loaded = [vectors.load(builder, start, square.type.pointee, mask) for start in starts]
+                for i, value in enumerate(vectors.transpose(builder, loaded)):
+                    builder.store(value, builder.gep(square, [I64(i)]))
 
     def write_row_finish(self) -> None:
         with self.function("loop_fold", 1) as (totals,):

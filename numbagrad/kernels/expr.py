@@ -135,12 +135,12 @@ def isnan(x: Expr) -> Expr:
 def maximum(a: Operand, b: Operand) -> Expr:
     """The larger one, or NaN if either is."""
     a, b = unify(a, b)
-    return where((a > b) | isnan(a), a, b)
+    return where(isnan(a), a, where(a > b, a, b))
 
 
 def minimum(a: Operand, b: Operand) -> Expr:
     a, b = unify(a, b)
-    return where((a < b) | isnan(a), a, b)
+    return where(isnan(a), a, where(a < b, a, b))
 
 
 def bitcast(x: Expr, dtype: str) -> Expr:

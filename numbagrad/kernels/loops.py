@@ -20,13 +20,17 @@ class Output(NamedTuple):
 class Body(NamedTuple):
     """Operands are the inputs, numbered as their variables are, and then the outputs.
 
-    An operand's access along a row is "contiguous", "strided" or "uniform". An input may also be a "scalar" in a
-    slot, or an "index", whose value is its own offset.
+    An operand's access along a row is "contiguous", "strided" or "uniform". An input may also be "transposed"
+    (contiguous down a column), a "scalar" in a slot, or an "index", whose value is its own offset.
     """
 
     outputs: tuple[Output, ...]
     accesses: tuple[str, ...]
     by_columns: bool
+
+    @property
+    def nest(self) -> str:
+        return "by_squares" if "transposed" in self.accesses else "by_columns" if self.by_columns else "by_rows"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -48,7 +52,7 @@ def address_of(body: Body) -> int:
     def build() -> list[str]:
         from numbagrad.kernels.body import llvm_ir
 
-        return [kernel.library_ir(_NESTS, "by_columns" if body.by_columns else "by_rows"), llvm_ir(body)]
+        return [kernel.library_ir(_NESTS, body.nest), llvm_ir(body)]
 
     outputs = [(output.value.digest, output.reduction, output.dtype) for output in body.outputs]
     code = sources.fingerprint(_NESTS, __name__)

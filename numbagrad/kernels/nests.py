@@ -1,4 +1,4 @@
-"""The two loop nests behind every elementwise op, broadcast reduction, reduction and fused group.
+"""The loop nests behind every elementwise op, broadcast reduction, reduction and fused group.
 
 Numba compiles each once. What a particular loop computes is linked in by `body`, so a new formula costs LLVM's time
 alone. A work item is a tile of rows and columns, and columns are taken a vector at a time.
@@ -20,6 +20,7 @@ step = foreign("loop_step", 6, types.void)  # (frame, totals, row, column, count
 fold = foreign("loop_fold", 1, types.void)  # (totals): the wide totals into the narrow ones
 finish_row = foreign("loop_finish_row", 3, types.void)  # (frame, totals, row)
 finish_columns = foreign("loop_finish_columns", 5, types.void)  # (frame, totals, column, count, wide)
+turn = foreign("loop_turn", 6, types.void)  # (frame, totals, row, column, rows, columns)
 
 
 @inline
@@ -93,4 +94,19 @@ def by_columns(slots: int, arguments: int, start: int, stop: int, scratch: int) 
                 step(frame, totals, row, column, columns - column, 0)
             finish_columns(frame, totals, column, columns - column, 0)
             column += narrow
+    return words(frame)[0]
+
+
+def by_squares(slots: int, arguments: int, start: int, stop: int, scratch: int) -> int:
+    """Elementwise work with transposed inputs, which are turned in registers a square at a time."""
+    frame, totals = stack(2 + 3 * operand_count()), stack(TOTALS_WORDS)
+    side = lanes(0)
+    open_frame(frame, arguments)
+    for item in range(start, stop):
+        rows, columns = enter(item, slots, arguments, frame)
+        for top in range(0, rows, side):
+            for column in range(0, columns, side):
+                turn(frame, totals, top, column, rows - top, columns - column)
+                for row in range(top, min(top + side, rows)):
+                    step(frame, totals, row, column, columns - column, 0)
     return words(frame)[0]

@@ -69,9 +69,10 @@ def _emit(vector: Any, rows: int, width: int, builder: Any, columns: IR, depth: 
     def element(base: IR, stride: IR, i: int, j: int = 0) -> IR:
         return builder.gep(base, [builder.add(builder.mul(stride, I64(i)), I64(j * lanes))])
 
-    with builder.if_then(cgutils.is_not_null(builder, start)):
-        for (i, j), total in totals.items():
-            builder.store(vectors.load(builder, element(start, start_row, i, j), kind, masks[j]), total)
+    # C is fetched while the products run, and `start` is added after them.
+    with builder.if_then(builder.icmp_signed(">=", depth, I64(64))):
+        for i, j in totals:
+            vectors.prefetch(builder, element(c, c_row, i, j))
     with cgutils.for_range(builder, depth) as loop:
         a_here, b_here = _along(builder, a, a_step, loop.index), _along(builder, b, b_step, loop.index)
         row_of_b = [vectors.load(builder, element(b_here, I64(0), 0, j), kind, masks[j]) for j in range(width)]
@@ -79,6 +80,10 @@ def _emit(vector: Any, rows: int, width: int, builder: Any, columns: IR, depth: 
             factor = vectors.splat(builder, builder.load(element(a_here, a_row, i)), lanes)
             for j in range(width):
                 _add_product(builder, totals[i, j], factor, row_of_b[j])
+    with builder.if_then(cgutils.is_not_null(builder, start)):
+        for (i, j), total in totals.items():
+            first = vectors.load(builder, element(start, start_row, i, j), kind, masks[j])
+            builder.store((builder.add if kind.element == I64 else builder.fadd)(first, builder.load(total)), total)
     for (i, j), total in totals.items():
         vectors.store(builder, element(c, c_row, i, j), builder.load(total), masks[j])
 

@@ -15,6 +15,8 @@ FRAME_HEADER = 16  # a frame is the status, the divisor, then each operand's add
 TOTAL_BYTES = 512  # room for the wide and the narrow total of one reduction
 MAX_REDUCTIONS = 16
 TOTALS_WORDS = MAX_REDUCTIONS * TOTAL_BYTES // 8
+SQUARE_BYTES = 1024  # the same memory holds the squares of transposed inputs
+MAX_SQUARES = 8 * TOTALS_WORDS // SQUARE_BYTES
 
 TILE_NANOSECONDS = 1000
 MAX_TILE = 16384  # elements: no lane adds up more than a few hundred before the sum goes to the next stage

@@ -99,6 +99,11 @@ def store(builder: ir.IRBuilder, pointer: IR, value: IR, mask: IR = None, stride
         call(builder, name, ir.VoidType(), [value, pointer, I32(1), mask], [kind, pointer.type])
 
 
+def prefetch(builder: ir.IRBuilder, pointer: IR) -> None:
+    pointer = builder.bitcast(pointer, I8.as_pointer())
+    call(builder, "llvm.prefetch", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)], [pointer.type])
+
+
 def transpose(builder: ir.IRBuilder, rows: Sequence[IR]) -> list[IR]:
     """A square of vectors, transposed by swapping ever smaller blocks."""
     rows, size = list(rows), len(rows)

@@ -18,10 +18,14 @@ from numbagrad.core.loop import Index, Input, Loop, Number, Store, dtype_name, l
 from numbagrad.core.steps import Ref, Scalar, Step
 from numbagrad.kernels import loops
 from numbagrad.kernels.expr import Expr, cast, substitute, variable, walk
+from numbagrad.kernels.tiling import Axis, merge
+from numbagrad.runtime import host
 
 # Beyond these, a loop takes long to compile and runs out of registers.
 MAX_SIZE = 400
 MAX_OPERANDS = 48
+STEP_COST = 40  # nanoseconds for one more loop, whatever its size
+SHARED_COST = 0.04  # and for each element: the store and the load that joining two loops saves
 
 
 class Access(NamedTuple):
@@ -73,6 +77,34 @@ def value_in_memory(target: Access, stored: Stored) -> Expr:
 def is_safe_to_write(target: Access, stored: Stored, others: list[Access]) -> bool:
     """Whether one loop can make this store and those accesses: each element must be read before it is written."""
     return all(other.slot != target.slot or (other == target and not stored.reduction) for other in others)
+
+
+def runs_of(shape: Shape, accesses: list[Access]) -> list[tuple[int, Shape]]:
+    """The axes in the first access's order, innermost first, joined wherever every access allows."""
+    axes = [
+        Axis(extent, strides, False)
+        for extent, strides in zip(shape, zip(*[a.strides for a in accesses], strict=True), strict=True)
+    ]
+    return [axis[:2] for axis in merge(sorted(axes, key=lambda axis: axis.strides[0]))]
+
+
+def _waste(shape: Shape, accesses: list[Access]) -> float:
+    """How many lanes a loop spends on each element. Short rows leave most of a vector idle."""
+    if len(shape) < 2:
+        return 1.0
+    lanes = host.VECTOR_BYTES // 4
+    widest = max(accesses, key=lambda access: access.nbytes(shape))
+    runs = runs_of(shape, [widest, *accesses])
+    return max(lanes / next((extent for extent, strides in runs if strides[0]), lanes), 1.0)
+
+
+def pays_to_join(a: Fusion, b: Fusion, accesses: list[Access]) -> bool:
+    """Whether one loop of b's shape over these accesses is no slower than the two."""
+    waste = _waste(b.shape, accesses)
+    if waste == 1:
+        return True
+    apart = sum(loop.cost * _waste(loop.shape, [*loop.stores, *loop.accesses]) for loop in (a, b))
+    return ((a.cost + b.cost - SHARED_COST) * waste - apart) * math.prod(b.shape) <= STEP_COST
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,15 +5,22 @@ import math
 from typing import NamedTuple
 
 from numbagrad.compiler.passes.draft import Draft, slots_of
-from numbagrad.compiler.passes.fusion import Access, Fusion, Source, Symbols, is_safe_to_write, value_in_memory
+from numbagrad.compiler.passes.fusion import (
+    STEP_COST,
+    Access,
+    Fusion,
+    Source,
+    Symbols,
+    is_safe_to_write,
+    pays_to_join,
+    runs_of,
+    value_in_memory,
+)
 from numbagrad.core.layout import Shape
 from numbagrad.core.steps import Step
 from numbagrad.kernels.expr import substitute
-from numbagrad.kernels.tiling import Axis, merge
 
-# In nanoseconds: what writing and reading back an element costs, and what one more step does.
-MEMORY_COST = 0.25
-STEP_COST = 40
+MEMORY_COST = 0.25  # nanoseconds to write an element and read it back
 LARGE = 4096  # elements. A smaller value that several loops read is better left to `merge`
 
 
@@ -85,6 +92,8 @@ def _inline(producer: Fusion, reader: Fusion, access: Access, symbols: Symbols) 
     accesses = [source for source in sources if isinstance(source, Access)]
     if not all(is_safe_to_write(*store, accesses) for store in reader.stores.items()):
         return
+    if not pays_to_join(producer, reader, [*reader.stores, *accesses, *[a for a in reader.accesses if a != access]]):
+        return
     values = substitute([old.value for old in reader.stores.values()], {symbols[access]: value})
     reader.stores = {
         key: old._replace(value=new) for (key, old), new in zip(reader.stores.items(), values, strict=True)
@@ -97,7 +106,7 @@ def _inline(producer: Fusion, reader: Fusion, access: Access, symbols: Symbols) 
 def _moved(producer: Fusion, target: Access, shape: Shape, view: Access) -> dict[Source, Source] | None:
     """The producer's accesses for computing a view of its target, if that view can be told in its own axes."""
     accesses = [source for source in producer.reads if isinstance(source, Access)]
-    runs = _runs(producer.shape, [target, *accesses])
+    runs = runs_of(producer.shape, [target, *accesses])
     start, misaligned = divmod(view.offset - target.offset, target.dtype.itemsize)
     starts, reach = [0] * len(runs), [0] * len(runs)
     for i in reversed(range(len(runs))):
@@ -124,12 +133,3 @@ def _moved(producer: Fusion, target: Access, shape: Shape, view: Access) -> dict
         strides = tuple([runs[step[0]][1][k] * step[1] if step else 0 for step in steps])
         moved[access] = Access(access.slot, access.offset + shift * access.dtype.itemsize, strides, access.dtype)
     return moved
-
-
-def _runs(shape: Shape, accesses: list[Access]) -> list[tuple[int, Shape]]:
-    """The axes in the first access's order, innermost first, joined wherever every access allows."""
-    axes = [
-        Axis(extent, strides, False)
-        for extent, strides in zip(shape, zip(*[a.strides for a in accesses], strict=True), strict=True)
-    ]
-    return [axis[:2] for axis in merge(sorted(axes, key=lambda axis: axis.strides[0]))]

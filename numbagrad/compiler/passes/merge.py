@@ -4,7 +4,7 @@ import collections
 import math
 
 from numbagrad.compiler.passes.draft import Draft, can_raise, slots_of
-from numbagrad.compiler.passes.fusion import Fusion, Symbols, is_safe_to_write, value_in_memory
+from numbagrad.compiler.passes.fusion import Fusion, Symbols, is_safe_to_write, pays_to_join, value_in_memory
 from numbagrad.core.steps import Step
 from numbagrad.kernels import tiling
 from numbagrad.kernels.expr import substitute
@@ -67,6 +67,8 @@ def _join(group: Step | Fusion, loop: Fusion, symbols: Symbols) -> bool:
         touched = [*second.accesses, *second.stores]
         if not all(is_safe_to_write(*store, touched) for store in first.stores.items()):
             return False
+    if not pays_to_join(group, loop, [*group.stores, *group.accesses, *loop.stores, *loop.accesses]):
+        return False
     passed = {target for target in group.stores if target in loop.reads}
     if group.raises and not group.stores.keys().isdisjoint(loop.stores):
         return False  # replacing a store could drop its check
