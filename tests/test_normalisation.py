@@ -120,3 +120,17 @@ def test_checkpoint_without_a_batch_count_loads():
 )
 def test_invalid_input(make, shape):
     assert both_raise(lambda library: make(library.nn)(normal(library, *shape)))
+
+
+@pytest.mark.parametrize("name", ["batch, planes longer than a block", "layer"])
+def test_any_thread_count_gives_the_same_bits(name):
+    (make, shape), usual, seen = LAYERS[name], numbagrad.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            numbagrad.set_num_threads(threads)
+            layer, x = built(numbagrad, make, "float32"), normal(numbagrad, *shape, requires_grad=True)
+            y = layer(x)
+            seen.append([part.tolist() for part in (y, *gradients(numbagrad, y, [x, *layer.parameters()]))])
+    finally:
+        numbagrad.set_num_threads(usual)
+    assert seen[0] == seen[1]

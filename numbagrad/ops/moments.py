@@ -16,7 +16,7 @@ from numbagrad.ops.reducing import Reduction, Spread, identity, require_floating
 from numbagrad.ops.registry import op
 
 
-def _deviations(x: Expr, mean: Expr) -> tuple[Expr, Expr]:
+def deviations(x: Expr, mean: Expr) -> tuple[Expr, Expr]:
     return x - mean, (x - mean) * (x - mean)
 
 
@@ -45,8 +45,8 @@ def _dispersion(plan: Plan, x: Ref, dim: Dims, keepdim: bool, correction: float,
     if not freedom:
         warnings.warn(f"{name}(): degrees of freedom is <= 0 for {over.count} elements", stacklevel=2)
     mean = over.reduce(plan, "mean", x.dtype.arithmetic, identity, x)
-    totals = *over.sums(plan, _deviations, x, mean), Number(over.count, float), Number(freedom, float)
-    out = over.finish(plan, x.dtype, _deviation if name == "std" else _variance, *totals)
+    totals, counts = over.sums(plan, deviations, x, mean), (Number(over.count, float), Number(freedom, float))
+    out = over.finish(plan, x.dtype, _deviation if name == "std" else _variance, *totals, *counts)
     how = Spread(over, _std_backward if name == "std" else _var_backward)
 
     def rule(needs: Needs, grad: Tensor, x: Tensor, mean: Tensor, *std: Tensor) -> tuple[Tensor]:

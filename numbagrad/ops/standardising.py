@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from numbagrad.core.backward import differentiate
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, layout_following
-from numbagrad.core.loop import Loop, Number, Store, variables_for
+from numbagrad.core.loop import Input, Loop, Number, Store, variables_for
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, constant, maximum, sqrt
+from numbagrad.ops.moments import deviations
 from numbagrad.ops.reducing import Reduction, identity
 from numbagrad.ops.views import reshaped
 from numbagrad.runtime.kernel import Kernel
@@ -113,8 +114,8 @@ def _tied(plan: Plan, value: Ref, *others: Ref | None) -> Ref:
 
 def _plain(x: Tensor, weight: Tensor | None, eps: float, geometry: Geometry) -> Tensor:
     axes, seen = geometry.over.axes, x.reshape(geometry.over.shape).to(x.dtype.arithmetic)
-    deviations = seen - seen.mean(axes, True) if geometry.centred else seen
-    scores = deviations * (deviations.square().mean(axes, True) + eps).rsqrt()
+    apart = seen - seen.mean(axes, True) if geometry.centred else seen
+    scores = apart * (apart.square().mean(axes, True) + eps).rsqrt()
     return (scores if weight is None else scores * weight.reshape(geometry.affine)).reshape(x.shape).to(x.dtype)
 
 
@@ -130,7 +131,7 @@ def _forward_by_loops(
         plan.loop(stats.centre, identity, x, reduction="mean")
     else:
         plan.assign(stats.centre, Number(0, int))
-    inputs = *over.sums(plan, lambda x, c: (x - c, (x - c) * (x - c)), x, stats.centre), Number(over.count, float), eps
+    inputs: tuple[Input, ...] = (*over.sums(plan, deviations, x, stats.centre), Number(over.count, float), eps)
     total, squares, count, small = [cast(value, x.dtype.name) for value in variables_for(inputs)]
     residue = total / count if geometry.centred else constant(0, x.dtype.name)
     variance = maximum(squares / count - residue * residue, 0)
