@@ -1,0 +1,224 @@
+"""Transforms as functions. An image is a PIL image, or a tensor of (*, channels, height, width)."""
+
+import enum
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import numbagrad
+from numbagrad.core import dtypes
+from numbagrad.core.tensor import Tensor
+from numbagrad.nn import functional as F
+from numbagrad.vision import pillow
+
+Image: TypeAlias = Any
+Size: TypeAlias = int | Sequence[int]
+
+
+class InterpolationMode(enum.Enum):
+    NEAREST = "nearest"
+    NEAREST_EXACT = "nearest-exact"
+    BILINEAR = "bilinear"
+    BICUBIC = "bicubic"
+    BOX = "box"
+    HAMMING = "hamming"
+    LANCZOS = "lanczos"
+
+
+_PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in the order of its numbers
+
+
+def interpolation_mode(mode: InterpolationMode | int) -> InterpolationMode:
+    return InterpolationMode(_PILLOW_FILTERS[mode] if isinstance(mode, int) else mode)
+
+
+def pair(size: Size) -> tuple[int, int]:
+    sizes = list(size) if isinstance(size, Sequence) else [size]
+    if len(sizes) not in (1, 2):
+        raise ValueError(f"a size must be one number or (height, width), but is {size}")
+    return int(sizes[0]), int(sizes[-1])
+
+
+def height_and_width(img: Image) -> tuple[int, int]:
+    if isinstance(img, Tensor):
+        return img.shape[-2], img.shape[-1]
+    if not pillow.is_image(img):
+        raise TypeError(f"img should be PIL Image or Tensor. Got {type(img)}")
+    return img.height, img.width
+
+
+def _channels_first(array: Any) -> Tensor:
+    if array.ndim not in (2, 3):
+        raise ValueError(f"pic should be 2/3 dimensional. Got {array.ndim} dimensions.")
+    return numbagrad.from_numpy(np.ascontiguousarray(array[None] if array.ndim == 2 else array.transpose(2, 0, 1)))
+
+
+def pil_to_tensor(pic: Image) -> Tensor:
+    """A PIL image's values as they are."""
+    if not pillow.is_image(pic):
+        raise TypeError(f"pic should be PIL Image. Got {type(pic)}")
+    array = np.array(pic)
+    return _channels_first(array.astype("int32") if pic.mode.startswith("I;16") else array)
+
+
+def to_tensor(pic: Image) -> Tensor:
+    """A PIL image or an array of (height, width, [channels]). Bytes are scaled to [0, 1]."""
+    if isinstance(pic, np.ndarray):
+        values = _channels_first(pic)
+    else:
+        values = pil_to_tensor(pic.convert("L") if getattr(pic, "mode", None) == "1" else pic)
+    return values / 255 if values.dtype is dtypes.uint8 else values
+
+
+def to_pil_image(pic: Any, mode: str | None = None) -> Image:
+    """A tensor of ([channels], height, width) or an array of (height, width, [channels]). Floats are in [0, 1]."""
+    if not isinstance(pic, Tensor | np.ndarray):
+        raise TypeError(f"pic should be Tensor or ndarray. Got {type(pic)}.")
+    array = pic if isinstance(pic, np.ndarray) else (pic.permute(1, 2, 0) if pic.ndim == 3 else pic).detach().numpy()
+    if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[2] > 4):
+        raise ValueError(f"pic should have 2 or 3 dimensions and up to 4 channels, but has shape {list(pic.shape)}")
+    if array.dtype.kind == "f" and mode != "F":
+        array = (array * 255).astype("uint8")
+    image = pillow.module().fromarray(np.ascontiguousarray(array[..., 0] if array.shape[2:] == (1,) else array))
+    return image if mode in (None, image.mode) else pillow.module().frombytes(mode, image.size, image.tobytes())
+
+
+def _per_channel(values: Any, dtype: dtypes.dtype) -> Tensor:
+    tensor = numbagrad.as_tensor(values, dtype=dtype)
+    return tensor.view(-1, 1, 1) if tensor.ndim == 1 else tensor
+
+
+def _statistics(mean: Any, std: Any, dtype: dtypes.dtype) -> tuple[Tensor, Tensor]:
+    divisor = _per_channel(std, dtype)
+    if not divisor.all():
+        raise ValueError(f"std evaluated to zero after conversion to {dtype}, leading to division by zero.")
+    return _per_channel(mean, dtype), divisor
+
+
+_remembered_statistics = functools.lru_cache(maxsize=64)(_statistics)
+
+
+def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Tensor:
+    """(tensor - mean) / std, with a mean and a deviation for each channel."""
+    if not isinstance(tensor, Tensor) or not tensor.dtype.is_floating_point:
+        raise TypeError(f"img should be a float tensor. Got {getattr(tensor, 'dtype', type(tensor))}.")
+    if tensor.ndim < 3:
+        raise ValueError(f"Expected a tensor image of size (..., C, H, W). Got {list(tensor.shape)}")
+    if isinstance(mean, tuple | list) and isinstance(std, tuple | list):
+        mean, std = _remembered_statistics(tuple(mean), tuple(std), tensor.dtype)
+    else:
+        mean, std = _statistics(mean, std, tensor.dtype)
+    return (tensor if inplace else tensor.clone()).sub_(mean).div_(std)
+
+
+def _resized_shape(height: int, width: int, size: Size, max_size: int | None) -> tuple[int, int]:
+    if isinstance(size, Sequence) and len(size) != 1:
+        if max_size is not None:
+            raise ValueError("max_size should only be passed if size specifies the length of the smaller edge")
+        return pair(size)
+    short = pair(size)[0]
+    long = int(short * max(height, width) / min(height, width))
+    if max_size is not None and max_size <= short:
+        raise ValueError(f"max_size = {max_size} must be strictly greater than the requested size {size}")
+    if max_size is not None and long > max_size:
+        short, long = int(max_size * short / long), max_size
+    return (long, short) if width <= height else (short, long)
+
+
+def resize(
+    img: Image,
+    size: Size,
+    interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
+    max_size: int | None = None,
+    antialias: bool | None = True,
+) -> Image:
+    """To (height, width), or with one number so that the shorter side has that length."""
+    before, mode = height_and_width(img), interpolation_mode(interpolation).value
+    after = _resized_shape(*before, size, max_size)
+    if after == before:
+        return img
+    if not isinstance(img, Tensor):
+        return img.resize(after[::-1], _PILLOW_FILTERS.index(mode.removesuffix("-exact")))
+    planes = img.reshape(1, -1, *before)
+    smooth = bool(antialias) and not mode.startswith("nearest")
+    resized = F.interpolate(planes if img.is_floating_point() else planes.float(), after, mode=mode, antialias=smooth)
+    if not img.is_floating_point():
+        resized = (resized.clamp(0, 255) if img.dtype is dtypes.uint8 else resized).round().to(img.dtype)
+    return resized.view(*img.shape[:-2], *after)
+
+
+def pad(img: Image, padding: Size, fill: Any = 0, padding_mode: str = "constant") -> Image:
+    """`padding` is one amount, (left and right, top and bottom), or (left, top, right, bottom)."""
+    amounts = list(padding) if isinstance(padding, Sequence) else [padding]
+    if len(amounts) not in (1, 2, 4) or padding_mode not in ("constant", "edge", "reflect", "symmetric"):
+        raise ValueError(f"cannot pad by {padding} in the mode {padding_mode!r}")
+    (left, top, right, bottom), (height, width) = amounts * (4 // len(amounts)), height_and_width(img)
+    if padding_mode == "constant" and isinstance(img, Tensor):
+        return F.pad(img, (left, right, top, bottom), value=fill)
+    if padding_mode == "constant":
+        colour = (fill,) * len(img.getbands()) if isinstance(fill, int) and len(img.getbands()) > 1 else fill
+        return pillow.module("ImageOps").expand(img, (left, top, right, bottom), colour)
+    rows, columns = _sources(height, top, bottom, padding_mode), _sources(width, left, right, padding_mode)
+    if isinstance(img, Tensor):
+        return img[..., numbagrad.from_numpy(rows)[:, None], numbagrad.from_numpy(columns)]
+    padded = pillow.module().fromarray(np.asarray(img)[rows[:, None], columns])
+    if img.mode == "P":
+        padded.putpalette(img.getpalette())
+    return padded
+
+
+def _sources(length: int, before: int, after: int, mode: Any) -> Any:
+    kept = np.arange(max(-before, 0), length + min(after, 0))
+    return np.pad(kept, (max(before, 0), max(after, 0)), mode)
+
+
+def crop(img: Image, top: int, left: int, height: int, width: int) -> Image:
+    """What lies outside the image is 0."""
+    if not isinstance(img, Tensor):
+        return img.crop((left, top, left + width, top + height))
+    inside = img[..., max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]
+    if inside.shape[-2:] == (height, width):
+        return inside
+    above, before = min(max(-top, 0), height), min(max(-left, 0), width)
+    return F.pad(inside, (before, width - before - inside.shape[-1], above, height - above - inside.shape[-2]))
+
+
+def center_crop(img: Image, output_size: Size) -> Image:
+    sizes = pair(output_size)
+    spare = [have - want for have, want in zip(height_and_width(img), sizes, strict=True)]
+    top, left = (round(amount / 2) if amount >= 0 else -(-amount // 2) for amount in spare)
+    return crop(img, top, left, *sizes)
+
+
+def resized_crop(
+    img: Image,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    size: Size,
+    interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
+    antialias: bool | None = True,
+) -> Image:
+    return resize(crop(img, top, left, height, width), size, interpolation, antialias=antialias)
+
+
+def hflip(img: Image) -> Image:
+    return img.flip(-1) if isinstance(img, Tensor) else pillow.module("ImageOps").mirror(img)
+
+
+def vflip(img: Image) -> Image:
+    return img.flip(-2) if isinstance(img, Tensor) else pillow.module("ImageOps").flip(img)
+
+
+def rgb_to_grayscale(img: Image, num_output_channels: int = 1) -> Image:
+    if num_output_channels not in (1, 3):
+        raise ValueError(f"num_output_channels should be either 1 or 3, but is {num_output_channels}")
+    if not isinstance(img, Tensor):
+        return img.convert("L") if num_output_channels == 1 else img.convert("L").convert("RGB")
+    if img.shape[-3] != 1:
+        red, green, blue = img.split(1, -3)
+        img = (0.2989 * red + 0.587 * green + 0.114 * blue).to(img.dtype)
+    return img.expand(*img.shape[:-3], num_output_channels, -1, -1).clone()
