@@ -97,7 +97,8 @@ def test_samples_and_statistics(name):
         except NotImplementedError:
             continue
         if (name, what) in LEFT_OUT:
-            pytest.raises(NotImplementedError, statistic, numbagrad, name, what)
+            with pytest.raises(NotImplementedError):
+                statistic(numbagrad, name, what)
         else:
             assert_same(statistic(numbagrad, name, what), expected, 1e-6)
 

@@ -121,3 +121,29 @@ def test_threads_may_share_a_generator():
         for uniforms, order in pool.map(draw, range(60)):
             assert uniforms.min() >= 0 and uniforms.max() < 1 and abs(uniforms.mean() - 0.5) < 0.02
             assert sorted(order) == list(range(9000))
+
+
+def test_a_compiled_step_draws_what_an_uncompiled_one_does():
+    def step(x, tokens):
+        d = numbagrad.distributions
+        hidden = numbagrad.nn.functional.dropout(x[tokens], 0.2) + x[1:4] * x[2] + numbagrad.randn(3, 20)
+        policy, noise = d.Categorical(logits=hidden), d.Normal(hidden[:, 1], x[0, :3].exp())
+        loss = (policy.log_prob(policy.sample()) + policy.entropy() + noise.rsample()).sum()
+        return loss.detach(), numbagrad.autograd.grad(loss, x)[0]
+
+    def steps(function):
+        numbagrad.manual_seed(0)
+        return [function(x, numbagrad.randint(5, (3,))) for _ in range(4)]
+
+    x, compiled = numbagrad.randn(5, 20, requires_grad=True), numbagrad.compile(step, fullgraph=True)
+    assert_same(steps(compiled), steps(step))
+    with pytest.raises(IndexError, match="index 5"):
+        compiled(x, numbagrad.tensor([0, 5, 1]))
+
+
+def test_a_compiled_step_still_validates_distributions():
+    compiled = numbagrad.compile(lambda x: numbagrad.distributions.Normal(x, x).rsample(), fullgraph=True)
+    for _ in range(3):
+        compiled(numbagrad.ones(3))
+    with pytest.raises(ValueError):
+        compiled(-numbagrad.ones(3))
