@@ -86,6 +86,8 @@ def main():
     parser.add_argument("--distributed", action="store_true", help="share the data among the ranks of mpiexec")
     args = parser.parse_args()
 
+    if args.distributed:
+        torch.distributed.init_process_group()
     torch.manual_seed(args.seed)
     try:
         train, test = load(args.data)
@@ -95,7 +97,6 @@ def main():
     model = nn.Sequential(nn.Linear(pixels, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, classes))
     sampler, rank = None, 0
     if args.distributed:
-        torch.distributed.init_process_group()
         model = nn.parallel.DistributedDataParallel(model)
         sampler, rank = DistributedSampler(train, seed=args.seed), torch.distributed.get_rank()
     optimizer = torch.optim.Adam(model.parameters(), args.lr)

@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import importlib
 import os
 import signal
 import sys
@@ -87,11 +88,17 @@ def training(rank):
 
 def accumulation(rank):
     model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
-    with model.no_sync():
-        model(torch.tensor([1.0 + rank])).backward()
-    assert model.module.weight.grad.item() == 1 + rank
-    model(torch.tensor([10.0 * rank])).backward()
-    assert model.module.weight.grad.item() == 6.5
+
+    def step(x):
+        model(x).backward()
+
+    for run in [step] + [torch.compile(step, fullgraph=True)] * 3:
+        model.module.weight.grad = torch.zeros(1, 1)
+        with model.no_sync():
+            run(torch.tensor([1.0 + rank]))
+        assert model.module.weight.grad.item() == 1 + rank
+        run(torch.tensor([10.0 * rank]))
+        assert model.module.weight.grad.item() == 6.5
 
 
 def unused_parameters_and_buffers(rank):
@@ -126,7 +133,12 @@ ENDINGS = {
 
 if __name__ == "__main__":
     CORES, scenario = torch.get_num_threads(), sys.argv[1]
-    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=0.3 if scenario == "stuck" else 600))
+    if scenario == "absent" and os.environ["PMI_RANK"] == "1":
+        sys.exit(1)
+    if scenario == "stuck":
+        importlib.import_module("mpi4py.MPI")  # so that the ranks have met before the short timeout starts
+    patience = 0.5 if scenario in ("stuck", "absent") else 300
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=patience))
     if scenario == "working":
         working(dist.get_rank())
     elif dist.get_rank():

@@ -18,7 +18,11 @@ def launch(*arguments, cwd=None):
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     command = [Path(sysconfig.get_path("scripts"), "mpiexec"), "-n", "2", sys.executable, *arguments]
     return subprocess.run(
-        command, capture_output=True, text=True, timeout=500, cwd=cwd, env=environment | {"PYTHONPATH": str(ROOT)}
+        command,
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=environment | {"PYTHONPATH": str(ROOT), "MPIEXEC_TIMEOUT": "500"},
     )
 
 
@@ -30,7 +34,13 @@ def test_two_ranks_train_as_one_process_does_on_the_doubled_batch():
 
 @pytest.mark.parametrize(
     ("scenario", "message"),
-    [("raising", "ZeroDivisionError"), ("exiting", "rank 1 has exited"), ("killed", "9"), ("stuck", "timed out")],
+    [
+        ("raising", "ZeroDivisionError"),
+        ("exiting", "rank 1 has exited"),
+        ("killed", "9"),
+        ("stuck", "timed out"),
+        ("absent", "Timeout"),
+    ],
 )
 def test_a_dead_rank_ends_the_job(scenario, message):
     job = launch(ROOT / "tests/ranks.py", scenario)

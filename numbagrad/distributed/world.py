@@ -2,6 +2,7 @@
 
 import atexit
 import datetime
+import faulthandler
 import functools
 import importlib.util
 import os
@@ -79,7 +80,12 @@ class ProcessGroup:
     """All the ranks. It is the only group that there is."""
 
     def __init__(self, timeout: float) -> None:
-        self.job, self.timeout = _job(), timeout
+        # MPI starts by waiting for every rank, where Python cannot interrupt it, even if one has already exited.
+        faulthandler.dump_traceback_later(timeout, exit=True, file=sys.__stderr__ or 2)
+        try:
+            self.job, self.timeout = _job(), timeout
+        finally:
+            faulthandler.cancel_dump_traceback_later()
         self.mpi, self.ranks = self.job.mpi, self.job.ranks
         self.earlier_threads = threads.get_num_threads()
 

@@ -10,7 +10,7 @@ from numbagrad.autograd.jacobians import history
 from numbagrad.core.graph import Edge, Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.plan import Plan
-from numbagrad.core.steps import Ref
+from numbagrad.core.steps import Call, Ref
 from numbagrad.core.tensor import Tensor, edge_to
 from numbagrad.nn.modules.module import Module
 
@@ -85,7 +85,7 @@ def _draw_history(graph: Any, tensors: list[Any], names: dict[int, str]) -> None
 def _draw_program(graph: Any, plan: Plan, prefix: str) -> None:
     """An arrow leads to each step from those that last wrote the memory that it reads."""
     writers: dict[int, list[tuple[Ref, str]]] = {}
-    drawn = set()
+    drawn, unread = set(), set[Ref]()
 
     def connect(ref: Ref, reader: str) -> None:
         sources = [key for written, key in writers.get(ref.slot, ()) if _overlap(written, ref)]
@@ -103,9 +103,11 @@ def _draw_program(graph: Any, plan: Plan, prefix: str) -> None:
         key, shapes = f"{prefix}step{i}", dict.fromkeys(_described(ref.layout) for ref in step.writes)
         graph.node(key, _label(step.name, *itertools.islice(shapes, 4)), fillcolor=_OP)
         for ref in step.reads:
-            # A hand-written kernel lists what it writes among its reads. For a buffer, that is seldom so.
-            if isinstance(ref, Ref) and (ref.slot < len(plan.operands) or ref not in step.writes):
+            # A hand-written kernel lists all that it writes among its reads, though it may only reuse the memory.
+            reused = isinstance(step, Call) and ref in step.writes and ref.slot >= len(plan.operands)
+            if isinstance(ref, Ref) and (not reused or ref in unread):
                 connect(ref, key)
+        unread = unread.difference(step.reads).union(step.writes)
         for ref in step.writes:
             kept = [entry for entry in writers.get(ref.slot, ()) if not _overlap(entry[0], ref)]
             writers[ref.slot] = [*kept, (ref, key)]
