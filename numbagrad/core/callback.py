@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
-import threading
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.core.steps import Allocate, Launch, Ref
-
-_KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
+from numbagrad.runtime import builtins
 
 
 def _array(ref: Ref, slots: int) -> NDArray[Any]:
@@ -22,26 +21,13 @@ def _array(ref: Ref, slots: int) -> NDArray[Any]:
     return np.ndarray(layout.shape, layout.dtype.numpy, memory, 0, [n * layout.dtype.itemsize for n in layout.strides])
 
 
-class _Bridge:
-    """Native code that calls a function. The plan keeps it alive, as the step's `error`."""
-
-    def __init__(self, function: Callable[..., object], refs: tuple[Ref, ...]) -> None:
-        self.raised = raised = threading.local()
-
-        def kernel(slots: int, *_: int) -> int:
-            try:
-                with np.errstate(all="ignore"):
-                    function(*(_array(ref, slots) for ref in refs))
-            except BaseException as error:
-                raised.error = error.with_traceback(None)  # its frames hold arrays that are about to be freed
-                return 1
-            return 0
-
-        self.code = _KERNEL(kernel)
-
-    def __call__(self, _: int) -> BaseException:
-        error: BaseException = vars(self.raised).pop("error")
-        return error
+def _call(function: Callable[..., object], refs: tuple[Ref, ...], slots: int) -> None:
+    try:
+        with np.errstate(all="ignore"):
+            function(*(_array(ref, slots) for ref in refs))
+    except BaseException as error:
+        error.with_traceback(None)  # its frames hold arrays that are about to be freed
+        raise
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -60,5 +46,5 @@ class Callback:
         return Callback(self.function, tuple(map(change, self.reads)), tuple(map(change, self.writes)))
 
     def lower(self, allocate: Allocate) -> list[Launch]:
-        bridge = _Bridge(self.function, self.reads + self.writes)
-        return [Launch(ctypes.cast(bridge.code, ctypes.c_void_p).value or 0, [], 1, 0.0, error=bridge)]
+        function = functools.partial(_call, self.function, self.reads + self.writes)
+        return [Launch(builtins.native_address("callback.call_python"), [id(function)], 1, 0.0, kept=function)]

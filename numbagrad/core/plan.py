@@ -151,7 +151,14 @@ class Plan(abi.PlanSlots):
         return {ref.slot for step in self.steps for ref in step.writes if ref.slot < len(self.operands)}
 
 
-def _fail(plan: Plan, step: int, status: int) -> NoReturn:
+def operand_changed(name: str, position: int) -> RuntimeError:
+    return RuntimeError(f"operand {position} of {name} is no longer the tensor that it was when the call began")
+
+
+def _fail(plan: Plan, details: tuple[int, int]) -> NoReturn:
+    step, status = details
+    if step == abi.Fault.CHANGED:
+        raise operand_changed(plan.name, status)
     if step == abi.Fault.OUT_OF_MEMORY:
         raise storage.out_of_memory(status)
     if step == abi.Fault.READ_ONLY:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.core import dtypes, observer
-from numbagrad.core.plan import Operand, Plan
+from numbagrad.core.plan import Operand, Plan, operand_changed
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.runtime import builtins
@@ -33,7 +33,8 @@ def number_type(value: object) -> type | None:
 
 
 def _as_operand(value: object, name: str) -> Any:
-    if value is None or isinstance(value, Tensor) or number_type(value):
+    # A proxy can fool `isinstance`.
+    if value is None or issubclass(type(value), Tensor) or number_type(value):
         return value
     if isinstance(value, np.bool_):
         return bool(value)
@@ -86,13 +87,18 @@ class Primitive:
         return observer.run(plan, operands)
 
     def make_plan(self, key: Key, operands: tuple[Any, ...], settings: tuple[Any, ...]) -> Plan:
-        needs = tuple(
-            [isinstance(x, Tensor) and part is x._layout.tracked for x, part in zip(operands, key, strict=False)]
-        )
-        plan = Plan(self.name, [_describe(slot, value) for slot, value in enumerate(operands)], needs)
+        described = [_describe(slot, value) for slot, value in enumerate(operands)]
+        plan = Plan(self.name, described, tuple([self._needs_gradient(x, key) for x in described]))
         plan.repeat = lambda *others: self.call(*others, *settings)
         plan.finish(self.planner(plan, *plan.operands, *settings))
         return plan
+
+    def _needs_gradient(self, operand: Operand, key: Key) -> bool:
+        if not isinstance(operand, Ref) or key[operand.slot] is operand.layout:
+            return False
+        if key[operand.slot] is not operand.layout.tracked:  # another thread has set `.data`
+            raise operand_changed(self.name, operand.slot)
+        return True
 
     @functools.cached_property
     def operator(self) -> Callable[..., Any]:

@@ -98,6 +98,7 @@ class Launch(NamedTuple):
     scratch: int = 0
     error: Error | None = None
     parts_per_thread: int = 4  # more parts even out the threads' loads; fewer repeat less set-up
+    kept: object = None  # an object whose address is among the words
 
 
 Allocate: TypeAlias = Callable[[Layout], Ref]

@@ -149,8 +149,11 @@ class Tensor(TensorMethods):
             raise RuntimeError(
                 f"data set to a tensor that requires gradients must be floating point, not {value.dtype}"
             )
-        if root_of(value._storage) is not root_of(self._storage):
+        earlier = self._storage
+        if root_of(value._storage) is not root_of(earlier):
             self._storage, self._base, self._base_node = value.data._storage, None, None
+        # A derivative must never meet a saved tensor in a layout that it did not expect, so that counts as a write.
+        self._storage.written = earlier.written if value._layout is self._layout else abi.state.clock + 1
         self._offset, self._layout = value._offset, value._layout
 
     def item(self) -> Any:

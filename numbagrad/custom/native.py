@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
 from numbagrad.core import dtypes
+from numbagrad.runtime.abi import WORD
 from numbagrad.runtime.jit import I64, call, intrinsic, numba_type, word, words
 
 _KEPT_OPTIONS = ("error_model", "fastmath", "parallel")
@@ -113,17 +114,17 @@ def _type_of(kind: Kind, readonly: bool) -> Any:
 
 
 def entry_for(function: Any, inputs: Sequence[Kind], outputs: Sequence[Kind]) -> Any:
-    """The table's first word is the address of a kernel that takes over if the function raises or a result misfits."""
-    arguments = _unpacker([_type_of(kind, True) for kind in inputs], 1)
+    """The table starts with a kernel and its argument, which take over if the function raises or a result misfits."""
+    arguments = _unpacker([_type_of(kind, True) for kind in inputs], 2)
     used = sum(2 + (kind[1] or 0) for kind in inputs if kind)
-    targets = _unpacker([_type_of(kind, False) for kind in outputs], 1 + used)
+    targets = _unpacker([_type_of(kind, False) for kind in outputs], 2 + used)
 
     def entry(slots: int, table: int, start: int, stop: int, scratch: int) -> int:
         try:
             fits = _fill_all(targets(slots, table), function(*arguments(slots, table)))
         except Exception:
             fits = False
-        status: int = 0 if fits else call(words(table)[0], (slots, table, start, stop, scratch))
+        status: int = 0 if fits else call(words(table)[0], (slots, table + WORD, start, stop, scratch))
         return status
 
     return numba.cfunc(word(word, word, word, word, word))(entry)

@@ -56,7 +56,7 @@ class _NativeStep:
     def lower(self, allocate: Allocate) -> list[Launch]:
         (python,) = self.fallback.lower(allocate)
         words = [word for ref in self.reads + self.writes for word in (ref.slot, ref.offset, *ref.shape)]
-        return [Launch(self.entry.address, [python.address, *words], 1, _WORK, error=python.error)]
+        return [Launch(self.entry.address, [python.address, *python.words, *words], 1, _WORK, kept=python.kept)]
 
 
 def _read_only(array: Any) -> Any:

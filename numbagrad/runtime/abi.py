@@ -91,13 +91,14 @@ class Check(enum.IntEnum):
 class Fault(enum.IntEnum):
     """Why a plan could not start."""
 
-    OUT_OF_MEMORY, READ_ONLY = -1, -2
+    OUT_OF_MEMORY, READ_ONLY, CHANGED = -1, -2, -3
 
 
 # Python objects that the native code needs, and its counters.
 STATE = _record(
     "none true false tensor parameter node storage grad_mode observer run refresh_view check_write rebase fail "
-    "start_workers clock allocations live_bytes peak_bytes idle_bytes free_lists pool threads seated"
+    "start_workers type_error clock allocations live_bytes peak_bytes idle_bytes free_lists borrowers release_depth "
+    "pool threads seated"
 )
 # The job that the threads share. Each thread also has a seat.
 POOL = _record("kernel slots arguments items parts scratch scratch_bytes threads")
@@ -129,7 +130,7 @@ class _State(ctypes.Structure):
 
 
 state = _State.from_address(permanent_memory(STATE.itemsize))
-state.none, state.true, state.false = map(immortal, (None, True, False))
+state.none, state.true, state.false, state.type_error = map(immortal, (None, True, False, TypeError))
 state.grad_mode, state.observer = immortal(grad_mode), immortal(observer)
 state.free_lists = permanent_memory(SIZE_CLASSES * WORD)
 llvm.add_symbol(STATE_SYMBOL, ctypes.addressof(state))

@@ -18,7 +18,7 @@ _writes = 0
 def directory() -> Path | None:
     """Where the cache lives, or None for a user who has no home."""
     if chosen := os.environ.get("NUMBAGRAD_CACHE_DIR"):
-        return Path(chosen)
+        return Path(os.path.expanduser(chosen)).absolute()
     base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
     base = base or os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
     return Path(base, "numbagrad") if os.path.isabs(base) else None
@@ -35,11 +35,19 @@ def usable_directory() -> Path | None:
         status = path.stat()
     except OSError:
         return None
-    if hasattr(os, "getuid"):
-        writable_by_others = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-        if writable_by_others or status.st_uid not in (0, os.getuid()):
-            return None
-    return path
+    return path if _is_private(status) else None
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user, or root, can write to a file."""
+    if not hasattr(os, "getuid"):
+        return True
+    return status.st_uid in (0, os.getuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def is_writable() -> bool:
+    folder = usable_directory()
+    return folder is not None and os.access(folder, os.W_OK)
 
 
 def _checksum(key: str, payload: bytes) -> bytes:
@@ -51,7 +59,9 @@ def read(key: str) -> bytes | None:
     if (folder := usable_directory()) is None:
         return None
     try:
-        stored = (folder / (key + _SUFFIX)).read_bytes()
+        with open(folder / (key + _SUFFIX), "rb") as file:
+            # The directory may once have been open to others, or have been exchanged since it was checked.
+            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]

@@ -2,24 +2,32 @@
 
 import math
 import os
+import sys
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
 TRIPLE: str = llvm.get_process_triple()
+IS_X86 = TRIPLE.startswith("x86_64")
+if not (IS_X86 or TRIPLE.startswith(("aarch64", "arm64"))) or "t" in getattr(sys, "abiflags", ""):
+    raise ImportError(
+        f"numbagrad needs x86-64 or 64-bit Arm, and a Python that has the GIL: not {sys.version}, {TRIPLE}"
+    )
 
 # NUMBAGRAD_CPU compiles for an older x86-64 level than the host's, which is how each vector width is tested.
-_LEVELS = {"x86-64": "", "x86-64-v2": "", "x86-64-v3": "+avx", "x86-64-v4": "+avx,+avx512bw"}
+_LEVELS = {"x86-64": "+sse2", "x86-64-v2": "+sse4.2", "x86-64-v3": "+avx,+avx2,+fma"}
+_LEVELS["x86-64-v4"] = _LEVELS["x86-64-v3"] + ",+avx512bw"
+_offered: str = llvm.get_host_cpu_features().flatten()
+_possible = [level for level, needed in _LEVELS.items() if set(needed.split(",")) <= set(_offered.split(","))]
 _level = os.environ.get("NUMBAGRAD_CPU")
-if _level and _level not in _LEVELS:
-    raise ValueError(f"NUMBAGRAD_CPU must be one of {', '.join(_LEVELS)}, but is {_level!r}")
+if _level and _level not in _possible:
+    raise ValueError(f"NUMBAGRAD_CPU must be a level that this CPU runs, one of {_possible}, but is {_level!r}")
 
 CPU: str = _level or llvm.get_host_cpu_name()
-FEATURES: str = _LEVELS[_level] if _level else llvm.get_host_cpu_features().flatten()
+FEATURES: str = _LEVELS[_level] if _level else _offered
 
 _enabled = set(FEATURES.split(","))
-IS_X86 = TRIPLE.startswith("x86_64")
-HAS_FMA = not IS_X86 or "+fma" in _enabled or CPU in ("x86-64-v3", "x86-64-v4")
+HAS_FMA = not IS_X86 or "+fma" in _enabled
 VECTOR_BYTES = 64 if "+avx512bw" in _enabled else 32 if "+avx" in _enabled else 16
 VECTOR_REGISTERS = 32 if VECTOR_BYTES == 64 or not IS_X86 else 16
 
@@ -30,14 +38,25 @@ def default_thread_count() -> int:
     if requested.isdecimal() and int(requested) > 0:
         return int(requested)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, cgroup_cores(Path("/sys/fs/cgroup")) or cores)
+    return min([cores, *cgroup_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))])
 
 
-def cgroup_cores(root: Path) -> int | None:
+def cgroup_quotas(root: Path, membership: Path) -> list[int]:
+    """The quotas of this process's group and of those above it. In a container, the root is its own group."""
+    try:
+        lines = membership.read_text().splitlines()
+    except OSError:
+        lines = []
+    groups = [Path(line.removeprefix("0::/")) for line in lines if line.startswith("0::/")] or [Path()]
+    quotas = (_quota(root / folder) for group in groups for folder in (group, *group.parents))
+    return [quota for quota in quotas if quota]
+
+
+def _quota(group: Path) -> int | None:
     """The CPU quota under cgroups version 2 or 1, in whole cores, if there is one."""
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
-            quota, period = (int(word) for name in files for word in (root / name).read_text().split())
+            quota, period = (int(word) for name in files for word in (group / name).read_text().split())
         except (OSError, ValueError):
             continue
         if quota > 0:

@@ -12,6 +12,9 @@ from numba.extending import intrinsic as numba_intrinsic
 
 from numbagrad.runtime import frontend, toolchain
 
+if numba.config.DISABLE_JIT:
+    raise RuntimeError("numbagrad has a kernel to compile, which NUMBA_DISABLE_JIT forbids: run once without it")
+
 # Values that exist only in compiled code.
 Pointer: TypeAlias = Any
 Value: TypeAlias = Any

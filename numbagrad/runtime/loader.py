@@ -57,6 +57,13 @@ def _at_full_speed() -> Iterator[None]:
             gc.enable()
 
 
+def _announce() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        advice = "to keep them for later runs, set NUMBAGRAD_CACHE_DIR to a directory that only you can write to"
+        outlook = "later runs will reuse them" if cache.is_writable() else advice
+        print(f"numbagrad: compiling kernels; {outlook}", file=sys.stderr)
+
+
 def cached(description: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns. `description` must cover all that it depends on."""
     global builds
@@ -64,12 +71,13 @@ def cached(description: str, build: Callable[[], bytes]) -> bytes:
     with _lock:
         payload = cache.read(key)
         if payload is None:
-            if not builds and sys.stderr and sys.stderr.isatty():
-                print("numbagrad: compiling kernels; later runs will reuse them", file=sys.stderr)
+            if not builds:
+                _announce()
             builds += 1
             with _at_full_speed():
                 payload = build()
-            cache.write(key, payload)
+            if sources.unchanged():
+                cache.write(key, payload)
         return payload
 
 

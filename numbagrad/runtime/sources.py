@@ -3,10 +3,13 @@
 import functools
 import hashlib
 import re
+import time
 from pathlib import Path
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^ *from (numbagrad[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_STARTED = time.time()
+_scanned: list[Path] = []
 
 
 def digest(data: bytes) -> str:
@@ -19,6 +22,7 @@ def _scan(module: str) -> tuple[str, tuple[str, ...]]:
     path = _ROOT / (module.replace(".", "/") + ".py")
     if not path.is_file():
         return "", ()
+    _scanned.append(path)
     source = path.read_bytes()
     imported: list[str] = []
     for parent, names in _IMPORT.findall(source):
@@ -39,3 +43,11 @@ def fingerprint(*modules: str) -> str:
             digests[module], imported = _scan(module)
             waiting += imported
     return digest(repr(sorted(digests.items())).encode())
+
+
+def unchanged() -> bool:
+    """Whether the fingerprints describe the imported code. After an edit or an upgrade, they may not."""
+    try:
+        return bool(_scanned) and not any(_STARTED <= path.stat().st_mtime <= time.time() for path in _scanned)
+    except OSError:
+        return False

@@ -35,10 +35,10 @@ def _start_workers() -> None:
             seat = state.pool + abi.POOL_SEATS + state.seated * abi.SEAT_BYTES
             lock = ctypes.c_int64.from_address(seat + abi.SEAT_LOCK).value = _new_lock()
             _acquire(lock, 1)
-            if _start_thread(work, state.seated) == -1:
-                state.threads = state.seated  # the system has no more threads to give
-            else:
-                state.seated += 1
+            # Counted first: after a Ctrl-C here an empty seat is harmless, but two workers would share their scratch.
+            state.seated += 1
+            if _start_thread(work, state.seated - 1) == -1:
+                state.threads = state.seated = state.seated - 1  # the system has no more threads to give
 
 
 def _new_pool() -> None:

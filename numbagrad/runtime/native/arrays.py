@@ -18,6 +18,8 @@ def key_of(value: int) -> int:
     """The tuple of an array's dtype, then its extents, then its strides."""
     array = as_array(value)
     key: int = python.new_tuple(1 + 2 * array.ndim)
+    if not key:
+        return 0
     items(key)[0] = retain(array.dtype)
     for axis in range(array.ndim):
         items(key)[1 + axis] = python.new_int(words(array.shape)[axis])
@@ -33,8 +35,9 @@ def adopt(bound: int, value: int) -> int:
     if not python.is_subtype(as_object(value).type, items(bound)[0]):
         return retain(state().none)
     key = key_of(value)
-    found = python.dict_item(items(bound)[1], key)
-    python.decref(key)
+    if python.error_occurred():
+        return python.swap(key, 0)
+    found = python.swap(key, python.dict_item(items(bound)[1], key))
     block = heap.allocate(0) if found else 0
     if not block:
         return retain(state().none)
@@ -42,6 +45,8 @@ def adopt(bound: int, value: int) -> int:
     storage.address, storage.nbytes = as_array(value).data, python.int_value(items(found)[1])
     storage.owner, storage.writable = retain(value), as_array(value).flags & WRITEABLE != 0
     result: int = python.new_instance(state().tensor, 0)
+    if not result:
+        return python.swap(block, python.swap(layout, 0))
     tensor = as_tensor(result)
     tensor.storage, tensor.offset, tensor.layout = block, python.new_int(0), layout
     tensor.requires_grad = retain(state().false)

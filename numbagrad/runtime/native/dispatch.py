@@ -2,13 +2,7 @@
 
 from numbagrad.runtime.jit import call, inline, words
 from numbagrad.runtime.native import python
-from numbagrad.runtime.native.python import as_layout, as_object, as_tensor, call_with, items, retain, state
-
-
-@inline
-def is_tensor(value: int) -> bool:
-    cls = as_object(value).type
-    return cls == state().tensor or cls == state().parameter or python.is_subtype(cls, state().tensor)
+from numbagrad.runtime.native.python import as_layout, as_object, as_tensor, call_with, is_tensor, items, retain, state
 
 
 @inline
@@ -42,16 +36,19 @@ def dispatch(primitive: int, argv: int, argc: int) -> int:
     operands = argc - python.int_value(settings)
     tracking = python.context_value(state().grad_mode) == state().true
     key = python.new_tuple(argc)
+    if not key:
+        return 0
     for i in range(argc):
         value = words(argv)[i]
         if i >= operands:
             items(key)[i] = python.list_to_tuple(value) if as_object(value).type == list_type else retain(value)
+            if not items(key)[i]:
+                return python.swap(key, 0)
             continue
         if tracking and is_stale_view(value):
             python.decref(python.call_one(state().refresh_view, value))
             if python.error_occurred():
-                python.decref(key)
-                return 0
+                return python.swap(key, 0)
         items(key)[i] = retain(operand_key(value, tracking))
     plan = python.dict_item(plans, key)
     observer = python.context_value(state().observer)

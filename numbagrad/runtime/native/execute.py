@@ -7,16 +7,16 @@ from typing import Any
 
 from numbagrad.runtime import abi
 from numbagrad.runtime.abi import WORD
-from numbagrad.runtime.jit import Pointer, address, doubles, inline, njit, record, word, words
+from numbagrad.runtime.jit import Pointer, address, doubles, inline, njit, record, stack, word, words
 from numbagrad.runtime.native import heap, pool, python
-from numbagrad.runtime.native.python import as_node, as_object, as_storage, as_tensor, items, retain, state
+from numbagrad.runtime.native.python import as_node, as_object, as_storage, as_tensor, items, retain, state, swap
 
 as_header, as_operand, as_result, as_step = map(record, (abi.HEADER, abi.OPERAND, abi.RESULT, abi.STEP))
 HEADER_BYTES, OPERAND_BYTES = abi.HEADER.itemsize, abi.OPERAND.itemsize
 RESULT_BYTES, STEP_BYTES = abi.RESULT.itemsize, abi.STEP.itemsize
 _, FLOAT, INTEGER, READ, WRITTEN = map(int, abi.Operand)
 CONSTANT, DIFFERENTIABLE = map(int, abi.Role)
-OUT_OF_MEMORY, READ_ONLY = abi.Fault.OUT_OF_MEMORY.value, abi.Fault.READ_ONLY.value
+OUT_OF_MEMORY, READ_ONLY, CHANGED = map(int, abi.Fault)
 
 
 @inline
@@ -41,15 +41,10 @@ def saved_sources(table: int) -> int:
 
 @njit
 def fail(plan: int, step: int, status: int) -> bool:
-    """Have Python raise the error for a step's status, or for a fault when `step` is negative."""
-    arguments = python.new_tuple(3)
-    items(arguments)[0], items(arguments)[1], items(arguments)[2] = (
-        retain(plan),
-        python.new_int(step),
-        python.new_int(status),
-    )
-    python.decref(python.call_object(state().fail, arguments))
-    python.decref(arguments)
+    """Have Python raise the error for a step's status, or for a fault when `step` is negative, unless one is set."""
+    details = words(stack(2))
+    details[0], details[1] = python.new_int(step), python.new_int(status)
+    python.decref(swap(details[0], swap(details[1], python.call_with(state().fail, plan, address(details), 2))))
     return False
 
 
@@ -60,9 +55,13 @@ def bind(plan: int, table: int, argv: Pointer, slots: int, storages: Pointer) ->
     for i in range(header.operands):
         kind = operand_at(table, i).kind
         if kind >= READ:
-            tensor = as_tensor(argv[i])
-            storages[i] = retain(tensor.storage)
-            words(slots)[i] = as_storage(tensor.storage).address + python.int_value(tensor.offset)
+            if not python.is_tensor(argv[i]):
+                return fail(plan, CHANGED, i)
+            tensor, span = as_tensor(argv[i]), operand_at(table, i).span
+            storages[i], offset = retain(tensor.storage), python.int_value(tensor.offset)
+            words(slots)[i] = as_storage(tensor.storage).address + offset
+            if span and span > as_storage(tensor.storage).nbytes - offset:  # `.data` was set since the plan was chosen
+                return fail(plan, CHANGED, i)
             if kind == WRITTEN and not as_storage(tensor.storage).writable:
                 return fail(plan, READ_ONLY, i)
         elif kind == FLOAT:
@@ -126,6 +125,8 @@ def run_steps(plan: int, table: int, slots: int, storages: Pointer) -> bool:
 def new_node(derivative: int, edges: int, saved: int) -> int:
     """A graph node, which takes over the references to `edges` and `saved`."""
     node: int = python.new_instance(state().node, 0)
+    if not node:
+        return swap(edges, swap(saved, 0))
     state().clock += 1
     fields = as_node(node)
     fields.derivative, fields.edges, fields.saved = retain(derivative), edges, saved
@@ -138,6 +139,8 @@ def new_tensor(cls: int, table: int, index: int, argv: Pointer, storages: Pointe
     """Result number `index`, with no history."""
     result = as_result(result_address(table, index))
     value: int = python.new_instance(cls, 0)
+    if not value:
+        return 0
     tensor, offset = as_tensor(value), result.offset
     if result.slot < as_header(table).operands:
         offset += python.int_value(as_tensor(argv[result.slot]).offset)
@@ -153,6 +156,8 @@ def new_tensor(cls: int, table: int, index: int, argv: Pointer, storages: Pointe
 def record_node(table: int, argv: Pointer, storages: Pointer) -> int:
     header = as_header(table)
     edges, saved = python.new_tuple(header.operands), python.new_tuple(header.saved)
+    if not (edges and saved):
+        return swap(edges, swap(saved, 0))
     for i in range(header.operands):
         edge = state().none
         if operand_at(table, i).tracked:
@@ -165,12 +170,6 @@ def record_node(table: int, argv: Pointer, storages: Pointer) -> int:
         else:
             items(saved)[i] = new_tensor(state().tensor, table, source - header.operands, argv, storages)
     return new_node(header.derivative, edges, saved)
-
-
-@inline
-def swap(old: int, new: int) -> int:
-    python.decref(old)
-    return new
 
 
 @njit
@@ -195,14 +194,18 @@ def wrap_result(table: int, index: int, node: int, argv: Pointer, storages: Poin
         return retain(argv[result.slot])
     value = new_tensor(result_class(table, argv), table, index, argv, storages)
     tensor = as_tensor(value)
-    if result.role != CONSTANT:
+    if value and result.role != CONSTANT:
         retain(node)
         if result.role != DIFFERENTIABLE:
             edges = python.new_tuple(1)
+            if not edges:
+                return swap(node, swap(value, 0))
             items(edges)[0] = node
             node = new_node(result.role, edges, python.new_tuple(0))
         tensor.node = swap(tensor.node, node)
         tensor.requires_grad = swap(tensor.requires_grad, retain(state().true))
+    if python.error_occurred():  # memory ran out
+        return swap(value, 0)
     if kind == WRITTEN:
         return swap(value, python.call_with(state().rebase, value, address(argv), 1))
     if kind == READ:
@@ -219,9 +222,13 @@ def wrap_results(table: int, argv: Pointer, storages: Pointer) -> int:
     """One tensor, or a tuple of them when `returned` is not negative."""
     header = as_header(table)
     node = record_node(table, argv, storages) if header.derivative else 0
+    if header.derivative and python.error_occurred():
+        return swap(node, 0)
     if header.returned < 0:
         return swap(node, wrap_result(table, word(0), node, argv, storages))
     results: int = python.new_tuple(header.returned)
+    if not results:
+        return swap(node, 0)
     for i in range(header.returned):
         items(results)[i] = wrap_result(table, i, node, argv, storages)
         if not items(results)[i]:

@@ -12,7 +12,7 @@ as_check, CHECK_BYTES = record(abi.CHECK), abi.CHECK.itemsize
 WORD, ITEM, ATTRIBUTE, ENTRIES, ELEMENTS, GRADIENT, EQUAL = map(int, abi.Check)
 PY_EQ = 2
 
-get_attribute, clear_error = foreign("PyObject_GetAttr", 2), foreign("PyErr_Clear", 0, types.void)
+get_attribute = foreign("PyObject_GetAttr", 2)
 dict_size, dict_next = foreign("PyDict_Size", 1), foreign("PyDict_Next", 4, types.int32)
 list_size, list_item = foreign("PyList_Size", 1), foreign("PyList_GetItem", 2)
 compare = foreign("PyObject_RichCompareBool", 3, types.int32)
@@ -64,7 +64,7 @@ def passes(row: int, plain: int) -> bool:
     if check.kind == ATTRIBUTE:
         found = get_attribute(check.subject, check.key)
         if not found:
-            clear_error()
+            python.clear_error()
         matches = same(found, check.expected, plain)
         python.decref(found)
         return matches
@@ -95,11 +95,12 @@ def overlaps(_: int, argv: int, argc: int) -> int:
     table, operands = python.bytes_data(python.as_plan(words(argv)[0]).table), items(words(argv)[1])
     for i in range(python.int_value(words(argv)[2])):
         a = operand_at(table, i)
-        if a.kind >= READ:
+        if a.kind >= READ and python.is_tensor(operands[i]):
             first = start_of(operands[i])
             for j in range(i + 1, as_header(table).operands):
                 b = operand_at(table, j)
                 conflict = b.kind == WRITTEN or (b.kind == READ and a.kind == WRITTEN)
+                conflict = conflict and python.is_tensor(operands[j])
                 if conflict and a.span and b.span and first - b.span < start_of(operands[j]) < first + a.span:
                     return retain(state().true)
     return retain(state().false)

@@ -19,6 +19,7 @@ SIZE_CLASSES = abi.SIZE_CLASSES
 LARGEST = 1 << 56
 IDLE_LIMIT = 1 << 30  # idle blocks never hold more than this
 IDLE_ALLOWANCE = 16 << 20  # and beyond this, never raise the footprint an eighth above the peak in use
+MAX_RELEASE_DEPTH = 16
 HUGE_PAGE, MADV_HUGEPAGE = 2 << 20, 14
 ON_LINUX = sys.platform == "linux"
 madvise = foreign("madvise", 3, types.int32)
@@ -107,9 +108,9 @@ def new_storage(_: int, nbytes: int) -> int:
     return allocate(python.int_value(nbytes)) or python.retain(state().none)
 
 
-def deallocate(block: int) -> int:
+@njit
+def recycle(block: int) -> None:
     storage = as_storage(block)
-    python.decref(storage.owner)
     python.decref(state().storage)
     size = capacity_of(storage.size_class) + OVERHEAD
     state().live_bytes -= size
@@ -119,6 +120,21 @@ def deallocate(block: int) -> int:
         lists = words(state().free_lists)
         storage.next_free, lists[storage.size_class] = lists[storage.size_class], block
         state().idle_bytes += size
+
+
+def deallocate(block: int) -> int:
+    """An owner can hold another storage, and so on without end. Past a few levels, they queue rather than recurse."""
+    if not as_storage(block).owner:
+        recycle(block)
+        return 0
+    as_storage(block).next_free, state().borrowers = state().borrowers, block
+    state().release_depth += 1
+    while state().borrowers and state().release_depth <= MAX_RELEASE_DEPTH:
+        borrower = state().borrowers
+        owner, state().borrowers = as_storage(borrower).owner, as_storage(borrower).next_free
+        recycle(borrower)
+        python.decref(owner)
+    state().release_depth -= 1
     return 0
 
 

@@ -22,18 +22,22 @@ list_to_tuple = foreign("PyList_AsTuple", 1)
 new_int = foreign("PyLong_FromLongLong", 1)
 int_value = foreign("PyLong_AsLongLong", 1)
 float_value = foreign("PyFloat_AsDouble", 1, types.float64)
-dict_item = foreign("PyDict_GetItem", 2)
 call_object = foreign("PyObject_CallObject", 2)
 call_one = foreign("PyObject_CallOneArg", 2)
 error_occurred = foreign("PyErr_Occurred", 0)
+clear_error = foreign("PyErr_Clear", 0, types.void)
 fill_buffer = foreign("PyBuffer_FillInfo", 6, types.int32)
 release_gil = foreign("PyEval_SaveThread", 0)
 acquire_gil = foreign("PyEval_RestoreThread", 1, types.void)
+ensure_gil = foreign("PyGILState_Ensure", 0, types.int32)
+restore_gil = foreign("PyGILState_Release", 1, types.void)
 acquire_lock = foreign("PyThread_acquire_lock", 2, types.int32)
 release_lock = foreign("PyThread_release_lock", 1, types.void)
 malloc = foreign("PyMem_RawMalloc", 1)
 free = foreign("PyMem_RawFree", 1, types.void)
 _get_context_variable = foreign("PyContextVar_Get", 3, types.int32)
+_dict_item = foreign("PyDict_GetItemWithError", 2)
+_error_is = foreign("PyErr_ExceptionMatches", 1, types.int32)
 
 _TUPLE_ITEMS = tuple.__basicsize__
 _BYTES_DATA = bytes.__basicsize__ - 1
@@ -42,7 +46,6 @@ _BYTES_DATA = bytes.__basicsize__ - 1
 @intrinsic
 def _state_address(typing: Any) -> Any:
     def emit(context: Any, builder: Any, *_: Any) -> Any:
-
         module = builder.module
         symbol = module.globals.get(abi.STATE_SYMBOL) or ir.GlobalVariable(module, I8.as_pointer(), abi.STATE_SYMBOL)
         return builder.ptrtoint(symbol, I64)
@@ -59,6 +62,30 @@ def state() -> Any:
 def retain(value: int) -> int:
     incref(value)
     return value
+
+
+@inline
+def swap(old: int, new: int) -> int:
+    decref(old)
+    return new
+
+
+@inline
+def is_tensor(value: int) -> bool:
+    """One from `object.__new__` has no fields yet, and does not count."""
+    cls = as_object(value).type
+    if cls == state().tensor or cls == state().parameter or is_subtype(cls, state().tensor):
+        return as_tensor(value).layout != 0
+    return False
+
+
+@inline
+def dict_item(mapping: int, key: int) -> int:
+    """A borrowed reference, or 0. A key that cannot be hashed is absent; any other error stays set."""
+    found: int = _dict_item(mapping, key)
+    if not found and _error_is(state().type_error):
+        clear_error()
+    return found
 
 
 @inline
@@ -89,11 +116,12 @@ def context_value(variable: int) -> int:
 
 @njit
 def call_with(function: int, first: int, argv: int, argc: int) -> int:
-    """`function(first, args)`, where `args` is a tuple of the objects at `argv`."""
+    """`function(first, args)`, where `args` is a tuple of the objects at `argv`. An error that is set stops it."""
+    retain(first)  # making a tuple can start the garbage collector
     arguments, pair = new_tuple(argc), new_tuple(2)
+    if error_occurred():
+        return swap(first, swap(arguments, swap(pair, 0)))
     for i in range(argc):
         items(arguments)[i] = retain(words(argv)[i])
-    items(pair)[0], items(pair)[1] = retain(first), arguments
-    result: int = call_object(function, pair)
-    decref(pair)
-    return result
+    items(pair)[0], items(pair)[1] = first, arguments
+    return swap(pair, call_object(function, pair))
