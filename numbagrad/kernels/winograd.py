@@ -149,7 +149,7 @@ def transform_weights(
         panel, channel = divmod(item, job.inputs)
         for k in range(panel * job.panel, min((panel + 1) * job.panel, job.outputs), size):
             filters = advance(weight, channel * input_step + k * output_step)
-            transpose(filters, output_step, taps, size, min(size, job.outputs - k), 9, taps)
+            transpose(filters, output_step, taps, size, min(size, job.outputs - k), word(9), taps)
             square = (advance(taps, 8 * size), -3 * size, -size) if flip else (taps, 3 * size, size)
             at = advance(target, panel * POINTS * job.weight_point + (channel - panel) * job.panel + k)
             transform_weight(square, (at, 6 * job.weight_point, job.weight_point), None)
@@ -166,7 +166,7 @@ def convolve(
     for item in range(start, stop):
         block, share = divmod(item, job.shares)
         first, last = block * job.rows, min((block + 1) * job.rows, job.batch * job.down)
-        transform_rows(images, 0, job.inputs, (first, last), job, pixels, (data, job.data_point, job.data_step))
+        transform_rows(images, word(0), job.inputs, (first, last), job, pixels, (data, job.data_point, job.data_step))
         panels = ceil_div(job.outputs, job.panel)
         for panel in range(panels * share // job.shares, panels * (share + 1) // job.shares):
             outputs = min(job.panel, job.outputs - panel * job.panel)
@@ -232,4 +232,4 @@ def weight_gradient(
                 square = (advance(sums, k * job.data_step + j), 6 * job.weight_point, job.weight_point)
                 restore_weight(square, (pixels, 3 * size, size), None)
                 filters = advance(partial, ((share * job.outputs + output + k) * job.inputs + channel + j) * 9)
-                transpose(pixels, size, filters, 9, 9, min(size, channels - j), spare)
+                transpose(pixels, size, filters, word(9), word(9), min(size, channels - j), spare)

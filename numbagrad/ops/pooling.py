@@ -49,7 +49,7 @@ def check_images(shape: Shape, dtype: dtypes.dtype, rank: int) -> None:
 def _windows(sizes: Shape, kernel: Sizes, stride: Any, padding: Sizes, dilation: Sizes, ceil_mode: bool) -> list[Axis]:
     rank = len(sizes)
     kernel = per_axis(kernel, rank, "kernel_size", 1)
-    stride = kernel if stride is None or stride == () else per_axis(stride, rank, "stride", 1)
+    stride = per_axis(kernel if stride is None or stride == () else stride, rank, "stride", 1)
     padding, dilation = per_axis(padding, rank, "padding"), per_axis(dilation, rank, "dilation", 1)
     axes = []
     for n, k, s, p, d in zip(sizes, kernel, stride, padding, dilation, strict=True):
@@ -149,7 +149,7 @@ def _gather(plan: Plan, x: Ref, positions: Ref, plane: Shape) -> Ref:
 
 @resampler
 def _average(sizes: Shape, dtype: dtypes.dtype, count_padding: bool, divisor: int | None, *window: Any) -> list[Matrix]:
-    matrices = []
+    matrices: list[Matrix] = []
     for n, outputs, taps, stride, padding, _ in _windows(sizes, *window):
         sources = np.arange(outputs)[:, None] * stride - padding + np.arange(taps)
         used = (sources >= 0) & (sources < n)

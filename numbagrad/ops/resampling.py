@@ -72,7 +72,7 @@ class Resampling:
 
     def __init__(self, matrices: list[Matrix], dtype: dtypes.dtype) -> None:
         self.matrices, self.dtype, self.passes = matrices, dtype, list(matrices)
-        self.inputs, self.outputs = (tuple([matrix[i] for matrix in matrices]) for i in (0, 1))
+        self.inputs, self.outputs = tuple([m.inputs for m in matrices]), tuple([m.outputs for m in matrices])
         self.selects = all(matrix.only_copies() for matrix in matrices)
         if self.selects:
             self.passes = [

@@ -69,7 +69,7 @@ def _resize(
     if min(*sizes, *wanted) < 1:
         raise RuntimeError(f"Input and output sizes should be greater than 0, but got {list(sizes)} and {list(wanted)}")
     # Positions are rounded as PyTorch rounds them, which decides the nearest element.
-    real = np.float64 if dtype is dtypes.float64 and mode in _SMOOTH_RANKS else np.float32
+    real: Any = np.float64 if dtype is dtypes.float64 and mode in _SMOOTH_RANKS else np.float32
     matrices = []
     for axis, (n, outputs) in enumerate(zip(sizes, wanted, strict=True)):
         steps = np.arange(outputs, dtype=real)[:, None]

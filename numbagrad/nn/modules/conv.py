@@ -166,7 +166,7 @@ class _ConvTransposeNd(_ConvNd):
         extra = tuple([size - n for size, n in zip(output_size[-self._rank :], least, strict=True)])
         if not all(0 <= amount < stride for amount, stride in zip(extra, self.stride, strict=True)):
             raise ValueError(
-                f"requested an output size of {list(output_size)}, but valid sizes are {least} plus less than the stride"
+                f"requested an output size of {list(output_size)}, but it must be {least} plus less than the stride"
             )
         return extra
 

@@ -64,7 +64,7 @@ def _cut(shapes: Geometry, transposed: bool, dtype: dtypes.dtype) -> tuple[Job, 
     x = x._replace(span=(x.outputs - 1) * x.stride + (x.taps - 1) * x.dilation + 1)
     rows = evenly(y.outputs, max(BAND_PIXELS // (x.span * y.stride), 2 * y.taps))
     y = y._replace(span=(rows - 1) * y.stride + (y.taps - 1) * y.dilation + 1, bands=ceil_div(y.outputs, rows))
-    return Job(*shapes.input[:2], ceil_div(shapes.groups, lanes_of(dtype)), rows, transposed), (y, x)
+    return Job(shapes.input[0], shapes.groups, ceil_div(shapes.groups, lanes_of(dtype)), rows, transposed), (y, x)
 
 
 def _launch(

@@ -79,9 +79,11 @@ class Job(NamedTuple):
 
 
 def _forward_problem(shapes: Geometry) -> tuple[Job, list[Axis]]:
-    (batch, channels, *_), (outputs, inputs, *kernel), groups = shapes.input, shapes.weight, shapes.groups
+    batch, (outputs, inputs, *kernel), groups = shapes.input[0], shapes.weight, shapes.groups
     weight, out = contiguous_strides(shapes.weight), contiguous_strides(shapes.output)
-    job = Job(batch, groups, inputs, outputs // groups, outputs // groups * weight[0], *weight[:2], *out[:2])
+    job = Job(
+        batch, groups, inputs, outputs // groups, outputs // groups * weight[0], weight[0], weight[1], out[0], out[1]
+    )
     firsts = [-padding for padding in shapes.padding]
     fields = (shapes.input[2:], shapes.output[2:], kernel, firsts, shapes.stride, shapes.dilation, weight[2:], out[2:])
     return job, list(map(Axis, *fields))
@@ -171,7 +173,9 @@ def forward(plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None,
 
 def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
     (job, axes), steps = _forward_problem(shapes), contiguous_strides(shapes.input)
-    job = Job(*job[:2], job.outputs, job.inputs, job.weight_group, job.weight_input, job.weight_output, *steps[:2])
+    job = Job(
+        *job[:2], job.outputs, job.inputs, job.weight_group, job.weight_input, job.weight_output, steps[0], steps[1]
+    )
     phases = [list(_phases(axis, step)) for axis, step in zip(axes, steps[2:], strict=True)]
     if any(len(found) < min(axis.stride, axis.size) for found, axis in zip(phases, axes, strict=True)):
         fill(plan, out, bias)  # no window reaches some positions

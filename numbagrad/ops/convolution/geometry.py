@@ -10,7 +10,8 @@ from numbagrad.core.layout import Shape
 from numbagrad.runtime import host
 
 Sizes: TypeAlias = int | Sequence[int]
-MAX_EXTENT = 2**30  # kernels number the positions along an axis in 32 bits
+MAX_EXTENT = 2**30  # kernels number the positions along an axis in 32 bits,
+MAX_STRIDE = 2**26  # even those of the lanes past its end
 
 
 class Geometry(NamedTuple):
@@ -48,8 +49,9 @@ def per_axis(value: Sizes, rank: int, name: str, least: int = 0) -> Shape:
     values = tuple(map(operator.index, value if isinstance(value, Sequence) else (value,)))
     if len(values) not in (1, rank):
         raise RuntimeError(f"expected {name} to be one integer or {rank} of them, but got {name}={list(values)}")
-    if not least <= min(values) <= max(values) < MAX_EXTENT:
-        raise RuntimeError(f"{name} must be from {least} to 2**30, but got {name}={list(values)}")
+    limit = MAX_STRIDE if name == "stride" else MAX_EXTENT
+    if not least <= min(values) <= max(values) < limit:
+        raise RuntimeError(f"{name} must be at least {least} and under {limit}, but got {name}={list(values)}")
     return values * (rank // len(values))
 
 

@@ -9,6 +9,7 @@ from numbagrad.vision.datasets.vision import InMemory
 from numbagrad.vision.idx import read_idx
 
 _FILES = [f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
 class MNIST(InMemory):
@@ -21,10 +22,7 @@ class MNIST(InMemory):
         "9fb629c4189551a2d022fa330f9573f3",
         "ec29112dd5afa0611ce80d1b7f02629c",
     )
-    classes = [
-        f"{i} - {name}"
-        for i, name in enumerate(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
-    ]
+    classes = [f"{i} - {name}" for i, name in enumerate(_DIGITS)]  # noqa: RUF012
 
     @property
     def raw_folder(self) -> str:
@@ -36,7 +34,7 @@ class MNIST(InMemory):
 
     def download(self) -> None:
         for name, md5 in zip(_FILES, self.checksums, strict=True):
-            if self._path(name).suffix == ".gz":
+            if not self._path(name).exists():
                 self._fetch(name, md5)
 
     def _fetch(self, name: str, md5: str) -> None:
