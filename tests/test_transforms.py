@@ -91,6 +91,9 @@ FUNCTIONS = {
     "whole writes": lambda t, x: (x * 2).sin_().exp_(),
     "heavy kernels": lambda t, x: t.nn.functional.cross_entropy(x.softmax(0) * x, t.tensor([0, 3, 1])) * x.std(1),
     "several results": lambda t, x: t.cat(x.square().split(2, 1)[::-1]) * x.max(1).values[0] * t.var_mean(x)[0],
+    "short cuts": lambda t, x: (
+        t.linalg.svdvals(x) * t.nn.functional.scaled_dot_product_attention(x, x, x, x[:, :3]).sum()
+    ),
     "mixed types": lambda t, x: (x > 0) * x * x[:, t.tensor([0, 0, 2, 1])],
 }
 

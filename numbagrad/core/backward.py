@@ -207,6 +207,12 @@ def _owned(grad: Tensor, leaf: Tensor, unshared: bool) -> Tensor:
     return grad.new_empty_strided(leaf._layout.shape, None).copy_(grad)
 
 
+def is_differentiated(x: Tensor) -> bool:
+    """Whether either mode may ask for the derivative of an op on `x`, which then cannot take a short cut."""
+    watching = observer.current()
+    return (grad_mode.get() and x.requires_grad) or (watching is not None and watching.carries_tangents)
+
+
 def in_backward() -> bool:
     """Whether the caller is part of a backward pass. It reads the stack, so that the pass itself pays nothing."""
     frame = sys._getframe().f_back

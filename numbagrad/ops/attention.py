@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from numbagrad.core import dtypes
-from numbagrad.core.backward import differentiate
+from numbagrad.core.backward import differentiate, is_differentiated
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, broadcast_shapes, layout_of, padded, strides_in_order
 from numbagrad.core.modes import is_grad_enabled
@@ -267,7 +267,7 @@ def scaled_dot_product_attention(
     """
     q, k, v = query._layout, key._layout, value._layout
     scale = float(scale) if scale is not None else (q.shape[-1] or 1) ** -0.5 if q.ndim else 1.0
-    learned = attn_mask is not None and attn_mask.requires_grad and is_grad_enabled()
+    learned = attn_mask is not None and is_differentiated(attn_mask)
     plain = learned or not (q.numel and k.numel and v.numel)
     kept, boost = None, 1.0
     if plain or dropout_p:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from numbagrad.core import dtypes
+from numbagrad.core.backward import is_differentiated
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import broadcast_shapes
-from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
@@ -97,7 +97,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Any:
 
 @with_common_keywords
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
-    return _eigh(A, UPLO, A.requires_grad and is_grad_enabled())[0]
+    return _eigh(A, UPLO, is_differentiated(A))[0]
 
 
 def _svd_gradient(needs: Needs, grads: Grads, u: Tensor, s: Tensor, vh: Tensor) -> tuple[Tensor]:
@@ -143,7 +143,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> 
 @with_common_keywords
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     _refuse_driver(driver)
-    return _svd(A, False, True)[1] if A.requires_grad and is_grad_enabled() else _svd(A, False, False)[0]
+    return _svd(A, False, True)[1] if is_differentiated(A) else _svd(A, False, False)[0]
 
 
 def _legacy_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
