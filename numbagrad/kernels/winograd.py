@@ -15,7 +15,7 @@ from numbagrad.kernels.matmul import gemm
 from numbagrad.kernels.rows import inside, transpose
 from numbagrad.kernels.simd import lanes, load, splat, store, vector_of
 from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, intrinsic, njit
+from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, intrinsic, njit, word
 from numbagrad.runtime.vectors import I64, IR, llvm_type
 
 # Polynomials are evaluated at 0, A, -A, B, -B and infinity. These round several times less than the usual 1 and 2.
