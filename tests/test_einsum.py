@@ -46,7 +46,7 @@ def test_random_equations(seed):
         ours, theirs = LIBRARIES
         try:
             expected = evaluate(theirs, equation, shapes)
-        except (RuntimeError, ValueError):  # which of the two depends on whether PyTorch finds opt_einsum
+        except (RuntimeError, ValueError, KeyError):  # which one depends on whether PyTorch finds opt_einsum
             with pytest.raises(RuntimeError, match="einsum"):
                 evaluate(ours, equation, shapes)
         else:

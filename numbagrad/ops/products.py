@@ -9,7 +9,7 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.contraction import contract, tensordot
 from numbagrad.ops.matmul import _product, linear, matmul, multiply
-from numbagrad.ops.registry import op
+from numbagrad.ops.registry import method, op
 
 
 def _mismatch(name: str, expected: str, *tensors: Tensor) -> RuntimeError:
@@ -64,9 +64,9 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return input.unsqueeze(1) * vec2
 
 
-@op(function=False)
-def __rmatmul__(self: Tensor, other: Tensor) -> Tensor:
-    return matmul(other, self) if isinstance(other, Tensor) else NotImplemented
+@method()
+def __rmatmul__(self: Tensor, other: Tensor, **unknown: object) -> Tensor:
+    return matmul(other, self) if isinstance(other, Tensor) and not unknown else NotImplemented
 
 
 @primitive()

@@ -47,7 +47,7 @@ RECORDS = [
         lambda library, x, b: library.cholesky_solve(b, library.linalg.cholesky(positive(library, x))),
         (MATRIX, TALL),
     ),
-    unsigned("eigh", positive),
+    unsigned("eigh", lambda library, x: positive(library, x) + 4 * library.arange(x.shape[1]).diag()),
     unsigned("qr"),
     unsigned("svd", full_matrices=False),
     function("linalg.svdvals"),

@@ -12,7 +12,7 @@ RECORDS = [
     function("addmm", Input((7,)), MATRIX, RIGHT, integers=True),
     function("baddbmm", Input((ROWS, 1)), BATCH, Input((2, COLUMNS, 7)), kwargs={"beta": 0.5, "alpha": -2}),
     function("tensordot", BATCH, Input((COLUMNS, 3, 2)), args=(([0, 2], [2, 0]),), integers=True),
-    function("kron", MATRIX, Input((2, 1, 3))),
+    Record("kron", lambda library, a, b: library.kron(a.contiguous(), b.contiguous()), (MATRIX, Input((2, 1, 3)))),
     function("cross", Input((ROWS, 3)), Input((1, 3)), args=(1,), integers=True),
     function("cov", Input((3, COLUMNS))),
     function("nn.functional.bilinear", MATRIX, Input((ROWS, 3)), Input((4, COLUMNS, 3)), Input((4,)), empty=False),
