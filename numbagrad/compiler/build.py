@@ -10,7 +10,7 @@ from numbagrad.compiler.recorder import Argument, Gradient, Live
 from numbagrad.core import observer
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, layout_of
-from numbagrad.core.loop import Loop, Store, variables_for
+from numbagrad.core.loop import copy_loop
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.primitive import number_type
 from numbagrad.core.steps import Ref, Scalar, Step
@@ -55,7 +55,7 @@ class Programs:
     def _copy(self, source: Ref, steps: list[Step]) -> Ref:
         target = Ref(len(self.recording.origins) + len(self.buffers), 0, layout_of(source.shape, source.dtype))
         self.buffers[target.slot] = target.layout
-        steps.append(Loop(source.shape, (source,), (Store(target, *variables_for([source])),), "copy"))
+        steps.append(copy_loop(target, source))
         return target
 
     def _keep_earlier_contents(self) -> list[Step]:

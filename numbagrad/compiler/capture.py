@@ -60,6 +60,11 @@ class Recording:
     backward: dict[Used, Backward] = dataclasses.field(default_factory=dict)
 
 
+def definition_of(function: Any) -> str | None:
+    code = getattr(getattr(function, "forward", function), "__code__", None)
+    return code and f"{code.co_filename}:{code.co_firstlineno}"
+
+
 def _state_of(tensor: Tensor) -> tuple[object, ...]:
     return tensor._storage, tensor._offset, tensor._layout, tensor._requires_grad, tensor._node, list(vars(tensor))
 
@@ -96,12 +101,14 @@ class Capture:
         given: list[Any] = []
         structure = trees.flatten((args, kwargs), given)
         before, mode = list(map(_state_of, self.arguments)), is_grad_enabled()
+        where = definition_of(function) or "its arguments"
         self.reach.visit(function, Source(getattr(function, "__name__", "self"), None))
         for value in given:
             if not isinstance(value, Tensor):
-                self.reach.visit(value, Source("an argument", "its arguments"))
+                self.reach.visit(value, Source("argument", where))
+                self.reach.guard.keep(value)
         for cls in {type(x) for x in self.arguments} | _classes_in(structure):
-            self.reach.visit(cls, Source(cls.__name__, "its arguments"))
+            self.reach.visit(cls, Source(cls.__name__, where))
         with self.recorder, self.tracer:
             result = function(*args, **kwargs)
         self.result = _without_items(result)

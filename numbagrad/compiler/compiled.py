@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.compiler import purity, trees
-from numbagrad.compiler.capture import Capture, Refusal, Used
+from numbagrad.compiler.capture import Capture, Refusal, Used, definition_of
 from numbagrad.compiler.explain import explain
 from numbagrad.compiler.guard import first_failure
 from numbagrad.compiler.recompute import Call
@@ -151,9 +151,7 @@ class Compiled:
         return self.uncompiled(*args, **kwargs)
 
     def _report(self, refusal: Refusal, key: object) -> None:
-        code = getattr(self.uncompiled, "__code__", None)
-        if refusal.line is None and code:
-            refusal = refusal._replace(line=f"{code.co_filename}:{code.co_firstlineno}")
+        refusal = refusal._replace(line=refusal.line or definition_of(self.uncompiled))
         name, first = getattr(self.uncompiled, "__qualname__", type(self.uncompiled).__name__), not self.refusals
         if len(self.refusals) < MAX_KINDS:
             self.refusals[refusal] = None

@@ -50,8 +50,7 @@ class Guard:
         value = namespace.get(key, ABSENT)
         self._add(source, Check.ITEM, namespace, id(key), _address(value), key, value)
 
-    def attribute(self, source: Source, owner: object, name: str) -> None:
-        value = getattr(owner, name, ABSENT)
+    def attribute(self, source: Source, owner: object, name: str, value: object) -> None:
         self._add(source, Check.ATTRIBUTE, owner, id(name), _address(value), name, value)
 
     def entries(self, source: Source, mapping: dict[Any, Any], was: dict[Any, Any], free: Collection[Any] = ()) -> None:
@@ -77,6 +76,10 @@ class Guard:
     def gradient(self, source: Source, tensor: Tensor, grad: Tensor | None) -> None:
         layout = None if grad is None else grad._layout
         self._add(source.then(".grad"), Check.GRADIENT, tensor, 0, id(layout), layout)
+
+    def keep(self, *values: object) -> None:
+        """A key holds their addresses, which no other object may take over."""
+        self._kept += values
 
     def seal(self) -> None:
         self.table = array("q", [len(self.rows), *[word for row in self.rows for word in row]]).tobytes()

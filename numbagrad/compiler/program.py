@@ -1,6 +1,7 @@
 """A program: recorded steps, optimised, as one plan that the runtime replays in a single native call."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from numbagrad.compiler.passes.buffers import Arena, place_buffers
 from numbagrad.compiler.passes.chain import chain_products
@@ -52,8 +53,8 @@ class Program(Plan):
         self.steps, self._launches = place_buffers(draft, self._slots, arena)
         self.arena_bytes = self.allocate(layout_of((arena.size,), dtypes.uint8)).numel
 
-    def own(self, ref: Ref | Scalar) -> Ref | Scalar:
-        """A Ref of the recording, in this plan's slots."""
+    def own(self, ref: Any) -> Any:
+        """A Ref or Scalar of the recording, in this plan's slots."""
         return ref._replace(slot=self._slots[ref.slot])
 
     def lower(self) -> list[Launch]:

@@ -64,6 +64,7 @@ class Reach:
         self._functions: dict[types.CodeType, list[types.FunctionType]] = defaultdict(list)
         self._cell_names: dict[types.CodeType, dict[str, str]] = defaultdict(dict)
         self._parents: dict[types.CodeType, types.CodeType] = {}
+        self._entered: set[types.CodeType] = set()
         self._on_entry: dict[types.CodeType, list[Callable[[], None]]] = defaultdict(list)
         self.guard.item(Source("the default dtype", None), vars(dtypes), "_default")
 
@@ -72,6 +73,7 @@ class Reach:
 
     def enter(self, code: types.CodeType) -> None:
         """A function is about to run for the first time."""
+        self._entered.add(code)
         for inner in bytecode.nested_code(code):
             self._parents.setdefault(inner, code)
         for action in self._on_entry.pop(code, ()):
@@ -92,6 +94,7 @@ class Reach:
             attributes = list(use.attributes)
             while attributes and isinstance(value, types.ModuleType):
                 source = source.then("." + attributes[0])
+                getattr(value, attributes[0], None)  # NumPy, for one, imports a submodule when it is first named
                 value = self._module_attribute(value, attributes.pop(0), source)
             self.visit(value, source)
             for name in attributes:
@@ -132,24 +135,23 @@ class Reach:
     def _follow_cell(self, function: types.FunctionType, name: str, line: str) -> None:
         assert function.__closure__
         cell, source = function.__closure__[function.__code__.co_freevars.index(name)], Source(name, line)
-        for value in gc.get_referents(cell):  # nothing, if the cell is empty
-            self.guard.attribute(source, cell, "cell_contents")
-            self.visit(value, source)
+        (value,) = gc.get_referents(cell) or (ABSENT,)
+        self.guard.attribute(source, cell, "cell_contents", value)
+        self.visit(value, source)
 
     def _module_attribute(self, module: types.ModuleType, name: str, source: Source) -> Any:
-        value = getattr(module, name, None)
-        if purity.package_of(module.__name__) not in ("numbagrad", "math"):
-            self.guard.item(source, vars(module), name)
-        return value
+        if purity.package_of(module.__name__) in ("numbagrad", "math"):
+            return getattr(module, name, None)
+        self.guard.item(source, vars(module), name)
+        return vars(module).get(name)
 
     def _follow_module(self, module: types.ModuleType, name: str, source: Source) -> None:
-        if name in vars(module) or purity.package_of(module.__name__) == "numbagrad":
-            source = Source(f"{source.path}.{name}", self.names[name])
-            self.visit(self._module_attribute(module, name, source), source)
+        source = Source(f"{source.path}.{name}", self.names[name])
+        self.visit(self._module_attribute(module, name, source), source)
 
     def visit(self, value: Any, source: Source) -> None:
         key = (id(value), source.line is None)
-        if isinstance(value, purity.ATOMS) or key in self.seen:
+        if value is ABSENT or isinstance(value, purity.ATOMS) or key in self.seen:
             return
         self.seen[key] = value
         if len(self.seen) > MAX_VALUES:
@@ -219,17 +221,16 @@ class Reach:
 
         def hold() -> None:
             for name in ("__code__", "__defaults__", "__kwdefaults__"):
-                self.guard.attribute(source, function, name)
+                self.guard.attribute(source, function, name, getattr(function, name))
             self.visit((function.__defaults__, function.__kwdefaults__), source)
 
-        if code in self._cell_names:
+        if code in self._entered:
             hold()
         else:
-            self._on_entry[code] += (hold, functools.partial(self._cell_names.__getitem__, code))
+            self._on_entry[code].append(hold)
         for name, line in list(self._cell_names.get(code, {}).items()):
             self._follow_cell(function, name, line)
-        if vars(function):
-            self._visit_attributes(vars(function), source, everything=False)
+        self._visit_attributes(vars(function), source, everything=False)
 
     def _visit_class(self, cls: type, source: Source) -> None:
         for base in cls.__mro__[1:]:
@@ -250,7 +251,7 @@ class Reach:
             self.refuse(f"uses `{source.path}`, a {cls.__name__}, which cannot be guarded", source.line)
 
     def _visit_instance(self, value: Any, source: Source) -> None:
-        cls = type(value)
+        cls: Any = type(value)
         if isinstance(value, Tensor):
             self._visit_tensor(value, source)
         elif purity.is_ours(cls) and cls.__module__.startswith(("numbagrad.core", "numbagrad.ops", "numbagrad.custom")):
@@ -277,7 +278,9 @@ class Reach:
             self.tensors[id(tensor)] = Reached(tensor, source, tensor._grad)
             self.guard.tensor(source, tensor)
             if tensor._base is not None:
-                self.guard.attribute(source, tensor, "grad_fn")  # which a write to its base would change
+                self.guard.attribute(
+                    source, tensor, "grad_fn", tensor.grad_fn
+                )  # which a write to its base would change
         elif source.line:
             self.guard.tensor(source, tensor)
 
@@ -300,7 +303,7 @@ class Reach:
     def _visit_slots(self, value: object, source: Source) -> None:
         def follow(name: str, line: str | None) -> None:
             here = Source(f"{source.path}.{name}", line)
-            self.guard.attribute(here, value, name)
+            self.guard.attribute(here, value, name, getattr(value, name, ABSENT))
             self.visit(getattr(value, name, None), here)
 
         for base in type(value).__mro__:
@@ -333,7 +336,11 @@ class Reach:
         """The guard. `live` hyperparameters are left free, unless the user's own code can read them."""
         for namespace in self._namespaces:
             loose = {key for owner, key in live if owner == id(namespace.mapping) and namespace.source.line is None}
-            self.guard.entries(namespace.source, namespace.mapping, namespace.was, namespace.free | loose)
+            # A defaultdict that grows is most likely an optimizer's state being set up, which is no lasting fault.
+            source = (
+                namespace.source._replace(line=None) if type(namespace.mapping) is defaultdict else namespace.source
+            )
+            self.guard.entries(source, namespace.mapping, namespace.was, namespace.free | loose)
         self.guard.seal()
         return self.guard
 

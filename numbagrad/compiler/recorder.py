@@ -9,7 +9,7 @@ from numbagrad.compiler import bytecode
 from numbagrad.compiler.reach import Reach
 from numbagrad.compiler.tracer import Tracer
 from numbagrad.core.layout import Layout
-from numbagrad.core.loop import Loop, Store, variables_for
+from numbagrad.core.loop import copy_loop
 from numbagrad.core.observer import Observer
 from numbagrad.core.plan import Plan
 from numbagrad.core.steps import Ref, Scalar, Step
@@ -199,7 +199,7 @@ class Recorder(Observer):
         with self.outside():
             kept = tensor.clone()
         source = Ref(self.slot_of(self._add_outside(kept, Fixed(kept))), 0, kept._layout)
-        self.steps.append(Loop(source.shape, (source,), (Store(self.adopt(tensor), *variables_for([source])),), "copy"))
+        self.steps.append(copy_loop(self.adopt(tensor), source))
 
     def exposed(self, tensor: Tensor) -> None:
         self.refuse("reads a tensor's values in Python")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import weakref
@@ -55,15 +56,19 @@ class Layout(abi.LayoutSlots):
         self.shape, self.size, self.strides, self.dtype = shape, tuple.__new__(Size, shape), strides, dtype
         self.ndim, self.numel = len(shape), math.prod(shape)
         self.tracked = object()  # stands for this layout in the key of a plan that must record a gradient
-        self.contiguous, last, step = True, 0, 1
-        for extent, stride in zip(shape[::-1], strides[::-1], strict=True):
-            self.contiguous &= extent == 1 or stride == step or not self.numel
-            last += (extent - 1) * stride
-            step *= extent
-        self.span = (last + 1) * dtype.itemsize if self.numel else 0
-        if min(shape, default=0) < 0:
+        self.contiguous, last = True, self.numel - 1
+        if strides != contiguous_strides(shape) and self.numel:
+            last, step = 0, 1
+            for extent, stride in zip(shape[::-1], strides[::-1], strict=True):
+                self.contiguous &= extent == 1 or stride == step
+                last += (extent - 1) * stride
+                step *= extent
+        self.span = (last + 1) * dtype.itemsize
+        if len(shape) != len(strides):
+            raise RuntimeError(f"the shape {list(shape)} and the strides {list(strides)} differ in length")
+        if shape and min(shape) < 0:
             raise RuntimeError(f"Trying to create tensor with negative dimension {min(shape)}: {list(shape)}")
-        if min(strides, default=0) < 0:
+        if strides and min(strides) < 0:
             raise RuntimeError(f"negative strides are not supported, but got {list(strides)}")
         if max(self.span, self.numel, *shape, *strides) > MAX_BYTES:
             raise RuntimeError(f"Storage size calculation overflowed with sizes={list(shape)}")
@@ -94,13 +99,19 @@ class Layout(abi.LayoutSlots):
 _interned: weakref.WeakValueDictionary[tuple[object, ...], Layout] = weakref.WeakValueDictionary()
 
 
-def layout_of(shape: Iterable[int], dtype: dtypes.dtype, strides: Iterable[int] | None = None) -> Layout:
-    """The layout with these strides, or the contiguous one."""
-    shape = tuple(map(operator.index, shape))
-    key = (shape, contiguous_strides(shape) if strides is None else tuple(map(operator.index, strides)), dtype)
+@functools.lru_cache(maxsize=256)  # one plan asks for the same few many times, and a weak lookup is slow
+def _intern(shape: Shape, strides: Shape, dtype: dtypes.dtype) -> Layout:
+    key = shape, strides, dtype
     return _interned.get(key) or _interned.setdefault(key, Layout(*key))
 
 
+def layout_of(shape: Iterable[int], dtype: dtypes.dtype, strides: Iterable[int] | None = None) -> Layout:
+    """The layout with these strides, or the contiguous one."""
+    shape = tuple(map(operator.index, shape))
+    return _intern(shape, contiguous_strides(shape) if strides is None else tuple(map(operator.index, strides)), dtype)
+
+
+@functools.lru_cache(maxsize=1024)
 def contiguous_strides(shape: Shape) -> Shape:
     return strides_in_order(shape, range(len(shape) - 1, -1, -1))
 

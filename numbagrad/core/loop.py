@@ -206,3 +206,7 @@ def launches(
     work = rows * (1.0 + tiles.columns.extent * (cost + 0.5 * accesses.count("strided")))
     address = loops.address_of(loops.Body(tuple(outputs), accesses, tiles.by_columns))
     return [Launch(address, words, math.prod(counts), work, error=_error_of(values)), *later]
+
+
+def copy_loop(target: Ref, source: Ref) -> Loop:
+    return Loop(source.shape, (source,), (Store(target, variable(0, source.dtype.name)),), "copy")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -42,7 +43,7 @@ class Plan(abi.PlanSlots):
         self.elementwise = False  # an in-place write then may read the very elements that it writes
         self.reusable = False  # it saves only numbers that PyTorch would not free, so backward may pass again
         self.formula: tuple[Shape, Sequence[Input | None], Store] | None = None  # what `compute` was given
-        self._rule: Rule = self._no_derivative
+        self._rule: Rule | None = None
         self._copies: dict[Ref, int] = {}
 
     def allocate(self, layout: Layout) -> Ref:
@@ -109,9 +110,6 @@ class Plan(abi.PlanSlots):
         """These results have no gradient. Those that are not floating point never do."""
         self.constants += results
 
-    def _no_derivative(self, *_: Any) -> NoReturn:
-        raise NotImplementedError(f"the derivative for '{self.name}' is not implemented")
-
     def lower(self) -> list[Launch]:
         return [launch for step in self.steps for launch in step.lower(self.allocate)]
 
@@ -126,7 +124,13 @@ class Plan(abi.PlanSlots):
                 for operand, need in zip(self.operands, self.needs, strict=True)
             ]
             several = len(varying) if len(varying) > 1 else None
-            self.derivative = Derivative(self.name, self._rule, layouts, self._origins(varying), several)
+            self.derivative = Derivative(
+                self.name,
+                self._rule or functools.partial(_no_derivative, self.name),
+                layouts,
+                self._origins(varying),
+                several,
+            )
             self.derivative.reusable = self.reusable
         self._outline = single, varying if self.derivative else []
         self.table = encode(self, *self._outline)
@@ -149,6 +153,10 @@ class Plan(abi.PlanSlots):
 
     def written_operands(self) -> set[int]:
         return {ref.slot for step in self.steps for ref in step.writes if ref.slot < len(self.operands)}
+
+
+def _no_derivative(name: str, *_: Any) -> NoReturn:
+    raise NotImplementedError(f"the derivative for '{name}' is not implemented")
 
 
 def operand_changed(name: str, position: int) -> RuntimeError:

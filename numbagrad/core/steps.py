@@ -7,12 +7,10 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
-import numpy as np
-
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_of
 from numbagrad.runtime.kernel import Kernel
-from numbagrad.runtime.signature import Parameter
+from numbagrad.runtime.signature import Parameter, Signature
 
 Error: TypeAlias = Callable[[int], BaseException]
 
@@ -146,6 +144,10 @@ def _rebound(value: Any, change: Callable[[Any], Any]) -> Any:
     return value
 
 
+_INTEGER, _FLOAT, _NONE = Parameter("constant", "int64"), Parameter("constant", "float64"), Parameter("none")
+_POINTERS = {dtype: Parameter("pointer", name) for name, dtype in dtypes.BY_NAME.items()}
+
+
 class _Packer:
     """Turns a kernel's arguments into words for its table, and into the signature to specialise it on."""
 
@@ -153,14 +155,21 @@ class _Packer:
         self.words: list[int] = []
         self.scratch = 0
 
-    def pack(self, value: Any) -> Parameter:
+    def pack(self, values: tuple[Any, ...]) -> Signature:
+        signature = []
+        for value in values:
+            if type(value) is int:  # nearly all are, and this is much of the time that planning takes
+                self.words.append(value)
+                signature.append(_INTEGER)
+            else:
+                signature.append(self.pack_other(value))
+        return tuple(signature)
+
+    def pack_other(self, value: Any) -> Parameter:
         kind = type(value)
-        if kind is int or isinstance(value, bool | np.integer):
-            self.words.append(int(value))
-            return _INTEGER
         if kind is Ref:
             self.words += value[:2]
-            return Parameter("pointer", value.layout.dtype.name)
+            return _POINTERS[value.layout.dtype]
         if kind is Scalar:
             self.words.append(value.slot)
             return Parameter("scalar", "float64" if value.type is float else "int64")
@@ -168,15 +177,12 @@ class _Packer:
             self.words.append(self.scratch)
             self.scratch += aligned(value.length * value.dtype.itemsize)
             return Parameter("scratch", value.dtype.name)
-        if isinstance(value, float):
-            self.words.append(float_bits(value))
-            return Parameter("constant", "float64")
+        if isinstance(value, tuple):
+            return Parameter("tuple", "", self.pack(value), getattr(value, "_fields", ()))
         if value is None:
-            return Parameter("none")
-        return Parameter("tuple", "", tuple(map(self.pack, value)), getattr(value, "_fields", ()))
-
-
-_INTEGER = Parameter("constant", "int64")
+            return _NONE
+        self.words.append(float_bits(value) if isinstance(value, float) else int(value))
+        return _FLOAT if isinstance(value, float) else _INTEGER
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -212,5 +218,5 @@ class Call:
         if not self.items:
             return []
         packer = _Packer()
-        address = self.kernel.address(tuple(map(packer.pack, self.arguments)))
+        address = self.kernel.address(packer.pack(self.arguments))
         return [Launch(address, packer.words, self.items, self.work, packer.scratch, self.error)]

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 MIN_PART = 1500
 MIN_WITHOUT_GIL = 20_000
 _HEADER_WORDS, _STEP_WORDS = abi.HEADER.itemsize // abi.WORD, abi.STEP.itemsize // abi.WORD
+_ABSENT, _FLOAT, _INTEGER, _READ, _WRITTEN = map(int, abi.Operand)
+_CONSTANT, _DIFFERENTIABLE = map(int, abi.Role)
 
 
 def parts_of(launch: Launch) -> int:
@@ -23,22 +25,23 @@ def parts_of(launch: Launch) -> int:
 
 def _operand_words(operand: Operand, written: bool, need: bool) -> tuple[int, int, int]:
     if operand is None:
-        return abi.Operand.ABSENT, 0, 0
+        return _ABSENT, 0, 0
     if isinstance(operand, Scalar):
-        return abi.Operand.FLOAT if operand.type is float else abi.Operand.INTEGER, 0, 0
+        return _FLOAT if operand.type is float else _INTEGER, 0, 0
     if written and operand.layout.expanded:
         raise RuntimeError(
             "unsupported operation: more than one element of the written-to tensor refers to a single memory "
             f"location (shape {list(operand.shape)}, strides {list(operand.strides)}). Please clone() it first."
         )
-    return abi.Operand.WRITTEN if written else abi.Operand.READ, need, operand.layout.span
+    return _WRITTEN if written else _READ, need, operand.layout.span
 
 
 def _roles(plan: Plan, results: list[Ref], varying: list[Ref]) -> list[int]:
     """Ports go by position, since results can be equal: the rows of an expanded tensor are."""
-    ports, chosen = plan.derivative and plan.derivative.ports, set(varying)
-    roles = map(id, ports or ())
-    return [next(roles, abi.Role.DIFFERENTIABLE) if result in chosen else abi.Role.CONSTANT for result in results]
+    if not plan.derivative:
+        return [_CONSTANT] * len(results)
+    chosen, roles = set(varying), map(id, plan.derivative.ports or ())
+    return [next(roles, _DIFFERENTIABLE) if result in chosen else _CONSTANT for result in results]
 
 
 def _saved_sources(plan: Plan, results: list[Ref], written: set[int]) -> list[int]:
@@ -69,23 +72,22 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
         words += (result.slot, result.offset, id(result.layout), role)
     words += saved
     # Threads would race on the elements that an overlapping view holds twice.
-    racy = any(
-        not ref.layout.contiguous and ref.layout.may_overlap for ref in [plan.operands[i] for i in written] if ref
-    )
-    parts = [1 if racy else parts_of(launch) for launch in launches]
+    racy = written and any(_repeats_elements(plan.operands[slot]) for slot in written)
     position = len(words) + _STEP_WORDS * len(launches)
-    for launch, count in zip(launches, parts, strict=True):
+    arguments: list[int] = []
+    most_scratch, parallel, work = 0, False, 0.0
+    for launch in launches:
+        parts, scratch = 1 if racy else parts_of(launch), aligned(launch.scratch)
         words += (
             launch.address,
-            position * abi.WORD,
+            (position + len(arguments)) * abi.WORD,
             launch.items,
-            count,
+            parts,
             launch.parts_per_thread,
-            aligned(launch.scratch),
+            scratch,
         )
-        position += len(launch.words)
-    for launch in launches:
-        words += launch.words
+        arguments += launch.words
+        most_scratch, parallel, work = max(most_scratch, scratch), parallel or parts > 1, work + launch.work
     words[:_HEADER_WORDS] = (
         len(plan.operands),
         len(plan.buffers),
@@ -93,10 +95,14 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
         -1 if single else len(plan.results),
         len(saved),
         len(launches),
-        max([aligned(launch.scratch) for launch in launches], default=0),
-        max(parts, default=1) > 1,
-        sum([launch.work for launch in launches]) >= MIN_WITHOUT_GIL,
+        most_scratch,
+        parallel,
+        work >= MIN_WITHOUT_GIL,
         id(plan.derivative) if plan.derivative else 0,
         plan.elementwise and not plan.derivative,
     )
-    return array("q", words).tobytes()
+    return array("q", words + arguments).tobytes()
+
+
+def _repeats_elements(operand: Operand) -> bool:
+    return isinstance(operand, Ref) and not operand.layout.contiguous and operand.layout.may_overlap

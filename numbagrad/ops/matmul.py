@@ -4,6 +4,7 @@ import math
 
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, broadcast_shapes
+from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.product import Product
@@ -153,8 +154,12 @@ publish_as("__matmul__", vars(matmul)["__wrapped__"], function=False)
 @primitive()
 def _linear(plan: Plan, x: Ref, weight: Ref, bias: Ref | None) -> Ref:
     """x @ weight.T + bias, for an x of at least two axes and a weight of two."""
+    usual = bias is None or bias.shape == weight.shape[:1]
 
     def rule(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor | None, ...]:
+        if not is_grad_enabled() and usual:
+            found = iter(_linear_backward(grad, x, weight, needs))
+            return tuple([next(found) if need else None for need in needs])
         return (
             _product(grad, weight, False, False) if needs[0] else None,
             _product(_rows(grad), _rows(x), True, False) if needs[1] else None,
@@ -163,6 +168,19 @@ def _linear(plan: Plan, x: Ref, weight: Ref, bias: Ref | None) -> Ref:
 
     plan.derive(rule, x if plan.needs[1] else None, weight if plan.needs[0] else None)
     return multiply(plan, x, _transposed(weight), bias)
+
+
+@primitive(settings=1)
+def _linear_backward(plan: Plan, grad: Ref, x: Ref, weight: Ref, needs: Needs) -> list[Ref]:
+    """The gradients that are needed, in one call."""
+    grad = plan.contiguous(grad) if grad.layout.expanded else grad
+    rows = reshaped(plan, grad, (math.prod(grad.shape[:-1]), grad.shape[-1]))
+    found = [multiply(plan, grad, weight)] if needs[0] else []
+    if needs[1]:
+        found.append(multiply(plan, _transposed(rows), reshaped(plan, x, (rows.shape[0], x.shape[-1]))))
+    if needs[2]:
+        found.append(plan.loop(plan.empty(rows.shape[1:], rows.dtype), lambda g: g, rows, reduction="sum"))
+    return found
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -11,7 +11,7 @@ from numbagrad.core.backward import saved_values
 from numbagrad.core.graph import Needs, Node
 from numbagrad.core.modes import enable_grad, is_grad_enabled
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.generator import get_rng_state, set_rng_state
+from numbagrad.ops.generator import fork_rng, state_of
 from numbagrad.runtime import abi
 
 
@@ -32,7 +32,7 @@ class _Region:
 
     def __init__(self, call: Callable[[], Any], arguments: list[Tensor], preserve_rng_state: bool) -> None:
         self.call, self.sources = call, arguments
-        self.rng_state = get_rng_state() if preserve_rng_state else None
+        self.rng_state = state_of(None).clone() if preserve_rng_state else None
         self.again: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         self.twins: dict[int, Node] = {}
 
@@ -66,8 +66,8 @@ class _Region:
                 raise RuntimeError(f"a {x._layout} input of checkpoint() has been modified by an inplace operation")
         with contextlib.ExitStack() as stack, enable_grad(), self.again:
             if self.rng_state is not None:
-                stack.callback(set_rng_state, get_rng_state())
-                set_rng_state(self.rng_state)
+                stack.enter_context(fork_rng())
+                state_of(None).copy_(self.rng_state)
             nodes = self._record()[1]
         if _outline(nodes) != self.outline:
             raise CheckpointError(f"checkpoint() recorded {self.outline} at first, but then {_outline(nodes)}")

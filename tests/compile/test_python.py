@@ -214,6 +214,14 @@ def counting_in_a_dict(table):
     return function
 
 
+def storing(module):
+    def function(x):
+        module.last = x
+        return x + 1
+
+    return function
+
+
 def drawing(iterator):
     return lambda x: x * next(iterator)
 
@@ -235,6 +243,7 @@ UNSAFE = {
     "append": (lambda: appending([]), "log"),
     "attribute": (lambda: counting(types.SimpleNamespace(calls=0)), "state.calls"),
     "dict": (lambda: counting_in_a_dict({"n": 0}), "table"),
+    "module attribute": (lambda: storing(types.ModuleType("settings")), "module.last"),
     "iterator": (lambda: drawing(iter(range(100))), "iterator"),
     "array": (lambda: reading(np.ones(2)), "array"),
 }

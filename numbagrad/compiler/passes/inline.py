@@ -108,28 +108,29 @@ def _moved(producer: Fusion, target: Access, shape: Shape, view: Access) -> dict
     accesses = [source for source in producer.reads if isinstance(source, Access)]
     runs = runs_of(producer.shape, [target, *accesses])
     start, misaligned = divmod(view.offset - target.offset, target.dtype.itemsize)
-    starts, reach = [0] * len(runs), [0] * len(runs)
-    for i in reversed(range(len(runs))):
-        starts[i], start = divmod(start, runs[i][1][0])
-    steps = []  # for each axis of the view: which run it moves along, and how far
-    for extent, stride in zip(shape, view.strides, strict=True):
-        i = max((i for i, (_, strides) in enumerate(runs) if strides[0] <= stride), default=None)
-        if stride and (i is None or stride % runs[i][1][0]):
-            return None
-        steps.append(None if i is None else (i, stride // runs[i][1][0]))
-        if i is not None:
-            reach[i] += (extent - 1) * (stride // runs[i][1][0])
-    if (
-        misaligned
-        or start
-        or any(not 0 <= first < extent - last for first, last, (extent, _) in zip(starts, reach, runs, strict=True))
-    ):
+    # The view's first element and each of its strides, as a number of steps along every run.
+    first, *steps = (_position(distance, runs) for distance in (start, *view.strides))
+    if misaligned or first is None or None in steps:
         return None
+    for i, (extent, _) in enumerate(runs):
+        if first[i] + sum((n - 1) * step[i] for n, step in zip(shape, steps, strict=True) if step) >= extent:
+            return None
+
+    def distance_in(operand: int, position: list[int] | None) -> int:
+        return sum(count * strides[operand] for count, (_, strides) in zip(position or (), runs, strict=True))
+
     moved: dict[Source, Source] = {}
-    for k, access in enumerate(accesses, 1):
-        shift = sum(first * strides[k] for first, (_, strides) in zip(starts, runs, strict=True))
+    for operand, access in enumerate(accesses, 1):
+        shift, strides = distance_in(operand, first), tuple([distance_in(operand, step) for step in steps])
         if shift and access.slot < 0:
             return None
-        strides = tuple([runs[step[0]][1][k] * step[1] if step else 0 for step in steps])
         moved[access] = Access(access.slot, access.offset + shift * access.dtype.itemsize, strides, access.dtype)
     return moved
+
+
+def _position(distance: int, runs: list[tuple[int, Shape]]) -> list[int] | None:
+    counts = []
+    for _, strides in reversed(runs):
+        count, distance = divmod(distance, strides[0])
+        counts.append(count)
+    return None if distance or min(counts, default=0) < 0 else counts[::-1]
