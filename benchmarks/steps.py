@@ -54,7 +54,8 @@ def jax_step(contender, name, work):
     return step
 
 
-def torch_step(contender, work):
+def training_step(contender, work):
+    """A function from a batch of tensors to the loss, which updates the model."""
     from benchmarks.library import torch
 
     # PyTorch's fastest recipe: a compiled loss and a fused optimizer. It cannot compile a double backward.
@@ -62,7 +63,6 @@ def torch_step(contender, work):
     loss_of = torch.compile(work.loss) if tuned and not work.double_backward else work.loss
     options = {"fused": True} if tuned else {}
     optimizer = getattr(torch.optim, work.optimizer)(work.model.parameters(), lr=work.lr, **options)
-    data = batches(work, torch.from_numpy)
 
     def train(*batch):
         optimizer.zero_grad()
@@ -71,38 +71,49 @@ def torch_step(contender, work):
         optimizer.step()
         return loss
 
-    if contender == "numbagrad.compile":
-        train = torch.compile(train, fullgraph=True)
+    return torch.compile(train, fullgraph=True) if contender == "numbagrad.compile" else train
+
+
+def torch_step(contender, work):
+    from benchmarks.library import torch
+
+    train, data = training_step(contender, work), batches(work, torch.from_numpy)
     return lambda: train(*next(data)).item()
 
 
-def serve(pipe, contender, name):
-    """Send the first step's time and the first losses. Then time a round for each number of seconds that arrives."""
+def workload_step(contender, name):
     from benchmarks.workloads import WORKLOADS, seed_parameters
 
     work = WORKLOADS[name]()
     seed_parameters(work.model)
-    step = jax_step(contender, name, work) if contender.startswith("jax") else torch_step(contender, work)
-    start = time.perf_counter()
-    losses = [step()]
-    pipe.send((time.perf_counter() - start, losses + [step() for _ in range(CHECKED_STEPS - 1)]))
-    while seconds := pipe.recv():
-        median = measure(step, seconds).median
-        if not math.isfinite(loss := step()):
-            sys.exit(f"{contender}'s loss became {loss}")
+    return jax_step(contender, name, work) if contender.startswith("jax") else torch_step(contender, work)
+
+
+def serve(pipe, contender, make_step):
+    """Answer a name with that step's first time and first losses, and a number of seconds with a round's timing."""
+    while request := pipe.recv():
+        if isinstance(request, str):
+            step = make_step(contender, request)
+            start = time.perf_counter()
+            losses = [step()]
+            answer = time.perf_counter() - start, losses + [step() for _ in range(CHECKED_STEPS - 1)]
+        else:
+            answer = measure(step, request).median
+            if not math.isfinite(loss := step()):
+                sys.exit(f"{contender}'s loss became {loss}")
         settle()
-        pipe.send(median)
+        pipe.send(answer)
 
 
 @contextlib.contextmanager
-def started(contender, name, cold):
+def started(contender, make_step, cold):
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as empty:
         os.environ["BENCHMARK_LIBRARY"] = "torch" if contender.startswith("torch") else "numbagrad"
         if cold:
             os.environ["NUMBAGRAD_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = empty
         pipe, far_end = context.Pipe()
-        worker = context.Process(target=serve, args=(far_end, contender, name))
+        worker = context.Process(target=serve, args=(far_end, contender, make_step))
         worker.start()
         far_end.close()
         try:
@@ -113,24 +124,36 @@ def started(contender, name, cold):
             worker.join()
 
 
-def race(name, contenders, args):
+def race(name, workers, args):
     """The timing of each contender that runs, and agrees with PyTorch."""
-    with contextlib.ExitStack() as stack:
-        pipes, firsts, losses = {}, {}, {}
-        for contender in dict.fromkeys(["torch", *contenders]):
-            pipe = stack.enter_context(started(contender, name, args.cold))
-            with contextlib.suppress(EOFError):  # the worker has printed why
-                firsts[contender], losses[contender] = pipe.recv()
-                if np.allclose(losses[contender], losses["torch"], rtol=LOSS_TOLERANCE, atol=1e-5):
-                    pipes[contender] = pipe
-                else:
-                    print(f"{name}: {contender}'s losses {losses[contender]} are not PyTorch's {losses['torch']}")
-        rounds = {contender: [] for contender in pipes}
-        for _, (contender, pipe) in itertools.product(range(args.rounds), pipes.items()):
-            pipe.send(args.seconds)
-            rounds[contender].append(pipe.recv())
+    pipes, firsts, losses = {}, {}, {}
+    for contender, pipe in workers.items():
+        with contextlib.suppress(EOFError, OSError):  # the worker has printed why
+            pipe.send(name)
+            firsts[contender], losses[contender] = pipe.recv()
+            if np.allclose(losses[contender], losses["torch"], rtol=LOSS_TOLERANCE, atol=1e-5):
+                pipes[contender] = pipe
+            else:
+                print(f"{name}: {contender}'s losses {losses[contender]} are not PyTorch's {losses['torch']}")
+    rounds = {contender: [] for contender in pipes}
+    for _, (contender, pipe) in itertools.product(range(args.rounds), pipes.items()):
+        pipe.send(args.seconds)
+        rounds[contender].append(pipe.recv())
     quartiles = {contender: statistics.quantiles(times, method="inclusive") for contender, times in rounds.items()}
     return {contender: Timing(mid, high - low, firsts[contender]) for contender, (low, mid, high) in quartiles.items()}
+
+
+def races_of(names, contenders, make_step, args):
+    """Race each step in turn. One process for each contender serves them all, unless each must start cold."""
+    races = {}
+    for group in [[name] for name in names] if args.cold else [names]:
+        with contextlib.ExitStack() as stack:
+            workers = {
+                contender: stack.enter_context(started(contender, make_step, args.cold))
+                for contender in dict.fromkeys(["torch", *contenders])
+            }
+            races |= {name: race(name, workers, args) for name in group}
+    return races
 
 
 def report(races, ours):
@@ -144,22 +167,22 @@ def report(races, ours):
     return Report(results)
 
 
-def main():
-    from benchmarks.workloads import WORKLOADS
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; all by default")
-    parser.add_argument("--with", dest="contenders", default=",".join(CONTENDERS))
+def main(description, names, make_step, known=CONTENDERS, **defaults):
+    """The command line. `make_step(contender, name)` gives a function that takes a step and returns its loss."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(names)}; all by default")
+    parser.add_argument("--with", dest="contenders", default=",".join(known), help=f"any of {','.join(known)}")
     parser.add_argument("--cold", action="store_true", help="start each contender from an empty cache")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.15, help="for each round")
     parser.add_argument("--json", type=Path)
     parser.add_argument("--plot", type=Path)
+    parser.set_defaults(**defaults)
     args = parser.parse_args()
-    if unknown := (set(args.workloads) - set(WORKLOADS)) | (set(args.contenders.split(",")) - set(CONTENDERS)):
+    if unknown := (set(args.workloads) - set(names)) | (set(args.contenders.split(",")) - set(known)):
         parser.error(f"unknown: {', '.join(unknown)}")
     contenders = [name for name in args.contenders.split(",") if importlib.util.find_spec(name.partition(".")[0])]
-    races, results = {name: race(name, contenders, args) for name in args.workloads or WORKLOADS}, []
+    races, results = races_of(args.workloads or list(names), contenders, make_step, args), []
     for ours in filter(lambda contender: contender.startswith(OURS), contenders):
         print(f"\n{ours}\n{(own := report(races, ours))}")
         results += [Result(f"{result.name} ({ours})", timings=result.timings) for result in own.results]
@@ -170,4 +193,6 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    from benchmarks.workloads import WORKLOADS
+
+    sys.exit(main(__doc__, WORKLOADS, workload_step))

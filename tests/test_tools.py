@@ -166,6 +166,7 @@ def test_the_ode_example(monkeypatch, capsys):
         "operators ^exp$",
         "startup --repeats 1",
         "steps tiny_mlp --with numbagrad --rounds 2",
+        "wide vae.small --rounds 2",
     ],
 )
 def test_the_benchmarks_run(command):
