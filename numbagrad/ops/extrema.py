@@ -110,7 +110,7 @@ def _single(dim: int | None) -> int | None:
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; with a dim, (values, indices) along it; with a second tensor, their `maximum`."""
     if other is not None or isinstance(dim, Tensor):
-        return input.maximum(dim if other is None else other)
+        return Tensor.maximum(input, dim if other is None else other)
     if dim is None:
         return _extreme(input, None, False, "max", "max")
     return _Max(_extreme_and_index(input, dim, keepdim, "max"))
@@ -120,7 +120,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; with a dim, (values, indices) along it; with a second tensor, their `minimum`."""
     if other is not None or isinstance(dim, Tensor):
-        return input.minimum(dim if other is None else other)
+        return Tensor.minimum(input, dim if other is None else other)
     if dim is None:
         return _extreme(input, None, False, "min", "min")
     return _Min(_extreme_and_index(input, dim, keepdim, "min"))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from numbagrad.core.formula import compute
 from numbagrad.core.layout import Shape, layout_following
 from numbagrad.core.loop import Number, Store
+from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
@@ -13,7 +14,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, sqrt, variable
 from numbagrad.ops.reducing import Reduction, identity, in_arithmetic, require_floating
 from numbagrad.ops.registry import publish_as
-from numbagrad.ops.standardising import Geometry, Statistics, standardise
+from numbagrad.ops.standardising import Geometry, Statistics, standardise, tied
 
 _SMALLEST_PLANE = 8  # below this, vectors are better run across the channels
 
@@ -175,10 +176,19 @@ def _rescale(plan: Plan, x: Ref, centre: Ref, scale: Ref, weight: Ref | None, bi
     return out
 
 
+@primitive()
+def _beside(plan: Plan, bias: Ref, weight: Ref) -> Ref:
+    """The bias, with a gradient that is `tied` to the weight."""
+    plan.derive(lambda needs, grad, weight: (tied(grad, weight) if is_grad_enabled() else grad,), weight)
+    return plan.copy(bias)
+
+
 def frozen_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, mean: Tensor | None, var: Tensor | None
 ) -> Tensor:
     """Batch or instance norm, by the running statistics."""
     if mean is None or var is None:
         raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
+    if bias is not None and weight is not None and weight._requires_grad and is_grad_enabled():
+        bias = _beside(bias, weight)
     return _rescale(x, *_snapshot(mean, var, eps), weight, bias)

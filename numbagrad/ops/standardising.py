@@ -91,7 +91,7 @@ def standardise(
         plan.launch(_PLANES, *arguments, geometry.planes, writes=writes, items=items, work=work)
     else:
         _forward_by_loops(plan, *arguments, geometry)
-    bias_shape, tied = bias.shape if bias else geometry.affine, plan.name != "group_norm"
+    bias_shape, attached = bias.shape if bias else geometry.affine, plan.name != "group_norm"
 
     def rule(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor | None, stats: Tensor, eps: float) -> Any:
         if not is_grad_enabled():
@@ -99,14 +99,14 @@ def standardise(
         plain = functools.partial(_plain, eps=eps, geometry=geometry)
         parts = differentiate(plain, needs[:2], grad, x, weight) if any(needs[:2]) else [None, None]
         of_bias = grad.reshape(over.shape).sum_to_size(geometry.affine).reshape(bias_shape)
-        return *parts, _tied(of_bias, x, weight) if tied else of_bias
+        return *parts, tied(of_bias, x, weight) if attached else of_bias
 
     plan.derive(rule, input, weight, buffer, eps)
     return _restored(plan, out, input), stats
 
 
 @primitive()
-def _tied(plan: Plan, value: Ref, *others: Ref | None) -> Ref:
+def tied(plan: Plan, value: Ref, *others: Ref | None) -> Ref:
     """The value, in the graph wherever the others are. So is a bias's gradient in PyTorch, but for group norm's."""
     plan.derive(lambda needs, grad: (grad,))
     return plan.copy(value)
