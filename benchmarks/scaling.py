@@ -28,14 +28,17 @@ def main():
     lone, shared = WORKLOADS[args.workload](), WORKLOADS[args.workload]()
     _wrapper = nn.parallel.DistributedDataParallel(shared.model)  # while it lives, backward averages the gradients
     lone_step, shared_step = torch_step(args.contender, lone), torch_step(args.contender, shared)
-    alone, together = [], []
+    # Ranks that exchange nothing show what the cores allow: two may be threads of one, or share a memory bus.
+    kinds = {"one rank": (1, lone_step), f"{size} ranks": (size, shared_step), f"{size} apart": (size, lone_step)}
+    rates = {kind: [] for kind in kinds}
     for _ in range(6):
-        alone.append(timed(lone_step, args.steps) if rank == 0 else 0)
-        distributed.barrier()
-        together.append(timed(shared_step, args.steps))
-    if rank == 0:
-        one, all_ranks = (len(lone.batch[0]) / statistics.median(times[1:]) for times in (alone, together))
-        print(f"1 rank: {one:.0f} samples/s; {size} ranks: {size * all_ranks:.0f}, or {size * all_ranks / one:.2f}x")
+        for kind, (ranks, step) in kinds.items():
+            distributed.barrier()
+            if rank < ranks:
+                rates[kind].append(ranks * len(lone.batch[0]) / timed(step, args.steps))
+    for kind in kinds if rank == 0 else ():
+        rate, base = statistics.median(rates[kind][1:]), statistics.median(rates["one rank"][1:])
+        print(f"{kind}: {rate:.0f} samples/s, {rate / base:.2f}x")
 
 
 if __name__ == "__main__":

@@ -14,8 +14,7 @@ import numpy as np
 
 from numbagrad.runtime import host, threads
 
-_SPIN_SECONDS = 0.001  # after which a waiting rank lets others have its core
-_YIELD_SECONDS = 1.0  # after which it sleeps
+_SPIN_SECONDS = 0.1  # after which a waiting rank sleeps between polls. A message moves only while it is polled
 
 
 class _Job:
@@ -46,7 +45,7 @@ class _Job:
                         raise RuntimeError(f"rank {rank} has exited, and rank {self.ranks.rank} was waiting for it")
                 if waited > timeout:
                     raise RuntimeError(f"rank {self.ranks.rank} timed out after waiting {timeout} s for the others")
-                time.sleep(0 if waited < _YIELD_SECONDS else 0.001)
+                time.sleep(0.001)
         self.waiting = False
         self.finished += 1
 
