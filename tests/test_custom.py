@@ -218,6 +218,16 @@ def test_both_are_replayed_by_compile():
         assert_same(*[(y, numbagrad.autograd.grad(y, x)) for y in (compiled(x, where), loss(x, where))])
 
 
+@pytest.mark.parametrize("decorator", [numbagrad.elementwise, numbagrad.primitive])
+def test_compile_notices_an_edit(decorator):
+    factor = 2
+    scaled = decorator(lambda x: x * factor)
+    compiled, x = numbagrad.compile(lambda x: scaled(x) + 1, fullgraph=True), numbagrad.tensor(1.0)
+    assert [compiled(x).item() for _ in range(4)] == [3] * 4
+    factor = 3
+    assert compiled(x).item() == 4
+
+
 def test_an_op_is_copied_and_pickled_by_name():
     assert copy.deepcopy(pick) is pick
     assert pickle.loads(pickle.dumps(pick)) is pick

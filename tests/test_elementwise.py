@@ -129,6 +129,19 @@ def test_integer_division_and_powers(dtype):
     assert_elements_agree(named("pow"), [-7, -2, -1, 0, 1, 2, 3, 67], 2, dtype=dtype)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "int32", "uint8"])
+def test_integer_division_is_exact_at_every_size(dtype):
+    rng, info = np.random.default_rng(0), np.iinfo(dtype)
+    a, b = rng.integers(info.min, info.max, (2, 200_000), dtype) >> rng.integers(0, info.bits, (2, 200_000), dtype)
+    a[:8], b[:8] = [info.min, info.max] * 4, np.repeat([1, 3, info.min, info.max], 2)
+    b[b == 0] = 1
+    a[1000::2] -= a[1000::2] % b[1000::2]  # exact multiples are where an estimate falls short
+    x, y = numbagrad.from_numpy(a), numbagrad.from_numpy(b)
+    np.testing.assert_array_equal((x % y).numpy(), a % b)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal((x // y).numpy(), a // b)
+
+
 def test_the_lowest_integer_over_minus_one_does_not_trap():
     lowest = numbagrad.tensor([-(2**63)])
     assert ((lowest // -1).item(), (lowest % -1).item()) == (-(2**63), 0)
@@ -144,7 +157,7 @@ def test_promotion():
 
     def mixed(library):
         n, half = library.tensor([1, 2], dtype=library.int32), library.tensor([0.1, 0.2], dtype=library.float16)
-        powers = n**2, n**2.0, (n > 1) ** 2, 2**n, n**0
+        powers = n**2, n**2.0, (n > 1) ** 2, 2**n, n**0, n**21
         return powers, n / 2, n < 1.5, half == 0.1, n.clamp(max=1.5), library.where(n > 1, 1, 0.5), n.add(n, alpha=2)
 
     agree(mixed)

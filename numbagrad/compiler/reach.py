@@ -254,7 +254,10 @@ class Reach:
         cls: Any = type(value)
         if isinstance(value, Tensor):
             self._visit_tensor(value, source)
-        elif purity.is_ours(cls) and cls.__module__.startswith(("numbagrad.core", "numbagrad.ops", "numbagrad.custom")):
+        elif purity.is_ours(cls) and hasattr(cls, "guard_with"):
+            value.guard_with(self.guard, source)  # a user's op, which knows the names that it has compiled in
+            return
+        elif purity.is_ours(cls) and cls.__module__.startswith(("numbagrad.core", "numbagrad.ops")):
             return  # machinery, such as a generator or a formula, whose only state is in tensors and caches
         elif not (purity.is_python_class(cls) or purity.is_pure(cls)):
             inert = (

@@ -20,7 +20,7 @@ class _Formula(Pointwise):
     def __init__(self, function: Function, derivative: Function | None) -> None:
         self.rebinder = Rebinder(lambda copy, _: copy, vocabulary.translate)
         self.derivative = derivative and self.rebinder(derivative)
-        super().__init__(self.rebinder(function), settings=1, name=function.__name__)
+        super().__init__(self.rebinder(function), settings=1, name=function.__name__.strip("<>"))
 
     def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[Any, ...]) -> Expr:
         working, keywords = dtype.arithmetic, dict(settings[0])

@@ -6,9 +6,11 @@ results. After that it is a native step of a plan, like any other kernel.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +61,17 @@ class _NativeStep:
         return [Launch(self.entry.address, [python.address, *python.words, *words], 1, _WORK, kept=python.kept)]
 
 
+@contextlib.contextmanager
+def _untraced() -> Iterator[None]:
+    """Numba's compiler is no part of the user's program, so `compile` must not follow it line by line."""
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)
+
+
 def _read_only(array: Any) -> Any:
     view = np.asarray(array, order="C").view()
     view.flags.writeable = False
@@ -81,6 +94,7 @@ def _as_tuple(results: Any) -> tuple[Any, ...]:
 
 
 class _Compiled:
+    @_untraced()
     def __init__(self, function: Callable[..., Any], derivative: Callable[..., Any]) -> None:
         from numbagrad.custom import native
 
@@ -104,6 +118,7 @@ class _Compiled:
         results = tuple([layout and next(found) for layout in layouts])
         return results if several else results[0]
 
+    @_untraced()
     def run_checked(self, arguments: Sequence[Any]) -> Any:
         try:
             return self.checked(*arguments)
@@ -111,6 +126,7 @@ class _Compiled:
             shapes = ", ".join(str(list(x.shape)) for x in arguments if isinstance(x, np.ndarray))
             raise IndexError(f"{error} in {self.name}, whose arrays have the shapes {shapes}") from None
 
+    @_untraced()
     def learn(self, key: tuple[Any, ...], args: Sequence[Any]) -> tuple[bool, tuple[Layout | None, ...]]:
         if any(isinstance(x, Tensor) and x.dtype is not x.dtype.arithmetic for x in args):
             raise TypeError(f"{self.name}: Numba has no 16-bit floats, so convert them with float() first")
@@ -187,8 +203,11 @@ class ArrayOp(UserOp[_Compiled]):
         self._backward = ArrayOp(function)
         return self._backward
 
-    def rebinders(self) -> list[Rebinder]:
-        return super().rebinders() + (self._backward.rebinders() if self._backward else [])
+    def guard_with(self, guard: Any, source: Any) -> None:
+        super().guard_with(guard, source)
+        guard.attribute(source, self, "_backward")
+        if self._backward:
+            self._backward.guard_with(guard, source)
 
     def _gradients(self, count: int, needs: Needs, grad: Any, *saved: Any) -> Any:
         """`saved` is `count` results, and then the arguments."""

@@ -1,11 +1,16 @@
 """What the two kinds of users' op have in common."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from numbagrad.custom.rebinding import Rebinder
+
+if TYPE_CHECKING:
+    from numbagrad.compiler.guard import Guard, Source
 
 
 class _Version(Protocol):
@@ -31,9 +36,13 @@ class UserOp(Generic[Version]):
             self._version = self._build()
         return self._version
 
-    def rebinders(self) -> list[Rebinder]:
-        """They list the names that its results depend on, for `compile` to guard."""
-        return [self.current().rebinder]
+    def guard_with(self, guard: Guard, source: Source) -> None:
+        """Have `compile` record again when the op would be built again."""
+        rebinder = self.current().rebinder
+        for namespace, name, _ in rebinder.globals:
+            guard.item(source, namespace, name)
+        for cell, _ in rebinder.cells:
+            guard.attribute(source, cell, "cell_contents")
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         bound = self.signature.bind(*args, **kwargs)

@@ -122,7 +122,7 @@ def _power_derivative(g: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]
 def power(x: Expr, y: Expr) -> Expr:
     """x ** y, with the special cases of C's `pow`."""
     if not x.is_float:
-        return _integer_power(x, y)
+        return integer_power(x, y, BITS[x.dtype])
     # Beyond this every power has overflowed or underflowed, and is even.
     y = clipped(y, -(2.0**80), 2.0**80)
     size = by_dtype(x, _single_power, _double_power)(abs(x), y)
@@ -178,12 +178,12 @@ def _double_power(x: Expr, y: Expr) -> Expr:
     return vmath.exp_of_sum(exponent, where(abs(exponent) < 800, fma(low, y, product_error(high, y)), 0))
 
 
-def _integer_power(x: Expr, y: Expr) -> Expr:
-    """By squaring, for every bit that y may have."""
+def integer_power(x: Expr, y: Expr, bits: int) -> Expr:
+    """By squaring, for each of the low `bits` bits of y."""
     if x.dtype == "bool":
         return x | ~y
     total, square = constant(1, x.dtype), x
-    for bit in range(BITS[x.dtype]):
+    for bit in range(bits):
         total = where(((y >> bit) & 1).ne(0), total * square, total)
         square = square * square
     return where((y < 0) & abs(x).ne(1), 0, total)

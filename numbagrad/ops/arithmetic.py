@@ -136,13 +136,19 @@ _POWERS: dict[float, Pointwise] = {
     -2: _power(lambda x: 1 / (x * x), lambda x: -2 * _reciprocal(x * x * x)),
 }
 _pow = Pointwise(powers.power, bare=False, name="pow")
+_small_integer_pow = Pointwise(lambda x, n: powers.integer_power(x, n, 6), bare=False, name="pow")
 _rpow = Pointwise(lambda exponent, base: powers.power(base, exponent), bare=False, name="pow")
 
 
 def _power_for(input: TensorLike, exponent: TensorLike) -> Pointwise:
-    if type(exponent) is int and exponent < 0 and not result_type(input, exponent).is_floating_point:
-        raise RuntimeError("Integers to negative integer powers are not allowed.")
-    return _POWERS.get(exponent, _pow) if isinstance(exponent, (int, float)) else _pow
+    if not isinstance(exponent, (int, float)):
+        return _pow
+    special = _POWERS.get(exponent)
+    if (exponent < 0 or not special) and not result_type(input, exponent).is_floating_point:
+        if exponent < 0:
+            raise RuntimeError("Integers to negative integer powers are not allowed.")
+        return _small_integer_pow if exponent < 64 else _pow
+    return special or _pow
 
 
 @choosing()

@@ -23,7 +23,7 @@ def _where(condition: Expr, a: Expr, b: Expr) -> Expr:
 
 @op(method=False)
 def where(condition: Tensor, input: TensorLike | None = None, other: TensorLike | None = None) -> Any:
-    """`input` where the condition holds, and `other` elsewhere. Given only the condition, the indices where it holds."""
+    """`input` where the condition holds, and `other` elsewhere. With no values, the indices where it holds."""
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
     if input is None or other is None:

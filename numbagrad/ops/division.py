@@ -1,7 +1,7 @@
 """Quotients and remainders."""
 
 from numbagrad.kernels import expr
-from numbagrad.kernels.expr import Expr, constant, copysign, define, fma, rarely, require, where
+from numbagrad.kernels.expr import Expr, cast, constant, copysign, define, fma, rarely, require, where
 from numbagrad.kernels.vmath import MANTISSA_BITS
 from numbagrad.ops.pointwise import Choice, Pointwise, TensorLike, choosing, elementwise
 from numbagrad.ops.registry import METHODS, publish_as
@@ -16,15 +16,30 @@ def _flat(g: Expr, out: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return constant(0, g.dtype), constant(0, g.dtype)
 
 
+def _integer_quotient(a: Expr, b: Expr) -> Expr:
+    """No CPU divides vectors of integers, so this goes through float64 where the conversions vectorise."""
+    b = _nonzero(b)
+    if a.dtype != "int64":
+        return cast(cast(cast(a, "float64") / cast(b, "float64"), "int32"), a.dtype)
+    if host.VECTOR_BYTES < 64:
+        return a / b
+    # Each estimate falls short, and has 49 good bits. After two, the quotient is right or one too near 0.
+    inverse, quotient = (1 - 2.0**-50) / cast(b, "float64"), constant(0, "int64")
+    for _ in range(2):
+        quotient = quotient + cast(cast(a - quotient * b, "float64") * inverse, "int64")
+    short = -abs(a - quotient * b) <= -abs(b)  # the lowest integer has no positive counterpart
+    return where(short, quotient + (((a ^ b) >> 63) | 1), quotient)
+
+
 @define(_flat)
 def _truncated_quotient(a: Expr, b: Expr) -> Expr:
-    return expr.trunc(a / b) if a.is_float else a / _nonzero(b)
+    return expr.trunc(a / b) if a.is_float else _integer_quotient(a, b)
 
 
 @define(lambda g, out, a, b: (g, -g * _truncated_quotient(a, b)))
 def _truncated_remainder(a: Expr, b: Expr) -> Expr:
     if not a.is_float:
-        return a.rem(_nonzero(b))
+        return a - _integer_quotient(a, b) * b
     if not host.HAS_FMA:
         return a.rem(b)
     # While the quotient is exact, or one too large because the division rounded up, so is the fused remainder.
@@ -41,7 +56,7 @@ def _differs_in_sign(rest: Expr, b: Expr) -> Expr:
 @define(_flat)
 def _floored_quotient(a: Expr, b: Expr) -> Expr:
     rest = _truncated_remainder(a, b)
-    quotient = (a - rest) / b if a.is_float else a / b
+    quotient = (a - rest) / b if a.is_float else _integer_quotient(a, b)
     quotient = where(_differs_in_sign(rest, b), quotient - 1, quotient)
     return where(b.eq(0), a / b, copysign(expr.rint(quotient), a / b)) if a.is_float else quotient
 

@@ -46,9 +46,12 @@ def trunc(input: Expr) -> Expr:
     return expr.trunc(input)
 
 
+_fraction = define(lambda g, out, x: g)(lambda x: x - expr.trunc(x))
+
+
 @elementwise(accepts="f")
 def frac(input: Expr) -> Expr:
-    return input - expr.trunc(input)
+    return _fraction(input)
 
 
 _round = Pointwise(expr.rint, accepts="if", name="round")
