@@ -113,16 +113,6 @@ def test_dropout_layers():
     both_raise(lambda t: t.nn.Dropout(1.5))
 
 
-def test_threads_may_share_a_generator():
-    def draw(_):
-        return numbagrad.rand(300_000).numpy(), numbagrad.randperm(9000).tolist()
-
-    with ThreadPoolExecutor(3) as pool:
-        for uniforms, order in pool.map(draw, range(60)):
-            assert uniforms.min() >= 0 and uniforms.max() < 1 and abs(uniforms.mean() - 0.5) < 0.02
-            assert sorted(order) == list(range(9000))
-
-
 def test_a_compiled_step_draws_what_an_uncompiled_one_does():
     def step(x, tokens):
         d = numbagrad.distributions
@@ -147,3 +137,11 @@ def test_a_compiled_step_still_validates_distributions():
         compiled(numbagrad.ones(3))
     with pytest.raises(ValueError):
         compiled(-numbagrad.ones(3))
+
+
+def test_threads_share_out_one_stream():
+    generator = numbagrad.Generator().manual_seed(3)
+    with ThreadPoolExecutor(2) as pool:
+        drawn = list(pool.map(lambda _: numbagrad.rand(400_000, generator=generator), range(40)))
+    expected = numbagrad.rand(40, 400_000, generator=generator.manual_seed(3))
+    assert sorted(row[:4].tolist() for row in drawn) == sorted(expected[:, :4].tolist())

@@ -91,13 +91,14 @@ class Plan(abi.PlanSlots):
         items: int = 1,
         work: float = 0.0,
         error: Error | None = None,
+        exclusive: bool = False,
     ) -> None:
         """Call `kernel(*arguments, start, stop)` over ranges of items, on as many threads as `work` is worth.
 
         `work` is roughly the nanoseconds that all the items take on one thread. If the kernel returns
         `failure(value)`, the call raises `error(value)`.
         """
-        self.steps.append(Call(kernel, arguments, tuple([ref for ref in writes if ref]), items, work, error))
+        self.steps.append(Call(kernel, arguments, tuple([ref for ref in writes if ref]), items, work, error, exclusive))
 
     def callback(self, function: Callable[..., object], reads: Sequence[Ref], writes: Sequence[Ref]) -> None:
         self.steps.append(Callback(function, tuple(reads), tuple(writes)))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_of
+from numbagrad.runtime import builtins
 from numbagrad.runtime.kernel import Kernel
 from numbagrad.runtime.signature import Parameter, Signature
 
@@ -148,6 +150,11 @@ _INTEGER, _FLOAT, _NONE = Parameter("constant", "int64"), Parameter("constant", 
 _POINTERS = {dtype: Parameter("pointer", name) for name, dtype in dtypes.BY_NAME.items()}
 
 
+@functools.cache
+def _run_alone() -> int:
+    return builtins.native_address("exclusive.run_alone")
+
+
 class _Packer:
     """Turns a kernel's arguments into words for its table, and into the signature to specialise it on."""
 
@@ -199,6 +206,7 @@ class Call:
     items: int
     work: float
     error: Error | None = None
+    exclusive: bool = False  # whether threads must take turns at it
 
     @property
     def name(self) -> str:
@@ -219,4 +227,6 @@ class Call:
             return []
         packer = _Packer()
         address = self.kernel.address(packer.pack(self.arguments))
+        if self.exclusive:
+            address, packer.words = _run_alone(), [address, *packer.words]
         return [Launch(address, packer.words, self.items, self.work, packer.scratch, self.error)]

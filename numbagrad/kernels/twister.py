@@ -1,7 +1,7 @@
 """The Mersenne Twister, MT19937, a vector at a time.
 
 A state is int32s: the 624 words, room for one more vector, and the fields below. `ops.generator` agrees on this.
-Threads that share a state may garble it, so its position is checked whenever it is read.
+A state can be overwritten like any tensor, so its position is checked whenever it is read.
 """
 
 import numpy as np

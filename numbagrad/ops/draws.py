@@ -61,7 +61,7 @@ def draw_bits(plan: Plan, state: Ref, bits: Ref) -> Ref:
     """Fill a dense buffer: with a word for each int32, or two for each int64."""
     count = bits.layout.span // 4
     flat = Ref(bits.slot, bits.offset, layout_of((count,), dtypes.int32))
-    plan.launch(_FILL, state, flat, count, writes=[state, flat], work=0.15 * count)
+    plan.launch(_FILL, state, flat, count, writes=[state, flat], work=0.15 * count, exclusive=True)
     return bits
 
 
@@ -73,13 +73,24 @@ def draw_coin_flips(plan: Plan, state: Ref, flips: Ref, p: Scalar) -> Ref:
     """Fill a dense buffer of bools, each true with probability p."""
     scratch, count = Scratch(dtypes.int32, 2 * _FLIPS_AT_ONCE), flips.numel
     out = as_bytes(flips)
-    plan.launch(_COIN_FLIPS, state, out, count, p, scratch, _FLIPS_AT_ONCE, writes=[state, out], work=0.3 * count)
+    plan.launch(
+        _COIN_FLIPS,
+        state,
+        out,
+        count,
+        p,
+        scratch,
+        _FLIPS_AT_ONCE,
+        writes=[state, out],
+        work=0.3 * count,
+        exclusive=True,
+    )
     return flips
 
 
 def draw_normals_singly(plan: Plan, state: Ref, out: Ref) -> Ref:
     normals = like(plan, out, dtypes.float64)
-    plan.launch(_NORMALS, state, normals, out.numel, writes=[state, normals], work=15.0 * out.numel)
+    plan.launch(_NORMALS, state, normals, out.numel, writes=[state, normals], work=15.0 * out.numel, exclusive=True)
     return normals
 
 

@@ -37,7 +37,7 @@ _SEED = Kernel("twister.seed")
 
 @primitive()
 def _seed(plan: Plan, state: Ref, value: Scalar) -> Ref:
-    plan.launch(_SEED, state, value, writes=[state])
+    plan.launch(_SEED, state, value, writes=[state], exclusive=True)
     return state
 
 

@@ -95,7 +95,7 @@ def _randperm(plan: Plan, state: Ref, n: int, dtype: dtypes.dtype) -> Ref:
         bits = draw_bits(plan, state, plan.empty((max(n - 1, 0),), dtypes.int32))
         plan.launch(_PERMUTATION, order, bits, n, writes=[order], work=2.0 * n)
     else:
-        plan.launch(_LONG_PERMUTATION, order, state, n, writes=[state, order], work=10.0 * n)
+        plan.launch(_LONG_PERMUTATION, order, state, n, writes=[state, order], work=10.0 * n, exclusive=True)
     return plan.contiguous(order, dtype)
 
 

@@ -158,7 +158,9 @@ def _drawn_singly(plan: Plan, kernel: Kernel, parameter: Ref, state: Ref, error:
     floating(plan, parameter)
     draws, count = plan.empty(parameter.shape, dtypes.float64), parameter.numel
     values = plan.contiguous(parameter, dtypes.float64)
-    plan.launch(kernel, state, draws, values, count, writes=[state, draws], work=30.0 * count, error=error)
+    plan.launch(
+        kernel, state, draws, values, count, writes=[state, draws], work=30.0 * count, error=error, exclusive=True
+    )
     return draws
 
 

@@ -105,7 +105,7 @@ POOL = _record("kernel slots arguments items parts scratch scratch_bytes threads
 POOL_BUSY, POOL_DONE, POOL_SEATS = (CACHE_LINE_WORDS * WORD * line for line in (1, 2, 3))
 SEAT_BYTES = CACHE_LINE_WORDS * WORD
 SEAT_UNCLAIMED, SEAT_ASLEEP, SEAT_LOCK = (WORD * i for i in range(3))
-POOL_FAILURE = POOL_DONE + WORD
+POOL_FAILURE, POOL_EXCLUSIVE = POOL_DONE + WORD, POOL_BUSY + WORD
 STATE_SYMBOL = "numbagrad_state"
 
 grad_mode: ContextVar[bool] = ContextVar("grad_mode", default=True)
