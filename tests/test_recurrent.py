@@ -50,9 +50,10 @@ def test_layers(kind, settings, batch):
 
 
 @pytest.mark.parametrize(("kind", "size"), [("LSTM", 210), ("GRU", 250)])
-def test_weights_too_large_for_the_cache(kind, size):
+@pytest.mark.parametrize("batch", [5, 70])
+def test_weights_too_large_for_the_cache(kind, size, batch):
     def program(library):
-        module, x = built(library, kind, 3, size, bidirectional=True), normal(library, 4, 5, 3)
+        module, x = built(library, kind, 3, size, bidirectional=True), normal(library, 4, batch, 3)
         results = module(x)
         with library.no_grad():
             inferred = module(x)
@@ -154,3 +155,25 @@ def test_batch_sizes_that_do_not_fit_the_data(sizes):
     packed = numbagrad.nn.utils.rnn.PackedSequence(numbagrad.ones(5, 3), numbagrad.tensor(sizes))
     with pytest.raises(RuntimeError, match="batch_sizes"):
         numbagrad.nn.GRU(3, 4)(packed)
+
+
+@pytest.mark.parametrize(("kind", "size", "batch"), [("LSTM", 16, 9), ("GRU", 250, 2)])
+def test_a_compiled_step_does_the_same(kind, size, batch):
+    def losses(wrap):
+        module = built(numbagrad, kind, 5, size, num_layers=2, bidirectional=True)
+        optimizer = numbagrad.optim.SGD(module.parameters(), lr=0.5)
+
+        def step(x):
+            optimizer.zero_grad()
+            y = module(x)[0].transpose(0, 1)
+            loss = numbagrad.nn.functional.scaled_dot_product_attention(y, y, y, is_causal=True).square().mean()
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        step = wrap(step)
+        return [step(normal(numbagrad, 6, batch, 5, seed=i)).item() for i in range(5)]
+
+    assert losses(lambda step: numbagrad.compile(step, fullgraph=True)) == pytest.approx(
+        losses(lambda step: step), 1e-5
+    )

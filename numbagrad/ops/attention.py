@@ -1,5 +1,6 @@
 """Scaled dot-product attention."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -164,7 +165,9 @@ def _attention(
 ) -> Ref:
     def rule(needs: Needs, grad: Tensor, out: Tensor, statistics: Tensor, *operands: Any) -> Any:
         if is_grad_enabled():
-            return differentiate(lambda *args: plain_attention(*args, causal, grouped), needs, grad, *operands)
+            return differentiate(
+                functools.partial(plain_attention, causal=causal, grouped=grouped), needs, grad, *operands
+            )
         return _attention_backward(grad, out, statistics, *operands, causal, grouped)
 
     plan.name = "scaled_dot_product_attention"

@@ -24,7 +24,7 @@ def _power(x: Expr, p: Expr) -> Expr:
 
 
 def _norm_backward(g: Expr, x: Expr, norm: Expr) -> Expr:
-    return x * where(norm.eq(0), 0, g / where(norm.eq(0), 1, norm))
+    return where(norm.eq(0), 0, x * (g / norm))  # the next derivative does not exist there, and is NaN
 
 
 def _manhattan_backward(g: Expr, x: Expr) -> Expr:

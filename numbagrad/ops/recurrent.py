@@ -200,7 +200,7 @@ class _Layer:
 
     def product(self, source: Rows, weight: Ref, target: Rows, start: Rows) -> _Product:
         (depth, columns), panel = weight.shape, blocking.PANEL_BYTES // self.dtype.itemsize
-        placed = (weight, weight.strides[1], *weight.strides)
+        placed = (weight, weight.strides[1], weight.strides[0], weight.strides[1])
         if self.packing:
             packed = self.plan.empty((-(-columns // panel), depth, panel), self.dtype)
             arguments = (weight, *weight.strides), depth, columns, packed, panel
@@ -306,7 +306,7 @@ def _recurrence_backward(plan: Plan, upstream: Ref | None, dh: Ref | None, dc: R
     elif layer.schedule.products:
         layer.schedule = layer.schedule._replace(products=1)
     seeds = _history(layer.contiguous_rows(upstream)) if upstream else layer.repeated(None, size)
-    histories = map(_history, (gates, memory, previous, grads, shares))
+    histories = _history(gates), _history(memory), _history(previous), _history(grads), _history(shares)
     cells = _Backward(size, unprojected, carried, seeds, *histories, (dh, _history(projected), width * bool(w_hr)))
     layer.run(_BACKWARD[kind], cells, [carried, grads, shares, projected], before, after)
 

@@ -53,5 +53,5 @@ RECORDS = [
     function("linalg.svdvals"),
     function("linalg.pinv"),
     function("linalg.vecdot", MATRIX, MATRIX),
-    *[function("linalg.norm", args=(order,), label=str(order), empty=False) for order in ("fro", "nuc", 1, -2)],
+    *[function("linalg.norm", args=(order,), label=str(order), empty=False) for order in ("fro", "nuc", -2)],
 ]

@@ -177,7 +177,7 @@ class LSTM(RNNBase):
 
 
 class GRU(RNNBase):
-    """n = tanh(W_in x + b_in + r * (W_hn h + b_hn)) and h = (1 - z) * n + z * h, with the gates in the order r, z, n."""
+    """n = tanh(W_in x + b_in + r * (W_hn h + b_hn)) and h = (1 - z) * n + z * h. The gates' order is r, z, n."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("GRU", *args, **kwargs)
