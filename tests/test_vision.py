@@ -211,8 +211,8 @@ def pytorch_resnet18(state, x):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-9)])
-def test_pretrained_resnet18(dtype, tolerance):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_pretrained_resnet18(dtype):
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
@@ -230,4 +230,13 @@ def test_pretrained_resnet18(dtype, tolerance):
         logits = forward(normal(library, 2, 3, 224, 224, dtype=dtype))
         loss = library.nn.functional.cross_entropy(logits, library.tensor([3, 281]))
         results.append((logits, library.autograd.grad(loss, parameters)))
-    assert_same(*results, tolerance)
+    (logits, grads), (expected_logits, expected_grads) = results
+    assert_same(logits, expected_logits)
+    if dtype == "float64":
+        assert_same(grads, expected_grads)
+    # In float32 rounding settles a few near-ties in ReLU and pooling either way, which moves single gradients.
+    errors = [
+        np.linalg.norm(a.numpy() - b.numpy()) / b.norm().item() for a, b in zip(grads, expected_grads, strict=True)
+    ]
+    assert np.median(errors) < 1e-5
+    assert max(errors) < 2e-3

@@ -31,7 +31,7 @@ RECORDS = [
             lambda library, x, w, b: library.conv2d(x, w.double()),
         ),
     ),
-    layer("conv1d", SIGNALS, Input((6, 2, 3)), kwargs={"stride": 2, "dilation": 3, "groups": 2}),
+    layer("conv1d", SIGNALS, Input((6, 2, 3)), kwargs={"stride": 2, "padding": 2, "dilation": 3, "groups": 2}),
     layer(
         "conv_transpose2d",
         IMAGES,
