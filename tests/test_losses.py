@@ -28,6 +28,16 @@ def test_weights_and_ignored_labels(name, options, reduction, shape):
     agree(program)
 
 
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_nll_loss_of_many_classes(reduction):
+    def program(library):
+        x = normal(library, 3, 50_000, requires_grad=True)
+        y = library.nn.functional.nll_loss(x, library.tensor([49_999, -100, 0]), reduction=reduction)
+        return y, gradients(library, y, [x])
+
+    agree(program)
+
+
 @pytest.mark.parametrize("name", ["cross_entropy", "nll_loss"])
 @pytest.mark.parametrize("label", [3, -1, 2**40])
 def test_bad_label_is_named(name, label):

@@ -89,8 +89,12 @@ def _scale(g: Expr, divisor: tuple[Expr, ...]) -> Expr:
     return where(divisor[0].eq(0), 0, g / divisor[0]) if divisor else g
 
 
+def _per_sample(g: Expr, weight: Expr, *divisor: Expr) -> Expr:
+    return -_scale(g, divisor) * weight
+
+
 def _nll_loss_backward(g: Expr, label: Expr, weight: Expr, *rest: Expr) -> Expr:
-    return where(rest[-1].eq(label), -_scale(g, rest[:-1]) * weight, 0)
+    return where(rest[-1].eq(label), _per_sample(g, weight, *rest[:-1]), 0)
 
 
 @primitive(settings=2)
@@ -98,9 +102,17 @@ def nll_loss(plan: Plan, x: Ref, labels: Ref, class_weights: Ref | None, ignored
     samples = _Samples(plan, x, labels, class_weights, reduction)
     samples.pick(ignored)
     loss, divisor = samples.reduce(lambda picked: -picked)
-    how = Spread(samples.over, _nll_loss_backward, indexed=True)
-    saved = samples.labels, samples.weights, divisor
-    plan.derive(lambda needs, grad, *saved: (spread(grad, *saved, how),), *filter(None, saved))
+    over = samples.over
+    sparse = over.count >= 32 and x.numel >= 2**17  # then clearing memory beats comparing each class with its label
+    how = Spread(Reduction(over.kept, over.axes), _per_sample) if sparse else Spread(over, _nll_loss_backward, True)
+
+    def rule(needs: Needs, grad: Tensor, labels: Tensor, *factors: Tensor) -> tuple[Tensor]:
+        if not sparse:
+            return (spread(grad, labels, *factors, how),)
+        places = labels.reshape(over.kept).clamp(0, over.count - 1)  # an ignored sample puts its 0 anywhere
+        return (grad.new_zeros(over.shape).scatter_(over.axes[0], places, spread(grad, *factors, how)),)
+
+    plan.derive(rule, *filter(None, (samples.labels, samples.weights, divisor)))
     return loss
 
 
