@@ -134,7 +134,7 @@ ENDINGS = {
 if __name__ == "__main__":
     CORES, scenario = torch.get_num_threads(), sys.argv[1]
     if scenario == "absent" and os.environ["PMI_RANK"] == "1":
-        sys.exit(1)
+        time.sleep(600)
     if scenario == "stuck":
         importlib.import_module("mpi4py.MPI")  # so that the ranks have met before the short timeout starts
     patience = 0.5 if scenario in ("stuck", "absent") else 300
