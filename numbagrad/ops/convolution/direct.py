@@ -188,6 +188,8 @@ def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: R
 def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:
     job, unblocked = _forward_problem(shapes)
     job, axes = _blocked(job, unblocked, x.dtype, 16 if job.outputs >= TILE_ROWS else 2)
+    if not job.in_place:  # the gradient is packed again for each chunk
+        job = job._replace(chunk=evenly(job.inputs, 2 * job.chunk))
     items = job.groups * ceil_div(job.inputs, job.chunk)
     job = job._replace(shares=shares_of(out, items, _blocks(job, axes)))
     partial = partial_sums(plan, out, job.shares)
