@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from numbagrad.compiler.capture import Backward, Recording, Used
 from numbagrad.compiler.passes.draft import slots_of
 from numbagrad.compiler.program import Program, optimised
 from numbagrad.compiler.recorder import Argument, Gradient, Live
+from numbagrad.compiler.recording import Backward, Recording, Used
 from numbagrad.core import observer
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, layout_of

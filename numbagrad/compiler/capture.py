@@ -1,63 +1,20 @@
 """One call of a function, run for real while it is recorded, and the verdict on whether it can be replayed."""
 
-import dataclasses
 import gc
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 from numbagrad.compiler import purity, trees
-from numbagrad.compiler.guard import Guard, Source
+from numbagrad.compiler.guard import Source
 from numbagrad.compiler.reach import Reach
-from numbagrad.compiler.recorder import Argument, Fixed, Item, Live, Origin, Recorder
+from numbagrad.compiler.recorder import Argument, Fixed, Item, Recorder
+from numbagrad.compiler.recording import Backward, Leaf, Recording, Refusal, Used
 from numbagrad.compiler.tracer import Tracer
 from numbagrad.core.backward import propagate_within
 from numbagrad.core.graph import Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.steps import Ref, Step
 from numbagrad.core.tensor import Tensor, edge_to
-
-Used = tuple[bool, ...]  # which of a function's differentiable results have a gradient
-
-
-class Refusal(NamedTuple):
-    cause: str
-    line: str | None
-    lasting: bool  # False where the library was only setting itself up, as an optimizer does at its first step
-
-    def __str__(self) -> str:
-        return f"it {self.cause}" + (f" (at {self.line})" if self.line else "")
-
-
-class Leaf(NamedTuple):
-    """Part of the function's result: a "tensor" or "item" among the outputs, an "argument", or a "constant"."""
-
-    kind: str
-    value: Any
-
-
-class Backward(NamedTuple):
-    steps: tuple[Step, ...]
-    seeds: tuple[Ref, ...]
-    grads: tuple[Ref | None, ...]  # for each of `Recording.tracked`
-
-
-@dataclasses.dataclass
-class Recording:
-    steps: tuple[Step, ...]
-    origins: list[Origin]
-    layouts: dict[int, Layout]  # of the slots that are tensors from outside
-    outputs: list[Ref]
-    structure: trees.Structure
-    leaves: list[Leaf]
-    grads: list[tuple[Argument | Fixed, int | None]]  # which output each changed `.grad` becomes
-    pinned: list[tuple[int, Tensor]]  # arguments that the function also reaches by another way
-    reached: dict[int, Tensor]
-    live: list[Live]
-    guard: Guard
-    varying: list[int] = dataclasses.field(default_factory=list)  # the outputs that are in the graph
-    tracked: list[int] = dataclasses.field(default_factory=list)  # the slots that they are differentiated by
-    backward: dict[Used, Backward] = dataclasses.field(default_factory=dict)
 
 
 def definition_of(function: Any) -> str | None:
@@ -115,10 +72,10 @@ class Capture:
         after: list[Any] = []
         if trees.flatten((args, kwargs), after) != structure or list(map(id, after)) != list(map(id, given)):
             self.refuse("changes a container among its arguments")
-        if before != list(map(_state_of, self.arguments)) or any(
-            not self.reach.names.keys().isdisjoint(vars(x)) for x in self.arguments
-        ):
-            self.refuse("changes the shape, history or attributes of an argument, or reads its attributes")
+        if before != list(map(_state_of, self.arguments)):
+            self.refuse("changes the shape, history or attributes of an argument")
+        if any(name in self.reach.names for x in self.arguments for name in vars(x)):
+            self.refuse("reads an attribute that was set on a tensor argument")
         if is_grad_enabled() != mode:
             self.refuse("leaves the grad mode changed")
         if self.refusal is None or not self.refusal.lasting:

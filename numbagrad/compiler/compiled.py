@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.compiler import purity, trees
-from numbagrad.compiler.capture import Capture, Refusal, Used, definition_of
+from numbagrad.compiler.capture import Capture, definition_of
 from numbagrad.compiler.explain import explain
 from numbagrad.compiler.guard import first_failure
 from numbagrad.compiler.recompute import Call
+from numbagrad.compiler.recording import Refusal, Used
 from numbagrad.compiler.replay import MISS, OVERLAP, Built, Replay
 from numbagrad.core import observer
 from numbagrad.core.modes import is_grad_enabled
@@ -60,11 +61,8 @@ def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[object, l
     leaves: list[Any] = []
     structure = trees.flatten((args, kwargs), leaves)
     tensors = {id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}
-    repeats = (
-        [list(tensors).index(id(leaf)) for leaf in leaves if isinstance(leaf, Tensor)]
-        if len(tensors) < len(leaves)
-        else []
-    )
+    numbers = {address: number for number, address in enumerate(tensors)}
+    repeats = [numbers.get(id(leaf)) for leaf in leaves]
     return (is_grad_enabled(), structure, tuple(map(_describe, leaves)), *repeats), list(tensors.values())
 
 
@@ -107,9 +105,7 @@ class Compiled:
                 call = Call(self, replay, args, kwargs, tensors) if replay.recording.backward else None
                 result = replay(call, tensors, watching) if watching else replay(call, tensors)
                 if result is OVERLAP:
-                    return self._fall_back(
-                        Refusal("writes a tensor that shares memory with another input", None, True), args, kwargs
-                    )
+                    return self._fall_back("writes a tensor that shares memory with another input", args, kwargs)
                 if result is not MISS:
                     self._credit += CREDIT_PER_REPLAY
                     return result
@@ -119,12 +115,10 @@ class Compiled:
         if self._refused[key] >= MAX_REFUSALS:
             return self.uncompiled(*args, **kwargs)
         if self._higher_order and is_grad_enabled():
-            return self._fall_back(
-                Refusal("is differentiated with create_graph=True from outside", None, True), args, kwargs
-            )
+            return self._fall_back("is differentiated with create_graph=True from outside", args, kwargs)
         if self._credit < 1:
             cause = "needs a new recording at almost every call: a shape or a Python value that it reads keeps changing"
-            return self._fall_back(Refusal(cause + self._changing(key), None, True), args, kwargs)
+            return self._fall_back(cause + self._changing(key), args, kwargs)
         with self._lock:
             self._credit, self.recordings = min(self._credit, MAX_CREDIT) - 1, self.recordings + 1
             capture = Capture(self.uncompiled, args, kwargs, tensors, self._patterns)
@@ -146,8 +140,8 @@ class Compiled:
         if len(self.replays) > MAX_KINDS:
             del self.replays[next(iter(self.replays))]
 
-    def _fall_back(self, refusal: Refusal, args: Any, kwargs: Any) -> Any:
-        self._report(refusal, None)
+    def _fall_back(self, cause: str, args: Any, kwargs: Any) -> Any:
+        self._report(Refusal(cause, None, True), None)
         return self.uncompiled(*args, **kwargs)
 
     def _report(self, refusal: Refusal, key: object) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from numbagrad.compiler.capture import Refusal
 from numbagrad.compiler.program import Program
+from numbagrad.compiler.recording import Refusal
 from numbagrad.compiler.replay import Replay
 from numbagrad.core.steps import Ref
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from numbagrad.compiler import trees
 from numbagrad.compiler.build import Programs
-from numbagrad.compiler.capture import Recording
 from numbagrad.compiler.guard import overlaps
 from numbagrad.compiler.recorder import Argument, Fixed, Gradient, Live
+from numbagrad.compiler.recording import Recording
 from numbagrad.core import observer
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime import threads
@@ -45,11 +45,8 @@ class Replay:
         self.live = list({(id(x.group), x.key, x.index): x for x in recording.live}.values())
         self.sources = [(x.group, x.key, x.index) for x in self.live]
         self.bound: tuple[list[Any] | None, tuple[Any, ...]] = None, ()  # the live values, and the steady operands
-        self.single = (
-            recording.leaves[0].value
-            if [leaf.kind for leaf in recording.leaves] == ["tensor"] and not recording.structure
-            else None
-        )
+        is_one_tensor = recording.structure is None and recording.leaves[0].kind == "tensor"
+        self.single = recording.leaves[0].value if is_one_tensor else None
         self.fixed_grads = [(origin.value, output) for origin, output in recording.grads if isinstance(origin, Fixed)]
         self.argument_grads = [
             (origin.position, output) for origin, output in recording.grads if isinstance(origin, Argument)
@@ -125,14 +122,4 @@ class Replay:
         return self._result(outputs, tensors) if self.single is None else outputs[self.single]
 
     def _result(self, outputs: tuple[Tensor, ...], tensors: Sequence[Tensor]) -> Any:
-        values = [
-            outputs[value]
-            if kind == "tensor"
-            else outputs[value].item()
-            if kind == "item"
-            else tensors[value]
-            if kind == "argument"
-            else value
-            for kind, value in self.recording.leaves
-        ]
-        return trees.unflatten(self.recording.structure, iter(values))
+        return trees.unflatten(self.recording.structure, (leaf.of(outputs, tensors) for leaf in self.recording.leaves))
