@@ -1,4 +1,4 @@
-"""Python's `multiprocessing`, and `spawn`. A tensor sent to another process is copied unless `share_memory_()` was called."""
+"""Python's `multiprocessing`, and `spawn`. A tensor sent to another process is copied unless it is shared."""
 
 import multiprocessing
 import multiprocessing.connection
@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-__all__ = [*multiprocessing.__all__, "spawn"]
+__all__ = [*multiprocessing.__all__, "spawn"]  # noqa: PLE0604
 
 
 class ProcessException(Exception):

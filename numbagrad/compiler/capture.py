@@ -187,7 +187,7 @@ class Capture:
             recording.backward[used] = Backward(tuple(recorder.steps[start:]), refs, found)
 
     def _inputs_of(self, root: Tensor, candidates: list[Tensor]) -> list[Tensor] | None:
-        """The tensors from outside that a result depends on. None if the call's own backward pass has spent its graph."""
+        """The tensors from outside that a result depends on. None if a backward pass has spent its graph."""
         inputs, used = {edge_to(x): x for x in candidates}, []
         seen, waiting = set[object](), [edge_to(root)]
         while waiting:

@@ -37,8 +37,8 @@ _PURE = {
     )
 }
 # The parts of this library whose every effect is a plan, or a change that guards can see.
-_TRUSTED = """amp autograd backends compiler core cuda custom distributed distributions func jit kernels linalg nn ops optim
-    runtime.abi special utils.checkpoint utils.hooks vision.models"""
+_TRUSTED = """amp autograd backends compiler core cuda custom distributed distributions func jit kernels linalg nn
+    ops optim runtime.abi special utils.checkpoint utils.hooks vision.models"""
 _TRUSTED_MODULES = tuple(f"numbagrad.{name}." for name in _TRUSTED.split())
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _UNTRUSTED_NAMES = ("seed", "set_default_dtype", "set_printoptions")

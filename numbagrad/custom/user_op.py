@@ -42,7 +42,7 @@ class UserOp(Generic[Version]):
         for namespace, name, _ in rebinder.globals:
             guard.item(source, namespace, name)
         for cell, _ in rebinder.cells:
-            guard.attribute(source, cell, "cell_contents")
+            guard.attribute(source, cell, "cell_contents", cell.cell_contents)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         bound = self.signature.bind(*args, **kwargs)

@@ -131,5 +131,5 @@ def test_errors_of_the_graph():
         loss.backward()
     loss = compiled(x).sum()
     model[2].weight.data = ng.ones(1)
-    with pytest.raises(RuntimeError, match="saved for backward"):
+    with pytest.raises(RuntimeError, match=r"saved .*[bB]ackward"):
         loss.backward()

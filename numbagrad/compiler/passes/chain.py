@@ -7,6 +7,7 @@ activation is applied to what the product has only just stored, and the threads 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -58,7 +59,7 @@ class Chain:
         cuts = self.cuts()
         blocks = [
             [launch for step in self.steps for launch in _block(step, self.axis, start, stop - start).lower(allocate)]
-            for start, stop in zip(cuts, cuts[1:], strict=False)
+            for start, stop in itertools.pairwise(cuts)
         ]
         words = [0] * (len(blocks) + 1)
         for i, launches in enumerate(blocks):
