@@ -16,7 +16,7 @@ def flatten(result):
 
 
 def to_numpy(value):
-    return value.detach().numpy() if hasattr(value, "detach") else np.asarray(value)
+    return value.detach().numpy(force=True) if hasattr(value, "detach") else np.asarray(value)
 
 
 def assert_same(got, expected, tolerance=None):

@@ -200,6 +200,7 @@ def test_a_gradient_that_is_constant_needs_no_gradient():
         lambda _, x, n: x + "1",
         lambda library, x, n: library.exp(1.0),
         lambda library, x, n: library.pow(2, 3),
+        lambda library, x, n: library.clamp_min(2.0, x),
         lambda library, x, n: library.nn.functional.glu(x),
         lambda library, x, n: library.nn.functional.gelu(n),
     ],

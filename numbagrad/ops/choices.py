@@ -123,7 +123,7 @@ def _between(x: Expr, low: Expr, high: Expr) -> Expr:
     return _lowered(_raised(x, low), high)
 
 
-@pointwise()
+@pointwise(tensors=(0,))
 def _clamp(x: Expr, low: Expr | None, high: Expr | None) -> Expr:
     if low is not None:
         return _at_least(x, low) if high is None else _between(x, low, high)
