@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagrad.kernels.blocking import BLOCK_BYTES, DEPTH, PANEL_BYTES, STRIP_ROWS, TILE_ROWS, TILE_VECTORS
+from numbagrad.kernels.prefetch import prefetch
 from numbagrad.kernels.simd import fma, lanes, load, splat, store, sum_lanes, transpose_block
 from numbagrad.kernels.tile import register_tile
 from numbagrad.runtime import host
 from numbagrad.runtime.jit import Pointer, Value, address, advance, inline, njit, pointer_to, word
 
 VECTOR_BYTES = host.VECTOR_BYTES
+LINE_BYTES = 64
+FEW_ROWS, DISTANT_BYTES = 128, 256 << 10  # so few rows of A wait on a B of this size, which may not be in any cache
 
 
 def _tile_of_width(width: int, narrower: Callable[..., None] | None) -> Callable[..., None]:
@@ -76,6 +79,14 @@ def pack(source: Pointer, step: int, stride: int, depth: int, count: int, target
                 target[p * width + j] = source[p * step + j * stride]
 
 
+@njit
+def ask_for_columns(b: Pointer, stride: int, depth: int, first: int, last: int) -> None:
+    """Prefetch a range of columns, each of which is contiguous."""
+    for j in range(first, last):
+        for p in range(0, depth, LINE_BYTES * lanes(b) // VECTOR_BYTES):
+            prefetch(b, j * stride + p)
+
+
 @inline
 def four_dots(depth: int, x: Pointer, rows: Pointer, stride: int, count: int) -> Value:
     """The dot products of `x` with up to four rows. Those past `count` repeat the last."""
@@ -128,6 +139,9 @@ def by_tiles(m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value,
         m > 4 * TILE_ROWS and b_step * itemsize > PANEL_BYTES and min(k, DEPTH) * b_step * itemsize > 32768
     )
     pack_a = a_row == 1 and a_step * itemsize >= 1024 and n > 2 * panel
+    # Such a B goes a panel at a time, and the next one arrives from memory while this one is multiplied.
+    streams = pack_b and not pack_a and b_step == 1 and m <= FEW_ROWS and n * k * itemsize >= DISTANT_BYTES
+    block = panel if streams else block
     layers = max((k + DEPTH - 1) // DEPTH, 1)
     for layer in range(layers):
         p = k * layer // layers
@@ -150,12 +164,15 @@ def by_tiles(m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value,
                 STRIP_ROWS
                 if pack_a
                 else m
-                if right - left <= panel or (depth * panel * itemsize <= 16384 and m <= 256)
+                if not streams and (right - left <= panel or (depth * panel * itemsize <= 16384 and m <= 256))
                 else TILE_ROWS
             )
             for i in range(0, m, height):
                 rows = min(height, m - i)
                 left_operand = (advance(a, i * a_row + p * a_step), a_row, a_step)
+                if streams:
+                    ahead = right + panel * i // m, min(right + panel * (i + rows) // m, n)
+                    ask_for_columns(advance(b, p), b_column, depth, *ahead)
                 if pack_a:
                     pack(left_operand[0], a_step, word(1), depth, rows, strip, word(STRIP_ROWS))
                     left_operand = (strip, 1, STRIP_ROWS)
