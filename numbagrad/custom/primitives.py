@@ -135,7 +135,9 @@ class _Compiled:
         kinds = self.native.returned_dtypes(self.checked, arguments)
         if not any(kinds):
             raise TypeError(f"{self.name} must return its results, but returns nothing")
-        layouts = [dtype and layout_of(np.shape(x), dtype) for x, dtype in zip(_as_tuple(results), kinds, strict=True)]
+        layouts = [
+            layout_of(np.shape(x), dtype) if dtype else None for x, dtype in zip(_as_tuple(results), kinds, strict=True)
+        ]
         if len(self.results) >= MAX_SHAPES:
             self.results.clear()
         learnt = self.results[key] = isinstance(results, tuple), tuple(layouts)

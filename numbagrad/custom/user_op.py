@@ -27,7 +27,7 @@ class UserOp(Generic[Version]):
     __qualname__: str
 
     def __init__(self, function: Callable[..., Any], build: Callable[[], Version]) -> None:
-        functools.update_wrapper(self, function, updated=())
+        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self.signature, self._build = inspect.signature(function), build
         self._version: Version | None = None
 

@@ -67,7 +67,7 @@ def _overflows_early(x: Expr) -> Expr:
     return (abs(x) > limit) & (abs(x) < limit + 2)
 
 
-@define(lambda g, out, x: g * cosh(x))
+@define(lambda g, out, x: g * cosh(x))  # type: ignore[has-type]
 def sinh(x: Expr) -> Expr:
     grown = expm1(abs(x))
     bounded = clipped(grown, None, 2.0**60)

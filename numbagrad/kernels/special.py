@@ -65,7 +65,7 @@ def ndtr(x: Expr) -> Expr:
     return where(x < 0, tail, 1 - tail)
 
 
-@define(lambda g, out, x: g * _density_over_ndtr(x))
+@define(lambda g, out, x: g * _density_over_ndtr(x))  # type: ignore[has-type]
 def log_ndtr(x: Expr) -> Expr:
     scaled = _scaled_tail(x)
     return where(x < 0, fma(x * -0.5, x, log(scaled)), log1p(-scaled * _exp_of_square(x, -0.5)))
@@ -120,7 +120,7 @@ def _positive_lgamma(x: Expr) -> Expr:
     return where(large, fma(x - 0.5, logarithm - 1, fma(series, 1 / x, 0.5 * math.log(2 * math.pi) - 0.5)), near)
 
 
-@define(lambda g, out, x: g * polygamma(0)(x))
+@define(lambda g, out, x: g * polygamma(0)(x))  # type: ignore[has-type]
 def lgamma(x: Expr) -> Expr:
     positive = _positive_lgamma(abs(x))
     reflected = -log(abs(x * sinpi(x)) * (1 / math.pi)) - positive

@@ -68,7 +68,7 @@ def _half_turns(x: Expr) -> _Angle:
     return _Angle(quarters, r, r * r)
 
 
-@define(lambda g, out, x: g * cos(x))
+@define(lambda g, out, x: g * cos(x))  # type: ignore[has-type]
 def sin(x: Expr) -> Expr:
     return rarely(_too_large(x), "sin", (x,), _reduced(x).sine())
 
@@ -83,7 +83,7 @@ def tan(x: Expr) -> Expr:
     return rarely(_too_large(x), "tan", (x,), _reduced(x).tangent())
 
 
-@define(lambda g, out, x: g * math.pi * cospi(x))
+@define(lambda g, out, x: g * math.pi * cospi(x))  # type: ignore[has-type]
 def sinpi(x: Expr) -> Expr:
     return _half_turns(x).sine()
 

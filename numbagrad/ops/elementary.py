@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import powers, special, trigonometry, vmath
@@ -11,7 +12,7 @@ from numbagrad.ops.promotion import parametric
 from numbagrad.ops.registry import op, publish_as
 
 
-def _unary(formula: Callable[[Expr], Expr], aliases: str = "", **options: bool) -> Callable[..., Tensor]:
+def _unary(formula: Callable[[Expr], Expr], aliases: str = "", **options: Any) -> Callable[..., Tensor]:
     def public(input: Expr) -> Expr:
         return formula(input)
 

@@ -90,7 +90,7 @@ class Pointwise:
         value = self.formula(*inputs, *settings)
         if value.dtype == "bool" and working != dtype.name:  # a number must be rounded to 16 bits to equal an element
             value = self.formula(
-                *[None if x is None else cast(cast(x, dtype.name), x.dtype) for x in inputs], *settings
+                *[cast(cast(x, dtype.name), x.dtype) if isinstance(x, Expr) else None for x in inputs], *settings
             )
         return cast(value, dtype.name) if value.dtype == working else value
 

@@ -46,7 +46,9 @@ def trunc(input: Expr) -> Expr:
     return expr.trunc(input)
 
 
-_fraction = define(lambda g, out, x: g)(lambda x: x - expr.trunc(x))
+@define(lambda g, out, x: g)
+def _fraction(x: Expr) -> Expr:
+    return x - expr.trunc(x)
 
 
 @elementwise(accepts="f")
