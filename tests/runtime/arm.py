@@ -1,0 +1,65 @@
+"""A program that compiles the runtime and the kernels for 64-bit Arm. It needs an empty cache of its own.
+
+Each kernel is generated for Arm's registers and turned into Arm code, and then also into this CPU's, which runs.
+"""
+
+import importlib.abc
+import importlib.machinery
+import re
+import sys
+
+import llvmlite.binding as llvm
+
+TRIPLE, EM_AARCH64 = "aarch64-unknown-linux-gnu", 183
+ENTRY_POINTS = (
+    "arrays.adopt callback.call_python dispatch.dispatch dispatch.run execute.execute guard.first_failure "
+    "guard.overlaps heap.deallocate heap.export_buffer heap.new_storage pool.work"
+)
+
+
+class ArmHost(importlib.machinery.SourceFileLoader):
+    def exec_module(self, host):
+        super().exec_module(host)
+        host.VECTOR_BYTES, host.VECTOR_REGISTERS, host.HAS_FMA = 16, 32, True
+
+
+class Finder(importlib.abc.MetaPathFinder):
+    """Modules read the host's registers as they are imported, so those must change before any other is."""
+
+    def find_spec(self, name, path, target=None):
+        if name != "numbagrad.runtime.host":
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        spec.loader = ArmHost(name, spec.origin)
+        return spec
+
+
+def compile_for_arm(text):
+    machine = llvm.Target.from_triple(TRIPLE).create_target_machine(cpu="generic", features="+neon", opt=2, jit=True)
+    assert "llvm.x86" not in text
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = TRIPLE, str(machine.target_data)
+    assert machine.emit_object(module)[18] == EM_AARCH64
+    # Compilers' support routines, such as __truncsfbf2, are not always in the process.
+    assert not re.findall(r"\sbl?\s+(__\w+)", machine.emit_assembly(module))
+
+
+def main():
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    sys.meta_path.insert(0, Finder())
+    from numbagrad.runtime import builtins, host, toolchain
+    from tests.runtime import layers, test_machines
+
+    builtins.native_address("pool.work")
+    machine_code = toolchain.machine_code
+    toolchain.machine_code = lambda module: compile_for_arm(str(module)) or machine_code(module)
+    test_machines.save_outcomes(sys.argv[1], layers.NAMES, ["float32"])
+    test_machines.use_what_old_cpus_lack()
+
+    host.IS_X86 = False
+    for name in [name for name in sys.modules if name.startswith("numbagrad.runtime.native")]:
+        del sys.modules[name]
+    del sys.modules["numbagrad.runtime"].native
+    for path in ENTRY_POINTS.split():
+        compile_for_arm(builtins.numba_ir(*f"numbagrad.runtime.native.{path}".rsplit(".", 1)))
