@@ -189,6 +189,8 @@ class _Writer:
                 # Columns past the tile's edge repeat its last one.
                 steps = [vectors.call(builder, "llvm.smin", I64, [I64(i), last], [I64]) for i in range(self.narrow)]
                 starts = [builder.gep(corner, [builder.mul(step, stride)]) for step in steps]
+                for start in starts:
+                    vectors.prefetch(builder, builder.gep(start, [I64(128)]))
                 loaded = [vectors.load(builder, start, square.type.pointee, mask) for start in starts]
                 for i, value in enumerate(vectors.transpose(builder, loaded)):
                     builder.store(value, builder.gep(square, [I64(i)]))

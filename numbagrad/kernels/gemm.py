@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagrad.kernels.blocking import BLOCK_BYTES, DEPTH, PANEL_BYTES, STRIP_ROWS, TILE_ROWS, TILE_VECTORS
-from numbagrad.kernels.prefetch import prefetch
-from numbagrad.kernels.simd import fma, lanes, load, splat, store, sum_lanes, transpose_block
+from numbagrad.kernels.simd import fma, lanes, load, prefetch, splat, store, sum_lanes, transpose_block
 from numbagrad.kernels.tile import register_tile
 from numbagrad.runtime import host
 from numbagrad.runtime.jit import Pointer, Value, address, advance, inline, njit, pointer_to, word
@@ -13,6 +12,7 @@ from numbagrad.runtime.jit import Pointer, Value, address, advance, inline, njit
 VECTOR_BYTES = host.VECTOR_BYTES
 LINE_BYTES = 64
 FEW_ROWS, DISTANT_BYTES = 128, 256 << 10  # so few rows of A wait on a B of this size, which may not be in any cache
+PREFETCHED_ROWS = 24
 
 
 def _tile_of_width(width: int, narrower: Callable[..., None] | None) -> Callable[..., None]:
@@ -67,6 +67,7 @@ def pack(source: Pointer, step: int, stride: int, depth: int, count: int, target
     if stride == 1:
         for p in range(depth):
             for j in range(0, count, size):
+                prefetch(source, (p + PREFETCHED_ROWS) * step + j)
                 store(target, p * width + j, load(source, p * step + j, count - j))
     elif step == 1:
         for j in range(0, count, size):

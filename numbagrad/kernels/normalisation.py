@@ -4,8 +4,7 @@ Statistics are (centres, residues, variances, scales). The mean is a rough centr
 its precision far from zero, and the scale is 1 / sqrt(variance + eps).
 """
 
-from numbagrad.kernels.rows import prefetch
-from numbagrad.kernels.simd import first_lanes, fma, lanes, load, splat, sqrt, store, sum_lanes, where
+from numbagrad.kernels.simd import first_lanes, fma, lanes, load, prefetch, splat, sqrt, store, sum_lanes, where
 from numbagrad.runtime.jit import Pointer, Value, advance, inline, like, njit
 
 BLOCK = 4096  # elements that are summed in their own dtype, before they join a float64 total

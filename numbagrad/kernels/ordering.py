@@ -2,16 +2,8 @@
 
 from typing import Any
 
-from numba import types
-
-from numbagrad.kernels.simd import first_lanes, lanes, load, minimum, splat, store, sum_lanes, where
-from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, advance, inline, intrinsic, njit, unsigned_range
-
-
-@intrinsic
-def any_lane(typing: Any, mask: Any) -> Any:
-    return types.boolean(mask), lambda context, builder, _, args: vectors.any_lane(builder, args[0])
+from numbagrad.kernels.simd import any_lane, first_lanes, lanes, load, minimum, splat, store, sum_lanes, where
+from numbagrad.runtime.jit import Pointer, advance, inline, njit, unsigned_range
 
 
 @inline

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from numbagrad.kernels.simd import lanes, load, splat, store, transpose_block, vector_of
 from numbagrad.runtime import vectors
 from numbagrad.runtime.jit import Pointer, address, advance, inline, intrinsic, njit, word
-from numbagrad.runtime.vectors import I1, I8, I32, I64, IR, llvm_type
+from numbagrad.runtime.vectors import I1, I32, I64, IR, llvm_type
 
 SHUFFLED_STRIDES = (1, 2, 4)  # any other costs a gather or a scatter
 
@@ -34,17 +33,6 @@ def _by_stride(builder: Any, stride: IR, shuffled: Any, scattered: Any) -> None:
     builder.position_at_end(done)
 
 
-def _prefetch(builder: Any, pointer: IR, index: IR) -> None:
-    at = builder.bitcast(builder.gep(pointer, [index]), I8.as_pointer())
-    vectors.call(builder, "llvm.prefetch", ir.VoidType(), [at, I32(0), I32(3), I32(1)], [at.type])
-
-
-@intrinsic
-def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
-    """Ask for a cache line, at any address. The CPU does not foresee masked loads and stores by itself."""
-    return types.void(pointer, word), lambda context, builder, _, args: _prefetch(builder, *args)
-
-
 @intrinsic
 def load_every(typing: Any, row: Any, first: Any, stride: Any, size: Any, ahead: Any) -> Any:
     """The vector of `row[first]`, `row[first + stride]`... with 0 for what lies outside a row of `size` elements.
@@ -65,7 +53,7 @@ def load_every(typing: Any, row: Any, first: Any, stride: Any, size: Any, ahead:
                 for at in starts
             ]
             for at in starts:
-                _prefetch(builder, row, builder.add(at, ahead))
+                vectors.prefetch(builder, builder.gep(row, [builder.add(at, ahead)]))
             while len(parts) > 1:
                 pairs = zip(parts[::2], parts[1::2], strict=True)
                 parts = [vectors.shuffle(builder, a, b, range(0, 2 * count, 2)) for a, b in pairs]

@@ -189,7 +189,22 @@ def store(pointer: Pointer, index: int, value: Value, count: Value = None) -> No
     _store(pointer, index, value, count)
 
 
-def _horizontal(combine: Callable[[expr.Expr, expr.Expr], expr.Expr]) -> Callable[..., Any]:
+@intrinsic
+def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
+    """Ask for a cache line, at any address. The CPU does not foresee masked loads and stores by itself."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        vectors.prefetch(builder, builder.gep(args[0], [args[1]]))
+
+    return types.void(pointer, word), emit
+
+
+@intrinsic
+def any_lane(typing: Any, mask: Any) -> Any:
+    return types.boolean(mask), lambda context, builder, _, args: vectors.any_lane(builder, args[0])
+
+
+def across_lanes(combine: Callable[[expr.Expr, expr.Expr], expr.Expr]) -> Callable[..., Any]:
     def typer(typing: Any, kind: Any) -> Any:
         x, y = expr.variable(0, kind.element), expr.variable(1, kind.element)
 
@@ -203,7 +218,7 @@ def _horizontal(combine: Callable[[expr.Expr, expr.Expr], expr.Expr]) -> Callabl
     return intrinsic(typer)
 
 
-sum_lanes, max_lanes = _horizontal(operator.add), _horizontal(expr.maximum)
+sum_lanes, max_lanes = across_lanes(operator.add), across_lanes(expr.maximum)
 
 
 @intrinsic
@@ -222,11 +237,9 @@ def transpose_block(
         loaded = []
         for i in map(vectors.I64, range(kind.lanes)):
             row = builder.select(builder.icmp_signed("<", i, last), i, last)
-            loaded.append(
-                vectors.load(
-                    builder, builder.gep(start, [builder.mul(row, stride)]), llvm_type(kind.element, kind.lanes), mask
-                )
-            )
+            first = builder.gep(start, [builder.mul(row, stride)])
+            vectors.prefetch(builder, builder.gep(first, [vectors.I64(2 * kind.lanes)]))
+            loaded.append(vectors.load(builder, first, llvm_type(kind.element, kind.lanes), mask))
         for i, value in enumerate(vectors.transpose(builder, loaded)):
             with builder.if_then(builder.icmp_signed("<", vectors.I64(i), column_count), likely=True):
                 vectors.store(builder, builder.gep(output, [builder.mul(vectors.I64(i), output_stride)]), value)

@@ -13,7 +13,7 @@ from numbagrad.kernels import vmath
 from numbagrad.kernels.exponentials import clamped, exp_below, larger
 from numbagrad.kernels.rows import prefetch
 from numbagrad.kernels.simd import (
-    _horizontal,
+    across_lanes,
     first_lanes,
     formula,
     lanes,
@@ -33,7 +33,7 @@ SOFTMAX, LOGARITHM = 1, 2
 AHEAD = 512
 BAND = 2048  # elements. Each pass is made over a band of rows, so that their long chains of latency overlap
 
-_clamped, _exp_below, _larger, _largest = formula(clamped), formula(exp_below), formula(larger), _horizontal(larger)
+_clamped, _exp_below, _larger, _largest = formula(clamped), formula(exp_below), formula(larger), across_lanes(larger)
 _exp = formula(vmath.exp_nonpositive)
 
 

@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from numbagrad.kernels.blocking import TILE_ROWS, TILE_VECTORS
 from numbagrad.kernels.simd import vector_of
 from numbagrad.runtime import vectors
 from numbagrad.runtime.jit import intrinsic, word
@@ -75,6 +76,9 @@ def _emit(vector: Any, rows: int, width: int, builder: Any, columns: IR, depth: 
             vectors.prefetch(builder, element(c, c_row, i, j))
     with cgutils.for_range(builder, depth) as loop:
         a_here, b_here = _along(builder, a, a_step, loop.index), _along(builder, b, b_step, loop.index)
+        if b_step.type == I64 and (rows, width) == (TILE_ROWS, TILE_VECTORS):  # the next eight rows of A, in turn
+            below = builder.add(I64(rows), builder.and_(loop.index, I64(7)))
+            vectors.prefetch(builder, builder.gep(a_here, [builder.mul(below, a_row)]))
         row_of_b = [vectors.load(builder, element(b_here, I64(0), 0, j), kind, masks[j]) for j in range(width)]
         for i in range(rows):
             factor = vectors.splat(builder, builder.load(element(a_here, a_row, i)), lanes)
