@@ -84,13 +84,15 @@ def _sweep(
             needs = useful.get(node, ())
             if not needs:
                 continue
-        if saved != ():
+        if saved or saved is None:
             saved = saved_values(node, saved, create)
             if not retain and not derivative.reusable:
                 node.saved = None
         parts = derivative.rule(needs, grad.as_list() if derivative.ports else grad, *saved)
-        for edge, part, need, layout in zip(node.edges, parts, needs, derivative.layouts):  # noqa: B905
-            if need and part is not None:
+        edges, count = node.edges, len(parts)
+        for i, layout in derivative.tracked:
+            if i < count and needs[i] and (part := parts[i]) is not None:
+                edge = edges[i]
                 if layout is not None and part._layout is not layout:
                     part = _conform(part, layout)
                 if edge in totals:

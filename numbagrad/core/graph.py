@@ -28,7 +28,7 @@ class Derivative:
     (position, "result" or "operand", index).
     """
 
-    __slots__ = ("layouts", "name", "needs", "origins", "ports", "reusable", "rule")
+    __slots__ = ("layouts", "name", "needs", "origins", "ports", "reusable", "rule", "tracked")
 
     def __init__(
         self,
@@ -42,6 +42,7 @@ class Derivative:
         self.reusable = False  # whether its nodes keep what they saved after a backward pass
         self.layouts = layouts  # of the operands that need a gradient
         self.needs: Needs = tuple([layout is not None for layout in layouts])
+        self.tracked: list[tuple[int, Layout | None]] = [(i, layout) for i, layout in enumerate(layouts) if layout]
         self.ports = None if results is None else [_port(name, index, results) for index in range(results)]
 
     def with_rule(self, rule: Rule) -> Derivative:
@@ -72,7 +73,7 @@ class Bundle:
 def _port(name: str, index: int, count: int) -> Derivative:
     """One of several results has a node of its own, whose only edge leads to the node that they share."""
     port = Derivative(name, lambda needs, grad: (Bundle(count, {index: grad}),), (None,))
-    port.needs = (True,)
+    port.needs, port.tracked = (True,), [(0, None)]
     return port
 
 

@@ -10,8 +10,7 @@ from collections.abc import Callable
 
 from numbagrad.kernels.gemm import pack
 from numbagrad.kernels.matmul import gemm
-from numbagrad.kernels.simd import prefetch
-from numbagrad.kernels.simd import fma, lanes, load, maximum, sigmoid, store, tanh, where
+from numbagrad.kernels.simd import fma, lanes, load, maximum, prefetch, sigmoid, store, tanh, where
 from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, failure, inline, njit, word
 
 BLOCK = 32  # sequences that go through the steps together
