@@ -7,8 +7,8 @@ a matrix product with the weights just as they lie, and its weight gradient a se
 
 from numbagrad.kernels.blocking import TILE_ROWS, TILE_VECTORS
 from numbagrad.kernels.gemm import multiply_panel
-from numbagrad.kernels.rows import load_every, prefetch, store_every
-from numbagrad.kernels.simd import lanes, load, splat, store
+from numbagrad.kernels.rows import load_every, store_every
+from numbagrad.kernels.simd import lanes, load, prefetch, splat, store
 from numbagrad.kernels.tile import dot_tile
 from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit
 

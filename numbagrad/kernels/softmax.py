@@ -11,7 +11,6 @@ from numba import types
 
 from numbagrad.kernels import vmath
 from numbagrad.kernels.exponentials import clamped, exp_below, larger
-from numbagrad.kernels.rows import prefetch
 from numbagrad.kernels.simd import (
     across_lanes,
     first_lanes,
@@ -19,6 +18,7 @@ from numbagrad.kernels.simd import (
     lanes,
     load,
     log,
+    prefetch,
     splat,
     store,
     sum_lanes,
