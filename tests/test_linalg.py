@@ -98,3 +98,13 @@ def test_rank_and_pseudo_inverse_of_a_deficient_matrix():
         return library.linalg.matrix_rank(a), library.linalg.pinv(a), library.linalg.matrix_rank(a, atol=1e3)
 
     agree(program)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("rows", [5, 50])
+def test_few_rows_times_a_large_weight(rows, dtype):
+    """The weight is streamed a panel at a time. Small integers make every sum exact."""
+    rng = np.random.default_rng(rows)
+    x, weight, bias = (rng.integers(-4, 5, shape).astype(dtype) for shape in [(rows, 530), (1003, 530), 1003])
+    result = numbagrad.nn.functional.linear(*map(numbagrad.from_numpy, (x, weight, bias)))
+    np.testing.assert_array_equal(result.numpy(), x @ weight.T + bias)

@@ -49,9 +49,10 @@ def add_product(work: Value, a: Value, x: Pointer, width: int, rows: Value, know
 def solve_panel(work: Value, a: Value, x: Pointer, n: int, width: int, upper: int, unit: int) -> None:
     """Overwrite -B with the solution of A @ X = B. Its rows are one element or whole vectors.
 
-    Starting from -B lets every product add. They are ordered so as to read A along its contiguous axis.
+    Starting from -B lets every product add. Each block takes one deep product, unless a single column would then read
+    A across its contiguous axis.
     """
-    by_rows = a[1] >= a[2]
+    by_rows = a[1] >= a[2] or width > 1
     for done in range(0, n, BLOCK):
         low, high = (max(n - done - BLOCK, 0), n - done) if upper else (done, min(done + BLOCK, n))
         if by_rows:

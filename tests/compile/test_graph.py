@@ -133,3 +133,12 @@ def test_errors_of_the_graph():
     model[2].weight.data = ng.ones(1)
     with pytest.raises(RuntimeError, match=r"saved .*[bB]ackward"):
         loss.backward()
+
+
+def test_short_rows_are_fused_when_they_would_leave_the_cache():
+    def distances(x):
+        return (x[:, None] - x[None]).pow(2).sum(-1)
+
+    compiled, x = ng.compile(distances, fullgraph=True), ng.randn(400, 4, dtype=ng.float64)
+    assert_same([compiled(x) for _ in range(3)], [distances(x)] * 3)
+    assert compiled.programs[0].arena_bytes < x.nbytes

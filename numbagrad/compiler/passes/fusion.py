@@ -26,6 +26,7 @@ MAX_SIZE = 400
 MAX_OPERANDS = 48
 STEP_COST = 40  # nanoseconds for one more loop, whatever its size
 SHARED_COST = 0.04  # and for each element: the store and the load that joining two loops saves
+DISTANT_BYTES, DISTANT_COST = 2 << 20, 0.08  # a larger array leaves the cache, and then each byte of it saves this
 
 
 class Access(NamedTuple):
@@ -92,8 +93,8 @@ def _waste(shape: Shape, accesses: list[Access]) -> float:
     """How many lanes a loop spends on each element. Short rows leave most of a vector idle."""
     if len(shape) < 2:
         return 1.0
-    lanes = host.VECTOR_BYTES // 4
     widest = max(accesses, key=lambda access: access.nbytes(shape))
+    lanes = host.VECTOR_BYTES // max(widest.dtype.itemsize, 4)
     runs = runs_of(shape, [widest, *accesses])
     return max(lanes / next((extent for extent, strides in runs if strides[0]), lanes), 1.0)
 
@@ -104,7 +105,9 @@ def pays_to_join(a: Fusion, b: Fusion, accesses: list[Access]) -> bool:
     if waste == 1:
         return True
     apart = sum(loop.cost * _waste(loop.shape, [*loop.stores, *loop.accesses]) for loop in (a, b))
-    return ((a.cost + b.cost - SHARED_COST) * waste - apart) * math.prod(b.shape) <= STEP_COST
+    shared = max(access.nbytes(a.shape) for access in (*a.stores, *a.accesses))
+    saved = STEP_COST + DISTANT_COST * shared * (shared > DISTANT_BYTES)
+    return ((a.cost + b.cost - SHARED_COST) * waste - apart) * math.prod(b.shape) <= saved
 
 
 @functools.lru_cache(maxsize=4096)
