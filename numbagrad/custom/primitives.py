@@ -207,7 +207,7 @@ class ArrayOp(UserOp[_Compiled]):
 
     def guard_with(self, guard: Any, source: Any) -> None:
         super().guard_with(guard, source)
-        guard.attribute(source, self, "_backward")
+        guard.attribute(source, self, "_backward", self._backward)
         if self._backward:
             self._backward.guard_with(guard, source)
 
