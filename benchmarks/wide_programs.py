@@ -1,4 +1,4 @@
-"""Programs of many kinds, each with its data, written as a PyTorch user would. `torch` is whichever library is racing."""
+"""Programs of many kinds with their data, written as a PyTorch user would. `torch` is whichever library is racing."""
 
 import functools
 import math
@@ -71,7 +71,8 @@ class InvertedResidual(nn.Module):
 def mobile_blocks(width: int) -> nn.Module:
     return nn.Sequential(
         *conv_norm(3, width, 3, 2), nn.Hardswish(),
-        InvertedResidual(width, width, 1), InvertedResidual(width, 2 * width, 2), InvertedResidual(2 * width, 2 * width, 1),
+        InvertedResidual(width, width, 1),
+        InvertedResidual(width, 2 * width, 2), InvertedResidual(2 * width, 2 * width, 1),
         nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2 * width, 10),
     )  # fmt: skip
 

@@ -15,6 +15,10 @@ from numbagrad.kernels import loops, tiling
 from numbagrad.kernels.expr import Expr, constant, substitute, variable, variables
 from numbagrad.kernels.tiling import Axis
 
+# A loop over one element shares its machine code with longer ones. With more operands it is a fused group that only
+# this size will need, and compiles much faster without vectors.
+MAX_SHARED_OPERANDS = 8
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Index:
@@ -202,6 +206,8 @@ def launches(
     accesses = tuple([_access(operand, steps[0]) for operand, steps in zip(operands, strides, strict=True)])
     if "strided" in accesses and not any(within) and min(tiles.rows.extent, tiles.columns.extent) >= 8:
         accesses = _with_transposes(accesses, operands[: -len(stores)], tiles.rows.strides)
+    if not axes and len(operands) > MAX_SHARED_OPERANDS and "index" not in accesses:
+        accesses = tuple([operand.access or "single" for operand in operands])
     rows = math.prod([axis.extent for axis in all_axes[1:]])
     work = rows * (1.0 + tiles.columns.extent * (cost + 0.5 * accesses.count("strided")))
     address = loops.address_of(loops.Body(tuple(outputs), accesses, tiles.by_columns))

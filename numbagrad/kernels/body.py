@@ -94,9 +94,10 @@ class _Writer:
         )
         step = I64(BITS[dtype] // 8) if access == "contiguous" else I64(0) if access == "uniform" else stride
         offset = builder.add(builder.mul(row, row_stride), builder.mul(column, step))
-        return builder.gep(
-            builder.inttoptr(start, I8.as_pointer()), [offset]
-        ), None if access == "contiguous" else stride
+        return builder.gep(builder.inttoptr(start, I8.as_pointer()), [offset]), None if access in (
+            "contiguous",
+            "single",
+        ) else stride
 
     def read(self, frame: IR, totals: IR, x: Expr, row: IR, column: IR, lanes: int, mask: IR) -> IR:
         builder, access = self.builder, self.body.accesses[x.value]
@@ -152,6 +153,10 @@ class _Writer:
     def write_module(self) -> str:
         with self.function("loop_operand_count", 0, I64):
             self.builder.ret(I64(len(self.body.accesses)))
+        if self.body.nest == "once":
+            with self.function("loop_step", 6) as (frame, totals, *_):
+                self.step(frame, totals, I64(0), I64(0), False, 0, None)
+            return str(self.module)
         with self.function("loop_lanes", 1, I64) as (wide,):
             self.builder.ret(
                 self.builder.select(self.builder.trunc(wide, vectors.I1), I64(self.wide), I64(self.narrow))

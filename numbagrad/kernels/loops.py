@@ -22,6 +22,7 @@ class Body(NamedTuple):
 
     An operand's access along a row is "contiguous", "strided" or "uniform". An input may also be "transposed"
     (contiguous down a column), a "scalar" in a slot, or an "index", whose value is its own offset.
+    A loop over one element may have "single" operands instead, and is then written without vectors.
     """
 
     outputs: tuple[Output, ...]
@@ -30,6 +31,8 @@ class Body(NamedTuple):
 
     @property
     def nest(self) -> str:
+        if "single" in self.accesses:
+            return "once"
         return "by_squares" if "transposed" in self.accesses else "by_columns" if self.by_columns else "by_rows"
 
 

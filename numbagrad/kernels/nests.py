@@ -74,6 +74,15 @@ def by_rows(slots: int, arguments: int, start: int, stop: int, scratch: int) -> 
     return words(frame)[0]
 
 
+def once(slots: int, arguments: int, start: int, stop: int, scratch: int) -> int:
+    """Work on single numbers."""
+    frame = stack(2 + 3 * operand_count())
+    open_frame(frame, arguments)
+    enter(0, slots, arguments, frame)
+    step(frame, 0, 0, 0, 1, 0)
+    return words(frame)[0]
+
+
 def by_columns(slots: int, arguments: int, start: int, stop: int, scratch: int) -> int:
     """Reductions down each column."""
     frame, totals = stack(2 + 3 * operand_count()), stack(TOTALS_WORDS)

@@ -142,3 +142,19 @@ def test_short_rows_are_fused_when_they_would_leave_the_cache():
     compiled, x = ng.compile(distances, fullgraph=True), ng.randn(400, 4, dtype=ng.float64)
     assert_same([compiled(x) for _ in range(3)], [distances(x)] * 3)
     assert compiled.programs[0].arena_bytes < x.nbytes
+
+
+@pytest.mark.parametrize("dtype", [ng.float32, ng.float64, ng.int64, ng.bool])
+def test_arithmetic_on_many_single_numbers(dtype):
+    def scenario(wrap):
+        def mix(state, numbers):
+            total = state.clone()
+            for a, b in zip(numbers[:6], numbers[6:], strict=True):
+                total = ng.where(a > b, total.sin(), total * 0.5 + a) + (b * 1e6).cos()
+            state.copy_(total)
+            return total > 0, total.exp().sum()
+
+        compiled, state = wrap(mix), ng.zeros((), dtype=ng.float64)
+        return [compiled(state, (2 * ng.randn(12)).to(dtype)) for _ in range(5)], state
+
+    same_compiled(scenario)
