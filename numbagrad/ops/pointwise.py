@@ -144,6 +144,8 @@ class Pointwise:
         operator = self.primitive.operator.__func__  # type: ignore[attr-defined]
 
         def reflected(self: Tensor, other: TensorLike, **unknown: object) -> Tensor:
+            if not isinstance(self, Tensor):
+                raise TypeError(f"__r{name}__ is a method of Tensor, but was called on a {type(self).__name__}")
             return NotImplemented if unknown else operator(self, other)
 
         publish_as(f"__r{name}__", reflected, function=False)
