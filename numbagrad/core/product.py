@@ -53,7 +53,7 @@ class Product:
     def blocks(self) -> tuple[int, int]:
         """The rows and columns of a work item. Whole rows keep each thread on the data that its loops will get."""
         *batch, m, n = self.out.shape
-        panel = blocking.PANEL_BYTES // self.out.dtype.itemsize
+        panel = max(blocking.PANEL_BYTES // self.out.dtype.itemsize, 2 * blocking.DOT_COLUMNS)
         if math.prod(batch) >= 8:
             return m, n
         # Each thread reads the whole of the operand that is not split, and has to transpose a B that is by columns.

@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad.kernels.blocking import BLOCK_BYTES, DEPTH, PANEL_BYTES, STRIP_ROWS, TILE_ROWS, TILE_VECTORS
+from numbagrad.kernels.blocking import (
+    BLOCK_BYTES,
+    DEPTH,
+    DOT_COLUMNS,
+    DOT_ROWS,
+    PANEL_BYTES,
+    STRIP_ROWS,
+    TILE_ROWS,
+    TILE_VECTORS,
+)
 from numbagrad.kernels.simd import fma, lanes, load, prefetch, splat, store, sum_lanes, transpose_block
 from numbagrad.kernels.tile import register_tile
 from numbagrad.runtime import host
@@ -218,7 +227,7 @@ def routine(dtype: str) -> Callable[..., int]:
             a_step == 1
             and b_step == 1
             and k >= lanes(left[0])
-            and (m <= 3 or (n * lanes(left[0]) * 4 <= k * 2 and n <= 4))
+            and (m <= DOT_ROWS or (n * lanes(left[0]) * 4 <= k * 2 and n <= DOT_COLUMNS))
         ):
             if m <= n:
                 by_dots(m, n, k, left, right, result, first)

@@ -1,5 +1,6 @@
 """Batched matrix products, cut into blocks for the threads, and the call by which any kernel multiplies matrices."""
 
+from numbagrad.kernels.blocking import DOT_COLUMNS, DOT_ROWS
 from numbagrad.runtime.jit import Pointer, Value, address, advance, call, ceil_div, inline, njit
 
 
@@ -26,15 +27,18 @@ def product(
     """An item is one block of one matrix of C. Neighbouring blocks are multiplied together, and share their packing."""
     inner_batch, m, n, k, block_rows, block_columns = sizes
     across, down = ceil_div(n, block_columns), ceil_div(m, block_rows)
+    # The routine may take dot products for a thin block, and they round differently. So that the result does not depend
+    # on where the threads' shares end, a thin block at the edge is never joined to its neighbours.
+    dots = a[4] == 1 and b[3] == 1
+    joined_down = down - (dots and m - (down - 1) * block_rows <= DOT_ROWS)
+    joined_across = across - (dots and n - (across - 1) * block_columns <= DOT_COLUMNS)
     item = start
     while item < stop:
         matrix, block = divmod(item, across * down)
         outer, inner = divmod(matrix, inner_batch)
         row, column = divmod(block, across)
-        if column == 0 and stop - item >= across:
-            tall, wide = min((stop - item) // across, down - row), across
-        else:
-            tall, wide = 1, min(stop - item, across - column)
+        wide = max(min(stop - item, joined_across - column), 1)
+        tall = max(min((stop - item) // across, joined_down - row), 1) if wide == across else 1
         i, j = row * block_rows, column * block_columns
         gemm(
             routine,

@@ -19,6 +19,8 @@ def cases(library):
         "product": (library.matmul, (37, 53), (53, 71)),
         "transposed product": (lambda a, b: a.mT @ b.mT, (3, 53, 37), (3, 71, 53)),
         "skinny product": (lambda a, b: a @ b @ b.T, (1, 131), (131, 3)),
+        "product with a thin last row": (F.linear, (13, 300), (40, 300)),
+        "product with a thin last column": (F.linear, (20, 300), (130, 300)),
         "linear": (F.linear, (13, 29), (67, 29), (67,)),
         "maths": (lambda x: (x.exp() + 1).log() * x.sin() + x.tanh() + x.erf(), (1031,)),
         "sums": (lambda x: x.sum(0)[:, :1] + x.sum(1).amax() + x.mean(2).T[:1], (19, 23, 29)),
@@ -35,7 +37,7 @@ def cases(library):
         "pooling": (lambda x: F.max_pool2d(x, 2) + F.avg_pool2d(x, 3, 2, 1)[..., :6, :10], (2, 3, 13, 21)),
         "interpolation": (lambda x: F.interpolate(x, (9, 23), mode="bilinear"), (2, 3, 5, 11)),
         "attention": (attention, (2, 3, 37, 10), (2, 3, 37, 10), (2, 3, 37, 10)),
-        "lstm": (lstm, (5, 3, 7)),
+        "lstm": (lstm, (5, 13, 7)),
     }
 
 

@@ -26,10 +26,15 @@ def forward_and_backward(record, arrays):
 
 
 def run_records(dtype, order):
+    faults = {}
     with Fences() as fences:
         for record in all_records():
-            print(record.name, flush=True)  # the last name is the culprit
-            forward_and_backward(record, [np.array(x, order=order) for x in record.arrays(dtype, *SIZES["usual"])])
+            print(record.name, flush=True)  # after a crash, the last name is the culprit
+            try:
+                forward_and_backward(record, [np.array(x, order=order) for x in record.arrays(dtype, *SIZES["usual"])])
+            except AssertionError as error:
+                faults[record.name] = str(error)
+    assert not faults, faults
     assert fences.rehearsed > len(all_records())
 
 

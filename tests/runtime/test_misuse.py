@@ -196,7 +196,9 @@ def ask_for_absurd_sizes():
 
 
 def exhaust_memory_with_small_objects():
-    x = ng.ones(2, requires_grad=True)
+    import resource
+
+    x, unlimited = ng.ones(2, requires_grad=True), resource.getrlimit(resource.RLIMIT_AS)
     array = np.ones(2)
     steps = [lambda y: y.view(2).t(), lambda y: y.exp(), lambda y: y.split(2)[0], lambda y: (y, ng.from_numpy(array))]
     for step in steps:
@@ -209,8 +211,8 @@ def exhaust_memory_with_small_objects():
             while True:
                 y = step(y)
         except (MemoryError, RuntimeError):
+            resource.setrlimit(resource.RLIMIT_AS, unlimited)  # Python 3.13 grows the stack to free any deep chain
             del y
-    cap_memory(2 << 30)
     assert (x * x).sum() == 2
 
 
