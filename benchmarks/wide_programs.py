@@ -1,4 +1,4 @@
-"""Programs of many kinds with their data, written as a PyTorch user would. `torch` is whichever library is racing."""
+"""Ten training programs in ordinary PyTorch, of kinds that no kernel was tuned to, each at two sizes."""
 
 import functools
 import math

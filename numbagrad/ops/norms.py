@@ -32,8 +32,9 @@ def _manhattan_backward(g: Expr, x: Expr) -> Expr:
 
 
 def _p_norm_backward(g: Expr, x: Expr, norm: Expr, p: Expr) -> Expr:
-    flat = x.eq(0) | norm.eq(0)
-    return where(flat, 0, g * sign(x) * _power(where(flat, 1, x) / where(flat, 1, norm), p - 1))
+    flat, cusp = x.eq(0) | norm.eq(0), x.eq(0) & (p < 1)
+    smooth = flat & ~cusp  # at a cusp the next derivative does not exist, and is NaN
+    return where(flat, 0, g * sign(x) * _power(where(smooth, 1, x) / where(smooth, 1, norm), p - 1))
 
 
 def _derive(plan: Plan, how: Spread, *saved: Ref, numbers: tuple[float, ...] = ()) -> None:
