@@ -12,8 +12,8 @@ import llvmlite.binding as llvm
 
 TRIPLE, EM_AARCH64 = "aarch64-unknown-linux-gnu", 183
 ENTRY_POINTS = (
-    "arrays.adopt callback.call_python dispatch.dispatch dispatch.run execute.execute guard.first_failure "
-    "guard.overlaps heap.deallocate heap.export_buffer heap.new_storage pool.work"
+    "arrays.adopt callback.call_python dispatch.dispatch dispatch.run exclusive.run_alone execute.execute "
+    "guard.first_failure guard.overlaps heap.deallocate heap.export_buffer heap.new_storage pool.work"
 )
 
 
@@ -51,13 +51,14 @@ def main():
     from numbagrad.runtime import builtins, host, toolchain
     from tests.runtime import layers, test_machines
 
-    builtins.native_address("pool.work")
+    for path in ("pool.work", "exclusive.run_alone"):
+        builtins.native_address(path)
+    host.IS_X86 = False  # only now, as those two run here, and have to pause as this CPU does
     machine_code = toolchain.machine_code
     toolchain.machine_code = lambda module: compile_for_arm(str(module)) or machine_code(module)
     test_machines.save_outcomes(sys.argv[1], layers.NAMES, ["float32"])
     test_machines.use_what_old_cpus_lack()
 
-    host.IS_X86 = False
     for name in [name for name in sys.modules if name.startswith("numbagrad.runtime.native")]:
         del sys.modules[name]
     del sys.modules["numbagrad.runtime"].native
