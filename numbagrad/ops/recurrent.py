@@ -206,7 +206,8 @@ class _Layer:
             arguments = (weight, *weight.strides), depth, columns, packed, panel
             self.plan.launch(_PACK, *arguments, writes=[packed], items=packed.shape[0], work=0.1 * weight.numel)
             placed = (packed, depth, panel, 1)
-        return _Product(*gemm_arguments(self.dtype), depth, columns, panel, source, target, start, *placed)
+        routine, scratch = gemm_arguments(self.dtype)
+        return _Product(routine, scratch, depth, columns, panel, source, target, start, *placed)
 
     def _nanoseconds(self, product: _Product) -> float:
         return product_work(max(self.schedule.batch, 3) * product.depth * product.columns, self.dtype)
