@@ -111,7 +111,7 @@ def layout_of(shape: Iterable[int], dtype: dtypes.dtype, strides: Iterable[int] 
     return _intern(shape, contiguous_strides(shape) if strides is None else tuple(map(operator.index, strides)), dtype)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=256)
 def contiguous_strides(shape: Shape) -> Shape:
     return strides_in_order(shape, range(len(shape) - 1, -1, -1))
 

@@ -24,7 +24,7 @@ def diff(
         return input.clone()
     if prepend is not None or append is not None:
         input = cat([part for part in (prepend, input, append) if part is not None], dim)
-    for _ in range(n):
+    for _ in range(min(n, max(input.shape[dim], 1))):  # by then the axis is empty
         before, after = _neighbours(input, dim)
         input = after ^ before if input.dtype is dtypes.bool else after - before
     return input

@@ -144,7 +144,7 @@ class Pointwise:
         operator = self.primitive.operator.__func__  # type: ignore[attr-defined]
 
         def reflected(self: Tensor, other: TensorLike, **unknown: object) -> Tensor:
-            if not isinstance(self, Tensor):
+            if isinstance(self, (int, float)):
                 raise TypeError(f"__r{name}__ is a method of Tensor, but was called on a {type(self).__name__}")
             return NotImplemented if unknown else operator(self, other)
 
