@@ -85,7 +85,9 @@ class ViewsAndWrites(RuleBasedStateMachine):
 
     @rule(name=st.sampled_from(sorted(WRITES)), source=NUMBERS, other=NUMBERS)
     def write(self, name, source, other):
-        if 0 not in self.pick(torch, source).stride():
+        target = self.pick(torch, source)
+        # To PyTorch, a view made before its base came to require grad can look like a leaf, and is not writable.
+        if 0 not in target.stride() and not (target.requires_grad and target.is_leaf):
             for lib in LIBRARIES:
                 WRITES[name](self.pick(lib, source), self.pick(lib, other))
 

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import mmap
 import sys
 import threading
 import time
@@ -205,12 +206,15 @@ def exhaust_memory_with_small_objects():
         step(x), step(x)
     ng.set_num_threads(1)
     for step, headroom in itertools.product(steps, (3 << 20, 5 << 20)):
+        # The handler must start without allocating, and then needs room of its own.
+        errors, reserve = (MemoryError, RuntimeError), mmap.mmap(-1, 8 << 20)
         cap_memory(headroom)
         y = x
         try:
             while True:
                 y = step(y)
-        except (MemoryError, RuntimeError):
+        except errors:
+            del reserve
             resource.setrlimit(resource.RLIMIT_AS, unlimited)  # Python 3.13 grows the stack to free any deep chain
             del y
     assert (x * x).sum() == 2
