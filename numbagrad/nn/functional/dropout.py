@@ -1,11 +1,11 @@
-"""Dropout, and the other random function of layers: the Gumbel softmax."""
+"""Dropout, of elements and of whole channels."""
 
 import warnings
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.dropout import drop
 
-__all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout", "gumbel_softmax"]
+__all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout"]
 
 
 def checked_probability(p: float) -> float:
@@ -48,14 +48,3 @@ def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace
 def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
     """`alpha_dropout` of whole channels of (N, C, ...)."""
     return drop(input, checked_probability(p), training, inplace, 2, alpha=True)
-
-
-def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
-    """A relaxed one-hot sample. With `hard` it is exactly one-hot, and has the relaxed one's gradient.
-
-    `eps` has no effect, as in PyTorch.
-    """
-    soft = ((logits - logits.new_empty(logits.shape).exponential_().log()) / tau).softmax(dim)
-    if not hard:
-        return soft
-    return soft.new_zeros(soft.shape).scatter_(dim, soft.argmax(dim, keepdim=True), 1) - soft.detach() + soft
