@@ -157,7 +157,7 @@ class Recorder(Observer):
             self.ref(value) if isinstance(operand, Ref) else operand and self._scalar(value, operand.type)
             for operand, value in zip(plan.operands, operands, strict=True)
         ]
-        self._plans_run = count = self._plans_run + 1
+        self._plans_run = count = self._plans_run + bool(plan.steps)
         try:
             result = super().__call__(plan, operands)
         except Exception:

@@ -68,6 +68,7 @@ def _sweep(
         totals[edge] = totals[edge] + grad if edge in totals else grad
     useful = None if wanted is None else _useful_edges(starts, wanted)
     captured = {}
+    owned: set[Edge] = set()  # the edges whose totals nothing else can see
     while queue:
         node = heappop(queue)[1]
         derivative, saved = node.derivative, node.saved
@@ -88,8 +89,16 @@ def _sweep(
             saved = saved_values(node, saved, create)
             if not retain and not derivative.reusable:
                 node.saved = None
-        parts = derivative.rule(needs, grad.as_list() if derivative.ports else grad, *saved)
-        edges, count = node.edges, len(parts)
+        rule, edges = derivative.rule, node.edges
+        if (derivative.add_to or derivative.consume) and needs[0] and not create:
+            if derivative.add_to and edges[0] in totals:
+                derivative.add_to(_own_total(totals, edges[0], owned), grad, *saved)
+                continue
+            if derivative.consume and node in owned and not node.hooks and node not in captured:
+                rule = derivative.consume
+            owned.add(edges[0])
+        parts = rule(needs, grad.as_list() if derivative.ports else grad, *saved)
+        count = len(parts)
         for i, layout in derivative.tracked:
             if i < count and needs[i] and (part := parts[i]) is not None:
                 edge = edges[i]
@@ -102,6 +111,15 @@ def _sweep(
                     if type(edge) is Node:
                         heappush(queue, (-edge.sequence, edge))
     return totals | captured
+
+
+def _own_total(totals: dict[Any, Tensor], edge: Edge, owned: set[Edge]) -> Tensor:
+    """An edge's total so far, contiguous and free to be written."""
+    total = totals[edge]
+    if edge not in owned or not total._layout.contiguous:
+        total = totals[edge] = total.new_empty(total._layout.shape).copy_(total)
+        owned.add(edge)
+    return total
 
 
 def _useful_edges(starts: list[Edge], wanted: set[Edge]) -> dict[Node, Needs]:

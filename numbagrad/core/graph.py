@@ -26,9 +26,13 @@ class Derivative:
     results, `grad` is a list with None for the unused ones. A gradient may have any shape that its operand broadcasts
     to, and any dtype. `origins` says what saved copies stand for, so that higher orders can see through them:
     (position, "result" or "operand", index).
+
+    An op on a part of its first operand can spare the backward pass a copy of the whole, which would make a loop over
+    the parts quadratic. `add_to(total, grad, *saved)` adds that operand's gradient into a contiguous total, and
+    `consume` is a rule that may overwrite `grad`. With either, `rule` must give that operand a gradient in new memory.
     """
 
-    __slots__ = ("layouts", "name", "needs", "origins", "ports", "reusable", "rule", "tracked")
+    __slots__ = ("add_to", "consume", "layouts", "name", "needs", "origins", "ports", "reusable", "rule", "tracked")
 
     def __init__(
         self,
@@ -40,6 +44,8 @@ class Derivative:
     ) -> None:
         self.name, self.rule, self.origins = name, rule, origins
         self.reusable = False  # whether its nodes keep what they saved after a backward pass
+        self.add_to: Callable[..., None] | None = None
+        self.consume: Rule | None = None
         self.layouts = layouts  # of the operands that need a gradient
         self.needs: Needs = tuple([layout is not None for layout in layouts])
         self.tracked: list[tuple[int, Layout | None]] = [(i, layout) for i, layout in enumerate(layouts) if layout]
@@ -48,7 +54,7 @@ class Derivative:
     def with_rule(self, rule: Rule) -> Derivative:
         """A copy for one node, whose backward step is to be watched or replaced."""
         changed = copy.copy(self)
-        changed.rule = rule
+        changed.rule, changed.add_to, changed.consume = rule, None, None
         return changed
 
 

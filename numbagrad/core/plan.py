@@ -42,6 +42,7 @@ class Plan(abi.PlanSlots):
         self.repeat: Callable[..., Any] | None = None  # calls the same primitive, with its settings, on other operands
         self.elementwise = False  # an in-place write then may read the very elements that it writes
         self.reusable = False  # it saves only numbers that PyTorch would not free, so backward may pass again
+        self.add_to: Callable[..., None] | None = None  # see `Derivative`
         self.formula: tuple[Shape, Sequence[Input | None], Store] | None = None  # what `compute` was given
         self._rule: Rule | None = None
         self._copies: dict[Ref, int] = {}
@@ -132,7 +133,7 @@ class Plan(abi.PlanSlots):
                 self._origins(varying),
                 several,
             )
-            self.derivative.reusable = self.reusable
+            self.derivative.reusable, self.derivative.add_to = self.reusable, self.add_to
         self._outline = single, varying if self.derivative else []
         self.table = encode(self, *self._outline)
 

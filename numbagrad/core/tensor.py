@@ -225,8 +225,13 @@ def edge_to(tensor: Tensor) -> Edge:
 def refresh_view(view: Tensor) -> None:
     """After a write has given a view's base a new history, derive the view from that."""
     base = view._base
-    if base is None or view._base_node is False or view._base_node is base._node:
-        return
+    if base is not None and view._base_node is not False and view._base_node is not base._node:
+        derive_from_base(view)
+
+
+def derive_from_base(view: Tensor) -> None:
+    base = view._base
+    assert base is not None
     view._base_node = base._node
     if base._node is not None and view.dtype is base.dtype and root_of(view._storage) is root_of(base._storage):
         token = abi.grad_mode.set(True)

@@ -1,11 +1,12 @@
 """In-place writes that need more than a kernel: those that autograd tracks, and those whose operands overlap."""
 
+import functools
 from typing import Any
 
 from numbagrad.core.graph import Derivative, Needs, Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.plan import Plan
-from numbagrad.core.tensor import Tensor, edge_to, replace_node
+from numbagrad.core.tensor import Tensor, derive_from_base, edge_to, replace_node
 from numbagrad.runtime import abi
 
 
@@ -14,6 +15,9 @@ def _check_write(plan: Plan, operands: tuple[Any, ...]) -> Any:
     target, *others = operands
     if plan.derivative:
         check_history(target)
+        # The views in between may not hold all the elements of this one: `as_strided` can reach past its input.
+        if target._base is not None and target._node and target._node.edges[0] is not target._base._node:
+            derive_from_base(target)
     unsafe = [isinstance(other, Tensor) and _is_overwritten(plan, target, other) for other in others]
     if not any(unsafe):
         return None
@@ -58,24 +62,34 @@ def set_history(target: Tensor, node: Node | None) -> Tensor:
     """Give a written tensor the history of what was written. A view passes it on to its base."""
     replace_node(target, node)
     if (base := target._base) is not None:
-        replace_node(base, Node(_overwrite_derivative(base, target), (edge_to(base), node)))
+        derivative = _overwrite_derivative(base._layout, target._layout, base.requires_grad)
+        start = target.storage_offset() - base.storage_offset()
+        replace_node(base, Node(derivative, (edge_to(base), node), (start,)))
         target._base_node = base._node
     return target
 
 
-def _overwrite_derivative(base: Tensor, view: Tensor) -> Derivative:
+@functools.lru_cache(maxsize=256)
+def _overwrite_derivative(whole: Layout, part: Layout, has_history: bool) -> Derivative:
     """Of a base as a function of its earlier self and of the new contents of a view."""
-    whole, part, start = base._layout, view._layout, view.storage_offset() - base.storage_offset()
 
-    def rule(needs: Needs, grad: Tensor) -> tuple[Tensor | None, Tensor]:
-        earlier = grad.new_empty_strided(whole.shape, whole.strides).copy_(grad)
-        window = earlier.as_strided(part.shape, part.strides, start)
+    def laid_out(grad: Tensor) -> Tensor:
+        return grad.new_empty_strided(whole.shape, whole.strides).copy_(grad)
+
+    def consume(needs: Needs, grad: Tensor, start: int) -> tuple[Tensor | None, Tensor]:
+        earlier = grad if grad._layout is whole else laid_out(grad)
+        window = earlier.as_strided(part.shape, part.strides, earlier.storage_offset() + start)
         contents = window.clone()
         if needs[0]:
             window.zero_()
         return earlier if needs[0] else None, contents
 
-    return Derivative("copy_slices", rule, [whole if base.requires_grad else None, part])
+    def rule(needs: Needs, grad: Tensor, start: int) -> tuple[Tensor | None, Tensor]:
+        return consume(needs, laid_out(grad) if needs[0] else grad, start)
+
+    derivative = Derivative("copy_slices", rule, [whole if has_history else None, part])
+    derivative.consume, derivative.reusable = consume, True
+    return derivative
 
 
 abi.state.check_write, abi.state.rebase = abi.immortal(_check_write), abi.immortal(_rebase)

@@ -31,14 +31,15 @@ def converted(plan: Plan, x: Ref, dtype: dtypes.dtype | None, order: memory_form
     return plan.assign(plan.allocate(layout_like(x.layout, dtype or x.dtype, order)), x)
 
 
-@primitive()
-def _copy(plan: Plan, target: Ref, source: Ref | Scalar) -> Ref:
+@primitive(settings=1)
+def _copy(plan: Plan, target: Ref, source: Ref | Scalar, whole: bool) -> Ref:
+    """What is overwritten gets a gradient of zeros. Unless it is `whole`, the rule of its base sees to that."""
     if source is None:
         raise TypeError("expected a Tensor or a number to copy, but got None")
     if isinstance(source, Ref) and broadcast_shapes(target.shape, source.shape) != target.shape:
         raise RuntimeError(f"output with shape {list(target.shape)} doesn't match the source's {list(source.shape)}")
     plan.elementwise = True
-    plan.derive(lambda needs, grad: (grad.new_zeros(()).expand(grad.shape) if needs[0] else None, grad))
+    plan.derive(lambda needs, grad: (grad.new_zeros(()).expand(grad.shape) if needs[0] and whole else None, grad))
     return plan.assign(target, source)
 
 
@@ -140,16 +141,16 @@ def cuda(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 
 @method()
 def copy_(self: Tensor, src: TensorLike, non_blocking: bool = False) -> Tensor:
-    return _copy(self, src)
+    return _copy(self, src, self._base is None)
 
 
 def _filled(target: Tensor, value: TensorLike) -> Tensor:
     if not target._layout.contiguous and target._layout.expanded:
         # Writing one value to an element twice is harmless.
         shape = [n if stride else 1 for n, stride in zip(target.shape, target.stride(), strict=True)]
-        _copy(target.as_strided(shape, target.stride()), value)
+        _copy(target.as_strided(shape, target.stride()), value, False)
         return target
-    return _copy(target, value)
+    return _copy(target, value, target._base is None)
 
 
 @op()
@@ -166,7 +167,7 @@ def fill(input: Tensor, value: TensorLike) -> Tensor:
 
 
 def zero_(self: Tensor) -> Tensor:
-    return _copy(self, 0) if self._layout.contiguous else _filled(self, 0)
+    return _copy(self, 0, self._base is None) if self._layout.contiguous else _filled(self, 0)
 
 
 publish_as("zero_", zero_)

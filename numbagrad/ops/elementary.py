@@ -7,9 +7,12 @@ from typing import Any
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import powers, special, trigonometry, vmath
 from numbagrad.kernels.expr import Expr, constant, define, isnan, where
+from numbagrad.ops.creation import arange
 from numbagrad.ops.pointwise import Choice, choosing, elementwise, pointwise
 from numbagrad.ops.promotion import parametric
 from numbagrad.ops.registry import op, publish_as
+
+_MAX_POLYGAMMA = 170  # beyond this, n! overflows float64
 
 
 def _unary(formula: Callable[[Expr], Expr], aliases: str = "", **options: Any) -> Callable[..., Tensor]:
@@ -122,6 +125,8 @@ def logit(input: Tensor, eps: float | None = None) -> Choice:
 def _polygamma(x: Expr, n: int) -> Expr:
     if n < 0:
         raise RuntimeError(f"polygamma(n, x) does not support negative n, but got {n}")
+    if n > _MAX_POLYGAMMA:
+        raise RuntimeError(f"polygamma(n, x) supports n up to {_MAX_POLYGAMMA}, but got {n}")
     return special.polygamma(n)(x)
 
 
@@ -144,4 +149,5 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension p."""
     if p < 1:
         raise RuntimeError(f"p has to be greater than or equal to 1, but is {p}")
-    return sum((lgamma(input - i / 2) for i in range(1, p)), lgamma(input) + p * (p - 1) / 4 * math.log(math.pi))
+    halves = arange(p, dtype=input.dtype) / 2
+    return lgamma(input.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)

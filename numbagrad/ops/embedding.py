@@ -36,6 +36,8 @@ def lookup(plan: Plan, weight: Ref, index: Ref, padding: int | None, by_frequenc
         return (total,)
 
     plan.derive(rule, index)
+    if padding is None and not by_frequency:
+        plan.add_to = lambda total, grad, index: place(total, grad, index, *ROWS, "add", True)
     return Rows(plan.name, weight, [index], (0,)).read(plan, weight)
 
 

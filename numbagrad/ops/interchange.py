@@ -14,7 +14,7 @@ from numbagrad.core.tensor import Parameter, Tensor, array_of, from_array, root_
 from numbagrad.ops.construction import as_tensor, from_numpy
 from numbagrad.ops.creation import factory
 from numbagrad.ops.registry import method
-from numbagrad.ops.slices import checked_window
+from numbagrad.ops.strided import checked_window
 from numbagrad.runtime.storage import Storage
 
 _DLPACK_CPU = (1, 0)

@@ -9,7 +9,7 @@ from numbagrad.core.device import layout_in_format
 from numbagrad.core.layout import Layout, contiguous_strides, layout_of
 from numbagrad.core.modes import enable_grad, is_grad_enabled
 from numbagrad.core.tensor import Tensor, replace_node, root_of, wrap
-from numbagrad.ops import slices, views
+from numbagrad.ops import strided, views
 from numbagrad.ops.registry import method, op, publish_as
 from numbagrad.runtime import abi, storage
 
@@ -38,7 +38,7 @@ def _in_place(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return become_view
 
 
-for _view in (views.t, views.transpose, views.swapaxes, views.squeeze, views.unsqueeze, slices.as_strided):
+for _view in (views.t, views.transpose, views.swapaxes, views.squeeze, views.unsqueeze, strided.as_strided):
     publish_as(f"{_view.__name__}_", _in_place(_view), function=False)
 publish_as("swapdims_", _in_place(views.transpose), function=False)
 

@@ -6,7 +6,8 @@ from typing import Any
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.registry import method, op
-from numbagrad.ops.slices import select, unbind
+from numbagrad.ops.splitting import unbind
+from numbagrad.ops.windows import row
 
 
 @method()
@@ -56,7 +57,7 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
         raise TypeError("iteration over a 0-d tensor")
     if self.requires_grad and is_grad_enabled():
         return iter(unbind(self))  # one node, whose backward joins the rows' gradients
-    return (select(self, 0, index) for index in range(len(self)))
+    return (row(self, index) for index in range(len(self)))
 
 
 @method()

@@ -148,6 +148,7 @@ def select(plan: Plan, x: Ref, *args: Any) -> Ref:
     *indices, plan.name, kind, where = args
     how, shape, selection = args[-3:], x.shape, kind(plan.name, x, indices, where)
     plan.derive(lambda needs, grad, *indices: (spread(grad, *indices, *how, shape),), *indices)
+    plan.add_to = lambda total, grad, *indices: place(total, grad, *indices, *how, "add", True)
     return selection.read(plan, x)
 
 

@@ -15,7 +15,7 @@ from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.kernels.expr import cast, where
 from numbagrad.ops.creation import as_dtype, configured, factory
 from numbagrad.ops.registry import method, op
-from numbagrad.ops.slices import diagonal_of
+from numbagrad.ops.strided import diagonal_of
 
 
 @primitive(settings=2)

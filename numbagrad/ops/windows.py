@@ -4,16 +4,19 @@ Its plan leaves out where it starts, so `x[i]` has one plan for every i. The sta
 """
 
 import math
+import operator
 from typing import Any, TypeAlias
 
 from numbagrad.core import dtypes
-from numbagrad.core.layout import Shape
+from numbagrad.core.device import contiguous_format
+from numbagrad.core.layout import Layout, Shape, wrap_dim
 from numbagrad.core.observer import current as observed
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops import moves
+from numbagrad.ops.registry import op
 
 # What becomes of each leading axis: DROP, a length, or (length, step). None adds an axis.
 Cuts: TypeAlias = tuple[int | tuple[int, int] | None, ...]
@@ -40,21 +43,29 @@ def _cut(x: Ref, cuts: Cuts, corner: int) -> Ref:
     return x.view(shape, strides, start)
 
 
+def _block(shape: Shape, cuts: Cuts) -> int:
+    """How many elements the axes that are not cut hold."""
+    return math.prod(shape[len(cuts) - cuts.count(None) :])
+
+
 @primitive(settings=2)
 def _index(plan: Plan, x: Ref, corner: Scalar, cuts: Cuts, planned_corner: int) -> Ref:
-    shape = x.shape
+    shape, block = x.shape, _block(x.shape, cuts)
+
+    def add_to(total: Tensor, grad: Tensor, corner: int) -> None:
+        _view(total, cuts, corner, corner * block).add_(grad)
 
     def rule(needs: Any, grad: Tensor, corner: int) -> tuple[Tensor]:
         return (_index_backward(grad, corner, cuts, shape, corner if observed() else None),)
 
     plan.derive(rule, corner)
-    plan.reusable = True
+    plan.reusable, plan.add_to = True, add_to
     return _cut(x, cuts, planned_corner)
 
 
 @primitive(settings=3)
 def _index_backward(plan: Plan, grad: Ref, corner: Scalar, cuts: Cuts, shape: Shape, planned_corner: int | None) -> Ref:
-    whole, block = plan.full(shape, 0, grad.dtype), math.prod(shape[len(cuts) - cuts.count(None) :])
+    whole, block = plan.full(shape, 0, grad.dtype), _block(shape, cuts)
     part = _cut(whole, cuts, planned_corner or 0)
     if planned_corner is None:
         index = plan.assign(plan.empty((), dtypes.int64), corner)
@@ -137,3 +148,45 @@ def window(x: Tensor, items: Any) -> Any:
             return None
         axis, corner, start = axis + 1, corner * extent + first, start + first * strides[axis]
     return _view(x, tuple(cuts), corner, start)
+
+
+def axis_of(x: Ref | Layout, dim: int, name: str) -> int:
+    if not x.ndim:
+        error = RuntimeError if name in ("narrow", "split") else IndexError
+        raise error(f"{name}() cannot be applied to a 0-dim tensor.")
+    return dim if type(dim) is int and 0 <= dim < x.ndim else wrap_dim(dim, x.ndim)
+
+
+@op()
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    layout, index = input._layout, operator.index(index)
+    axis = axis_of(layout, dim, "select")
+    extent = layout.shape[axis]
+    if not -extent <= index < extent:
+        raise IndexError(
+            f"select(): index {index} out of range for tensor of size {list(layout.shape)} at dimension {axis}"
+        )
+    index %= extent
+    return _view(input, (*layout.shape[:axis], DROP), index, index * layout.strides[axis])
+
+
+@op()
+def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
+    if type(start) is not int:
+        if isinstance(start, Tensor) and (start.ndim or start.dtype.is_floating_point or start.dtype is dtypes.bool):
+            raise RuntimeError(f"start must be an 0-dim integral Tensor, not {start._layout}")
+        start = operator.index(start)
+    layout, length = input._layout, operator.index(length)
+    axis = axis_of(layout, dim, "narrow")
+    extent = layout.shape[axis]
+    if not -extent <= start <= extent:
+        raise IndexError(f"start out of range (expected to be in range of [{-extent}, {extent}], but got {start})")
+    start += extent if start < 0 else 0
+    if not 0 <= length <= extent - start:
+        raise RuntimeError(f"start ({start}) + length ({length}) must be between the start and the size ({extent}).")
+    return _view(input, (*layout.shape[:axis], length), start, start * layout.strides[axis])
+
+
+@op()
+def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    return narrow(input, dim, start, length).clone(memory_format=contiguous_format)

@@ -261,3 +261,19 @@ def test_more_than_2_to_the_31_elements():
     rows = x.view(-1, 2**20)
     assert rows.amax(0)[-1] == rows.amax(1)[-1] == rows.T[-1].max() == rows.flip(0)[0, -1] == 7
     assert rows.index_select(0, ng.tensor([2048]))[0, -1] == rows.T.contiguous()[-1, -1] == 7
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.polygamma(2**40),
+        lambda x: x.mvlgamma(2**50),
+        lambda x: x.tensor_split(2**40),
+        lambda x: x[:0].chunk(2**40),
+        lambda x: x[:1].expand(2**40).unbind(),
+        lambda x: x[:1].expand(2**40).split(1),
+    ],
+)
+def test_an_absurd_count_is_refused_at_once(call):
+    with pytest.raises(RuntimeError, match=r"\d{10}"):
+        call(ng.ones(3))
