@@ -1,7 +1,7 @@
-"""Ten more programs, small and large, beside PyTorch. A ratio above 1 means that numbagrad is faster.
+"""Ten more programs, small and large, beside PyTorch and torch.compile.
 
 A step takes the next batch from a shuffling DataLoader, trains on it or infers from it, and reads the result. The race
-is that of `benchmarks.steps`.
+is that of `benchmarks.steps`: a ratio above 1 means that numbagrad is faster.
 """
 
 import itertools
@@ -37,5 +37,4 @@ if __name__ == "__main__":
     from benchmarks.wide_programs import PROGRAMS
 
     known = [contender for contender in CONTENDERS if not contender.startswith("jax")]
-    usual = ",".join(contender for contender in known if contender != "torch.compile")
-    sys.exit(main(__doc__, PROGRAMS, program_step, known, contenders=usual, rounds=3, seconds=0.08))
+    sys.exit(main(__doc__, PROGRAMS, program_step, known, rounds=3, seconds=0.08))

@@ -1,6 +1,6 @@
 """From a recording to programs: one for the call, and one for each backward pass through its results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 from numbagrad.compiler.passes.draft import slots_of
@@ -19,6 +19,8 @@ from numbagrad.core.tensor import Tensor
 
 class Call(Protocol):
     """What a forward program is given in place of its first operand, and hands on to its backward pass."""
+
+    hooks: Mapping[int, Any]  # of the results that others are computed from
 
     def recompute(self, grads: list[Tensor | None], earlier: dict[int, Tensor]) -> list[Tensor | None]:
         """The tracked operands' gradients from an uncompiled run, with what the call overwrote put back."""
@@ -99,7 +101,7 @@ class Programs:
     def _rule(self, needs: Needs, grad: Any, call: Call, *kept: Any) -> list[Tensor | None]:
         grads: list[Tensor | None] = grad if type(grad) is list else [grad]
         compiled = self.backward.get(tuple([part is not None for part in grads]))
-        if compiled is None or is_grad_enabled():
+        if compiled is None or is_grad_enabled() or any(call.hooks.values()):
             found = call.recompute(grads, dict(zip(self.earlier, kept[len(self.saved) :], strict=True)))
         else:
             program, slots, positions = compiled

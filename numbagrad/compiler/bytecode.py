@@ -4,13 +4,15 @@ import dis
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
 
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _PUSHES = ("LOAD_FAST", "LOAD_CONST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_SMALL_INT", "PUSH_NULL")
 _BUILDS = ("BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "BUILD_CONST_KEY_MAP")
+_APPENDS = ("LIST_APPEND", "MAP_ADD")
+_ARITHMETIC = ("+", "-", "*", "/", "//", "**")
 _INERT = ("NOP", "KW_NAMES", "EXTENDED_ARG")
 
 
@@ -64,39 +66,67 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
-def is_only_returned(code: CodeType, offset: int) -> bool:
-    """Whether the result of the call at `offset` has no use but to be returned, alone or in a container."""
-    instructions = list(dis.get_instructions(code))
-    at = max(i for i, instruction in enumerate(instructions) if instruction.offset <= offset)
-    at += instructions[at].opname == "PRECALL"  # which, once specialised, makes the call itself
-    return instructions[at].opname == "CALL" and _reaches_return(instructions, at + 1, ())
+def is_only_returned(calls: Sequence[tuple[CodeType, int]], computes: bool) -> bool:
+    """Whether a number has no use but to be returned, alone or in a container; if `computes`, also after arithmetic.
 
-
-def _reaches_return(instructions: list[dis.Instruction], start: int, followed: tuple[str, ...]) -> bool:
-    """Follow the value on top of the stack through straight-line code."""
-    above = 0
-    for instruction in instructions[start:]:
-        op = instruction.opname
-        if instruction.opcode in dis.hasjrel or op in ("SWAP", "COPY"):
+    It is the result of the first of `calls`, each a code and an offset. The others led to it, and the last returns it.
+    """
+    for code, offset in calls:
+        flow = _Flow(code)
+        at = max(i for i, instruction in enumerate(flow.instructions) if instruction.offset <= offset)
+        at += flow.instructions[at].opname == "PRECALL"  # which, once specialised, makes the call itself
+        if flow.instructions[at].opname not in ("CALL", "CALL_KW") or not flow.reaches_return(at + 1, computes, ()):
             return False
-        effect = dis.stack_effect(instruction.opcode, instruction.arg)
-        if op in _BUILDS:
-            above = max(above + effect, 0)
-        elif op.startswith(_PUSHES) or op in _INERT or (above and above + effect > 0):
-            above += effect
-        elif above == 0 and op == "STORE_FAST":
-            return _variable_reaches_return(instructions, instruction.argval, followed)
-        else:
-            return above == 0 and op == "RETURN_VALUE"
-    return False
-
-
-def _variable_reaches_return(instructions: list[dis.Instruction], name: str, followed: tuple[str, ...]) -> bool:
-    for i, instruction in enumerate(instructions):
-        names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
-        loaded = "LOAD_FAST" in instruction.opname and name in names
-        if loaded and (
-            name in followed or names != (name,) or not _reaches_return(instructions, i + 1, (*followed, name))
-        ):
-            return False
+        computes = flow.computes
     return True
+
+
+class _Flow:
+    """Follows a value through one function. `computes` is whether arithmetic would still be on the number itself."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.instructions, self.computes = list(dis.get_instructions(code)), True
+
+    def reaches_return(self, start: int, computes: bool, followed: tuple[str, ...]) -> bool:
+        """For the value on top of the stack, through straight-line code."""
+        above = 0
+        for instruction in self.instructions[start:]:
+            op, depth = instruction.opname, instruction.arg or 0
+            if instruction.opcode in dis.hasjrel or op == "COPY":
+                return False
+            effect = dis.stack_effect(instruction.opcode, instruction.arg)
+            if op in _BUILDS:
+                above, computes = max(above + effect, 0), computes and above + effect > 0
+            elif op == "SWAP":
+                above = {0: depth - 1, depth - 1: 0}.get(above, above)
+            elif op.startswith(_PUSHES) or op in _INERT or (above and above + effect > 0):
+                above += effect
+            elif op == "BINARY_OP" and computes and instruction.argrepr in _ARITHMETIC:
+                above = 0
+            elif above:
+                if not (op == "STORE_FAST" and above == 1):
+                    return False
+                above = 0
+            elif op in _APPENDS and depth == 2:
+                return self.reaches_return(self._end_of_loop(instruction), False, followed)
+            elif op == "STORE_FAST":
+                return self._variable_reaches_return(instruction.argval, computes, followed)
+            else:
+                self.computes &= computes
+                return op == "RETURN_VALUE"
+        return False
+
+    def _end_of_loop(self, inside: dis.Instruction) -> int:
+        """Where the comprehension that this instruction adds to is finished, and on top of the stack."""
+        end = min(i.argval for i in self.instructions if i.opname == "FOR_ITER" and i.offset < inside.offset < i.argval)
+        cleanup = ("END_FOR", "POP_TOP", "POP_ITER")
+        return next(n for n, i in enumerate(self.instructions) if i.offset >= end and i.opname not in cleanup)
+
+    def _variable_reaches_return(self, name: str, computes: bool, followed: tuple[str, ...]) -> bool:
+        for i, instruction in enumerate(self.instructions):
+            names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+            if "LOAD_FAST" in instruction.opname and name in names:
+                alone = name not in followed and names == (name,)
+                if not (alone and self.reaches_return(i + 1, computes, (*followed, name))):
+                    return False
+        return True

@@ -14,6 +14,7 @@ from numbagrad.compiler import purity, trees
 from numbagrad.compiler.capture import Capture, definition_of
 from numbagrad.compiler.explain import explain
 from numbagrad.compiler.guard import first_failure
+from numbagrad.compiler.places import Place, contents
 from numbagrad.compiler.recompute import Call
 from numbagrad.compiler.recording import Refusal, Used
 from numbagrad.compiler.replay import MISS, OVERLAP, Built, Replay
@@ -76,9 +77,11 @@ class Compiled:
         self.refusals: dict[Refusal, None] = {}
         self.recordings = 0  # how many calls have been recorded
         self._refused: collections.Counter[object] = collections.Counter()
+        self._unsettled: collections.Counter[object] = collections.Counter()  # refusals that a replay makes up for
+        self._places: dict[object, tuple[Place, ...]] = {}
         self._patterns: set[Used] = set()
         self._built, self._credit, self._lock = Built(), MAX_CREDIT, threading.RLock()
-        self._higher_order = False
+        self._without_gradients = ""  # why calls that join a graph are no longer recorded
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
@@ -100,45 +103,55 @@ class Compiled:
             key: object = (is_grad_enabled(), *layouts)
         else:
             key, tensors = _signature(args, kwargs)
+        places = self._places.get(key, ()) if self._places else ()
+        state = contents(places) if places else ()
+        kind = key
+        if places:
+            key, tensors = _signature((args, state), kwargs)
+            key = key, places
         for replay in self.replays.get(key, ()):
             if not first_failure(replay.table):
-                call = Call(self, replay, args, kwargs, tensors) if replay.recording.backward else None
+                call = Call(self, replay, (args, kwargs, state), places, tensors) if replay.recording.backward else None
                 result = replay(call, tensors, watching) if watching else replay(call, tensors)
                 if result is OVERLAP:
                     return self._fall_back("writes a tensor that shares memory with another input", args, kwargs)
                 if result is not MISS:
                     self._credit += CREDIT_PER_REPLAY
+                    if self._unsettled:
+                        self._unsettled.pop(key, None)
                     return result
-        return self._record(key, args, kwargs, list(tensors))
+        return self._record(kind, key, args, kwargs, list(tensors))
 
-    def _record(self, key: object, args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
-        if self._refused[key] >= MAX_REFUSALS:
+    def _record(self, kind: object, key: object, args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
+        """`kind` describes the arguments alone, and `key` also what the function carries from call to call."""
+        if max(self._refused[key], self._unsettled[key]) >= MAX_REFUSALS:
             return self.uncompiled(*args, **kwargs)
-        if self._higher_order and is_grad_enabled():
-            return self._fall_back("is differentiated with create_graph=True from outside", args, kwargs)
+        if self._without_gradients and is_grad_enabled():
+            return self._fall_back(self._without_gradients, args, kwargs)
         if self._credit < 1:
             cause = "needs a new recording at almost every call: a shape or a Python value that it reads keeps changing"
             return self._fall_back(cause + self._changing(key), args, kwargs)
         with self._lock:
             self._credit, self.recordings = min(self._credit, MAX_CREDIT) - 1, self.recordings + 1
-            capture = Capture(self.uncompiled, args, kwargs, tensors, self._patterns)
+            capture = Capture(self.uncompiled, args, kwargs, self._places.get(kind, ()), tensors, self._patterns)
             if capture.recording:
                 self._refused.pop(key, None)
-                self._keep(key, Replay(capture.recording, self._built))
+                self._unsettled.pop(key, None)
+                replays = [Replay(capture.recording, self._built), *self.replays.get(key, ())]
+                _keep(self.replays, key, replays[:MAX_VARIANTS])
             elif capture.refusal:
-                self._refused[key] += 1
-                if capture.refusal.lasting or self._refused[key] >= MAX_REFUSALS:
+                counts = self._refused if capture.refusal.lasting else self._unsettled
+                counts[key] += 1
+                if capture.refusal.lasting or counts[key] >= MAX_REFUSALS:
                     self._report(capture.refusal, key)
+            else:
+                places = {place.identity: place for place in (*capture.places, *capture.more_places)}
+                _keep(self._places, kind, tuple(places.values()))
         return capture.result
 
     def _changing(self, key: object) -> str:
-        broken = (source for replay in self.replays.get(key, ())[:1] for source in replay.recording.guard.broken())
+        broken = (fact.source for replay in self.replays.get(key, ())[:1] for fact in replay.recording.guard.broken())
         return next((f", `{source.path}`" + (f" (at {source.line})" if source.line else "") for source in broken), "")
-
-    def _keep(self, key: object, replay: Replay) -> None:
-        self.replays[key] = [replay, *self.replays.pop(key, ())][:MAX_VARIANTS]
-        if len(self.replays) > MAX_KINDS:
-            del self.replays[next(iter(self.replays))]
 
     def _fall_back(self, cause: str, args: Any, kwargs: Any) -> Any:
         self._report(Refusal(cause, None, True), None)
@@ -151,14 +164,22 @@ class Compiled:
             self.refusals[refusal] = None
         if self.fullgraph:
             self._refused.pop(key, None)
+            self._unsettled.pop(key, None)
             raise Unsupported(f"{name} cannot be compiled: {refusal}")
         if first:
             warnings.warn(f"{name} runs uncompiled: {refusal}", CompileWarning, stacklevel=4)
 
-    def learn(self, used: Used, create_graph: bool) -> None:
+    def learn(self, used: Used) -> None:
         """A backward pass had to run the function again. Record it so that the next one need not."""
         self._patterns.add(used)
-        self._higher_order |= create_graph
+        self._forget_graphs()
+
+    def give_up_gradients(self, cause: str) -> None:
+        """A backward pass had to run the function again, and no program could spare the next one that."""
+        self._without_gradients = cause
+        self._forget_graphs()
+
+    def _forget_graphs(self) -> None:
         self.replays = {key: [r for r in replays if not r.recording.backward] for key, replays in self.replays.items()}
 
     @property
@@ -172,6 +193,14 @@ class Compiled:
     def explain(self) -> None:
         """Print each program's kernels, memory and guards, and why anything ran uncompiled."""
         print(explain([replays[0] for replays in self.replays.values() if replays], list(self.refusals)))
+
+
+def _keep(table: dict[object, Any], key: object, value: object) -> None:
+    """Add the newest entry, and drop the oldest if there are too many."""
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > MAX_KINDS:
+        del table[next(iter(table))]
 
 
 def _accepts_programs(watching: observer.Observer | None) -> bool:

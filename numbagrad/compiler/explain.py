@@ -22,9 +22,11 @@ def _replay_lines(replay: Replay) -> Iterator[str]:
     for used, (program, _, _) in programs.backward.items():
         yield f"Backward from results {[i for i, wanted in enumerate(used) if wanted]}"
         yield from _program_lines(program)
-    sources = recording.guard.sources
+    sources = [fact.source for fact in recording.guard.facts]
     yield f"  guards: {len(sources)} checks"
     yield from (f"    {path}" for path in dict.fromkeys(source.path for source in sources if source.line))
+    if recording.stores:
+        yield f"  stores: {len(recording.stores)} attributes, items or variables"
     if replay.live:
         yield f"  read at each call: {', '.join(dict.fromkeys(live.key for live in replay.live))}"
 

@@ -1,14 +1,14 @@
 """A guard: facts about Python objects, which native code checks in a few nanoseconds each."""
 
 from array import array
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
+from numbagrad.compiler.places import ABSENT, Attribute, Change, Data, Elements, Entry, Place
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime import abi, builtins
 from numbagrad.runtime.abi import Check
 
-ABSENT: Any = object()
 first_failure = builtins.builtin("guard.first_failure", builtins.METH_O, (float, int, str))
 overlaps = builtins.builtin("guard.overlaps")
 
@@ -27,18 +27,35 @@ def _address(value: object) -> int:
     return 0 if value is ABSENT else id(value)
 
 
+class Fact(NamedTuple):
+    source: Source
+    row: tuple[int, int, int, int]
+    changes: Callable[[], list[Change]]  # what has broken it, where that can be told
+
+
+def _change_of(place: Place, was: Any) -> Callable[[], list[Change]]:
+    return lambda: [Change(place, was)]
+
+
 class Guard:
     """Add facts, then `seal`. After that, `first_failure(guard.table)` is 0 for as long as they all hold."""
 
     def __init__(self) -> None:
-        self.rows: list[tuple[int, int, int, int]] = []
-        self.sources: list[Source] = []
+        self.facts: list[Fact] = []
         self.table = b""
         self._kept: list[object] = []  # an object that is compared by address must not be freed
 
-    def _add(self, source: Source, kind: Check, subject: object, key: int, expected: int, *kept: object) -> None:
-        self.rows.append((kind, id(subject), key, expected))
-        self.sources.append(source)
+    def _add(
+        self,
+        source: Source,
+        kind: Check,
+        subject: object,
+        key: int,
+        expected: int,
+        *kept: object,
+        changes: Callable[[], list[Change]] = list,
+    ) -> None:
+        self.facts.append(Fact(source, (kind, id(subject), key, expected), changes))
         self._kept += (subject, *kept)
 
     def _words(self, values: list[object]) -> int:
@@ -48,18 +65,29 @@ class Guard:
 
     def item(self, source: Source, namespace: Mapping[str, Any], key: str) -> None:
         value = namespace.get(key, ABSENT)
-        self._add(source, Check.ITEM, namespace, id(key), _address(value), key, value)
+        changes = _change_of(Entry(namespace, key), value)
+        self._add(source, Check.ITEM, namespace, id(key), _address(value), key, value, changes=changes)
 
     def attribute(self, source: Source, owner: object, name: str, value: object) -> None:
-        self._add(source, Check.ATTRIBUTE, owner, id(name), _address(value), name, value)
+        changes = _change_of(Attribute(owner, name), value)
+        self._add(source, Check.ATTRIBUTE, owner, id(name), _address(value), name, value, changes=changes)
 
     def entries(self, source: Source, mapping: dict[Any, Any], was: dict[Any, Any], free: Collection[Any] = ()) -> None:
         """The dict is as it was, but for the values of the `free` keys."""
-        pairs = [part for key, value in was.items() for part in (key, ABSENT if key in free else value)]
-        self._add(source, Check.ENTRIES, mapping, len(was), self._words(pairs))
+        held = {key: ABSENT if key in free else value for key, value in was.items()}
+
+        def changes() -> list[Change]:
+            if list(dict.keys(mapping))[: len(held)] != list(held):
+                return []  # one is gone, or they are in another order
+            found = [Change(Entry(mapping, key), held.get(key, ABSENT)) for key in mapping if key not in free]
+            return [change for change in found if change.place.get() is not change.was]
+
+        pairs = [part for pair in held.items() for part in pair]
+        self._add(source, Check.ENTRIES, mapping, len(was), self._words(pairs), changes=changes)
 
     def elements(self, source: Source, sequence: list[Any]) -> None:
-        self._add(source, Check.ELEMENTS, sequence, len(sequence), self._words(list(sequence)))
+        changes = _change_of(Elements(sequence), tuple(sequence))
+        self._add(source, Check.ELEMENTS, sequence, len(sequence), self._words(list(sequence)), changes=changes)
 
     def members(self, source: Source, collection: set[Any]) -> None:
         was = frozenset(collection)
@@ -69,9 +97,14 @@ class Guard:
         self._add(source, Check.WORD, value, _offset(abi.OBJECT, "type"), id(type(value)), type(value))
 
     def tensor(self, source: Source, tensor: Tensor) -> None:
-        for slot in ("storage", "layout", "requires_grad", "node", "offset"):
-            value = getattr(tensor, "_" + slot)
-            self._add(source, Check.WORD, tensor, _offset(abi.TENSOR, slot), id(value), value)
+        memory = tensor._storage
+
+        def other_data() -> list[Change]:
+            return [] if tensor._storage is memory else [Change(Data(tensor), tensor)]
+
+        for slot in ("storage", "layout", "offset", "requires_grad", "node"):
+            value, changes = getattr(tensor, "_" + slot), list if slot in ("requires_grad", "node") else other_data
+            self._add(source, Check.WORD, tensor, _offset(abi.TENSOR, slot), id(value), value, changes=changes)
 
     def gradient(self, source: Source, tensor: Tensor, grad: Tensor | None) -> None:
         layout = None if grad is None else grad._layout
@@ -82,12 +115,13 @@ class Guard:
         self._kept += values
 
     def seal(self) -> None:
-        self.table = array("q", [len(self.rows), *[word for row in self.rows for word in row]]).tobytes()
+        rows = dict.fromkeys(fact.row for fact in self.facts)
+        self.table = array("q", [len(rows), *[word for row in rows for word in row]]).tobytes()
 
-    def broken(self) -> list[Source]:
-        """Every fact that no longer holds."""
-        rows = zip(self.rows, self.sources, strict=True)
-        return [source for row, source in rows if first_failure(array("q", (1, *row)).tobytes())]
+    def broken(self) -> list[Fact]:
+        """Every fact that no longer holds, but for those about gradients, which a call may set."""
+        facts = [fact for fact in self.facts if fact.row[0] != Check.GRADIENT]
+        return [fact for fact in facts if first_failure(array("q", (1, *fact.row)).tobytes())]
 
 
 def _offset(record: abi.Record, field: str) -> int:

@@ -2,6 +2,7 @@
 
 import builtins
 import collections
+import dataclasses
 import functools
 import itertools
 import math
@@ -19,11 +20,14 @@ from numbagrad.core.layout import Size
 ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes, range, Size, np.generic, np.dtype)
 ATOMS += (dtypes.dtype, device.device, device.layout, device.memory_format)  # type: ignore[assignment]
 
+# Parts of classes, with no state that a program reads.
+_INERT = ("member_descriptor", "getset_descriptor", "_tuplegetter", "_abc_data")
+
 # These can read an attribute that the bytecode does not name.
 REFLECTIVE = (getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller)
 
-_BUILTINS = """abs all any bool callable dict divmod enumerate filter float frozenset int isinstance issubclass iter len
-    list map max min next object pow range reversed round set slice sorted str sum super tuple type zip"""
+_BUILTINS = """abs all any bool callable dict divmod enumerate filter float format frozenset int isinstance issubclass
+    iter len list map max min next object pow range repr reversed round set slice sorted str sum super tuple type zip"""
 _NUMPY = "arange array asarray ceil floor linspace log2 mean ones prod sum zeros"
 _PURE = {
     id(value)
@@ -33,7 +37,7 @@ _PURE = {
         *[value for module in (math, operator, itertools) for value in vars(module).values() if callable(value)],
         *REFLECTIVE,
         *(collections.OrderedDict, collections.defaultdict, functools.partial, functools.reduce),
-        *(types.SimpleNamespace, tuple.__new__, object.__new__, NotImplemented),
+        *(types.GenericAlias, types.SimpleNamespace, types.UnionType, tuple.__new__, object.__new__, NotImplemented),
     )
 }
 # The parts of this library whose every effect is a plan, or a change that guards can see.
@@ -63,11 +67,13 @@ def is_trusted(value: Any) -> bool:
 
 def is_pure(value: Any) -> bool:
     """Whether a foreign function's or class's results depend on its arguments alone."""
-    if isinstance(value, type) and issubclass(value, BaseException | np.generic):
+    if isinstance(value, type) and not is_python_class(value) and issubclass(value, BaseException | np.generic):
         return True
     if isinstance(value, types.BuiltinFunctionType) and value.__name__ == "get":
         return getattr(value.__self__, "name", None) == "grad_mode"  # `is_grad_enabled`, which is part of every key
-    return id(value) in _PURE or isinstance(value, np.ufunc)
+    if (value if isinstance(value, type | types.FunctionType) else type(value)).__module__ == "typing":
+        return True  # annotations, which an inner `def` evaluates at each call
+    return id(value) in _PURE or isinstance(value, np.ufunc | dataclasses.Field) or type(value).__name__ in _INERT
 
 
 def is_infrastructure(module: object) -> bool:

@@ -11,11 +11,12 @@ import sys
 import types
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from numbagrad.compiler import bytecode, purity
-from numbagrad.compiler.guard import ABSENT, Guard, Source
+from numbagrad.compiler.guard import Guard, Source
+from numbagrad.compiler.places import ABSENT, Attribute, Place
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
 
@@ -51,13 +52,15 @@ def _functions_in(member: Any) -> list[Any]:
 
 
 class Reach:
-    def __init__(self, refuse: Callable[[str, str | None], None]) -> None:
+    def __init__(self, refuse: Callable[[str, str | None], None], places: Iterable[Place]) -> None:
         self.refuse, self.guard = refuse, Guard()
+        self.carried = {place.identity for place in places}  # what these hold is an argument, so it needs no guard
         self.tensors: dict[int, Reached] = {}
         self.seen: dict[tuple[int, bool], object] = {}
         self.names: dict[str, str] = {}  # the attributes that running code has named, and where
         self.reflection: str | None = None  # where code that can read any attribute was named
         self.minds_grads = False  # whether any code that has run mentions a `.grad`
+        self.minds_offsets = False  # or can tell where in its storage a tensor lies
         self._namespaces: list[_Namespace] = []
         self._waiting: dict[str, list[Callable[[str], None]]] = defaultdict(list)  # for an attribute to be named
         self._modules: list[tuple[types.ModuleType, Source]] = []
@@ -71,6 +74,9 @@ class Reach:
     def knows(self, code: types.CodeType) -> bool:
         return code in self._functions or code in self._parents
 
+    def has_seen(self, value: object) -> bool:
+        return (id(value), False) in self.seen or (id(value), True) in self.seen
+
     def enter(self, code: types.CodeType) -> None:
         """A function is about to run for the first time."""
         self._entered.add(code)
@@ -82,6 +88,7 @@ class Reach:
     def use(self, frame: types.FrameType, use: bytecode.Use, line: str) -> None:
         """A line that uses a name is about to run."""
         source = Source(use.name, line)
+        self.minds_offsets |= not {"as_strided", "storage_offset"}.isdisjoint((use.name, *use.attributes))
         if use.kind == "attribute":
             self._name(use.name, line)
         elif use.kind == "cell":
@@ -89,8 +96,7 @@ class Reach:
         elif use.kind == "import":
             self.visit(sys.modules.get(use.name.partition(".")[0], ABSENT), source)
         else:
-            self.guard.item(source, frame.f_globals, use.name)
-            value = frame.f_globals.get(use.name, frame.f_builtins.get(use.name))
+            value = self._hold_item(frame.f_globals, use.name, source, frame.f_builtins.get(use.name))
             attributes = list(use.attributes)
             while attributes and isinstance(value, types.ModuleType):
                 source = source.then("." + attributes[0])
@@ -100,7 +106,22 @@ class Reach:
             for name in attributes:
                 self._name(name, line)
 
+    def _hold_item(self, namespace: dict[str, Any], name: str, source: Source, default: Any = None) -> Any:
+        """Guard an item, and return it to be visited."""
+        if (id(namespace), name) in self.carried:
+            return ABSENT
+        self.guard.item(source, namespace, name)
+        return namespace.get(name, default)
+
+    def _follow_attribute(self, owner: object, name: str, source: Source) -> None:
+        if (id(owner), name) not in self.carried:
+            value = Attribute(owner, name).get()
+            self.guard.attribute(source, owner, name, value)
+            self.visit(value, source)
+
     def _name(self, name: str, line: str) -> None:
+        if name in ("data_ptr", "_version"):
+            self.refuse(f"reads `{name}`, which differs from call to call", line)
         if name in ("__dict__", "__getattribute__"):
             self._reflect(line)
         if name not in self.names:
@@ -134,16 +155,13 @@ class Reach:
 
     def _follow_cell(self, function: types.FunctionType, name: str, line: str) -> None:
         assert function.__closure__
-        cell, source = function.__closure__[function.__code__.co_freevars.index(name)], Source(name, line)
-        (value,) = gc.get_referents(cell) or (ABSENT,)
-        self.guard.attribute(source, cell, "cell_contents", value)
-        self.visit(value, source)
+        cell = function.__closure__[function.__code__.co_freevars.index(name)]
+        self._follow_attribute(cell, "cell_contents", Source(name, line))
 
     def _module_attribute(self, module: types.ModuleType, name: str, source: Source) -> Any:
         if purity.package_of(module.__name__) in ("numbagrad", "math"):
             return getattr(module, name, None)
-        self.guard.item(source, vars(module), name)
-        return vars(module).get(name)
+        return self._hold_item(vars(module), name, source)
 
     def _follow_module(self, module: types.ModuleType, name: str, source: Source) -> None:
         source = Source(f"{source.path}.{name}", self.names[name])
@@ -158,13 +176,15 @@ class Reach:
             self.refuse(f"reaches more than {MAX_VALUES} Python values through `{source.path}`", source.line)
         elif any(value is function for function in purity.REFLECTIVE):
             self._reflect(source.line or "")
+        elif purity.is_pure(value):
+            return
         elif isinstance(value, types.ModuleType):
             self._visit_module(value, source)
         elif isinstance(value, type):
             self._visit_class(value, source)
         elif isinstance(value, types.FunctionType):
             self._visit_function(value, source)
-        elif not purity.is_pure(value) and not self._visit_wrapper(value, source):
+        elif not self._visit_wrapper(value, source):
             self._visit_instance(value, source)
 
     def _visit_module(self, module: types.ModuleType, source: Source) -> None:
@@ -247,7 +267,7 @@ class Reach:
                 for function in _functions_in(member):
                     namespace.free.discard(name)
                     self.visit(function, Source(f"{cls.__name__}.{name}", source.line))
-        elif not purity.is_pure(cls) and cls.__name__ != "Generic":
+        else:
             self.refuse(f"uses `{source.path}`, a {cls.__name__}, which cannot be guarded", source.line)
 
     def _visit_instance(self, value: Any, source: Source) -> None:
@@ -260,11 +280,7 @@ class Reach:
         elif purity.is_ours(cls) and cls.__module__.startswith(("numbagrad.core", "numbagrad.ops")):
             return  # machinery, such as a generator or a formula, whose only state is in tensors and caches
         elif not (purity.is_python_class(cls) or purity.is_pure(cls)):
-            inert = (
-                isinstance(value, types.MemberDescriptorType | types.GetSetDescriptorType)
-                or cls.__name__ == "_tuplegetter"
-            )
-            if not inert and (source.line or (callable(value) and not purity.is_ours(value))):
+            if source.line or (callable(value) and not purity.is_ours(value)):
                 verb = "calls" if callable(value) else "reads"
                 self.refuse(f"{verb} `{source.path}`, a {cls.__name__}, which cannot be guarded", source.line)
             return
@@ -277,25 +293,27 @@ class Reach:
             self._visit_attributes(vars(value), source, purity.is_ours(cls), _library_names(cls))
 
     def _visit_tensor(self, tensor: Tensor, source: Source) -> None:
+        if (id(tensor), None) in self.carried:
+            return
         if id(tensor) not in self.tensors:
             self.tensors[id(tensor)] = Reached(tensor, source, tensor._grad)
             self.guard.tensor(source, tensor)
-            if tensor._base is not None:
-                self.guard.attribute(
-                    source, tensor, "grad_fn", tensor.grad_fn
-                )  # which a write to its base would change
+            if tensor._base is not None:  # a write to which would change it
+                self.guard.attribute(source, tensor, "grad_fn", tensor.grad_fn)
         elif source.line:
             self.guard.tensor(source, tensor)
 
     def _visit_contents(self, value: Any, source: Source) -> None:
         if isinstance(value, dict):
             was = dict(dict.items(value))
-            self._namespaces.append(_Namespace(value, was, set(), source))
+            free = {key for owner, key in self.carried if owner == id(value)}
+            self._namespaces.append(_Namespace(value, was, free, source))
             for key, item in was.items():
                 self.visit(key, source)
-                self.visit(item, source.then(f"[{key!r}]" if isinstance(key, str | int) else "[...]"))
+                if key not in free:
+                    self.visit(item, source.then(f"[{key!r}]" if isinstance(key, str | int) else "[...]"))
             self.visit(getattr(value, "default_factory", None), source)
-        elif isinstance(value, list | tuple | set | frozenset):
+        elif isinstance(value, list | tuple | set | frozenset) and (id(value), None) not in self.carried:
             if isinstance(value, list):
                 self.guard.elements(source, value)
             elif isinstance(value, set):
@@ -305,9 +323,7 @@ class Reach:
 
     def _visit_slots(self, value: object, source: Source) -> None:
         def follow(name: str, line: str | None) -> None:
-            here = Source(f"{source.path}.{name}", line)
-            self.guard.attribute(here, value, name, getattr(value, name, ABSENT))
-            self.visit(getattr(value, name, None), here)
+            self._follow_attribute(value, name, Source(f"{source.path}.{name}", line))
 
         for base in type(value).__mro__:
             for name, member in vars(base).items() if purity.is_python_class(base) else ():
@@ -329,7 +345,7 @@ class Reach:
                 namespace.free.discard(name)
             self.visit(namespace.was[name], here)
 
-        for name in list(mapping):
+        for name in [name for name in mapping if (id(mapping), name) not in self.carried]:
             if everything or name in read:
                 follow(name, None)
             self._when_named(name, functools.partial(follow, name))

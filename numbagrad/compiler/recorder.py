@@ -1,13 +1,17 @@
 """Records the steps of every plan that a call runs, with all their memory numbered in one series of slots."""
 
+import itertools
 import sys
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 from numbagrad.compiler import bytecode
+from numbagrad.compiler.items import USED_IN_PYTHON, Item
 from numbagrad.compiler.reach import Reach
 from numbagrad.compiler.tracer import Tracer
+from numbagrad.core.graph import Derivative, Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.loop import copy_loop
 from numbagrad.core.observer import Observer
@@ -42,15 +46,6 @@ class Live(float):
     index: int | None
 
 
-class Item:
-    """Stands in for the number from an `item()` that is only returned."""
-
-    __slots__ = ("tensor", "value")
-
-    def __init__(self, tensor: Tensor, value: Any) -> None:
-        self.tensor, self.value = tensor, value
-
-
 Origin = Argument | Gradient | Fixed | Live | Layout  # of a slot: a Layout is a buffer of the program's own
 
 
@@ -72,7 +67,11 @@ class Recorder(Observer):
         self.tensors: dict[int, Tensor] = {}  # by slot: those from outside, as they are in this call
         self.live: list[Live] = []
         self.holders: dict[int, tuple[Tensor, Argument | Fixed, Tensor | None]] = {}  # by id, with their first grad
+        self.floats: dict[int, Item] = {}  # by id: what `float()` gave, for which nothing can stand in
+        self.views: set[Derivative] = set()  # of the plans that only make views
         self.differentiated = False
+        self._arguments = arguments
+        self._watched: dict[Node, Any] = {}  # the nodes of tensors from outside, and the hooks that they had
         self._first_serial, self._plans_run = abi.state.allocations, 0
         self._buffers: dict[int, tuple[int, int]] = {}  # by storage serial: its slot and its address
         self._outside: dict[int, list[_Outside]] = defaultdict(list)  # by storage serial
@@ -104,6 +103,14 @@ class Recorder(Observer):
                 if id(reached.tensor) not in self.holders:
                     self._add_holder(reached.tensor, Fixed(reached.tensor), reached.grad)
             self._absorbed = len(self.reach.tensors)
+
+    def holder_of(self, origin: Argument | Fixed) -> Tensor:
+        return self._arguments[origin.position] if isinstance(origin, Argument) else origin.value
+
+    def is_unmoved(self, tensor: Tensor) -> bool:
+        """Whether a tensor from outside still has the memory that it came with."""
+        known = self._owners.get(id(tensor))
+        return known is None or known[1].tensor.data_ptr() == tensor.data_ptr()
 
     def _new_slot(self, origin: Origin) -> int:
         self.origins.append(origin)
@@ -179,6 +186,8 @@ class Recorder(Observer):
             return Ref(slots[ref.slot], ref.offset, ref.layout)
 
         self.steps += [step.rebind(moved) for step in plan.steps]
+        if plan.derivative and not plan.steps:
+            self.views.update((plan.derivative, *(plan.derivative.ports or ())))
         results = result if isinstance(result, tuple) else (result,)
         for ref, tensor in [
             *zip(plan.results, results, strict=True),
@@ -206,10 +215,20 @@ class Recorder(Observer):
 
     def read_item(self, tensor: Tensor, value: Any) -> Any:
         caller = sys._getframe(2)
-        if self.tracer.frames == [caller] and bytecode.is_only_returned(caller.f_code, caller.f_lasti):
-            return Item(tensor.detach().clone(), value)
-        self.refuse("uses a tensor's value in Python, as a branch, a shape or `item()` does")
-        return value
+        converted = caller.f_back is not None and caller.f_back.f_code is Tensor.__float__.__code__
+        if not self._is_only_returned(sys._getframe(4) if converted else caller, computes=not converted):
+            self.refuse(USED_IN_PYTHON)
+            return value
+        item = Item(tensor.detach().clone(), value, self.refuse)
+        if converted:
+            self.floats[id(value)] = item
+        return value if converted else item
+
+    def _is_only_returned(self, caller: FrameType, computes: bool) -> bool:
+        """Whether each of the user's functions that is running hands the number on to the one that called it."""
+        frames = self.tracer.frames[::-1]
+        nested = frames[:1] == [caller] and all(inner.f_back is outer for inner, outer in itertools.pairwise(frames))
+        return nested and bytecode.is_only_returned([(frame.f_code, frame.f_lasti) for frame in frames], computes)
 
     def read_live(self, group: dict[str, Any], key: str, index: int | None, value: Any) -> Any:
         if not isinstance(value, int | float):
@@ -220,7 +239,22 @@ class Recorder(Observer):
         return live
 
     def differentiating(self) -> None:
+        """A replay could not go on into the history of a tensor from outside, so a hook reports any pass that does."""
         self.differentiated = True
+        self.absorb()
+        for tensor, _, _ in self.holders.values():
+            if (node := tensor.grad_fn) and node not in self._watched:
+                self._watched[node] = node.hooks
+                node.hooks = OrderedDict({**(node.hooks or {}), self: self._left_the_call})
+
+    def _left_the_call(self, _: object) -> None:
+        self.refuse("runs a backward pass into the history of a tensor that it was given")
+
+    def __exit__(self, *details: object) -> None:
+        while self._watched:
+            node, hooks = self._watched.popitem()
+            node.hooks = hooks
+        super().__exit__(*details)
 
 
 def _saved_by(plan: Plan, results: tuple[Tensor, ...]) -> tuple[Any, ...]:

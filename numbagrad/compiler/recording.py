@@ -1,11 +1,12 @@
 """What is known of a call once it has been recorded: a `Recording`, or a `Refusal`."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numbagrad.compiler import trees
 from numbagrad.compiler.guard import Guard
+from numbagrad.compiler.leaves import Leaf
+from numbagrad.compiler.places import Place
 from numbagrad.compiler.recorder import Argument, Fixed, Live, Origin
 from numbagrad.core.layout import Layout
 from numbagrad.core.steps import Ref, Step
@@ -17,23 +18,10 @@ Used = tuple[bool, ...]  # which of a function's differentiable results have a g
 class Refusal(NamedTuple):
     cause: str
     line: str | None
-    lasting: bool  # False where the library was only setting itself up, as an optimizer does at its first step
+    lasting: bool  # False where the call may only have set something up, as an optimizer does at its first step
 
     def __str__(self) -> str:
         return f"it {self.cause}" + (f" (at {self.line})" if self.line else "")
-
-
-class Leaf(NamedTuple):
-    """Part of the function's result: a "tensor" or "item" among the outputs, an "argument", or a "constant"."""
-
-    kind: str
-    value: Any
-
-    def of(self, outputs: Sequence[Tensor], arguments: Sequence[Tensor]) -> Any:
-        if self.kind == "constant":
-            return self.value
-        tensor = (arguments if self.kind == "argument" else outputs)[self.value]
-        return tensor.item() if self.kind == "item" else tensor
 
 
 class Backward(NamedTuple):
@@ -46,15 +34,19 @@ class Backward(NamedTuple):
 class Recording:
     steps: tuple[Step, ...]
     origins: list[Origin]
-    layouts: dict[int, Layout]  # of the slots that are tensors from outside
     outputs: list[Ref]
-    structure: trees.Structure
+    structure: trees.Structure  # of the result; with `stores`, of a pair of that and the values to store
     leaves: list[Leaf]
+    stores: list[Place]
     grads: list[tuple[Argument | Fixed, int | None]]  # which output each changed `.grad` becomes
+    marked: list[int]  # arguments that the function makes require grad
     pinned: list[tuple[int, Tensor]]  # arguments that the function also reaches by another way
+    offsets: list[int] | None  # the arguments' in their storages, if the function may have read them
     reached: dict[int, Tensor]
     live: list[Live]
     guard: Guard
+    layouts: dict[int, Layout] = dataclasses.field(default_factory=dict)  # of the slots that are tensors from outside
     varying: list[int] = dataclasses.field(default_factory=list)  # the outputs that are in the graph
+    inner: list[int] = dataclasses.field(default_factory=list)  # those of them that others are computed from
     tracked: list[int] = dataclasses.field(default_factory=list)  # the slots that they are differentiated by
     backward: dict[Used, Backward] = dataclasses.field(default_factory=dict)

@@ -10,6 +10,8 @@ from typing import Any
 from numbagrad.compiler import trees
 from numbagrad.compiler.build import Programs
 from numbagrad.compiler.guard import overlaps
+from numbagrad.compiler.leaves import Output
+from numbagrad.compiler.places import store
 from numbagrad.compiler.recorder import Argument, Fixed, Gradient, Live
 from numbagrad.compiler.recording import Recording
 from numbagrad.core import observer
@@ -45,13 +47,15 @@ class Replay:
         self.live = list({(id(x.group), x.key, x.index): x for x in recording.live}.values())
         self.sources = [(x.group, x.key, x.index) for x in self.live]
         self.bound: tuple[list[Any] | None, tuple[Any, ...]] = None, ()  # the live values, and the steady operands
-        is_one_tensor = recording.structure is None and recording.leaves[0].kind == "tensor"
-        self.single = recording.leaves[0].value if is_one_tensor else None
+        only = recording.leaves[0] if recording.structure is None else None
+        self.single = only.position if isinstance(only, Output) else None
         self.fixed_grads = [(origin.value, output) for origin, output in recording.grads if isinstance(origin, Fixed)]
         self.argument_grads = [
             (origin.position, output) for origin, output in recording.grads if isinstance(origin, Argument)
         ]
-        self.checks_identity = bool(recording.pinned or self.argument_grads)
+        tracked = map(recording.origins.__getitem__, recording.tracked)
+        self.tracked_arguments = {origin.position for origin in tracked if isinstance(origin, Argument)}
+        self.minds_arguments = bool(recording.pinned or self.argument_grads or recording.marked or recording.offsets)
 
     @functools.cached_property
     def programs(self) -> Programs:
@@ -87,7 +91,9 @@ class Replay:
         return True
 
     def _fits(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether the same arguments as before are tensors that the function also reaches by itself."""
+        """Whether the arguments lie where they did, and the function reaches the same ones of them by itself."""
+        if self.recording.offsets not in (None, [tensor._offset for tensor in tensors]):
+            return False
         found = [
             (position, id(tensor)) for position, tensor in enumerate(tensors) if id(tensor) in self.recording.reached
         ]
@@ -98,10 +104,8 @@ class Replay:
             tensors = [*tensors, *[_holder(origin.holder, tensors)._grad for origin in self.gradients]]  # type: ignore[list-item]
         return (call, *tensors, *self.bound[1])
 
-    def __call__(
-        self, call: object, tensors: Sequence[Tensor], run: Callable[..., Any] = observer.run_unobserved
-    ) -> Any:
-        if self.checks_identity and not self._fits(tensors):
+    def __call__(self, call: Any, tensors: Sequence[Tensor], run: Callable[..., Any] = observer.run_unobserved) -> Any:
+        if self.minds_arguments and not self._fits(tensors):
             return MISS
         values = [group[key] if index is None else group[key][index] for group, key, index in self.sources]
         first = self.bound[0] is None
@@ -114,7 +118,11 @@ class Replay:
             return OVERLAP
         for tensor in self.discarded:
             tensor._grad = None
+        for position in self.recording.marked:
+            tensors[position].requires_grad = True
         outputs = run(programs.forward, operands)
+        if self.recording.inner:
+            call.take_hooks(outputs)
         for tensor, output in self.fixed_grads:
             tensor._grad = None if output is None else outputs[output]
         for position, output in self.argument_grads:
@@ -122,4 +130,9 @@ class Replay:
         return self._result(outputs, tensors) if self.single is None else outputs[self.single]
 
     def _result(self, outputs: tuple[Tensor, ...], tensors: Sequence[Tensor]) -> Any:
-        return trees.unflatten(self.recording.structure, (leaf.of(outputs, tensors) for leaf in self.recording.leaves))
+        recording = self.recording
+        result = trees.unflatten(recording.structure, (leaf.of(outputs, tensors) for leaf in recording.leaves))
+        if recording.stores:
+            result, values = result
+            store(recording.stores, values)
+        return result

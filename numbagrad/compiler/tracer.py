@@ -1,5 +1,6 @@
 """Watching which lines of the user's code run during a recording."""
 
+import functools
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
@@ -11,7 +12,8 @@ from numbagrad.core.primitive import Primitive
 from numbagrad.core.tensor import wrap
 
 # Code that runs at no fixed time, and changes nothing that a program can see.
-_HOUSEKEEPING = ("weakref", "_weakrefset", "abc", "importlib", "_frozen_importlib")
+_HOUSEKEEPING = ("weakref", "_weakrefset", "abc", "typing", "importlib", "_frozen_importlib")
+_CACHING = functools.cached_property.__get__.__code__  # which only calls a method, and sets an attribute
 _PLANNING = Primitive.make_plan.__code__
 
 
@@ -53,7 +55,7 @@ class Tracer:
             return self._unmute
         if "grad" in code.co_names or "_grad" in code.co_names:
             self.reach.minds_grads |= code is not wrap.__code__ and not module.startswith("numbagrad.compiler")
-        if package in ("numbagrad", "numpy"):
+        if package in ("numbagrad", "numpy") or code is _CACHING:
             return None
         called_by_user = bool(self.frames) and frame.f_back is self.frames[-1]
         if not called_by_user and not self.reach.knows(code) and purity.is_infrastructure(module):

@@ -9,16 +9,21 @@ from typing import Any, TypeAlias
 Structure: TypeAlias = Any
 
 
-def is_record(value: object) -> bool:
+MUTABLE = (list, dict, OrderedDict)
+
+
+def is_container(value: object) -> bool:
+    if type(value) in MUTABLE:
+        return True
     return dataclasses.is_dataclass(value) and not isinstance(value, type) and hasattr(value, "__dict__")
 
 
-def flatten(value: Any, leaves: list[Any], opened: Callable[[Any], bool] = is_record) -> Structure:
-    """Append the leaves. Objects are taken apart by their attributes if `opened` says so."""
+def flatten(value: Any, leaves: list[Any], opened: Callable[[Any], bool] = is_container) -> Structure:
+    """Append the leaves. Tuples are taken apart, and so are lists, dicts and other objects if `opened` says so."""
     cls = type(value)
-    if cls is tuple or cls is list or (isinstance(value, tuple) and hasattr(cls, "_fields")):
+    if cls is tuple or (cls is list and opened(value)) or (isinstance(value, tuple) and hasattr(cls, "_fields")):
         return cls, None, tuple([flatten(item, leaves, opened) for item in value])
-    items = value if cls is dict or cls is OrderedDict else vars(value) if opened(value) else None
+    items = None if not opened(value) else value if cls in MUTABLE else vars(value)
     if items is None:
         leaves.append(value)
         return None
@@ -37,6 +42,10 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     value = object.__new__(cls)
     vars(value).update(zip(keys, parts, strict=True))
     return value
+
+
+def count_leaves(structure: Structure) -> int:
+    return 1 if structure is None else sum(map(count_leaves, structure[2]))
 
 
 def leaves_of(structure: Structure, value: Any) -> list[Any]:

@@ -214,14 +214,6 @@ def counting_in_a_dict(table):
     return function
 
 
-def storing(module):
-    def function(x):
-        module.last = x
-        return x + 1
-
-    return function
-
-
 def drawing(iterator):
     return lambda x: x * next(iterator)
 
@@ -243,7 +235,13 @@ UNSAFE = {
     "append": (lambda: appending([]), "log"),
     "attribute": (lambda: counting(types.SimpleNamespace(calls=0)), "state.calls"),
     "dict": (lambda: counting_in_a_dict({"n": 0}), "table"),
-    "module attribute": (lambda: storing(types.ModuleType("settings")), "module.last"),
+    "address": (lambda: lambda x: x + x.data_ptr() % 2, "data_ptr"),
+    "float in arithmetic": (lambda: lambda x: float(x[0]) * 2, "value in Python"),
+    "float in a builtin": (lambda: lambda x: math.exp(x[0]), "value in Python"),
+    "item for a builtin": (lambda: lambda x: x[max(0, 1, key=lambda i: x[i].item())], "value in Python"),
+    "item times a tensor": (lambda: lambda x: x[0].item() * x, "value in Python"),
+    "tensor over an item": (lambda: lambda x: (x / x[0].item(), x ** x[1].ceil().item()), "value in Python"),
+    "item times a list": (lambda: lambda x: [1] * x.argmax().item(), "value in Python"),
     "iterator": (lambda: drawing(iter(range(100))), "iterator"),
     "array": (lambda: reading(np.ones(2)), "array"),
 }

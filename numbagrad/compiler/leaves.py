@@ -1,0 +1,62 @@
+"""The parts of a function's result, and how a replay makes each from its program's outputs and its arguments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from numbagrad.core.layout import Layout
+from numbagrad.core.tensor import Tensor, wrap
+
+Tensors = Sequence[Tensor]
+
+
+class Leaf(Protocol):
+    def of(self, outputs: Tensors, arguments: Tensors) -> Any: ...
+
+
+class Constant(NamedTuple):
+    value: Any
+
+    def of(self, outputs: Tensors, arguments: Tensors) -> Any:
+        return self.value
+
+
+class Given(NamedTuple):
+    position: int
+
+    def of(self, outputs: Tensors, arguments: Tensors) -> Tensor:
+        return arguments[self.position]
+
+
+class Output(NamedTuple):
+    position: int
+
+    def of(self, outputs: Tensors, arguments: Tensors) -> Tensor:
+        return outputs[self.position]
+
+
+class Number(NamedTuple):
+    position: int
+
+    def of(self, outputs: Tensors, arguments: Tensors) -> Any:
+        return outputs[self.position].item()
+
+
+class Computed(NamedTuple):
+    function: Callable[..., Any]
+    operands: tuple[Leaf, ...]
+
+    def of(self, outputs: Tensors, arguments: Tensors) -> Any:
+        return self.function(*[leaf.of(outputs, arguments) for leaf in self.operands])
+
+
+class View(NamedTuple):
+    base: Leaf
+    offset: int  # in bytes, from the base's first element
+    layout: Layout
+    kind: str  # "attached" to the base's history, "detached", or its "data"
+
+    def of(self, outputs: Tensors, arguments: Tensors) -> Tensor:
+        base, layout = self.base.of(outputs, arguments), self.layout
+        if self.kind == "attached":
+            return base.as_strided(layout.shape, layout.strides, (base._offset + self.offset) // layout.dtype.itemsize)
+        return wrap((base.data if self.kind == "data" else base)._storage, base._offset + self.offset, layout, Tensor)
