@@ -10,7 +10,7 @@ from numbagrad.kernels.gemm import multiply_panel
 from numbagrad.kernels.rows import load_every, store_every
 from numbagrad.kernels.simd import lanes, load, prefetch, splat, store
 from numbagrad.kernels.tile import dot_tile
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit
+from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit, word
 
 six_dots, four_dots, two_dots, one_dot = (dot_tile(rows, TILE_VECTORS) for rows in (TILE_ROWS, 4, 2, 1))
 
@@ -173,23 +173,10 @@ def correlate(
                 while p < pixels:
                     # A last panel of one vector would be slow, so it takes one more from its neighbour.
                     columns = panel - size if panel < pixels - p <= panel + size else min(panel, pixels - p)
-                    before, before_row = (advance(c, p), c_row) if channel else (initial, panel)
-                    b = advance(staged, p)
+                    b, target = (advance(staged, p), runs), (advance(c, p), c_row)
+                    before, ahead = target if channel else (initial, panel), (staged, word(0))
                     multiply_panel(
-                        rows,
-                        columns,
-                        (
-                            channels * area,
-                            a,
-                            job.weight_output,
-                            taps,
-                            b,
-                            runs,
-                            advance(c, p),
-                            c_row,
-                            before,
-                            before_row,
-                        ),
+                        rows, columns, (channels * area, (a, job.weight_output, taps), b, target, before, ahead)
                     )
                     p += columns
                 if not job.in_place and channel + channels == job.inputs:

@@ -16,7 +16,7 @@ from numbagrad.kernels.blocking import (
 from numbagrad.kernels.simd import fma, lanes, load, prefetch, splat, store, sum_lanes, transpose_block
 from numbagrad.kernels.tile import register_tile
 from numbagrad.runtime import host
-from numbagrad.runtime.jit import Pointer, Value, address, advance, inline, njit, pointer_to, word
+from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, inline, njit, pointer_to, word
 
 VECTOR_BYTES = host.VECTOR_BYTES
 LINE_BYTES = 64
@@ -24,34 +24,40 @@ FEW_ROWS, DISTANT_BYTES = 128, 256 << 10  # so few rows of A wait on a B of this
 PREFETCHED_ROWS = 24
 
 
+@inline
+def moved(matrix: Value, rows: int) -> Value:
+    return advance(matrix[0], rows * matrix[1]), matrix[1]
+
+
 def _tile_of_width(width: int, narrower: Callable[..., None] | None) -> Callable[..., None]:
     full, four, two, one = (register_tile(rows, width) for rows in (TILE_ROWS, 4, 2, 1))
 
     @njit
     def tile(rows: int, columns: int, arguments: Value) -> None:
-        depth, a, a_row, a_step, b, b_step, c, c_row, start, start_row = arguments
+        depth, a, b, c, start, ahead = arguments
         while rows:
             if rows >= TILE_ROWS:
-                full(columns, depth, a, a_row, a_step, b, b_step, c, c_row, start, start_row)
+                full(columns, depth, a, b, c, start, ahead)
                 done = TILE_ROWS
             elif rows >= 4:
-                four(columns, depth, a, a_row, a_step, b, b_step, c, c_row, start, start_row)
+                four(columns, depth, a, b, c, start, ahead)
                 done = 4
             elif rows >= 2:
-                two(columns, depth, a, a_row, a_step, b, b_step, c, c_row, start, start_row)
+                two(columns, depth, a, b, c, start, ahead)
                 done = 2
             else:
-                one(columns, depth, a, a_row, a_step, b, b_step, c, c_row, start, start_row)
+                one(columns, depth, a, b, c, start, ahead)
                 done = 1
             rows -= done
-            a, c, start = advance(a, done * a_row), advance(c, done * c_row), advance(start, done * start_row)
+            a = advance(a[0], done * a[1]), a[1], a[2]
+            c, start, ahead = moved(c, done), moved(start, done), moved(ahead, depth)
 
     if narrower is None:
         return tile
 
     @inline
     def either(rows: int, columns: int, arguments: Value) -> None:
-        if columns > (width - 1) * lanes(arguments[1]):
+        if columns > (width - 1) * lanes(arguments[1][0]):
             tile(rows, columns, arguments)
         else:
             narrower(rows, columns, arguments)
@@ -139,7 +145,9 @@ def by_dots(m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value) 
 
 
 @njit
-def by_tiles(m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value, scratch: Pointer) -> None:
+def by_tiles(
+    m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value, scratch: Pointer, after: Pointer
+) -> None:
     (a, a_row, a_step), (b, b_step, b_column), (c, c_row, _), (start, start_row, _) = a, b, c, start
     itemsize = VECTOR_BYTES // lanes(a)
     panel, block = PANEL_BYTES // itemsize, BLOCK_BYTES // itemsize
@@ -152,10 +160,14 @@ def by_tiles(m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value,
     # Such a B goes a panel at a time, and the next one arrives from memory while this one is multiplied.
     streams = pack_b and not pack_a and b_step == 1 and m <= FEW_ROWS and n * k * itemsize >= DISTANT_BYTES
     block = panel if streams else block
-    layers = max((k + DEPTH - 1) // DEPTH, 1)
+    layers = max(ceil_div(k, DEPTH), 1)
     for layer in range(layers):
         p = k * layer // layers
         depth = k * (layer + 1) // layers - p
+        ahead = (scratch, word(0))
+        if address(after):
+            coming = advance(b, (p + depth) * b_step) if layer + 1 < layers else after
+            ahead = (coming, min(ceil_div(b_step, max(m // TILE_ROWS, 1)), LINE_BYTES // itemsize))
         for left in range(0, n, block):
             right = min(left + block, n)
             if pack_b:
@@ -181,22 +193,22 @@ def by_tiles(m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value,
                 rows = min(height, m - i)
                 left_operand = (advance(a, i * a_row + p * a_step), a_row, a_step)
                 if streams:
-                    ahead = right + panel * i // m, min(right + panel * (i + rows) // m, n)
-                    ask_for_columns(advance(b, p), b_column, depth, *ahead)
+                    wanted = right + panel * i // m, min(right + panel * (i + rows) // m, n)
+                    ask_for_columns(advance(b, p), b_column, depth, *wanted)
                 if pack_a:
                     pack(left_operand[0], a_step, word(1), depth, rows, strip, word(STRIP_ROWS))
-                    left_operand = (strip, 1, STRIP_ROWS)
+                    left_operand = (strip, word(1), word(STRIP_ROWS))
                 for j in range(left, right, panel):
                     right_operand = (
                         (advance(scratch, (j - left) * depth), panel)
                         if pack_b
                         else (advance(b, p * b_step + j), b_step)
                     )
-                    first = (advance(start, i * start_row + j), start_row) if address(start) else (start, 0)
+                    first = (advance(start, i * start_row + j), start_row) if address(start) else (start, word(0))
                     multiply_panel(
                         rows,
                         min(panel, right - j),
-                        (depth, *left_operand, *right_operand, advance(c, i * c_row + j), c_row, *first),
+                        (depth, left_operand, right_operand, (advance(c, i * c_row + j), c_row), first, ahead),
                     )
         start, start_row = c, c_row
 
@@ -220,6 +232,7 @@ def routine(dtype: str) -> Callable[..., int]:
         start: int,
         start_row: int,
         scratch: int,
+        after: int,
     ) -> int:
         left, right = (at(a), a_row, a_step), (at(b), b_step, b_column)
         result, first = (at(c), c_row, word(1)), (at(start), start_row, word(1))
@@ -234,7 +247,7 @@ def routine(dtype: str) -> Callable[..., int]:
             else:
                 by_dots(n, m, k, flipped(right), flipped(left), flipped(result), flipped(first))
         else:
-            by_tiles(m, n, k, left, right, result, first, at(scratch))
+            by_tiles(m, n, k, left, right, result, first, at(scratch), at(after))
         return 0
 
     return product

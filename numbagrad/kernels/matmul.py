@@ -5,13 +5,25 @@ from numbagrad.runtime.jit import Pointer, Value, address, advance, call, ceil_d
 
 
 @inline
-def gemm(routine: int, m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value, scratch: Pointer) -> None:
+def gemm(
+    routine: int,
+    m: int,
+    n: int,
+    k: int,
+    a: Value,
+    b: Value,
+    c: Value,
+    start: Value,
+    scratch: Pointer,
+    after: int = 0,
+) -> None:
     """C = start + A @ B, on this thread. `routine` and `scratch` come from `core.product.gemm_arguments`.
 
     `a` and `b` are (pointer, row stride, column stride). `c` and `start` are (pointer, row stride), with contiguous
-    rows. `start` may be `c` itself, a bias with a row stride of 0, or (None, 0).
+    rows. `start` may be `c` itself, a bias with a row stride of 0, or (None, 0). If B is one of many packed panels
+    that come from memory, `after` is the address of the next, which is prefetched.
     """
-    call(routine, (m, n, k, a[0], a[1], a[2], b[0], b[1], b[2], c[0], c[1], address(start[0]), start[1], scratch))
+    call(routine, (m, n, k, *a, *b, *c, address(start[0]), start[1], scratch, after))
 
 
 @inline

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from numbagrad.kernels.gemm import pack
 from numbagrad.kernels.matmul import gemm
 from numbagrad.kernels.simd import fma, lanes, load, maximum, prefetch, sigmoid, store, tanh, where
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, failure, inline, njit, word
+from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, failure, inline, njit, word
 
 BLOCK = 32  # sequences that go through the steps together
 
@@ -60,7 +60,8 @@ def multiply(product: Value, turn: int, position: int, first: int, last: int, le
         target = (advance(row_of(product.target, position, first), j), product.target[2])
         start = (advance(row_of(product.start, position, first), j), product.start[2])
         width = min(product.panel, product.columns - j)
-        gemm(product.routine, last - first, width, product.depth, source, weight, target, start, product.packing)
+        after = address(advance(weight[0], -product.ahead if turn % 2 else product.ahead)) if product.ahead else 0
+        gemm(product.routine, last - first, width, product.depth, source, weight, target, start, product.packing, after)
 
 
 @inline

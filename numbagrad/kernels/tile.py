@@ -16,35 +16,21 @@ from numbagrad.runtime.vectors import I64, IR, llvm_type
 
 
 def register_tile(rows: int, width: int) -> Callable[..., Any]:
-    """`tile(columns, depth, a, a_row, a_step, b, b_step, c, c_row, start, start_row)`: C = start + A @ B.
+    """`tile(columns, depth, a, b, c, start, ahead)`: C = start + A @ B.
 
-    It covers `rows` rows and `columns` columns, which end within vector number `width`. A null `start` is zero.
-    Either step may be a table, which holds the offset for each position along the depth.
+    It covers `rows` rows and `columns` columns, which end within vector number `width`. `a` is (pointer, row stride,
+    step along the depth), and `b` (pointer, step). Either step may be a table, which holds the offset for each
+    position. `c` and `start` are (pointer, row stride), and a null `start` is zero. `ahead` is (pointer, step): memory
+    to prefetch meanwhile. Asking for it all at once would stall the products until it came.
     """
 
-    def typer(
-        typing: Any,
-        columns: Any,
-        depth: Any,
-        a: Any,
-        a_row: Any,
-        a_step: Any,
-        b: Any,
-        b_step: Any,
-        c: Any,
-        c_row: Any,
-        start: Any,
-        start_row: Any,
-    ) -> Any:
-        a_step, b_step = (step if isinstance(step, types.CPointer) else word for step in (a_step, b_step))
-        signature = types.void(word, word, a, word, a_step, b, b_step, c, word, start, word)
-        emit = functools.partial(_emit, vector_of(a), rows, width)
-        return (
-            signature,
-            lambda context, builder, _, args: (
-                emit(builder, *args) if b_step == word else _call_apart(builder, emit, args)
-            ),
-        )
+    def typer(typing: Any, columns: Any, depth: Any, a: Any, b: Any, c: Any, start: Any, ahead: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+            values = [*args[:2], *[value for group in args[2:] for value in cgutils.unpack_tuple(builder, group)]]
+            body = functools.partial(_emit, vector_of(a[0]), rows, width)
+            return _call_apart(builder, body, values) if isinstance(b[1], types.CPointer) else body(builder, *values)
+
+        return types.void(word, word, a, b, c, start, ahead), emit
 
     return intrinsic(typer)
 
@@ -62,7 +48,7 @@ def _call_apart(builder: Any, emit: Callable[..., None], args: Sequence[IR]) -> 
 
 
 def _emit(vector: Any, rows: int, width: int, builder: Any, columns: IR, depth: IR, *operands: IR) -> None:
-    a, a_row, a_step, b, b_step, c, c_row, start, start_row = operands
+    a, a_row, a_step, b, b_step, c, c_row, start, start_row, ahead, pace = operands
     lanes, kind = vector.lanes, llvm_type(vector.element, vector.lanes)
     masks = [None] * (width - 1) + [vectors.first_lanes(builder, builder.sub(columns, I64((width - 1) * lanes)), lanes)]
     totals = {(i, j): cgutils.alloca_once_value(builder, kind(None)) for i in range(rows) for j in range(width)}
@@ -79,6 +65,8 @@ def _emit(vector: Any, rows: int, width: int, builder: Any, columns: IR, depth: 
         if b_step.type == I64 and (rows, width) == (TILE_ROWS, TILE_VECTORS):  # the next eight rows of A, in turn
             below = builder.add(I64(rows), builder.and_(loop.index, I64(7)))
             vectors.prefetch(builder, builder.gep(a_here, [builder.mul(below, a_row)]))
+        if rows == TILE_ROWS and width > 1:  # smaller tiles have no load to spare
+            vectors.prefetch(builder, _along(builder, ahead, pace, loop.index))
         row_of_b = [vectors.load(builder, element(b_here, I64(0), 0, j), kind, masks[j]) for j in range(width)]
         for i in range(rows):
             factor = vectors.splat(builder, builder.load(element(a_here, a_row, i)), lanes)

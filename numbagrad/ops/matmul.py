@@ -132,20 +132,34 @@ def _rows(x: Tensor) -> Tensor:
     return x if len(shape) == 2 else x.reshape(math.prod(shape[:-1]), shape[-1])
 
 
+@primitive()
+def _vector_product(plan: Plan, a: Ref, b: Ref) -> Ref:
+    """A vector on the left is one row, and on the right one column. The result does not have that axis."""
+    if not a.ndim or not b.ndim:
+        raise RuntimeError(f"both arguments to matmul need to be at least 1D, but they are {a.ndim}D and {b.ndim}D")
+    left, right = a if a.ndim > 1 else a.with_ones((1, a.numel)), b if b.ndim > 1 else b.with_ones((b.numel, 1))
+    out = multiply(plan, left, right)
+
+    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        grad, of_a, of_b = grad.view(out.shape), None, None
+        if needs[0]:
+            of_a = _product(grad, y.view(right.shape), False, True)
+        if needs[1] and b.ndim > 1:
+            of_b = _product(x.view(left.shape), grad, True, False)
+        elif needs[1]:
+            of_b = _vector_product(grad.reshape(out.numel), _rows(x))
+        return of_a, of_b
+
+    plan.name = "matmul"
+    plan.derive(rule, a if plan.needs[1] else None, b if plan.needs[0] else None)
+    return out.view(out.shape[:-2] + a.shape[-2:-1] + b.shape[1:][-1:])
+
+
 @op()
 def matmul(input: Tensor, other: Tensor) -> Tensor:
-    left, right = input._layout, other._layout
-    if left.ndim > 1 and right.ndim > 1:
+    if input._layout.ndim > 1 and other._layout.ndim > 1:
         return _product(input, other, False, False)
-    if not left.ndim or not right.ndim:
-        raise RuntimeError(
-            f"both arguments to matmul need to be at least 1D, but they are {left.ndim}D and {right.ndim}D"
-        )
-    a = input if left.ndim > 1 else input.reshape(1, left.numel)
-    b = other if right.ndim > 1 else other.reshape(right.numel, 1)
-    result: Tensor = _product(a, b, False, False)
-    *batch, m, n = result._layout.shape
-    return result.view(batch + [m] * (left.ndim > 1) + [n] * (right.ndim > 1))
+    return _vector_product(input, other)
 
 
 publish_as("__matmul__", vars(matmul)["__wrapped__"], function=False)

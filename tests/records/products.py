@@ -25,6 +25,9 @@ RECORDS = [
         invalid=(lambda _, a, b: a @ a, lambda _, a, b: a @ b.sum()),
     ),
     function("matmul", MATRIX, ROW, label="vector"),
+    function("matmul", BATCH, ROW, label="batch-vector"),
+    function("matmul", Input((ROWS,)), BATCH, label="vector-batch"),
+    function("matmul", ROW, ROW, label="vectors"),
     function("matmul", Input((2, ROWS, COLUMNS)), Input((COLUMNS, 7)), label="folded"),
     function("matmul", Input((2, 1, 2, ROWS, COLUMNS)), Input((3, 1, COLUMNS, 7)), label="broadcast"),
 ]
