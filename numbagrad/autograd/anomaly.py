@@ -48,10 +48,10 @@ class detect_anomaly(observer.Observer):  # noqa: N801
             return super().__call__(plan, operands)
         searching = bool(plan.steps) and not self._first and not in_backward()
         # Operands that are about to be overwritten have to be looked at now.
-        searching = searching and not self._has_nan([operands[i] for i in plan.written_operands()])
+        searching = searching and not self._has_nan([operands[i] for i in plan.written])
         returned = super().__call__(plan, operands)
         results = returned if isinstance(returned, tuple) else (returned,)
-        read = [x for i, x in enumerate(operands) if i not in plan.written_operands()]
+        read = [x for i, x in enumerate(operands) if i not in plan.written]
         if searching and self._has_nan(results) and not self._has_nan(read):
             line = _user_line()
             self._first = f"\nThe first NaN of the forward pass came from '{plan.name}':\n{_shown(line)}"

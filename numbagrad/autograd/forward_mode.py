@@ -106,7 +106,7 @@ class Level(observer.Observer):
             tangents = [self.tangent_of(x) if isinstance(x, Tensor) else None for x in operands]
             if is_formula(plan):
                 return self._run_formula(plan, operands, tangents)
-            if 0 in plan.written_operands() and any(ref.slot == 0 for ref in plan.results):
+            if 0 in plan.written and any(ref.slot == 0 for ref in plan.results):
                 return self._run_in_place(plan, operands, tangents)
             returned, pushed = self._run(plan, operands, tangents)
             for result, tangent in zip(_listed(returned), pushed, strict=True):
@@ -179,7 +179,7 @@ def _listed(returned: Any) -> tuple[Any, ...]:
 def _computes_floats(plan: Plan) -> bool:
     """Whether any result is more than a view, an index or a mask."""
     for ref in plan.results if plan.steps else ():
-        if ref.dtype.is_floating_point and (ref.slot >= len(plan.operands) or ref.slot in plan.written_operands()):
+        if ref.dtype.is_floating_point and (ref.slot >= len(plan.operands) or ref.slot in plan.written):
             return True
     return False
 

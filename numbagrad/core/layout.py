@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import operator
@@ -96,19 +97,22 @@ class Layout(abi.LayoutSlots):
         return False
 
 
-_interned: weakref.WeakValueDictionary[tuple[object, ...], Layout] = weakref.WeakValueDictionary()
-
-
-@functools.lru_cache(maxsize=256)  # one plan asks for the same few many times, and a weak lookup is slow
-def _intern(shape: Shape, strides: Shape, dtype: dtypes.dtype) -> Layout:
-    key = shape, strides, dtype
-    return _interned.get(key) or _interned.setdefault(key, Layout(*key))
+_interned: dict[tuple[object, ...], weakref.ref[Layout]] = {}  # a WeakValueDictionary is several times slower
+_recent: collections.deque[Layout] = collections.deque(maxlen=256)  # one step's plans ask for the same few again
 
 
 def layout_of(shape: Iterable[int], dtype: dtypes.dtype, strides: Iterable[int] | None = None) -> Layout:
     """The layout with these strides, or the contiguous one."""
     shape = tuple(map(operator.index, shape))
-    return _intern(shape, contiguous_strides(shape) if strides is None else tuple(map(operator.index, strides)), dtype)
+    key = shape, contiguous_strides(shape) if strides is None else tuple(map(operator.index, strides)), dtype
+    reference = _interned.get(key)
+    return (reference and reference()) or _intern(key, Layout(*key))
+
+
+def _intern(key: tuple[object, ...], layout: Layout) -> Layout:
+    """Returns the layout that another thread has just made, if one has."""
+    _recent.append(layout)
+    return _interned.setdefault(key, weakref.ref(layout, functools.partial(_interned.pop, key)))() or layout
 
 
 @functools.lru_cache(maxsize=256)
@@ -127,7 +131,9 @@ def strides_in_order(shape: Shape, innermost_first: Iterable[int]) -> Shape:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result = shapes[0] if shapes else ()
     for shape in shapes[1:]:
-        if shape != result:
+        if not result or shape[-len(result) :] == result:
+            result = shape
+        elif shape and result[-len(shape) :] != shape:
             rank = max(len(result), len(shape))
             pairs = list(zip(padded(result, rank), padded(shape, rank), strict=True))
             for axis, (a, b) in reversed(list(enumerate(pairs))):
@@ -146,9 +152,9 @@ def padded(shape: Shape, rank: int) -> Shape:
 
 def broadcast_strides(layout: Layout, shape: Shape) -> Shape:
     """The strides that read a layout as `shape`, which it must broadcast to."""
-    if layout.shape == shape:
-        return layout.strides
     extra = len(shape) - layout.ndim
+    if layout.shape == shape[extra:]:
+        return (0,) * extra + layout.strides
     return (0,) * extra + tuple(
         [
             stride if n == wanted else 0

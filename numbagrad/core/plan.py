@@ -21,14 +21,25 @@ from numbagrad.runtime.kernel import Kernel
 Operand: TypeAlias = Ref | Scalar | None
 
 
-class Plan(abi.PlanSlots):
+class Runnable(abi.PlanSlots):
+    """As much of a plan as running it takes. The rest is dozens of objects for the garbage collector to visit."""
+
+    __slots__ = ("derivative", "elementwise", "errors", "kept", "name", "repeat")
+    table: bytes
+    name: str
+    derivative: Derivative | None
+    elementwise: bool  # an in-place write then may read the very elements that it writes
+    repeat: Callable[..., Any] | None  # calls the same primitive, with its settings, on other operands
+    errors: tuple[Error | None, ...]  # of each launch
+    kept: tuple[object, ...]  # what the table and the plan's key refer to
+
+
+class Plan(Runnable):
     """A planner asks it for buffers, adds steps, says how to differentiate, and returns the Refs of the results.
 
     Returning a Ref into an operand makes a view of it; returning the first operand after writing to it makes an
     in-place op. `needs[i]` tells whether operand i needs a gradient.
     """
-
-    table: bytes
 
     def __init__(self, name: str, operands: Sequence[Operand], needs: Needs) -> None:
         self.name, self.operands, self.needs = name, operands, needs
@@ -37,10 +48,8 @@ class Plan(abi.PlanSlots):
         self.results: tuple[Ref, ...] = ()
         self.saved: tuple[Operand, ...] = ()
         self.constants: list[Ref] = []
-        self.derivative: Derivative | None = None
         self.launches: list[Launch] = []
-        self.repeat: Callable[..., Any] | None = None  # calls the same primitive, with its settings, on other operands
-        self.elementwise = False  # an in-place write then may read the very elements that it writes
+        self.derivative, self.repeat, self.elementwise = None, None, False
         self.reusable = False  # it saves only numbers that PyTorch would not free, so backward may pass again
         self.add_to: Callable[..., None] | None = None  # see `Derivative`
         self.formula: tuple[Shape, Sequence[Input | None], Store] | None = None  # what `compute` was given
@@ -118,31 +127,42 @@ class Plan(abi.PlanSlots):
     def finish(self, returned: Ref | Sequence[Ref] | None) -> None:
         single = isinstance(returned, Ref)
         self.results = (returned,) if isinstance(returned, Ref) else tuple(returned or ())
-        self.launches = self.lower()
-        varying = [ref for ref in self.results if ref.layout.dtype.is_floating_point and ref not in self.constants]
-        if varying and any(self.needs):
-            layouts = [
-                operand.layout if need and operand else None
-                for operand, need in zip(self.operands, self.needs, strict=True)
-            ]
-            several = len(varying) if len(varying) > 1 else None
-            self.derivative = Derivative(
-                self.name,
-                self._rule or functools.partial(_no_derivative, self.name),
-                layouts,
-                self._origins(varying),
-                several,
-            )
-            self.derivative.reusable, self.derivative.add_to = self.reusable, self.add_to
-        self._outline = single, varying if self.derivative else []
-        self.table = encode(self, *self._outline)
+        self.launches, count = self.lower(), len(self.operands)
+        self.written = {ref.slot for step in self.steps for ref in step.writes if ref.slot < count}  # operands
+        varying = []
+        if True in self.needs:
+            varying = [ref for ref in self.results if ref.layout.dtype.is_floating_point and ref not in self.constants]
+            self.derivative = self._derivative(varying) if varying else None
+        self._outline = single, varying
+        self._encode()
+
+    def _encode(self) -> None:
+        self.table, self.errors = encode(self, *self._outline), tuple([launch.error for launch in self.launches])
+
+    def runnable(self) -> Runnable:
+        """What is left of a finished plan that no observer will read."""
+        left = Runnable()
+        left.table, left.errors, left.name = self.table, self.errors, self.name
+        left.derivative, left.elementwise = self.derivative, self.elementwise
+        left.repeat = self.repeat if 0 in self.written else None
+        layouts = [ref.layout for ref in (*self.operands, *self.results, *self.saved) if type(ref) is Ref]
+        left.kept = (*layouts, *[launch.kept for launch in self.launches if launch.kept])
+        return left
 
     def with_launches(self, launches: list[Launch]) -> Plan:
         """A copy of a finished plan that runs these instead."""
         changed = copy.copy(self)
         changed.launches = launches
-        changed.table = encode(changed, *self._outline)
+        changed._encode()
         return changed
+
+    def _derivative(self, varying: list[Ref]) -> Derivative:
+        rule = self._rule or functools.partial(_no_derivative, self.name)
+        layouts = tuple([x.layout if need and x else None for x, need in zip(self.operands, self.needs, strict=True)])
+        several = len(varying) if len(varying) > 1 else None
+        derivative = Derivative(self.name, rule, layouts, tuple(self._origins(varying)), several)
+        derivative.reusable, derivative.add_to = self.reusable, self.add_to
+        return derivative
 
     def _origins(self, varying: list[Ref]) -> list[tuple[int, str, int]]:
         origins = []
@@ -153,9 +173,6 @@ class Plan(abi.PlanSlots):
                 origins.append((position, "operand", self._copies[ref]))
         return origins
 
-    def written_operands(self) -> set[int]:
-        return {ref.slot for step in self.steps for ref in step.writes if ref.slot < len(self.operands)}
-
 
 def _no_derivative(name: str, *_: Any) -> NoReturn:
     raise NotImplementedError(f"the derivative for '{name}' is not implemented")
@@ -165,7 +182,7 @@ def operand_changed(name: str, position: int) -> RuntimeError:
     return RuntimeError(f"operand {position} of {name} is no longer the tensor that it was when the call began")
 
 
-def _fail(plan: Plan, details: tuple[int, int]) -> NoReturn:
+def _fail(plan: Runnable, details: tuple[int, int]) -> NoReturn:
     step, status = details
     if step == abi.Fault.CHANGED:
         raise operand_changed(plan.name, status)
@@ -173,7 +190,7 @@ def _fail(plan: Plan, details: tuple[int, int]) -> NoReturn:
         raise storage.out_of_memory(status)
     if step == abi.Fault.READ_ONLY:
         raise RuntimeError(f"{plan.name} cannot write to a tensor that shares a read-only array's memory: clone() it")
-    error = plan.launches[step].error
+    error = plan.errors[step]
     raise error(status >> 1) if error and status % 2 else RuntimeError(f"a kernel of {plan.name} raised an exception")
 
 

@@ -5,19 +5,22 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable
+from operator import is_not
 from typing import Any
 
 import numpy as np
 
 from numbagrad.core import dtypes, observer
-from numbagrad.core.plan import Operand, Plan, operand_changed
+from numbagrad.core.plan import Operand, Plan, Runnable, operand_changed
 from numbagrad.core.steps import Ref, Scalar
-from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.core.tensor import Parameter, Tensor, from_array
 from numbagrad.runtime import builtins
 
-MAX_PLANS = 8192
+MAX_PLANS = 32768  # a few kilobytes each. A model has a hundred or so for each length of sequence that it meets
+_ARRAYS = Tensor, np.ndarray
+_USUAL = frozenset((Tensor, Parameter, float, int, bool, type(None)))
 Key = tuple[object, ...]
-_cached: collections.deque[tuple[dict[Key, Plan], Key]] = collections.deque()
+_cached: collections.deque[tuple[dict[Key, Any], Key]] = collections.deque()
 
 
 class NotAnOperand(TypeError):
@@ -45,17 +48,11 @@ def _as_operand(value: object, name: str) -> Any:
     raise NotAnOperand(f"{name}(): expected a Tensor or a number, but got {type(value).__name__}")
 
 
-def _describe(slot: int, value: Any) -> Operand:
-    if isinstance(value, Tensor):
-        return Ref(slot, 0, value._layout)
-    return None if value is None else Scalar(slot, number_type(value) or float)
-
-
 def _plain(setting: Any) -> Any:
     """A setting that can be part of a key. A tensor or an array would be hashed by identity, or not at all."""
-    if type(setting) in (tuple, list):
-        return tuple(map(_plain, setting))
-    return _plain(setting.tolist()) if isinstance(setting, Tensor | np.ndarray) else setting
+    if type(setting) is tuple or type(setting) is list:
+        return tuple([item if type(item) is int else _plain(item) for item in setting])
+    return _plain(setting.tolist()) if isinstance(setting, _ARRAYS) else setting
 
 
 class Primitive:
@@ -67,38 +64,47 @@ class Primitive:
 
     def __init__(self, planner: Callable[..., Any], settings: int = 0, name: str | None = None) -> None:
         self.planner, self.settings, self.name = planner, settings, name or planner.__name__.lstrip("_")
-        self.plans: dict[Key, Plan] = {}
+        self.plans: dict[Key, Runnable] = {}
+        self.observed_plans: dict[Key, Plan] = {}
         self.call = self.entry(self.miss)
 
     def entry(self, on_miss: Callable[[Key, tuple[Any, ...]], Any]) -> Callable[..., Any]:
-        return builtins.builtin("dispatch.dispatch", bound=(self.plans, on_miss, self.settings, list))
+        bound = self.plans, self.observed_plans, on_miss, self.settings, list
+        return builtins.builtin("dispatch.dispatch", bound=bound)
 
     def miss(self, key: Key, args: tuple[Any, ...]) -> Any:
         count = len(args) - self.settings
-        operands = tuple([_as_operand(value, self.name) for value in args[:count]])
-        settings = tuple(map(_plain, args[count:]))
-        if any(new is not old for new, old in zip(operands, args, strict=False)):
-            return self.call(*operands, *settings)
-        key = key[:count] + settings
-        plan = self.plans.get(key)
+        operands, settings = args[:count], _plain(args[count:]) if self.settings else ()
+        if not _USUAL.issuperset(map(type, operands)):
+            operands = tuple([_as_operand(value, self.name) for value in operands])
+            if any(map(is_not, operands, args)):
+                return self.call(*operands, *settings)
+        key, watching = key[:count] + settings, observer.current()
+        plans: dict[Key, Any] = self.observed_plans if watching else self.plans
+        plan = plans.get(key)
         if plan is None:
-            plan = self.plans[key] = self.make_plan(key, operands, settings)
-            _remember(self.plans, key)
-        return observer.run(plan, operands)
+            whole = self.make_plan(key, operands, settings)
+            plan = plans[key] = whole if watching else whole.runnable()
+            _remember(plans, key)
+        return (watching or observer.run_unobserved)(plan, operands)
 
     def make_plan(self, key: Key, operands: tuple[Any, ...], settings: tuple[Any, ...]) -> Plan:
-        described = [_describe(slot, value) for slot, value in enumerate(operands)]
-        plan = Plan(self.name, described, tuple([self._needs_gradient(x, key) for x in described]))
+        described: list[Operand] = []
+        needs = []
+        for slot, value in enumerate(operands):
+            if isinstance(value, Tensor):
+                layout = value._layout
+                if key[slot] is not layout and key[slot] is not layout.tracked:  # another thread has set `.data`
+                    raise operand_changed(self.name, slot)
+                described.append(Ref(slot, 0, layout))
+                needs.append(key[slot] is not layout)
+            else:
+                described.append(None if value is None else Scalar(slot, number_type(value) or float))
+                needs.append(False)
+        plan = Plan(self.name, described, tuple(needs))
         plan.repeat = lambda *others: self.call(*others, *settings)
-        plan.finish(self.planner(plan, *plan.operands, *settings))
+        plan.finish(self.planner(plan, *described, *settings))
         return plan
-
-    def _needs_gradient(self, operand: Operand, key: Key) -> bool:
-        if not isinstance(operand, Ref) or key[operand.slot] is operand.layout:
-            return False
-        if key[operand.slot] is not operand.layout.tracked:  # another thread has set `.data`
-            raise operand_changed(self.name, operand.slot)
-        return True
 
     @functools.cached_property
     def operator(self) -> Callable[..., Any]:
@@ -119,7 +125,7 @@ def primitive(settings: int = 0) -> Callable[[Callable[..., Any]], Callable[...,
     return lambda planner: Primitive(planner, settings).call
 
 
-def _remember(plans: dict[Key, Plan], key: Key) -> None:
+def _remember(plans: dict[Key, Any], key: Key) -> None:
     _cached.append((plans, key))
     if len(_cached) > MAX_PLANS:
         _forget_oldest()

@@ -53,7 +53,8 @@ class Ref(NamedTuple):
         return self if shape == self.shape else self.view(shape, broadcast_strides(self.layout, shape))
 
     def permute(self, *axes: int) -> Ref:
-        return self.view(tuple([self.shape[axis] for axis in axes]), tuple([self.strides[axis] for axis in axes]))
+        shape, strides = self.layout.shape, self.layout.strides
+        return self.view(tuple([shape[axis] for axis in axes]), tuple([strides[axis] for axis in axes]))
 
     def narrow(self, axis: int, start: int, length: int) -> Ref:
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
@@ -163,20 +164,20 @@ class _Packer:
         self.scratch = 0
 
     def pack(self, values: tuple[Any, ...]) -> Signature:
-        signature = []
+        signature, words = [], self.words
         for value in values:
-            if type(value) is int:  # nearly all are, and this is much of the time that planning takes
-                self.words.append(value)
+            if type(value) is int:  # nearly all are one of these two, and this is much of the time that planning takes
+                words.append(value)
                 signature.append(_INTEGER)
+            elif type(value) is Ref:
+                words += value[:2]
+                signature.append(_POINTERS[value.layout.dtype])
             else:
                 signature.append(self.pack_other(value))
         return tuple(signature)
 
     def pack_other(self, value: Any) -> Parameter:
         kind = type(value)
-        if kind is Ref:
-            self.words += value[:2]
-            return _POINTERS[value.layout.dtype]
         if kind is Scalar:
             self.words.append(value.slot)
             return Parameter("scalar", "float64" if value.type is float else "int64")

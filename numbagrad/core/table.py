@@ -62,7 +62,7 @@ def _saved_sources(plan: Plan, results: list[Ref], written: set[int]) -> list[in
 
 def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
     """The plan keeps alive every object whose address is in its table."""
-    written, results, launches = plan.written_operands(), list(plan.results), plan.launches
+    written, results, launches = plan.written, list(plan.results), plan.launches
     saved = _saved_sources(plan, results, written)
     words = [0] * _HEADER_WORDS
     for slot, (operand, need) in enumerate(zip(plan.operands, plan.needs, strict=True)):

@@ -5,12 +5,12 @@ from typing import Any
 
 from numbagrad.core.graph import Derivative, Needs, Node
 from numbagrad.core.layout import Layout
-from numbagrad.core.plan import Plan
+from numbagrad.core.plan import Runnable
 from numbagrad.core.tensor import Tensor, derive_from_base, edge_to, replace_node
 from numbagrad.runtime import abi
 
 
-def _check_write(plan: Plan, operands: tuple[Any, ...]) -> Any:
+def _check_write(plan: Runnable, operands: tuple[Any, ...]) -> Any:
     """Raise, or make the write from copies of the operands that it would overwrite, or return None to go ahead."""
     target, *others = operands
     if plan.derivative:
@@ -35,7 +35,7 @@ def check_history(target: Tensor) -> None:
         raise RuntimeError("A view was created in no_grad mode and is being modified inplace with grad mode enabled.")
 
 
-def _is_overwritten(plan: Plan, target: Tensor, other: Tensor) -> bool:
+def _is_overwritten(plan: Runnable, target: Tensor, other: Tensor) -> bool:
     distance = other.data_ptr() - target.data_ptr()
     if not -other._layout.span < distance < target._layout.span or not target.numel() or not other.numel():
         return False

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from llvmlite import ir
 
-from numbagrad.kernels import tiling
+from numbagrad.kernels import frames
 from numbagrad.kernels.emit import Emitter
 from numbagrad.kernels.expr import BITS, Expr, cast, constant, maximum, minimum, variable, walk
 from numbagrad.kernels.loops import Body, Output, checks
@@ -77,20 +77,20 @@ class _Writer:
     def total(self, totals: IR, index: int, wide: bool) -> IR:
         position = [i for i, _ in self.reductions].index(index)
         kind = llvm_type(self.values[index].dtype, self.wide if wide else self.narrow)
-        return self.at(totals, position * tiling.TOTAL_BYTES + (0 if wide else tiling.TOTAL_BYTES // 2), kind)
+        return self.at(totals, position * frames.TOTAL_BYTES + (0 if wide else frames.TOTAL_BYTES // 2), kind)
 
     def square(self, totals: IR, x: Expr) -> IR:
         """Where the rows of a transposed input's square are kept."""
         position = self.body.accesses[: x.value].count("transposed")
         return self.at(
-            totals, position * tiling.SQUARE_BYTES, llvm_type("uint8" if x.dtype == "bool" else x.dtype, self.narrow)
+            totals, position * frames.SQUARE_BYTES, llvm_type("uint8" if x.dtype == "bool" else x.dtype, self.narrow)
         )
 
     def locate(self, frame: IR, operand: int, dtype: str, row: IR, column: IR) -> tuple[IR, IR]:
         """The address of an operand's element, and its stride unless it is contiguous."""
         builder, access = self.builder, self.body.accesses[operand]
         start, row_stride, stride = (
-            builder.load(self.at(frame, tiling.FRAME_HEADER + 24 * operand + 8 * i)) for i in range(3)
+            builder.load(self.at(frame, frames.FRAME_HEADER + 24 * operand + 8 * i)) for i in range(3)
         )
         step = I64(BITS[dtype] // 8) if access == "contiguous" else I64(0) if access == "uniform" else stride
         offset = builder.add(builder.mul(row, row_stride), builder.mul(column, step))
@@ -102,7 +102,7 @@ class _Writer:
     def read(self, frame: IR, totals: IR, x: Expr, row: IR, column: IR, lanes: int, mask: IR) -> IR:
         builder, access = self.builder, self.body.accesses[x.value]
         if access == "scalar":
-            return builder.bitcast(builder.load(self.at(frame, tiling.FRAME_HEADER + 24 * x.value)), llvm_type(x.dtype))
+            return builder.bitcast(builder.load(self.at(frame, frames.FRAME_HEADER + 24 * x.value)), llvm_type(x.dtype))
         pointer, stride = self.locate(frame, x.value, x.dtype, row, column)
         if access == "index":
             steps = builder.mul(vectors.lane_numbers(lanes), splat(builder, stride, lanes))

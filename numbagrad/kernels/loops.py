@@ -50,7 +50,6 @@ def cost(values: tuple[Expr, ...]) -> float:
     )
 
 
-@functools.lru_cache(maxsize=4096)
 def address_of(body: Body) -> int:
     def build() -> list[str]:
         from numbagrad.kernels.body import llvm_ir

@@ -6,11 +6,11 @@ alone. A work item is a tile of rows and columns, and columns are taken a vector
 
 from numba import types
 
-from numbagrad.kernels import tiling
+from numbagrad.kernels import frames
 from numbagrad.runtime.jit import foreign, inline, record, stack, words
 
-as_header = record(tiling.HEADER)
-HEADER_BYTES, FRAME_HEADER, TOTALS_WORDS = tiling.HEADER.itemsize, tiling.FRAME_HEADER, tiling.TOTALS_WORDS
+as_header = record(frames.HEADER)
+HEADER_BYTES, FRAME_HEADER, TOTALS_WORDS = frames.HEADER.itemsize, frames.FRAME_HEADER, frames.TOTALS_WORDS
 
 
 operand_count = foreign("loop_operand_count", 0)

@@ -6,18 +6,6 @@ Tiles depend on sizes alone, so sums are grouped the same way, and give the same
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-# A loop's arguments: this header; for each operand its slot, offset, row stride and column stride; then for each
-# axis of tiles its extent and every operand's stride. The first two of those axes step over columns and rows.
-HEADER = np.dtype([(name, "i8") for name in ("rows", "columns", "tile_rows", "tile_columns", "divisor")])
-FRAME_HEADER = 16  # a frame is the status, the divisor, then each operand's address, row stride and column stride
-TOTAL_BYTES = 512  # room for the wide and the narrow total of one reduction
-MAX_REDUCTIONS = 16
-TOTALS_WORDS = MAX_REDUCTIONS * TOTAL_BYTES // 8
-SQUARE_BYTES = 1024  # the same memory holds the squares of transposed inputs
-MAX_SQUARES = 8 * TOTALS_WORDS // SQUARE_BYTES
-
 TILE_NANOSECONDS = 1000
 MAX_TILE = 16384  # elements: no lane adds up more than a few hundred before the sum goes to the next stage
 MAX_SUMMED_ROWS = 256
@@ -41,6 +29,20 @@ class Tiling(NamedTuple):
     @property
     def by_columns(self) -> bool:
         return self.rows.reduced and not self.columns.reduced
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [self.columns, self.rows, *self.outer]
+
+    def extents_left(self) -> list[int]:
+        """Along each axis, once every tile has been reduced."""
+        across, down, *outer = self.tile_counts()
+        columns = across if self.columns.reduced else self.columns.extent
+        return [columns, down if self.by_columns else self.rows.extent, *outer]
+
+    def leaves_partial_results(self) -> bool:
+        """Tiles that are whole along every reduced axis finish at once."""
+        return any(extent > 1 and axis.reduced for extent, axis in zip(self.extents_left(), self.axes, strict=True))
 
     def tile_counts(self) -> list[int]:
         columns, rows = -(-self.columns.extent // self.tile_columns), -(-self.rows.extent // self.tile_rows)

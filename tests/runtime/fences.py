@@ -69,7 +69,7 @@ class Fences(Observer):
         def contents(ref):
             return ctypes.string_at(slots[ref.slot] + ref.offset, ref.layout.span)
 
-        written = plan.written_operands()
+        written = plan.written
         for ref, value in zip(plan.operands, operands, strict=True):
             if isinstance(ref, Ref) and ref.slot not in written:
                 unchanged = contents(ref) == ctypes.string_at(value.data_ptr(), ref.layout.span)

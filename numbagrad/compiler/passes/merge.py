@@ -6,7 +6,7 @@ import math
 from numbagrad.compiler.passes.draft import Draft, can_raise, slots_of
 from numbagrad.compiler.passes.fusion import Fusion, Symbols, is_safe_to_write, pays_to_join, value_in_memory
 from numbagrad.core.steps import Step
-from numbagrad.kernels import tiling
+from numbagrad.kernels import frames
 from numbagrad.kernels.expr import substitute
 
 
@@ -61,7 +61,7 @@ def _join(group: Step | Fusion, loop: Fusion, symbols: Symbols) -> bool:
     if not isinstance(group, Fusion) or group.shape != loop.shape or not group.fits_with(loop):
         return False
     reductions = _reduced_axes(group) + _reduced_axes(loop)
-    if len(set(reductions)) > 1 or len(reductions) > tiling.MAX_REDUCTIONS:
+    if len(set(reductions)) > 1 or len(reductions) > frames.MAX_REDUCTIONS:
         return False
     for first, second in ((group, loop), (loop, group)):
         touched = [*second.accesses, *second.stores]

@@ -26,13 +26,8 @@ def is_stale_view(value: int) -> bool:
 
 
 def dispatch(primitive: int, argv: int, argc: int) -> int:
-    """A builtin function. `primitive` is (plans, on_miss, number of trailing settings, the type `list`)."""
-    plans, on_miss, settings, list_type = (
-        items(primitive)[0],
-        items(primitive)[1],
-        items(primitive)[2],
-        items(primitive)[3],
-    )
+    """A builtin function. `primitive` is (plans, observed plans, on_miss, number of settings, the type `list`)."""
+    on_miss, settings, list_type = items(primitive)[2], items(primitive)[3], items(primitive)[4]
     operands = argc - python.int_value(settings)
     tracking = python.context_value(state().grad_mode) == state().true
     key = python.new_tuple(argc)
@@ -50,8 +45,8 @@ def dispatch(primitive: int, argv: int, argc: int) -> int:
             if python.error_occurred():
                 return python.swap(key, 0)
         items(key)[i] = retain(operand_key(value, tracking))
-    plan = python.dict_item(plans, key)
     observer = python.context_value(state().observer)
+    plan = python.dict_item(items(primitive)[0 if observer == state().none else 1], key)
     result: int
     if not plan:
         result = call_with(on_miss, key, argv, argc)
