@@ -8,8 +8,9 @@ from numbagrad.core import dtypes
 from numbagrad.core.layout import Dims, wrap_dims
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops import norms, products
-from numbagrad.ops.factorisations import eigh, eigvalsh, lstsq, matrix_rank, pinv, qr, svd, svdvals
+from numbagrad.ops.factorisations import eigh, eigvalsh, qr, svd, svdvals
 from numbagrad.ops.lapack import LinAlgError
+from numbagrad.ops.least_squares import lstsq, matrix_rank, pinv
 from numbagrad.ops.matmul import matmul
 from numbagrad.ops.matrix_functions import matrix_exp, matrix_power
 from numbagrad.ops.registry import with_common_keywords

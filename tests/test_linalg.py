@@ -28,7 +28,7 @@ def test_triangular_solves_read_one_triangle(columns, transposed, upper, unit):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("n", [1, 17, 64, 65, 300])
+@pytest.mark.parametrize("n", [1, 4, 17, 64, 65, 300])
 def test_factorisations_of_several_panels(n, dtype):
     symmetric = positive_definite(n, dtype)
     shuffled = symmetric[:, np.random.default_rng(0).permutation(n)]
@@ -75,9 +75,14 @@ def test_singular_matrices():
     np.testing.assert_allclose(to_numpy(a.grad), [[4, -2], [-2, 1]], rtol=1e-5)
 
 
-def test_svd_refuses_what_is_not_finite():
-    with pytest.raises(numbagrad.linalg.LinAlgError, match="non-finite"):
-        numbagrad.linalg.svd(numbagrad.full((3, 3), np.inf))
+@pytest.mark.parametrize("name", ["svd", "svdvals", "pinv", "eigvalsh"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_iterations_refuse_what_is_not_finite(name, value):
+    for rows in (3,) if name == "eigvalsh" else (3, 70):
+        a = normal(numbagrad, rows, 3)
+        a[-1, 0] = value
+        with pytest.raises(numbagrad.linalg.LinAlgError, match="failed to converge"):
+            getattr(numbagrad.linalg, name)(a)
 
 
 @pytest.mark.parametrize("driver", [None, "gels", "gelsd"])
@@ -108,3 +113,65 @@ def test_few_rows_times_a_large_weight(rows, dtype):
     x, weight, bias = (rng.integers(-4, 5, shape).astype(dtype) for shape in [(rows, 530), (1003, 530), 1003])
     result = numbagrad.nn.functional.linear(*map(numbagrad.from_numpy, (x, weight, bias)))
     np.testing.assert_array_equal(result.numpy(), x @ weight.T + bias)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(1, 1), (40, 1), (2, 150, 101), (33, 130), (3, 0), (0, 3)])
+@pytest.mark.parametrize("mode", ["reduced", "complete", "r"])
+def test_qr_of_several_blocks(shape, mode, dtype):
+    agree(lambda library: library.linalg.qr(normal(library, *shape, dtype=dtype), mode))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_qr_of_extreme_and_cleared_columns(scale):
+    def program(library):
+        a = normal(library, 6, 4) * scale
+        a[1:, 0] = a[:, 2] = 0
+        q, r = library.linalg.qr(a)
+        return q, r / scale
+
+    agree(program)
+
+
+@pytest.mark.parametrize("shape", [(3, 0), (0, 3), (2, 4, 3), (2, 70, 3), (2, 4, 70)])
+def test_factors_have_pytorchs_layout(shape):
+    def program(library):
+        a = normal(library, *shape)
+        linalg, gram = library.linalg, a @ a.mT if shape[-2] < shape[-1] else a.mT @ a
+        u, s, vh = linalg.svd(a, full_matrices=not a.numel())
+        parts = [u, s, vh, linalg.svdvals(a), *linalg.qr(a), *linalg.eigh(gram)]
+        rebuilt = u * s[..., None, :] @ vh if a.numel() else a
+        return [x.stride() for x in parts if x.numel()], [x.abs() for x in parts], rebuilt
+
+    agree(program)
+
+
+@pytest.mark.parametrize("shape", [(7, 5), (5, 7), (60, 45)])
+def test_a_batch_with_one_deficient_matrix(shape):
+    def program(library):
+        a, linalg = normal(library, 3, *shape, dtype="float64"), library.linalg
+        a[1] = a[1, :, :2] @ a[1, :2]
+        atol = library.tensor([0.0, 1e-9, 1.5], dtype=library.float64)
+        found = linalg.lstsq(a, a[..., :2] + 1, driver="gelsd")
+        return linalg.pinv(a), linalg.pinv(a, atol=atol), linalg.matrix_rank(a, atol=atol), found.solution, found.rank
+
+    agree(program)
+
+
+def test_a_hermitian_pseudo_inverse_reads_one_triangle():
+    def program(library):
+        a = normal(library, 6, 6, dtype="float64")
+        return library.linalg.pinv(a, hermitian=True), library.linalg.matrix_rank(a, hermitian=True, rtol=0.3)
+
+    agree(program)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_each_exponential_is_scaled_on_its_own(dtype):
+    """A rotation by an angle, a decay, and a nilpotent matrix, whose powers are far below its norm."""
+    for size in (0, 1e-20, 0.3, 1.9, 30):
+        a = np.array([[[0, -size], [size, 0]], [[-size, 0], [0, 1]], [[0, 1e6 * size], [0, 0]]], dtype)
+        cos, sin = np.cos(a[0, 1, 0]), np.sin(a[0, 1, 0])
+        expected = [[[cos, -sin], [sin, cos]], np.diag(np.exp(a[1].diagonal())), a[2] + np.eye(2)]
+        np.testing.assert_allclose(numbagrad.from_numpy(a).matrix_exp(), expected, rtol=200 * np.finfo(dtype).eps)
+    assert not numbagrad.full((2, 2), np.inf).matrix_exp().isfinite().any()

@@ -15,16 +15,19 @@ from numbagrad.core.steps import Allocate, Launch, Ref
 from numbagrad.runtime import builtins
 
 
-def _array(ref: Ref, slots: int) -> NDArray[Any]:
-    layout, address = ref.layout, ctypes.c_int64.from_address(slots + 8 * ref.slot).value + ref.offset
-    memory = memoryview((ctypes.c_char * layout.span).from_address(address))
-    return np.ndarray(layout.shape, layout.dtype.numpy, memory, 0, [n * layout.dtype.itemsize for n in layout.strides])
+def _array_maker(ref: Ref) -> Callable[[int], NDArray[Any]]:
+    """The function from a plan's slots to the array. All that does not depend on the address is done once."""
+    layout, slot, offset = ref.layout, 8 * ref.slot, ref.offset
+    shape, dtype = layout.shape, np.dtype(layout.dtype.numpy)
+    strides = tuple([stride * dtype.itemsize for stride in layout.strides])
+    word_at = ctypes.c_int64.from_address
+    memory_at: Callable[[int], Any] = (ctypes.c_char * layout.span).from_address
+    return lambda slots: np.ndarray(shape, dtype, memory_at(word_at(slots + slot).value + offset), 0, strides)
 
 
-def _call(function: Callable[..., object], refs: tuple[Ref, ...], slots: int) -> None:
+def _call(function: Callable[..., object], makers: list[Callable[[int], NDArray[Any]]], slots: int) -> None:
     try:
-        with np.errstate(all="ignore"):
-            function(*(_array(ref, slots) for ref in refs))
+        function(*[make(slots) for make in makers])
     except BaseException as error:
         error.with_traceback(None)  # its frames hold arrays that are about to be freed
         raise
@@ -46,5 +49,5 @@ class Callback:
         return Callback(self.function, tuple(map(change, self.reads)), tuple(map(change, self.writes)))
 
     def lower(self, allocate: Allocate) -> list[Launch]:
-        function = functools.partial(_call, self.function, self.reads + self.writes)
+        function = functools.partial(_call, self.function, [_array_maker(ref) for ref in self.reads + self.writes])
         return [Launch(builtins.native_address("callback.call_python"), [id(function)], 1, 0.0, kept=function)]

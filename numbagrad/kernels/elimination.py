@@ -104,6 +104,16 @@ def eliminate(x: Pointer, width: int, n: int, row: int, column: int) -> None:
             store(x, i * width + j, fma(load(x, row * width + j), -factor, load(x, i * width + j)))
 
 
+@inline
+def largest_below(column: Pointer, stride: int, row: int, n: int) -> int:
+    """The first row from `row` on with the greatest magnitude."""
+    best, largest = row, abs(column[row * stride])
+    for i in range(row + 1, n):
+        magnitude = abs(column[i * stride])
+        best, largest = (i, magnitude) if magnitude > largest else (best, largest)
+    return best
+
+
 @njit
 def lu_diagonal(stack: Value, step: int, swaps: Pointer, start: int, stop: int) -> int:
     """Row i changes places with row `swaps[i]`, which holds the largest pivot."""
@@ -113,13 +123,10 @@ def lu_diagonal(stack: Value, step: int, swaps: Pointer, start: int, stop: int) 
         for i in range(top * width, n * width, lanes(x)):
             store(x, i, -load(x, i))
         for row in range(top, min(top + width, n)):
-            best, largest = row, abs(x[row * width + row - top])
-            for i in range(row + 1, n):
-                if abs(x[i * width + row - top]) > largest:
-                    best, largest = i, abs(x[i * width + row - top])
+            best = largest_below(advance(x, row - top), width, row, n)
             swaps[matrix * n + row] = best
             swap_rows(x, width, row, best)
-            if largest != 0:
+            if x[row * width + row - top] != 0:
                 eliminate(x, width, n, row, row - top)
             elif stack.checked:
                 return failure(row + 1)
@@ -155,3 +162,26 @@ def lu_finish(stack: Value, swaps: Pointer, order: Pointer, signs: Pointer, star
                 for index in range(i // stack.width):
                     swap_rows(panel_of(stack, matrix, index), stack.width, i, other)
         signs[matrix] = sign
+
+
+@njit
+def lu_tiny(lu: Pointer, n: int, checked: int, order: Pointer, signs: Pointer, start: int, stop: int) -> int:
+    """All of the above in one pass, for matrices whose rows would leave most of a vector empty."""
+    for matrix in range(start, stop):
+        x, rows, sign = advance(lu, matrix * n * n), advance(order, matrix * n), 1
+        for i in range(n):
+            rows[i] = i
+        for row in range(n):
+            best = largest_below(advance(x, row), n, row, n)
+            pivot, sign = x[best * n + row], sign if best == row else -sign
+            if pivot == 0 and checked:
+                return failure(row + 1)
+            rows[row], rows[best] = rows[best], rows[row]
+            for j in range(n):
+                x[row * n + j], x[best * n + j] = x[best * n + j], x[row * n + j]
+            for i in range(row + 1, n if pivot != 0 else 0):
+                x[i * n + row] = factor = x[i * n + row] / pivot
+                for j in range(row + 1, n):
+                    x[i * n + j] = fma(x[row * n + j], -factor, x[i * n + j])
+        signs[matrix] = sign
+    return 0

@@ -21,6 +21,7 @@ from numbagrad.runtime.kernel import Kernel
 _SOLVE, _SPLIT, _JOIN = Kernel("triangular.solve"), Kernel("elimination.split"), Kernel("elimination.join")
 _CHOLESKY = Kernel("elimination.cholesky_diagonal"), Kernel("elimination.cholesky_update")
 _LU, _LU_FINISH = (Kernel("elimination.lu_diagonal"), Kernel("elimination.lu_update")), Kernel("elimination.lu_finish")
+_LU_TINY, _TINY = Kernel("elimination.lu_tiny"), 4
 
 
 def _stacked(plan: Plan, x: Ref, batch: Shape, axes: int = 2) -> tuple[Ref | int, ...]:
@@ -28,23 +29,56 @@ def _stacked(plan: Plan, x: Ref, batch: Shape, axes: int = 2) -> tuple[Ref | int
     return x, *x.strides
 
 
-def substitute(plan: Plan, a: Ref, b: Ref, upper: bool, unit: bool = False, order: Ref | None = None) -> Ref:
-    """Solve a triangular system. `order` picks the rows of B if A is lower, and places those of X if it is upper."""
+class _Substitution(NamedTuple):
+    work: tuple[int, Scratch]
+    x: Scratch
+    n: int
+    columns: int
+    panel: int
+    first: int
+    last: int
+    unit: tuple[bool, bool]
+    picks: bool  # whether the order is that of the rows of B,
+    places: bool  # or of X
+
+
+def _substitute(
+    plan: Plan, lower: Ref | None, upper: Ref | None, b: Ref, unit: tuple[bool, bool], order: Ref | None = None
+) -> Ref:
+    """Solve with either triangle, or with one and then the other, which are the same matrix or its transpose.
+
+    `order` goes with the triangle that has a unit diagonal: it picks the rows of B if lower, and places X's if upper.
+    """
+    a = lower or upper
+    assert a is not None
     check_matrices(plan.name, a, b, square=True)
     batch, (n, columns) = broadcast_shapes(a.shape[:-2], b.shape[:-2]), b.shape[-2:]
     out, count, panel = plan.empty((*batch, n, columns), a.dtype), math.prod(batch), _panel(a.dtype)
-    if out.numel:
-        b = b if b.strides[-1] == 1 or columns == 1 else plan.copy(b)
-        rows = _stacked(plan, order, batch, 1)[:2] if order else (plan.empty((1,), dtypes.int64), 0)
-        plan.launch(
-            _SOLVE,
-            *(gemm_arguments(a.dtype), Scratch(a.dtype, n * panel), (n, columns, panel, upper, unit, bool(order))),
-            *(_stacked(plan, a, batch), _stacked(plan, b, batch), rows, out),
-            writes=[out],
-            items=count * -(-columns // panel),
-            work=count * product_work(n * (n + 100) // 2 * max(columns, 16), a.dtype),
-        )
+    if not out.numel:
+        return out
+    matrices, step, row, column = _stacked(plan, a, batch)
+    strides = ((row, column), (column, row)) if upper and upper != a else ((row, row), (column, column))
+    b = b if b.strides[-1] == 1 or columns == 1 else plan.copy(b)
+    rows = _stacked(plan, order, batch, 1)[:2] if order else (plan.empty((1,), dtypes.int64), 0)
+    first, last, picks, places = int(not lower), int(bool(upper)), bool(order) and unit[0], bool(order) and unit[1]
+    job = _Substitution(
+        gemm_arguments(a.dtype), Scratch(a.dtype, n * panel), n, columns, panel, first, last, unit, picks, places
+    )
+    work = (last - first + 1) * count * (20 + 3 * n + product_work(n * (n + 100) // 2 * max(columns, 16), a.dtype))
+    arguments = job, (matrices, step, *strides), _stacked(plan, b, batch), rows, out
+    plan.launch(_SOLVE, *arguments, writes=[out], items=count * -(-columns // panel), work=work)
     return out
+
+
+def substitute(plan: Plan, a: Ref, b: Ref, upper: bool, unit: bool = False) -> Ref:
+    """Solve a triangular system."""
+    return _substitute(plan, None if upper else a, a if upper else None, b, (unit, unit))
+
+
+def cholesky_substitute(plan: Plan, lower: Ref, b: Ref) -> Ref:
+    """Solve L @ L.mT @ X = B."""
+    check_matrices(plan.name, lower, b, square=True)
+    return _substitute(plan, lower, _transposed(lower), b, (False, False))
 
 
 def _panel(dtype: dtypes.dtype) -> int:
@@ -63,7 +97,6 @@ class _Stack(NamedTuple):
 
 class _Elimination:
     def __init__(self, plan: Plan, a: Ref, triangle: bool, checked: bool) -> None:
-        check_matrices(plan.name, a, square=True)
         batch, n, lanes = a.shape[:-2], a.shape[-1], host.VECTOR_BYTES // a.dtype.itemsize
         width = min(_panel(a.dtype), -(-max(n, 1) // lanes) * lanes)
         count, failures = -(-n // width), plan.full(batch, 0, dtypes.int32)
@@ -105,6 +138,7 @@ def _singular(row: int) -> LinAlgError:
 
 def cholesky_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
     """The lower factor, and the order of the first leading minor that is not positive definite, or 0."""
+    check_matrices(plan.name, a, square=True)
     elimination = _Elimination(plan, a, True, checked)
     elimination.factor(_CHOLESKY, _not_positive_definite)
     return [_transposed(elimination.joined()), elimination.stack.failures]
@@ -112,9 +146,15 @@ def cholesky_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
 
 def lu_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
     """L and U in one matrix, the order of A's rows that they multiply to, and the sign of that permutation."""
-    elimination = _Elimination(plan, a, False, checked)
-    swaps, order = (plan.empty(a.shape[:-1], dtypes.int64) for _ in range(2))
-    signs, stack = plan.empty(a.shape[:-2], a.dtype), elimination.stack
+    check_matrices(plan.name, a, square=True)
+    n, order, signs = a.shape[-1], plan.empty(a.shape[:-1], dtypes.int64), plan.empty(a.shape[:-2], a.dtype)
+    if n <= _TINY:
+        results = [plan.assign(plan.empty(a.shape, a.dtype), a), order, signs]
+        arguments = results[0], n, checked, order, signs
+        plan.launch(_LU_TINY, *arguments, writes=results, items=signs.numel, work=2 * a.numel, error=_singular)
+        return results
+    elimination, swaps = _Elimination(plan, a, False, checked), plan.empty(order.shape, dtypes.int64)
+    stack = elimination.stack
     elimination.factor(_LU, _singular, swaps)
     writes = [stack.panels, order, signs]
     plan.launch(_LU_FINISH, stack, swaps, order, signs, writes=writes, items=signs.numel, work=0.2 * a.numel)
@@ -123,6 +163,5 @@ def lu_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
 
 def lu_solve(plan: Plan, lu: Ref, order: Ref, b: Ref, adjoint: bool) -> Ref:
     """Solve A @ X = B, or A.mT @ X = B."""
-    if adjoint:
-        return substitute(plan, _transposed(lu), substitute(plan, _transposed(lu), b, False), True, True, order)
-    return substitute(plan, lu, substitute(plan, lu, b, False, True, order), True)
+    factors = _transposed(lu) if adjoint else lu
+    return _substitute(plan, factors, factors, b, (not adjoint, adjoint), order)

@@ -1,18 +1,25 @@
 """What the linear algebra shares: its checks, its error, and steps that call NumPy's LAPACK."""
 
-from collections.abc import Callable, Sequence
+import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.linalg import _umath_linalg  # `np.linalg` would convert float32 to float64, and take twice as long
 from numpy.typing import NDArray
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape
+from numbagrad.core.loop import Index
 from numbagrad.core.plan import Plan
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
+from numbagrad.kernels.expr import Expr, require
+from numbagrad.ops.matmul import _transposed
 
 Array: TypeAlias = NDArray[Any]
+# LAPACK's iterations may never end on a NaN or an infinity.
+_NOT_FINITE = "linalg.svd: The algorithm failed to converge because the input matrix contained non-finite values"
 
 
 class LinAlgError(RuntimeError):
@@ -32,29 +39,60 @@ def check_matrices(name: str, a: Ref | Tensor, *others: Ref | Tensor, square: bo
             raise RuntimeError(f"linalg.{name}: Incompatible shapes of A {list(a.shape)} and B {list(b.shape)}")
 
 
-def call_numpy(plan: Plan, function: Callable[..., Any], inputs: Sequence[Ref], *shapes: Shape) -> list[Ref]:
-    """Results of these shapes, in the first input's dtype, from a function of arrays."""
-    name, count = plan.name, len(inputs)
+def by_columns(plan: Plan, shape: Shape, dtype: dtypes.dtype) -> Ref:
+    """New matrices whose columns are contiguous, as LAPACK's are."""
+    return _transposed(plan.empty((*shape[:-2], shape[-1], shape[-2]), dtype))
 
-    def fill(*arrays: Array) -> None:
-        try:
-            found = function(*arrays[:count])
-        except np.linalg.LinAlgError as error:
-            raise LinAlgError(f"linalg.{name}: {error}, for an input of shape {list(arrays[0].shape)}") from None
-        for target, value in zip(arrays[count:], found if len(shapes) > 1 else [found], strict=True):
-            target[...] = value
 
-    results = [plan.empty(shape, inputs[0].dtype) for shape in shapes]
-    if any(result.numel for result in results):
-        plan.callback(fill, inputs, results)
+def fill_identity(plan: Plan, x: Ref) -> Ref:
+    return plan.loop(x, lambda offset: offset.eq(0), Index((1, -1)))
+
+
+@np.errstate(all="ignore", invalid="raise")  # which is how NumPy's routines report a failure
+def _run(routine: np.ufunc, a: Array, *results: Array) -> Any:
+    try:
+        return routine(a, *results)
+    except FloatingPointError:
+        message = f"The algorithm failed to converge for an input of shape {list(a.shape)}"
+    raise LinAlgError(message)
+
+
+def eigh(plan: Plan, a: Ref, upper: bool, vectors: bool) -> list[Ref]:
+    """The eigenvalues, and the eigenvectors if they are wanted."""
+    results = [plan.empty(a.shape[:-1], a.dtype), *[by_columns(plan, a.shape, a.dtype) for _ in range(vectors)]]
+    routine = getattr(_umath_linalg, ("eigh_" if vectors else "eigvalsh_") + ("up" if upper else "lo"))
+    if a.numel:
+        plan.callback(functools.partial(_run, routine), [a], results)
     return results
 
 
-def finite(a: Array) -> Array:
-    """LAPACK's iterations may never end on a NaN or an infinity."""
+def _finite(x: Expr) -> Expr:
+    return require(abs(x) < math.inf, x, LinAlgError, _NOT_FINITE)
+
+
+def svd(plan: Plan, a: Ref, full: bool, vectors: bool) -> list[Ref]:
+    """U, S and Vh, or S alone."""
+    (*batch, m, n), k = a.shape, min(a.shape[-2:])
+    results, routine = [plan.empty((*batch, k), a.dtype)], _umath_linalg.svd
+    if vectors:
+        u, vh = (
+            by_columns(plan, (*batch, *shape), a.dtype) for shape in ([(m, m), (n, n)] if full else [(m, k), (k, n)])
+        )
+        results, routine = [u, *results, vh], _umath_linalg.svd_f if full else _umath_linalg.svd_s
+    if a.numel:
+        checked = plan.loop(by_columns(plan, a.shape, a.dtype), _finite, a)
+        plan.callback(functools.partial(_run, routine), [checked], results)
+    elif vectors:
+        fill_identity(plan, u)
+        fill_identity(plan, vh)
+    return results
+
+
+def svd_of_array(a: Array) -> tuple[Array, Array, Array]:
+    """The reduced decomposition, for use inside a callback."""
     if not np.isfinite(a).all():
-        raise np.linalg.LinAlgError("The algorithm failed to converge because the matrix contained non-finite values")
-    return a
+        raise LinAlgError(_NOT_FINITE)
+    return _run(_umath_linalg.svd_s, a)
 
 
 def identity_like(a: Tensor, n: int | None = None) -> Tensor:

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from numbagrad.core.graph import Needs
-from numbagrad.core.loop import Index
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import vmath
 from numbagrad.kernels.expr import Expr, where
-from numbagrad.ops.elimination import cholesky_factor, lu_factor, lu_solve, substitute
+from numbagrad.ops.elimination import cholesky_factor, cholesky_substitute, lu_factor, lu_solve, substitute
 from numbagrad.ops.joining import cat
-from numbagrad.ops.lapack import Array, check_matrices, identity_like, per_matrix
+from numbagrad.ops.lapack import Array, check_matrices, fill_identity, identity_like, per_matrix, svd_of_array
 from numbagrad.ops.matmul import _transposed
 from numbagrad.ops.registry import op, with_common_keywords
 from numbagrad.ops.return_types import named_result
@@ -98,8 +97,7 @@ def _cholesky_solve(plan: Plan, b: Ref, lower: Ref) -> Ref:
         outer = -b_grad @ x.mT
         return b_grad, (outer + outer.mT) @ lower
 
-    half = substitute(plan, lower, b, False)
-    out = substitute(plan, _transposed(lower), half, True)
+    out = cholesky_substitute(plan, lower, b)
     plan.derive(rule, lower, out if plan.needs[1] else None)
     return out
 
@@ -141,9 +139,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 
 
 def _inverse(plan: Plan, lu: Ref, order: Ref) -> Ref:
-    square = plan.empty(lu.shape[-2:], lu.dtype)
-    identity = plan.loop(square, lambda offset: offset.eq(0), Index((1, -1)))
-    return lu_solve(plan, lu, order, identity, False)
+    return lu_solve(plan, lu, order, fill_identity(plan, plan.empty(lu.shape[-2:], lu.dtype)), False)
 
 
 @primitive()
@@ -166,13 +162,14 @@ def _over_pivots(plan: Plan, lu: Ref, reduction: str, formula: Callable[[Expr], 
     return out
 
 
-def _mend_singular(a: Array, det: Array, cofactors: Array) -> None:
-    if det.all():
+def _mend_singular(a: Array, det: Array, cofactors: Array, *_: Array) -> None:
+    if np.count_nonzero(det) == det.size:
         return
     singular = (det == 0) & np.isfinite(a).all((-2, -1))
-    u, values, vh = np.linalg.svd(a[singular])
-    others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[:, None, :]).prod(-1)
-    cofactors[singular] = np.linalg.det(u @ vh)[:, None, None] * (u * others[:, None, :]) @ vh
+    u, values, vh = svd_of_array(a[singular])
+    with np.errstate(all="ignore"):
+        others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[:, None, :]).prod(-1)
+        cofactors[singular] = np.linalg.det(u @ vh)[:, None, None] * (u * others[:, None, :]) @ vh
 
 
 @primitive()
@@ -186,7 +183,7 @@ def _cofactors(plan: Plan, a: Ref, lu: Ref, order: Ref, det: Ref) -> Ref:
     out = plan.empty(a.shape, a.dtype)
     plan.loop(out, lambda x, y: x * y, _transposed(_inverse(plan, lu, order)), det.view((*det.shape, 1, 1)))
     if out.numel:
-        plan.callback(lambda a, det, _, out: _mend_singular(a, det, out), [a, det, out], [out])
+        plan.callback(_mend_singular, [a, det, out], [out])
     plan.derive(rule, out, a, lu, order)
     return out
 
