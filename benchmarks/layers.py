@@ -80,7 +80,7 @@ def resnets():
             if side < 56:
                 yield conv(width // 2, width, 3, 2, batch, 2 * side)
                 yield conv(2 * width, 4 * width, 1, 2, batch, 2 * side)
-    yield conv(256, 256, 3, 1, 8, 28, groups=32)
+    yield from (conv(256, 256, 3, 1, 8, 28, groups=32), conv(512, 512, 3, 1, 4, 28), conv(256, 256, 3, 1, 4, 56))
     for width, side in ((16, 28), (64, 7), (256, 4), (512, 2)):
         yield conv(width, width, 3, 1, 64, side)
 

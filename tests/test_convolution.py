@@ -5,7 +5,7 @@ import pytest
 
 import numbagrad
 from numbagrad.core.primitive import forget_plans
-from numbagrad.ops.convolution import _algorithm, depthwise, direct, geometry, winograd
+from numbagrad.ops.convolution import _algorithm, depthwise, direct, geometry, patches, winograd
 from tests.oracle import LIBRARIES, agree, assert_same, both_raise, flatten, gradients, normal, to_numpy
 
 # The algorithm in float32, the input, the weight, stride, padding, dilation and groups.
@@ -24,6 +24,9 @@ CONVOLUTIONS = [
     (winograd, (9, 16, 32, 32), (16, 16, 3, 3), 1, 1, 1, 1),
     (winograd, (7, 70, 13, 15), (90, 70, 3, 3), 1, (0, 2), 1, 1),
     (winograd, (1, 32, 61, 30), (129, 32, 3, 3), 1, "same", 1, 1),
+    (winograd, (5, 170, 14, 15), (180, 170, 3, 3), 1, 1, 1, 1),
+    (patches, (3, 5, 4, 3), (7, 5, 4, 3), 1, 0, 1, 1),
+    (patches, (2, 3, 16, 27), (5, 3, 8, 9), (8, 9), 0, 1, 1),
 ]
 
 
@@ -46,8 +49,30 @@ def test_convolution(case, dtype):
     agree(lambda library: convolved(library, case, dtype))
 
 
+@pytest.mark.parametrize(
+    ("make", "kept"),
+    [
+        (lambda nn: nn.Conv2d(20, 7, 1), True),
+        (lambda nn: nn.Conv2d(20, 20, 3, 2, 1, groups=20), True),
+        (lambda nn: nn.ConvTranspose2d(20, 20, 3, 2, groups=20), True),
+        (lambda nn: nn.ConvTranspose2d(20, 3, 8, 8), True),
+        (lambda nn: nn.Conv2d(20, 7, 3), False),
+    ],
+)
+def test_channels_last(make, kept):
+    def program(library):
+        library.manual_seed(0)
+        module, x = make(library.nn), normal(library, 2, 41, 35, 20, requires_grad=True)
+        y = module(x.permute(0, 3, 1, 2))
+        assert y.is_contiguous(memory_format=library.channels_last) or not kept
+        leaves = [x, *module.parameters()]
+        return y, [gradients(library, seen, leaves, create_graph=True) for seen in (y, y.permute(0, 2, 3, 1))]
+
+    agree(program)
+
+
 def test_the_cases_reach_their_algorithms():
-    assert [_algorithm(geometry.of_convolution(*case[1:]), numbagrad.float32) for case in CONVOLUTIONS] == [
+    assert [_algorithm(geometry.of_convolution(*case[1:]), numbagrad.float32, False) for case in CONVOLUTIONS] == [
         case[0] for case in CONVOLUTIONS
     ]
 

@@ -12,7 +12,7 @@ from numbagrad.kernels.coefficients import EXP
 from numbagrad.kernels.expr import Expr
 from numbagrad.kernels.expr import where as choose
 from numbagrad.kernels.gemm import pack
-from numbagrad.kernels.matmul import gemm
+from numbagrad.kernels.matmul import gemm, only_if
 from numbagrad.kernels.simd import (
     first_lanes,
     fma,
@@ -61,10 +61,7 @@ def from_row(matrix: Value, row: int) -> Value:
 @inline
 def multiply(work: Value, m: int, n: int, k: int, a: Value, b: Value, c: Value, add: int) -> None:
     """C = A @ B, or C += A @ B. The rows of B and C are contiguous."""
-    if add:
-        gemm(work.routine, m, n, k, a, (b[0], b[1], 1), c, c, work.packing)
-    else:
-        gemm(work.routine, m, n, k, a, (b[0], b[1], 1), c, (None, 0), work.packing)
+    gemm(work.routine, m, n, k, a, (b[0], b[1], 1), c, only_if(c, add > 0), work.packing)
 
 
 @njit

@@ -1,6 +1,6 @@
 """Convolution of each channel by itself, with vectors along the channels. See `ops.convolution.depthwise`."""
 
-from numbagrad.kernels.rows import clear, transpose
+from numbagrad.kernels.rows import channels_to_lanes, clear, lanes_to_channels, transpose
 from numbagrad.kernels.simd import fma, lanes, load, store
 from numbagrad.runtime.jit import Pointer, Value, advance, inline, njit, word
 
@@ -54,19 +54,22 @@ def prepare(job: Value, y: Value, x: Value, scratch: Value) -> None:
 
 
 @njit
-def stage(planes: Pointer, count: int, row: int, y: Value, x: Value, flat: Pointer, padded: Pointer) -> None:
+def stage(
+    source: Pointer, job: Value, image: int, channel: int, row: int, y: Value, x: Value, flat: Pointer, padded: Pointer
+) -> None:
     """Transpose what a band of output rows reads into its place. Inputs lie `gap` apart, with zeros between."""
-    size, top = lanes(planes), y.first + row * y.stride
+    size, top = lanes(source), y.first + row * y.stride
     low, high = max(-(-top // y.gap), 0), min(-(-(top + y.span) // y.gap), y.size)
     left, right = max(-(-x.first // x.gap), 0), min(-(-(x.first + x.span) // x.gap), x.size)
-    transpose(advance(planes, low * x.size), y.size * x.size, flat, size, count, (high - low) * x.size, flat)
+    images = (source, job.channels, y.size * x.size, job.channels_last)
+    channels_to_lanes(images, (image, channel, low * x.size), (high - low) * x.size, flat)
     line = low
     for i in range(y.span):
         target = advance(padded, i * x.span * size)
         if line < high and line * y.gap == top + i:
-            source = advance(flat, (line - low) * x.size * size)
+            pixels = advance(flat, (line - low) * x.size * size)
             for j in range(left, right):
-                store(target, (j * x.gap - x.first) * size, load(source, j * size))
+                store(target, (j * x.gap - x.first) * size, load(pixels, j * size))
             line += 1
         elif y.bands > 1:  # another band may have had an input here
             clear(target, x.span * size)
@@ -89,16 +92,18 @@ def convolve(
     area, window = y.outputs * x.outputs, y.taps * x.taps
     prepare(job, y, x, scratch)
     for item in range(start, stop):
-        rest, band = divmod(item, y.bands)
-        image, vector = divmod(rest, job.vectors)
+        image, rest = divmod(item, y.bands * job.vectors)
+        band, vector = divmod(rest, job.vectors) if job.channels_last else (rest % y.bands, rest // y.bands)
         channel, row = vector * size, band * job.rows
-        count, plane = min(size, job.channels - channel), image * job.channels + channel
+        count = min(size, job.channels - channel)
         outputs = min(job.rows, y.outputs - row) * x.outputs
         transpose(advance(weight, channel * window), window, filters, size, count, window, filters)
-        stage(advance(source, plane * y.size * x.size), count, row, y, x, flat, padded)
+        stage(source, job, image, channel, row, y, x, flat, padded)
         store(spare, 0, load(bias[0], channel, count if bias[1] else 0))
         correlate(padded, (pixels, outputs), (taps, window), filters, spare, word(0), flat)
-        transpose(flat, size, advance(out, plane * area + row * x.outputs), area, outputs, count, spare)
+        lanes_to_channels(
+            flat, outputs, (out, job.channels, area, job.channels_last), (image, channel, row * x.outputs), spare
+        )
 
 
 @njit
@@ -116,9 +121,11 @@ def weight_gradient(
         clear(sums, (window + GROUP) * size)
         for number in range(bands * share // job.shares, bands * (share + 1) // job.shares):
             image, band = divmod(number, y.bands)
-            plane, row = image * job.channels + channel, band * job.rows
+            row = band * job.rows
             outputs = min(job.rows, y.outputs - row) * x.outputs
-            stage(advance(source, plane * y.size * x.size), count, row, y, x, flat, padded)
-            transpose(advance(grad, plane * area + row * x.outputs), area, flat, size, count, outputs, flat)
+            stage(source, job, image, channel, row, y, x, flat, padded)
+            channels_to_lanes(
+                (grad, job.channels, area, job.channels_last), (image, channel, row * x.outputs), outputs, flat
+            )
             correlate(padded, (taps, window), (pixels, outputs), flat, sums, size, sums)
         transpose(sums, size, advance(partial, (share * job.channels + channel) * window), window, window, count, spare)

@@ -1,7 +1,14 @@
 """Batched matrix products, cut into blocks for the threads, and the call by which any kernel multiplies matrices."""
 
+from typing import Any
+
 from numbagrad.kernels.blocking import DOT_COLUMNS, DOT_ROWS
-from numbagrad.runtime.jit import Pointer, Value, address, advance, call, ceil_div, inline, njit
+from numbagrad.runtime.jit import Pointer, Value, address, advance, call, ceil_div, inline, intrinsic, njit
+
+
+@intrinsic
+def null_like(typing: Any, pointer: Any) -> Any:
+    return pointer(pointer), lambda context, builder, _, args: args[0].type(None)
 
 
 @inline
@@ -24,6 +31,12 @@ def gemm(
     that come from memory, `after` is the address of the next, which is prefetched.
     """
     call(routine, (m, n, k, *a, *b, *c, address(start[0]), start[1], scratch, after))
+
+
+@inline
+def only_if(start: Value, wanted: bool) -> Value:
+    """A `start` for `gemm`, or a null one."""
+    return start if wanted else (null_like(start[0]), start[1])
 
 
 @inline

@@ -5,9 +5,9 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from numbagrad.kernels.simd import lanes, load, splat, store, transpose_block, vector_of
+from numbagrad.kernels.simd import lanes, load, prefetch, splat, store, transpose_block, vector_of
 from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, address, advance, inline, intrinsic, njit, word
+from numbagrad.runtime.jit import Pointer, Value, address, advance, inline, intrinsic, njit, word
 from numbagrad.runtime.vectors import I1, I32, I64, IR, llvm_type
 
 SHUFFLED_STRIDES = (1, 2, 4)  # any other costs a gather or a scatter
@@ -126,6 +126,44 @@ def transpose(
                     store(corner, row * target_row, load(spare, row * size), height)
             j += size
         i += size
+
+
+# Images are (pointer, channels, pixels in a plane, whether channels come last). A place in them is (image, channel,
+# pixel), from which as many channels are taken as a vector has lanes, or as are left. Where channels come last, each
+# vector of them prefetches its share of the next run of pixels, so that memory is read in order.
+
+
+@inline
+def channels_to_lanes(images: Value, place: Value, pixels: int, target: Pointer) -> None:
+    """Copy a run of pixels to a vector each."""
+    (source, channels, area, channels_last), (image, channel, pixel), size = images, place, lanes(target)
+    count = min(size, channels - channel)
+    if channels_last:
+        corner = advance(source, (image * area + pixel) * channels + channel)
+        ahead = pixels * (channels + channel)
+        for i in range(pixels):
+            prefetch(corner, ahead + i * size)
+            store(target, i * size, load(corner, i * channels, count))
+    else:
+        transpose(
+            advance(source, (image * channels + channel) * area + pixel), area, target, size, count, pixels, target
+        )
+
+
+@inline
+def lanes_to_channels(source: Pointer, pixels: int, images: Value, place: Value, spare: Pointer) -> None:
+    (target, channels, area, channels_last), (image, channel, pixel), size = images, place, lanes(source)
+    count = min(size, channels - channel)
+    if channels_last:
+        corner = advance(target, (image * area + pixel) * channels + channel)
+        ahead = pixels * (channels + channel)
+        for i in range(pixels):
+            prefetch(corner, ahead + i * size)
+            store(corner, i * channels, load(source, i * size), count)
+    else:
+        transpose(
+            source, size, advance(target, (image * channels + channel) * area + pixel), area, pixels, count, spare
+        )
 
 
 @inline

@@ -11,11 +11,11 @@ from numba import types
 
 from numbagrad.kernels.emit import Emitter
 from numbagrad.kernels.expr import Expr, fma, variable
-from numbagrad.kernels.matmul import gemm
+from numbagrad.kernels.matmul import gemm, only_if
 from numbagrad.kernels.rows import inside, transpose
 from numbagrad.kernels.simd import lanes, load, splat, store, vector_of
 from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, intrinsic, njit, word
+from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
 from numbagrad.runtime.vectors import I64, IR, llvm_type
 
 # Polynomials are evaluated at 0, A, -A, B, -B and infinity. These round several times less than the usual 1 and 2.
@@ -139,66 +139,81 @@ def transform_rows(
 
 
 @njit
-def transform_weights(
-    weight: Pointer, target: Pointer, job: Value, steps: Value, taps: Pointer, start: int, stop: int
-) -> None:
+def transform_filters(weight: Value, channel: int, panel: int, job: Value, taps: Pointer, target: Pointer) -> None:
+    """Those from one input channel to a panel of outputs. `weight` is (pointer, input step, output step, flip)."""
+    source, input_step, output_step, flip = weight
+    size, first = lanes(source), panel * job.panel
+    square = (advance(taps, 8 * size), -3 * size, -size) if flip else (taps, 3 * size, size)
+    for k in range(first, min(first + job.panel, job.outputs), size):
+        filters = advance(source, channel * input_step + k * output_step)
+        transpose(filters, output_step, taps, size, min(size, job.outputs - k), word(9), taps)
+        transform_weight(square, (advance(target, k - first), 6 * job.weight_point, job.weight_point), None)
+
+
+@njit
+def transform_weights(weight: Value, target: Pointer, job: Value, taps: Pointer, start: int, stop: int) -> None:
     """An item is one input channel of one panel of outputs. The target is indexed by panel, point, input and output."""
-    input_step, output_step, flip = steps
-    size = lanes(weight)
     for item in range(start, stop):
         panel, channel = divmod(item, job.inputs)
-        for k in range(panel * job.panel, min((panel + 1) * job.panel, job.outputs), size):
-            filters = advance(weight, channel * input_step + k * output_step)
-            transpose(filters, output_step, taps, size, min(size, job.outputs - k), word(9), taps)
-            square = (advance(taps, 8 * size), -3 * size, -size) if flip else (taps, 3 * size, size)
-            at = advance(target, panel * POINTS * job.weight_point + (channel - panel) * job.panel + k)
-            transform_weight(square, (at, 6 * job.weight_point, job.weight_point), None)
+        place = advance(target, panel * POINTS * job.weight_point + channel * job.panel)
+        transform_filters(weight, channel, panel, job, taps, place)
+
+
+@inline
+def restore_rows(products: Pointer, panel: int, rows: Value, job: Value, bias: Value, out: Value, work: Value) -> None:
+    """Turn a panel's products for a range of rows of tiles into pixels."""
+    (result, height, width), (pixels, spare), size, row = out, work, lanes(products), rows[0]
+    while row < rows[1]:
+        image, top, count = strip_at(row, rows[1], job)
+        for channel in range(panel * job.panel, min((panel + 1) * job.panel, job.outputs), size):
+            channels = min(size, job.outputs - channel)
+            added = load(bias[0], channel, channels if bias[1] else 0)
+            tile = advance(products, ((row - rows[0]) * job.across - panel) * job.panel + channel)
+            for i in range(count):
+                for j in range(0, width, 4):
+                    square = (advance(pixels, (4 * i * width + j) * size), width * size, size, j, width)
+                    restore_output((tile, 6 * job.product_point, job.product_point), square, added)
+                    tile = advance(tile, job.panel)
+            planes = advance(result, ((image * job.outputs + channel) * height + 4 * top) * width)
+            transpose(pixels, size, planes, height * width, min(4 * count, height - 4 * top) * width, channels, spare)
+        row += count
 
 
 @njit
 def convolve(
-    images: Value, weights: Pointer, bias: Value, out: Value, job: Value, scratch: Value, start: int, stop: int
-) -> None:
-    """An item is a share of the output panels in one block of rows of tiles. `out` is (pointer, height, width)."""
-    routine, packing, pixels, spare, data, products = scratch
-    result, height, width = out
-    size = lanes(weights)
+    images: Value, weight: Value, ready: Pointer, bias: Value, out: Value, job: Value, scratch: Value,
+    start: int, stop: int,
+) -> None:  # fmt: skip
+    """An item is a share of the output panels in one block of rows of tiles. `out` is (pointer, height, width).
+
+    The weights are `ready`, unless the input channels come in several chunks. Then both operands are transformed
+    chunk by chunk for each panel, and never leave the cache.
+    """
+    routine, packing, pixels, spare, data, products, fresh = scratch
+    size, panels, chunked = lanes(data), ceil_div(job.outputs, job.panel), job.data_step < job.inputs
     for item in range(start, stop):
         block, share = divmod(item, job.shares)
-        first, last = block * job.rows, min((block + 1) * job.rows, job.batch * job.down)
-        transform_rows(images, word(0), job.inputs, (first, last), job, pixels, (data, job.data_point, job.data_step))
-        panels = ceil_div(job.outputs, job.panel)
-        for panel in range(panels * share // job.shares, panels * (share + 1) // job.shares):
-            outputs = min(job.panel, job.outputs - panel * job.panel)
-            for point in range(POINTS):
-                gemm(
-                    routine,
-                    (last - first) * job.across,
-                    ceil_div(outputs, size) * size,
-                    job.inputs,
-                    (advance(data, point * job.data_point), job.data_step, 1),
-                    (advance(weights, (panel * POINTS + point) * job.weight_point), job.panel, 1),
-                    (advance(products, point * job.product_point), job.panel),
-                    (None, 0),
-                    packing,
-                )
-            row = first
-            while row < last:
-                image, top, count = strip_at(row, last, job)
-                for k in range(0, outputs, size):
-                    channel, channels = panel * job.panel + k, min(size, outputs - k)
-                    added = load(bias[0], channel, channels if bias[1] else 0)
-                    tile = advance(products, (row - first) * job.across * job.panel + k)
-                    for i in range(count):
-                        for j in range(0, width, 4):
-                            square = (advance(pixels, (4 * i * width + j) * size), width * size, size, j, width)
-                            restore_output((tile, 6 * job.product_point, job.product_point), square, added)
-                            tile = advance(tile, job.panel)
-                    planes = advance(result, ((image * job.outputs + channel) * height + 4 * top) * width)
-                    transpose(
-                        pixels, size, planes, height * width, min(4 * count, height - 4 * top) * width, channels, spare
-                    )
-                row += count
+        rows, first = (
+            (block * job.rows, min((block + 1) * job.rows, job.batch * job.down)),
+            panels * share // job.shares,
+        )
+        for panel in range(first, panels * (share + 1) // job.shares):
+            tiles = (rows[1] - rows[0]) * job.across
+            columns = ceil_div(min(job.panel, job.outputs - panel * job.panel), size) * size
+            weights = fresh if chunked else advance(ready, panel * POINTS * job.weight_point)
+            for channel in range(0, job.inputs, job.data_step):
+                channels = min(job.data_step, job.inputs - channel)
+                if chunked or panel == first:
+                    transform_rows(images, channel, channels, rows, job, pixels, (data, job.data_point, job.data_step))
+                for i in range(channels if chunked else 0):
+                    transform_filters(weight, channel + i, panel, job, spare, advance(fresh, i * job.panel))
+                for point in range(POINTS):
+                    a = (advance(data, point * job.data_point), job.data_step, 1)
+                    b = (advance(weights, point * job.weight_point), job.panel, 1)
+                    c = (advance(products, point * job.product_point), job.panel)
+                    after = address(advance(b[0], job.weight_point)) if job.distant_weights else 0
+                    gemm(routine, tiles, columns, channels, a, b, c, only_if(c, channel > 0), packing, after)
+            restore_rows(products, panel, rows, job, bias, out, (pixels, spare))
 
 
 @njit
@@ -223,10 +238,7 @@ def weight_gradient(
                 a = (advance(products, point * job.product_point), 1, job.panel)
                 b = (advance(data, point * job.data_point), job.data_step, 1)
                 c = (advance(sums, point * job.weight_point), job.data_step)
-                if row > first:
-                    gemm(routine, shape[0], shape[1], shape[2], a, b, c, c, packing)
-                else:
-                    gemm(routine, shape[0], shape[1], shape[2], a, b, c, (None, 0), packing)
+                gemm(routine, shape[0], shape[1], shape[2], a, b, c, only_if(c, row > first), packing)
         for k in range(outputs):
             for j in range(0, channels, size):
                 square = (advance(sums, k * job.data_step + j), 6 * job.weight_point, job.weight_point)

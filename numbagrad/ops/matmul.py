@@ -33,10 +33,7 @@ def multiply(plan: Plan, a: Ref, b: Ref, bias: Ref | None = None) -> Ref:
             multiply(plan, plan.copy(a, wide), plan.copy(b, wide), bias and plan.copy(bias, wide)), a.dtype
         )
     out = plan.empty(shape, a.dtype)
-    if a.dtype.is_floating_point:
-        _multiply_floats(plan, out, a, b, bias)
-    else:
-        _multiply_by_loop(plan, out, a, b, bias)
+    multiply_into(plan, out, a, b, bias)
     return out
 
 
@@ -53,9 +50,10 @@ def _multiply_by_loop(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) ->
         plan.loop(out, lambda x, y: x + y, out, bias)
 
 
-def _multiply_floats(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
+def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
+    """`multiply` with no checks, into a contiguous `out`. The dtype is one that has arithmetic."""
     m, n, k = *out.shape[-2:], a.shape[-1]
-    if m == n == 1:
+    if m == n == 1 or not out.dtype.is_floating_point:
         return _multiply_by_loop(plan, out, a, b, bias)
     if bias and n > 1 and bias.expand(out.shape).strides[-1] != 1:
         bias = plan.assign(out, bias)
@@ -63,11 +61,7 @@ def _multiply_floats(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> 
         rows = math.prod(a.shape[:-1])
         out, a = out.view((rows, n)), reshaped(plan, a, (rows, k))
     if out.ndim == 2 and n == 1 and a.strides[0] == 1 and a.strides[1] != 1 and not bias:
-        out, a, b = (
-            out.view((1, out.shape[0])),
-            b.permute(1, 0),
-            a.permute(1, 0),
-        )  # so that vectors run along the result
+        out, a, b = out.view((1, out.shape[0])), _transposed(b), _transposed(a)  # vectors then run along the result
     if out.ndim == 2 and k >= 2 * _SLICE_DEPTH and out.numel <= 1024:
         return _multiply_in_slices(plan, out, a, b, bias)
     plan.steps.append(Product(*_with_two_batch_axes(plan, out, a, b, bias), plan.name))

@@ -13,8 +13,8 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.convolution import working_dtype
-from numbagrad.ops.convolution.geometry import MAX_EXTENT, Sizes, ceil_div, lanes_of, per_axis
+from numbagrad.ops.convolution.geometry import MAX_EXTENT, Sizes, per_axis
+from numbagrad.ops.images import ceil_div, lanes_of, working_dtype
 from numbagrad.ops.resampling import Matrix, resampler
 from numbagrad.runtime.kernel import Kernel
 

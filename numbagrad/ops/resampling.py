@@ -16,8 +16,7 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor, from_array
-from numbagrad.ops.convolution import working_dtype
-from numbagrad.ops.convolution.geometry import ceil_div, lanes_of
+from numbagrad.ops.images import ceil_div, lanes_of, working_dtype
 from numbagrad.runtime.kernel import Kernel
 
 _OUTER_AXIS, _LAST_AXIS, _LONG_ROWS = (

@@ -1,5 +1,6 @@
 """Convolution and its two gradients. It is bilinear, so the derivatives of each of the three are the other two."""
 
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -11,31 +12,32 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.convolution import depthwise, direct, geometry, winograd
+from numbagrad.ops.convolution import depthwise, direct, geometry, patches, winograd
 from numbagrad.ops.convolution.geometry import Geometry, Sizes
+from numbagrad.ops.images import as_images, empty_images, is_channels_last, working_dtype
 from numbagrad.ops.registry import publish_as
 
 Gradients = tuple[Tensor | None, ...]
 
 
-def working_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
-    """Kernels for images exist in float32, float64 and int64."""
-    return dtype.arithmetic if dtype.is_floating_point else dtypes.int64
-
-
-def _algorithm(shapes: Geometry, dtype: dtypes.dtype) -> ModuleType:
+def _algorithm(shapes: Geometry, dtype: dtypes.dtype, channels_last: bool) -> ModuleType:
+    if patches.wins(shapes, dtype, channels_last):
+        return patches
     return next((special for special in (depthwise, winograd) if special.wins(shapes, dtype)), direct)
 
 
 def _apply(plan: Plan, shapes: Geometry, which: str, shape: Shape, a: Ref, b: Ref, *bias: Ref | None) -> Ref:
-    dtype = working_dtype(a.dtype)
-    out = plan.empty(shape, dtype)
-    first, second, *added = (x and plan.contiguous(x, dtype) for x in (a, b, *bias))
-    if a.numel and b.numel and out.numel:
-        getattr(_algorithm(shapes, dtype), which)(plan, shapes, first, second, *added, out)
-    else:
-        direct.fill(plan, out, added[0] if added else None)
-    return plan.contiguous(out, a.dtype)
+    """`a` holds images. So does the result or, for a weight gradient, `b`."""
+    if not (a.numel and b.numel and math.prod(shape)):
+        return direct.fill(plan, plan.empty(shape, a.dtype), bias[0] if bias else None)
+    dtype, last = working_dtype(a.dtype), is_channels_last(a)
+    algorithm = _algorithm(shapes, dtype, last)
+    last &= algorithm in (patches, depthwise)  # the others take and give contiguous images
+    of_weight = which == "weight_gradient"
+    out = empty_images(plan, shape, dtype, last and not of_weight)
+    operands = as_images(plan, a, dtype, last), as_images(plan, b, dtype, last and of_weight)
+    getattr(algorithm, which)(plan, shapes, *operands, *[x and plan.contiguous(x, dtype) for x in bias], out)
+    return as_images(plan, out, a.dtype, last and not of_weight)
 
 
 @primitive()

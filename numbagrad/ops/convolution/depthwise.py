@@ -1,4 +1,7 @@
-"""Plans for the kernels of `kernels.depthwise`: one filter for each channel, along one or two axes."""
+"""Plans for the kernels of `kernels.depthwise`: one filter for each channel, along one or two axes.
+
+The two tensors of images in a call are both contiguous, or both channels-last.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,12 +10,14 @@ from numbagrad.core import dtypes
 from numbagrad.core.plan import Plan
 from numbagrad.core.steps import Ref, Scratch
 from numbagrad.ops.convolution.direct import add_up, partial_sums, shares_of
-from numbagrad.ops.convolution.geometry import Geometry, ceil_div, evenly, lanes_of, reach
+from numbagrad.ops.convolution.geometry import Geometry, reach
+from numbagrad.ops.images import ceil_div, evenly, lanes_of
 from numbagrad.runtime.kernel import Kernel
 
 _CONVOLVE, _WEIGHT_GRADIENT = Kernel("depthwise.convolve"), Kernel("depthwise.weight_gradient")
 
 BAND_PIXELS = 1024
+BAND_BYTES = 1 << 17  # of all the channels, where they come last
 WIDEST = 1024  # longer rows fill the direct kernel's vectors, and would not fit the cache here
 ROOM = 16  # for the kernel's last group of sums
 
@@ -37,6 +42,7 @@ class Job(NamedTuple):
     vectors: int  # of channels
     rows: int  # in a band
     flipped: bool
+    channels_last: bool
     shares: int = 1
 
 
@@ -48,7 +54,7 @@ def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
     return width <= WIDEST and width * math.prod(spans[:-1]) <= 8 * WIDEST and max(shapes.stride) <= 4
 
 
-def _cut(shapes: Geometry, transposed: bool, dtype: dtypes.dtype) -> tuple[Job, tuple[Axis, Axis]]:
+def _cut(shapes: Geometry, transposed: bool, dtype: dtypes.dtype, channels_last: bool) -> tuple[Job, tuple[Axis, Axis]]:
     axes = [Axis()]
     for n, m, k, p, s, d in zip(
         shapes.input[2:],
@@ -62,9 +68,11 @@ def _cut(shapes: Geometry, transposed: bool, dtype: dtypes.dtype) -> tuple[Job, 
         axes.append(Axis(m, n, k, p - (k - 1) * d, 1, d, s) if transposed else Axis(n, m, k, -p, s, d))
     y, x = axes[-2:]
     x = x._replace(span=(x.outputs - 1) * x.stride + (x.taps - 1) * x.dilation + 1)
-    rows = evenly(y.outputs, max(BAND_PIXELS // (x.span * y.stride), 2 * y.taps))
+    pixels = BAND_BYTES // (shapes.groups * dtype.itemsize) if channels_last else BAND_PIXELS
+    rows = evenly(y.outputs, max(min(pixels, BAND_PIXELS) // (x.span * y.stride), 2 * y.taps))
     y = y._replace(span=(rows - 1) * y.stride + (y.taps - 1) * y.dilation + 1, bands=ceil_div(y.outputs, rows))
-    return Job(shapes.input[0], shapes.groups, ceil_div(shapes.groups, lanes_of(dtype)), rows, transposed), (y, x)
+    vectors = ceil_div(shapes.groups, lanes_of(dtype))
+    return Job(shapes.input[0], shapes.groups, vectors, rows, transposed, channels_last), (y, x)
 
 
 def _launch(
@@ -81,7 +89,7 @@ def _launch(
 def forward(
     plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None, out: Ref, transposed: bool = False
 ) -> None:
-    job, axes = _cut(shapes, transposed, x.dtype)
+    job, axes = _cut(shapes, transposed, x.dtype, not (x.layout.contiguous and out.layout.contiguous))
     operands = (x, weight, (bias or weight, bias is not None))
     _launch(plan, _CONVOLVE, operands, out, job, axes, job.batch * job.vectors * axes[0].bands)
 
@@ -91,7 +99,7 @@ def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: R
 
 
 def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:
-    job, axes = _cut(shapes, False, x.dtype)
+    job, axes = _cut(shapes, False, x.dtype, not (x.layout.contiguous and grad.layout.contiguous))
     job = job._replace(shares=shares_of(out, job.vectors, job.batch * axes[0].bands))
     partial = partial_sums(plan, out, job.shares)
     _launch(plan, _WEIGHT_GRADIENT, (x, grad), partial, job, axes, job.shares * job.vectors)

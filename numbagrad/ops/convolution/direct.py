@@ -12,7 +12,8 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.product import product_work
 from numbagrad.core.steps import Ref, Scratch
 from numbagrad.kernels.blocking import TILE_ROWS, TILE_VECTORS
-from numbagrad.ops.convolution.geometry import MAX_EXTENT, Geometry, ceil_div, evenly, lanes_of, spread
+from numbagrad.ops.convolution.geometry import MAX_EXTENT, Geometry
+from numbagrad.ops.images import ceil_div, evenly, lanes_of, spread
 from numbagrad.runtime.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 
@@ -200,8 +201,8 @@ def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -
     add_up(plan, out, partial)
 
 
-def fill(plan: Plan, out: Ref, bias: Ref | None) -> None:
-    plan.assign(out, bias.view(bias.shape + (1,) * (out.ndim - 2)) if bias else Number(0, int))
+def fill(plan: Plan, out: Ref, bias: Ref | None) -> Ref:
+    return plan.assign(out, bias.view(bias.shape + (1,) * (out.ndim - 2)) if bias else Number(0, int))
 
 
 def shares_of(gradient: Ref, items: int, blocks: int) -> int:

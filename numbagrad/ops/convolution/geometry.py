@@ -5,9 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape
-from numbagrad.runtime import host
 
 Sizes: TypeAlias = int | Sequence[int]
 MAX_EXTENT = 2**30  # kernels number the positions along an axis in 32 bits,
@@ -24,25 +22,6 @@ class Geometry(NamedTuple):
     padding: Shape
     dilation: Shape
     groups: int
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def evenly(count: int, limit: int) -> int:
-    """The size of the pieces when `count` is cut into as few as `limit` allows."""
-    return ceil_div(count, ceil_div(count, max(limit, 1)))
-
-
-def lanes_of(dtype: dtypes.dtype) -> int:
-    return host.VECTOR_BYTES // dtype.itemsize
-
-
-def spread(length: int, dtype: dtypes.dtype) -> int:
-    """A stride for rows of this length: an odd number of cache lines, so that they fall into every cache set."""
-    line = 64 // dtype.itemsize
-    return (ceil_div(length, line) | 1) * line
 
 
 def per_axis(value: Sizes, rank: int, name: str, least: int = 0) -> Shape:

@@ -10,7 +10,8 @@ from numbagrad.core.product import gemm_arguments, product_work
 from numbagrad.core.steps import Ref, Scratch
 from numbagrad.kernels.blocking import TILE_VECTORS
 from numbagrad.ops.convolution.direct import add_up, partial_sums, shares_of
-from numbagrad.ops.convolution.geometry import Geometry, ceil_div, evenly, lanes_of, spread
+from numbagrad.ops.convolution.geometry import Geometry
+from numbagrad.ops.images import ceil_div, evenly, lanes_of, spread
 from numbagrad.runtime.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 
@@ -19,6 +20,10 @@ _WEIGHT_GRADIENT = Kernel("winograd.weight_gradient")
 
 POINTS = 36
 BLOCK_BYTES = 1 << 18  # of transformed tiles, unless large weights need more of them to be worth reading
+CACHED_WEIGHTS = 1 << 19  # bytes of transformed weights that stay in the L2 cache
+# Weights beyond this, that only a few tiles will read, are not worth a trip through memory in their transformed size.
+LARGE_WEIGHTS, FEW_TILES = 4 << 20, 128
+CHUNK_BYTES, CHUNK_TILES = 128, 64  # they are transformed as needed, for so many bytes of input channels and tiles
 
 
 class Job(NamedTuple):
@@ -36,6 +41,11 @@ class Job(NamedTuple):
     product_point: int
     weight_point: int
     shares: int = 1
+    distant_weights: bool = False  # too many for the L2 cache
+
+
+def _tiles(images: Shape) -> int:
+    return images[0] * ceil_div(images[2], 4) * ceil_div(images[3], 4)
 
 
 def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
@@ -45,21 +55,18 @@ def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
     if max(shapes.padding) > 2 or not dtype.is_floating_point:
         return False
     (batch, outputs, height, width), inputs, lanes = shapes.output, shapes.input[1], lanes_of(dtype)
-    tiles, vectors = (
-        batch * ceil_div(height, 4) * ceil_div(width, 4),
-        (ceil_div(inputs, lanes), ceil_div(outputs, lanes)),
-    )
+    tiles, vectors = _tiles(shapes.output), (ceil_div(inputs, lanes), ceil_div(outputs, lanes))
     products = inputs * vectors[1] * (POINTS * tiles + 600)
     direct = inputs * (outputs + 6) * 9 * ceil_div(batch * height * width, lanes)
     return products + 300 * tiles * sum(vectors) < direct
 
 
-def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype) -> Job:
-    """`staged` input channels are transformed together."""
+def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype, tiles: int = 0) -> Job:
+    """`staged` input channels are transformed together, for about `tiles` tiles if that is given."""
     (batch, outputs, height, width), lanes = output, lanes_of(dtype)
     down, across = ceil_div(height, 4), ceil_div(width, 4)
     panel, step = min(ceil_div(outputs, lanes), TILE_VECTORS) * lanes, ceil_div(staged, lanes) * lanes
-    tiles = max(BLOCK_BYTES // (POINTS * (step + panel) * dtype.itemsize), 48 if step > panel else 24)
+    tiles = tiles or max(BLOCK_BYTES // (POINTS * (step + panel) * dtype.itemsize), 48 if step > panel else 24)
     rows = evenly(batch * down, ceil_div(tiles, across))
     if rows > down:
         rows -= rows % down
@@ -70,7 +77,7 @@ def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype) -> Job:
 def _scratch(job: Job, dtype: dtypes.dtype) -> tuple[int | Scratch, ...]:
     lanes = lanes_of(dtype)
     pixels = (4 * min(job.rows, job.down) + 2) * (4 * job.across + 2) * lanes
-    lengths = (pixels, lanes * lanes, POINTS * job.data_point, POINTS * job.product_point)
+    lengths = (pixels, max(lanes, 9) * lanes, POINTS * job.data_point, POINTS * job.product_point)
     return *gemm_arguments(dtype), *[Scratch(dtype, length) for length in lengths]
 
 
@@ -80,21 +87,24 @@ def _work(job: Job, dtype: dtypes.dtype) -> float:
 
 def _convolve(plan: Plan, x: Ref, weight: Ref, flip: bool, padding: Shape, bias: Ref | None, out: Ref) -> None:
     """`weight` is indexed by output and then input channel."""
-    job = _job(out.shape, x.shape[1], x.shape[1], x.dtype)
-    panels, blocks, threads = (
-        ceil_div(job.outputs, job.panel),
-        ceil_div(job.batch * job.down, job.rows),
-        get_num_threads(),
-    )
-    if blocks < 4 * threads:
+    (outputs, inputs, *_), dtype = weight.shape, x.dtype
+    transformed = 4 * weight.numel * dtype.itemsize
+    chunked = transformed > LARGE_WEIGHTS and inputs * dtype.itemsize > CHUNK_BYTES and _tiles(out.shape) <= FEW_TILES
+    job = _job(out.shape, inputs, CHUNK_BYTES // dtype.itemsize if chunked else inputs, dtype, CHUNK_TILES * chunked)
+    panels, blocks, threads = ceil_div(outputs, job.panel), ceil_div(job.batch * job.down, job.rows), get_num_threads()
+    if chunked:
+        job = job._replace(shares=panels)
+    elif blocks < 4 * threads:
         job = job._replace(shares=min(threads // math.gcd(blocks, threads), panels))
-    weights = plan.empty((panels * POINTS * job.weight_point,), x.dtype)
-    taps = Scratch(x.dtype, 9 * lanes_of(x.dtype))
-    arguments = (weight, weights, job, (weight.strides[1], weight.strides[0], flip), taps)
-    plan.launch(_WEIGHTS, *arguments, writes=[weights], items=panels * job.inputs, work=weight.numel / 3)
+    job = job._replace(distant_weights=not chunked and transformed > CACHED_WEIGHTS)
+    filters, ready = (weight, weight.strides[1], weight.strides[0], flip), weight
+    if not chunked:
+        ready, taps = plan.empty((panels * POINTS * job.weight_point,), dtype), Scratch(dtype, 9 * lanes_of(dtype))
+        plan.launch(_WEIGHTS, filters, ready, job, taps, writes=[ready], items=panels * inputs, work=weight.numel / 3)
     images, added = (x, *x.shape[1:], *padding, 2), (bias or weight, bias is not None)
-    operands = (images, weights, added, (out, *out.shape[2:]), job, _scratch(job, x.dtype))
-    plan.launch(_CONVOLVE, *operands, writes=[out], items=blocks * job.shares, work=_work(job, x.dtype))
+    scratch = (*_scratch(job, dtype), Scratch(dtype, POINTS * job.weight_point * chunked))
+    operands = (images, filters, ready, added, (out, *out.shape[2:]), job, scratch)
+    plan.launch(_CONVOLVE, *operands, writes=[out], items=blocks * job.shares, work=_work(job, dtype))
 
 
 def forward(plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
