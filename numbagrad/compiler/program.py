@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from numbagrad.compiler.passes.buffers import Arena, place_buffers
+from numbagrad.compiler.passes.buffers import ARENA, place_buffers
 from numbagrad.compiler.passes.chain import chain_products
 from numbagrad.compiler.passes.dead import drop_dead
 from numbagrad.compiler.passes.draft import Draft
@@ -15,7 +15,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, layout_of
 from numbagrad.core.plan import Plan
-from numbagrad.core.steps import Launch, Ref, Scalar, Step
+from numbagrad.core.steps import Launch, Ref, Scalar, Step, aligned
 
 
 def fuse_loops(draft: Draft) -> list[Step]:
@@ -46,16 +46,37 @@ class Program(Plan):
         outputs: Mapping[int, Layout],
         needs: Needs = (),
     ) -> None:
+        self._places: dict[int, tuple[int, int]] = {}
         self._slots = {operand.slot: slot for slot, operand in enumerate(operands, 1)}
         super().__init__(name, [None, *map(self.own, operands)], (False, *(needs or [False] * len(operands))))
         self._slots |= {slot: self.allocate(layout).slot for slot, layout in outputs.items()}
-        arena = Arena(len(self.operands) + len(self.buffers))
-        self.steps, self._launches = place_buffers(draft, self._slots, arena)
-        self.arena_bytes = self.allocate(layout_of((arena.size,), dtypes.uint8)).numel
+        self._places, self.arena_bytes = place_buffers(draft, outputs)
+        self._slots[ARENA] = self._allocate_bytes(self.arena_bytes)
+        self.steps = [step.rebind(self.own) for step in draft.steps]
+
+    def _allocate_bytes(self, count: int) -> int:
+        return self.allocate(layout_of((count,), dtypes.uint8)).slot
 
     def own(self, ref: Any) -> Any:
         """A Ref or Scalar of the recording, in this plan's slots."""
+        if ref.slot in self._places:
+            host, offset = self._places[ref.slot]
+            return Ref(self._slots[host], offset + ref.offset, ref.layout)
         return ref._replace(slot=self._slots[ref.slot])
 
     def lower(self) -> list[Launch]:
-        return self._launches
+        """The partial results of each step's reductions go in one more block, which the next step uses again."""
+        slot, used, most, launches = len(self.operands) + len(self.buffers), 0, 0, []
+
+        def allocate(layout: Layout) -> Ref:
+            nonlocal used
+            start, used = used, used + aligned(layout.span)
+            return Ref(slot, start, layout)
+
+        for step in self.steps:
+            launches += step.lower(allocate)
+            used, most = 0, max(most, used)
+        if most:
+            self._allocate_bytes(most)
+            self.arena_bytes += most
+        return launches

@@ -16,11 +16,12 @@ from numbagrad.compiler.recorder import Argument, Fixed, Gradient, Live
 from numbagrad.compiler.recording import Recording
 from numbagrad.core import observer
 from numbagrad.core.tensor import Tensor
-from numbagrad.runtime import threads
+from numbagrad.runtime import builtins, threads
 
 MISS: Any = object()  # the recording does not fit this call
 OVERLAP: Any = object()  # it fits, but memory that it writes is shared in a way that it did not see
 MAX_SHARED = 16
+release_idle = builtins.builtin("release.release_idle")
 
 
 class Built(collections.OrderedDict[object, Programs]):
@@ -60,7 +61,9 @@ class Replay:
     @functools.cached_property
     def programs(self) -> Programs:
         """Built at the first replay, so a shape that comes only once costs no more than its recording."""
-        return self.built.programs_for(self.recording)
+        programs = self.built.programs_for(self.recording)
+        release_idle()  # the recorded calls' buffers, which would otherwise lie unused beside the program's own
+        return programs
 
     @functools.cached_property
     def gradients(self) -> list[Gradient]:

@@ -175,3 +175,15 @@ def test_explain(capsys):
     same_compiled(training()).explain()
     text = capsys.readouterr().out
     assert all(word in text for word in ("kernels:", "memory:", "guards:", "optimizer", "lr", "tanh_backward+"))
+
+
+def test_temporaries_lie_in_gradients_that_are_written_later():
+    def scenario(wrap):
+        model = nn.Sequential(nn.Linear(6, 512), nn.Tanh(), nn.Linear(512, 8), nn.Linear(8, 3))
+        step = wrap(training_step(model, optim.SGD(model.parameters(), 0.1)))
+        return [step(*batch(2)) for _ in range(4)], state_of(model)
+
+    hidden_bytes = (
+        2 * 512 * 4
+    )  # the layer's values and their gradient are alive together, but only the second must last
+    assert same_compiled(scenario).programs[0].arena_bytes < 2 * hidden_bytes

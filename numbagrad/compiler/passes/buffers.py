@@ -1,71 +1,105 @@
-"""Pack a program's temporaries into one block of memory, reusing each one's place as soon as it is dead."""
+"""Give each temporary a place: in a result that is not written yet, or else in one block that they all share."""
 
 import bisect
-from typing import Any
+import dataclasses
+from collections.abc import Mapping
 
+import numpy as np
+
+from numbagrad.compiler.passes.chain import Chain
 from numbagrad.compiler.passes.draft import Draft
 from numbagrad.core.layout import Layout, broadcast_strides
 from numbagrad.core.loop import Loop
-from numbagrad.core.steps import Launch, Ref, Step, aligned
+from numbagrad.core.steps import Ref, Step, aligned
+
+ARENA = -1  # the slot of that block
 
 
-class Arena:
-    def __init__(self, slot: int) -> None:
-        self.slot, self.size = slot, 0
-        self._taken: list[tuple[int, int]] = []  # (start, stop), in order
+@dataclasses.dataclass
+class _Life:
+    """A run of steps for which some bytes are needed, by one buffer and then by those that overwrite it."""
 
-    def take(self, layout: Layout) -> Ref:
-        """The tightest gap that is large enough, or else the end."""
-        size, end, gaps = aligned(max(layout.span, 1)), 0, []
-        for start, stop in self._taken:
-            if start - end >= size:
-                gaps.append((start - end, end))
-            end = stop
-        offset = min(gaps)[1] if gaps else end
-        bisect.insort(self._taken, (offset, offset + size))
-        self.size = max(self.size, offset + size)
-        return Ref(self.slot, offset, layout)
-
-    def release(self, offset: int) -> None:
-        del self._taken[bisect.bisect_left(self._taken, (offset, 0))]
+    slots: list[int]
+    size: int
+    first: int
+    last: int
 
 
-def place_buffers(draft: Draft, slots: dict[int, int], arena: Arena) -> tuple[list[Step], list[Launch]]:
-    """The steps and their launches, with temporaries in the arena and all other slots renumbered by `slots`."""
-    last_use = {ref.slot: i for i, step in enumerate(draft.steps) for ref in (*step.reads, *step.writes)}
-    offsets: dict[int, int] = {}
+def place_buffers(draft: Draft, outputs: Mapping[int, Layout]) -> tuple[dict[int, tuple[int, int]], int]:
+    """The slot and the offset at which each temporary lies, and the size of the arena.
 
-    def placed(ref: Any) -> Any:
-        if ref.slot in offsets:
-            return Ref(arena.slot, offsets[ref.slot] + ref.offset, ref.layout)
-        return ref._replace(slot=slots[ref.slot])
+    The results and the arena are laid end to end. The largest temporaries choose first, each the tightest gap among
+    what is alive at the same time.
+    """
+    lives, end = _lives(draft, {**draft.temporaries, **outputs}), len(draft.steps)
+    results = [life for life in lives if life.slots[-1] in outputs]
+    space, starts = _Space(len(lives) + len(results)), [0]
+    for life in results:
+        space.occupy(starts[-1], life.size, life.first, end)
+        space.occupy(starts[-1] + life.size, aligned(life.size + 1) - life.size, 0, end)  # nothing may span two
+        starts.append(starts[-1] + aligned(life.size + 1))
+    hosts, size = [*[life.slots[-1] for life in results], ARENA], 0
+    places = {slot: (life.slots[-1], 0) for life in results for slot in life.slots[:-1]}
+    for life in sorted((life for life in lives if life.slots[-1] not in outputs), key=lambda life: -life.size):
+        start = space.gap(aligned(life.size), life.first, life.last)
+        space.occupy(start, aligned(life.size), life.first, life.last)
+        host = bisect.bisect(starts, start) - 1
+        places |= dict.fromkeys(life.slots, (hosts[host], start - starts[host]))
+        size = max(size, start + life.size - starts[-1])
+    return places, size
 
-    def for_this_step(layout: Layout) -> Ref:
-        scratch.append(arena.take(layout))
-        return scratch[-1]
 
-    steps, launches = [], []
-    for i, step in enumerate(draft.steps):
-        used = dict.fromkeys(ref.slot for ref in (*step.reads, *step.writes) if ref.slot in draft.temporaries)
-        dying = [slot for slot in used if last_use[slot] == i]
-        for slot in (slot for slot in used if slot not in offsets):
-            donor = next((old for old in dying if old in offsets and _can_overwrite(step, old, slot, draft)), None)
+class _Space:
+    """Rectangles of bytes by steps."""
+
+    def __init__(self, capacity: int) -> None:
+        self.taken, self.count = np.zeros((4, capacity + 1), np.int64), 1
+        self.taken[3, 0] = np.iinfo(np.int64).max  # an empty one, after which the first gap begins
+
+    def occupy(self, start: int, size: int, first: int, last: int) -> None:
+        self.taken[:, self.count] = start, start + size, first, last
+        self.count += 1
+
+    def gap(self, size: int, first: int, last: int) -> int:
+        starts, stops, firsts, lasts = self.taken[:, : self.count]
+        met = np.flatnonzero((firsts <= last) & (lasts >= first))
+        met = met[np.argsort(starts[met], kind="stable")]
+        ends = np.maximum.accumulate(stops[met])
+        widths = starts[met[1:]] - ends[:-1]
+        fitting = np.flatnonzero(widths >= size)
+        return int(ends[fitting[widths[fitting].argmin()] if fitting.size else -1])
+
+
+def _lives(draft: Draft, buffers: Mapping[int, Layout]) -> list[_Life]:
+    """The parts of a chain count as one step, since its blocks are at different parts at the same time."""
+    parts = [
+        (i, part) for i, step in enumerate(draft.steps) for part in (step.steps if type(step) is Chain else [step])
+    ]
+    uses = [dict.fromkeys(ref.slot for ref in (*part.reads, *part.writes) if ref.slot in buffers) for _, part in parts]
+    last_use = {slot: n for n, used in enumerate(uses) for slot in used}
+    lives: list[_Life] = []
+    life_of: dict[int, _Life] = {}
+    for n, ((i, part), used) in enumerate(zip(parts, uses, strict=True)):
+        dying = [slot for slot in used if slot in life_of and last_use[slot] == n and slot in draft.temporaries]
+        # Another block may still be reading what an earlier part of this chain read, unless the chain made it.
+        dying = [slot for slot in dying if life_of[slot].first == i or life_of[slot].last < i]
+        for slot in [slot for slot in used if slot not in life_of]:
+            alike = (old for old in dying if buffers[old].span == buffers[slot].span)
+            donor = next((old for old in alike if _can_overwrite(part, old, slot)), None)
             if donor is None:
-                offsets[slot] = arena.take(draft.temporaries[slot]).offset
+                lives.append(_Life([], max(buffers[slot].span, 1), i, i))
             else:
-                offsets[slot] = offsets[donor]
                 dying.remove(donor)
-        scratch: list[Ref] = []
-        steps.append(step.rebind(placed))
-        launches += steps[-1].lower(for_this_step)
-        for offset in [offsets[slot] for slot in dying] + [ref.offset for ref in scratch]:
-            arena.release(offset)
-    return steps, launches
+            life_of[slot] = lives[-1] if donor is None else life_of[donor]
+            life_of[slot].slots.append(slot)
+        for slot in used:
+            life_of[slot].last = i
+    return lives
 
 
-def _can_overwrite(step: Step, old: int, new: int, draft: Draft) -> bool:
+def _can_overwrite(step: Step, old: int, new: int) -> bool:
     """Whether a loop reads each element of one buffer only just before it writes that element of another."""
-    if not isinstance(step, Loop) or draft.temporaries[old].span != draft.temporaries[new].span:
+    if not isinstance(step, Loop):
         return False
     if any(store.target.slot == old or (store.target.slot == new and store.reduction) for store in step.stores):
         return False
