@@ -70,8 +70,8 @@ def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype, tiles: in
     rows = evenly(batch * down, ceil_div(tiles, across))
     if rows > down:
         rows -= rows % down
-    strides = (spread(length, dtype) for length in (rows * across * step, rows * across * panel, step * panel))
-    return Job(batch, down, across, inputs, outputs, rows, panel, step, *strides)
+    data, products, weights = (spread(n, dtype) for n in (rows * across * step, rows * across * panel, step * panel))
+    return Job(batch, down, across, inputs, outputs, rows, panel, step, data, products, weights)
 
 
 def _scratch(job: Job, dtype: dtypes.dtype) -> tuple[int | Scratch, ...]:
