@@ -25,6 +25,7 @@ from numbagrad.tools.timing import OURS, Report, Result, Timing, measure, settle
 # Either way of dispatching can be JAX's faster one, so both race.
 CONTENDERS = ("numbagrad", "numbagrad.compile", "torch", "torch.compile", "jax.jit", "jax.jit.sync")
 CHECKED_STEPS, LOSS_TOLERANCE = 5, 2e-3
+STEPS_TO_COMPILE = 3  # two are recorded, and the third builds the program: all count as its first call
 
 
 def batches(work, convert):
@@ -97,8 +98,8 @@ def serve(pipe, contender, make_step):
                 importlib.import_module("torch").compiler.reset()
             step = make_step(contender, request)
             start = time.perf_counter()
-            losses = [step()]
-            answer = time.perf_counter() - start, losses + [step() for _ in range(CHECKED_STEPS - 1)]
+            losses = [step() for _ in range(STEPS_TO_COMPILE if contender == "numbagrad.compile" else 1)]
+            answer = time.perf_counter() - start, losses + [step() for _ in range(CHECKED_STEPS - len(losses))]
         else:
             answer = measure(step, request).median
             if not math.isfinite(loss := step()):

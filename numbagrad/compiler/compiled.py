@@ -7,7 +7,7 @@ import functools
 import threading
 import types
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from numbagrad.compiler import purity, trees
@@ -22,12 +22,14 @@ from numbagrad.core import observer
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
 from numbagrad.core.tensor import Tensor
+from numbagrad.runtime import builtins
 
 MAX_KINDS = 32  # of arguments: shapes, dtypes and Python values
 MAX_VARIANTS = 6  # for one kind, such as training and evaluation
 MAX_REFUSALS = 3  # in a row for one kind, which leaves room for state that is set up lazily
 # Each recording spends one credit and each replay earns a little, so recording never becomes the main cost.
 MAX_CREDIT, CREDIT_PER_REPLAY = 48.0, 0.02
+_plain_key = builtins.builtin("arguments.plain_key")
 
 
 class CompileWarning(UserWarning):
@@ -57,14 +59,14 @@ def _describe(value: Any) -> object:
     return id(value)  # the guard keeps it alive
 
 
-def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[object, list[Tensor]]:
+def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[object, tuple[Tensor, ...]]:
     """A key for the arguments, and the distinct tensors among them."""
     leaves: list[Any] = []
     structure = trees.flatten((args, kwargs), leaves)
     tensors = {id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}
     numbers = {address: number for number, address in enumerate(tensors)}
     repeats = [numbers.get(id(leaf)) for leaf in leaves]
-    return (is_grad_enabled(), structure, tuple(map(_describe, leaves)), *repeats), list(tensors.values())
+    return (is_grad_enabled(), structure, tuple(map(_describe, leaves)), *repeats), tuple(tensors.values())
 
 
 class Compiled:
@@ -93,26 +95,20 @@ class Compiled:
         watching = observer.current()
         if watching and not _accepts_programs(watching):
             return self.uncompiled(*args, **kwargs)
-        tensors: Sequence[Tensor] = args
-        layouts = [
-            x._layout
-            for x in args
-            if type(x) is Tensor and not x._requires_grad and (x._base is None or x._base._node is None)
-        ]
-        if len(layouts) == len(args) and not kwargs and len(set(args)) == len(args):
-            key: object = (is_grad_enabled(), *layouts)
-        else:
+        key, tensors = None if kwargs else _plain_key(*args), args
+        if key is None:
             key, tensors = _signature(args, kwargs)
-        places = self._places.get(key, ()) if self._places else ()
-        state = contents(places) if places else ()
         kind = key
-        if places:
+        state: tuple[Any, ...] = ()
+        if places := self._places and self._places.get(kind):
+            state = contents(places)
             key, tensors = _signature((args, state), kwargs)
             key = key, places
         for replay in self.replays.get(key, ()):
             if not first_failure(replay.table):
-                call = Call(self, replay, (args, kwargs, state), places, tensors) if replay.recording.backward else None
-                result = replay(call, tensors, watching) if watching else replay(call, tensors)
+                joins_graph = replay.recording.backward
+                call = Call(self, replay, (args, kwargs, state), places or (), tensors) if joins_graph else None
+                result = replay.run(call, tensors, watching or observer.run_unobserved)
                 if result is OVERLAP:
                     return self._fall_back("writes a tensor that shares memory with another input", args, kwargs)
                 if result is not MISS:

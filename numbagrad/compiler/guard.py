@@ -9,6 +9,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.runtime import abi, builtins
 from numbagrad.runtime.abi import Check
 
+_DICT_LENGTH, _SET_LENGTH = object.__basicsize__, object.__basicsize__ + abi.WORD  # where CPython keeps them
 first_failure = builtins.builtin("guard.first_failure", builtins.METH_O, (float, int, str))
 overlaps = builtins.builtin("guard.overlaps")
 
@@ -82,8 +83,11 @@ class Guard:
             found = [Change(Entry(mapping, key), held.get(key, ABSENT)) for key in mapping if key not in free]
             return [change for change in found if change.place.get() is not change.was]
 
-        pairs = [part for pair in held.items() for part in pair]
-        self._add(source, Check.ENTRIES, mapping, len(was), self._words(pairs), changes=changes)
+        if held:
+            pairs = [part for pair in held.items() for part in pair]
+            self._add(source, Check.ENTRIES, mapping, len(was), self._words(pairs), changes=changes)
+        else:  # as most of a module's are
+            self._add(source, Check.WORD, mapping, _DICT_LENGTH, 0, changes=changes)
 
     def elements(self, source: Source, sequence: list[Any]) -> None:
         changes = _change_of(Elements(sequence), tuple(sequence))
@@ -91,7 +95,10 @@ class Guard:
 
     def members(self, source: Source, collection: set[Any]) -> None:
         was = frozenset(collection)
-        self._add(source, Check.EQUAL, collection, 0, id(was), was)
+        if was:
+            self._add(source, Check.EQUAL, collection, 0, id(was), was)
+        else:
+            self._add(source, Check.WORD, collection, _SET_LENGTH, 0)
 
     def class_of(self, source: Source, value: object) -> None:
         self._add(source, Check.WORD, value, _offset(abi.OBJECT, "type"), id(type(value)), type(value))

@@ -55,7 +55,8 @@ class Call:
             self.compiled.give_up_gradients("is differentiated with create_graph=True from outside")
         else:
             self.compiled.learn(tuple([grad is not None for grad in grads]))
-        values = dict(zip(replay.programs.operands, replay.operands(None, self.tensors)[1:], strict=True))
+        operands = replay.changing_operands(self.tensors) + replay.bound[1]
+        values = dict(zip(replay.programs.operands, operands, strict=True))
         rewritten = any(
             isinstance(x, Tensor) and x._storage.written > self.clock + 1
             for slot, x in values.items()

@@ -14,7 +14,6 @@ from numbagrad.compiler.leaves import Output
 from numbagrad.compiler.places import store
 from numbagrad.compiler.recorder import Argument, Fixed, Gradient, Live
 from numbagrad.compiler.recording import Recording
-from numbagrad.core import observer
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime import builtins, threads
 
@@ -38,11 +37,13 @@ class Built(collections.OrderedDict[object, Programs]):
         return programs
 
 
-def _holder(origin: Argument | Fixed, tensors: Sequence[Tensor]) -> Tensor:
+def _holder(origin: Argument | Fixed, tensors: Sequence[Tensor]) -> Any:
     return tensors[origin.position] if isinstance(origin, Argument) else origin.value
 
 
 class Replay:
+    """A step can take as little as five microseconds, so `run` does only what is different at each call."""
+
     def __init__(self, recording: Recording, built: Built) -> None:
         self.recording, self.built, self.table = recording, built, recording.guard.table
         self.live = list({(id(x.group), x.key, x.index): x for x in recording.live}.values())
@@ -63,77 +64,64 @@ class Replay:
         """Built at the first replay, so a shape that comes only once costs no more than its recording."""
         programs = self.built.programs_for(self.recording)
         release_idle()  # the recorded calls' buffers, which would otherwise lie unused beside the program's own
+        origins = map(self.recording.origins.__getitem__, programs.operands)
+        self.forward, self.changing = programs.forward, 1 + programs.changing
+        self.gradients = [origin for origin in origins if isinstance(origin, Gradient)]
+        read = {id(origin.holder.value) for origin in self.gradients if isinstance(origin.holder, Fixed)}
+        # Freeing an old gradient that the call drops unread lets the new one have its memory.
+        self.discarded = [tensor for tensor, _ in self.fixed_grads if id(tensor) not in read]
         return programs
 
-    @functools.cached_property
-    def gradients(self) -> list[Gradient]:
-        origins = map(self.recording.origins.__getitem__, self.programs.operands)
-        return [origin for origin in origins if isinstance(origin, Gradient)]
-
-    @functools.cached_property
-    def discarded(self) -> list[Tensor]:
-        """Whose old gradient the call drops unread. Freeing it first lets the new one have its memory."""
-        read = [origin.holder.value for origin in self.gradients if isinstance(origin.holder, Fixed)]
-        return [tensor for tensor, _ in self.fixed_grads if not any(tensor is other for other in read)]
-
-    def _bind(self, values: list[Any]) -> bool:
-        """Take new hyperparameters, unless one has changed what the optimizer does by becoming or leaving zero."""
-        if not all(
-            isinstance(new, int | float) and bool(new) == bool(old) for new, old in zip(values, self.live, strict=True)
-        ):
-            return False
-        current = {
-            (id(group), key, index): float(value)
-            for (group, key, index), value in zip(self.sources, values, strict=True)
-        }
+    def _steady_operands(self, values: list[Any]) -> tuple[Any, ...] | None:
+        """With new hyperparameters, unless one has changed what the optimizer does by becoming or leaving zero."""
+        pairs = list(zip(self.live, values, strict=True))
+        if not all(isinstance(new, int | float) and bool(new) == bool(old) for old, new in pairs):
+            return None
+        current = {(id(x.group), x.key, x.index): float(value) for x, value in pairs}
         origins: list[Any] = [self.recording.origins[slot] for slot in self.programs.operands[self.programs.changing :]]
-        self.bound = (
-            values,
-            tuple([current[id(x.group), x.key, x.index] if isinstance(x, Live) else x.value for x in origins]),
-        )
-        return True
+        return tuple([current[id(x.group), x.key, x.index] if isinstance(x, Live) else x.value for x in origins])
 
     def _fits(self, tensors: Sequence[Tensor]) -> bool:
         """Whether the arguments lie where they did, and the function reaches the same ones of them by itself."""
-        if self.recording.offsets not in (None, [tensor._offset for tensor in tensors]):
+        recording = self.recording
+        if recording.offsets not in (None, [tensor._offset for tensor in tensors]):
             return False
-        found = [
-            (position, id(tensor)) for position, tensor in enumerate(tensors) if id(tensor) in self.recording.reached
-        ]
-        return found == [(position, id(tensor)) for position, tensor in self.recording.pinned]
+        found = [(position, id(tensor)) for position, tensor in enumerate(tensors) if id(tensor) in recording.reached]
+        return found == [(position, id(tensor)) for position, tensor in recording.pinned]
 
-    def operands(self, call: object, tensors: Sequence[Tensor]) -> tuple[Any, ...]:
-        if self.gradients:
-            tensors = [*tensors, *[_holder(origin.holder, tensors)._grad for origin in self.gradients]]  # type: ignore[list-item]
-        return (call, *tensors, *self.bound[1])
+    def changing_operands(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return (*tensors, *[_holder(origin.holder, tensors)._grad for origin in self.gradients])
 
-    def __call__(self, call: Any, tensors: Sequence[Tensor], run: Callable[..., Any] = observer.run_unobserved) -> Any:
+    def run(self, call: Any, tensors: tuple[Tensor, ...], run_plan: Callable[..., Any]) -> Any:
         if self.minds_arguments and not self._fits(tensors):
             return MISS
         values = [group[key] if index is None else group[key][index] for group, key, index in self.sources]
-        first = self.bound[0] is None
-        if values != self.bound[0] and not self._bind(values):
-            return MISS
-        programs, operands = self.programs, self.operands(call, tensors)
+        earlier, steady = self.bound
+        if values != earlier:
+            if (rebound := self._steady_operands(values)) is None:
+                return MISS
+            steady = rebound
+        operands = (call,) + (self.changing_operands(tensors) if self.gradients else tensors) + steady
         # The steady operands keep their places, so they are compared with each other only once.
-        if overlaps(programs.forward, operands, len(operands) if first else 1 + programs.changing):
-            self.bound = (None, ()) if first else self.bound
+        if overlaps(self.forward, operands, len(operands) if earlier is None else self.changing):
             return OVERLAP
+        self.bound = values, steady
         for tensor in self.discarded:
             tensor._grad = None
-        for position in self.recording.marked:
-            tensors[position].requires_grad = True
-        outputs = run(programs.forward, operands)
-        if self.recording.inner:
-            call.take_hooks(outputs)
+        if self.minds_arguments:
+            for position in self.recording.marked:
+                tensors[position].requires_grad = True
+        outputs = run_plan(self.forward, operands)
         for tensor, output in self.fixed_grads:
             tensor._grad = None if output is None else outputs[output]
         for position, output in self.argument_grads:
             tensors[position]._grad = None if output is None else outputs[output]
-        return self._result(outputs, tensors) if self.single is None else outputs[self.single]
+        return self._result(call, outputs, tensors) if self.single is None else outputs[self.single]
 
-    def _result(self, outputs: tuple[Tensor, ...], tensors: Sequence[Tensor]) -> Any:
+    def _result(self, call: Any, outputs: tuple[Tensor, ...], tensors: Sequence[Tensor]) -> Any:
         recording = self.recording
+        if recording.inner:
+            call.take_hooks(outputs)
         result = trees.unflatten(recording.structure, (leaf.of(outputs, tensors) for leaf in recording.leaves))
         if recording.stores:
             result, values = result

@@ -59,12 +59,14 @@ class Settings:
     def __init__(self):
         self.rate, self.items, self.table, self.unread = 2.0, [1.0, 2.0], {"a": 1.0}, 0
         self.space, self.slotted = types.SimpleNamespace(k=1), Slotted()
+        self.extras, self.flags = {}, set()
 
     @property
     def doubled(self):
         return 2 * self.space.k
 
     def __call__(self, x, offset=1.0):
+        offset += len(self.extras) + len(self.flags)
         return x * self.rate + self.items[1] * self.table["a"] + self.shared + self.doubled + self.slotted.s + offset
 
 
@@ -79,6 +81,8 @@ CHANGES = {
     "attribute": lambda s, _: setattr(s, "rate", 5.0),
     "list item": lambda s, _: s.items.__setitem__(1, 7.0),
     "dict item": lambda s, _: s.table.update(a=3.0),
+    "first dict item": lambda s, _: s.extras.update(a=3.0),
+    "first set member": lambda s, _: s.flags.add("a"),
     "class attribute": lambda _, patch: patch.setattr(Settings, "shared", 9.0),
     "shadowed class attribute": lambda s, _: setattr(s, "shared", 9.0),
     "behind a property": lambda s, _: setattr(s.space, "k", 4),

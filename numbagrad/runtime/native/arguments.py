@@ -1,0 +1,31 @@
+"""The key of a compiled function's arguments, in the usual case that they are distinct tensors outside any graph."""
+
+from numbagrad.runtime.jit import inline, words
+from numbagrad.runtime.native import python
+from numbagrad.runtime.native.python import as_object, as_tensor, items, retain, state
+
+
+@inline
+def is_plain(value: int) -> bool:
+    if as_object(value).type != state().tensor:
+        return False
+    tensor = as_tensor(value)
+    in_graph = tensor.base != state().none and as_tensor(tensor.base).node != state().none
+    return tensor.requires_grad == state().false and tensor.grad == state().none and not in_graph
+
+
+def plain_key(_: int, argv: int, argc: int) -> int:
+    """`plain_key(*args)`: the grad mode and each one's layout, or None if they are not so plain."""
+    values = words(argv)
+    for i in range(argc):
+        if not is_plain(values[i]):
+            return retain(state().none)
+        for j in range(i):
+            if values[j] == values[i]:
+                return retain(state().none)
+    key: int = python.new_tuple(argc + 1)
+    if key:
+        items(key)[0] = retain(python.context_value(state().grad_mode))
+        for i in range(argc):
+            items(key)[i + 1] = retain(as_tensor(values[i]).layout)
+    return key
