@@ -4,8 +4,15 @@ import importlib.util
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from numbagrad import autograd, nn, ops, outside, spellings
-from numbagrad.amp import GradScaler, autocast, is_autocast_enabled
+from numbagrad import autograd, hints, nn, ops, outside, spellings, submodules
+from numbagrad.amp import (
+    GradScaler,
+    autocast,
+    get_autocast_dtype,
+    get_autocast_gpu_dtype,
+    is_autocast_cpu_enabled,
+    is_autocast_enabled,
+)
 from numbagrad.autograd import is_anomaly_enabled
 from numbagrad.core.device import (
     channels_last,
@@ -67,6 +74,7 @@ from numbagrad.settings import (
     are_deterministic_algorithms_enabled,
     get_float32_matmul_precision,
     get_num_interop_threads,
+    is_deterministic_algorithms_warn_only_enabled,
     set_float32_matmul_precision,
     set_flush_denormal,
     set_num_interop_threads,
@@ -88,6 +96,10 @@ else:
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
 newaxis = None
 
+submodules.also_as("numbagrad.autograd", "anomaly_mode grad_mode")
+submodules.also_as("numbagrad.nn.parallel", "data_parallel distributed")
+submodules.also_as("numbagrad", "functional")
+
 
 def __getattr__(name: str) -> Any:
     """Subpackages are imported on first use, and so are the tools."""
@@ -99,10 +111,11 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module(f"{__name__}.custom"), name)
     if name in ("load", "save"):
         return getattr(importlib.import_module(f"{__name__}.serialization"), name)
-    if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
-        return importlib.import_module(f"{__name__}.{name}")
-    if found := spellings.find(name):
-        return found
     if name in outside.NAMES:
         raise outside.Unsupported(f"{__name__}.{name}", outside.NAMES[name])
+    if found := spellings.find(name):
+        globals()[name] = found
+        return found
+    if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

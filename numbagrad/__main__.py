@@ -4,6 +4,7 @@ usage: python -m numbagrad script.py [arguments]
        python -m numbagrad -m module [arguments]
 """
 
+import gc
 import os
 import runpy
 import sys
@@ -25,6 +26,7 @@ def main(arguments: list[str]) -> None:
         # The script's folder stands where Python put the working directory.
         sys.path[: not sys.flags.safe_path] = [os.path.dirname(os.path.realpath(sys.argv[0]))]
     dropin.install()
+    gc.freeze()  # the library's own objects live for ever, so collections need not walk them
     if as_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:

@@ -4,6 +4,8 @@ import contextlib
 import warnings
 from typing import Any
 
+from numbagrad import hints, submodules
+from numbagrad.core import dtypes
 from numbagrad.core.device import device as Device
 from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Tensor
@@ -32,8 +34,16 @@ class autocast(contextlib.ContextDecorator):  # noqa: N801
         pass
 
 
-def is_autocast_enabled(device_type: str = "cuda") -> bool:
-    return False
+is_autocast_enabled = is_autocast_cpu_enabled = is_autocast_available = hints.no
+custom_fwd = custom_bwd = hints.unchanged  # they act only under autocast
+
+
+def get_autocast_dtype(device_type: str) -> dtypes.dtype:
+    return dtypes.bfloat16 if device_type == "cpu" else dtypes.float16
+
+
+def get_autocast_gpu_dtype() -> dtypes.dtype:
+    return get_autocast_dtype("cuda")
 
 
 class GradScaler:
@@ -104,3 +114,6 @@ class GradScaler:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self._enabled:
             self._state = {name: state_dict[name] for name in self._state}
+
+
+submodules.also_as(__name__, "autocast_mode grad_scaler")

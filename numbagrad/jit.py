@@ -1,18 +1,28 @@
 """TorchScript's decorators, which hand back what they are given: the code runs as ordinary Python."""
 
+import builtins
+import typing
 from typing import Any, Final
 
-from numbagrad.nn import Module as ScriptModule
+from numbagrad import hints, submodules
+from numbagrad.nn import Module
 from numbagrad.outside import Unsupported
 
 __all__ = ["Final", "ScriptModule", "annotate", "export", "ignore", "is_scripting", "is_tracing", "script", "trace"]
 
+script = trace = export = unused = interface = script_method = script_if_tracing = hints.unchanged
+_overload = _overload_method = hints.unchanged
+is_scripting = is_tracing = hints.no
+submodules.also_as(__name__, "annotations")
+Dict, List, Optional, Tuple = dict, list, typing.Optional, tuple
 
-def script(obj: Any, *args: Any, **kwargs: Any) -> Any:
-    return obj
+
+class ScriptModule(Module):
+    """A base class of older programs."""
 
 
-trace = export = unused = script_method = script_if_tracing = script
+class TracerWarning(Warning):
+    """Never given, but often silenced."""
 
 
 def ignore(drop: Any = False, **kwargs: Any) -> Any:
@@ -23,11 +33,15 @@ def annotate(the_type: Any, the_value: Any) -> Any:
     return the_value
 
 
-def is_scripting() -> bool:
-    return False
-
-
-is_tracing = is_scripting
+def isinstance(obj: Any, target_type: Any) -> bool:
+    """Python's, which also takes a list's or a tuple's type with that of its items."""
+    kind, items = typing.get_origin(target_type), typing.get_args(target_type)
+    if kind not in (list, tuple):
+        return builtins.isinstance(obj, target_type)
+    if not builtins.isinstance(obj, kind):
+        return False
+    items = items if kind is tuple and ... not in items else items[:1] * len(obj)
+    return len(items) == len(obj) and all(map(isinstance, obj, items))
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,9 @@
-"""The parts of PyTorch that numbagrad leaves out. Using one says so by name, and `hasattr` answers False."""
+"""The parts of PyTorch that numbagrad leaves out. Using one says so by name, and `hasattr` answers False.
 
+Programs import far more than they use, so any import from a module that is left out succeeds.
+"""
+
+import importlib.abc
 import importlib.machinery
 import sys
 from types import ModuleType
@@ -9,7 +13,7 @@ from numbagrad.core.tensor import Tensor
 
 # For each feature: its modules, its top-level names and its attributes of Tensor.
 FEATURES = {
-    "GPUs": ("", "", "record_stream xpu"),
+    "GPUs": ("nn.attention.flex_attention", "", "record_stream xpu"),
     "complex numbers": (
         "fft",
         "complex complex32 complex64 complex128 cfloat cdouble polar imag view_as_complex view_as_real stft istft",
@@ -22,7 +26,7 @@ FEATURES = {
     ),
     "nested tensors": ("nested", "jagged", ""),
     "quantisation": (
-        "ao ao.quantization quantization",
+        "ao quantization nn.quantized nn.intrinsic nn.qat",
         "qint8 quint8 qint32 quantize_per_tensor quantize_per_channel dequantize",
         "dequantize int_repr q_scale q_zero_point",
     ),
@@ -30,11 +34,18 @@ FEATURES = {
     "vmap": ("", "vmap", ""),
     "ONNX": ("onnx", "", ""),
     "graph export": ("export fx _dynamo _inductor", "", ""),
-    "C++ extensions": ("library", "", ""),
-    "downloading models": ("hub", "", ""),
-    "Kineto: use numbagrad.profile()": ("profiler", "", ""),
+    "C++ extensions": ("library utils.cpp_extension", "", ""),
+    "downloading models": ("hub utils.model_zoo", "", ""),
+    "sharded models or RPC": (
+        "distributed.algorithms distributed.checkpoint distributed.device_mesh distributed.fsdp distributed.optim "
+        "distributed.rpc distributed.tensor",
+        "",
+        "",
+    ),
+    "PyTorch's profilers: use numbagrad.profile()": ("profiler autograd.profiler utils.benchmark", "", ""),
 }
 NAMES = {name: feature for feature, (_, names, _) in FEATURES.items() for name in names.split()}
+_MODULES = {f"numbagrad.{name}": feature for feature, (modules, _, _) in FEATURES.items() for name in modules.split()}
 
 
 class Unsupported(NotImplementedError, AttributeError):
@@ -45,8 +56,8 @@ class Unsupported(NotImplementedError, AttributeError):
         return NotImplementedError, self.args
 
 
-class _Module(ModuleType):
-    """It can be imported, as many programs do without using it."""
+class Absent(ModuleType):
+    """Stands for a module, function or class. It can be imported, or named in an annotation or in `isinstance`."""
 
     def __init__(self, name: str, feature: str) -> None:
         super().__init__(name, f"numbagrad does not support {feature}.")
@@ -54,6 +65,38 @@ class _Module(ModuleType):
 
     def __getattr__(self, name: str) -> NoReturn:
         raise Unsupported(f"{self.__name__}.{name}", self._feature)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not isinstance(value, Absent):  # importing a name must not make `hasattr` true
+            super().__setattr__(name, value)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Unsupported(self.__name__, self._feature)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return False
+
+    def __or__(self, other: Any) -> Any:
+        return other
+
+    __ror__ = __or__
+
+
+class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """`from package import name` falls back on a submodule of that name, so this supplies functions too."""
+
+    def _feature(self, name: str) -> str | None:
+        parent = sys.modules.get(name.rpartition(".")[0])
+        return parent._feature if isinstance(parent, Absent) else _MODULES.get(name)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        return importlib.machinery.ModuleSpec(name, self) if self._feature(name) else None
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:
+        return Absent(spec.name, str(self._feature(spec.name)))
+
+    def exec_module(self, module: ModuleType) -> None:
+        """It has no code."""
 
 
 class _Attribute:
@@ -64,15 +107,8 @@ class _Attribute:
         raise Unsupported(f"Tensor.{self.name}", self.feature)
 
 
-for _feature, (_modules, _, _attributes) in FEATURES.items():
-    for _name in _modules.split():
-        _parent, _, _child = f"numbagrad.{_name}".rpartition(".")
-        sys.modules[f"numbagrad.{_name}"] = _module = _Module(f"numbagrad.{_name}", _feature)
-        setattr(sys.modules[_parent], _child, _module)
+sys.meta_path.append(_Finder())
+sys.modules.update({name: Absent(name, "vmap") for name in ("numbagrad.vmap", "numbagrad.func.vmap")})
+for _feature, (_, _, _attributes) in FEATURES.items():
     for _name in _attributes.split():
         setattr(Tensor, _name, _Attribute(_name, _feature))
-
-# Scripts tune PyTorch's compiler through these. The settings change no result.
-for _name in ("_dynamo", "_inductor"):
-    sys.modules[f"numbagrad.{_name}.config"] = _config = ModuleType(f"numbagrad.{_name}.config")
-    vars(sys.modules[f"numbagrad.{_name}"])["config"] = _config

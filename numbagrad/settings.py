@@ -6,7 +6,11 @@ _settings: dict[str, Any] = {"deterministic": False, "precision": "highest", "in
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    _settings["deterministic"] = bool(mode)
+    _settings.update(deterministic=bool(mode), warn_only=warn_only)
+
+
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    return bool(_settings.get("warn_only"))
 
 
 def are_deterministic_algorithms_enabled() -> bool:

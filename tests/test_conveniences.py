@@ -1,5 +1,8 @@
 """Lazy layers, averaged models, grid sampling and other names that scripts reach for."""
 
+import collections
+import importlib
+
 import pytest
 import torch.nn.attention
 
@@ -43,7 +46,9 @@ def test_averaged_model(ema):
 
 @pytest.mark.parametrize("aligned", [False, True])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize(("mode", "sizes"), [("bilinear", (4, 5)), ("nearest", (4, 5)), ("bilinear", (2, 4, 3))])
+@pytest.mark.parametrize(
+    ("mode", "sizes"), [("bilinear", (4, 5)), ("nearest", (4, 5)), ("bicubic", (4, 5)), ("bilinear", (2, 4, 3))]
+)
 def test_grid_sample(mode, sizes, padding, aligned):
     def program(lib):
         image = normal(lib, 2, 3, *sizes, dtype="float64", requires_grad=True)
@@ -71,3 +76,98 @@ def test_data_parallel_only_wraps():
     ours, theirs = (lib.nn.DataParallel(lib.nn.Linear(2, 1)) for lib in (numbagrad, torch))
     assert list(ours.state_dict()) == list(theirs.state_dict())
     assert ours(numbagrad.ones(2)).equal(ours.module(numbagrad.ones(2)))
+
+
+LAYERS = {
+    "lp_pool": lambda nn, x: nn.LPPool2d(2, (2, 3), 2, ceil_mode=True)(x.relu()),
+    "lp_pool_infinite": lambda nn, x: nn.LPPool1d(float("inf"), 2)(x[0]),
+    "unpool": lambda nn, x: nn.MaxUnpool2d(2)(*nn.MaxPool2d(2, return_indices=True)(x), output_size=x.shape),
+    "shuffle": lambda nn, x: nn.ChannelShuffle(2)(x),
+    "lazy_transposed": lambda nn, x: nn.LazyConvTranspose2d(2, 3, 2)(x, output_size=(10, 11)),
+    "synchronised": lambda nn, x: nn.SyncBatchNorm.convert_sync_batchnorm(nn.Sequential(nn.BatchNorm2d(6)))(x),
+    "adaptive": lambda nn, x: nn.AdaptiveLogSoftmaxWithLoss(5, 5, [1, 3], 2.0)(x[0, 0], x[1, 0].argmax(1)),
+    "adaptive_all": lambda nn, x: nn.AdaptiveLogSoftmaxWithLoss(5, 9, [2, 5], 2.0, True).log_prob(x[0, 0]),
+    "base_class": lambda nn, x: (
+        nn.modules.conv._ConvNd(5, 2, (1,), (1,), (0,), (1,), False, (0,), 1, True, "zeros").bias
+    ),
+    "skipped": lambda nn, x: nn.utils.skip_init(nn.Linear, 2, 2).bias.numel() * x.clone().normal_(),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_rarer_layers(name):
+    def program(lib):
+        lib.manual_seed(0)
+        x = normal(lib, 2, 6, 4, 5, requires_grad=True)
+        y = LAYERS[name](lib.nn, x)
+        return y, gradients(lib, y, [x])
+
+    agree(program)
+
+
+def test_what_is_computed_from_a_buffer_is_no_buffer():
+    def program(lib):
+        module = lib.nn.Module()
+        module.kept, module.unsaved = lib.nn.Buffer(lib.ones(2)), lib.nn.Buffer(lib.ones(2), persistent=False)
+        module.kept, module.plain = module.kept + 1, module.unsaved * 2
+        return list(module.state_dict()), list(module.double().buffers()), repr(module.unsaved)
+
+    agree(program)
+
+
+@pytest.mark.filterwarnings("ignore:This overload")
+def test_the_older_order_of_arguments():
+    def program(lib):
+        x, y = normal(lib, 3, 3), normal(lib, 3, 3, seed=1)
+        return x.add(2, y).add_(-0.1, y).sub_(3, y).addcmul_(0.5, y, x).addcdiv_(0.1, x, y).addmm_(2, -3, x, y)
+
+    agree(program)
+
+
+def test_foreach_with_numbers():
+    def program(lib):
+        xs = [normal(lib, 2), normal(lib, 3)]
+        lib._foreach_maximum_(xs, [x * 2 for x in xs])
+        lib._foreach_addcmul_(xs, xs, xs, lib.tensor([2.0, 3.0]))
+        return lib._foreach_addcdiv(xs, xs, xs, [1, 2]), lib._foreach_minimum(xs, 0.5), lib._foreach_pow(2.0, xs)
+
+    agree(program)
+
+
+@pytest.mark.filterwarnings("ignore:TypedStorage")
+def test_storage():
+    def program(lib):
+        x = normal(lib, 2, 3)
+        memory = x[1].storage()
+        memory[0] = 7
+        return x, memory.size(), memory.tolist(), memory[2], memory.data_ptr() == x.data_ptr(), x.is_set_to(x[:])
+
+    agree(program)
+
+
+def test_trees():
+    def program(lib):
+        trees = importlib.import_module(f"{lib.__name__}.utils._pytree")
+        tree = {"b": [1, (2, None)], "a": collections.namedtuple("Pair", "x y")(3, collections.OrderedDict(z=4))}
+        leaves, spec = trees.tree_flatten(tree)
+        summed = trees.tree_map(lambda x, y: x and x + y, tree, dict(reversed(tree.items())))
+        return repr([leaves, trees.tree_unflatten(leaves[::-1], spec), summed, trees.tree_map_only(int, str, tree)])
+
+    agree(program)
+
+
+def test_programs_can_import_what_they_do_not_use():
+    from numbagrad.distributed.fsdp import FullyShardedDataParallel
+    from numbagrad.fft import rfft
+    from numbagrad.nn.utils.weight_norm import WeightNorm, weight_norm
+    from numbagrad.optim.adamw import AdamW
+
+    from numbagrad.func import vmap
+
+    assert (AdamW, weight_norm) == (numbagrad.optim.AdamW, numbagrad.nn.utils.weight_norm)
+    assert not isinstance(WeightNorm, FullyShardedDataParallel)
+    assert not hasattr(numbagrad.fft, "rfft")
+    with numbagrad.profiler.record_function("label"):
+        for function in (rfft, vmap, numbagrad.cuda.FloatTensor):
+            with pytest.raises(NotImplementedError, match=function.__name__):
+                function(numbagrad.ones(2))

@@ -25,6 +25,15 @@ MAKERS = {
     "Normal": lambda t, d, x, y: d.Normal(x, y[0]),
     "LogNormal": lambda t, d, x, y: d.LogNormal(x, y),
     "HalfNormal": lambda t, d, x, y: d.HalfNormal(y),
+    "HalfCauchy": lambda t, d, x, y: d.HalfCauchy(y),
+    "Weibull": lambda t, d, x, y: d.Weibull(y, y[0] + 1),
+    "Pareto": lambda t, d, x, y: d.Pareto(y, y[0] + 2),
+    "InverseGamma": lambda t, d, x, y: d.InverseGamma(y + 2, y[0]),
+    "Binomial": lambda t, d, x, y: d.Binomial(40, logits=x),
+    "NegativeBinomial": lambda t, d, x, y: d.NegativeBinomial(y * 3, x.sigmoid()),
+    "RelaxedBernoulli": lambda t, d, x, y: d.RelaxedBernoulli(y[0, 0], logits=x),
+    "RelaxedOneHotCategorical": lambda t, d, x, y: d.RelaxedOneHotCategorical(y[0, 0], y),
+    "LowRankMultivariateNormal": lambda t, d, x, y: d.LowRankMultivariateNormal(x, x.T, y),
     "Laplace": lambda t, d, x, y: d.Laplace(x, y),
     "Cauchy": lambda t, d, x, y: d.Cauchy(x, y),
     "Gumbel": lambda t, d, x, y: d.Gumbel(x, y),
@@ -57,8 +66,8 @@ MAKERS = {
     ),
 }
 # PyTorch approximates the derivatives of these draws, so they are checked against SciPy's quantiles instead.
-IMPLICIT = ("Gamma", "Chi2", "Beta", "Dirichlet", "StudentT")
-LEFT_OUT = {("Gamma", "cdf"), ("Chi2", "cdf"), ("Multinomial", "entropy")}
+IMPLICIT = ("Gamma", "Chi2", "Beta", "Dirichlet", "StudentT", "InverseGamma")
+LEFT_OUT = {("Gamma", "cdf"), ("Chi2", "cdf"), ("InverseGamma", "cdf")}
 
 
 def made(t, name, seed=0):
@@ -114,7 +123,8 @@ def test_expand(name):
     agree(program, 1e-6)
 
 
-SAME_FAMILY = [name for name in MAKERS if not name.startswith(("Gumbel", "Student", "Geo", "Multin", "Mix", "Trans"))]
+WITHOUT_KL = ("Gumbel", "Student", "Geo", "Multin", "Mix", "Trans", "HalfC", "Weib", "Par", "Neg", "Rel", "Low", "Bin")
+SAME_FAMILY = [name for name in MAKERS if not name.startswith(WITHOUT_KL)]
 MIXED = [(name, "Normal") for name in ("Beta", "Exponential", "Gamma", "Laplace", "Uniform")]
 MIXED += [("Normal", "Laplace"), ("Gamma", "Exponential"), ("Exponential", "Gamma")]
 

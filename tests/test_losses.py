@@ -4,6 +4,7 @@ from math import inf
 
 import pytest
 
+import numbagrad
 from tests.oracle import agree, both_raise, gradients, normal
 
 
@@ -120,3 +121,28 @@ def test_modules(name):
 )
 def test_refusals(call):
     assert both_raise(lambda library: call(library.nn.functional, normal(library, 4, 3), labels_for(library, (4, 3))))
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+@pytest.mark.parametrize(("joined", "zero_infinity"), [(False, False), (True, True)])
+def test_ctc_loss(reduction, joined, zero_infinity):
+    """With repeated labels, an empty target, and two that do not fit in their frames."""
+
+    def program(lib):
+        scores = normal(lib, 7, 5, 4, requires_grad=True)
+        rows, lengths = [[1, 1, 3], [3, 0, 0], [0, 0, 0], [1, 1, 1], [0, 1, 3]], [3, 2, 0, 3, 3]
+        targets = lib.tensor([x for row, n in zip(rows, lengths, strict=True) for x in row[:n]] if joined else rows)
+        loss = lib.nn.CTCLoss(2, reduction, zero_infinity)(scores.log_softmax(2), targets, [7, 5, 3, 4, 2], lengths)
+        return loss, gradients(lib, loss, [scores])
+
+    agree(program)
+
+
+def test_ctc_loss_refuses_what_is_out_of_range():
+    scores = numbagrad.zeros(3, 1, 4, requires_grad=True)
+    for labels, frames, length in [([4], 3, 1), ([-1], 3, 1), ([1], 4, 1), ([1], 3, 2), ([1], 3, -1)]:
+        with pytest.raises(RuntimeError, match="sequence 0"):
+            numbagrad.nn.functional.ctc_loss(scores, numbagrad.tensor([labels]), [frames], [length])
+    loss = numbagrad.nn.functional.ctc_loss(scores, numbagrad.tensor([[1]]), [3], [1])
+    with pytest.raises(NotImplementedError, match="derivative"):
+        numbagrad.autograd.grad(loss, scores, create_graph=True)[0].sum().backward()

@@ -188,3 +188,45 @@ def test_lbfgs_visits_the_same_points(settings, seed):
         return [optimizer.step(closure) for _ in range(3)], losses, x, y, optimizer.state[x]["n_iter"]
 
     agree(run, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "tolerance"),
+    [
+        ("Adafactor", {"weight_decay": 0.1, "maximize": True, "lr": 0.6}, None),
+        ("Muon", {"lr": 0.02}, 1e-3),  # both iterate in bfloat16
+        ("Muon", {"lr": 0.02, "nesterov": False, "adjust_lr_fn": "match_rms_adamw"}, 1e-3),
+    ],
+)
+def test_optimizers_of_whole_parameters(name, settings, tolerance):
+    def run(library):
+        shapes = [(5, 7), (9, 4)] + [(3,), (2, 3, 4)] * (name != "Muon")
+        weights = [normal(library, *shape, requires_grad=True) for shape in shapes]
+        return results(train(library, getattr(library.optim, name)(weights, **settings), range(5)))
+
+    agree(run, tolerance)
+
+
+@pytest.mark.parametrize("name", ["SparseAdam", "SGD"])
+def test_sparse_embeddings_train_alike(name):
+    def run(library):
+        library.manual_seed(0)
+        table = library.nn.Embedding(9, 3, sparse=True)
+        optimizer = getattr(library.optim, name)(table.parameters(), lr=0.1)
+        for _ in range(6):
+            optimizer.zero_grad()
+            table(library.randint(9, (4,))).sin().sum().backward()
+            optimizer.step()
+        return table.weight
+
+    agree(run)
+
+
+@pytest.mark.parametrize(("epochs", "strategy"), [(3, "cos"), (4, "linear"), (0, "cos")])
+@pytest.mark.filterwarnings("ignore:Detected call")
+def test_swalr(epochs, strategy):
+    def run(library):
+        schedule = library.optim.swa_utils.SWALR(library.optim.SGD(parameters(library), 0.5), 0.1, epochs, strategy)
+        return [(schedule.get_last_lr(), schedule.step())[0] for _ in range(6)]
+
+    agree(run)

@@ -41,3 +41,7 @@ def is_compiling() -> bool:
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
     """Hands the function back: whatever cannot be replayed safely already runs uncompiled."""
     return (lambda function: function) if fn is None else fn
+
+
+is_dynamo_compiling = is_exporting = is_compiling
+allow_in_graph = assume_constant_result = disable

@@ -2,33 +2,32 @@
 
 from typing import Any
 
+from numbagrad import hints, submodules
 from numbagrad.cuda import amp
-from numbagrad.outside import Unsupported
+from numbagrad.outside import Absent, Unsupported
 
 
 class OutOfMemoryError(RuntimeError):
     """Never raised, but often caught."""
 
 
-def _no(*args: Any, **kwargs: Any) -> bool:
-    return False
-
-
 def _zero(*args: Any, **kwargs: Any) -> int:
     return 0
-
-
-def _for_each_gpu(*args: Any, **kwargs: Any) -> None:
-    """There are none."""
 
 
 def get_rng_state_all() -> list[Any]:
     return []
 
 
-is_available = is_initialized = is_bf16_supported = _no
+is_available = is_initialized = is_bf16_supported = hints.no
 device_count = memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _zero
-manual_seed = manual_seed_all = seed = seed_all = set_rng_state_all = empty_cache = _for_each_gpu
+manual_seed = manual_seed_all = seed = seed_all = set_rng_state_all = empty_cache = hints.ignored
+
+# Programs name these in annotations, in `isinstance` and in tables of devices, whether or not there is a GPU.
+_NAMED = """BFloat16Tensor BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor CUDAGraph
+Event Stream reset_max_memory_allocated reset_peak_memory_stats synchronize"""
+globals().update({name: Absent(f"{__name__}.{name}", "GPUs") for name in _NAMED.split()})
+submodules.also_as(__name__, "memory random")
 
 
 def __getattr__(name: str) -> Any:

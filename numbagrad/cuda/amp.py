@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from numbagrad import amp
+from numbagrad import amp, submodules
+
+custom_fwd, custom_bwd = amp.custom_fwd, amp.custom_bwd
 
 
 class autocast(amp.autocast):  # noqa: N801
@@ -13,3 +15,6 @@ class autocast(amp.autocast):  # noqa: N801
 class GradScaler(amp.GradScaler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("cuda", *args, **kwargs)
+
+
+submodules.also_as(__name__, "autocast_mode grad_scaler")

@@ -52,6 +52,11 @@ class Categorical(Distribution):
         return constraints.integer_interval(0, self._num_events - 1)
 
     @property
+    def _param(self) -> Tensor:
+        """The parameter that was given, normalised."""
+        return next(x for name, x in vars(self).items() if name in ("probs", "logits"))
+
+    @property
     def param_shape(self) -> Any:
         return self._batch_shape + (self._num_events,)
 

@@ -149,9 +149,14 @@ class _IndependentConstraint(Constraint):
 
 class _Simplex(Constraint):
     event_dim = 1
+    _total = _Interval(1 - 1e-6, 1 + 1e-6)
 
     def check(self, value: Tensor) -> Tensor:
-        return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < 1e-6)
+        return (value >= 0).all(-1) & self._total.check(value.sum(-1))
+
+    def enforce(self, value: Tensor) -> None:
+        nonnegative.enforce(value)
+        self._total.enforce(value.sum(-1))
 
 
 class _OneHot(Constraint):

@@ -124,6 +124,9 @@ class Distribution:
         with numbagrad.no_grad():
             return self.rsample(sample_shape)
 
+    def sample_n(self, n: int) -> Tensor:
+        return self.sample((n,))
+
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         """Draws that can be differentiated with respect to the parameters."""
         raise NotImplementedError(f"{type(self).__name__} does not implement rsample")

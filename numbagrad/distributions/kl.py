@@ -17,7 +17,7 @@ from numbagrad.distributions.dirichlet import Dirichlet, log_beta
 from numbagrad.distributions.distribution import Distribution
 from numbagrad.distributions.exponential import Exponential
 from numbagrad.distributions.gamma import Gamma
-from numbagrad.distributions.half_normal import HalfNormal
+from numbagrad.distributions.halves import HalfNormal
 from numbagrad.distributions.independent import Independent
 from numbagrad.distributions.laplace import Laplace
 from numbagrad.distributions.multivariate_normal import MultivariateNormal, half_log_det, mahalanobis

@@ -1,7 +1,10 @@
 """The multinomial distribution."""
 
+import math
+
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
+from numbagrad.distributions.binomial import Binomial
 from numbagrad.distributions.categorical import OverCategories
 from numbagrad.distributions.distribution import Sizes
 from numbagrad.distributions.utils import broadcast_all
@@ -33,6 +36,12 @@ class Multinomial(OverCategories):
     def sample(self, sample_shape: Sizes = ()) -> Tensor:
         draws = self._categorical.sample((self.total_count, *sample_shape)).movedim(0, -1)
         return self.probs.new_zeros(self._extended_shape(sample_shape)).scatter_(-1, draws, 1, reduce="add")
+
+    def entropy(self) -> Tensor:
+        each = Binomial(self.total_count, self.probs, validate_args=False)
+        counts = each.enumerate_support(False)
+        repeats = (each.log_prob(counts).exp() * (counts + 1).lgamma()).sum((0, -1))
+        return self.total_count * self._categorical.entropy() + repeats - math.lgamma(self.total_count + 1)
 
     def log_prob(self, value: Tensor) -> Tensor:
         logits, counts = broadcast_all(self.logits, self._checked(value))

@@ -6,6 +6,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -31,6 +32,12 @@ class _Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if own not in sys.modules and not importlib.util.find_spec(own):
             raise ModuleNotFoundError(f"No module named '{name}' in numbagrad", name=name)
         return importlib.machinery.ModuleSpec(name, self)
+
+    def find_distributions(self, context: Any) -> list[Any]:
+        """Libraries ask `importlib.metadata` whether PyTorch is installed, and which version."""
+        from importlib.metadata import PathDistribution
+
+        return [PathDistribution(Path(_PATH, "torch.metadata"))] if context.name == "torch" else []
 
     def exec_module(self, module: ModuleType) -> None:
         alias(module.__name__)

@@ -11,3 +11,6 @@ class SDPBackend(enum.Enum):
 
 def sdpa_kernel(backends: Any, set_priority: bool = False) -> contextlib.nullcontext[None]:
     return contextlib.nullcontext()
+
+
+__path__: list[str] = []  # which makes this a package, for `flex_attention`

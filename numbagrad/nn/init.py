@@ -131,6 +131,14 @@ def kaiming_normal_(
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
+def uniform_by_fan_in(weight: Tensor, bias: Tensor | None, fan_in: int) -> None:
+    """The default of linear and convolution layers."""
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0
+    uniform_(weight, -bound, bound)
+    if bias is not None:
+        uniform_(bias, -bound, bound)
+
+
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
     """Orthonormal rows or columns, whichever are fewer, with the trailing axes taken as one."""
     from numbagrad import linalg
@@ -157,15 +165,8 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any =
     return tensor
 
 
-# The older names, which many programs still use.
-uniform, normal, constant, eye, dirac, orthogonal, sparse = (
-    uniform_,
-    normal_,
-    constant_,
-    eye_,
-    dirac_,
-    orthogonal_,
-    sparse_,
-)
-xavier_uniform, xavier_normal = xavier_uniform_, xavier_normal_
+# The older and the private names, which many programs use.
+uniform, normal, constant, eye, dirac = uniform_, normal_, constant_, eye_, dirac_
+orthogonal, sparse, xavier_uniform, xavier_normal = orthogonal_, sparse_, xavier_uniform_, xavier_normal_
 kaiming_uniform, kaiming_normal = kaiming_uniform_, kaiming_normal_
+_no_grad_uniform_, _no_grad_normal_, _no_grad_trunc_normal_ = uniform_, normal_, trunc_normal_

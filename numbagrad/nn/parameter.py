@@ -1,22 +1,43 @@
 """The tensors that a Module registers when they are assigned as attributes."""
 
-from typing import Self
+from typing import Any, Self
 
-from numbagrad.core.tensor import Parameter, Tensor, wrap
+import numbagrad
+from numbagrad.core.tensor import Parameter, Tensor
 
-__all__ = ["Buffer", "Parameter"]
+__all__ = ["Buffer", "Parameter", "UninitializedParameter", "is_lazy"]
 
 
-class Buffer(Tensor):
-    """State that is not trained. Only a persistent buffer goes into `state_dict()`."""
+class _Marked(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and hasattr(instance, "_is_buffer")
+
+
+class Buffer(metaclass=_Marked):
+    """State that is not trained. Only a persistent buffer goes into `state_dict()`.
+
+    It is a plain tensor with a mark: a subclass would pass itself on to everything that is computed from it.
+    """
 
     persistent: bool
 
-    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
         data = Tensor() if data is None else data
-        buffer = wrap(data._storage, data._offset, data._layout, cls).requires_grad_(data.requires_grad)
-        buffer.persistent = persistent
+        buffer = data.detach().requires_grad_(data.requires_grad)
+        vars(buffer).update(persistent=persistent, _is_buffer=True)
         return buffer
 
-    def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
-        pass
+
+class UninitializedParameter(Parameter):
+    """A parameter that is empty until `materialize` gives it a shape."""
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Self:
+        return super().__new__(cls, numbagrad.empty(0, device=device, dtype=dtype), requires_grad)
+
+    def materialize(self, shape: Any, device: Any = None, dtype: Any = None) -> None:
+        self.data = self.new_empty(shape, device=device, dtype=dtype)
+        self.__class__ = Parameter  # type: ignore[assignment]
+
+
+def is_lazy(param: object) -> bool:
+    return isinstance(param, UninitializedParameter)

@@ -40,12 +40,16 @@ _ONE = 1  # the default alpha, which is recognised by identity: any other one go
 
 
 @choosing()
-def add(input: TensorLike, other: TensorLike, *, alpha: Number = _ONE) -> Choice:
+def add(input: TensorLike, other: Any, _last: Tensor | None = None, *, alpha: Number = _ONE) -> Choice:
+    if _last is not None:  # the older form, `add(input, alpha, other)`
+        return _add_scaled, input, _last, other
     return (_add, input, other) if alpha is _ONE else (_add_scaled, input, other, alpha)
 
 
 @choosing("subtract")
-def sub(input: TensorLike, other: TensorLike, *, alpha: Number = _ONE) -> Choice:
+def sub(input: TensorLike, other: Any, _last: Tensor | None = None, *, alpha: Number = _ONE) -> Choice:
+    if _last is not None:
+        return _sub_scaled, input, _last, other
     return (_sub, input, other) if alpha is _ONE else (_sub_scaled, input, other, alpha)
 
 
@@ -81,13 +85,13 @@ _addcdiv = Parametric(lambda x, a, b, value: x + value * a / b, 3, _check_addcdi
 
 
 @choosing()
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Choice:
-    return _addcmul, input, tensor1, tensor2, value
+def addcmul(input: Tensor, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Choice:
+    return (_addcmul, input, tensor1, tensor2, value) if _last is None else (_addcmul, input, tensor2, _last, tensor1)
 
 
 @choosing()
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Choice:
-    return _addcdiv, input, tensor1, tensor2, value
+def addcdiv(input: Tensor, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Choice:
+    return (_addcdiv, input, tensor1, tensor2, value) if _last is None else (_addcdiv, input, tensor2, _last, tensor1)
 
 
 def _check_lerp(dtype: dtypes.dtype, input: Ref, end: Ref, weight: Operand) -> None:

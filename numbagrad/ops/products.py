@@ -1,5 +1,7 @@
 """The products that are forms of `matmul` or of a contraction."""
 
+from typing import Any
+
 from numbagrad.core.dtypes import promote_types
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import broadcast_shapes, padded, wrap_dim
@@ -98,7 +100,9 @@ def _add_product(input: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float)
 
 
 @op(inplace=True)
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+def addmm(input: Tensor, mat1: Any, mat2: Any, *last: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    if last:  # the older form, `addmm(input, beta, alpha, mat1, mat2)`
+        beta, alpha, (mat1, mat2) = mat1, mat2, last
     _check_matrices("addmm", 2, mat1, mat2)
     return _add_product(input, mat1, mat2, beta, alpha)
 

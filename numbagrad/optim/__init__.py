@@ -1,8 +1,12 @@
 """Optimizers, and schedules for their learning rates."""
 
+from numbagrad import submodules
 from numbagrad.optim import lr_scheduler, swa_utils
-from numbagrad.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam
+from numbagrad.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam, SparseAdam
 from numbagrad.optim.adaptive import Adadelta, Adagrad, RMSprop, Rprop
 from numbagrad.optim.lbfgs import LBFGS
+from numbagrad.optim.matrices import Adafactor, Muon
 from numbagrad.optim.optimizer import Optimizer
 from numbagrad.optim.sgd import ASGD, SGD
+
+submodules.also_as(__name__, "adadelta adagrad adamax adamw asgd nadam radam rmsprop rprop sparse_adam")

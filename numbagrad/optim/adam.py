@@ -164,3 +164,27 @@ class Adamax(_AdamFamily):
         mean = u.average("exp_avg", u.grad, beta1)
         u["exp_inf"] = norm = maximum(u.coefficient(beta2) * u["exp_inf"], abs(u.grad) + u.coefficient(eps))
         return u.descend(lr / (1 - _power(beta1, step)), mean / norm)
+
+
+class SparseAdam(FusedOptimizer):
+    """Adam that leaves alone each element whose gradient is zero, such as an embedding that a batch did not use."""
+
+    numbers, optional = _NUMBERS[:4], ()
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
+        maximize: bool = False,
+    ) -> None:  # fmt: skip
+        check_range(lr=lr, eps=eps)
+        check_range(below=1.0, beta1=betas[0], beta2=betas[1])
+        super().__init__(params, lr=lr, betas=betas, eps=eps, maximize=maximize)
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, beta1, beta2, eps = u.numbers
+        step, unused = u.count_step(), u.grad.eq(0)
+        mean, square = u["exp_avg"], u["exp_avg_sq"]
+        u["exp_avg"] = mean = where(unused, mean, fma(u.coefficient(1 - beta1), u.grad - mean, mean))
+        square = where(unused, square, fma(u.coefficient(1 - beta2), u.grad * u.grad - square, square))
+        u["exp_avg_sq"], rate = square, lr * sqrt(1 - _power(beta2, step)) / (1 - _power(beta1, step))
+        return where(unused, u.param, u.descend(rate, mean / (sqrt(square) + u.coefficient(eps))))

@@ -12,6 +12,7 @@ from numbagrad.nn.modules.module import zeroed
 from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
 
 Group: TypeAlias = dict[str, Any]
+StateDict: TypeAlias = dict[str, Any]
 ParamsT: TypeAlias = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
 
 

@@ -1,6 +1,7 @@
 """Running averages of a model's weights."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -9,8 +10,18 @@ from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.batchnorm import _BatchNorm
 from numbagrad.nn.modules.module import Module
+from numbagrad.optim.lr_scheduler.base import LRScheduler, per_group
+from numbagrad.optim.optimizer import Optimizer
 
-__all__ = ["AveragedModel", "get_ema_avg_fn", "get_ema_multi_avg_fn", "get_swa_avg_fn", "update_bn"]
+__all__ = [
+    "SWALR",
+    "AveragedModel",
+    "get_ema_avg_fn",
+    "get_ema_multi_avg_fn",
+    "get_swa_avg_fn",
+    "get_swa_multi_avg_fn",
+    "update_bn",
+]
 
 Average = Callable[[Any, Any, Any], Any]  # of the average so far, the current value and how many came before
 
@@ -19,14 +30,33 @@ def get_swa_avg_fn() -> Average:
     return lambda average, current, count: average + (current - average) / (count + 1)
 
 
-def get_ema_avg_fn(decay: float = 0.999) -> Average:
+def get_swa_multi_avg_fn() -> Average:
+    return _for_lists(get_swa_avg_fn())
+
+
+def _checked_decay(decay: float) -> float:
     if not 0 <= decay <= 1:
         raise ValueError(f"Invalid decay value {decay}: it must be in [0, 1]")
+    return decay
+
+
+def get_ema_avg_fn(decay: float = 0.999) -> Average:
+    _checked_decay(decay)
     return lambda average, current, count: decay * average + (1 - decay) * current
 
 
 def get_ema_multi_avg_fn(decay: float = 0.999) -> Average:
-    return _for_lists(get_ema_avg_fn(decay))
+    weight, of_integers = 1 - _checked_decay(decay), _for_lists(get_ema_avg_fn(decay))
+
+    def update(averages: Sequence[Tensor], currents: Sequence[Tensor], count: Any) -> None:
+        with no_grad():
+            for average, current in zip(averages, currents, strict=True):
+                if average.dtype.is_floating_point:
+                    average.lerp_(current, weight)
+                else:
+                    of_integers([average], [current], count)
+
+    return update
 
 
 def _for_lists(function: Average) -> Average:
@@ -88,3 +118,27 @@ def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
     for layer, momentum in momenta.items():
         layer.momentum = momentum
     model.train(was_training)
+
+
+class SWALR(LRScheduler):
+    """Brings the rate to `swa_lr` over `anneal_epochs`, along a cosine or a line, and holds it there."""
+
+    def __init__(
+        self, optimizer: Optimizer, swa_lr: float | Sequence[float], anneal_epochs: int = 10,
+        anneal_strategy: str = "cos", last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        if anneal_strategy not in ("cos", "linear") or not isinstance(anneal_epochs, int) or anneal_epochs < 0:
+            raise ValueError(f"SWALR cannot anneal by {anneal_strategy!r} over {anneal_epochs} epochs")
+        for group, lr in zip(optimizer.param_groups, per_group("swa_lr", swa_lr, optimizer), strict=True):
+            group["swa_lr"] = lr
+        self.anneal_epochs, self._anneal_strategy = anneal_epochs, anneal_strategy
+        super().__init__(optimizer, last_epoch)
+
+    def _remaining(self, step: int) -> float:
+        progress = min(max(step, 0) / self.anneal_epochs, 1) if self.anneal_epochs else 1
+        return (1 + math.cos(math.pi * progress)) / 2 if self._anneal_strategy == "cos" else 1 - progress
+
+    def get_lr(self) -> list[Any]:
+        before, now = self._remaining(self._step_count - 2), self._remaining(self._step_count - 1)
+        kept = now / before if before else 0
+        return [group["swa_lr"] + (group["lr"] - group["swa_lr"]) * kept for group in self.optimizer.param_groups]

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from numbagrad.core import observer
 from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Parameter, Tensor
-from numbagrad.nn.parameter import Buffer
 from numbagrad.serialization import names
 from numbagrad.serialization.names import Stored
 
@@ -65,7 +64,7 @@ class Writer(pickle._Pickler):
             return names.rebuild_parameter, (value.detach(), *flags)
         stored = Stored(value._storage, value.dtype)
         arguments = (stored, value.storage_offset(), tuple(value.shape), value.stride(), *flags)
-        cls = Tensor if type(value) is Buffer else type(value)
+        cls = type(value)
         if cls is Tensor and not attributes:
             return names.rebuild_tensor, arguments
         return names.rebuild_subclass, (names.rebuild_tensor, cls, arguments, attributes)

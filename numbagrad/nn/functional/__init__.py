@@ -1,5 +1,6 @@
 """The layers as functions, one file for each family."""
 
+from numbagrad.core.tensor import Tensor
 from numbagrad.nn.functional.activation import *  # noqa: F403
 from numbagrad.nn.functional.attention import *  # noqa: F403
 from numbagrad.nn.functional.convolution import *  # noqa: F403

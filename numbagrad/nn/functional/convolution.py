@@ -1,10 +1,19 @@
 """Convolution, padding, and windows as columns."""
 
+from numbagrad.core.device import contiguous_format
+from numbagrad.core.tensor import Tensor
 from numbagrad.ops.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from numbagrad.ops.padding import fold, pad, unfold
 from numbagrad.ops.shuffling import pixel_shuffle, pixel_unshuffle
 
 __all__ = [
-    "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "fold", "pad",
-    "pixel_shuffle", "pixel_unshuffle", "unfold",
+    "channel_shuffle", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "fold",
+    "pad", "pixel_shuffle", "pixel_unshuffle", "unfold",
 ]  # fmt: skip
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleave the groups of channels of (batch, channels, *size)."""
+    if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
+        raise RuntimeError(f"cannot shuffle the channels of shape {list(input.shape)} in {groups} groups")
+    return input.unflatten(1, (groups, -1)).transpose(1, 2).clone(memory_format=contiguous_format).flatten(1, 2)

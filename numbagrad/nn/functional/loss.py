@@ -2,13 +2,26 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 
+import numbagrad
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops import classification, losses
+from numbagrad.ops import alignment, classification, losses
 
 __all__ = [
-    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "gaussian_nll_loss", "huber_loss",
-    "kl_div", "l1_loss", "mse_loss", "multilabel_soft_margin_loss", "nll_loss", "poisson_nll_loss", "smooth_l1_loss",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "ctc_loss",
+    "gaussian_nll_loss",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
+    "mse_loss",
+    "multilabel_soft_margin_loss",
+    "nll_loss",
+    "poisson_nll_loss",
+    "smooth_l1_loss",
     "soft_margin_loss",
 ]  # fmt: skip
 
@@ -16,7 +29,7 @@ __all__ = [
 def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """The deprecated flags override the name."""
     if size_average is None and reduce is None:
-        return reduction
+        return "mean" if reduction == "elementwise_mean" else reduction
     reduction = "none" if reduce is not None and not reduce else "mean" if size_average in (None, True) else "sum"
     warnings.warn(f"size_average and reduce are deprecated: use reduction='{reduction}' instead.", stacklevel=3)
     return reduction
@@ -258,3 +271,29 @@ def multilabel_soft_margin_loss(
     """The binary cross-entropy of logits, averaged over the last dim."""
     each = losses.binary_cross_entropy_with_logits(input, target, weight, None, "none")
     return reduced(each.mean(-1), chosen_reduction(size_average, reduce, reduction))
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """For (frames, [batch], classes), against padded rows of labels or one run of them all. "mean" is per label."""
+    frames, lengths = (numbagrad.as_tensor(x).reshape(-1) for x in (input_lengths, target_lengths))
+    if log_probs.ndim not in (2, 3) or targets.ndim not in (1, 2) or not log_probs.numel():
+        raise RuntimeError(
+            f"ctc_loss: log_probs of {list(log_probs.shape)} do not fit targets of {list(targets.shape)}"
+        )
+    if frames.is_floating_point() or lengths.is_floating_point():
+        raise RuntimeError(f"ctc_loss: lengths must be integral, but are {frames.dtype} and {lengths.dtype}")
+    widest, batched = targets.shape[-1], log_probs.ndim == 3
+    starts = numbagrad.arange(len(targets)) * widest if targets.ndim == 2 else lengths.cumsum(0) - lengths
+    scores = log_probs if batched else log_probs.unsqueeze(1)
+    each = alignment.ctc_loss(scores, targets, starts, frames, lengths, widest, blank, zero_infinity)
+    each = each.where(each != math.inf, 0) if zero_infinity else each
+    each = each / lengths.clamp_min(1) if reduction == "mean" else each
+    return reduced(each if batched else each.squeeze(0), reduction)

@@ -1,6 +1,7 @@
 """Pooling of ([batch], channels, *size), over one, two or three axes."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.core.tensor import Tensor
@@ -8,9 +9,40 @@ from numbagrad.ops import pooling
 from numbagrad.ops.convolution.geometry import Sizes
 
 __all__ = [
-    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d",
-    "adaptive_max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
 ]  # fmt: skip
+
+
+def _each(size: Sizes, rank: int) -> tuple[int, ...]:
+    return tuple(size) if isinstance(size, Sequence) else (size,) * rank
+
+
+def _unpooled_size(*axes: Sequence[int], output_size: Sequence[int] | None) -> list[int]:
+    """`axes` are the pooled sizes, the window, the strides and the padding."""
+    usual = [(n - 1) * stride + window - 2 * padding for n, window, stride, padding in zip(*axes, strict=True)]
+    if output_size is None:
+        return usual
+    size = list(output_size[2:] if len(output_size) == len(usual) + 2 else output_size)
+    if len(size) != len(usual) or any(abs(a - b) >= stride for a, b, stride in zip(size, usual, axes[2], strict=True)):
+        raise ValueError(f"invalid output_size {list(output_size)}: it must be within a stride of {usual}")
+    return size
 
 
 def _of_rank(rank: int) -> list[Callable[..., Any]]:
@@ -48,12 +80,44 @@ def _of_rank(rank: int) -> list[Callable[..., Any]]:
         """Average pooling with the windows that give `output_size`."""
         return pooling.adaptive_avg_pool(input, rank, output_size)
 
-    functions: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]
+    def lp_pool(
+        input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
+    ) -> Tensor:
+        """The p-th root of the sum of each window's p-th powers."""
+        if not norm_type:
+            raise ValueError(f"norm_type must not be zero, but is {norm_type}")
+        if math.isinf(norm_type):
+            sign = math.copysign(1, norm_type)
+            return sign * max_pool(sign * input.abs(), kernel_size, stride, ceil_mode=ceil_mode)
+        means = avg_pool(input.pow(norm_type), kernel_size, stride, 0, ceil_mode)
+        # The root's slope at 0 is infinite. Here it is 0.
+        return (means.where(means != 0, 0) * math.prod(_each(kernel_size, rank))).pow(1 / norm_type)
+
+    def max_unpool(
+        input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Tensor:  # fmt: skip
+        """Put maxima back where `max_pool` found them, among zeros."""
+        if input.ndim - rank not in (1, 2) or indices.shape != input.shape:
+            raise RuntimeError(f"cannot unpool {rank} axes of {list(input.shape)} with indices {list(indices.shape)}")
+        window = (_each(x, rank) for x in (kernel_size, stride or kernel_size, padding))
+        size = _unpooled_size(input.shape[-rank:], *window, output_size=output_size)
+        planes = input.new_zeros((*input.shape[:-rank], math.prod(size)))
+        return planes.scatter_(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, size)
+
+    functions: list[Callable[..., Any]] = [
+        max_pool,
+        avg_pool,
+        adaptive_max_pool,
+        adaptive_avg_pool,
+        lp_pool,
+        max_unpool,
+    ]
     for function in functions:
         function.__name__ = function.__qualname__ = f"{function.__name__}{rank}d"
     return functions
 
 
-max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d = _of_rank(1)
-max_pool2d, avg_pool2d, adaptive_max_pool2d, adaptive_avg_pool2d = _of_rank(2)
-max_pool3d, avg_pool3d, adaptive_max_pool3d, adaptive_avg_pool3d = _of_rank(3)
+max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d, lp_pool1d, max_unpool1d = _of_rank(1)
+max_pool2d, avg_pool2d, adaptive_max_pool2d, adaptive_avg_pool2d, lp_pool2d, max_unpool2d = _of_rank(2)
+max_pool3d, avg_pool3d, adaptive_max_pool3d, adaptive_avg_pool3d, lp_pool3d, max_unpool3d = _of_rank(3)

@@ -23,9 +23,10 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that `input` names. Those with a norm over `max_norm` are first shrunk, in place."""
-    if sparse:
-        raise NotImplementedError("numbagrad has no sparse gradients: sparse=True is not supported")
+    """The rows of `weight` that `input` names. Those with a norm over `max_norm` are first shrunk, in place.
+
+    With `sparse`, the gradient has the same values but is still stored densely.
+    """
     if padding_idx is not None:
         padding_idx = padding_row(padding_idx, len(weight))
     if max_norm is not None:

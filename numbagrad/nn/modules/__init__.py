@@ -1,6 +1,7 @@
 """The modules, one file for each family."""
 
 from numbagrad.nn.modules.activation import *  # noqa: F403
+from numbagrad.nn.modules.adaptive import *  # noqa: F403
 from numbagrad.nn.modules.attention import *  # noqa: F403
 from numbagrad.nn.modules.batchnorm import *  # noqa: F403
 from numbagrad.nn.modules.container import *  # noqa: F403

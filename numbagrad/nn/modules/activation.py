@@ -31,7 +31,7 @@ class _InPlace(_Activation):
         self.inplace = inplace
 
     def extra_repr(self) -> str:
-        return ", ".join(filter(None, [super().extra_repr(), "inplace=True" * self.inplace]))
+        return ", ".join(filter(None, [super().extra_repr(), "inplace=True" if self.inplace else ""]))
 
 
 class ReLU(_InPlace):

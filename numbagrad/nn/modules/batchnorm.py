@@ -3,11 +3,13 @@
 from typing import Any
 
 import numbagrad
+from numbagrad import distributed
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
+from numbagrad.nn.modules.module import Module
 from numbagrad.nn.modules.normalization import _Affine
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
 
 
 class _NormBase(_Affine):
@@ -107,3 +109,34 @@ class BatchNorm3d(_BatchNorm):
     """Standardises each channel of (N, C, D, H, W) across the batch, then scales and shifts it."""
 
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch norm of any rank. As in PyTorch, sharing statistics among several processes needs GPUs."""
+
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = True,
+        track_running_stats: bool = True, process_group: Any = None, device: Any = None, dtype: Any = None, *,
+        bias: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim < 2:
+            raise ValueError(f"expected at least 2D input (got {input.ndim}D input)")
+        if self.training and distributed.is_initialized() and distributed.get_world_size(self.process_group) > 1:
+            raise ValueError("SyncBatchNorm cannot train in several processes on the CPU: use BatchNorm")
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+        """The module with each of its batch norms replaced by one of these, on the same tensors."""
+        converted = module
+        if isinstance(module, _BatchNorm):
+            settings = module.eps, module.momentum, module.affine, module.track_running_stats
+            converted = cls(module.num_features, *settings, process_group).train(module.training)
+            converted._parameters.update(module._parameters)
+            converted._buffers.update(module._buffers)
+        for name, child in module.named_children():
+            converted.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return converted

@@ -277,6 +277,20 @@ class ParameterDict(_Mapping):
         self[key] = self.get(key, default)
         return self[key]
 
+    def popitem(self) -> tuple[str, Any]:
+        key, _ = self._keys.copy().popitem()
+        return key, self.pop(key)
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._keys)
+
+    def __ior__(self, other: Any) -> Self:
+        self.update(other)
+        return self
+
+    def __or__(self, other: Any) -> ParameterDict:
+        return self.copy().__ior__(other)
+
     def copy(self) -> ParameterDict:
         return ParameterDict(self.items())
 

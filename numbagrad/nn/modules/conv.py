@@ -1,5 +1,6 @@
 """Convolution layers, from ([batch], in_channels, *size) to ([batch], out_channels, *new size)."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn import init
 from numbagrad.nn.modules.module import Module
-from numbagrad.nn.modules.utils import repeated
+from numbagrad.nn.modules.utils import repeated, unusual
 from numbagrad.ops.convolution.geometry import Sizes, reach
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
@@ -19,43 +20,24 @@ _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
 class _ConvNd(Module):
-    _rank: ClassVar[int]
-    _function: ClassVar[Any]
-    transposed = False
+    """The parameters and settings. Programs subclass it, so its arguments are PyTorch's, with sizes as tuples."""
+
     weight: Parameter
     bias: Parameter
 
     def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes | str = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        padding_mode: str = "zeros",
-        device: Any = None,
+        self, in_channels: int, out_channels: int, kernel_size: Shape, stride: Shape, padding: Any, dilation: Shape,
+        transposed: bool, output_padding: Shape, groups: int, bias: bool, padding_mode: str, device: Any = None,
         dtype: Any = None,
-    ) -> None:
+    ) -> None:  # fmt: skip
         super().__init__()
-        self.in_channels, self.out_channels, self.groups, self.padding_mode = (
-            in_channels,
-            out_channels,
-            groups,
-            padding_mode,
-        )
-        self.kernel_size, self.stride, self.dilation = (
-            repeated(x, self._rank) for x in (kernel_size, stride, dilation)
-        )
-        self.padding: Any = padding if isinstance(padding, str) else repeated(padding, self._rank)
-        self.output_padding = (0,) * self._rank
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size, self.stride, self.dilation = kernel_size, stride, dilation
+        self.padding, self.padding_mode = padding, padding_mode
+        self.transposed, self.output_padding = transposed, output_padding
         self._check_settings()
-        first, second = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
-        self.weight = Parameter(
-            numbagrad.empty((first, second // groups, *self.kernel_size), device=device, dtype=dtype)
-        )
+        first, second = (in_channels, out_channels) if transposed else (out_channels, in_channels)
+        self.weight = Parameter(numbagrad.empty((first, second // groups, *kernel_size), device=device, dtype=dtype))
         self.register_parameter("bias", Parameter(self.weight.new_empty((out_channels,))) if bias else None)
         self.reset_parameters()
 
@@ -73,31 +55,10 @@ class _ConvNd(Module):
             raise ValueError(f"padding_mode must be one of {modes}, but got padding_mode={self.padding_mode!r}")
 
     def reset_parameters(self) -> None:
-        inputs = math.prod(self.weight.shape[1:])
-        bound = 1 / math.sqrt(inputs) if inputs else 0
-        init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            init.uniform_(self.bias, -bound, bound)
+        init.uniform_by_fan_in(self.weight, self.bias, math.prod(self.weight.shape[1:]))
 
-    def extra_repr(self) -> str:
-        zeros, ones = (0,) * self._rank, (1,) * self._rank
-        usual = {
-            "kernel_size": None,
-            "stride": None,
-            "padding": zeros,
-            "dilation": ones,
-            "output_padding": zeros,
-            "groups": 1,
-        }
-        shown = [f"{name}={getattr(self, name)}" for name, value in usual.items() if getattr(self, name) != value]
-        shown += ["bias=False"] * (self.bias is None) + [f"padding_mode={self.padding_mode}"] * (
-            self.padding_mode != "zeros"
-        )
-        return ", ".join([str(self.in_channels), str(self.out_channels), *shown])
-
-
-class _Conv(_ConvNd):
-    def _edges(self) -> Shape:
+    @property
+    def _reversed_padding_repeated_twice(self) -> Shape:
         """The padding as `pad` takes it."""
         if isinstance(self.padding, str):
             added = [(span - 1) * (self.padding == "same") for span in reach(self.kernel_size, self.dilation)]
@@ -105,10 +66,35 @@ class _Conv(_ConvNd):
             added = [2 * amount for amount in self.padding]
         return tuple([side for total in added[::-1] for side in (total // 2, total - total // 2)])
 
+    def extra_repr(self) -> str:
+        zeros, ones = (0,) * len(self.kernel_size), (1,) * len(self.kernel_size)
+        return ", ".join(
+            [
+                f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}",
+                *unusual(self, padding=zeros, dilation=ones, output_padding=zeros, groups=1),
+                *["bias=False"] * (self.bias is None),
+                *unusual(self, padding_mode="zeros"),
+            ]
+        )
+
+
+class _Conv(_ConvNd):
+    _rank: ClassVar[int]
+    _function: ClassVar[Any]
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes | str = 0,
+        dilation: Sizes = 1, groups: int = 1, bias: bool = True, padding_mode: str = "zeros", device: Any = None,
+        dtype: Any = None,
+    ) -> None:  # fmt: skip
+        each = functools.partial(repeated, count=self._rank)
+        window = each(kernel_size), each(stride), padding if isinstance(padding, str) else each(padding), each(dilation)
+        super().__init__(in_channels, out_channels, *window, False, each(0), groups, bias, padding_mode, device, dtype)
+
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
-            input, padding = F.pad(input, self._edges(), self.padding_mode), 0
+            input, padding = F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
         return self._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -134,62 +120,58 @@ class Conv3d(_Conv):
 
 
 class _ConvTransposeNd(_ConvNd):
-    transposed = True
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        output_padding: Sizes = 0,
-        groups: int = 1,
-        bias: bool = True,
-        dilation: Sizes = 1,
-        padding_mode: str = "zeros",
-        device: Any = None,
-        dtype: Any = None,
-    ) -> None:
-        super().__init__(
-            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, padding_mode, device, dtype
-        )
-        self.output_padding = repeated(output_padding, self._rank)
-
-    def _padding_for(self, input: Tensor, output_size: Sequence[int]) -> Shape:
-        if len(output_size) not in (self._rank, input.ndim):
-            raise ValueError(f"output_size must have {self._rank} or {input.ndim} elements, but is {list(output_size)}")
-        axes = zip(
-            input.shape[-self._rank :], self.stride, self.padding, reach(self.kernel_size, self.dilation), strict=True
-        )
-        least = [(n - 1) * stride - 2 * padding + span for n, stride, padding, span in axes]
-        extra = tuple([size - n for size, n in zip(output_size[-self._rank :], least, strict=True)])
-        if not all(0 <= amount < stride for amount, stride in zip(extra, self.stride, strict=True)):
+    def _output_padding(
+        self, input: Tensor, output_size: Sequence[int] | None, stride: Shape, padding: Shape, kernel_size: Shape,
+        num_spatial_dims: int, dilation: Shape | None = None,
+    ) -> Shape:  # fmt: skip
+        """What gives the output that size."""
+        if output_size is None:
+            return self.output_padding
+        rank = num_spatial_dims
+        if len(output_size) not in (rank, input.ndim):
+            raise ValueError(f"output_size must have {rank} or {input.ndim} elements, but is {list(output_size)}")
+        axes = zip(input.shape[-rank:], stride, padding, reach(kernel_size, dilation or (1,) * rank), strict=True)
+        least = [(n - 1) * step - 2 * edge + span for n, step, edge, span in axes]
+        extra = tuple([size - n for size, n in zip(output_size[-rank:], least, strict=True)])
+        if not all(0 <= amount < step for amount, step in zip(extra, stride, strict=True)):
             raise ValueError(
                 f"requested an output size of {list(output_size)}, but it must be {least} plus less than the stride"
             )
         return extra
 
+
+class _ConvTranspose(_ConvTransposeNd):
+    _rank: ClassVar[int]
+    _function: ClassVar[Any]
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes = 0,
+        output_padding: Sizes = 0, groups: int = 1, bias: bool = True, dilation: Sizes = 1, padding_mode: str = "zeros",
+        device: Any = None, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        each = functools.partial(repeated, count=self._rank)
+        window = each(kernel_size), each(stride), each(padding), each(dilation), True, each(output_padding)
+        super().__init__(in_channels, out_channels, *window, groups, bias, padding_mode, device, dtype)
+
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        extra = self.output_padding if output_size is None else self._padding_for(input, output_size)
-        return self._function(
-            input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
-        )
+        stride, padding, dilation = self.stride, self.padding, self.dilation
+        extra = self._output_padding(input, output_size, stride, padding, self.kernel_size, self._rank, dilation)
+        return self._function(input, self.weight, self.bias, stride, padding, extra, self.groups, dilation)
 
 
-class ConvTranspose1d(_ConvTransposeNd):
+class ConvTranspose1d(_ConvTranspose):
     """The transpose of `Conv1d`: a stride makes the output longer."""
 
     _rank, _function = 1, staticmethod(F.conv_transpose1d)
 
 
-class ConvTranspose2d(_ConvTransposeNd):
+class ConvTranspose2d(_ConvTranspose):
     """The transpose of `Conv2d`: a stride makes the output larger."""
 
     _rank, _function = 2, staticmethod(F.conv_transpose2d)
 
 
-class ConvTranspose3d(_ConvTransposeNd):
+class ConvTranspose3d(_ConvTranspose):
     """The transpose of `Conv3d`: a stride makes the output larger."""
 
     _rank, _function = 3, staticmethod(F.conv_transpose3d)

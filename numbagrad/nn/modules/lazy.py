@@ -4,20 +4,16 @@ from typing import Any, ClassVar
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d
-from numbagrad.nn.modules.conv import Conv1d, Conv2d, Conv3d
+from numbagrad.nn.modules.conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from numbagrad.nn.modules.linear import Linear
 from numbagrad.nn.modules.module import Module
+from numbagrad.nn.parameter import Parameter, UninitializedParameter
 from numbagrad.random import fork_rng
 
 __all__ = [
-    "LazyBatchNorm1d",
-    "LazyBatchNorm2d",
-    "LazyBatchNorm3d",
-    "LazyConv1d",
-    "LazyConv2d",
-    "LazyConv3d",
-    "LazyLinear",
-]
+    "LazyBatchNorm1d", "LazyBatchNorm2d", "LazyBatchNorm3d", "LazyConv1d", "LazyConv2d", "LazyConv3d",
+    "LazyConvTranspose1d", "LazyConvTranspose2d", "LazyConvTranspose3d", "LazyLinear",
+]  # fmt: skip
 
 
 class _Lazy(Module):
@@ -34,10 +30,15 @@ class _Lazy(Module):
         with fork_rng():
             start(0, *args, **kwargs)
         self._arguments = args, kwargs
+        for parameter in self.parameters():
+            parameter.__class__ = UninitializedParameter
 
-    def forward(self, input: Tensor) -> Tensor:
+    def has_uninitialized_params(self) -> bool:
+        return True
+
+    def forward(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         self._materialise(input.shape[self._input_axis])
-        return self.forward(input)
+        return self.forward(input, *args, **kwargs)
 
     def _materialise(self, size: int) -> None:
         ordinary: Any = next(cls for cls in type(self).__mro__ if not issubclass(cls, _Lazy))
@@ -45,6 +46,8 @@ class _Lazy(Module):
         complete = ordinary(size, *args, **kwargs)
         for name, tensor in self.state_dict(keep_vars=True).items():
             tensor.data = getattr(complete, name).to(tensor.dtype)
+        for parameter in self.parameters():
+            parameter.__class__ = Parameter
         setattr(self, self._size_name, size)
         self.__class__ = ordinary
 
@@ -53,7 +56,8 @@ class _Lazy(Module):
         if saved is None or not saved.numel():
             return super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         with fork_rng():
-            self._materialise(saved.shape[saved.ndim > 1] * getattr(self, "groups", 1))
+            inputs_first = saved.ndim == 1 or getattr(self, "transposed", False)
+            self._materialise(len(saved) if inputs_first else saved.shape[1] * getattr(self, "groups", 1))
         return self._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
@@ -70,6 +74,18 @@ class LazyConv2d(_Lazy, Conv2d):
 
 
 class LazyConv3d(_Lazy, Conv3d):
+    _size_name, _input_axis = "in_channels", -4
+
+
+class LazyConvTranspose1d(_Lazy, ConvTranspose1d):
+    _size_name, _input_axis = "in_channels", -2
+
+
+class LazyConvTranspose2d(_Lazy, ConvTranspose2d):
+    _size_name, _input_axis = "in_channels", -3
+
+
+class LazyConvTranspose3d(_Lazy, ConvTranspose3d):
     _size_name, _input_axis = "in_channels", -4
 
 

@@ -1,6 +1,5 @@
 """Fully connected layers."""
 
-import math
 from typing import Any
 
 import numbagrad
@@ -33,11 +32,7 @@ class _Dense(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        inputs = self.weight.shape[1]
-        bound = 1 / math.sqrt(inputs) if inputs else 0
-        init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            init.uniform_(self.bias, -bound, bound)
+        init.uniform_by_fan_in(self.weight, self.bias, self.weight.shape[1])
 
 
 class Linear(_Dense):

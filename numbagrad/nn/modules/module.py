@@ -40,6 +40,8 @@ class Module(State, CallHooks):
             return self._call_with_hooks(args, kwargs)
         return self.forward(*args, **kwargs) if kwargs else self.forward(*args)
 
+    _call_impl = __call__
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self._forward_pre_hooks or self._forward_hooks:  # PyTorch's pickles have hooks without the flag

@@ -10,6 +10,7 @@ from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn import init
 from numbagrad.nn.modules.module import Module
+from numbagrad.nn.modules.utils import unusual
 from numbagrad.nn.utils.rnn import PackedSequence
 from numbagrad.ops.joining import cat
 from numbagrad.ops.matmul import linear
@@ -34,10 +35,7 @@ class _Recurrent(Module):
             init.uniform_(weight, -bound, bound)
 
     def _describe(self, **defaults: Any) -> str:
-        changed = [
-            f"{name}={value}" for name, usual in defaults.items() if (value := getattr(self, name, usual)) != usual
-        ]
-        return ", ".join([str(self.input_size), str(self.hidden_size), *changed])
+        return ", ".join([str(self.input_size), str(self.hidden_size), *unusual(self, **defaults)])
 
 
 def _plain_mode(nonlinearity: str, error: type[Exception]) -> str:
@@ -103,6 +101,20 @@ class RNNBase(_Recurrent):
     @property
     def all_weights(self) -> list[list[Parameter]]:
         return [[getattr(self, name) for name in names] for names in self._all_weights]
+
+    @property
+    def _flat_weights_names(self) -> list[str]:
+        return [name for names in self._all_weights for name in names]
+
+    @property
+    def _flat_weights(self) -> list[Parameter]:
+        return [getattr(self, name, None) for name in self._flat_weights_names]  # type: ignore[misc]
+
+    @_flat_weights.setter
+    def _flat_weights(self, weights: Any) -> None:
+        """Weight dropout assigns this to refresh PyTorch's cache. Here each call reads the attributes."""
+        if any(x is not y for x, y in zip(weights, self._flat_weights, strict=True)):
+            raise NotImplementedError("_flat_weights must be the module's own attributes: assign those instead")
 
     def flatten_parameters(self) -> None:
         """Does nothing: it is for cuDNN."""

@@ -7,6 +7,7 @@ from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import init
 from numbagrad.nn.functional.sparse import embedding, embedding_bag, padding_row
 from numbagrad.nn.modules.module import Module
+from numbagrad.nn.modules.utils import unusual
 
 __all__ = ["Embedding", "EmbeddingBag"]
 
@@ -52,11 +53,8 @@ class _Table(Module):
         return cls(len(embeddings), embeddings.shape[1], *args, **options).requires_grad_(not freeze)
 
     def extra_repr(self) -> str:
-        defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False, "sparse": False}
-        changed = [
-            f", {name}={getattr(self, name)}" for name, usual in defaults.items() if getattr(self, name) != usual
-        ]
-        return f"{self.num_embeddings}, {self.embedding_dim}{''.join(changed)}"
+        changed = unusual(self, padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False)
+        return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *changed])
 
 
 class Embedding(_Table):

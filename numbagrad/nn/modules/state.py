@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -23,6 +24,10 @@ class _IncompatibleKeys(NamedTuple):
         if not self.missing_keys and not self.unexpected_keys:
             return "<All keys matched successfully>"
         return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
+
+
+def _without_module(hook: Callable[..., Any], module: object, *arguments: Any) -> None:
+    hook(*arguments)
 
 
 class State(Members):
@@ -56,6 +61,14 @@ class State(Members):
     def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """`hook(module, *arguments)`, with the arguments of `_load_from_state_dict`."""
         return add_hook(self._load_state_dict_pre_hooks, hook)
+
+    _register_state_dict_hook = register_state_dict_post_hook
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Callable[..., Any], with_module: bool = False
+    ) -> RemovableHandle:
+        """The older form, whose hook by default does not get the module."""
+        return self.register_load_state_dict_pre_hook(hook if with_module else functools.partial(_without_module, hook))
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """`hook(module, incompatible_keys)`"""

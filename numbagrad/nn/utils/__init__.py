@@ -1,5 +1,25 @@
 """Tools for parameters and their gradients."""
 
+import importlib
+from typing import Any
+
+from numbagrad import submodules
 from numbagrad.nn.utils.clip_grad import *  # noqa: F403
 from numbagrad.nn.utils.convert_parameters import *  # noqa: F403
 from numbagrad.nn.utils.reparametrize import *  # noqa: F403
+from numbagrad.nn.utils.reparametrize import SpectralNorm, WeightNorm
+from numbagrad.random import fork_rng
+
+submodules.also_as(__name__, "spectral_norm weight_norm")
+
+
+def skip_init(module_cls: Any, *args: Any, **kwargs: Any) -> Any:
+    """Make a module whose parameters the caller will set, without advancing the random generator."""
+    with fork_rng():
+        return module_cls(*args, **kwargs)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("parametrizations", "parametrize", "stateless"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

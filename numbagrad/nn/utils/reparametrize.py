@@ -11,6 +11,37 @@ __all__ = ["remove_spectral_norm", "remove_weight_norm", "spectral_norm", "weigh
 AnyModule = TypeVar("AnyModule", bound=Module)
 
 
+def lengths(weight: Tensor, dim: int) -> Tensor:
+    """The norm of each slice along `dim`, or for -1 that of the whole."""
+    if dim == -1:
+        return weight.norm()
+    others = [axis for axis in range(weight.ndim) if axis != dim % weight.ndim]
+    return weight.norm(2, others, keepdim=True) if others else weight.abs()
+
+
+def output_dim(module: Module, dim: int | None) -> int:
+    return int(getattr(module, "transposed", False)) if dim is None else dim
+
+
+def as_matrix(weight: Tensor, dim: int) -> Tensor:
+    return weight.movedim(dim, 0).reshape(weight.shape[dim], -1)
+
+
+def unit(x: Tensor, eps: float) -> Tensor:
+    return x / x.norm().clamp_min(eps)
+
+
+def random_directions(matrix: Tensor, eps: float) -> list[Tensor]:
+    """Where power iteration starts: a left and a right vector."""
+    return [unit(matrix.new_empty((length,)).normal_(), eps) for length in matrix.shape]
+
+
+def check_iterations(count: int) -> int:
+    if count <= 0:
+        raise ValueError(f"Expected n_power_iterations to be positive, but got {count}")
+    return count
+
+
 class _Computed:
     """A forward pre-hook that sets the attribute `name`, from the members whose names add `suffixes` to it."""
 
@@ -55,21 +86,15 @@ class WeightNorm(_Computed):
     def __init__(self, name: str, dim: int) -> None:
         self.name, self.dim = name, dim
 
-    def length(self, v: Tensor) -> Tensor:
-        if self.dim == -1:
-            return v.norm()
-        others = [axis for axis in range(v.ndim) if axis != self.dim % v.ndim]
-        return v.norm(2, others, keepdim=True) if others else v.abs()
-
     def compute(self, module: Module) -> Tensor:
         g, v = self.members(module)
-        return v * (g / self.length(v))
+        return v * (g / lengths(v, self.dim))
 
 
 def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) -> AnyModule:
     """Learn a weight's direction as `name_v`, and as `name_g` the length of each slice along `dim`."""
     hook, weight = WeightNorm(name, -1 if dim is None else dim), getattr(module, name).detach()
-    return hook.install(module, Parameter(hook.length(weight)), Parameter(weight))
+    return hook.install(module, Parameter(lengths(weight, hook.dim)), Parameter(weight))
 
 
 def remove_weight_norm(module: AnyModule, name: str = "weight") -> AnyModule:
@@ -82,23 +107,18 @@ class SpectralNorm(_Computed):
     def __init__(self, name: str, n_power_iterations: int, dim: int, eps: float) -> None:
         self.name, self.n_power_iterations, self.dim, self.eps = name, n_power_iterations, dim, eps
 
-    def matrix(self, weight: Tensor) -> Tensor:
-        return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
-
-    def unit(self, x: Tensor) -> Tensor:
-        return x / x.norm().clamp_min(self.eps)
-
     def compute(self, module: Module) -> Tensor:
         weight, u, v = self.members(module)
         # Copies, since the next call overwrites these before this one's backward pass may have run.
-        return weight / u.clone().dot(self.matrix(weight) @ v.clone())
+        return weight / u.clone().dot(as_matrix(weight, self.dim) @ v.clone())
 
     def __call__(self, module: Module, inputs: object) -> None:
         weight, u, v = self.members(module)
         with no_grad():
+            matrix = as_matrix(weight, self.dim)
             for _ in range(self.n_power_iterations * module.training):
-                v.copy_(self.unit(u @ self.matrix(weight)))
-                u.copy_(self.unit(self.matrix(weight) @ v))
+                v.copy_(unit(u @ matrix, self.eps))
+                u.copy_(unit(matrix @ v, self.eps))
         super().__call__(module, inputs)
 
 
@@ -106,12 +126,9 @@ def spectral_norm(
     module: AnyModule, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> AnyModule:
     """Divide a weight by its largest singular value, which power iteration tracks during training."""
-    if n_power_iterations <= 0:
-        raise ValueError(f"Expected n_power_iterations to be positive, but got {n_power_iterations}")
-    dim = int(getattr(module, "transposed", False)) if dim is None else dim
-    hook, weight = SpectralNorm(name, n_power_iterations, dim, eps), getattr(module, name)
-    u, v = (hook.unit(weight.new_empty((length,)).normal_()) for length in hook.matrix(weight).shape)
-    return hook.install(module, weight, u, v)
+    hook = SpectralNorm(name, check_iterations(n_power_iterations), output_dim(module, dim), eps)
+    weight = getattr(module, name)
+    return hook.install(module, weight, *random_directions(as_matrix(weight, hook.dim), eps))
 
 
 def remove_spectral_norm(module: AnyModule, name: str = "weight") -> AnyModule:

@@ -1,5 +1,6 @@
 """Datasets, the orders in which to visit them, and the loader that batches them."""
 
+from numbagrad import submodules
 from numbagrad.utils.data.collate import default_collate, default_convert
 from numbagrad.utils.data.dataloader import DataLoader
 from numbagrad.utils.data.dataset import (
@@ -22,3 +23,5 @@ from numbagrad.utils.data.sampler import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
+
+submodules.also_as(__name__, "_utils _utils.collate")

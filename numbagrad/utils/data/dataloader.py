@@ -9,12 +9,19 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 from numbagrad.utils.data.collate import default_collate, default_convert
 from numbagrad.utils.data.dataset import Dataset, IterableDataset
 from numbagrad.utils.data.fetch import Source, get_worker_info
-from numbagrad.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, count_batches, draw_seed
+from numbagrad.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    count_batches,
+    draw_seed,
+)
 
 if TYPE_CHECKING:
     from numbagrad.utils.data.workers import Workers
 
-__all__ = ["DataLoader", "Dataset", "default_collate", "default_convert", "get_worker_info"]
+__all__ = ["DataLoader", "Dataset", "Sampler", "default_collate", "default_convert", "get_worker_info"]
 
 T_co = TypeVar("T_co", covariant=True)
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")

@@ -1,4 +1,4 @@
-"""The half-normal distribution."""
+"""The absolute values of distributions that are symmetric about 0."""
 
 import math
 from typing import Any
@@ -6,33 +6,26 @@ from typing import Any
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
+from numbagrad.distributions.cauchy import Cauchy
 from numbagrad.distributions.distribution import Distribution, Sizes
+from numbagrad.distributions.families import LocationScale
 from numbagrad.distributions.normal import Normal
 
 
-class HalfNormal(Distribution):
-    """The absolute value of `Normal(0, scale)`."""
-
+class _Half(Distribution):
+    _whole: type[LocationScale]
     has_rsample = True
     arg_constraints = {"scale": constraints.positive}
     support = constraints.nonnegative
 
     def __init__(self, scale: Any, validate_args: bool | None = None) -> None:
-        self.base_dist = Normal(0, scale, False)
+        self.base_dist = self._whole(0, scale, False)
         self.scale = self.base_dist.scale
         super().__init__(self.scale.shape, validate_args=validate_args)
 
     @property
-    def mean(self) -> Tensor:
-        return self.scale * math.sqrt(2 / math.pi)
-
-    @property
     def mode(self) -> Tensor:
         return numbagrad.zeros_like(self.scale)
-
-    @property
-    def variance(self) -> Tensor:
-        return self.scale.square() * (1 - 2 / math.pi)
 
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         return self.base_dist.rsample(sample_shape).abs()
@@ -48,3 +41,32 @@ class HalfNormal(Distribution):
 
     def entropy(self) -> Tensor:
         return self.base_dist.entropy() - math.log(2)
+
+
+class HalfNormal(_Half):
+    """The absolute value of `Normal(0, scale)`."""
+
+    _whole = Normal
+    base_dist: Normal
+
+    @property
+    def mean(self) -> Tensor:
+        return self.scale * math.sqrt(2 / math.pi)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square() * (1 - 2 / math.pi)
+
+
+class HalfCauchy(_Half):
+    """The absolute value of `Cauchy(0, scale)`."""
+
+    _whole = Cauchy
+
+    @property
+    def mean(self) -> Tensor:
+        return numbagrad.full_like(self.scale, math.inf)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean

@@ -1,0 +1,159 @@
+"""Tensors of a module that are a function of other parameters, computed whenever they are read."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from numbagrad.core.modes import no_grad
+from numbagrad.core.tensor import Parameter, Tensor
+from numbagrad.nn.modules.container import ModuleDict, ModuleList
+from numbagrad.nn.modules.module import Module
+
+__all__ = [
+    "ParametrizationList", "cached", "is_parametrized", "register_parametrization", "remove_parametrizations",
+    "type_before_parametrizations",
+]  # fmt: skip
+
+AnyModule = TypeVar("AnyModule", bound=Module)
+_caches: list[dict[tuple[Module, str], Tensor]] = []  # the one cache, once for each open `cached()`
+
+
+@contextlib.contextmanager
+def cached() -> Iterator[None]:
+    """Inside it, each parametrized tensor is computed only once."""
+    _caches.append(_caches[0] if _caches else {})
+    try:
+        yield
+    finally:
+        _caches.pop()
+
+
+def _check_alike(name: str, before: Tensor, after: Any) -> None:
+    if not isinstance(after, Tensor):
+        raise ValueError(f"{name} must return a tensor, but gave a {type(after).__name__}")
+    if (after.dtype, after.shape) != (before.dtype, before.shape):
+        raise ValueError(f"{name} may not change a tensor of {before._layout} to {after._layout} without unsafe=True")
+
+
+def _register(module: Module, name: str, tensor: Tensor) -> None:
+    if isinstance(tensor, Parameter):
+        module.register_parameter(name, tensor)
+    else:
+        module.register_buffer(name, tensor)
+
+
+class ParametrizationList(ModuleList):
+    """The functions that one tensor goes through, and their input: `original`, or `original0`, `original1`, ..."""
+
+    def __init__(self, modules: Sequence[Module], original: Tensor, unsafe: bool = False) -> None:
+        if not modules:
+            raise ValueError("ParametrizationList requires one or more modules.")
+        super().__init__(modules)
+        before, inputs = original.detach(), original
+        with no_grad():
+            for module in reversed(modules):
+                with contextlib.suppress(NotImplementedError):
+                    inputs = module.right_inverse(inputs) if hasattr(module, "right_inverse") else inputs
+            self.unsafe, self.is_tensor = unsafe, isinstance(inputs, Tensor)
+            self.ntensors = 1 if self.is_tensor else len(inputs)
+            # A lone input stays the same object, so an optimizer that holds it keeps working.
+            tensors = [original.set_(inputs)] if self.is_tensor else [self._like(original, x) for x in inputs]
+        for name, tensor in zip(self._names(), tensors, strict=True):
+            _register(self, name, tensor)
+        if not unsafe:
+            _check_alike("A parametrization", before, self())
+
+    @staticmethod
+    def _like(original: Tensor, x: Tensor) -> Tensor:
+        return Parameter(x, original.requires_grad) if isinstance(original, Parameter) else x
+
+    def _names(self) -> list[str]:
+        return ["original"] if self.is_tensor else [f"original{i}" for i in range(self.ntensors)]
+
+    def right_inverse(self, value: Any) -> None:
+        """Set the inputs so that the result is `value`."""
+        with no_grad():
+            for module in reversed(list(self)):
+                if not hasattr(module, "right_inverse"):
+                    raise RuntimeError(f"parametrization {type(module).__name__} does not implement right_inverse.")
+                value = module.right_inverse(value)
+            for name, tensor in zip(self._names(), [value] if self.is_tensor else value, strict=True):
+                getattr(self, name).set_(tensor)
+
+    def forward(self) -> Tensor:
+        first, *others = self
+        x = first(*[getattr(self, name) for name in self._names()])
+        for module in others:
+            x = module(x)
+        return x
+
+
+def _read(name: str, module: Module) -> Tensor:
+    cache = _caches[0] if _caches else {}
+    if (module, name) not in cache:
+        cache[module, name] = module.parametrizations[name]()
+    return cache[module, name]
+
+
+def _write(name: str, module: Module, value: Tensor) -> None:
+    module.parametrizations[name].right_inverse(value)
+
+
+def _set_class(module: Module, plain: type[Module]) -> None:
+    """Each parametrized tensor is a property of a new subclass. Copies of the module keep the one that they have."""
+    names = module._modules.get("parametrizations", ())
+    properties = {name: property(functools.partial(_read, name), functools.partial(_write, name)) for name in names}
+    module.__class__ = type(f"Parametrized{plain.__name__}", (plain,), properties) if names else plain
+
+
+def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
+    found = getattr(module, "parametrizations", None)
+    return isinstance(found, ModuleDict) and (len(found) > 0 if tensor_name is None else tensor_name in found)
+
+
+def type_before_parametrizations(module: Module) -> type[Module]:
+    return type(module).__bases__[0] if is_parametrized(module) else type(module)
+
+
+def register_parametrization(
+    module: AnyModule, tensor_name: str, parametrization: Module, *, unsafe: bool = False
+) -> AnyModule:
+    """From now on the tensor is `parametrization` of what it was, or of what its `right_inverse` makes of that."""
+    parametrization.train(module.training)
+    if is_parametrized(module, tensor_name):
+        if not unsafe:
+            current = getattr(module, tensor_name)
+            _check_alike("A parametrization", current, parametrization(current))
+        module.parametrizations[tensor_name].append(parametrization)
+        return module
+    if tensor_name not in module._parameters and tensor_name not in module._buffers:
+        raise ValueError(f"{type(module).__name__} has no parameter or buffer with the name '{tensor_name}'")
+    plain = type_before_parametrizations(module)
+    chain = ParametrizationList([parametrization], getattr(module, tensor_name), unsafe)
+    delattr(module, tensor_name)
+    if not is_parametrized(module):
+        module.parametrizations = ModuleDict()
+    module.parametrizations[tensor_name] = chain
+    _set_class(module, plain)
+    return module
+
+
+def remove_parametrizations(module: AnyModule, tensor_name: str, leave_parametrized: bool = True) -> AnyModule:
+    """Make it an ordinary tensor again, with its present value or else with its input's."""
+    if not is_parametrized(module, tensor_name):
+        raise ValueError(f"{type(module).__name__} does not have a parametrization on {tensor_name}")
+    plain, chain = type_before_parametrizations(module), module.parametrizations[tensor_name]
+    if chain.is_tensor:
+        with no_grad():
+            tensor = chain.original.set_(chain()) if leave_parametrized else chain.original
+    elif leave_parametrized:
+        tensor = Parameter(value) if (value := chain()).requires_grad else value
+    else:
+        raise ValueError(f"{tensor_name} is computed from several tensors, so it needs leave_parametrized=True")
+    del module.parametrizations[tensor_name]
+    if not len(module.parametrizations):
+        del module.parametrizations
+    _set_class(module, plain)
+    _register(module, tensor_name, tensor)
+    return module

@@ -1,0 +1,105 @@
+"""Optimizers whose step for one element depends on the whole parameter, and so is written in tensor ops."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numbagrad
+from numbagrad.core.modes import enable_grad, no_grad
+from numbagrad.core.tensor import Tensor
+from numbagrad.optim.optimizer import Group, Optimizer, ParamsT, check_range
+
+
+class _ByParameter(Optimizer):
+    def _update(self, parameter: Tensor, grad: Tensor, state: dict[str, Tensor], group: Group) -> None:
+        raise NotImplementedError
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None if closure is None else enable_grad()(closure)()
+        with no_grad():
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    if parameter.grad is not None:
+                        self._update(parameter, parameter.grad, self.state[parameter], group)
+        return loss
+
+
+def _root_mean_square(x: Tensor) -> Tensor:
+    return x.norm() / math.sqrt(x.numel() or 1)
+
+
+class Adafactor(_ByParameter):
+    """Keeps a matrix's mean square gradient as rows times columns, and steps in proportion to the parameter's size."""
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-2, beta2_decay: float = -0.8,
+        eps: tuple[float | None, float] = (None, 1e-3), d: float = 1.0, weight_decay: float = 0.0, *,
+        foreach: bool | None = None, maximize: bool = False,
+    ) -> None:  # fmt: skip
+        check_range(lr=lr, eps1=eps[0] or 0, eps2=eps[1], weight_decay=weight_decay)
+        if beta2_decay > 0 or d < 1:
+            raise ValueError(f"Adafactor needs beta2_decay <= 0 and d >= 1, but got {beta2_decay} and {d}")
+        defaults = {"lr": lr, "beta2_decay": beta2_decay, "eps": eps, "d": d, "weight_decay": weight_decay}
+        super().__init__(params, defaults | {"foreach": foreach, "maximize": maximize})
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: dict[str, Tensor], group: Group) -> None:
+        squares, (tiny, least_size) = grad.square(), group["eps"]
+        tiny = numbagrad.finfo(grad.dtype).eps if tiny is None else tiny
+        current = {"variance": squares}
+        if grad.ndim > 1:
+            current = {"row_var": squares.mean(-1, keepdim=True), "col_var": squares.mean(-2, keepdim=True)}
+        if not state:
+            state.update(step=numbagrad.zeros(()), **{name: numbagrad.zeros_like(x) for name, x in current.items()})
+        step = state["step"].add_(1).double()
+        variance, *columns = (state[name].lerp_(x, step ** group["beta2_decay"]) for name, x in current.items())
+        if columns:
+            variance = variance / variance.mean(-2, keepdim=True).clamp_min(tiny) * columns[0]
+        direction = grad * variance.clamp_min(tiny * tiny).rsqrt()
+        rate = _root_mean_square(parameter).clamp_min(least_size) * step.rsqrt().clamp_max(group["lr"])
+        rate = rate / (_root_mean_square(direction) / group["d"]).clamp_min(1)
+        parameter.mul_(1 - group["lr"] * group["weight_decay"])
+        parameter.addcmul_(direction, rate, value=1 if group["maximize"] else -1)
+
+
+def _rounded(x: Tensor) -> Tensor:
+    return x.bfloat16().float()
+
+
+def _orthogonalised(matrix: Tensor, coefficients: tuple[float, float, float], steps: int, eps: float) -> Tensor:
+    """Newton-Schulz iteration, which PyTorch runs in bfloat16. Rounding where it does gives its trajectory."""
+    (a, b, c), tall = coefficients, matrix.shape[0] > matrix.shape[1]
+    x = _rounded(matrix.T if tall else matrix)
+    x = _rounded(x / _rounded(x.norm().clamp_min(eps)))
+    for _ in range(steps):
+        gram = _rounded(x @ x.T)
+        x = _rounded(x.addmm(_rounded(gram.addmm(gram, gram, beta=b, alpha=c)), x, beta=a))
+    return x.T if tall else x
+
+
+class Muon(_ByParameter):
+    """Momentum for matrices, with each step's singular values brought close to 1."""
+
+    def __init__(
+        self, params: ParamsT, lr: float = 1e-3, weight_decay: float = 0.1, momentum: float = 0.95,
+        nesterov: bool = True, ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-7, ns_steps: int = 5, adjust_lr_fn: str | None = None,
+    ) -> None:  # fmt: skip
+        check_range(lr=lr, momentum=momentum, weight_decay=weight_decay)
+        if adjust_lr_fn not in (None, "original", "match_rms_adamw"):
+            raise ValueError(f"Adjust learning rate function {adjust_lr_fn} is not supported")
+        defaults = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "nesterov": nesterov}
+        iteration = {"ns_coefficients": ns_coefficients, "eps": eps, "ns_steps": ns_steps}
+        super().__init__(params, defaults | iteration | {"adjust_lr_fn": adjust_lr_fn})
+        if others := [list(p.shape) for group in self.param_groups for p in group["params"] if p.ndim != 2]:
+            raise ValueError(f"Muon only supports 2D parameters, but got shapes {others}")
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: dict[str, Tensor], group: Group) -> None:
+        if not state:
+            state["momentum_buffer"] = numbagrad.zeros_like(grad)
+        velocity = state["momentum_buffer"].lerp_(grad, 1 - group["momentum"])
+        direction = grad.lerp(velocity, group["momentum"]) if group["nesterov"] else velocity
+        direction = _orthogonalised(direction, group["ns_coefficients"], group["ns_steps"], group["eps"])
+        rows, columns = parameter.shape
+        like_adamw = group["adjust_lr_fn"] == "match_rms_adamw"
+        scale = 0.2 * math.sqrt(max(rows, columns)) if like_adamw else math.sqrt(max(1, rows / columns))
+        parameter.mul_(1 - group["lr"] * group["weight_decay"]).add_(direction, alpha=-group["lr"] * scale)

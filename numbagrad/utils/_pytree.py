@@ -1,0 +1,113 @@
+"""Values nested in containers. PyTorch keeps this module private, but many libraries import it."""
+
+import collections
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+PyTree: TypeAlias = Any
+Context: TypeAlias = Any
+IsLeaf: TypeAlias = Callable[[PyTree], bool] | None
+
+
+class _Container(NamedTuple):
+    flatten: Callable[[Any], tuple[Iterable[Any], Context]]
+    unflatten: Callable[[Iterable[Any], Context], Any]
+
+
+SUPPORTED_NODES: dict[Any, _Container] = {}
+
+
+def register_pytree_node(cls: Any, flatten_fn: Any, unflatten_fn: Any, **serialisation: Any) -> None:
+    """`flatten_fn(x)` gives the children and a context, from which `unflatten_fn` makes another."""
+    SUPPORTED_NODES[cls] = _Container(flatten_fn, unflatten_fn)
+
+
+def _refilled(values: Iterable[Any], context: tuple[Any, list[Any]]) -> Any:
+    empty, keys = context
+    mapping = empty.copy()
+    mapping.update(zip(keys, values, strict=True))
+    return mapping
+
+
+def _emptied(mapping: dict[Any, Any]) -> tuple[Iterable[Any], Context]:
+    empty = mapping.copy()
+    empty.clear()
+    return mapping.values(), (empty, list(mapping))
+
+
+register_pytree_node(list, lambda x: (x, None), lambda values, _: list(values))
+register_pytree_node(tuple, lambda x: (x, type(x)), lambda values, kind: tuple.__new__(kind, values))
+for _kind in (dict, collections.OrderedDict, collections.defaultdict):
+    register_pytree_node(_kind, _emptied, _refilled)
+
+
+def _kind_of(tree: PyTree) -> Any:
+    return tuple if isinstance(tree, tuple) and hasattr(tree, "_fields") else type(tree)
+
+
+class TreeSpec(NamedTuple):
+    """A tree without its leaves. That of a leaf has no type."""
+
+    type: Any = None
+    context: Context = None
+    children: tuple["TreeSpec", ...] = ()
+
+    @property
+    def num_leaves(self) -> int:
+        return sum(child.num_leaves for child in self.children) if self.type else 1
+
+    def _built(self, leaves: Iterator[Any]) -> PyTree:
+        if self.type is None:
+            return next(leaves)
+        return SUPPORTED_NODES[self.type].unflatten([child._built(leaves) for child in self.children], self.context)
+
+    def unflatten(self, leaves: Iterable[Any]) -> PyTree:
+        if len(leaves := list(leaves)) != self.num_leaves:
+            raise ValueError(f"the tree has {self.num_leaves} leaves, but got {len(leaves)} values")
+        return self._built(iter(leaves))
+
+    def flatten_up_to(self, tree: PyTree) -> list[PyTree]:
+        """The parts of another tree that stand where our leaves do."""
+        if self.type is None:
+            return [tree]
+        if _kind_of(tree) is not self.type:
+            raise ValueError(f"expected a {self.type.__name__} in the tree, but got a {type(tree).__name__}")
+        children, context = SUPPORTED_NODES[self.type].flatten(tree)
+        if isinstance(tree, dict) and SUPPORTED_NODES[self.type].flatten is _emptied:
+            if tree.keys() != set(self.context[1]):
+                raise ValueError(f"expected the keys {self.context[1]} in the tree, but got {context[1]}")
+            children = [tree[key] for key in self.context[1]]
+        return [part for spec, child in zip(self.children, children, strict=True) for part in spec.flatten_up_to(child)]
+
+
+def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
+    kind = _kind_of(tree)
+    if kind not in SUPPORTED_NODES or (is_leaf and is_leaf(tree)):
+        return [tree], TreeSpec()
+    children, context = SUPPORTED_NODES[kind].flatten(tree)
+    parts = [tree_flatten(child, is_leaf) for child in children]
+    return [leaf for leaves, _ in parts for leaf in leaves], TreeSpec(kind, context, tuple([spec for _, spec in parts]))
+
+
+def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> PyTree:
+    return treespec.unflatten(leaves)
+
+
+def tree_leaves(tree: PyTree, is_leaf: IsLeaf = None) -> list[Any]:
+    return tree_flatten(tree, is_leaf)[0]
+
+
+def tree_structure(tree: PyTree, is_leaf: IsLeaf = None) -> TreeSpec:
+    return tree_flatten(tree, is_leaf)[1]
+
+
+def tree_map(func: Callable[..., Any], tree: PyTree, *rests: PyTree, is_leaf: IsLeaf = None) -> PyTree:
+    leaves, spec = tree_flatten(tree, is_leaf)
+    return spec.unflatten(map(func, leaves, *map(spec.flatten_up_to, rests)))
+
+
+def tree_map_only(kinds: Any, /, func: Callable[[Any], Any], tree: PyTree, is_leaf: IsLeaf = None) -> PyTree:
+    return tree_map(lambda x: func(x) if isinstance(x, kinds) else x, tree, is_leaf=is_leaf)
+
+
+_register_pytree_node = register_pytree_node
