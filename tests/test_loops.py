@@ -14,7 +14,7 @@ EXTENTS = st.sampled_from([1, 2, 3, 16, 17, 70, 300])
 def arranged(draw, shape, dtype="float32"):
     """Small whole numbers, so that sums are exact, with the axes in any order and some of them spread out."""
     order = draw(st.permutations(range(len(shape))))
-    steps = [draw(st.sampled_from([1, 1, 1, 2])) for _ in shape]
+    steps = [draw(st.sampled_from([1, 1, 1, 1, 2, 3])) for _ in shape]
     room = np.random.default_rng(shape).integers(-4, 5, [shape[axis] * steps[axis] for axis in order]).astype(dtype)
     return room.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
 
@@ -41,6 +41,21 @@ def test_sum_over_any_axes(data, shape):
 def test_transposing_copy(dtype):
     a = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 100, (3, 77, 131)).astype(dtype)
     np.testing.assert_array_equal(ng.from_numpy(a).transpose(1, 2).contiguous().numpy(), a.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "int64"])
+@pytest.mark.parametrize("step", [2, 3, 4, 5])
+def test_spaced_elements_and_no_others(dtype, step):
+    a = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 100, (2, 200 * step)).astype(dtype)
+    x = ng.tensor(a)
+    x[0, 1::step], a[0, 1::step] = x[1, ::step], a[1, ::step]
+    np.testing.assert_array_equal(x.numpy(), a)
+
+
+@given(st.data(), shapes)
+def test_flip_in_any_layout(data, shape):
+    a, axes = data.draw(arranged(shape)), tuple(data.draw(st.sets(st.integers(0, len(shape) - 1))))
+    np.testing.assert_array_equal(ng.from_numpy(a).flip(axes).numpy(), np.flip(a, axes))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

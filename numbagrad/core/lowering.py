@@ -15,6 +15,8 @@ from numbagrad.kernels.tiling import Axis, Tiling
 # this size will need, and compiles much faster without vectors.
 MAX_SHARED_OPERANDS = 8
 
+_ACCESSES: dict[float, str] = {0: "uniform", 1: "contiguous"} | {step: name for name, step in loops.STEPS.items()}
+
 Stores: TypeAlias = tuple[tuple[Ref, Expr, str | None], ...]  # each one's target, value and reduction
 
 
@@ -61,7 +63,7 @@ def launches(
     for count, steps in zip(counts, list(zip(*strides, strict=True))[2:], strict=True):
         words += (count, *steps)
     rows = tiles.rows.extent * math.prod(counts[2:])
-    work = rows * (1.0 + tiles.columns.extent * (cost + 0.5 * accesses.count("strided")))
+    work = rows * (1.0 + tiles.columns.extent * tiles.cost)
     address = _address(tuple(outputs), accesses, tiles.by_columns)
     return [Launch(address, words, math.prod(counts), work, 0, error), *later]
 
@@ -86,7 +88,7 @@ def _partial_results(
 
 def _accesses(tiles: Tiling, operands: list[Operand], strides: list[Shape], stores: int) -> tuple[str, ...]:
     accesses = [
-        operand.access or ("contiguous" if steps[0] == operand.itemsize else "strided" if steps[0] else "uniform")
+        operand.access or _ACCESSES.get(steps[0] / operand.itemsize, "strided")
         for operand, steps in zip(operands, strides, strict=True)
     ]
     rows, columns = tiles.rows, tiles.columns

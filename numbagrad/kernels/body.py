@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from llvmlite import ir
 
-from numbagrad.kernels import frames
+from numbagrad.kernels import frames, spaced
 from numbagrad.kernels.emit import Emitter
 from numbagrad.kernels.expr import BITS, Expr, cast, constant, maximum, minimum, variable, walk
-from numbagrad.kernels.loops import Body, Output, checks
+from numbagrad.kernels.loops import STEPS, Body, Output, checks
 from numbagrad.runtime import host, vectors
 from numbagrad.runtime.vectors import I8, I64, IR, llvm_type, splat
 
@@ -35,14 +35,8 @@ class _Writer:
         self.exprs = walk(self.values)
         self.narrow = host.VECTOR_BYTES * 8 // self.lane_bits()
         # Several vectors at a time hide the latency of a reduction, and the loop's own cost in a short formula.
-        unroll = (
-            1
-            if len(self.exprs) > 60 or "strided" in body.accesses or "transposed" in body.accesses
-            else 2
-            if len(self.exprs) > 12
-            else 4
-        )
-        self.wide = self.narrow * unroll
+        scattered = any(access in ("strided", "transposed", *STEPS) for access in body.accesses)
+        self.wide = self.narrow * (1 if scattered or len(self.exprs) > 60 else 2 if len(self.exprs) > 12 else 4)
 
     def lane_bits(self) -> int:
         """The widest type that varies along a row. Scalars arrive in 64 bits, but are converted outside the loop."""
@@ -94,10 +88,8 @@ class _Writer:
         )
         step = I64(BITS[dtype] // 8) if access == "contiguous" else I64(0) if access == "uniform" else stride
         offset = builder.add(builder.mul(row, row_stride), builder.mul(column, step))
-        return builder.gep(builder.inttoptr(start, I8.as_pointer()), [offset]), None if access in (
-            "contiguous",
-            "single",
-        ) else stride
+        pointer = builder.gep(builder.inttoptr(start, I8.as_pointer()), [offset])
+        return pointer, None if access in ("contiguous", "single") else stride
 
     def read(self, frame: IR, totals: IR, x: Expr, row: IR, column: IR, lanes: int, mask: IR) -> IR:
         builder, access = self.builder, self.body.accesses[x.value]
@@ -113,8 +105,12 @@ class _Writer:
             value.set_metadata("invariant.load", self.module.add_metadata([]))
         elif access == "transposed":
             value = builder.load(builder.gep(self.square(totals, x), [builder.and_(row, I64(lanes - 1))]))
-        else:
+        elif mask or not stride:
             value = vectors.load(builder, pointer, llvm_type(stored, lanes), mask, stride)
+        elif access in STEPS:
+            value = spaced.load_every(builder, pointer, llvm_type(stored, lanes), STEPS[access])
+        else:
+            value = spaced.load_each(builder, pointer, llvm_type(stored, lanes), stride)
         return builder.icmp_unsigned("!=", value, value.type(0)) if x.dtype == "bool" else value
 
     def write(self, frame: IR, index: int, value: IR, row: IR, column: IR, mask: IR) -> None:
@@ -124,7 +120,13 @@ class _Writer:
         result = cast(result, "uint8") if output.dtype == "bool" else result
         (value,) = Emitter(builder).evaluate([result], {x: value, divisor: builder.load(self.at(frame, 8))})
         pointer, stride = self.locate(frame, self.first_output + index, output.dtype, row, column)
-        vectors.store(builder, pointer, value, mask, stride if vectors.lanes_of(value) else None)
+        access, stride = self.body.accesses[self.first_output + index], stride if vectors.lanes_of(value) else None
+        if mask or not stride:
+            vectors.store(builder, pointer, value, mask, stride)
+        elif access in STEPS:
+            spaced.store_every(builder, pointer, value, STEPS[access])
+        else:
+            spaced.store_each(builder, pointer, value, stride)
 
     def combine(self, output: Output, a: IR, b: IR) -> IR:
         x, y = variable(0, output.value.dtype), variable(1, output.value.dtype)

@@ -110,29 +110,3 @@ def mover(mode: str, reads: bool) -> Callable[..., Any]:
         return 0
 
     return move
-
-
-@njit
-def count_true(counts: Pointer, mask: Pointer, length: int, block: int, start: int, stop: int) -> None:
-    """How many of each block are set."""
-    for item in range(start, stop):
-        total = 0
-        for i in unsigned_range(item * block, min((item + 1) * block, length)):
-            total += mask[i] != 0
-        counts[item] = total
-
-
-@njit
-def find_true(
-    out: Pointer, room: int, counts: Pointer, mask: Pointer, length: int, block: int, start: int, stop: int
-) -> None:
-    """The positions that are set. There is no branch on the mask: each position is written, and kept if it is set."""
-    found = 0
-    for item in range(start):
-        found += counts[item]
-    for item in range(start, stop):
-        i, end, limit = item * block, min((item + 1) * block, length), min(found + counts[item], room)
-        while i < end and found < limit:
-            out[found] = i
-            found += mask[i] != 0
-            i += 1

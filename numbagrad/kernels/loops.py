@@ -9,6 +9,7 @@ from numbagrad.runtime import kernel, loader, sources
 _NESTS = "numbagrad.kernels.nests"
 # Nanoseconds for one float32 element. Anything else is one vector instruction.
 _COSTS = {"div": 0.1, "sqrt": 0.1, "rem": 5.0, "libm": 10.0, "input": 0.02, "constant": 0.0, "define": 0.0}
+STEPS = {"every second": 2, "every third": 3, "every fourth": 4}  # the strides, in elements, with code of their own
 
 
 class Output(NamedTuple):
@@ -20,8 +21,8 @@ class Output(NamedTuple):
 class Body(NamedTuple):
     """Operands are the inputs, numbered as their variables are, and then the outputs.
 
-    An operand's access along a row is "contiguous", "strided" or "uniform". An input may also be "transposed"
-    (contiguous down a column), a "scalar" in a slot, or an "index", whose value is its own offset.
+    An operand's access along a row is "uniform", "contiguous", one of STEPS, or "strided". An input may also be
+    "transposed" (contiguous down a column), a "scalar" in a slot, or an "index", whose value is its own offset.
     A loop over one element may have "single" operands instead, and is then written without vectors.
     """
 

@@ -1,23 +1,45 @@
-"""Reversing an axis, which no layout can do: strides are never negative."""
+"""Reversing axes, which no layout can do: strides are never negative."""
 
 from numbagrad.kernels.simd import lanes, load, store
-from numbagrad.runtime.jit import Pointer, advance, njit
+from numbagrad.runtime.jit import Pointer, Value, advance, inline, njit
+
+SHORT_ROW, ROWS_AT_ONCE = 8, 256  # rows as short as a pixel's channels are copied down their columns
+
+
+@inline
+def copy_row(target: Pointer, source: Pointer, length: int, step: int) -> None:
+    if step == 1:
+        whole = length - length % lanes(source)
+        for i in range(0, whole, lanes(source)):
+            store(target, i, load(source, i))
+        store(target, whole, load(source, whole, length - whole), length - whole)
+    elif step == -1:  # as a constant, so that it vectorises
+        for i in range(length):
+            target[i] = source[-i]
+    else:
+        for i in range(length):
+            target[i] = source[i * step]
 
 
 @njit
-def reverse(out: Pointer, x: Pointer, length: int, width: int, start: int, stop: int) -> None:
-    """An item is a row of `width` elements. Each run of `length` rows is written in the opposite order."""
+def gather(out: Pointer, x: Pointer, first: int, axes: Value, start: int, stop: int) -> None:
+    """An item is an element of `out`. Axes go inwards, as (extent, stride in x), from x's element `first`."""
+    (height, down), (width, step) = axes[-2], axes[-1]
     while start < stop:
-        first = start - start % length
-        end, mirror = min(first + length, stop), 2 * first + length - 1
-        if width == 1:
-            for row in range(start, end):
-                out[row] = x[mirror - row]
-        else:
-            for row in range(start, end):
-                target, source = advance(out, row * width), advance(x, (mirror - row) * width)
-                whole = width - width % lanes(x)
-                for column in range(0, whole, lanes(x)):
-                    store(target, column, load(source, column))
-                store(target, whole, load(source, whole, width - whole), width - whole)
-        start = end
+        rest, column = divmod(start, width)
+        rest, row = divmod(rest, height)
+        offset = first + row * down
+        for axis in range(len(axes) - 3, -1, -1):
+            rest, index = divmod(rest, axes[axis][0])
+            offset += index * axes[axis][1]
+        while start < stop and row < height:
+            target, source = advance(out, start), advance(x, offset + column * step)
+            length, rows = min(width - column, stop - start), 1
+            if length == width and width < SHORT_ROW:
+                rows = min(height - row, (stop - start) // width, ROWS_AT_ONCE)
+                for i in range(width):
+                    for j in range(rows):
+                        target[j * width + i] = source[j * down + i * step]
+            else:
+                copy_row(target, source, length, step)
+            start, row, column, offset = start + rows * length, row + rows, 0, offset + rows * down

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 TILE_NANOSECONDS = 1000
+SCATTERED_COST = 0.25  # nanoseconds to move an element that has no neighbour in its vector
 MAX_TILE = 16384  # elements: no lane adds up more than a few hundred before the sum goes to the next stage
 MAX_SUMMED_ROWS = 256
 STREAMS = 32  # distant rows that a tile may walk down side by side, before prefetching gives up
@@ -25,6 +26,7 @@ class Tiling(NamedTuple):
     outer: list[Axis]
     tile_columns: int
     tile_rows: int
+    cost: float  # of an element, in nanoseconds
 
     @property
     def by_columns(self) -> bool:
@@ -74,26 +76,35 @@ def tile(axes: list[Axis], itemsizes: Sequence[int], cost: float) -> Tiling:
         axes.insert(0, axes.pop(min(range(len(axes)), key=lambda i: _column_cost(axes[i], itemsizes))))
     columns = axes[0] if axes else Axis(1, tuple(itemsizes), False)
     rest = axes[1:]
+    cost += SCATTERED_COST * sum(_scattered(columns, itemsizes))
     size = int(min(max(TILE_NANOSECONDS / cost, 256), MAX_TILE)) & -64
     if not columns.reduced and any(axis.reduced for axis in rest):
         rows = rest.pop(max(range(len(rest)), key=lambda i: rest[i].extent * rest[i].reduced))
         tile_rows = min(rows.extent, MAX_SUMMED_ROWS if max(rows.strides) <= 1024 else STREAMS)
-        return Tiling(
-            columns, rows, rest, max(size // tile_rows & -64, 64 if rows.extent <= STREAMS else 256), tile_rows
-        )
+        tile_columns = max(size // tile_rows & -64, 64 if rows.extent <= STREAMS else 256)
+        return Tiling(columns, rows, rest, tile_columns, tile_rows, cost)
     rows = rest.pop(_row_axis(rest, columns)) if rest else Axis(1, (0,) * len(itemsizes), False)
     if columns.reduced:
         size = MAX_TILE if columns.extent <= MAX_TILE and rows.extent > 1 else size
-        return Tiling(columns, rows, rest, size, max(int(TILE_NANOSECONDS / cost) // max(columns.extent, 16), 1))
+        return Tiling(columns, rows, rest, size, max(int(TILE_NANOSECONDS / cost) // max(columns.extent, 16), 1), cost)
     if rows.extent > 1 and any(0 < row < column for row, column in zip(rows.strides, columns.strides, strict=True)):
-        return Tiling(columns, rows, rest, TRANSPOSED_TILE, TRANSPOSED_TILE)
-    return Tiling(columns, rows, rest, size, max(size // max(columns.extent, 16), 1))
+        wide = TRANSPOSED_TILE * (TRANSPOSED_TILE // min(rows.extent, TRANSPOSED_TILE))
+        return Tiling(columns, rows, rest, wide, TRANSPOSED_TILE, cost)
+    return Tiling(columns, rows, rest, size, max(size // max(columns.extent, 16), 1), cost)
+
+
+def _scattered(axis: Axis, itemsizes: Sequence[int]) -> list[float]:
+    """For each operand, 1 if its elements lie apart along an axis, or a half if shuffles can still pick them out."""
+    pairs = zip(axis.strides, itemsizes, strict=True)
+    return [0 if stride <= size else 0.5 if stride <= 4 * size else 1 for stride, size in pairs]
 
 
 def _column_cost(axis: Axis, itemsizes: Sequence[int]) -> float:
-    """Roughly the time an element takes if this axis is the vectorised one. A gather is slow, a scatter slower."""
-    scattered = [stride not in (0, size) for stride, size in zip(axis.strides, itemsizes, strict=True)]
-    return sum(scattered) + scattered[-1] + 4 / min(axis.extent, 16)
+    """An element's time if this axis is the vectorised one, in scattered loads. A scattered store costs two, and a
+    row eight, or twice that if a short one has to be folded into a total.
+    """
+    scattered = _scattered(axis, itemsizes)
+    return sum(scattered) + scattered[-1] + (16 if axis.reduced and axis.extent < 16 else 8) / min(axis.extent, 16)
 
 
 def _row_axis(axes: list[Axis], columns: Axis) -> int:

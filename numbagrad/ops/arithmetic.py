@@ -148,10 +148,11 @@ def _power_for(input: TensorLike, exponent: TensorLike) -> Pointwise:
     if not isinstance(exponent, (int, float)):
         return _pow
     special = _POWERS.get(exponent)
-    if (exponent < 0 or not special) and not result_type(input, exponent).is_floating_point:
+    floating = isinstance(input, Tensor) and input._layout.dtype.is_floating_point
+    if not floating and not result_type(input, exponent).is_floating_point:
         if exponent < 0:
             raise RuntimeError("Integers to negative integer powers are not allowed.")
-        return _small_integer_pow if exponent < 64 else _pow
+        return special or (_small_integer_pow if exponent < 64 else _pow)
     return special or _pow
 
 

@@ -13,8 +13,18 @@ from numbagrad.ops.registry import op, write_out
 from numbagrad.ops.selection import Elements, Selection, Slices, Subscripts, as_element, place, select
 
 
-class _WrappedElements(Elements):
+class _BroadcastElements(Selection):
+    """As in `take_along_dim`: like `Elements`, but the index and x broadcast along their other axes."""
+
     wraps = True
+
+    def arrange(self, x: Ref, indices: list[Ref], where: int) -> None:
+        (index,), axis = indices, wrap_dim(where, x.ndim)
+        if x.ndim != index.ndim:
+            raise RuntimeError(f"take_along_dim(): input has {x.ndim} dimensions, but indices has {index.ndim}")
+        others = tuple([1 if i == axis else n for i, n in enumerate(x.shape)])
+        self.shape, self.indices = broadcast_shapes(others, index.shape), [(axis, index)]
+        self.walks = [None if n == 1 else i for i, n in enumerate(others)]
 
 
 class _FilledSlices(Slices):
@@ -66,14 +76,7 @@ def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
         input, indices, dim = input.reshape(-1), indices.reshape(-1), 0
-    if input.ndim != indices.ndim:
-        raise RuntimeError(f"take_along_dim(): input has {input.ndim} dimensions, but indices has {indices.ndim}")
-    axis = wrap_dim(dim, input.ndim)
-    ours, theirs = [x.shape[:axis] + x.shape[axis + 1 :] for x in (input, indices)]
-    if ours != theirs:
-        common = broadcast_shapes(ours, theirs)
-        input, indices = [x.expand(*common[:axis], -1, *common[axis:]) for x in (input, indices)]
-    return select(input, indices, "take_along_dim", _WrappedElements, dim)
+    return select(input, indices, "take_along_dim", _BroadcastElements, dim)
 
 
 def _scatter(x: Tensor, dim: int, index: Tensor, src: Any, value: Any, reduce: str | None, inplace: bool) -> Tensor:

@@ -161,19 +161,25 @@ def block_diag(*tensors: Tensor) -> Tensor:
     return _block_diag(*atleast_2d(tensors)) if tensors else empty(1, 0)
 
 
+@primitive(settings=3)
+def _grid(plan: Plan, x: Ref, shape: Shape, axis: int, dtype: dtypes.dtype) -> Ref:
+    if x.ndim > 1 or x.dtype is not dtype:
+        raise RuntimeError(f"meshgrid expects 0-d or 1-d tensors of one dtype, but got {x.layout} beside {dtype}")
+    line = tuple([n if i == axis else 1 for i, n in enumerate(shape)])
+    plan.derive(lambda needs, grad: (grad.sum_to_size(line).reshape(x.shape),))
+    return x.with_ones(line).expand(shape)
+
+
 @op(method=False)
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    vectors = list(_some(sizes_from(tensors)))
+    vectors = _some(sizes_from(tensors))
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f'meshgrid: indexing must be one of "xy" or "ij", but received: {indexing}')
-    if any(x.ndim > 1 or x.dtype is not vectors[0].dtype for x in vectors):
-        raise RuntimeError(f"meshgrid expects 0-d or 1-d tensors of one dtype, but got {[x._layout for x in vectors]}")
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
-    shape: Shape = tuple([vectors[axis].numel() for axis in axes])
-    lines = [[n if i == axis else 1 for i, n in enumerate(shape)] for axis in axes]
-    return tuple([x.view(line).expand(shape) for x, line in zip(vectors, lines, strict=True)])
+    shape = tuple([vectors[axis]._layout.numel for axis in axes])
+    return tuple([_grid(x, shape, axis, vectors[0].dtype) for x, axis in zip(vectors, axes, strict=True)])
 
 
 @op(method=False)

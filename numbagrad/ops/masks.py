@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from numbagrad.core import dtypes
+from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, broadcast_shapes
 from numbagrad.core.loop import Number
 from numbagrad.core.plan import Plan
@@ -12,48 +13,53 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, floor
 from numbagrad.ops import moves
+from numbagrad.ops.joining import cat
 from numbagrad.ops.registry import op
-from numbagrad.ops.selection import Slices, place, select
+from numbagrad.ops.selection import Slices, select
 from numbagrad.runtime.kernel import Kernel
 
-_COUNT, _FIND = Kernel("indexing.count_true"), Kernel("indexing.find_true")
+_COUNT, _FIND = Kernel("masks.count_true"), Kernel("masks.find_true")
+_DEAL = Kernel("masks.deal")
 _BLOCK = 4096
 
 
-@primitive()
-def _count(plan: Plan, x: Ref) -> tuple[Ref, Ref, Ref]:
-    """A contiguous mask, how many of each block of it are set, and how many in all."""
+def _counted(plan: Plan, x: Ref) -> tuple[Ref, Ref]:
+    """A contiguous mask, and how many of each block of it are set."""
     mask, blocks = plan.contiguous(x, dtypes.bool), -(-x.numel // _BLOCK)
     counts = plan.empty((blocks,), dtypes.int64)
     arguments = (counts, moves.as_bytes(mask), x.numel, _BLOCK)
     plan.launch(_COUNT, *arguments, writes=[counts], items=blocks, work=0.05 * x.numel)
+    return mask, counts
+
+
+@primitive()
+def _count(plan: Plan, x: Ref) -> tuple[Ref, Ref, Ref]:
+    mask, counts = _counted(plan, x)
     return mask, counts, plan.loop(plan.empty((), dtypes.int64), lambda n: n, counts, reduction="sum")
 
 
-@primitive(settings=1)
-def _find(plan: Plan, mask: Ref, counts: Ref, total: int) -> Ref:
-    out = plan.empty((total,), dtypes.int64)
-    arguments = (out, total, counts, moves.as_bytes(mask), mask.numel, _BLOCK)
-    plan.launch(_FIND, *arguments, writes=[out], items=counts.numel, work=0.5 * mask.numel)
-    return out
+@primitive(settings=2)
+def _find(plan: Plan, mask: Ref, counts: Ref, total: int, flat: bool) -> Ref:
+    positions = plan.empty((total,), dtypes.int64)
+    arguments = (positions, total, counts, moves.as_bytes(mask), mask.numel, _BLOCK)
+    plan.launch(_FIND, *arguments, writes=[positions], items=counts.numel, work=0.5 * mask.numel)
+    return positions if flat else _unravelled(plan, positions, mask.shape)
 
 
 def flat_nonzero(x: Tensor) -> Tensor:
     """The row-major positions of the elements that are not zero."""
     mask, counts, total = _count(x)
-    return _find(mask, counts, total.item())
+    return _find(mask, counts, total.item(), True)
 
 
-@primitive(settings=1)
-def _unravel(plan: Plan, positions: Ref, shape: Shape) -> Ref:
+def _unravelled(plan: Plan, positions: Ref, shape: Shape) -> Ref:
     if len(shape) == 1:
-        return plan.copy(positions).view((positions.numel, 1))
+        return positions.view((positions.numel, 1))
     out = plan.empty((positions.numel, len(shape)), dtypes.int64)
     for axis, extent in enumerate(shape):
         column, block = out.view(positions.shape, (len(shape),), axis), math.prod(shape[axis + 1 :])
-        plan.loop(
-            column, _coordinate, positions, Number(block, float), Number(block * extent, float), Number(extent, float)
-        )
+        sizes = [Number(size, float) for size in (block, block * extent, extent)]
+        plan.loop(column, _coordinate, positions, *sizes)
     return out
 
 
@@ -65,10 +71,7 @@ def _coordinate(position: Expr, block: Expr, outer_block: Expr, extent: Expr) ->
 
 def coordinates(x: Tensor) -> tuple[Tensor, ...]:
     """For each axis, where along it the nonzero elements are."""
-    if x.ndim <= 1:
-        return (flat_nonzero(x),)
-    found = _unravel(flat_nonzero(x), x._layout.shape)
-    return tuple([found[:, axis] for axis in range(x.ndim)])
+    return (flat_nonzero(x),) if x.ndim <= 1 else argwhere(x).unbind(1)
 
 
 @op()
@@ -78,11 +81,12 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 
 @op()
 def argwhere(input: Tensor) -> Tensor:
-    return _unravel(flat_nonzero(input), input._layout.shape)
+    mask, counts, total = _count(input)
+    return _find(mask, counts, total.item(), False)
 
 
 def _with_mask(name: str, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    if mask.dtype is not dtypes.bool:
+    if mask._layout.dtype is not dtypes.bool:
         raise RuntimeError(f"{name}: expected BoolTensor for mask, but got {mask.dtype}")
     if x._layout.shape == mask._layout.shape:
         return x, mask
@@ -96,13 +100,29 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return select(input.reshape(-1), flat_nonzero(mask), "masked_select", Slices, 0)
 
 
+@primitive()
+def _masked_scatter(plan: Plan, x: Ref, mask: Ref, source: Ref) -> Ref:
+    if source.dtype is not x.dtype:
+        raise RuntimeError(f"masked_scatter: self ({x.dtype}) and source ({source.dtype}) must have the same dtype")
+
+    def rule(needs: Needs, grad: Tensor, mask: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        to_source = None
+        if needs[2]:
+            used = masked_select(grad, mask)
+            to_source = cat([used, used.new_zeros(source.numel - len(used))]).view(source.shape)
+        return grad.masked_fill(mask, 0) if needs[0] else None, None, to_source
+
+    def error(_: int) -> RuntimeError:
+        return RuntimeError(f"masked_scatter: the source has {source.numel} elements, and the mask has more ones")
+
+    plan.derive(rule, mask)
+    out, (flags, counts) = plan.assign(plan.empty(x.shape, x.dtype), x), _counted(plan, mask)
+    target, values = moves.as_bits(out), moves.as_bits(plan.contiguous(source))
+    arguments = (target, values, source.numel, counts, moves.as_bytes(flags), x.numel, _BLOCK)
+    plan.launch(_DEAL, *arguments, writes=[target], items=counts.numel, work=0.5 * x.numel, error=error)
+    return out
+
+
 @op(inplace=True)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    input, mask = _with_mask("masked_scatter", input, mask)
-    positions = flat_nonzero(mask)
-    if source.numel() < len(positions):
-        raise RuntimeError(
-            f"masked_scatter: the source has {source.numel()} elements, and the mask {len(positions)} ones"
-        )
-    values = source.reshape(-1)[: len(positions)]
-    return place(input.reshape(-1), values, positions, "masked_scatter", Slices, 0, "set", False).view(input.shape)
+    return _masked_scatter(*_with_mask("masked_scatter", input, mask), source)

@@ -71,7 +71,8 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
 def slice_scatter(
     input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
-    return _replaced(input, src, lambda x: x.movedim(dim, 0)[start:end:step].movedim(0, dim))
+    index = (slice(None),) * wrap_dim(dim, input.ndim) + (slice(start, end, step),)
+    return _replaced(input, src, lambda x: x[index])
 
 
 @op()

@@ -34,6 +34,11 @@ def as_bytes(x: Ref) -> Ref:
     return x._replace(layout=layout_of(x.shape, dtypes.uint8, x.strides)) if x.dtype is dtypes.bool else x
 
 
+def as_bits(x: Ref) -> Ref:
+    """The elements as integers, so that one kernel moves all the dtypes of a size."""
+    return x._replace(layout=layout_of(x.shape, dtypes.BY_NAME[f"int{8 * x.dtype.itemsize}"], x.strides))
+
+
 class Route(NamedTuple):
     """Where elements lie in a tensor: at their own position times `strides`, plus their index times `stride`."""
 

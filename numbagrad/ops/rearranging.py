@@ -1,23 +1,24 @@
 """Copies with the elements repeated or in another order."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from numbagrad.core import dtypes
-from numbagrad.core.layout import Dims, Shape, layout_of, padded, wrap_dim, wrap_dims
+from numbagrad.core.layout import Dims, Shape, layout_following, padded, wrap_dim, wrap_dims
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ops.moves import as_bits
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.views import reshaped, sizes_from
 from numbagrad.runtime.kernel import Kernel
 
-_REVERSE = Kernel("reversing.reverse")
+_REVERSE = Kernel("reversing.gather")
+_USUAL_RANK = 3  # fewer axes are padded to it, and share its machine code
 
 
 def _repeated(plan: Plan, x: Ref, single: Shape, multiple: Shape, shape: Shape) -> Ref:
@@ -86,29 +87,28 @@ def repeat_interleave(
     return result
 
 
-def _bits(x: Ref) -> Ref:
-    """The elements as integers, so that one kernel moves all the dtypes of a size."""
-    return x._replace(layout=layout_of(x.shape, dtypes.BY_NAME[f"int{8 * x.dtype.itemsize}"]))
+def _flipped(plan: Plan, x: Ref, axes: Shape) -> Ref:
+    out = plan.allocate(layout_following(x.shape, x.dtype, [x.layout]))
+    walk: list[tuple[int, int]] = []
+    first = 0
+    for axis in sorted(range(x.ndim), key=lambda axis: -out.strides[axis]):
+        extent, stride = x.shape[axis], x.strides[axis]
+        if axis in axes:
+            first, stride = first + (extent - 1) * stride, -stride
+        if walk and walk[-1][1] == extent * stride:
+            walk[-1] = walk[-1][0] * extent, stride
+        elif extent != 1:
+            walk.append((extent, stride))
+    walk = [(1, 0)] * (_USUAL_RANK - len(walk)) + walk
+    bits = as_bits(out)
+    plan.launch(_REVERSE, bits, as_bits(x), first, tuple(walk), writes=[bits], items=x.numel, work=0.1 * x.numel)
+    return out
 
 
 @primitive(settings=1)
 def _flip(plan: Plan, x: Ref, dims: Shape) -> Ref:
-    axes = wrap_dims(dims, x.ndim) if dims else ()
     plan.derive(lambda needs, grad: (_flip(grad, dims),))
-    source, width = plan.contiguous(x), x.numel
-    moving = [axis for axis, n in enumerate(x.shape) if n > 1 and x.numel]
-    # Neighbouring axes are reversed together, as one.
-    for flipped, group in itertools.groupby(moving, axes.__contains__):
-        length = math.prod([x.shape[axis] for axis in group])
-        width //= length
-        if flipped:
-            out = plan.empty(x.shape, x.dtype)
-            bits = _bits(out)
-            plan.launch(
-                _REVERSE, bits, _bits(source), length, width, writes=[bits], items=x.numel // width, work=0.1 * x.numel
-            )
-            source = out
-    return plan.copy(x) if source is x else source
+    return _flipped(plan, x, wrap_dims(dims, x.ndim) if dims else ())
 
 
 @op()
@@ -133,13 +133,19 @@ def fliplr(input: Tensor) -> Tensor:
     return _flip_axis(input, 1)
 
 
+@primitive(settings=2)
+def _rot90(plan: Plan, x: Ref, k: int, dims: Shape) -> Ref:
+    if len(dims) != 2 or not all(-x.ndim <= dim < x.ndim for dim in dims) or x.ndim < 2:
+        raise RuntimeError(f"rot90 expects two dimensions of shape {list(x.shape)}, but got {list(dims)}")
+    a, b = wrap_dims(dims, x.ndim)
+    plan.derive(lambda needs, grad: (_rot90(grad, -k, dims),))
+    flipped = _flipped(plan, x, ((), (b,), (a, b), (a,))[k % 4])
+    return flipped.permute(*[{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)]) if k % 2 else flipped
+
+
 @op()
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
-    if len(dims) != 2 or not all(-input.ndim <= dim < input.ndim for dim in dims) or input.ndim < 2:
-        raise RuntimeError(f"rot90 expects two dimensions of shape {list(input.shape)}, but got {list(dims)}")
-    a, b = wrap_dims(dims, input.ndim)
-    flipped = _flip(input, ((), (b,), (a, b), (a,))[k % 4])
-    return flipped.transpose(a, b) if k % 2 else flipped
+    return _rot90(input, k, dims)
 
 
 @primitive(settings=2)

@@ -195,8 +195,11 @@ def _put(x: Tensor, tensors: list[Tensor], axes: Shape, value: Any, accumulate: 
 
 @op()
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
-    if not isinstance(indices, tuple | list) or not all(isinstance(index, Tensor) for index in indices):
+    if not isinstance(indices, (tuple, list)) or not all(isinstance(index, Tensor) for index in indices):
         raise TypeError("index_put_(): argument 'indices' must be a tuple of Tensors")
+    if 0 < len(indices) <= input._layout.ndim and (usual := _only_indices(indices)):
+        _put(input, *usual, values, accumulate)
+        return input
     items = [index.view(1) if not index.ndim and index.dtype in _INDICES else index for index in indices]
     view, tensors, axes = _split(input, items)
     if not tensors:

@@ -4,6 +4,7 @@ Each module of this package has a list `RECORDS`, for one family of ops.
 """
 
 import importlib
+import operator
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,11 +55,10 @@ class Record:
 def function(name, *inputs, args=(), kwargs=None, label="", **options):
     """The record for `library.<name>(*inputs, *args, **kwargs)`. The name may be dotted."""
 
+    find, kwargs = operator.attrgetter(name), kwargs or {}
+
     def call(library, *tensors):
-        target = library
-        for part in name.split("."):
-            target = getattr(target, part)
-        return target(*tensors, *args, **(kwargs or {}))
+        return find(library)(*tensors, *args, **kwargs)
 
     return Record(f"{name}-{label}" if label else name, call, inputs or (MATRIX,), **options)
 

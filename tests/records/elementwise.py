@@ -33,7 +33,16 @@ RECORDS = [
     function("where", MASK, MATRIX, ROW, integers=True),
     Record("masked_fill", lambda _, x, mask: x.masked_fill(mask, -2.5), (MATRIX, MASK), integers=True),
     *each("neg abs square", integers=True),
-    *each("sign floor ceil round trunc frac nan_to_num deg2rad", order=1),
+    function("true_divide", WIDE, DIVISOR),
+    *each("clamp_min clamp_max", args=(0.5,)),
+    *[
+        Record(f"__r{name}__", lambda _, x, name=name: getattr(x, f"__r{name}__")(2.5), (POSITIVE,), order=order)
+        for name, order in {"add": 2, "sub": 2, "mul": 2, "truediv": 2, "pow": 2, "mod": 0}.items()
+    ],
+    Record("equal", lambda library, x: library.tensor(library.equal(x, x.clone())), order=0),
+    Record("allclose", lambda library, x: library.tensor(library.allclose(x, x.clone())), order=0),
+    function("bitwise_not", INTEGERS, order=0),
+    *each("sign sgn floor ceil round trunc frac nan_to_num deg2rad rad2deg", order=1),
     *each("eq ne lt le gt ge isclose logical_and logical_or logical_xor", MATRIX, ROW, order=0),
     *each("isnan isinf isfinite signbit logical_not", order=0),
     *each("and or xor left_shift right_shift", INTEGERS, COUNTS, prefix="bitwise_", order=0),

@@ -66,7 +66,7 @@ RECORDS = [
     Record("index_copy", lambda t, x, y: x.index_copy(0, t.arange(len(x)).flip(0), y), (MATRIX, MATRIX)),
     Record("index_fill", lambda _, x, i: x.index_fill(0, i, -1), (MATRIX, SOME_ROWS)),
     function("masked_select", MATRIX, MASK),
-    function("masked_scatter", MATRIX, MASK, MATRIX),
+    function("masked_scatter", MATRIX, MASK, MATRIX, invalid=(lambda _, x, m, y: x.masked_scatter(m, y[0]),)),
     function("nonzero", MASK, order=0),
     function("argwhere", order=0),
     function("nn.functional.embedding", SOME_ROWS, MATRIX),

@@ -1,6 +1,7 @@
 from tests.records import COLUMNS, MATRIX, ROW, ROWS, Input, Record, function
 
 CUBE = Input((ROWS, 2, COLUMNS))
+CASTS = ("bool", "byte", "int", "float")
 
 
 def record(name, call, *inputs, **options):
@@ -68,7 +69,31 @@ RECORDS = [
     record("select_scatter", lambda _, a, b: a.select_scatter(b, 1, 1), MATRIX, Input((ROWS,))),
     record("slice_scatter", lambda _, a, b: a.slice_scatter(b, 1, 0, 3, 2), MATRIX, Input((ROWS, 2))),
     function("renorm", args=(2, 0, 5.0), empty=False),
-    function("zeros_like", order=0),
+    *[function(name) for name in ("t", "ravel", "atleast_1d", "atleast_2d", "positive")],
+    record("view_as", lambda _, x: x.view_as(x)),
+    record("reshape_as", lambda _, x: x.reshape_as(x.T)),
+    record("expand_as", lambda _, a, b: a.expand_as(b), ROW, Input(dtype="bool")),
+    record("broadcast_to", lambda lib, x: lib.broadcast_to(x, (2, *x.shape))),
+    record("broadcast_shapes", lambda lib, x: lib.tensor(lib.broadcast_shapes(x.shape, (2, 1, 1))), order=0),
+    record("hstack", lambda lib, a, b: lib.hstack([a, b]), MATRIX, MATRIX),
+    record("vstack", lambda lib, a, b: lib.vstack([a, b]), MATRIX, ROW),
+    function("tile", args=((2,),)),
+    record("sum_to_size", lambda _, x: x.sum_to_size(x.shape[1:])),
+    *[record(name, lambda _, x, name=name: getattr(x, name)(), Input(low=0.0), order=0) for name in CASTS],
+    record("item", lambda lib, x: lib.tensor(x[0, 0].item()), order=0, empty=False),
+    *[function(name, order=0) for name in ("zeros_like", "ones_like")],
+    *[record(name, lambda lib, x, name=name: getattr(lib, name)(x.shape), order=0) for name in ("zeros", "ones")],
+    record("full", lambda lib, x: lib.full(x.shape, 2.5), order=0),
+    record("empty", lambda lib, x: lib.empty(x.shape)[:0], order=0),
+    record("empty_like", lambda lib, x: lib.empty_like(x)[:0], order=0),
+    record("new_empty", lambda _, x: x.new_empty(x.shape)[:0], order=0),
+    record("new_zeros", lambda _, x: x.new_zeros(x.shape), order=0),
+    record("new_ones", lambda _, x: x.new_ones(x.shape), order=0),
+    record("new_full", lambda _, x: x.new_full(x.shape, 2.5), order=0),
+    record("zero_", lambda _, x: x.zero_(), order=0),
+    record("tril_indices", lambda lib, x: lib.tril_indices(*x.shape), order=0),
+    record("triu_indices", lambda lib, x: lib.triu_indices(*x.shape, 1), order=0),
+    record("logspace", lambda lib, x: lib.logspace(-1, 2, x.numel(), dtype=x.dtype), order=0),
     function("full_like", args=(2.5,), order=0, integers=True),
     record("arange", lambda lib, x: lib.arange(x.numel(), dtype=x.dtype), order=0, integers=True),
     record("linspace", lambda lib, x: lib.linspace(-1, 2, x.numel(), dtype=x.dtype), order=0),
