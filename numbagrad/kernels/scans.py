@@ -1,6 +1,6 @@
-"""Running totals along the middle axis of (outer, n, inner), carried in 64 bits.
+"""Running totals, carried in 64 bits, and running extremes, along the middle axis of (outer, n, inner).
 
-`sizes` are (n, inner, first, step): a scan starts at position `first` and moves by `step`, which is 1 or -1.
+`sizes` are (n, inner, tile). An item is up to `tile` neighbouring lines.
 """
 
 from typing import Any
@@ -10,9 +10,16 @@ from numba import types
 from numbagrad.kernels import expr
 from numbagrad.kernels.simd import formula, lanes, load, store
 from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, intrinsic, like, njit, unsigned_range
+from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, intrinsic, like, njit, unsigned_range
 
 _OPERATIONS = {"sum": (expr.Expr.__add__, 0), "prod": (expr.Expr.__mul__, 1)}
+
+
+@inline
+def lines_of(item: int, n: int, inner: int, tile: int) -> Value:
+    """Where an item's lines start, and how many there are."""
+    outer, column = divmod(item, ceil_div(inner, tile))
+    return outer * n * inner + column * tile, min(tile, inner - column * tile)
 
 
 def scan(operation: str) -> Any:
@@ -21,11 +28,11 @@ def scan(operation: str) -> Any:
 
     @njit
     def kernel(
-        x: Pointer, decay: Pointer, out: Pointer, totals: Pointer, tile: int, sizes: Value, start: int, stop: int
+        x: Pointer, decay: Pointer, out: Pointer, totals: Pointer, step: int, sizes: Value, start: int, stop: int
     ) -> None:
-        """An item is up to `tile` neighbouring lines."""
-        n, inner, first, step = sizes
-        across = ceil_div(inner, tile)
+        """`step` is 1, or -1 to start from the end."""
+        n, inner, tile = sizes
+        first = 0 if step > 0 else n - 1
         for item in range(start, stop) if step > 0 else range(stop - 1, start - 1, -1):  # one way through memory
             if inner == 1:
                 total, at = like(totals, neutral), item * n + first
@@ -34,12 +41,11 @@ def scan(operation: str) -> Any:
                     out[at] = total
                     at += step
                 continue
-            outer, column = item // across, item % across * tile
-            width = min(tile, inner - column)
+            corner, width = lines_of(item, n, inner, tile)
             for j in unsigned_range(0, width):
                 totals[j] = neutral
             for i in range(n):
-                at = (outer * n + first + i * step) * inner + column
+                at = corner + (first + i * step) * inner
                 source, factors, target = advance(x, at), advance(decay, at), advance(out, at)
                 for j in unsigned_range(0, width):
                     target[j] = totals[j] = combine(totals[j] if decay is None else totals[j] * factors[j], source[j])
@@ -88,17 +94,55 @@ def sum_rows(reverse: bool) -> Any:
     return kernel
 
 
+@inline
+def beats(value: float, best: float, largest: int) -> bool:
+    """The latest of a tie is chosen, and NaN beats every number."""
+    return (value >= best if largest else value <= best) | (value != value)
+
+
 @njit
 def running_best(
-    x: Pointer, values: Pointer, indices: Pointer, n: int, inner: int, largest: int, start: int, stop: int
+    x: Pointer, values: Pointer, indices: Pointer, largest: int, sizes: Value, start: int, stop: int
 ) -> None:
-    """An item is one line. The latest of a tie is chosen, and NaN beats every number."""
-    for line in range(start, stop):
-        at = line // inner * (n - 1) * inner + line
-        best, index = x[at], 0
+    n, inner, tile = sizes
+    for item in range(start, stop):
+        first, width = lines_of(item, n, inner, tile)
+        if inner == 1:
+            i = 0
+            while i < n:  # a loop for each reign, whose end is a branch that is rarely taken
+                best, index = x[first + i], i
+                while i < n and (i == index or not beats(x[first + i], best, largest)):
+                    values[first + i], indices[first + i] = best, index
+                    i += 1
+            continue
         for i in range(n):
-            value = x[at]
-            if (value >= best if largest else value <= best) or value != value:
-                best, index = value, i
-            values[at], indices[at] = best, index
-            at += inner
+            at, back = first + i * inner, inner if i else 0
+            source, own, own_index = advance(x, at), advance(values, at), advance(indices, at)
+            bests, earlier = advance(own, -back) if i else source, advance(own_index, -back)
+            for j in unsigned_range(0, width):
+                value, best, index = source[j], bests[j], earlier[j]
+                own[j], own_index[j] = (value, i) if beats(value, best, largest) else (best, index)
+
+
+@njit
+def sum_reigns(
+    x: Pointer, indices: Pointer, out: Pointer, totals: Pointer, sizes: Value, start: int, stop: int
+) -> None:
+    """Give each element the sum of x over the stretch in which it was the best so far."""
+    (n, inner, tile), zero = sizes, like(x, 0)
+    for item in range(stop - 1, start - 1, -1):  # one way through memory
+        first, width = lines_of(item, n, inner, tile)
+        if inner == 1:
+            total = zero
+            for i in range(n - 1, -1, -1):
+                total += x[first + i]
+                out[first + i], total = (total, zero) if indices[first + i] == i else (zero, total)
+            continue
+        for j in unsigned_range(0, width):
+            totals[j] = zero
+        for i in range(n - 1, -1, -1):
+            at = first + i * inner
+            source, chosen, target = advance(x, at), advance(indices, at), advance(out, at)
+            for j in unsigned_range(0, width):
+                total = totals[j] + source[j]
+                target[j], totals[j] = (total, zero) if chosen[j] == i else (zero, total)

@@ -10,15 +10,17 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr, cast, fma, minimum, require, where
+from numbagrad.kernels.expr import Expr, cast, constant, fma, minimum, require, where
 from numbagrad.ops.pointwise import TensorLike, pointwise
 from numbagrad.ops.reducing import require_floating
 from numbagrad.ops.registry import op
 from numbagrad.ops.return_types import named_result
-from numbagrad.ops.searching import bucketize, without_derivative
+from numbagrad.ops.searching import bucketize
+from numbagrad.ops.sets import without_derivative
 from numbagrad.runtime.kernel import Kernel
 
-_TALLY = Kernel("ordering.tally")
+_TALLY = Kernel("counting.tally")
+_SHARE, _MAX_SHARES = 16384, 32
 _Histogram = named_result("histogram", "hist bin_edges")
 
 
@@ -27,27 +29,47 @@ def _tally(plan: Plan, bins: Ref, weights: Ref | None, size: int, dtype: dtypes.
     """Totals are kept in 64 bits, where float32 would stop counting at 2**24."""
     if weights and weights.shape != bins.shape:
         raise RuntimeError(f"weights should have the input's shape {list(bins.shape)}, but have {list(weights.shape)}")
-    totals = plan.empty((size,), dtypes.float64 if weights else dtypes.int64)
+    shares, stride = (
+        max(min(bins.numel // max(_SHARE, 16 * size), _MAX_SHARES), 1),
+        size + 16,
+    )  # no cache line is shared
+    totals = plan.empty((shares, stride), dtypes.float64 if weights else dtypes.int64)
     bins = plan.contiguous(bins, dtypes.int32 if bins.dtype.itemsize < 8 else dtypes.int64)
     weights = weights and plan.contiguous(weights, dtypes.promote_types(weights.dtype, dtypes.float32))
-    plan.launch(_TALLY, bins, weights, totals, bins.numel, size, writes=(totals,), work=bins.numel + size)
-    return plan.contiguous(totals, dtype)
+    sizes = bins.numel, -(-bins.numel // shares), size, stride
+    plan.launch(_TALLY, bins, weights, totals, sizes, writes=(totals,), items=shares, work=0.6 * bins.numel + size)
+    if shares == 1:
+        return plan.contiguous(totals.view((size,)), dtype)
+    summed = plan.loop(plan.empty((size,), totals.dtype), lambda x: x, totals.narrow(1, 0, size), reduction="sum")
+    return plan.contiguous(summed, dtype)
+
+
+@primitive()
+def _greatest_label(plan: Plan, labels: Ref) -> Ref:
+    """-1 if there are none."""
+
+    def checked(label: Expr) -> Expr:
+        return require(label >= 0, label, RuntimeError, "bincount only supports non-negative labels")
+
+    plan.name = "bincount"
+    if labels.dtype.is_floating_point or labels.dtype is dtypes.bool:
+        raise NotImplementedError(f'"bincount" not implemented for {labels.dtype}')
+    if labels.ndim != 1:
+        raise RuntimeError(f"bincount only supports 1-d labels, but got shape {list(labels.shape)}")
+    if not labels.numel:
+        return plan.full((), -1, dtypes.int64)
+    return plan.loop(plan.empty((), labels.dtype), checked, labels, reduction="max")
 
 
 @op()
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    if input.dtype.is_floating_point or input.dtype is dtypes.bool:
-        raise NotImplementedError(f'"bincount" not implemented for {input.dtype}')
-    low, high = (input.min().item(), input.max().item()) if input.numel() else (0, -1)
-    if input.ndim != 1 or low < 0 or minlength < 0:
-        raise RuntimeError(
-            f"bincount needs 1-d non-negative input and minlength, but got shape {list(input.shape)}, a least value of "
-            f"{low} and minlength={minlength}"
-        )
+    if minlength < 0:
+        raise RuntimeError(f"bincount(): minlength must not be negative, but is {minlength}")
+    size = max(_greatest_label(input).item() + 1, minlength)
     if weights is None or not input.numel():
-        return _tally(input, None, max(high + 1, minlength), dtypes.int64)
+        return _tally(input, None, size, dtypes.int64)
     dtype = dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64
-    return _tally(input, weights if weights.dtype is dtype else weights.to(dtype), max(high + 1, minlength), dtype)
+    return _tally(input, weights if weights.dtype is dtype else weights.to(dtype), size, dtype)
 
 
 def _widened(low: Expr, high: Expr, margin: Expr | float) -> tuple[Expr, Expr]:
@@ -96,6 +118,11 @@ def _even_edges(plan: Plan, low: Ref | Scalar, high: Ref | Scalar, bins: int, dt
     return plan.loop(plan.empty((bins + 1,), dtype), edge, low, high, Index((1,)), Number(bins, int))
 
 
+@pointwise(masks=(1,))
+def _bin_between(edges_passed: Expr, at_end: Expr) -> Expr:
+    return edges_passed - where(at_end, 2, constant(1, edges_passed.dtype))
+
+
 @op()
 def histogram(
     input: Tensor,
@@ -117,6 +144,6 @@ def histogram(
         _check_bins("histogram", input, bins)
         low, high = _extent(input) if range is None else range
         edges = _even_edges(low, high, bins, input.dtype)
-    places = bucketize(input, edges, right=True) - 1 - (input == edges[-1]).long()
+    places = _bin_between.call(bucketize(input, edges, out_int32=True, right=True), input == edges[-1])
     counts = _tally(places, weight, len(edges) - 1, input.dtype)
     return _Histogram((counts / counts.sum() / edges.diff() if density else counts, edges))

@@ -8,10 +8,9 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import expr
 from numbagrad.kernels.expr import Expr, cast, constant
-from numbagrad.ops.pointwise import TensorLike, elementwise
-from numbagrad.ops.promotion import parametric, result_type
+from numbagrad.ops.pointwise import elementwise
+from numbagrad.ops.promotion import parametric
 from numbagrad.ops.registry import op
-from numbagrad.ops.searching import searchsorted
 
 
 @elementwise(operator="eq", numbers=(1,))
@@ -100,32 +99,6 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the shapes and all the elements are equal."""
     return input.shape == other.shape and eq(input, other).all().item()
-
-
-@op(method=False)
-def isin(
-    elements: TensorLike, test_elements: TensorLike, *, assume_unique: bool = False, invert: bool = False
-) -> Tensor:
-    """Whether each element is among the test elements. `assume_unique` is only a hint."""
-    for x in (elements, test_elements):
-        if isinstance(x, Tensor) and x.dtype is dtypes.bool:
-            raise RuntimeError("Unsupported input type encountered for isin(): torch.bool")
-    if not isinstance(test_elements, Tensor):
-        found = eq(elements, test_elements)
-    elif not isinstance(elements, Tensor):
-        found = eq(test_elements, elements).any()
-    else:
-        dtype = result_type(elements, test_elements)
-        found = _among(elements.detach().to(dtype), test_elements.detach().to(dtype).reshape(-1))
-    return ~found if invert else found
-
-
-def _among(elements: Tensor, candidates: Tensor) -> Tensor:
-    if len(candidates) <= 64:  # comparing with every one is vectorised, and searching is not
-        return eq(elements, candidates.view(len(candidates), *[1] * elements.ndim)).any(0)
-    ordered = candidates.sort().values
-    searchable = ordered.nan_to_num(math.inf, math.inf, -math.inf)  # NaNs, which come last, would derail the search
-    return eq(elements, ordered.take(searchsorted(searchable, elements).clamp_max_(len(ordered) - 1)))
 
 
 @elementwise()

@@ -22,7 +22,7 @@ from numbagrad.runtime.kernel import Kernel
 
 _SCANS = {name: Kernel("scans.scan", operation=name) for name in ("sum", "prod")}
 _SUM_ROWS = {reverse: Kernel("scans.sum_rows", reverse=reverse) for reverse in (False, True)}
-_RUNNING_BEST = Kernel("scans.running_best")
+_RUNNING_BEST, _SUM_REIGNS = Kernel("scans.running_best"), Kernel("scans.sum_reigns")
 _CumMax, _CumMin = named_result("cummax"), named_result("cummin")
 _TILE = 512
 
@@ -33,22 +33,21 @@ def _line(x: Ref, dim: int) -> tuple[int, int]:
     return math.prod(x.shape[axis : axis + 1]), math.prod(x.shape[axis + 1 :])
 
 
+def _launch_lines(plan: Plan, kernel: Kernel, dim: int, *arguments: Any, writes: tuple[Ref, ...]) -> None:
+    (n, inner), size = _line(writes[0], dim), writes[0].numel
+    items = size and size // (n * inner) * -(-inner // _TILE)
+    plan.launch(kernel, *arguments, (n, inner, _TILE), writes=writes, items=items, work=size)
+
+
 def _scan(plan: Plan, operation: str, x: Ref, dim: int, reverse: bool = False, decay: Ref | None = None) -> Ref:
     (n, inner), dtype = _line(x, dim), total_dtype(x.dtype)
-    out = plan.empty(x.shape, dtype.arithmetic)
+    x, out = plan.contiguous(x, dtype.arithmetic), plan.empty(x.shape, dtype.arithmetic)
     if x.numel and inner == 1 and operation == "sum" and not decay and out.dtype is dtypes.float32:
-        arguments = plan.contiguous(x, out.dtype), out, n
-        plan.launch(_SUM_ROWS[reverse], *arguments, writes=(out,), items=x.numel // n, work=0.3 * x.numel)
-    elif x.numel:
+        plan.launch(_SUM_ROWS[reverse], x, out, n, writes=(out,), items=x.numel // n, work=0.3 * x.numel)
+    else:
         totals = Scratch(dtypes.float64 if dtype.is_floating_point else dtypes.int64, _TILE)
-        plan.launch(
-            _SCANS[operation],
-            *(plan.contiguous(x, out.dtype), decay and plan.contiguous(decay, out.dtype), out, totals, _TILE),
-            (n, inner, n - 1, -1) if reverse else (n, inner, 0, 1),
-            writes=(out,),
-            items=x.numel // (n * inner) * -(-inner // _TILE),
-            work=x.numel,
-        )
+        arguments = x, decay and plan.contiguous(decay, out.dtype), out, totals, -1 if reverse else 1
+        _launch_lines(plan, _SCANS[operation], dim, *arguments, writes=(out,))
     return plan.contiguous(out, dtype)
 
 
@@ -120,14 +119,22 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     return (peaks + _recurrence(_exp_below.call(x, peaks), decay, dim, False).log()).to(input.dtype)
 
 
+@primitive(settings=1)
+def _running_best_backward(plan: Plan, grad: Ref, indices: Ref, dim: int) -> Ref:
+    out = plan.empty(grad.shape, grad.dtype.arithmetic)
+    arguments = plan.contiguous(grad, out.dtype), plan.contiguous(indices), out, Scratch(out.dtype, _TILE)
+    _launch_lines(plan, _SUM_REIGNS, dim, *arguments, writes=(out,))
+    plan.derive(lambda needs, grad, indices: (grad.gather(dim, indices),), indices)
+    return plan.contiguous(out, grad.dtype)
+
+
 @primitive(settings=2)
 def _running_best(plan: Plan, x: Ref, dim: int, largest: bool) -> tuple[Ref, Ref]:
-    plan.name, (n, inner) = "cummax" if largest else "cummin", _line(x, dim)
+    plan.name = "cummax" if largest else "cummin"
     dtype = dtypes.uint8 if x.dtype is dtypes.bool else x.dtype.arithmetic
     written = values, indices = plan.empty(x.shape, dtype), plan.empty(x.shape, dtypes.int64)
-    arguments = plan.contiguous(x, values.dtype), values, indices, n, inner, largest
-    plan.launch(_RUNNING_BEST, *arguments, writes=written, items=x.numel // (n or 1), work=x.numel)
-    plan.derive(lambda needs, grad, indices: (grad.new_zeros(x.shape).scatter_add_(dim, indices, grad),), indices)
+    _launch_lines(plan, _RUNNING_BEST, dim, plan.contiguous(x, dtype), values, indices, largest, writes=written)
+    plan.derive(lambda needs, grad, indices: (_running_best_backward(grad, indices, dim),), indices)
     return plan.contiguous(values, x.dtype), indices
 
 

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.layout import wrap_dim
 from numbagrad.core.loop import Number
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
@@ -13,13 +12,15 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, ceil, floor, isnan, maximum, require, rint, where
 from numbagrad.ops.extrema import sending_to_index, sharing_among_ties
 from numbagrad.ops.pointwise import pointwise
-from numbagrad.ops.ranking import rank, ranked
+from numbagrad.ops.ranking import rank, ranked, with_axis_last
 from numbagrad.ops.reducing import Reduction
 from numbagrad.ops.registry import op
 from numbagrad.ops.return_types import named_result
-from numbagrad.ops.searching import searchsorted
+from numbagrad.ops.sets import starts_of_runs
 from numbagrad.ops.views import reshaped
+from numbagrad.runtime.kernel import Kernel
 
+_LONGEST_RUN = Kernel("counting.longest_run")
 _Sort, _TopK, _KthValue, _Mode = map(named_result, ("sort", "topk", "kthvalue", "mode"))
 _Median, _NanMedian = named_result("median"), named_result("nanmedian")
 
@@ -42,37 +43,32 @@ def msort(input: Tensor) -> Tensor:
     return sort(input, 0).values
 
 
-def _length(x: Tensor, dim: int) -> int:
-    layout = x._layout
-    axis = wrap_dim(dim, layout.ndim)
-    return layout.shape[axis] if layout.ndim else 1
+@primitive(settings=3)
+def _topk(plan: Plan, x: Ref, k: int, dim: int, largest: bool) -> Ref:
+    if not 0 <= k <= Reduction(x.shape, dim).count:
+        raise RuntimeError(f"selected index k out of range: k is {k} for dim {dim} of shape {list(x.shape)}")
+    return rank(plan, x, dim, largest, 0, k)
 
 
 @op()
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     """They always come sorted, with the earlier of a tie first."""
-    if not 0 <= k <= _length(input, dim):
-        raise RuntimeError(f"selected index k out of range: k is {k} for dim {dim} of shape {list(input.shape)}")
-    indices = ranked(input, dim, largest, 0, k)
+    indices = _topk(input, k, dim, largest)
     return _TopK((input.gather(dim, indices), indices))
 
 
-def _chosen(x: Tensor, indices: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
-    values = x.gather(dim, indices)
-    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
-
-
-def _nonzero_length(name: str, x: Tensor, dim: int) -> int:
-    if n := _length(x, dim):
-        return n
-    raise IndexError(f"{name}(): Expected reduction dim {dim} of {list(x.shape)} to have non-zero size")
-
-
 def _select(plan: Plan, x: Ref, over: Reduction, indices: Ref) -> Ref:
+    """The element of each line that its index picks, in the kept shape."""
+
     def chosen(x: Expr, index: Expr, position: Expr) -> Expr:
         return where(position.eq(index), x, 0)
 
-    return over.result(over.reduce(plan, "sum", x.dtype, chosen, x, indices, over.position()))
+    return over.reduce(plan, "sum", x.dtype, chosen, x, indices, over.position())
+
+
+def _chosen(plan: Plan, x: Ref, over: Reduction, indices: Ref) -> tuple[Ref, Ref]:
+    plan.derive(sending_to_index(over), indices)
+    return over.result(_select(plan, x, over, indices)), over.result(indices)
 
 
 @primitive(settings=3)
@@ -81,9 +77,7 @@ def _kthvalue(plan: Plan, x: Ref, k: int, dim: int, keepdim: bool) -> tuple[Ref,
     over.require_elements(plan.name)
     if not 1 <= k <= over.count:
         raise RuntimeError(f"kthvalue(): selected number k={k} out of range for dim {dim} of {list(x.shape)}")
-    indices = rank(plan, x, dim, False, k - 1, k)
-    plan.derive(sending_to_index(over), indices)
-    return _select(plan, x, over, indices), over.result(indices)
+    return _chosen(plan, x, over, rank(plan, x, dim, False, k - 1, k))
 
 
 @op()
@@ -91,64 +85,64 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any
     return _KthValue(_kthvalue(input, k, dim, keepdim))
 
 
-def _middle(plan: Plan, x: Ref, dim: int, over: Reduction) -> Ref:
-    """The index of the lower of the two middle elements, or of the first NaN."""
+def _middle(plan: Plan, x: Ref, dim: int, over: Reduction, skip_nan: bool) -> Ref:
+    """The index of the lower of the two middle elements or, unless they are skipped, of the first NaN."""
     over.require_elements(plan.name)
-    n, middle = Number(over.count, int), (over.count - 1) // 2
+    if skip_nan and x.dtype.is_floating_point:
+        numbers = over.reduce(plan, "sum", dtypes.int64, lambda x: ~isnan(x), x)
+        plan.loop(numbers, lambda count: maximum(count - 1, 0) >> 1, numbers)
+        return _select(plan, rank(plan, x, dim, False, 0, None), over, numbers)
+    n, half = Number(over.count, int), (over.count - 1) // 2
+    middle = rank(plan, x, dim, False, half, half + 1)
     nans = over.reduce(plan, "min", dtypes.int64, lambda x, i, n: where(isnan(x), i, n), x, over.position(), n)
-    return plan.loop(
-        nans, lambda nan, n, i: where(nan < n, nan, i), nans, n, rank(plan, x, dim, False, middle, middle + 1)
-    )
+    return plan.loop(nans, lambda nan, n, i: where(nan < n, nan, i), nans, n, middle)
 
 
-@primitive(settings=2)
-def _median(plan: Plan, x: Ref, dim: int, keepdim: bool) -> tuple[Ref, Ref]:
+@primitive(settings=3)
+def _median(plan: Plan, x: Ref, dim: int, keepdim: bool, skip_nan: bool) -> tuple[Ref, Ref]:
     over = Reduction(x.shape, dim, keepdim)
-    indices = _middle(plan, x, dim, over)
-    plan.derive(sending_to_index(over), indices)
-    return _select(plan, x, over, indices), over.result(indices)
+    return _chosen(plan, x, over, _middle(plan, x, dim, over, skip_nan))
 
 
-@primitive()
-def _overall_median(plan: Plan, x: Ref, index: Ref | None) -> Ref:
-    """The element at a flat index, which is the middle one's if none is given."""
+@primitive(settings=1)
+def _overall_median(plan: Plan, x: Ref, skip_nan: bool) -> Ref:
     plan.name, flat, over = "median", reshaped(plan, x, (x.numel,)), Reduction((x.numel,), 0, keepdim=False)
-    out = (
-        _select(plan, flat, over, index or _middle(plan, flat, 0, over))
-        if x.numel
-        else plan.full((), math.nan, x.dtype)
-    )
+    if x.numel:
+        out = over.result(_select(plan, flat, over, _middle(plan, flat, 0, over, skip_nan)))
+    else:
+        out = plan.full((), math.nan, x.dtype)
     plan.derive(sharing_among_ties(Reduction(x.shape, None), nan_matches=True), x, out)
     return out
-
-
-def _nanmedian_index(x: Tensor, dim: int) -> Tensor:
-    numbers = _nonzero_length("nanmedian", x, dim) - x.isnan().sum(dim, True)
-    return argsort(x, dim).gather(dim, (numbers - 1).clamp(min=0) // 2)
 
 
 @op()
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of the two middle elements; with a dim, (values, indices) along it."""
-    return _overall_median(input, None) if dim is None else _Median(_median(input, dim, keepdim))
+    return _overall_median(input, False) if dim is None else _Median(_median(input, dim, keepdim, False))
 
 
 @op()
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    if dim is None:
-        return _overall_median(input, _nanmedian_index(input.reshape(-1), 0) if input.numel() else None)
-    return _NanMedian(_chosen(input, _nanmedian_index(input, dim), dim, keepdim))
+    return _overall_median(input, True) if dim is None else _NanMedian(_median(input, dim, keepdim, True))
+
+
+@primitive(settings=2)
+def _mode(plan: Plan, x: Ref, ordered: Ref, order: Ref, dim: int, keepdim: bool) -> tuple[Ref, Ref]:
+    over = Reduction(x.shape, dim, keepdim)
+    over.require_elements(plan.name)
+    if not x.ndim:
+        return _chosen(plan, x, over, plan.copy(order))
+    ordered, order = (with_axis_last(y, over.axes[0]) for y in (ordered, order))
+    indices = plan.empty(over.kept, dtypes.int64)
+    arguments = starts_of_runs(plan, ordered, x.ndim - 1), plan.contiguous(order), over.count, indices
+    plan.launch(_LONGEST_RUN, *arguments, writes=[indices], items=indices.numel, work=x.numel)
+    return _chosen(plan, x, over, indices)
 
 
 @op()
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
     """The smallest of the commonest values, and its last position."""
-    if _nonzero_length("mode", input, dim) == 1:
-        return _Mode(_chosen(input, argsort(input, dim), dim, keepdim))
-    values, order = sort(input.detach().transpose(dim, -1))
-    ends = searchsorted(values, values, right=True)
-    commonest = (ends - searchsorted(values, values)).argmax(-1, True)
-    return _Mode(_chosen(input, order.gather(-1, ends.gather(-1, commonest) - 1).transpose(dim, -1), dim, keepdim))
+    return _Mode(_mode(input, *sort(input.detach(), dim), dim, keepdim))
 
 
 _ROUNDINGS = {"linear": None, "midpoint": None, "lower": floor, "higher": ceil, "nearest": rint}
@@ -173,8 +167,8 @@ def _quantile(x: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: 
         )
     if interpolation not in _ROUNDINGS:
         raise RuntimeError(f"quantile() interpolation must be one of {', '.join(_ROUNDINGS)}, not {interpolation}")
-    shape = Reduction(x.shape, dim, keepdim).wanted
-    rows = sort(x.reshape(1, -1) if dim is None else x.movedim(dim, -1).reshape(-1, _length(x, dim))).values
+    over = Reduction(x.shape, dim, keepdim)
+    rows = sort((x if dim is None else x.movedim(dim, -1)).reshape(-1, over.count)).values
     exact = q.reshape(-1).double() if rows.shape[1] > 2**24 else q.reshape(-1)
     ranks = _quantile_rank.call(exact, rows.isnan().sum(1, True), rows.shape[1] - 1, interpolation, skip_nan)
     below = ranks.long()
@@ -182,7 +176,7 @@ def _quantile(x: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: 
     if not _ROUNDINGS[interpolation]:
         weights = 0.5 if interpolation == "midpoint" else (ranks - below).to(x.dtype)
         values = values.lerp(rows.gather(1, ranks.ceil().long()), weights)
-    return values.t().reshape(q.shape + shape)
+    return values.t().reshape(q.shape + over.wanted)
 
 
 @op()
