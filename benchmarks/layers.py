@@ -83,6 +83,7 @@ def resnets():
     yield from (conv(256, 256, 3, 1, 8, 28, groups=32), conv(512, 512, 3, 1, 4, 28), conv(256, 256, 3, 1, 4, 56))
     for width, side in ((16, 28), (64, 7), (256, 4), (512, 2)):
         yield conv(width, width, 3, 1, 64, side)
+    yield from (conv(16, 32, 3, 2, 64, 28), conv(32, 64, 3, 2, 64, 14), conv(16, 32, 1, 2, 64, 28))
 
 
 def other_convolutions():

@@ -71,6 +71,30 @@ def test_channels_last(make, kept):
     agree(program)
 
 
+@pytest.mark.parametrize("shape", [(2, 6, 7, 20), (2, 47, 39, 20)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda F, x: F.max_pool2d(x.round(), 3, 2, 1, return_indices=True)[1] + F.max_pool2d(x, 3, 2, 1),
+        lambda F, x: F.adaptive_max_pool2d(x, (4, 3)),
+        lambda F, x: F.avg_pool2d(x, 3, 2, 1),
+        lambda F, x: F.interpolate(x, scale_factor=2),
+        lambda F, x: F.interpolate(x, scale_factor=1.5, mode="bilinear"),
+        lambda F, x: F.pad(x, (1, 2, 3, 0), "reflect"),
+        lambda F, x: F.group_norm(x, 4, x[0, :, 0, 0], x[1, :, 0, 0]),
+    ],
+)
+def test_other_layers_keep_channels_last(function, shape):
+    def program(library):
+        x = normal(library, *shape, requires_grad=True)
+        y = function(library.nn.functional, x.permute(0, 3, 1, 2))
+        assert y.is_contiguous(memory_format=library.channels_last)
+        first = gradients(library, y.permute(0, 2, 3, 1).square(), [x], create_graph=True)
+        return y, first, gradients(library, [y, first], [x])
+
+    agree(program)
+
+
 def test_the_cases_reach_their_algorithms():
     assert [_algorithm(geometry.of_convolution(*case[1:]), numbagrad.float32, False) for case in CONVOLUTIONS] == [
         case[0] for case in CONVOLUTIONS
@@ -139,7 +163,7 @@ def test_max_pooling_with_ties_and_nan(pool, shape):
     agree(program)
 
 
-@pytest.mark.parametrize("shape", [(3, 7, 6, 8), (1, 2, 70, 90), (1, 1, 2, 9000)])
+@pytest.mark.parametrize("shape", [(3, 7, 6, 8), (1, 11, 70, 90), (1, 1, 2, 9000)])
 @pytest.mark.parametrize(
     "function",
     [

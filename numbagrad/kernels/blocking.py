@@ -5,6 +5,7 @@ from numbagrad.runtime import host
 # A tile's accumulators, one row of B and one element of A fill the registers.
 TILE_VECTORS = 4 if host.VECTOR_REGISTERS == 32 else 2
 TILE_ROWS = 6
+LINE_BYTES = 64
 PANEL_BYTES = TILE_VECTORS * host.VECTOR_BYTES  # the width of a tile
 DEPTH = 256  # a tile's rows of A stay in the L1 cache,
 BLOCK_BYTES = 2048 if host.VECTOR_BYTES == 64 else 1024  # and DEPTH rows of B this wide stay in L2

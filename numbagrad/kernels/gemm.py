@@ -8,6 +8,7 @@ from numbagrad.kernels.blocking import (
     DEPTH,
     DOT_COLUMNS,
     DOT_ROWS,
+    LINE_BYTES,
     PANEL_BYTES,
     STRIP_ROWS,
     TILE_ROWS,
@@ -19,7 +20,6 @@ from numbagrad.runtime import host
 from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, inline, njit, pointer_to, word
 
 VECTOR_BYTES = host.VECTOR_BYTES
-LINE_BYTES = 64
 FEW_ROWS, DISTANT_BYTES = 128, 256 << 10  # so few rows of A wait on a B of this size, which may not be in any cache
 PREFETCHED_ROWS = 24
 

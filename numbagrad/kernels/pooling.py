@@ -4,8 +4,22 @@ As in PyTorch, the first of equal maxima is chosen, and any NaN takes the place 
 """
 
 from numbagrad.kernels.rows import clear, load_every, transpose
-from numbagrad.kernels.simd import lane_numbers, lanes, load, splat, store, where
+from numbagrad.kernels.simd import (
+    any_lane,
+    first_lanes,
+    lane_numbers,
+    lanes,
+    load,
+    max_lanes,
+    prefetch,
+    splat,
+    store,
+    where,
+)
+from numbagrad.kernels.simd import maximum as larger
 from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, njit
+
+AHEAD = 512
 
 
 @inline
@@ -56,6 +70,51 @@ def maximum(source: Pointer, out: Pointer, positions: Value, lowest: Value, axes
                 at += x.outputs
 
 
+@inline
+def window_maximum(
+    image: Pointer, step: int, count: Value, box: Value, axes: Value, lowest: Value, like: Pointer
+) -> Value:
+    """With a plane in each of `count` lanes, and pixels `step` apart. `like` gives the positions their type."""
+    ((front, back), (top, bottom), (left, right)), (z, y, x) = box, axes
+    corner, inside = (front * y.size + top) * x.size + left, front < back and top < bottom and left < right
+    best, place, k = splat(image, lowest), splat(like, corner if inside else -1), front
+    while k < back:
+        i = top
+        while i < bottom:
+            line, j = (k * y.size + i) * x.size, left
+            while j < right:
+                if count is not None:
+                    prefetch(image, (line + j) * step + AHEAD)
+                value = load(image, (line + j) * step, count)
+                better = (value > best) | (value != value)
+                best, place = where(better, value, best), where(better, splat(like, line + j), place)
+                j += x.dilation
+            i += y.dilation
+        k += z.dilation
+    return best, place
+
+
+@njit
+def channels_last(
+    source: Pointer, out: Pointer, positions: Value, lowest: Value, axes: Value, channels: int, start: int, stop: int
+) -> None:
+    """An item is a row of outputs, and vectors run along the channels."""
+    (z, y, x), (chosen, wanted) = axes, positions
+    for item in range(start, stop):
+        rest, r = divmod(item, y.outputs)
+        number, d = divmod(rest, z.outputs)
+        image, slices, lines = advance(source, number * z.size * y.size * x.size * channels), window(z, d), window(y, r)
+        for c in range(x.outputs):
+            box, at = (slices, lines, window(x, c)), (item * x.outputs + c) * channels
+            for j in range(0, channels, lanes(source)):
+                best, place = window_maximum(advance(image, j), channels, channels - j, box, axes, lowest, chosen)
+                prefetch(out, at + j + AHEAD)
+                store(out, at + j, best, channels - j)
+                if wanted:
+                    prefetch(chosen, at + j + AHEAD)
+                    store(chosen, at + j, place, channels - j)
+
+
 @njit
 def small_planes(
     source: Pointer,
@@ -79,21 +138,8 @@ def small_planes(
             for r in range(y.outputs):
                 top, bottom = window(y, r)
                 for c in range(x.outputs):
-                    left, right = window(x, c)
-                    corner = (front * y.size + top) * x.size + left
-                    inside = front < back and top < bottom and left < right
-                    best, place, k = splat(source, lowest), splat(chosen, corner if inside else -1), front
-                    while k < back:
-                        i = top
-                        while i < bottom:
-                            line, j = (k * y.size + i) * x.size, left
-                            while j < right:
-                                value = load(image, (line + j) * size)
-                                better = (value > best) | (value != value)
-                                best, place = where(better, value, best), where(better, splat(chosen, line + j), place)
-                                j += x.dilation
-                            i += y.dilation
-                        k += z.dilation
+                    box = (front, back), (top, bottom), window(x, c)
+                    best, place = window_maximum(image, size, None, box, axes, lowest, chosen)
                     store(values, at, best)
                     store(places, at, place)
                     at += size
@@ -102,9 +148,37 @@ def small_planes(
             transpose(places, size, advance(chosen, first * outputs), outputs, outputs, count, spare_places)
 
 
+@inline
+def row_maximum(row: Pointer, length: int) -> Value:
+    """It is NaN if any element is."""
+    size = lanes(row)
+    whole = (length - 1) // size * size
+    best = where(first_lanes(row, length - whole), load(row, whole, length - whole), row[0])
+    for j in range(0, whole, size):
+        prefetch(row, j + AHEAD)
+        best = larger(best, load(row, j))
+    return max_lanes(best)
+
+
+@inline
+def position_in(row: Pointer, length: int, value: Value) -> int:
+    """The first element that equals the value, or the last NaN. It stays in the row, even if the row has changed."""
+    j = 0
+    if value != value:
+        j = length - 1
+        while j and row[j] == row[j]:
+            j -= 1
+        return j
+    while j + lanes(row) < length and not any_lane(load(row, j) == value):
+        j += lanes(row)
+    while j + 1 < length and row[j] != value:
+        j += 1
+    return j
+
+
 @njit
 def large_windows(source: Pointer, out: Pointer, positions: Value, axes: Value, start: int, stop: int) -> None:
-    """An item is one output. Its maximum seldom changes, so plain branches serve."""
+    """An item is one output. Vectors find the row of its maximum, and only that row is searched."""
     z, y, x = axes
     for item in range(start, stop):
         rest, c = divmod(item, x.outputs)
@@ -115,29 +189,43 @@ def large_windows(source: Pointer, out: Pointer, positions: Value, axes: Value, 
         best = image[place]
         for k in range(front, back):
             for i in range(top, bottom):
-                line = (k * y.size + i) * x.size
-                for j in range(line + left, line + right):
-                    if image[j] > best or image[j] != image[j]:
-                        best, place = image[j], j
-        out[item] = best
+                first = (k * y.size + i) * x.size + left
+                peak = row_maximum(advance(image, first), right - left)
+                if peak > best or peak != peak:
+                    best, place = peak, first
+        place += position_in(advance(image, place), right - left, best)
+        out[item] = image[place]
         if positions[1]:
             positions[0][item] = place
 
 
 @njit
-def scatter(grad: Pointer, positions: Pointer, out: Pointer, outputs: int, volume: int, start: int, stop: int) -> None:
-    """Add each gradient to a plane of zeros, at its position. A window that is all padding has none."""
-    for plane in range(start, stop):
-        target = advance(out, plane * volume)
-        clear(target, volume)
-        for i in range(plane * outputs, (plane + 1) * outputs):
-            place = positions[i]
-            if 0 <= place < volume:
-                target[place] += grad[i]
+def scatter(grad: Pointer, positions: Pointer, out: Pointer, sizes: Value, start: int, stop: int) -> None:
+    """Add each gradient to zeros, at its position. A window that is all padding has none.
+
+    An item is a plane, or all the `channels` of an image in which they come last.
+    """
+    outputs, volume, channels = sizes
+    for item in range(start, stop):
+        target, first = advance(out, item * volume * channels), item * outputs * channels
+        clear(target, volume * channels)
+        if channels == 1:
+            for i in range(first, first + outputs):
+                place = positions[i]
+                if 0 <= place < volume:
+                    target[place] += grad[i]
+            continue
+        for pixel in range(first, first + outputs * channels, channels):
+            for j in range(channels):
+                place = positions[pixel + j]
+                if 0 <= place < volume:
+                    target[place * channels + j] += grad[pixel + j]
 
 
 @njit
-def gather(source: Pointer, positions: Pointer, out: Pointer, outputs: int, volume: int, start: int, stop: int) -> None:
-    for plane in range(start, stop):
-        for i in range(plane * outputs, (plane + 1) * outputs):
-            out[i] = source[plane * volume + positions[i]] if 0 <= positions[i] < volume else 0
+def gather(source: Pointer, positions: Pointer, out: Pointer, sizes: Value, start: int, stop: int) -> None:
+    outputs, volume, channels = sizes
+    for item in range(start, stop):
+        for i in range(item * outputs * channels, (item + 1) * outputs * channels):
+            place = (item * volume + positions[i]) * channels + i % channels
+            out[i] = source[place] if 0 <= positions[i] < volume else 0

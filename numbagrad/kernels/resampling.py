@@ -49,6 +49,31 @@ def last_axis(source: Pointer, out: Pointer, matrix: Value, rows: int, scratch: 
 
 
 @njit
+def two_axes(
+    source: Pointer,
+    out: Pointer,
+    y: Value,
+    x: Value,
+    sizes: Value,
+    middle: Pointer,
+    scratch: Value,
+    start: int,
+    stop: int,
+) -> None:
+    """Both matrices for a band of output rows at a time, so that what lies between them stays in the cache."""
+    rows, band, inner = sizes
+    length = x[3] * inner
+    for item in range(start, stop):
+        first, last = item * band, min((item + 1) * band, rows)
+        halfway = advance(middle, -first * length)
+        outer_axis(source, halfway, y, length, first, last)
+        if inner == 1:
+            last_axis(halfway, out, x, rows, scratch, item, item + 1)
+        else:
+            outer_axis(halfway, out, x, inner, first * x[4], last * x[4])
+
+
+@njit
 def long_rows(source: Pointer, out: Pointer, matrix: Value, start: int, stop: int) -> None:
     """An item is one element of the output, for rows that are too few or too long to transpose."""
     starts, sources, weights, inputs, outputs = matrix

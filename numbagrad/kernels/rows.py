@@ -5,9 +5,11 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
+from numbagrad.kernels.blocking import LINE_BYTES
 from numbagrad.kernels.simd import lanes, load, prefetch, splat, store, transpose_block, vector_of
 from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, Value, address, advance, inline, intrinsic, njit, word
+from numbagrad.runtime.host import VECTOR_BYTES
+from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
 from numbagrad.runtime.vectors import I1, I32, I64, IR, llvm_type
 
 SHUFFLED_STRIDES = (1, 2, 4)  # any other costs a gather or a scatter
@@ -164,6 +166,19 @@ def lanes_to_channels(source: Pointer, pixels: int, images: Value, place: Value,
         transpose(
             source, size, advance(target, (image * channels + channel) * area + pixel), area, pixels, count, spare
         )
+
+
+@njit
+def prefetch_part(runs: Value, part: int, parts: int) -> None:
+    """Ask for one of the equal parts of (pointer, number of runs, their stride, their length)."""
+    corner, count, stride, length = runs
+    line = LINE_BYTES * lanes(corner) // VECTOR_BYTES
+    lines = ceil_div(length, line)
+    first, last = count * lines * part // parts, count * lines * (part + 1) // parts
+    run, at = divmod(first, lines)
+    for _ in range(first, last):
+        prefetch(corner, run * stride + at * line)
+        run, at = (run, at + 1) if at + 1 < lines else (run + 1, 0)
 
 
 @inline

@@ -12,7 +12,7 @@ from numba import types
 from numbagrad.kernels.emit import Emitter
 from numbagrad.kernels.expr import Expr, fma, variable
 from numbagrad.kernels.matmul import gemm, only_if
-from numbagrad.kernels.rows import inside, transpose
+from numbagrad.kernels.rows import inside, prefetch_part, transpose
 from numbagrad.kernels.simd import lanes, load, splat, store, vector_of
 from numbagrad.runtime import vectors
 from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
@@ -102,6 +102,17 @@ def strip_at(row: int, stop: int, job: Value) -> Value:
     return image, top, min(job.down - top, stop - row)
 
 
+@inline
+def runs_at(images: Value, channel: int, channels: int, row: int, job: Value) -> Value:
+    """Roughly the memory of a block from this row of tiles on, to prefetch between the products of its neighbour."""
+    source, depth, height, width = images[:4]
+    (image, top), area = divmod(row, job.down), height * width
+    corner = advance(source, (image * depth + channel) * area + 4 * top * width)
+    if job.rows >= job.down:
+        return corner, job.rows // job.down, depth * area, channels * area
+    return corner, channels, area, (4 * job.rows + 1) * width
+
+
 @njit
 def transform_rows(
     images: Value, channel: int, channels: int, rows: Value, job: Value, pixels: Pointer, target: Value
@@ -162,7 +173,7 @@ def transform_weights(weight: Value, target: Pointer, job: Value, taps: Pointer,
 @inline
 def restore_rows(products: Pointer, panel: int, rows: Value, job: Value, bias: Value, out: Value, work: Value) -> None:
     """Turn a panel's products for a range of rows of tiles into pixels."""
-    (result, height, width), (pixels, spare), size, row = out, work, lanes(products), rows[0]
+    (result, _, height, width), (pixels, spare), size, row = out, work, lanes(products), rows[0]
     while row < rows[1]:
         image, top, count = strip_at(row, rows[1], job)
         for channel in range(panel * job.panel, min((panel + 1) * job.panel, job.outputs), size):
@@ -184,7 +195,7 @@ def convolve(
     images: Value, weight: Value, ready: Pointer, bias: Value, out: Value, job: Value, scratch: Value,
     start: int, stop: int,
 ) -> None:  # fmt: skip
-    """An item is a share of the output panels in one block of rows of tiles. `out` is (pointer, height, width).
+    """An item is a share of the output panels in one block of rows of tiles. `out` begins as `images` does.
 
     The weights are `ready`, unless the input channels come in several chunks. Then both operands are transformed
     chunk by chunk for each panel, and never leave the cache.
@@ -197,9 +208,11 @@ def convolve(
             (block * job.rows, min((block + 1) * job.rows, job.batch * job.down)),
             panels * share // job.shares,
         )
-        for panel in range(first, panels * (share + 1) // job.shares):
+        last, coming = panels * (share + 1) // job.shares, runs_at(images, word(0), job.inputs, rows[1], job)
+        for panel in range(first, last):
             tiles = (rows[1] - rows[0]) * job.across
-            columns = ceil_div(min(job.panel, job.outputs - panel * job.panel), size) * size
+            outputs = min(job.panel, job.outputs - panel * job.panel)
+            written = runs_at(out, panel * job.panel, outputs, rows[0], job)
             weights = fresh if chunked else advance(ready, panel * POINTS * job.weight_point)
             for channel in range(0, job.inputs, job.data_step):
                 channels = min(job.data_step, job.inputs - channel)
@@ -208,11 +221,25 @@ def convolve(
                 for i in range(channels if chunked else 0):
                     transform_filters(weight, channel + i, panel, job, spare, advance(fresh, i * job.panel))
                 for point in range(POINTS):
+                    if not chunked:
+                        prefetch_part(coming, (panel - first) * POINTS + point, (last - first) * POINTS)
+                        prefetch_part(written, point, word(POINTS))
                     a = (advance(data, point * job.data_point), job.data_step, 1)
                     b = (advance(weights, point * job.weight_point), job.panel, 1)
                     c = (advance(products, point * job.product_point), job.panel)
                     after = address(advance(b[0], job.weight_point)) if job.distant_weights else 0
-                    gemm(routine, tiles, columns, channels, a, b, c, only_if(c, channel > 0), packing, after)
+                    gemm(
+                        routine,
+                        tiles,
+                        ceil_div(outputs, size) * size,
+                        channels,
+                        a,
+                        b,
+                        c,
+                        only_if(c, channel > 0),
+                        packing,
+                        after,
+                    )
             restore_rows(products, panel, rows, job, bias, out, (pixels, spare))
 
 
@@ -233,7 +260,10 @@ def weight_gradient(
             rows = (row, min(row + job.rows, last))
             transform_rows(images, channel, channels, rows, job, pixels, (data, job.data_point, job.data_step))
             transform_rows(grads, output, outputs, rows, job, pixels, (products, job.product_point, job.panel))
+            coming = runs_at(images, channel, channels, rows[1], job), runs_at(grads, output, outputs, rows[1], job)
             for point in range(POINTS):
+                for runs in coming:
+                    prefetch_part(runs, point, word(POINTS))
                 shape = (outputs, ceil_div(channels, size) * size, (rows[1] - row) * job.across)
                 a = (advance(products, point * job.product_point), 1, job.panel)
                 b = (advance(data, point * job.data_point), job.data_step, 1)

@@ -55,10 +55,14 @@ def _row_norm(
     return standardise(plan, x, weight, bias, eps, geometry)[0]
 
 
+def _has_planes(x: Ref) -> bool:
+    return x.numel > 0 and math.prod(x.shape[2:]) >= _SMALLEST_PLANE and x.strides[1] != 1
+
+
 def _in_groups(x: Ref, groups: int) -> Geometry:
     samples, channels, n = x.shape[0], x.shape[1] // (groups or 1), math.prod(x.shape[2:])
-    planes = (1, groups, channels, n) if x.numel and n >= _SMALLEST_PLANE else None
-    return Geometry(Reduction((samples, groups, channels, n), (2, 3)), (1, groups, channels, 1), planes=planes)
+    planes = (1, groups, channels, n) if _has_planes(x) else None
+    return Geometry(Reduction((samples, groups, channels, n), (2, 3)), (1, groups, channels, 1), (3,), planes=planes)
 
 
 @primitive(settings=1)
@@ -104,8 +108,8 @@ for _function in (group_norm, layer_norm, rms_norm):
 
 def _across_batch(x: Ref) -> Geometry:
     over, n = Reduction(x.shape, (0, *range(2, x.ndim))), math.prod(x.shape[2:])
-    by_planes = x.numel and n >= _SMALLEST_PLANE and x.strides[1] != 1
-    return Geometry(over, over.kept, planes=(x.shape[0], x.shape[1], 1, n) if by_planes else None)
+    sweep = (0,) if n < _SMALLEST_PLANE else over.axes
+    return Geometry(over, over.kept, sweep, planes=(x.shape[0], x.shape[1], 1, n) if _has_planes(x) else None)
 
 
 def _moved(old: Expr, new: Expr, momentum: Expr) -> Expr:

@@ -88,8 +88,9 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         raise NotImplementedError(f"Unrecognised padding mode {mode}")
     if value:
         raise RuntimeError(f'Padding mode "{mode}" doesn\'t take in value argument')
-    rank = len(_pairs(tuple(pad), input._layout.ndim))
+    rank = len(pad) // 2
     if not 1 <= rank <= 3 or input._layout.ndim - rank not in (1, 2):
+        _pairs(tuple(pad), input._layout.ndim)  # a list of the wrong length has an error of its own
         raise NotImplementedError(f"{mode} padding {list(pad)} is not supported for a {input.ndim}D input")
     return _copy_edges(input, rank, tuple(pad), mode)
 

@@ -14,13 +14,12 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.convolution.geometry import MAX_EXTENT, Sizes, per_axis
-from numbagrad.ops.images import ceil_div, lanes_of, working_dtype
+from numbagrad.ops.images import as_images, ceil_div, empty_images, is_channels_last, lanes_of, working_dtype
 from numbagrad.ops.resampling import Matrix, resampler
 from numbagrad.runtime.kernel import Kernel
 
-_MAXIMUM, _SMALL_PLANES, _LARGE_WINDOWS = (
-    Kernel(f"pooling.{name}") for name in ("maximum", "small_planes", "large_windows")
-)
+_MAXIMUM, _SMALL_PLANES = Kernel("pooling.maximum"), Kernel("pooling.small_planes")
+_LARGE_WINDOWS, _CHANNELS_LAST = Kernel("pooling.large_windows"), Kernel("pooling.channels_last")
 _SCATTER, _GATHER = Kernel("pooling.scatter"), Kernel("pooling.gather")
 _SMALL_PLANE = 4096  # a vector for each of its elements stays in the L2 cache
 
@@ -81,14 +80,17 @@ def _launch_maximum(plan: Plan, x: Ref, out: Ref, positions: Ref, kept: bool, ax
     operands, lowest = (x, out, (positions, kept)), -math.inf if x.dtype.is_floating_point else -(2**63)
     launch = functools.partial(plan.launch, writes=[out, positions])
     awkward = not taps or 2 * last.outputs <= lanes or last.stride not in (1, 2, 4)
-    if awkward and max(volume, outputs) <= _SMALL_PLANE:
+    if not (x.layout.contiguous and out.layout.contiguous):
+        rows, work = out.numel // (x.shape[1] * last.outputs), max(x.numel, out.numel * taps) / lanes
+        launch(_CHANNELS_LAST, *operands, lowest, three, x.shape[1], items=rows, work=work)
+    elif awkward and max(volume, outputs) <= _SMALL_PLANE:
         lengths = ((x, volume), (x, outputs), (positions, outputs), (x, lanes), (positions, lanes))
         scratch = tuple([Scratch(ref.dtype, length * lanes) for ref, length in lengths])
         launch(
             _SMALL_PLANES, *operands, lowest, three, planes, scratch, items=ceil_div(planes, lanes), work=x.numel / 6
         )
     elif not taps or (last.outputs < 4 and all(axis.dilation == 1 for axis in axes)):
-        launch(_LARGE_WINDOWS, *operands, three, items=out.numel, work=x.numel + 8.0 * out.numel)
+        launch(_LARGE_WINDOWS, *operands, three, items=out.numel, work=x.numel / 8 + 8.0 * out.numel)
     else:
         vectors = out.numel // last.outputs * ceil_div(last.outputs, lanes)
         launch(_MAXIMUM, *operands, lowest, three, items=planes, work=2.0 * vectors * taps)
@@ -98,23 +100,24 @@ def _plan_maximum(plan: Plan, x: Ref, axes: list[Axis], return_indices: bool) ->
     rank, dtype, kept = len(axes), working_dtype(x.dtype), return_indices or plan.needs[0]
     if math.prod(x.shape[-rank:]) >= MAX_EXTENT:
         raise NotImplementedError(f"max pooling over planes of 2**30 elements or more, such as {list(x.shape)}")
-    out = plan.empty(x.shape[:-rank] + tuple([axis.outputs for axis in axes]), dtype)
-    positions = plan.empty(out.shape if kept else (1,), dtypes.int32 if dtype is dtypes.float32 else dtypes.int64)
+    shape, last = x.shape[:-rank] + tuple([axis.outputs for axis in axes]), x.ndim == rank + 2 and is_channels_last(x)
+    out, integer = empty_images(plan, shape, dtype, last), dtypes.int32 if dtype is dtypes.float32 else dtypes.int64
+    positions = empty_images(plan, shape, integer, last) if kept else plan.empty((1,), integer)
     if out.numel:
-        _launch_maximum(plan, plan.contiguous(x, dtype), out, positions, kept, axes)
-    plan.derive(lambda needs, grad, positions: (_scatter(grad, positions, x.shape[-rank:]),), positions)
-    result = plan.contiguous(out, x.dtype)
-    return [result, plan.copy(positions, dtypes.int64)] if return_indices else result
+        _launch_maximum(plan, as_images(plan, x, dtype, last), out, positions, kept, axes)
+    plan.derive(lambda needs, grad, positions: (_scatter(grad, positions, x.shape[-rank:], last),), positions)
+    result = as_images(plan, out, x.dtype, last)
+    return [result, plan.assign(empty_images(plan, shape, dtypes.int64, last), positions)] if return_indices else result
 
 
 @primitive(settings=7)
-def _max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, *window: Any) -> Ref | list[Ref]:
+def max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, *window: Any) -> Ref | list[Ref]:
     check_images(x.shape, x.dtype, rank)
     return _plan_maximum(plan, x, _windows(x.shape[-rank:], *window), return_indices)
 
 
 @primitive(settings=3)
-def _adaptive_max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, output_size: Any) -> Ref | list[Ref]:
+def adaptive_max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, output_size: Any) -> Ref | list[Ref]:
     check_images(x.shape, x.dtype, rank)
     pairs = list(zip(x.shape[-rank:], _adaptive_sizes(x.shape[-rank:], output_size), strict=True))
     even = all(m and n % m == 0 for n, m in pairs)
@@ -123,28 +126,26 @@ def _adaptive_max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, outp
     )
 
 
-max_pool, adaptive_max_pool = _max_pool, _adaptive_max_pool
+def _move(plan: Plan, kernel: Kernel, x: Ref, positions: Ref, shape: Shape, plane: Shape, channels_last: bool) -> Ref:
+    out, rank = empty_images(plan, shape, x.dtype.arithmetic, channels_last), len(plane)
+    outputs, volume, planes = math.prod(positions.shape[-rank:]), math.prod(plane), math.prod(shape[:-rank])
+    channels = shape[1] if channels_last else 1
+    arguments = (as_images(plan, x, out.dtype, channels_last), positions, out, (outputs, volume, channels))
+    plan.launch(kernel, *arguments, writes=[out], items=planes // channels, work=planes * (outputs / 2 + volume / 16))
+    return as_images(plan, out, x.dtype, channels_last)
 
 
-def _move(plan: Plan, kernel: Kernel, x: Ref, positions: Ref, out_shape: Shape, plane: Shape) -> Ref:
-    out, rank = plan.empty(out_shape, x.dtype.arithmetic), len(plane)
-    outputs, volume, planes = math.prod(positions.shape[-rank:]), math.prod(plane), math.prod(x.shape[:-rank])
-    arguments = (plan.contiguous(x, out.dtype), positions, out, outputs, volume)
-    plan.launch(kernel, *arguments, writes=[out], items=planes, work=planes * (outputs / 2 + volume / 16))
-    return plan.contiguous(out, x.dtype)
-
-
-@primitive(settings=1)
-def _scatter(plan: Plan, grad: Ref, positions: Ref, plane: Shape) -> Ref:
+@primitive(settings=2)
+def _scatter(plan: Plan, grad: Ref, positions: Ref, plane: Shape, channels_last: bool) -> Ref:
     plan.name = "max_pool_backward"
-    plan.derive(lambda needs, grad, positions: (_gather(grad, positions, plane),), positions)
-    return _move(plan, _SCATTER, grad, positions, grad.shape[: -len(plane)] + plane, plane)
+    plan.derive(lambda needs, grad, positions: (_gather(grad, positions, plane, channels_last),), positions)
+    return _move(plan, _SCATTER, grad, positions, grad.shape[: -len(plane)] + plane, plane, channels_last)
 
 
-@primitive(settings=1)
-def _gather(plan: Plan, x: Ref, positions: Ref, plane: Shape) -> Ref:
-    plan.derive(lambda needs, grad, positions: (_scatter(grad, positions, plane),), positions)
-    return _move(plan, _GATHER, x, positions, positions.shape, plane)
+@primitive(settings=2)
+def _gather(plan: Plan, x: Ref, positions: Ref, plane: Shape, channels_last: bool) -> Ref:
+    plan.derive(lambda needs, grad, positions: (_scatter(grad, positions, plane, channels_last),), positions)
+    return _move(plan, _GATHER, x, positions, positions.shape, plane, channels_last)
 
 
 @resampler

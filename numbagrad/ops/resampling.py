@@ -16,13 +16,12 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor, from_array
-from numbagrad.ops.images import ceil_div, lanes_of, working_dtype
+from numbagrad.ops.images import as_images, ceil_div, is_channels_last, lanes_of, working_dtype
 from numbagrad.runtime.kernel import Kernel
 
-_OUTER_AXIS, _LAST_AXIS, _LONG_ROWS = (
-    Kernel(f"resampling.{name}") for name in ("outer_axis", "last_axis", "long_rows")
-)
-_SELECT = Kernel("resampling.select")
+_OUTER_AXIS, _LAST_AXIS = Kernel("resampling.outer_axis"), Kernel("resampling.last_axis")
+_TWO_AXES, _LONG_ROWS, _SELECT = (Kernel(f"resampling.{name}") for name in ("two_axes", "long_rows", "select"))
+_UNCACHED = 1 << 16  # elements, from which two passes are better made together
 _TRANSPOSED_LENGTH = 8192  # a vector for each input of a row stays in the L2 cache
 _SMALL_PLANE = 1024
 
@@ -120,48 +119,89 @@ def resampler(matrices: Callable[..., list[Matrix]]) -> Callable[..., Tensor]:
     return lambda x, rank, *settings: prepared(x._layout.shape[-rank:], x._layout.dtype, *settings)(x)
 
 
+class Table(NamedTuple):
+    """A matrix as the kernels take it."""
+
+    starts: Ref
+    sources: Ref
+    weights: Ref
+    inputs: int
+    outputs: int
+
+    def work(self, vectors: float) -> float:
+        return vectors * (self.sources.numel + 2.0 * self.outputs)
+
+
+def _tables(indices: Ref, weights: Ref, matrices: list[Matrix]) -> list[Table]:
+    tables, index, entry = [], 0, 0
+    for matrix in matrices:
+        rows, count = matrix.outputs + 1, len(matrix.sources)
+        starts, sources = indices.narrow(0, index, rows), indices.narrow(0, index + rows, count)
+        tables.append(Table(starts, sources, weights.narrow(0, entry, count), matrix.inputs, matrix.outputs))
+        index, entry = index + rows + count, entry + count
+    return tables
+
+
 @primitive(settings=1)
 def _resample(plan: Plan, x: Ref, indices: Ref, weights: Ref, how: Resampling) -> Ref:
     plan.derive(lambda needs, grad: (how.transposed(grad),))
     leading = x.shape[: x.ndim - len(how.inputs)]
     if not x.numel or not math.prod(how.outputs):
         return plan.full(leading + how.outputs, 0, x.dtype)
-    result = plan.contiguous(x, how.dtype).view((math.prod(leading), *[matrix.inputs for matrix in how.passes]))
-    tables, index, entry = [], 0, 0
-    for matrix in how.passes:
-        rows, count = matrix.outputs + 1, len(matrix.sources)
-        table = (
-            indices.narrow(0, index, rows),
-            indices.narrow(0, index + rows, count),
-            weights.narrow(0, entry, count),
-        )
-        tables.append((*table, matrix.inputs, matrix.outputs))
-        index, entry = index + rows + count, entry + count
-    if how.selects:
-        source, result, run = result, plan.empty(leading + how.outputs, how.dtype), how.passes[-1].longest_run()
-        plan.launch(
-            _SELECT, source, result, *tables, run, writes=[result], items=source.shape[0], work=result.numel / 8
-        )
-    else:
-        # The last axis is the slowest, so it is done while there is least data.
-        turns = [2 * (matrix.outputs >= matrix.inputs) for matrix in how.passes[:-1]] + [1]
-        for axis in sorted(range(len(turns)), key=turns.__getitem__):
-            if not how.passes[axis].is_identity():
-                result = _apply(plan, result, axis + 1, tables[axis])
-    return plan.contiguous(result.view(leading + how.outputs), x.dtype)
+    last, tables = len(leading) == 2 and is_channels_last(x), _tables(indices, weights, how.passes)
+    inner = x.shape[1] if last else 1
+    source = as_images(plan, x, how.dtype, last).view((math.prod(leading) // inner, *[t.inputs for t in tables], inner))
+    result = _select(plan, source, tables, how) if how.selects and not last else _combine(plan, source, tables, how)
+    if not last:
+        return plan.contiguous(result.view(leading + how.outputs), x.dtype)
+    images = result.view((leading[0], *how.outputs, inner)).permute(0, x.ndim - 1, *range(1, x.ndim - 1))
+    return as_images(plan, images, x.dtype, True)
 
 
-def _apply(plan: Plan, x: Ref, axis: int, matrix: tuple[Ref, Ref, Ref, int, int]) -> Ref:
-    (entries,), inputs, outputs = matrix[1].shape, *matrix[3:]
+def _select(plan: Plan, x: Ref, tables: list[Table], how: Resampling) -> Ref:
+    out, run = plan.empty((x.shape[0], *how.outputs), x.dtype), how.passes[-1].longest_run()
+    plan.launch(_SELECT, x, out, *tables, run, writes=[out], items=x.shape[0], work=out.numel / 8)
+    return out
+
+
+def _combine(plan: Plan, x: Ref, tables: list[Table], how: Resampling) -> Ref:
+    """`x` has an axis before those of the tables, and one after them for any channels that come last."""
+    axes, final = [axis for axis, matrix in enumerate(how.passes, 1) if not matrix.is_identity()], len(tables)
+    if not axes:
+        return plan.copy(x)
+    if x.shape[-1] == 1:  # the last axis is then the slowest, so it is done while there is least data
+        axes.sort(key=lambda axis: 1 if axis == final else 2 * (tables[axis - 1].outputs >= tables[axis - 1].inputs))
+    together = axes[-2:] == [final - 1, final] and x.numel >= _UNCACHED and x.shape[-2] <= _TRANSPOSED_LENGTH
+    for axis in axes[:-2] if together else axes:
+        x = _along(plan, x, axis, tables[axis - 1])
+    return _along_last_two(plan, x, *tables[-2:]) if together else x
+
+
+def _transposing_scratch(x: Ref, table: Table) -> tuple[Scratch, ...]:
+    lanes = lanes_of(x.dtype)
+    return tuple([Scratch(x.dtype, length * lanes) for length in (table.inputs, lanes, lanes)])
+
+
+def _along(plan: Plan, x: Ref, axis: int, table: Table) -> Ref:
     outer, inner, lanes = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :]), lanes_of(x.dtype)
-    out = plan.empty((*x.shape[:axis], outputs, *x.shape[axis + 1 :]), x.dtype)
-    work = outer * ceil_div(inner, lanes) * (entries + 2.0 * outputs)
+    out = plan.empty((*x.shape[:axis], table.outputs, *x.shape[axis + 1 :]), x.dtype)
+    items, work = outer * table.outputs, table.work(outer * ceil_div(inner, lanes))
     if inner > 1:
-        plan.launch(_OUTER_AXIS, x, out, matrix, inner, writes=[out], items=outer * outputs, work=work)
-    elif outer < 3 or inputs > _TRANSPOSED_LENGTH:
-        plan.launch(_LONG_ROWS, x, out, matrix, writes=[out], items=outer * outputs, work=work / 2)
+        plan.launch(_OUTER_AXIS, x, out, table, inner, writes=[out], items=items, work=work)
+    elif outer < 3 or table.inputs > _TRANSPOSED_LENGTH:
+        plan.launch(_LONG_ROWS, x, out, table, writes=[out], items=items, work=work / 2)
     else:
-        scratch = tuple([Scratch(x.dtype, length * lanes) for length in (inputs, lanes, lanes)])
-        items = ceil_div(outer, lanes)
-        plan.launch(_LAST_AXIS, x, out, matrix, outer, scratch, writes=[out], items=items, work=work / lanes)
+        arguments = x, out, table, outer, _transposing_scratch(x, table)
+        plan.launch(_LAST_AXIS, *arguments, writes=[out], items=ceil_div(outer, lanes), work=work / lanes)
+    return out
+
+
+def _along_last_two(plan: Plan, x: Ref, down: Table, across: Table) -> Ref:
+    (*outer, _, _, inner), lanes = x.shape, lanes_of(x.dtype)
+    out = plan.empty((*outer, down.outputs, across.outputs, inner), x.dtype)
+    rows, band = math.prod(out.shape[:-2]), lanes if inner == 1 else 1
+    scratch = Scratch(x.dtype, band * across.inputs * inner), _transposing_scratch(x, across)
+    work = down.work(x.numel / down.inputs / lanes) + across.work(rows * inner / lanes)
+    arguments = x, out, down, across, (rows, band, inner), *scratch
+    plan.launch(_TWO_AXES, *arguments, writes=[out], items=ceil_div(rows, band), work=work)
     return out

@@ -5,11 +5,12 @@ shift. Contiguous rows and planes have kernels. Generated loops do the rest, in 
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.core.backward import differentiate
 from numbagrad.core.graph import Needs
-from numbagrad.core.layout import Shape, layout_following
+from numbagrad.core.layout import Shape, broadcast_shapes, layout_following
 from numbagrad.core.loop import Input, Loop, Number, Store, variables_for
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
@@ -25,6 +26,7 @@ from numbagrad.runtime.kernel import Kernel
 _ROWS, _ROWS_BACKWARD = Kernel("normalisation.rows"), Kernel("normalisation.rows_backward")
 _PLANES, _PLANES_BACKWARD = Kernel("normalisation.planes"), Kernel("normalisation.planes_backward")
 _LONGEST_ROW = 2**18  # beyond this, a row is better shared among the threads
+_SAMPLED = 2**16  # from this size on, loops take the rough centre from an eighth of the input
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,17 +34,20 @@ class Geometry:
     """The input is seen as `over.shape`, in which weight and bias have the shape `affine`.
 
     `planes` are the sizes for the kernel of that name, and `rows` chooses the other. Both need a contiguous input.
+    Loops sum over the axes in `sweep` first, and hold statistics for each position in the others, so that their
+    vectors can run across short axes.
     """
 
     over: Reduction
     affine: Shape
+    sweep: tuple[int, ...]
     centred: bool = True
     rows: bool = False
     planes: tuple[int, int, int, int] | None = None
 
     @staticmethod
     def of_rows(rows: int, n: int, centred: bool) -> "Geometry":
-        return Geometry(Reduction((rows, n), 1), (1, n), centred, rows=rows > 0 and 0 < n <= _LONGEST_ROW)
+        return Geometry(Reduction((rows, n), 1), (1, n), (1,), centred, rows=rows > 0 and 0 < n <= _LONGEST_ROW)
 
 
 class Statistics(NamedTuple):
@@ -123,21 +128,45 @@ def _score(x: Expr, centre: Expr, residue: Expr, scale: Expr) -> Expr:
     return (x - centre - residue) * scale
 
 
+def _summed_to(plan: Plan, shape: Shape, partials: Sequence[Ref]) -> list[Ref]:
+    """Two totals, in one pass."""
+    axes = [axis for axis, n in enumerate(partials[0].shape) if n != shape[axis]]
+    return Reduction(partials[0].shape, axes).sums(plan, lambda a, b: (a, b), *partials) if axes else list(partials)
+
+
+def _laid_out(plan: Plan, sweep: Reduction, *values: Ref) -> list[Ref]:
+    """With an element for each position that the sweep keeps, if they do not vary along it."""
+    short = [x.shape != broadcast_shapes(x.shape, sweep.kept) == sweep.kept for x in values]
+    return [plan.copy(x.expand(sweep.kept)) if widen else x for x, widen in zip(values, short, strict=True)]
+
+
+def _rough_centre(plan: Plan, x: Ref, centre: Ref, sweep: Reduction) -> None:
+    if x.numel >= _SAMPLED:
+        axis = max(sweep.axes, key=x.shape.__getitem__)
+        x = x.narrow(axis, 0, -(-x.shape[axis] // 8))
+    if sweep.kept != centre.shape:
+        x = sweep.reduce(plan, "mean", x.dtype, identity, x)
+    plan.loop(centre, identity, x, reduction="mean")
+
+
 def _forward_by_loops(
     plan: Plan, x: Ref, weight: Ref, bias: Ref, out: Ref, stats: Statistics, eps: Scalar, geometry: Geometry
 ) -> None:
-    over = geometry.over
+    over, sweep = geometry.over, Reduction(x.shape, geometry.sweep)
     if geometry.centred:
-        plan.loop(stats.centre, identity, x, reduction="mean")
+        _rough_centre(plan, x, stats.centre, sweep)
     else:
         plan.assign(stats.centre, Number(0, int))
-    inputs: tuple[Input, ...] = (*over.sums(plan, deviations, x, stats.centre), Number(over.count, float), eps)
+    (centre,) = _laid_out(plan, sweep, stats.centre)
+    sums = _summed_to(plan, over.kept, sweep.sums(plan, deviations, x, centre))
+    inputs: tuple[Input, ...] = (*sums, Number(over.count, float), eps)
     total, squares, count, small = [cast(value, x.dtype.name) for value in variables_for(inputs)]
     residue = total / count if geometry.centred else constant(0, x.dtype.name)
     variance = maximum(squares / count - residue * residue, 0)
     stores = map(Store, stats[1:], (residue, variance, 1 / sqrt(variance + small)))
     plan.steps.append(Loop(over.kept, inputs, tuple(stores), plan.name))
-    plan.loop(out, lambda w, b, *rest: _score(*rest) * w + b, weight, bias, x, stats.centre, stats.residue, stats.scale)
+    weight, bias, *terms = _laid_out(plan, sweep, weight, bias, stats.residue, stats.scale)
+    plan.loop(out, lambda w, b, *rest: _score(*rest) * w + b, weight, bias, x, centre, *terms)
 
 
 @primitive(settings=2)
@@ -155,11 +184,6 @@ def _backward(
     return [_restored(plan, out, input), *[total.view(shape) for total, shape in zip(totals, shapes, strict=True)]]
 
 
-def _summed(plan: Plan, partials: tuple[Ref, Ref]) -> list[Ref]:
-    shape = partials[0].shape
-    return list(partials) if shape[0] == 1 else Reduction(shape, 0).sums(plan, lambda a, b: (a, b), *partials)
-
-
 def _backward_by_rows(
     plan: Plan, g: Ref, x: Ref, weight: Ref, stats: Statistics, out: Ref, geometry: Geometry
 ) -> list[Ref]:
@@ -169,7 +193,7 @@ def _backward_by_rows(
     partials = plan.empty((items, n), x.dtype), plan.empty((items, n), x.dtype)
     arguments = g, x, weight, stats, out, partials, (rows, band, n, geometry.centred)
     plan.launch(_ROWS_BACKWARD, *arguments, writes=(out, *partials), items=items, work=0.07 * x.layout.span + 10 * rows)
-    return _summed(plan, partials)
+    return _summed_to(plan, (1, n), partials)
 
 
 def _backward_by_planes(
@@ -182,25 +206,32 @@ def _backward_by_planes(
     arguments = g, x, weight, stats, out, partials, geometry.planes
     work = 0.07 * x.layout.span + 10 * items * channels
     plan.launch(_PLANES_BACKWARD, *arguments, writes=(out, *partials), items=items, work=work)
-    return _summed(plan, partials)
+    return _summed_to(plan, (1, shape[1]), partials)
 
 
 def _backward_by_loops(
     plan: Plan, g: Ref, x: Ref, weight: Ref, stats: Statistics, out: Ref, geometry: Geometry
 ) -> list[Ref]:
-    over, scoring = geometry.over, (x, stats.centre, stats.residue, stats.scale)
-    shared = Reduction(x.shape, [axis for axis, n in enumerate(geometry.affine) if n == 1])
-    totals = shared.sums(plan, lambda g, *rest: (g * _score(*rest), g), g, *scoring)
-    if over.kept == geometry.affine:  # a weight is the same throughout what is standardised, so those sums serve again
-        means = [plan.empty(over.kept, x.dtype) for _ in totals]
-        for mean, total in zip(means, totals, strict=True):
-            plan.loop(mean, lambda t, w, n: t * w / cast(n, t.dtype), total, weight, Number(over.count, float))
+    over, sweep = geometry.over, Reduction(x.shape, geometry.sweep)
+    scoring = (x, *_laid_out(plan, sweep, stats.centre, stats.residue, stats.scale))
+
+    def terms(g: Expr, *rest: Expr) -> tuple[Expr, Expr]:
+        return g * _score(*rest), g
+
+    if all(geometry.affine[axis] == 1 for axis in sweep.axes):  # one sweep then serves the weights and the means
+        partials, count = sweep.sums(plan, terms, g, *scoring), Number(over.count, float)
+        totals = _summed_to(plan, geometry.affine, partials)
+        means = [
+            over.reduce(plan, "sum", x.dtype, lambda t, w, n: t * w / cast(n, t.dtype), partial, weight, count)
+            for partial in partials
+        ]
     else:
+        totals = Reduction(x.shape, 0).sums(plan, terms, g, *scoring)
         formulas = (lambda g, w, *rest: g * w * _score(*rest)), (lambda g, w, *rest: g * w)
         means = [over.reduce(plan, "mean", x.dtype, formula, g, weight, *scoring) for formula in formulas]
 
     def gradient(g: Expr, w: Expr, scored: Expr, plain: Expr, *rest: Expr) -> Expr:
         return ((g * w - plain if geometry.centred else g * w) - _score(*rest) * scored) * rest[-1]
 
-    plan.loop(out, gradient, g, weight, *means, *scoring)
+    plan.loop(out, gradient, g, *_laid_out(plan, sweep, weight, *means), *scoring)
     return totals

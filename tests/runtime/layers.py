@@ -31,6 +31,13 @@ def cases(library):
         "batch norm": (lambda x, w, b: F.batch_norm(x, None, None, w, b, True), (3, 5, 7, 9), (5,), (5,)),
         "convolution": (lambda x, w, b: F.conv2d(x, w, b, 2, 1), (2, 5, 13, 11), (19, 5, 3, 4), (19,)),
         "wide convolution": (lambda x, w: F.conv2d(x, w, padding=1), (4, 35, 17, 19), (37, 35, 3, 3)),
+        "patches": (lambda x, w: F.conv2d(x, w, stride=8), (2, 3, 16, 24), (5, 3, 8, 8)),
+        "channels last": (
+            lambda x, w: F.avg_pool2d(F.max_pool2d(F.conv2d(x.permute(0, 3, 1, 2), w, groups=19), 2, 1), 3),
+            (2, 49, 45, 19),
+            (19, 1, 3, 3),
+        ),
+        "large pooling": (lambda x: F.adaptive_max_pool2d(x, 2) + F.avg_pool2d(x, (60, 35)), (7, 121, 79)),
         "pointwise convolution": (F.conv2d, (2, 19, 7, 5), (21, 19, 1, 1)),
         "depthwise convolution": (lambda x, w: F.conv2d(x, w, padding=1, groups=9), (2, 9, 11, 21), (9, 1, 3, 3)),
         "transposed convolution": (lambda x, w: F.conv_transpose1d(x, w, stride=2), (2, 5, 21), (5, 7, 3)),

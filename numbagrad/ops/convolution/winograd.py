@@ -103,7 +103,7 @@ def _convolve(plan: Plan, x: Ref, weight: Ref, flip: bool, padding: Shape, bias:
         plan.launch(_WEIGHTS, filters, ready, job, taps, writes=[ready], items=panels * inputs, work=weight.numel / 3)
     images, added = (x, *x.shape[1:], *padding, 2), (bias or weight, bias is not None)
     scratch = (*_scratch(job, dtype), Scratch(dtype, POINTS * job.weight_point * chunked))
-    operands = (images, filters, ready, added, (out, *out.shape[2:]), job, scratch)
+    operands = (images, filters, ready, added, (out, *out.shape[1:]), job, scratch)
     plan.launch(_CONVOLVE, *operands, writes=[out], items=blocks * job.shares, work=_work(job, dtype))
 
 
