@@ -1,6 +1,7 @@
 """Automatic differentiation for CPUs, compiled with Numba, behind PyTorch's API."""
 
 import importlib.util
+import sys
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
@@ -112,7 +113,7 @@ def __getattr__(name: str) -> Any:
     if name in ("load", "save"):
         return getattr(importlib.import_module(f"{__name__}.serialization"), name)
     if name in outside.NAMES:
-        raise outside.Unsupported(f"{__name__}.{name}", outside.NAMES[name])
+        return outside.look_up(name, sys._getframe(1))
     if found := spellings.find(name):
         globals()[name] = found
         return found

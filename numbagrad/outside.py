@@ -3,10 +3,12 @@
 Programs import far more than they use, so any import from a module that is left out succeeds.
 """
 
+import dataclasses
 import importlib.abc
 import importlib.machinery
+import opcode
 import sys
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from numbagrad.core.tensor import Tensor
@@ -34,17 +36,20 @@ FEATURES = {
     "vmap": ("", "vmap", ""),
     "ONNX": ("onnx", "", ""),
     "graph export": ("export fx _dynamo _inductor", "", ""),
-    "C++ extensions": ("library utils.cpp_extension", "", ""),
+    "overriding functions": ("overrides utils._python_dispatch", "", ""),
+    "C++ extensions": ("_C library utils.cpp_extension", "", ""),
     "downloading models": ("hub utils.model_zoo", "", ""),
     "sharded models or RPC": (
         "distributed.algorithms distributed.checkpoint distributed.device_mesh distributed.fsdp distributed.optim "
-        "distributed.rpc distributed.tensor",
+        "distributed.nn distributed.rpc distributed.tensor distributed._composable distributed._functional_collectives",
         "",
         "",
     ),
     "PyTorch's profilers: use numbagrad.profile()": ("profiler autograd.profiler utils.benchmark", "", ""),
 }
 NAMES = {name: feature for feature, (_, names, _) in FEATURES.items() for name in names.split()}
+_DTYPES = """complex32 complex64 complex128 cfloat cdouble qint8 quint8 qint32 float8_e4m3fn float8_e5m2 uint16 uint32
+uint64"""
 _MODULES = {f"numbagrad.{name}": feature for feature, (modules, _, _) in FEATURES.items() for name in modules.split()}
 
 
@@ -76,10 +81,35 @@ class Absent(ModuleType):
     def __instancecheck__(self, instance: object) -> bool:
         return False
 
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        """A subclass can be defined, but not called."""
+        return (type(self.__name__, (), {"__new__": staticmethod(self)}),)
+
     def __or__(self, other: Any) -> Any:
         return other
 
     __ror__ = __or__
+
+
+@dataclasses.dataclass(frozen=True)
+class _AbsentDtype:
+    """It can be a key in a table, or compared with a tensor's dtype. Making a tensor of it raises."""
+
+    name: str
+
+    @property
+    def refusal(self) -> Unsupported:
+        return Unsupported(f"numbagrad.{self.name}", NAMES[self.name])
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+
+def look_up(name: str, caller: FrameType) -> _AbsentDtype:
+    """Libraries list every dtype when they are imported. So `torch.complex64` is a stand-in, but not to `hasattr`."""
+    if name in _DTYPES.split() and opcode.opname[caller.f_code.co_code[caller.f_lasti]] == "LOAD_ATTR":
+        return _AbsentDtype(name)
+    raise Unsupported(f"numbagrad.{name}", NAMES[name])
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):

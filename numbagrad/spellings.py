@@ -59,7 +59,12 @@ def _batch_norm(
     return functional.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 
+def _foreach_norm(self: Sequence[Tensor], ord: float = 2, dtype: Any = None) -> tuple[Tensor, ...]:
+    return tuple([x.norm(ord, dtype=dtype) for x in self])
+
+
 _OTHERS: dict[str, Callable[..., Any]] = {
+    "_foreach_norm": _foreach_norm,
     "_assert": _assert,
     "_check": _check,
     "batch_norm": _batch_norm,
@@ -68,10 +73,12 @@ _OTHERS: dict[str, Callable[..., Any]] = {
 
 
 def find(name: str) -> Callable[..., Any] | None:
+    if name in _OTHERS:
+        return _OTHERS[name]
     if name in _LAYERS.split():
         return getattr(functional, name)
     if name.startswith("_foreach_"):
         name = name.removeprefix("_foreach_")
         lift = _for_each_scaled if name.startswith("addc") else _for_each
         return (method := METHODS.get(_BOUNDS.get(name, name))) and lift(method, name.endswith("_"))
-    return METHODS.get(name) if name.endswith("_") and name[:-1] in FUNCTIONS else _OTHERS.get(name)
+    return METHODS.get(name) if name.endswith("_") and name[:-1] in FUNCTIONS else None

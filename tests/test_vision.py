@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import torch
 from PIL import Image
 
@@ -23,6 +24,7 @@ import numbagrad
 from numbagrad.utils.data import DataLoader
 from numbagrad.vision import datasets, models, transforms, utils
 from numbagrad.vision.transforms import functional as TF
+from numbagrad.vision.transforms import v2
 from tests.oracle import assert_same, normal
 
 RNG = np.random.default_rng(0)
@@ -240,3 +242,41 @@ def test_pretrained_resnet18(dtype):
     ]
     assert np.median(errors) < 1e-5
     assert max(errors) < 2e-3
+
+
+@pytest.mark.parametrize(
+    ("transform", "mean_error"),
+    [
+        (transforms.RandomAffine(20, (0.1, 0.2), (0.8, 1.2), (-5, 5, 3, 20), fill=(9, 8, 7)), 1),
+        (transforms.RandomRotation((5, 60), center=(4, 5)), 1),
+        (transforms.ColorJitter(0.4, 0.4, 0.4), 1),
+        (transforms.ColorJitter(hue=0.5), 2),  # Pillow keeps the hue in one byte
+        (transforms.RandomApply([transforms.RandomSolarize(99, 1), transforms.RandomGrayscale(1)], 1), 1),
+    ],
+)
+def test_augmentations_of_tensors_are_pillows(transform, mean_error):
+    results = []
+    for image in (PICTURE, TF.pil_to_tensor(PICTURE)):
+        numbagrad.manual_seed(0)
+        results.append(v2.ToImage()(transform(image)).float())
+    assert (results[0] - results[1]).abs().mean() < mean_error
+    assert (results[0] - TF.pil_to_tensor(PICTURE)).abs().mean() > 10
+
+
+def test_blur_is_scipys():
+    x = normal(numbagrad, 2, 6, 7)
+    expected = scipy.ndimage.gaussian_filter(x.numpy(), (0, 2.0, 0.7), mode="mirror", radius=(0, 2, 1))
+    assert_same(TF.gaussian_blur(x, (3, 5), (0.7, 2.0)), expected)
+
+
+def test_erasing_takes_one_rectangle_of_a_copy():
+    numbagrad.manual_seed(0)
+    image = v2.ToDtype(numbagrad.float32, scale=True)(numbagrad.full((3, 20, 20), 255, dtype=numbagrad.uint8))
+    erased = transforms.RandomErasing(1, (0.25, 0.25), (4 / 9, 4 / 9))(image)[0] == 0
+    assert (erased.any(1).sum(), erased.any(0).sum(), erased.sum(), image.min()) == (7, 15, 105, 1)
+
+
+def test_fake_data_depends_only_on_the_index():
+    first, shifted = (datasets.FakeData(3, (1, 4, 4), 99, transforms.ToTensor(), None, offset) for offset in (0, 1))
+    assert_same(first[1], shifted[0])
+    assert not first[1][0].equal(shifted[1][0])

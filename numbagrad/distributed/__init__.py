@@ -13,6 +13,7 @@ from numbagrad.distributed.collectives import (
     reduce,
 )
 from numbagrad.distributed.world import (
+    ProcessGroup,
     destroy_process_group,
     get_backend,
     get_rank,

@@ -57,6 +57,8 @@ def as_dtype(given: Any, default: dtypes.dtype | None = None) -> dtypes.dtype:
         return default or dtypes.get_default_dtype()
     if isinstance(given, type) and given in _PYTHON_TYPES:
         return _PYTHON_TYPES[given]
+    if refusal := getattr(given, "refusal", None):  # see `outside`
+        raise refusal
     if given is complex or getattr(given, "is_complex", False):
         raise NotImplementedError(f"numbagrad does not support complex numbers, but got dtype={given}")
     raise TypeError(f"dtype must be a torch.dtype, not {given!r}")

@@ -110,4 +110,12 @@ def tree_map_only(kinds: Any, /, func: Callable[[Any], Any], tree: PyTree, is_le
     return tree_map(lambda x: func(x) if isinstance(x, kinds) else x, tree, is_leaf=is_leaf)
 
 
+def _dict_flatten(d: dict[Any, Any]) -> tuple[list[Any], Context]:
+    return list(d.values()), list(d)
+
+
+def _dict_unflatten(values: Iterable[Any], context: Context) -> dict[Any, Any]:
+    return dict(zip(context, values, strict=True))
+
+
 _register_pytree_node = register_pytree_node

@@ -1,27 +1,17 @@
-"""Each transform applies a function of `functional`."""
+"""The transforms that draw no random numbers. Each applies a function of `functional`."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import Module
 from numbagrad.vision.transforms import functional as F
 from numbagrad.vision.transforms.functional import Image, InterpolationMode, Size
 
 __all__ = [
-    "CenterCrop", "Compose", "Grayscale", "Lambda", "Normalize", "PILToTensor", "Pad", "RandomCrop",
-    "RandomHorizontalFlip", "RandomResizedCrop", "RandomVerticalFlip", "Resize", "ToPILImage", "ToTensor",
+    "CenterCrop", "Compose", "ConvertImageDtype", "Grayscale", "Lambda", "Normalize", "PILToTensor", "Pad", "Resize",
+    "ToPILImage", "ToTensor",
 ]  # fmt: skip
-
-
-def _below(count: int) -> int:
-    return int(numbagrad.randint(0, count, (1,)))
-
-
-def _between(low: float, high: float) -> float:
-    return float(numbagrad.empty(1).uniform_(low, high))
 
 
 class _Transform(Module):
@@ -143,85 +133,11 @@ class CenterCrop(_Transform):
         return F.center_crop(img, self.size)
 
 
-class RandomCrop(_Transform):
-    """A random part of an image, after any padding."""
+class ConvertImageDtype(_Transform):
+    """Converts a tensor, and rescales it so that white stays white."""
 
-    def __init__(
-        self,
-        size: Size,
-        padding: Size | None = None,
-        pad_if_needed: bool = False,
-        fill: Any = 0,
-        padding_mode: str = "constant",
-    ) -> None:
-        super().__init__(size=F.pair(size), padding=padding)
-        self.pad_if_needed, self.fill, self.padding_mode = pad_if_needed, fill, padding_mode
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype=dtype)
 
-    @staticmethod
-    def get_params(img: Image, output_size: tuple[int, int]) -> tuple[int, int, int, int]:
-        """The top, left, height and width of a random crop."""
-        (rows, columns), (height, width) = F.height_and_width(img), output_size
-        if rows < height or columns < width:
-            raise ValueError(f"Required crop size {(height, width)} is larger than input image size {(rows, columns)}")
-        if (rows, columns) == (height, width):
-            return 0, 0, height, width
-        return _below(rows - height + 1), _below(columns - width + 1), height, width
-
-    def forward(self, img: Image) -> Image:
-        if self.padding is not None:
-            img = F.pad(img, self.padding, self.fill, self.padding_mode)
-        if self.pad_if_needed:
-            missing = [max(want - have, 0) for want, have in zip(self.size, F.height_and_width(img), strict=True)]
-            img = F.pad(img, missing[::-1], self.fill, self.padding_mode)
-        return F.crop(img, *self.get_params(img, self.size))
-
-
-class RandomResizedCrop(_Transform):
-    """A part with a random share of the area and a random ratio of width to height, resized."""
-
-    def __init__(
-        self,
-        size: Size,
-        scale: Sequence[float] = (0.08, 1.0),
-        ratio: Sequence[float] = (3 / 4, 4 / 3),
-        interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
-        antialias: bool | None = True,
-    ) -> None:
-        mode = F.interpolation_mode(interpolation)
-        super().__init__(size=F.pair(size), scale=scale, ratio=ratio, interpolation=mode, antialias=antialias)
-
-    @staticmethod
-    def get_params(img: Image, scale: Sequence[float], ratio: Sequence[float]) -> tuple[int, int, int, int]:
-        """The top, left, height and width of a random crop. If ten tries do not fit, it is the largest central one."""
-        rows, columns = F.height_and_width(img)
-        for _ in range(10):
-            area, aspect = rows * columns * _between(*scale), math.exp(_between(*map(math.log, ratio)))
-            height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
-            if 0 < height <= rows and 0 < width <= columns:
-                return _below(rows - height + 1), _below(columns - width + 1), height, width
-        height, width = min(rows, round(columns / min(ratio))), min(columns, round(rows * max(ratio)))
-        return (rows - height) // 2, (columns - width) // 2, height, width
-
-    def forward(self, img: Image) -> Image:
-        part = self.get_params(img, self.scale, self.ratio)
-        return F.resized_crop(img, *part, self.size, self.interpolation, self.antialias)
-
-
-class RandomHorizontalFlip(_Transform):
-    """Swaps left and right, with probability `p`."""
-
-    def __init__(self, p: float = 0.5) -> None:
-        super().__init__(p=p)
-
-    def forward(self, img: Image) -> Image:
-        return F.hflip(img) if numbagrad.rand(1) < self.p else img
-
-
-class RandomVerticalFlip(_Transform):
-    """Swaps top and bottom, with probability `p`."""
-
-    def __init__(self, p: float = 0.5) -> None:
-        super().__init__(p=p)
-
-    def forward(self, img: Image) -> Image:
-        return F.vflip(img) if numbagrad.rand(1) < self.p else img
+    def forward(self, image: Tensor) -> Tensor:
+        return F.convert_image_dtype(image, self.dtype)

@@ -1,8 +1,8 @@
-"""Transforms as functions. An image is a PIL image, or a tensor of (*, channels, height, width)."""
+"""Converting, resizing and cutting images."""
 
 import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,7 +49,54 @@ def height_and_width(img: Image) -> tuple[int, int]:
     return img.height, img.width
 
 
-def _channels_first(array: Any) -> Tensor:
+def get_dimensions(img: Image) -> list[int]:
+    height, width = height_and_width(img)
+    return [(img.shape[-3] if img.ndim > 2 else 1) if isinstance(img, Tensor) else len(img.getbands()), height, width]
+
+
+def get_image_size(img: Image) -> list[int]:
+    return list(height_and_width(img)[::-1])
+
+
+def white(dtype: dtypes.dtype) -> float:
+    return 1.0 if dtype.is_floating_point else numbagrad.iinfo(dtype).max
+
+
+def convert_image_dtype(image: Tensor, dtype: dtypes.dtype = dtypes.float32) -> Tensor:
+    """Convert, and rescale so that white stays white."""
+    if not isinstance(image, Tensor):
+        raise TypeError(f"img should be Tensor Image. Got {type(image)}")
+    if image.dtype is dtype or dtype.is_floating_point:
+        return (
+            image.to(dtype)
+            if image.dtype is dtype or image.is_floating_point()
+            else image.to(dtype) / white(image.dtype)
+        )
+    if not image.is_floating_point() or dtype is not dtypes.uint8:
+        raise NotImplementedError(f"converting images from {image.dtype} to {dtype} is not supported")
+    return (image * 255.999).to(dtype)  # each level gets an equal share of [0, 1]
+
+
+def in_floats(img: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply a function of a floating-point batch of (1, planes, height, width) to an image of any shape and dtype."""
+    planes = img.reshape(1, -1, *img.shape[-2:])
+    result = function(planes if img.is_floating_point() else planes.float())
+    if not img.is_floating_point():
+        result = (result.clamp(0, 255) if img.dtype is dtypes.uint8 else result).round().to(img.dtype)
+    return result.reshape(*img.shape[:-2], *result.shape[-2:])
+
+
+def pillow_filter(mode: InterpolationMode | int) -> int:
+    return _PILLOW_FILTERS.index(interpolation_mode(mode).value.removesuffix("-exact"))
+
+
+def pillow_colour(img: Image, fill: Any) -> Any:
+    levels = list(fill) if isinstance(fill, Sequence) else [fill or 0]
+    levels = [x if img.mode == "F" else int(x) for x in (levels * len(img.getbands()) if len(levels) == 1 else levels)]
+    return tuple(levels) if len(levels) > 1 else levels[0]
+
+
+def channels_first(array: Any) -> Tensor:
     if array.ndim not in (2, 3):
         raise ValueError(f"pic should be 2/3 dimensional. Got {array.ndim} dimensions.")
     return numbagrad.from_numpy(np.ascontiguousarray(array[None] if array.ndim == 2 else array.transpose(2, 0, 1)))
@@ -60,13 +107,13 @@ def pil_to_tensor(pic: Image) -> Tensor:
     if not pillow.is_image(pic):
         raise TypeError(f"pic should be PIL Image. Got {type(pic)}")
     array = np.array(pic)
-    return _channels_first(array.astype("int32") if pic.mode.startswith("I;16") else array)
+    return channels_first(array.astype("int32") if pic.mode.startswith("I;16") else array)
 
 
 def to_tensor(pic: Image) -> Tensor:
     """A PIL image or an array of (height, width, [channels]). Bytes are scaled to [0, 1]."""
     if isinstance(pic, np.ndarray):
-        values = _channels_first(pic)
+        values = channels_first(pic)
     else:
         values = pil_to_tensor(pic.convert("L") if getattr(pic, "mode", None) == "1" else pic)
     return values / 255 if values.dtype is dtypes.uint8 else values
@@ -140,13 +187,9 @@ def resize(
     if after == before:
         return img
     if not isinstance(img, Tensor):
-        return img.resize(after[::-1], _PILLOW_FILTERS.index(mode.removesuffix("-exact")))
-    planes = img.reshape(1, -1, *before)
+        return img.resize(after[::-1], pillow_filter(interpolation))
     smooth = bool(antialias) and not mode.startswith("nearest")
-    resized = F.interpolate(planes if img.is_floating_point() else planes.float(), after, mode=mode, antialias=smooth)
-    if not img.is_floating_point():
-        resized = (resized.clamp(0, 255) if img.dtype is dtypes.uint8 else resized).round().to(img.dtype)
-    return resized.view(*img.shape[:-2], *after)
+    return in_floats(img, lambda planes: F.interpolate(planes, after, mode=mode, antialias=smooth))
 
 
 def pad(img: Image, padding: Size, fill: Any = 0, padding_mode: str = "constant") -> Image:
@@ -158,8 +201,7 @@ def pad(img: Image, padding: Size, fill: Any = 0, padding_mode: str = "constant"
     if padding_mode == "constant" and isinstance(img, Tensor):
         return F.pad(img, (left, right, top, bottom), value=fill)
     if padding_mode == "constant":
-        colour = (fill,) * len(img.getbands()) if isinstance(fill, int) and len(img.getbands()) > 1 else fill
-        return pillow.module("ImageOps").expand(img, (left, top, right, bottom), colour)
+        return pillow.module("ImageOps").expand(img, (left, top, right, bottom), pillow_colour(img, fill))
     rows, columns = _sources(height, top, bottom, padding_mode), _sources(width, left, right, padding_mode)
     if isinstance(img, Tensor):
         return img[..., numbagrad.from_numpy(rows)[:, None], numbagrad.from_numpy(columns)]
@@ -213,12 +255,10 @@ def vflip(img: Image) -> Image:
     return img.flip(-2) if isinstance(img, Tensor) else pillow.module("ImageOps").flip(img)
 
 
-def rgb_to_grayscale(img: Image, num_output_channels: int = 1) -> Image:
-    if num_output_channels not in (1, 3):
-        raise ValueError(f"num_output_channels should be either 1 or 3, but is {num_output_channels}")
+def erase(img: Tensor, i: int, j: int, h: int, w: int, v: Any, inplace: bool = False) -> Tensor:
+    """Set the rectangle whose top is `i` and left is `j` to `v`."""
     if not isinstance(img, Tensor):
-        return img.convert("L") if num_output_channels == 1 else img.convert("L").convert("RGB")
-    if img.shape[-3] != 1:
-        red, green, blue = img.split(1, -3)
-        img = (0.2989 * red + 0.587 * green + 0.114 * blue).to(img.dtype)
-    return img.expand(*img.shape[:-3], num_output_channels, -1, -1).clone()
+        raise TypeError(f"img should be Tensor Image. Got {type(img)}")
+    img = img if inplace else img.clone()
+    img[..., i : i + h, j : j + w] = v
+    return img
