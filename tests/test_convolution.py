@@ -81,6 +81,7 @@ def test_channels_last(make, kept):
         lambda F, x: F.interpolate(x, scale_factor=2),
         lambda F, x: F.interpolate(x, scale_factor=1.5, mode="bilinear"),
         lambda F, x: F.pad(x, (1, 2, 3, 0), "reflect"),
+        lambda F, x: F.pad(x[:, 2:], (1, 2, 3, -1)),
         lambda F, x: F.group_norm(x, 4, x[0, :, 0, 0], x[1, :, 0, 0]),
     ],
 )

@@ -85,6 +85,26 @@ def test_channels_last_is_kept():
     agree(program)
 
 
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda nn: nn.BatchNorm1d(8), (3, 10, 8)),
+        (lambda nn: nn.BatchNorm1d(8), (3, 8)),
+        (lambda nn: nn.GroupNorm(2, 8), (3, 10, 8)),
+        (lambda nn: nn.InstanceNorm2d(8, track_running_stats=True), (3, 4, 5, 8)),
+    ],
+)
+def test_other_orders_become_contiguous(make, shape, training):
+    """Programs go on to take a view of the result."""
+
+    def program(library):
+        x = normal(library, *shape).movedim(-1, 1) if len(shape) > 2 else normal(library, *shape[::-1]).t()
+        return make(library.nn).train(training)(x).view(-1)
+
+    agree(program)
+
+
 def test_half_input_with_float_parameters():
     agree(lambda library: library.nn.LayerNorm(19)(normal(library, 4, 19, dtype="float16")))
 

@@ -2,7 +2,7 @@
 
 from numbagrad.core import dtypes
 from numbagrad.core.device import CHANNELS_LAST, is_in_format, layout_in_format
-from numbagrad.core.layout import Shape
+from numbagrad.core.layout import Shape, layout_following
 from numbagrad.core.plan import Plan
 from numbagrad.core.steps import Ref
 from numbagrad.runtime import host
@@ -33,8 +33,11 @@ def working_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
 
 
 def is_channels_last(x: Ref) -> bool:
-    """And not contiguous as well, as with one channel or one pixel."""
-    return x.ndim in CHANNELS_LAST and not x.layout.contiguous and is_in_format(x.layout, CHANNELS_LAST[x.ndim])
+    """Whether the axes lie in that order, even with gaps, and not in the usual one as well."""
+    if x.layout.contiguous or x.ndim not in CHANNELS_LAST:
+        return False
+    dense = layout_following(x.shape, x.dtype, [x.layout])
+    return not dense.contiguous and is_in_format(dense, CHANNELS_LAST[x.ndim])
 
 
 def empty_images(plan: Plan, shape: Shape, dtype: dtypes.dtype, channels_last: bool) -> Ref:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from numbagrad.core.formula import compute
-from numbagrad.core.layout import Shape, layout_following
+from numbagrad.core.layout import Shape
 from numbagrad.core.loop import Number, Store
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
@@ -12,6 +12,7 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, sqrt, variable
+from numbagrad.ops.images import empty_images, is_channels_last
 from numbagrad.ops.reducing import Reduction, identity, in_arithmetic, require_floating
 from numbagrad.ops.registry import publish_as
 from numbagrad.ops.standardising import Geometry, Statistics, standardise, tied
@@ -55,14 +56,11 @@ def _row_norm(
     return standardise(plan, x, weight, bias, eps, geometry)[0]
 
 
-def _has_planes(x: Ref) -> bool:
-    return x.numel > 0 and math.prod(x.shape[2:]) >= _SMALLEST_PLANE and x.strides[1] != 1
-
-
-def _in_groups(x: Ref, groups: int) -> Geometry:
+def _in_groups(x: Ref, groups: int, channels_last: bool) -> Geometry:
     samples, channels, n = x.shape[0], x.shape[1] // (groups or 1), math.prod(x.shape[2:])
-    planes = (1, groups, channels, n) if _has_planes(x) else None
-    return Geometry(Reduction((samples, groups, channels, n), (2, 3)), (1, groups, channels, 1), (3,), planes=planes)
+    planes = (1, groups, channels, n) if x.numel and n >= _SMALLEST_PLANE and not channels_last else None
+    over = Reduction((samples, groups, channels, n), (2, 3))
+    return Geometry(over, (1, groups, channels, 1), (3,), planes=planes, channels_last=channels_last)
 
 
 @primitive(settings=1)
@@ -72,7 +70,7 @@ def _group_norm(plan: Plan, x: Ref, weight: Ref | None, bias: Ref | None, eps: S
             f"Expected the channels of an input of {list(x.shape)} to be divisible by num_groups={groups}"
         )
     _check(plan, x, x.shape[1:2], weight=weight, bias=bias)
-    return standardise(plan, x, weight, bias, eps, _in_groups(x, groups))[0]
+    return standardise(plan, x, weight, bias, eps, _in_groups(x, groups, is_channels_last(x)))[0]
 
 
 def group_norm(
@@ -108,8 +106,9 @@ for _function in (group_norm, layer_norm, rms_norm):
 
 def _across_batch(x: Ref) -> Geometry:
     over, n = Reduction(x.shape, (0, *range(2, x.ndim))), math.prod(x.shape[2:])
-    sweep = (0,) if n < _SMALLEST_PLANE else over.axes
-    return Geometry(over, over.kept, sweep, planes=(x.shape[0], x.shape[1], 1, n) if _has_planes(x) else None)
+    sweep, last = (0,) if n < _SMALLEST_PLANE else over.axes, is_channels_last(x)
+    planes = (x.shape[0], x.shape[1], 1, n) if x.numel and n >= _SMALLEST_PLANE and not last else None
+    return Geometry(over, over.kept, sweep, planes=planes, channels_last=last)
 
 
 def _moved(old: Expr, new: Expr, momentum: Expr) -> Expr:
@@ -143,7 +142,7 @@ def channel_norm(
     """Batch or instance norm, by the input's own statistics, which the running ones then follow."""
     plan.name = "batch_norm" if across_batch else "instance_norm"
     _check(plan, x, (_channels(plan, x),), weight=weight, bias=bias, running_mean=mean, running_var=var)
-    geometry = _across_batch(x) if across_batch else _in_groups(x, x.shape[1])
+    geometry = _across_batch(x) if across_batch else _in_groups(x, x.shape[1], False)
     if geometry.over.count == 1:
         raise ValueError(f"Expected more than 1 value per channel when training, got input size {x.layout.size}")
     if (mean is None) != (var is None):
@@ -175,7 +174,7 @@ def _rescale(plan: Plan, x: Ref, centre: Ref, scale: Ref, weight: Ref | None, bi
     value, m, s, w, b = [y and cast(variable(i, y.dtype.name), scale.dtype.name) for i, y in enumerate(inputs)]
     assert value is not None and m is not None and s is not None
     value = (value - m) * (s if w is None else s * w)
-    out = plan.allocate(layout_following(x.shape, x.dtype, [x.layout]))
+    out = empty_images(plan, x.shape, x.dtype, is_channels_last(x))
     compute(plan, x.shape, inputs, Store(out, cast(value if b is None else value + b, x.dtype.name)))
     return out
 

@@ -17,6 +17,7 @@ from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.convolution import geometry
 from numbagrad.ops.convolution.geometry import Geometry, Sizes, per_axis
+from numbagrad.ops.images import empty_images, is_channels_last
 from numbagrad.ops.registry import op
 from numbagrad.ops.resampling import Matrix, resampler
 from numbagrad.ops.views import reshaped
@@ -36,7 +37,8 @@ def _padded(plan: Plan, x: Ref, pairs: Sequence[tuple[int, int]], value: Input) 
     axes = list(enumerate(pairs, x.ndim - len(pairs)))
     if any(x.shape[axis] + min(before, 0) + min(after, 0) < 0 for axis, (before, after) in axes):
         raise RuntimeError(f"negative padding {list(pairs)} is more than there is of shape {list(x.shape)}")
-    out = inner = plan.empty(x.shape[: x.ndim - len(pairs)] + tuple([x.shape[a] + sum(p) for a, p in axes]), x.dtype)
+    shape = x.shape[: x.ndim - len(pairs)] + tuple([x.shape[axis] + sum(pair) for axis, pair in axes])
+    out = inner = empty_images(plan, shape, x.dtype, is_channels_last(x))
     borders = []
     for axis, (before, after) in axes:
         kept = x.shape[axis] + min(before, 0) + min(after, 0)
@@ -44,7 +46,7 @@ def _padded(plan: Plan, x: Ref, pairs: Sequence[tuple[int, int]], value: Input) 
         borders += [inner.narrow(axis, 0, first), inner.narrow(axis, first + kept, max(after, 0))]
         inner = inner.narrow(axis, first, kept)
     # Filling everything is quicker than visiting the ends of short rows.
-    for border in [out] if pairs and max(pairs[-1]) > 0 and out.shape[-1] < 256 else borders:
+    for border in [out] if pairs and max(pairs[-1]) > 0 and out.shape[-1] * out.strides[-1] < 256 else borders:
         if border.numel:
             plan.assign(border, value)
     plan.assign(inner, x)
@@ -92,7 +94,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     if not 1 <= rank <= 3 or input._layout.ndim - rank not in (1, 2):
         _pairs(tuple(pad), input._layout.ndim)  # a list of the wrong length has an error of its own
         raise NotImplementedError(f"{mode} padding {list(pad)} is not supported for a {input.ndim}D input")
-    return _copy_edges(input, rank, tuple(pad), mode)
+    return _copy_edges(input.contiguous() if mode == "circular" else input, rank, tuple(pad), mode)
 
 
 def _windows(images: Shape, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Geometry:

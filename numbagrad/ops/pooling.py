@@ -96,11 +96,12 @@ def _launch_maximum(plan: Plan, x: Ref, out: Ref, positions: Ref, kept: bool, ax
         launch(_MAXIMUM, *operands, lowest, three, items=planes, work=2.0 * vectors * taps)
 
 
-def _plan_maximum(plan: Plan, x: Ref, axes: list[Axis], return_indices: bool) -> Ref | list[Ref]:
+def _plan_maximum(plan: Plan, x: Ref, axes: list[Axis], return_indices: bool, keeps_order: bool) -> Ref | list[Ref]:
     rank, dtype, kept = len(axes), working_dtype(x.dtype), return_indices or plan.needs[0]
     if math.prod(x.shape[-rank:]) >= MAX_EXTENT:
         raise NotImplementedError(f"max pooling over planes of 2**30 elements or more, such as {list(x.shape)}")
-    shape, last = x.shape[:-rank] + tuple([axis.outputs for axis in axes]), x.ndim == rank + 2 and is_channels_last(x)
+    shape = x.shape[:-rank] + tuple([axis.outputs for axis in axes])
+    last = keeps_order and x.ndim == rank + 2 and is_channels_last(x)
     out, integer = empty_images(plan, shape, dtype, last), dtypes.int32 if dtype is dtypes.float32 else dtypes.int64
     positions = empty_images(plan, shape, integer, last) if kept else plan.empty((1,), integer)
     if out.numel:
@@ -113,7 +114,7 @@ def _plan_maximum(plan: Plan, x: Ref, axes: list[Axis], return_indices: bool) ->
 @primitive(settings=7)
 def max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, *window: Any) -> Ref | list[Ref]:
     check_images(x.shape, x.dtype, rank)
-    return _plan_maximum(plan, x, _windows(x.shape[-rank:], *window), return_indices)
+    return _plan_maximum(plan, x, _windows(x.shape[-rank:], *window), return_indices, True)
 
 
 @primitive(settings=3)
@@ -121,9 +122,8 @@ def adaptive_max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, outpu
     check_images(x.shape, x.dtype, rank)
     pairs = list(zip(x.shape[-rank:], _adaptive_sizes(x.shape[-rank:], output_size), strict=True))
     even = all(m and n % m == 0 for n, m in pairs)
-    return _plan_maximum(
-        plan, x, [Axis(n, m, n // m, n // m) if even else Axis(n, m, 0) for n, m in pairs], return_indices
-    )
+    axes = [Axis(n, m, n // m, n // m) if even else Axis(n, m, 0) for n, m in pairs]
+    return _plan_maximum(plan, x, axes, return_indices, rank < 3)
 
 
 def _move(plan: Plan, kernel: Kernel, x: Ref, positions: Ref, shape: Shape, plane: Shape, channels_last: bool) -> Ref:
@@ -164,12 +164,18 @@ def hashable(setting: Any) -> Any:
     return tuple(setting) if isinstance(setting, list) else setting
 
 
+def _flat_or_contiguous(x: Tensor, rank: int) -> Tensor:
+    """As in PyTorch, averages over volumes do not keep `channels_last_3d`."""
+    return x.contiguous() if rank == 3 else x
+
+
 def avg_pool(
     x: Tensor, rank: int, kernel: Sizes, stride: Any, padding: Sizes, ceil_mode: bool, count_padding: bool, divisor: Any
 ) -> Tensor:
     check_images(x._layout.shape, x._layout.dtype, rank)
     if divisor == 0:
         raise RuntimeError("divisor must be not zero")
+    x = _flat_or_contiguous(x, rank)
     window = (hashable(kernel), hashable(stride), hashable(padding), 1, ceil_mode)
     if x._layout.dtype.is_floating_point:
         return _average(x, rank, count_padding, divisor, *window)
@@ -199,4 +205,4 @@ def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any) -> Tensor:
         raise NotImplementedError(f'"adaptive_avg_pool" not implemented for {layout.dtype}')
     if output_size == 1 or output_size == (1,) * rank:
         return x.mean((-3, -2, -1)[-rank:], True)
-    return _adaptive_average(x, rank, output_size)
+    return _adaptive_average(_flat_or_contiguous(x, rank), rank, output_size)

@@ -18,6 +18,7 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, constant, maximum, sqrt
+from numbagrad.ops.images import as_images
 from numbagrad.ops.moments import deviations
 from numbagrad.ops.reducing import Reduction, identity
 from numbagrad.ops.views import reshaped
@@ -33,7 +34,7 @@ _SAMPLED = 2**16  # from this size on, loops take the rough centre from an eight
 class Geometry:
     """The input is seen as `over.shape`, in which weight and bias have the shape `affine`.
 
-    `planes` are the sizes for the kernel of that name, and `rows` chooses the other. Both need a contiguous input.
+    `planes` are the sizes for the kernel of that name, and `rows` chooses the other. Neither takes `channels_last`.
     Loops sum over the axes in `sweep` first, and hold statistics for each position in the others, so that their
     vectors can run across short axes.
     """
@@ -44,6 +45,7 @@ class Geometry:
     centred: bool = True
     rows: bool = False
     planes: tuple[int, int, int, int] | None = None
+    channels_last: bool = False
 
     @staticmethod
     def of_rows(rows: int, n: int, centred: bool) -> "Geometry":
@@ -64,8 +66,7 @@ class Statistics(NamedTuple):
 
 
 def _arranged(plan: Plan, x: Ref, geometry: Geometry) -> Ref:
-    if x.dtype is not x.dtype.arithmetic or geometry.rows or geometry.planes:
-        x = plan.contiguous(x, x.dtype.arithmetic)
+    x = as_images(plan, x, x.dtype.arithmetic, geometry.channels_last)
     return x if x.shape == geometry.over.shape else reshaped(plan, x, geometry.over.shape)
 
 
@@ -75,9 +76,9 @@ def _affine(plan: Plan, given: Ref | None, default: int, x: Ref, geometry: Geome
     return plan.contiguous(given, x.dtype).view(geometry.affine)
 
 
-def _restored(plan: Plan, out: Ref, like: Ref) -> Ref:
+def _restored(plan: Plan, out: Ref, like: Ref, geometry: Geometry) -> Ref:
     out = out if out.shape == like.shape else reshaped(plan, out, like.shape)
-    return out if out.dtype is like.dtype else plan.copy(out, like.dtype)
+    return as_images(plan, out, like.dtype, geometry.channels_last)
 
 
 def standardise(
@@ -107,7 +108,7 @@ def standardise(
         return *parts, tied(of_bias, x, weight) if attached else of_bias
 
     plan.derive(rule, input, weight, buffer, eps)
-    return _restored(plan, out, input), stats
+    return _restored(plan, out, input, geometry), stats
 
 
 @primitive()
@@ -181,7 +182,7 @@ def _backward(
     by = _backward_by_rows if geometry.rows else _backward_by_planes if geometry.planes else _backward_by_loops
     totals = by(plan, g, x, _affine(plan, weight, 1, x, geometry), Statistics.within(buffer), out, geometry)
     shapes = weight.shape if weight else geometry.affine, bias_shape
-    return [_restored(plan, out, input), *[total.view(shape) for total, shape in zip(totals, shapes, strict=True)]]
+    return [_restored(plan, out, input, geometry), *map(Ref.view, totals, shapes)]
 
 
 def _backward_by_rows(

@@ -41,7 +41,7 @@ def instance_norm(
     """Standardise each channel of each sample of (N, C, ...)."""
     if use_input_stats:
         return channel_norm(input, weight, bias, eps, running_mean, running_var, momentum, False)
-    return frozen_norm(input, weight, bias, eps, running_mean, running_var)
+    return frozen_norm(input.contiguous(), weight, bias, eps, running_mean, running_var)
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12, out: Tensor | None = None) -> Tensor:
