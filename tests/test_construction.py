@@ -2,10 +2,12 @@
 
 import collections
 import gc
+import itertools
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import numbagrad
 from tests.oracle import agree, assert_same, both_raise
@@ -175,3 +177,9 @@ def test_the_default_dtype_is_followed():
         return made
 
     agree(program)
+
+
+@pytest.mark.parametrize("name", ["tril_indices", "triu_indices"])
+def test_indices_of_every_triangle(name):
+    for rows, columns, offset in itertools.product((0, 1, 3, 6), (0, 1, 4), (-99, -6, -3, -1, 0, 1, 3, 4, 99)):
+        assert_same(getattr(numbagrad, name)(rows, columns, offset), getattr(torch, name)(rows, columns, offset))

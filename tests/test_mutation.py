@@ -131,3 +131,18 @@ def test_gradients_that_others_can_see_are_not_overwritten():
         return seed, grads, seen
 
     assert_same(run(numbagrad), run(torch))
+
+
+def test_elementwise_results_go_into_out():
+    def run(library):
+        x, wide, short = normal(library, 3, 4), library.zeros(3, 4).double(), library.zeros(0)
+        y = x.clone()
+        library.add(x, 1, out=y[0:3].t().t())
+        library.mul(y, y, out=y)
+        library.sub(x[:, :2], y[:, 2:], out=y[:, :2])
+        with pytest.raises(RuntimeError):
+            library.exp(x.requires_grad_(), out=y)
+        with library.no_grad():
+            return y, library.add(x, x, out=wide), library.neg(x, out=short), library.gt(x, 0, out=x > 1)
+
+    assert_same(run(numbagrad), run(torch))

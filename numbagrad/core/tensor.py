@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from numbagrad.core import dtypes, observer
 from numbagrad.core.graph import RETAIN, Edge, Node
 from numbagrad.core.layout import Layout, Size, layout_of, wrap_dim
-from numbagrad.runtime import abi, storage
+from numbagrad.runtime import abi, builtins, storage
 from numbagrad.runtime.storage import Storage
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ else:
     TensorMethods = abi.TensorSlots
 
 AnyTensor = TypeVar("AnyTensor", bound="Tensor")
+_data = builtins.builtin("aliases.data", builtins.METH_O)
 _UNPACK = {dtype: struct.Struct(dtype.numpy.char).unpack_from for dtype in dtypes.BY_NAME.values()}
 
 
@@ -84,7 +85,8 @@ class Tensor(TensorMethods):
 
     @property
     def requires_grad(self) -> bool:
-        refresh_view(self)
+        if self._base is not None:
+            refresh_view(self)
         return self._requires_grad
 
     @requires_grad.setter
@@ -137,9 +139,7 @@ class Tensor(TensorMethods):
     @property
     def data(self) -> Tensor:
         """Like `detach()`, but autograd does not notice writes through it."""
-        memory = self._storage
-        borrowed = storage.borrow(memory.address, memory.nbytes, root_of(memory), bool(memory.writable))
-        return wrap(borrowed, self._offset, self._layout, Tensor)
+        return _data(self)
 
     @data.setter
     def data(self, value: Tensor) -> None:

@@ -110,3 +110,14 @@ def mover(mode: str, reads: bool) -> Callable[..., Any]:
         return 0
 
     return move
+
+
+@njit
+def band(out: Pointer, count: int, columns: int, low: int, high: int, start: int, stop: int) -> None:
+    """The rows, then the columns, of the `count` elements from diagonal `low` up to diagonal `high`."""
+    done, row = 0, max(1 - high, 0)
+    while done < count:
+        first, end = max(row + low, 0), min(row + high, columns)
+        for i in range(end - first):
+            out[done + i], out[count + done + i] = row, first + i
+        done, row = done + end - first, row + 1

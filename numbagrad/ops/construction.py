@@ -22,6 +22,7 @@ from numbagrad.runtime import builtins, storage
 _MAX_DIMS = 64
 _NUMBERS = frozenset((bool, int, float))
 _LISTS = frozenset((list, tuple, range, Size))
+_ITEMS = (int, float, Tensor, np.ndarray, np.generic)
 _MAX_ARRAY_LAYOUTS = 1024
 _array_layouts: dict[tuple[Any, ...], tuple[Layout, int]] = {}
 
@@ -35,7 +36,7 @@ def _dtype_of_array(kind: np.dtype[Any]) -> dtypes.dtype:
 
 @functools.cache
 def _adopter() -> Callable[[Any], Tensor | None]:
-    return builtins.builtin("arrays.adopt", builtins.METH_O, (np.ndarray, _array_layouts))
+    return builtins.builtin("aliases.adopt", builtins.METH_O, (np.ndarray, _array_layouts))
 
 
 def _shared(array: NDArray[Any]) -> Tensor | None:
@@ -121,13 +122,13 @@ def _is_sequence(value: Any) -> bool:
 def _unnested(data: Any) -> tuple[Shape, Any, set[type]]:
     """The shape of nested sequences, their innermost items in order, and the types of those."""
     shape, first = [], data
-    while type(first) in _LISTS or (not isinstance(first, Tensor | np.ndarray | np.generic) and _is_sequence(first)):
+    while type(first) in _LISTS or (not isinstance(first, _ITEMS) and _is_sequence(first)):
         shape.append(len(first))
         if len(shape) > _MAX_DIMS:
             raise ValueError(f"too many dimensions '{type(first).__name__}'")
         first = next(iter(first), None)
-    items = [data]
-    for axis, length in enumerate(shape):
+    items = list(data) if shape else [data]
+    for axis, length in enumerate(shape[1:], 1):
         if not set(map(type, items)) <= _LISTS and not all(map(_is_sequence, items)):
             raise TypeError(f"expected a sequence of length {length} at dim {axis}, but got a number")
         if others := set(map(len, items)) - {length}:
@@ -162,7 +163,7 @@ def _from_nested(data: Any, dtype: dtypes.dtype | None) -> Tensor:
     shape, items, kinds = _unnested(data)
     if kinds <= _NUMBERS:
         return _packed(items, shape, dtype or _dtype_of_numbers(kinds))
-    if not any(issubclass(kind, Tensor | np.ndarray) for kind in kinds):
+    if not any(issubclass(kind, (Tensor, np.ndarray)) for kind in kinds):
         if dtype is None or not all(issubclass(kind, Real) for kind in kinds):
             common = functools.reduce(dtypes.promote_types, map(_dtype_of_type, kinds))
         return _packed(items, shape, dtype or common)

@@ -14,7 +14,7 @@ from numbagrad.core.tensor import Parameter, Tensor, array_of, from_array, root_
 from numbagrad.ops.construction import as_tensor, from_numpy
 from numbagrad.ops.creation import factory
 from numbagrad.ops.registry import method
-from numbagrad.ops.strided import checked_window
+from numbagrad.ops.strided import check_window
 from numbagrad.runtime.storage import Storage
 
 _DLPACK_CPU = (1, 0)
@@ -86,8 +86,8 @@ def rebuild(
 ) -> Tensor:
     """What a pickle calls. `memory` is bytes to copy, or a tensor whose storage to share."""
     holder = memory if isinstance(memory, Tensor) else from_array(np.frombuffer(memory, np.uint8))
-    flat = wrap(holder._storage, 0, layout_of((0,), dtype), Tensor)
-    layout = checked_window(flat, shape, strides, offset)
+    layout = layout_of(shape, dtype, strides)
+    check_window(holder, layout, offset)
     return wrap(holder._storage, offset * dtype.itemsize, layout, cls).requires_grad_(requires_grad)
 
 

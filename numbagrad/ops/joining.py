@@ -14,7 +14,7 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation import empty
 from numbagrad.ops.registry import op
-from numbagrad.ops.views import atleast_1d, atleast_2d, atleast_3d, sizes_from, with_axis, without
+from numbagrad.ops.views import at_least, sizes_from, with_axis, without
 
 _GROUP, _SMALL = 32, 4096
 
@@ -121,18 +121,18 @@ def _some(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 @op(method=False)
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
-    parts = atleast_1d(_some(tensors))
+    parts = at_least(1, _some(tensors))
     return _cat(*parts, int(parts[0].ndim > 1))
 
 
 @op("row_stack", method=False)
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
-    return _cat(*atleast_2d(_some(tensors)), 0)
+    return _cat(*at_least(2, _some(tensors)), 0)
 
 
 @op(method=False)
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
-    return _cat(*atleast_3d(_some(tensors)), 2)
+    return _cat(*at_least(3, _some(tensors)), 2)
 
 
 @op(method=False)
@@ -158,7 +158,7 @@ def _block_diag(plan: Plan, *operands: Any) -> Ref:
 def block_diag(*tensors: Tensor) -> Tensor:
     if any(x.ndim > 2 for x in tensors):
         raise RuntimeError(f"block_diag takes at most 2 dimensions, but got shapes {[list(x.shape) for x in tensors]}")
-    return _block_diag(*atleast_2d(tensors)) if tensors else empty(1, 0)
+    return _block_diag(*at_least(2, tensors)) if tensors else empty(1, 0)
 
 
 @primitive(settings=3)

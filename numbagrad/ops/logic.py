@@ -3,7 +3,8 @@
 import math
 
 from numbagrad.core import dtypes
-from numbagrad.core.plan import Operand
+from numbagrad.core.plan import Operand, Plan
+from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import expr
@@ -95,10 +96,17 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
     return isclose(input, other, rtol, atol, equal_nan).all().item()
 
 
+@primitive()
+def _differences(plan: Plan, a: Ref, b: Ref) -> Ref:
+    plan.name, working = "equal", dtypes.promote_types(a.dtype, b.dtype).arithmetic.name
+    count = plan.empty((), dtypes.int64)
+    return plan.loop(count, lambda a, b: cast(a, working).ne(cast(b, working)), a, b, reduction="sum")
+
+
 @op()
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the shapes and all the elements are equal."""
-    return input.shape == other.shape and eq(input, other).all().item()
+    return input.shape == other.shape and not _differences(input, other).item()
 
 
 @elementwise()

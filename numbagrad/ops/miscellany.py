@@ -22,6 +22,7 @@ def conj(input: Tensor) -> Tensor:
     return input
 
 
+publish_as("conj_physical_", conj, function=False)
 publish_as("real", conj, method=False)
 publish_as("real", property(conj), function=False)
 

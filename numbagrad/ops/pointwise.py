@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from numbagrad.core import dtypes
 from numbagrad.core.formula import compute
 from numbagrad.core.layout import broadcast_shapes, layout_following
-from numbagrad.core.loop import Store, dtype_name
+from numbagrad.core.loop import Store, dtype_name, loop_of
 from numbagrad.core.plan import Operand, Plan
 from numbagrad.core.primitive import Key, Primitive
 from numbagrad.core.steps import Ref
@@ -76,6 +76,7 @@ class Pointwise:
         self.call: Callable[..., Tensor] = self.primitive.call
         self.inplace_primitive = Primitive(self.plan_inplace, settings, self.name)
         self.inplace: Callable[..., Tensor] = self.inplace_primitive.call
+        self.into: Callable[..., Any] = Primitive(self.plan_into, settings, self.name).call
         self.trace = functools.lru_cache(maxsize=256)(self._trace)
 
     def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[Any, ...]) -> Expr:
@@ -126,6 +127,16 @@ class Pointwise:
         check_castable(dtypes.BY_NAME[value.dtype], out.dtype)
         plan.elementwise = True
         compute(plan, shape, operands, Store(out, cast(value, out.dtype.name)))
+        return out
+
+    def plan_into(self, plan: Plan, out: Ref, *args: Any) -> Ref | None:
+        """For `out=`. It leaves a gradient, a cast or a change of shape to the general way."""
+        operands, tensors, value = self.value_of(args)
+        shape = broadcast_shapes(*[x.layout.shape for x in tensors])
+        if any(plan.needs) or shape != out.shape or value.dtype != out.dtype.name:
+            return None
+        plan.elementwise = True
+        plan.steps.append(loop_of(plan.name, shape, operands, [Store(out, value)]))
         return out
 
     def as_operator(self, name: str, *, reflected: bool = True, inplace: bool = True) -> None:
@@ -183,7 +194,7 @@ def elementwise(
     def publish(formula: Callable[..., Expr]) -> Callable[..., Tensor]:
         tensors = tuple([i for i in range(formula.__code__.co_argcount) if i not in numbers])
         primitive = Pointwise(formula, tensors=tensors, **options)
-        public: Callable[..., Any] = with_common_keywords(formula, primitive.call)
+        public: Callable[..., Any] = with_common_keywords(formula, primitive.call, primitive.into)
         in_place = with_common_keywords(formula, primitive.inplace) if inplace else None
         _publish(f"{formula.__name__} {aliases}", public, in_place, method, function)
         if operator:
@@ -211,7 +222,11 @@ def choosing(
             choice = choose(*args, **kwargs)
             return choice[0].inplace(*choice[1:])
 
-        public = with_common_keywords(new)
+        def into(out: Tensor, *args: Any) -> Any:
+            choice = choose(*args)
+            return choice[0].into(out, *choice[1:])
+
+        public = with_common_keywords(new, into=into)
         _publish(f"{choose.__name__} {aliases}", public, in_place if inplace else None, method, function)
         return public
 

@@ -1,5 +1,6 @@
 """Uniform, normal and integer random tensors."""
 
+import functools
 import math
 import operator
 from typing import Any
@@ -64,6 +65,7 @@ def _wide_integers(plan: Plan, out: Ref, state: Ref, low: Scalar, count: Scalar)
     plan.loop(out, formula, draw_like(plan, state, out, True), low, count)
 
 
+@functools.cache
 def integer_limits(dtype: dtypes.dtype) -> tuple[int, int]:
     """The first and last of the consecutive integers that a dtype holds."""
     if dtype.is_floating_point:
@@ -126,7 +128,8 @@ def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Gen
 @method()
 def random_(self: Tensor, *ends: int | None, generator: Generator | None = None, **named: int | None) -> Tensor:
     """`random_()`, `random_(to)` or `random_(from, to)`, where a `to` of None is the dtype's limit."""
-    ends += tuple([named.pop(name) for name in ("from", "to") if name in named])
+    if named:
+        ends += tuple([named.pop(name) for name in ("from", "to") if name in named])
     if named or len(ends) > 2:
         raise TypeError("random_() takes no bounds, (to) or (from, to)")
     low, high = ends if len(ends) == 2 else (0, ends[0] if ends else None)

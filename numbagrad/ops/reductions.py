@@ -13,6 +13,7 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, isnan, variable, where
+from numbagrad.ops.moves import as_bytes
 from numbagrad.ops.reducing import Reduction, Spread, identity, require_floating, spread
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.views import sizes_from
@@ -116,8 +117,9 @@ def _truth(plan: Plan, x: Ref, dim: Dims, keepdim: bool, every: bool) -> Ref:
     over = Reduction(x.shape, dim, keepdim)
     if not over.count:
         return plan.full(over.wanted, every, dtype)
-    found = over.reduce(plan, "min" if every else "max", dtypes.uint8, _is_nonzero, x)
-    return over.finish(plan, dtype, identity, found)
+    found = plan.empty(over.kept, dtype)
+    plan.loop(as_bytes(found), _is_nonzero, x, reduction="min" if every else "max")
+    return over.result(found)
 
 
 @op()

@@ -52,8 +52,13 @@ def publish_as(names: str, value: Any, *, method: bool = True, function: bool = 
             setattr(Tensor, name, value)
 
 
-def with_common_keywords(definition: Function, call: Callable[..., Any] | None = None) -> Function:
-    """Add `out=` and NumPy's names for arguments. `call` stands in for the definition when there are no keywords."""
+def with_common_keywords(
+    definition: Function, call: Callable[..., Any] | None = None, into: Callable[..., Any] | None = None
+) -> Function:
+    """Add `out=` and NumPy's names for arguments. `call` stands in for the definition when there are no keywords.
+
+    `into(out, *args)` writes the result straight into `out` and returns that, or declines by returning ().
+    """
     direct = call or definition
 
     @functools.wraps(definition)
@@ -62,6 +67,8 @@ def with_common_keywords(definition: Function, call: Callable[..., Any] | None =
             return direct(*args)
         if call is None and _SPECIAL.isdisjoint(kwargs):
             return definition(*args, **kwargs)
+        if into and len(kwargs) == 1 and type(out := kwargs.get("out")) is Tensor and into(out, *args) is out:
+            return out
         return _call_with_keywords(definition, call, args, kwargs)
 
     return public  # type: ignore[return-value]
@@ -79,7 +86,9 @@ def _call_with_keywords(
     kwargs = {
         name if name in signature.parameters else _NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()
     }
-    result = call(*signature.bind(*args, **kwargs).args) if call else definition(*args, **kwargs)
+    if call and kwargs:
+        args, kwargs = signature.bind(*args, **kwargs).args, {}
+    result = (call or definition)(*args, **kwargs)
     return result if out is None else write_out(result, out)
 
 

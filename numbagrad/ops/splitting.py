@@ -102,16 +102,28 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return _unbind(input, dim)
 
 
-@op()
-def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    extent = input.shape[axis_of(input._layout, dim, "split")]
-    cuts = indices_or_sections.tolist() if hasattr(indices_or_sections, "tolist") else indices_or_sections
+@primitive(settings=2)
+def _tensor_split(plan: Plan, x: Ref, cuts: int | Shape, dim: int) -> list[Ref]:
+    axis = axis_of(x, dim, "split")
+    extent = x.shape[axis]
     if not isinstance(cuts, Sequence):
         if cuts <= 0:
             raise RuntimeError(f"number of sections must be larger than 0, got {cuts}")
-        return _split(input, [extent // cuts + (i < extent % cuts) for i in _numbered(cuts)], dim)
+        return _pieces(plan, x, axis, [extent // cuts + (i < extent % cuts) for i in _numbered(cuts)])
     spans = [range(extent)[start:stop] for start, stop in itertools.pairwise([0, *cuts, extent])]
-    return tuple([narrow(input, dim, span.start, len(span)) for span in spans])
+
+    def join(grads: Sequence[Tensor], axis: int) -> Tensor:
+        total = grads[0].new_zeros(x.shape)
+        for span, grad in zip(spans, grads, strict=True):  # cuts that are out of order make pieces overlap
+            narrow(total, axis, span.start, len(span)).add_(grad)
+        return total
+
+    return _with_gradient_of_parts(plan, [x.narrow(axis, span.start, len(span)) for span in spans], join, axis)
+
+
+@op()
+def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    return _tensor_split(input, indices_or_sections, dim)
 
 
 def _split_evenly(input: Tensor, sections: Any, dim: int, rank: int) -> tuple[Tensor, ...]:

@@ -79,8 +79,8 @@ def _strided_view(plan: Plan, x: Ref, start: Scalar, shape: Shape, strides: Shap
     return result
 
 
-def _as_strided(x: Tensor, shape: Shape, strides: Shape, start: int) -> Tensor:
-    """`start` counts from the tensor's own first element. The caller has checked that the storage holds the result."""
+def _as_strided(x: Tensor, shape: Sequence[int], strides: Sequence[int], start: int) -> Tensor:
+    """`start` counts from the tensor's own first element. The caller sees to it that the storage holds the result."""
     if observer.current():
         return _strided_view(x, start, shape, strides, start)
     view = _strided_view(x, start, shape, strides, 0)  # one plan for every start, as in basic indexing
@@ -103,29 +103,28 @@ def _restrided(grad: Tensor, window: Layout, start: int, source: Layout) -> Tens
     return shares / sharers
 
 
-def checked_window(input: Tensor, size: Sequence[int], stride: Sequence[int], offset: int) -> Layout:
-    """The layout of a view of a tensor's storage, which must hold all of it."""
-    if len(size) != len(stride):
-        raise RuntimeError(f"mismatch in length of strides {list(stride)} and shape {list(size)}")
-    layout = layout_of(size, input._layout.dtype, stride)
+def check_window(input: Tensor, layout: Layout, offset: int) -> None:
+    """A view of a tensor's storage must lie within it."""
     needed = offset * layout.dtype.itemsize + layout.span
     if not 0 <= offset < 2**59 or (layout.numel and needed > input._storage.nbytes):
         raise RuntimeError(
-            f"sizes {list(size)}, strides {list(stride)} and storage offset {offset} need {needed} bytes, "
-            f"and are out of bounds for storage of size {input._storage.nbytes}"
+            f"sizes {list(layout.shape)}, strides {list(layout.strides)} and storage offset {offset} need {needed} "
+            f"bytes, and are out of bounds for storage of size {input._storage.nbytes}"
         )
-    return layout
 
 
 @op()
 def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
     own = input.storage_offset()
     start = 0 if storage_offset is None else operator.index(storage_offset) - own
-    layout = checked_window(input, size, stride, own + start)
-    beyond = start < 0 or start * layout.dtype.itemsize + layout.span > input._layout.span
-    if beyond and (watching := observer.current()):
-        watching.exposed(input)  # another tensor of the same layout may have no such neighbours
-    return _as_strided(input, layout.shape, layout.strides, start)
+    if watching := observer.current():
+        window = layout_of(size, input.dtype, stride)
+        check_window(input, window, own + start)
+        if start < 0 or start * window.dtype.itemsize + window.span > input._layout.span:
+            watching.exposed(input)  # another tensor of the same layout may have no such neighbours
+    view = _as_strided(input, size, stride, start)
+    check_window(input, view._layout, own + start)
+    return view
 
 
 def diagonal_of(x: Ref, offset: int, dim1: int, dim2: int) -> Ref:

@@ -38,9 +38,11 @@ def _plain(item: Any) -> Any:
     if not isinstance(item, Tensor):
         if item is None or item is Ellipsis or type(item) is slice or type(item) is int:
             return item
+        if isinstance(item, np.integer):
+            return int(item)
         if type(item) is range:
             return arange(item.start, item.start + len(item) * item.step, item.step)
-        if not isinstance(item, bool | np.bool_ | np.ndarray | Sequence):
+        if not isinstance(item, (np.ndarray, list, bool, np.bool_, Sequence)):
             if hasattr(item, "__index__"):
                 return operator.index(item)
             raise IndexError(
@@ -135,12 +137,17 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
         return row(self, index)
     if kind is slice:
         return rows(self, index)
+    if kind is np.ndarray or (kind is list and _items(index) is not index):
+        index = _plain(index)
+        kind = type(index)
     if kind is Tensor and index._layout.ndim:
         if index._layout.dtype is dtypes.int64:
             return select(self, index, "index", Subscripts, (0,))
         if index._layout.dtype is dtypes.bool:
             _check_mask(self, index, 0)
             return select(self.flatten(0, index._layout.ndim - 1), flat_nonzero(index), "index", Subscripts, (0,))
+    if kind is np.int64 or (kind is Tensor and index._layout.dtype is dtypes.int64):
+        return row(self, index.item())
     items = index if kind is tuple else _items(index)
     view = window(self, items)
     if view is not None:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from numbagrad.core import dtypes
 from numbagrad.core.formula import compute
 from numbagrad.core.layout import wrap_dim
@@ -11,11 +9,14 @@ from numbagrad.core.loop import Index, Number, Store, variables_for
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
-from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import cast, where
 from numbagrad.ops.creation import as_dtype, configured, factory
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.strided import diagonal_of
+from numbagrad.runtime.kernel import Kernel
+
+_BAND = Kernel("indexing.band")
 
 
 @primitive(settings=2)
@@ -40,20 +41,30 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     return _triangle(input, diagonal, -1)
 
 
-def _indices(find: Any, row: int, col: int, offset: int, dtype: Any) -> Tensor:
-    if row < 0 or col < 0:
-        raise RuntimeError(f"row and col must be non-negative, but got {row} and {col}")
-    return from_array(np.stack(find(row, offset, col))).to(as_dtype(dtype, dtypes.int64))
+@primitive(settings=5)
+def _indices(plan: Plan, rows: int, columns: int, offset: int, lower: bool, dtype: Any) -> Ref:
+    if rows < 0 or columns < 0:
+        raise RuntimeError(f"row and col must be non-negative, but got {rows} and {columns}")
+    cut = min(max(offset + lower, -rows), columns)  # in row r, the columns before r + cut are the lower part
+
+    def ramp(n: int) -> int:
+        return max(n, 0) * (n - 1) // 2
+
+    below = ramp(cut + rows) - ramp(cut) - ramp(cut + rows - columns) + ramp(cut - columns)
+    out = plan.empty((2, below if lower else rows * columns - below), dtypes.int64)
+    band = (-rows, cut) if lower else (cut, columns)
+    plan.launch(_BAND, out, out.shape[1], columns, *band, writes=[out], items=int(out.numel > 0), work=0.2 * out.numel)
+    return plan.contiguous(out, as_dtype(dtype, dtypes.int64))
 
 
 @factory
 def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor:
-    return configured(_indices(np.tril_indices, row, col, offset, dtype), options)
+    return configured(_indices(row, col, offset, True, dtype), options)
 
 
 @factory
 def triu_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor:
-    return configured(_indices(np.triu_indices, row, col, offset, dtype), options)
+    return configured(_indices(row, col, offset, False, dtype), options)
 
 
 @primitive(settings=3)

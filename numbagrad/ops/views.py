@@ -177,30 +177,35 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return _unsqueeze(input, dim)
 
 
-def _at_least(rank: int, tensors: Sequence[Any]) -> Any:
-    def grown(x: Tensor) -> Tensor:
-        for dim in (0, 0, -1)[x.ndim : rank]:
-            x = _unsqueeze(x, dim)
-        return x
+def _grown(x: Tensor, rank: int) -> Tensor:
+    for dim in (0, 0, -1)[x.ndim : rank]:
+        x = _unsqueeze(x, dim)
+    return x
 
+
+def at_least(rank: int, tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [x if x.ndim >= rank else _grown(x, rank) for x in tensors]
+
+
+def _one_or_all(rank: int, tensors: Sequence[Any]) -> Any:
     if len(tensors) == 1 and isinstance(tensors[0], Tensor):
-        return grown(tensors[0])
-    return tuple(map(grown, sizes_from(tensors)))
+        return _grown(tensors[0], rank)
+    return tuple(at_least(rank, sizes_from(tensors)))
 
 
 @op(method=False)
 def atleast_1d(*tensors: Any) -> Any:
-    return _at_least(1, tensors)
+    return _one_or_all(1, tensors)
 
 
 @op(method=False)
 def atleast_2d(*tensors: Any) -> Any:
-    return _at_least(2, tensors)
+    return _one_or_all(2, tensors)
 
 
 @op(method=False)
 def atleast_3d(*tensors: Any) -> Any:
-    return _at_least(3, tensors)
+    return _one_or_all(3, tensors)
 
 
 def _permuted(plan: Plan, x: Ref, axes: Sequence[int]) -> Ref:
