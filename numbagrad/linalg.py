@@ -1,11 +1,10 @@
 """Linear algebra on batches of matrices, as in `torch.linalg`."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.layout import Dims, wrap_dims
+from numbagrad.core.layout import Dims
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops import norms, products
 from numbagrad.ops.factorisations import eigh, eigvalsh, qr, svd, svdvals
@@ -47,28 +46,7 @@ __all__ = [
     "vector_norm",
 ]
 
-vector_norm = with_common_keywords(norms.vector_norm)
-
-
-@with_common_keywords
-def matrix_norm(
-    A: Tensor, ord: Any = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: dtypes.dtype | None = None
-) -> Tensor:
-    """`ord` is "fro", "nuc", 2 (the largest singular value), 1 (column sum) or inf (row sum). Negative: the least."""
-    axes = wrap_dims(dim, A.ndim)
-    if len(axes) != 2 or not A.dtype.is_floating_point:
-        raise RuntimeError(f"linalg.matrix_norm: expected 2 dims of a floating tensor, but got {dim} of {A._layout}")
-    if ord == "fro":
-        return vector_norm(A, 2, axes, keepdim, dtype=dtype)
-    if ord not in ("nuc", 1, -1, 2, -2, math.inf, -math.inf):
-        raise RuntimeError(f"linalg.matrix_norm: Order {ord} not supported")
-    x = A.to(dtype or A.dtype).movedim(axes, (-2, -1))
-    values = svdvals(x) if ord in ("nuc", 2, -2) else vector_norm(x, 1, -2 if abs(ord) == 1 else -1)
-    if ord == "nuc" or (ord > 0 and not values.shape[-1]):
-        result = values.sum(-1)
-    else:
-        result = values.amax(-1) if ord > 0 else values.amin(-1)
-    return result.reshape([1 if axis in axes else n for axis, n in enumerate(A.shape)]) if keepdim else result
+vector_norm, matrix_norm = with_common_keywords(norms.vector_norm), with_common_keywords(norms.matrix_norm)
 
 
 @with_common_keywords
@@ -76,12 +54,14 @@ def norm(
     input: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
     """A vector norm over one dim or a matrix norm over two. With no `ord` and no `dim`, that of all the elements."""
-    count = input.ndim if dim is None else len(dim) if isinstance(dim, Sequence) else 1
+    count = input._layout.ndim if dim is None else len(dim) if isinstance(dim, (tuple, list)) else 1
     if count not in (1, 2) and (dim is not None or ord is not None):
         raise RuntimeError(f"linalg.norm: expected 1 or 2 dims, but got dim={dim} for shape {list(input.shape)}")
-    if ord is None or (count == 1 and not isinstance(ord, str)):
-        return vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
-    return matrix_norm(input, ord, dim, keepdim, dtype=dtype)
+    if ord is None or (ord == "fro" and count == 2):
+        return norms.vector_norm(input, 2, dim, keepdim, dtype=dtype)
+    if count == 1 and not isinstance(ord, str):
+        return norms.vector_norm(input, ord, dim, keepdim, dtype=dtype)
+    return norms.matrix_norm(input, ord, dim, keepdim, dtype=dtype)
 
 
 @with_common_keywords

@@ -148,3 +148,13 @@ def test_named_results():
 @pytest.mark.parametrize("name", ["softmax", "amax", "std", "cumsum", "sort", "median"])
 def test_float16(name):
     agree(lambda library: getattr(normal(library, 3, 19, dtype="float16"), name)(1))
+
+
+def test_covariance_with_few_degrees_of_freedom():
+    """They are 1.1256 - 1.1172 here, so the last bit of a float32 sum of the weights shows in the fifth digit."""
+
+    def program(library):
+        weights = library.tensor([0.36664134, 0.05830073356628418, 0.70064473])
+        return normal(library, 2, 3, dtype="float64").cov(correction=2, aweights=weights)
+
+    agree(program)

@@ -213,6 +213,18 @@ def einsum(*args: Any) -> Tensor:
     return tensors[0] if recipe.order is None else tensors[0].permute(recipe.order)
 
 
+@functools.lru_cache(maxsize=1024)
+def _pairing(a: Shape, b: Shape, *dims: Labels) -> tuple[tuple[Labels, Labels, Labels], list[tuple[int, int]]]:
+    """The labels that contract two lists of dims, and the pairs of them in which an extent of 1 broadcasts."""
+    first, second = ([wrap_dim(dim, len(shape)) for dim in listed] for listed, shape in zip(dims, (a, b), strict=True))
+    if not len({*first}) == len(first) == len(second) == len({*second}):
+        raise RuntimeError(f"tensordot expects two equally long lists of distinct dims, but got {first} and {second}")
+    left = tuple(range(len(a)))
+    right = tuple([first[second.index(i)] if i in second else len(a) + i for i in range(len(b))])
+    uneven = [(i, j) for i, j in zip(first, second, strict=True) if a[i] != b[j] and 1 in (a[i], b[j])]
+    return (left, right, tuple([label for label in left + right if label not in first])), uneven
+
+
 @op(method=False)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Contract the last `dims` axes of `a` with the first of `b`, or the axes in a pair of lists."""
@@ -222,11 +234,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
         if not 0 <= dims <= min(a.ndim, b.ndim):
             raise RuntimeError(f"tensordot expects dims from 0 to {min(a.ndim, b.ndim)}, but got {dims}")
         dims = range(-dims, 0), range(dims)
-    first, second = ([wrap_dim(dim, x.ndim) for dim in listed] for listed, x in zip(dims, (a, b), strict=True))
-    if not len({*first}) == len(first) == len(second) == len({*second}):
-        raise RuntimeError(f"tensordot expects two equally long lists of distinct dims, but got {first} and {second}")
-    left, right = range(a.ndim), [first[second.index(i)] if i in second else a.ndim + i for i in range(b.ndim)]
-    for i, j in zip(first, second, strict=True):
-        if a.size(i) != b.size(j) and 1 in (a.size(i), b.size(j)):
-            a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
-    return contract(a, b, tuple(left), right, [label for label in (*left, *right) if label not in first])
+    labels, uneven = _pairing(a._layout.shape, b._layout.shape, *map(tuple, dims))
+    for i, j in uneven:
+        a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
+    return contract(a, b, *labels)

@@ -1,8 +1,9 @@
-"""Variance and standard deviation."""
+"""Variance, standard deviation and covariance."""
 
 import warnings
 from typing import Any
 
+from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Dims
 from numbagrad.core.loop import Number
@@ -12,6 +13,7 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, maximum, sqrt, where
+from numbagrad.ops.matmul import _product
 from numbagrad.ops.reducing import Reduction, Spread, identity, require_floating, spread
 from numbagrad.ops.registry import op
 
@@ -116,3 +118,51 @@ def std_mean(
 ) -> tuple[Tensor, Tensor]:
     settings = _settings(dim, unbiased, keepdim, correction)
     return _dispersion(input, *settings, "std"), input.mean(*settings[:2])
+
+
+def _checked_weights(weights: Tensor | None, name: str, count: int, floating: bool) -> Tensor | None:
+    if weights is None:
+        return None
+    if weights.ndim > 1 or weights.numel() != count or weights.dtype.category != 1 + floating:
+        kind = "floating point" if floating else "integral"
+        raise RuntimeError(f"cov(): expected {name} to be {count} {kind} values, but got {weights._layout}")
+    if (weights < 0).any():
+        raise RuntimeError(f"cov(): {name} cannot be negative")
+    return weights
+
+
+def _rounded_sum(weights: Tensor) -> Tensor:
+    """Rounded only once. The degrees of freedom are a difference of such sums, which magnifies their errors."""
+    return weights.sum(dtype=dtypes.float64).to(weights.dtype) if weights.dtype.is_floating_point else weights.sum()
+
+
+@op()
+def cov(
+    input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Tensor:
+    """The covariances of the rows. `fweights` count the observations, and `aweights` rate them."""
+    if input.ndim > 2 or input.dtype.name == "bool":
+        raise RuntimeError(f"cov(): expected numbers in two or fewer dimensions, but got {input._layout}")
+    x = input if input.ndim == 2 else input.reshape(1, input.numel())
+    count = x.shape[1]
+    weights = _checked_weights(fweights, "fweights", count, False)
+    if _checked_weights(aweights, "aweights", count, True) is not None:
+        weights = aweights if weights is None or aweights is None else weights * aweights
+    if weights is None:
+        centred = x - x.sum(1, True) / count
+        return (_product(centred, centred, False, True) / max(count - correction, 0)).squeeze()
+    total = _rounded_sum(weights)
+    if count and not total:
+        raise RuntimeError("cov(): weights sum to zero, can't be normalized")
+    lost = correction if aweights is None else correction * _rounded_sum(weights * aweights) / total
+    centred = x - (x * weights).sum(1, True) / total
+    return (_product(centred, centred * weights, False, True) / (total - lost).clamp(min=0)).squeeze()
+
+
+@op()
+def corrcoef(input: Tensor) -> Tensor:
+    covariance = cov(input)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviation = covariance.diagonal().sqrt()
+    return (covariance / deviation.unsqueeze(1) / deviation).clamp(-1, 1)

@@ -1,4 +1,4 @@
-"""Vector norms. Their gradient at zero is zero."""
+"""Vector and matrix norms. Their gradient at zero is zero."""
 
 import math
 from typing import Any
@@ -82,12 +82,25 @@ def vector_norm(
     return _norm(x, ord, dim, keepdim)
 
 
-def _nuclear_norm(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    axes = wrap_dims(dim, x.ndim)
-    if len(axes) != 2:
-        raise RuntimeError(f"the nuclear norm needs two dims, but got {list(axes)} of shape {list(x.shape)}")
-    total = svdvals(x.movedim(axes, (-2, -1))).sum(-1)
-    return total.reshape(Reduction(x.shape, axes).kept) if keepdim else total
+def matrix_norm(
+    A: Tensor, ord: Any = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """`ord` is "fro", "nuc", 2 (the largest singular value), 1 (column sum) or inf (row sum). Negative: the least."""
+    axes = wrap_dims(dim, A.ndim)
+    if len(axes) != 2 or not A.dtype.is_floating_point:
+        raise RuntimeError(f"linalg.matrix_norm: expected 2 dims of a floating tensor, but got {dim} of {A._layout}")
+    if ord == "fro":
+        return vector_norm(A, 2, axes, keepdim, dtype=dtype)
+    if ord not in ("nuc", 1, -1, 2, -2, math.inf, -math.inf):
+        raise RuntimeError(f"linalg.matrix_norm: Order {ord} not supported")
+    x = A if dtype is None else A.to(dtype)
+    x = x if axes == (x.ndim - 2, x.ndim - 1) else x.movedim(axes, (-2, -1))
+    values = svdvals(x) if ord in ("nuc", 2, -2) else vector_norm(x, 1, -2 if abs(ord) == 1 else -1)
+    if ord == "nuc" or (ord > 0 and not values.shape[-1]):
+        result = values.sum(-1)
+    else:
+        result = values.amax(-1) if ord > 0 else values.amin(-1)
+    return result.reshape(Reduction(A.shape, axes).kept) if keepdim else result
 
 
 @op()
@@ -97,7 +110,7 @@ def norm(
     if p is None or p == "fro":
         p = 2
     elif p == "nuc":
-        return _nuclear_norm(input.to(dtype or input.dtype), dim, keepdim)
+        return matrix_norm(input, p, dim, keepdim, dtype=dtype)
     elif isinstance(p, str):
         raise RuntimeError(f"norm(): p must be a number, 'fro' or 'nuc', but is {p!r}")
     return vector_norm(input, p, dim, keepdim, dtype=dtype)

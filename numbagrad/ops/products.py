@@ -1,16 +1,19 @@
 """The products that are forms of `matmul` or of a contraction."""
 
+import functools
 from typing import Any
 
-from numbagrad.core.dtypes import promote_types
+from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
-from numbagrad.core.layout import broadcast_shapes, padded, wrap_dim
-from numbagrad.core.plan import Plan
+from numbagrad.core.layout import Shape, broadcast_shapes, padded, wrap_dim
+from numbagrad.core.plan import Operand, Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.contraction import contract, tensordot
+from numbagrad.kernels.expr import Expr, where
+from numbagrad.ops.contraction import Labels, contract
 from numbagrad.ops.matmul import _product, linear, matmul, multiply
+from numbagrad.ops.promotion import parametric
 from numbagrad.ops.registry import method, op
 
 
@@ -50,13 +53,16 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
     return contract(input, tensor, (0,), (0,), ())
 
 
+@functools.cache
+def _inner_labels(left: int, right: int) -> tuple[Labels, Labels, Labels]:
+    kept = tuple(range(left + right - 2))
+    return (*kept[: left - 1], -1), (*kept[left - 1 :], -1), kept
+
+
 @op()
 def inner(input: Tensor, other: Tensor) -> Tensor:
-    if not input.ndim or not other.ndim:
-        return input * other
-    if input.shape[-1] != other.shape[-1]:
-        raise _mismatch("inner", "the last dimensions to match", input, other)
-    return tensordot(input, other, ([-1], [-1]))
+    left, right = input._layout.ndim, other._layout.ndim
+    return contract(input, other, *_inner_labels(left, right)) if left and right else input * other
 
 
 @op("ger")
@@ -84,19 +90,23 @@ def _addmm(plan: Plan, bias: Ref, a: Ref, b: Ref) -> Ref:
     return multiply(plan, a, b, bias)
 
 
-def _scaled_sum(input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
-    """beta * input + alpha * product, where a factor of 0 also hides a NaN."""
+def _check_addend(dtype: dtypes.dtype, input: Ref, product: Ref, *factors: Operand) -> None:
     if input.dtype is not product.dtype or broadcast_shapes(input.shape, product.shape) != product.shape:
-        raise RuntimeError(f"cannot add a tensor of {input._layout} to a product of {product._layout}")
-    if not input.dtype.is_floating_point:
-        beta, alpha = map(int if input.dtype.category else bool, (beta, alpha))
-    return (input * beta if beta else input.clone().zero_()).add(product, alpha=alpha)
+        raise RuntimeError(f"cannot add a tensor of {input.layout} to a product of {product.layout}")
+
+
+@parametric(2, check=_check_addend, name="addmm")
+def _scaled_sum(input: Expr, product: Expr, beta: Expr, alpha: Expr) -> Expr:
+    """A beta of 0 also hides a NaN."""
+    if input.dtype == "bool":
+        return beta & input | alpha & product
+    return where(beta.eq(0), 0, beta * input) + alpha * product
 
 
 def _add_product(input: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
     if beta == 1 and alpha == 1:
         return _addmm(input, a, b)
-    return _scaled_sum(input, _product(a, b, False, False), beta, alpha)
+    return _scaled_sum.call(input, _product(a, b, False, False), beta, alpha)
 
 
 @op(inplace=True)
@@ -116,28 +126,37 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, a
 @op(inplace=True)
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     _check_matrices("addbmm", 3, batch1, batch2)
-    return _scaled_sum(input, contract(batch1, batch2, (0, 1, 2), (0, 2, 3), (1, 3)), beta, alpha)
+    return _scaled_sum.call(input, contract(batch1, batch2, (0, 1, 2), (0, 2, 3), (1, 3)), beta, alpha)
 
 
 @op(inplace=True)
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    return _scaled_sum(input, mv(mat, vec), beta, alpha)
+    return _scaled_sum.call(input, mv(mat, vec), beta, alpha)
 
 
 @op(inplace=True)
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     product = outer(vec1, vec2)
-    dtype = promote_types(input.dtype, product.dtype)
-    return _scaled_sum(input.to(dtype), product.to(dtype), beta, alpha)
+    dtype = dtypes.promote_types(input.dtype, product.dtype)
+    return _scaled_sum.call(input.to(dtype), product.to(dtype), beta, alpha)
+
+
+@functools.lru_cache(maxsize=1024)
+def _interleaved(left: Shape, right: Shape) -> tuple[tuple[Labels, Labels, Labels], Shape]:
+    """Labels that make the axes of two shapes alternate, from the last, and the shape with each pair merged."""
+    rank, labels = max(len(left), len(right)), (range(-2 * len(left), 0, 2), range(1 - 2 * len(right), 0, 2))
+    merged = tuple([m * n for m, n in zip(padded(left, rank), padded(right, rank), strict=True)])
+    return (tuple(labels[0]), tuple(labels[1]), tuple(sorted([*labels[0], *labels[1]]))), merged
 
 
 @op()
 def kron(input: Tensor, other: Tensor) -> Tensor:
-    rank = max(input.ndim, other.ndim)
-    left, right = padded(input._layout.shape, rank), padded(other._layout.shape, rank)
-    a = input.reshape([n for extent in left for n in (extent, 1)])
-    b = other.reshape([n for extent in right for n in (1, extent)])
-    return (a * b).reshape([m * n for m, n in zip(left, right, strict=True)])
+    left, right = input._layout, other._layout
+    if left.dtype is not right.dtype:
+        dtype = dtypes.promote_types(left.dtype, right.dtype)
+        input, other = input.to(dtype), other.to(dtype)
+    labels, shape = _interleaved(left.shape, right.shape)
+    return contract(input, other, *labels).reshape(shape)
 
 
 @primitive(settings=1)
@@ -165,49 +184,6 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     if dim is None and 3 not in input.shape:
         raise _mismatch("cross", "a dimension of size 3", input, other)
     return _cross(input, other, input.shape.index(3) if dim is None else dim)
-
-
-def _checked_weights(weights: Tensor | None, name: str, count: int, floating: bool) -> Tensor | None:
-    if weights is None:
-        return None
-    if weights.ndim > 1 or weights.numel() != count or weights.dtype.category != 1 + floating:
-        kind = "floating point" if floating else "integral"
-        raise RuntimeError(f"cov(): expected {name} to be {count} {kind} values, but got {weights._layout}")
-    if (weights < 0).any():
-        raise RuntimeError(f"cov(): {name} cannot be negative")
-    return weights
-
-
-@op()
-def cov(
-    input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
-) -> Tensor:
-    """The covariances of the rows. `fweights` count the observations, and `aweights` rate them."""
-    if input.ndim > 2 or input.dtype.name == "bool":
-        raise RuntimeError(f"cov(): expected numbers in two or fewer dimensions, but got {input._layout}")
-    x = input if input.ndim == 2 else input.reshape(1, input.numel())
-    count = x.shape[1]
-    weights = _checked_weights(fweights, "fweights", count, False)
-    if _checked_weights(aweights, "aweights", count, True) is not None:
-        weights = aweights if weights is None or aweights is None else weights * aweights
-    if weights is None:
-        centred = x - x.sum(1, True) / count
-        return (_product(centred, centred, False, True) / max(count - correction, 0)).squeeze()
-    total = weights.sum()
-    if count and not total:
-        raise RuntimeError("cov(): weights sum to zero, can't be normalized")
-    lost = correction if aweights is None else correction * (weights * aweights).sum() / total
-    centred = x - (x * weights).sum(1, True) / total
-    return (_product(centred, centred * weights, False, True) / (total - lost).clamp(min=0)).squeeze()
-
-
-@op()
-def corrcoef(input: Tensor) -> Tensor:
-    covariance = cov(input)
-    if not covariance.ndim:
-        return covariance / covariance
-    deviation = covariance.diagonal().sqrt()
-    return (covariance / deviation.unsqueeze(1) / deviation).clamp(-1, 1)
 
 
 @op(method=False)

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-ROWS, COLUMNS = "rows", "columns"
+ROWS, COLUMNS, ELEMENTS = "rows", "columns", "elements"
 SIZES = {"usual": (5, 19), "empty": (0, 3)}
 
 
 @dataclass(frozen=True)
 class Input:
-    """A random tensor. Its shape may use ROWS and COLUMNS, which each test and benchmark sets."""
+    """A random tensor. Its shape may use ROWS and COLUMNS, which each test and benchmark sets, and their product."""
 
     shape: tuple = (ROWS, COLUMNS)
     low: float | str = -2.0  # of a uniform distribution
@@ -25,7 +25,7 @@ class Input:
     dtype: str | None = None  # fixed, for indices and masks; otherwise the one being tested
 
     def array(self, rng, dtype, rows, columns):
-        sizes, dtype = {ROWS: rows, COLUMNS: columns}, np.dtype(self.dtype or dtype)
+        sizes, dtype = {ROWS: rows, COLUMNS: columns, ELEMENTS: rows * columns}, np.dtype(self.dtype or dtype)
         shape = [sizes.get(extent, extent) for extent in self.shape]
         values = rng.uniform(sizes.get(self.low, self.low), sizes.get(self.high, self.high), shape)
         if dtype.kind == "b":

@@ -52,6 +52,7 @@ RECORDS = [
     unsigned("svd", full_matrices=False),
     function("linalg.svdvals"),
     function("linalg.pinv"),
+    function("linalg.vector_norm", kwargs={"dim": 1}),
     function("linalg.vecdot", MATRIX, MATRIX),
     *[function("linalg.norm", args=(order,), label=str(order), empty=False) for order in ("fro", "nuc", -2)],
 ]

@@ -1,6 +1,6 @@
-from tests.records import COLUMNS, MATRIX, POSITIVE, ROW, ROWS, Input, Record, function
+from tests.records import COLUMNS, ELEMENTS, MATRIX, POSITIVE, ROW, ROWS, Input, Record, function
 
-LABELS = Input((ROWS,), 0, COLUMNS, "int64")
+LABELS, MANY_LABELS = (Input((count,), 0, COLUMNS, "int64") for count in (ROWS, ELEMENTS))
 PROBABILITY = Input(low=0.05, high=0.95)
 
 
@@ -22,6 +22,7 @@ RECORDS = [
     *[along(name, order=0) for name in ("argmin", "all")],
     function("aminmax", kwargs={"dim": 1}, order=0),
     function("sort", kwargs={"stable": True}, integers=True),
+    function("argsort", kwargs={"stable": True}, order=0),
     along("topk", 3),
     along("kthvalue", 3),
     along("norm", 2),
@@ -31,18 +32,24 @@ RECORDS = [
     function("median", label="overall", empty=False),
     function("var_mean", args=(0,), empty=False),
     function("std", empty=False),
+    function("std_mean", empty=False),
+    function("var", args=(0,), empty=False),
+    function("dist", MATRIX, ROW),
     function("quantile", args=(0.3, 1), empty=False),
     function("diff", integers=True),
     function("trapezoid", MATRIX, ROW),
     function("trace"),
     function("cdist", MATRIX, Input((7, COLUMNS)), order=1, invalid=(lambda library, a, b: library.cdist(a, b.t()),)),
     function("histc", kwargs={"bins": 7, "min": -1, "max": 1}, order=0),
-    function("bincount", LABELS, order=0),
-    function("unique", LABELS, kwargs={"return_inverse": True, "return_counts": True}, order=0),
+    function("bincount", MANY_LABELS, order=0),
+    function("unique", MANY_LABELS, kwargs={"return_inverse": True, "return_counts": True}, order=0),
     Record("searchsorted", lambda library, x, row: library.searchsorted(row.sort().values, x), (MATRIX, ROW), order=0),
+    Record(
+        "bucketize", lambda library, x, row: library.bucketize(x, row.sort()[0], right=True), (MATRIX, ROW), order=0
+    ),
     loss("cross_entropy", MATRIX, LABELS),
     loss("nll_loss", MATRIX, LABELS, reduction="none"),
-    *[loss(name, MATRIX, MATRIX) for name in ("mse_loss", "huber_loss", "cosine_similarity")],
+    *[loss(name, MATRIX, MATRIX) for name in ("mse_loss", "huber_loss", "cosine_similarity", "pairwise_distance")],
     function("nn.functional.l1_loss", MATRIX, MATRIX, order=1),
     loss("smooth_l1_loss", MATRIX, MATRIX, beta=0.5),
     loss("binary_cross_entropy", PROBABILITY, PROBABILITY),
