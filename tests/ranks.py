@@ -101,6 +101,18 @@ def accumulation(rank):
         assert model.module.weight.grad.item() == 6.5
 
 
+def compiled_collectives(rank):
+    def step(x, number):
+        dist.barrier()
+        return x + 1
+
+    compiled = torch.compile(step, fullgraph=True)
+    for i in range(4):
+        compiled(torch.ones(1), i * rank)  # one rank replays while the other records
+    gather = torch.compile(lambda: dist.all_gather_object([None, None], rank), fullgraph=True)
+    raises(RuntimeError, "all_gather_object", gather)
+
+
 def unused_parameters_and_buffers(rank):
     weights = nn.ParameterList([torch.ones(()) for _ in range(3)])
     weights.register_buffer("count", torch.tensor(rank + 5))
@@ -117,7 +129,7 @@ def unused_parameters_and_buffers(rank):
 def working(rank):
     assert (dist.get_world_size(), os.environ["LOCAL_RANK"]) == (2, str(rank))
     assert torch.get_num_threads() == max(CORES // 2, 1)
-    for check in (collectives, accumulation, unused_parameters_and_buffers, training):
+    for check in (collectives, compiled_collectives, accumulation, unused_parameters_and_buffers, training):
         check(rank)
     dist.destroy_process_group()
     assert torch.get_num_threads() == CORES and not dist.is_initialized()
@@ -135,6 +147,8 @@ if __name__ == "__main__":
     CORES, scenario = torch.get_num_threads(), sys.argv[1]
     if scenario == "absent" and os.environ["PMI_RANK"] == "1":
         time.sleep(600)
+    if scenario == "gone" and os.environ["PMI_RANK"] == "1":
+        sys.exit()
     if scenario == "stuck":
         importlib.import_module("mpi4py.MPI")  # so that the ranks have met before the short timeout starts
     patience = 0.5 if scenario in ("stuck", "absent") else 300

@@ -40,6 +40,7 @@ def test_two_ranks_train_as_one_process_does_on_the_doubled_batch():
         ("killed", "9"),
         ("stuck", "timed out"),
         ("absent", "Timeout"),
+        pytest.param("gone", "exited before init", marks=pytest.mark.skipif(sys.platform != "linux", reason="/proc")),
     ],
 )
 def test_a_dead_rank_ends_the_job(scenario, message):

@@ -45,7 +45,16 @@ _TRUSTED = """amp autograd backends compiler core cuda custom distributed distri
     ops optim runtime.abi special utils.checkpoint utils.hooks vision.models"""
 _TRUSTED_MODULES = tuple(f"numbagrad.{name}." for name in _TRUSTED.split())
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_UNTRUSTED_NAMES = ("seed", "set_default_dtype", "set_printoptions")
+_UNTRUSTED_NAMES = [
+    "all_gather_object",
+    "broadcast_object_list",
+    "destroy_process_group",
+    "init_process_group",
+    "initial_seed",
+    "seed",
+    "set_default_dtype",
+    "set_printoptions",
+]
 
 
 def package_of(module: object) -> str:

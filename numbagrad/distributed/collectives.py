@@ -1,4 +1,4 @@
-"""Collectives. Those on tensors are plans, so a compiled step replays them. Autograd does not see them."""
+"""Collectives. All but those on objects are plans, so a compiled step replays them. Autograd does not see them."""
 
 import enum
 import functools
@@ -102,6 +102,11 @@ def _all_gather(plan: Plan, x: Ref) -> Ref:
     return out
 
 
+@primitive()
+def _barrier(plan: Plan) -> None:
+    plan.callback(lambda: world().wait(world().ranks.Ibarrier()), [], [])
+
+
 def buckets(tensors: Sequence[Tensor], limit: float) -> list[list[Tensor]]:
     """Tensors in groups of one dtype, each of at most `limit` bytes unless it is a single tensor."""
     found: list[list[Tensor]] = []
@@ -173,7 +178,8 @@ def all_gather_into_tensor(
 
 def barrier(group: ProcessGroup | None = None, async_op: bool = False, device_ids: object = None) -> Work | None:
     """Wait until every rank is here."""
-    world(group).wait(world().ranks.Ibarrier())
+    world(group)
+    _barrier()
     return _done(async_op)
 
 

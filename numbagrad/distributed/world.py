@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagrad.distributed import lookout
 from numbagrad.runtime import host, threads
 
 _SPIN_SECONDS = 0.1  # after which a waiting rank sleeps between polls. A message moves only while it is polled
@@ -82,7 +83,8 @@ class ProcessGroup:
         # MPI starts by waiting for every rank, where Python cannot interrupt it, even if one has already exited.
         faulthandler.dump_traceback_later(timeout, exit=True, file=sys.__stderr__ or 2)
         try:
-            self.job, self.timeout = _job(), timeout
+            with lookout.watching():
+                self.job, self.timeout = _job(), timeout
         finally:
             faulthandler.cancel_dump_traceback_later()
         self.mpi, self.ranks = self.job.mpi, self.job.ranks
