@@ -13,6 +13,7 @@ from numbagrad.kernels.loops import STEPS, Body, Output, checks
 from numbagrad.runtime import host, vectors
 from numbagrad.runtime.vectors import I8, I64, IR, llvm_type, splat
 
+_NEVER = 2**62  # a width that no row has
 _COMBINE = {"sum": Expr.__add__, "mean": Expr.__add__, "prod": Expr.__mul__, "max": maximum, "min": minimum}
 
 
@@ -36,6 +37,8 @@ class _Writer:
         self.narrow = host.VECTOR_BYTES * 8 // self.lane_bits()
         # Several vectors at a time hide the latency of a reduction, and the loop's own cost in a short formula.
         scattered = any(access in ("strided", "transposed", *STEPS) for access in body.accesses)
+        # In a long formula a mask costs nothing to speak of, and a second copy without one doubles the compile time.
+        self.always_masked = len(self.exprs) > 200 and not scattered
         self.wide = self.narrow * (1 if scattered or len(self.exprs) > 60 else 2 if len(self.exprs) > 12 else 4)
 
     def lane_bits(self) -> int:
@@ -58,6 +61,9 @@ class _Writer:
 
     def widths(self, wide: IR, count: IR) -> Iterator[tuple[bool, int, IR]]:
         """Emit the caller's code once for each width. `wide` is a constant where the nest calls."""
+        if self.always_masked:
+            yield False, self.narrow, vectors.first_lanes(self.builder, count, self.narrow)
+            return
         with self.builder.if_else(self.builder.icmp_signed("!=", wide, I64(0))) as (if_wide, if_narrow):
             with if_wide:
                 yield True, self.wide, None
@@ -160,9 +166,8 @@ class _Writer:
                 self.step(frame, totals, I64(0), I64(0), False, 0, None)
             return str(self.module)
         with self.function("loop_lanes", 1, I64) as (wide,):
-            self.builder.ret(
-                self.builder.select(self.builder.trunc(wide, vectors.I1), I64(self.wide), I64(self.narrow))
-            )
+            widths = I64(_NEVER if self.always_masked else self.wide), I64(self.narrow)
+            self.builder.ret(self.builder.select(self.builder.trunc(wide, vectors.I1), *widths))
         with self.function("loop_clear", 1) as (totals,):
             self.write_clear(totals)
         with self.function("loop_step", 6) as (frame, totals, row, column, count, wide):

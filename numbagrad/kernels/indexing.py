@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from numbagrad.kernels.expr import maximum, minimum
-from numbagrad.kernels.simd import formula, lanes, load, splat, store
+from numbagrad.kernels.simd import formula, lanes, load, prefetch, splat, store
 from numbagrad.runtime.jit import Pointer, Value, advance, failure, inline, njit, unsigned_range
 
+AHEAD, AHEAD_VECTORS = 8, 8  # the rows that indices lead to are asked for early, or the start of long ones
 _COMBINE = {"add": operator.add, "prod": operator.mul, "amax": maximum, "amin": minimum, "set": lambda old, new: new}
 
 
@@ -90,12 +91,18 @@ def mover(mode: str, reads: bool) -> Callable[..., Any]:
             for axis in range(last - 2, -1, -1):
                 rest, i = divmod(rest, share if axis == cut else axes[axis][0])
                 t, s, o = t + i * axes[axis][1], s + i * axes[axis][2], o + i * axes[axis][3]
-            for _ in range(rows):
+            for row in range(rows):
                 to, origin, status = advance(target, t), advance(source, s), 0
                 if by_rows:
                     given = index[o]
                     if not -wrap <= given < size:
                         return failure(given)
+                    if row + AHEAD < rows:
+                        later = index[o + AHEAD * down[3]] * stride
+                        for i in range(0, min(columns, AHEAD_VECTORS * lanes(to)), lanes(to)):
+                            prefetch(origin if reads else to, later + i)
+                            if not reads:
+                                prefetch(origin, AHEAD * down[2] + i)
                     offset = (given + wrap if given < 0 else given) * stride
                     move_row(
                         advance(to, 0 if reads else offset), advance(origin, offset if reads else 0), columns, across[2]
