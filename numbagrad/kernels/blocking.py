@@ -10,6 +10,7 @@ PANEL_BYTES = TILE_VECTORS * host.VECTOR_BYTES  # the width of a tile
 DEPTH = 256  # a tile's rows of A stay in the L1 cache,
 BLOCK_BYTES = 2048 if host.VECTOR_BYTES == 64 else 1024  # and DEPTH rows of B this wide stay in L2
 STRIP_ROWS = 48  # rows of a transposed A that are copied together
+STREAMS = 16  # channels that a convolution stages side by side
 DOT_ROWS, DOT_COLUMNS = 3, 4  # a result no larger than either may be taken by dot products, rather than by tiles
 
 SCRATCH_BYTES = DEPTH * (BLOCK_BYTES + STRIP_ROWS * 8) + PANEL_BYTES

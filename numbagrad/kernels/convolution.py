@@ -5,9 +5,9 @@ and laid out so that each tap's pixels are one contiguous run. A table of the ru
 a matrix product with the weights just as they lie, and its weight gradient a set of dot products.
 """
 
-from numbagrad.kernels.blocking import TILE_ROWS, TILE_VECTORS
+from numbagrad.kernels.blocking import STREAMS, TILE_ROWS, TILE_VECTORS
 from numbagrad.kernels.gemm import multiply_panel
-from numbagrad.kernels.rows import load_every, store_every
+from numbagrad.kernels.rows import copy_every, store_every
 from numbagrad.kernels.simd import lanes, load, prefetch, splat, store
 from numbagrad.kernels.tile import dot_tile
 from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit, word
@@ -47,18 +47,19 @@ def tabulate(job: Value, axes: Value, pitch: int, runs: Pointer, taps: Pointer) 
 
 
 @inline
-def stage_plane(source: Pointer, lines: Value, left: int, x: Value, ahead: int, target: Pointer, shape: Value) -> None:
-    """`lines` is the first, the step and the number that exist. `shape` is the target's rows, columns and pitch."""
-    (line, step, height), (rows, width, pitch), c = lines, shape, 0
-    while c < width:
-        at, first = line, left + c * x.stride
-        for r in range(rows):
-            value = splat(source, 0)
-            if 0 <= at < height:
-                value = load_every(advance(source, at * x.size), first, x.stride, x.size, ahead)
-            store(target, r * pitch + c, value, width - c)
-            at += step
-        c += lanes(source)
+def stage_planes(source: Pointer, lines: Value, columns: Value, target: Pointer, shape: Value, channels: Value) -> None:
+    """`lines` and `columns` begin with the first, the step and the number that exist. `shape` is the target's rows,
+    columns and pitch, and `channels` their number and their strides in source and target.
+    """
+    (line, step, height), (left, stride, size, ahead), (rows, width, pitch) = lines, columns, shape
+    down, across = (rows, step * size, pitch, step), (channels[0], channels[1], channels[2], word(0))
+    inner, outer = (down, across) if 2 * rows >= channels[0] else (across, down)
+    for i in range(outer[0]):
+        row, place, c = advance(source, line * size + i * outer[1]), advance(target, i * outer[2]), 0
+        while c < width:
+            taken, numbers = (left + c * stride, stride, size, ahead), (line + i * outer[3], inner[3], height)
+            copy_every(row, taken, advance(place, c), width - c, inner[:3], numbers)
+            c += lanes(source)
 
 
 @njit
@@ -66,20 +67,22 @@ def stage(source: Pointer, channels: int, block: Value, job: Value, axes: Value,
     """Copy what a block reads. Each staged plane is indexed by row, then image, then column."""
     z, y, x = axes
     image, depth, row, column, images, rows, columns = block
-    area, width = y.size * x.size, columns + x.halo
+    area, width, staged = y.size * x.size, columns + x.halo, z.taps * y.period * x.period * job.plane
     shape, image_step = (rows + y.halo, width, images * width), job.groups * job.inputs * z.size * area
-    for channel in range(channels):
+    for channel in range(0, channels, STREAMS):
+        together = (min(STREAMS, channels - channel), z.size * area, staged)
+        plane = advance(target, channel * staged)
         for k in range(z.taps):
             layer = z.first + depth * z.stride + k * z.dilation
             pixels = advance(source, image * image_step + (channel * z.size + layer) * area)
             for i in range(y.period):
                 lines = (y.first + row * y.stride + i * y.dilation, y.stride, y.size if 0 <= layer < z.size else 0)
                 for j in range(x.period):
-                    left = x.first + column * x.stride + j * x.dilation
+                    across = (x.first + column * x.stride + j * x.dilation, x.stride, x.size, job.ahead)
                     for n in range(images):
-                        place = advance(target, n * width)
-                        stage_plane(advance(pixels, n * image_step), lines, left, x, job.ahead, place, shape)
-                    target = advance(target, job.plane)
+                        origin, place = advance(pixels, n * image_step), advance(plane, n * width)
+                        stage_planes(origin, lines, across, place, shape, together)
+                    plane = advance(plane, job.plane)
 
 
 @inline

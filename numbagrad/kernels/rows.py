@@ -1,5 +1,6 @@
 """Moving rows of an image in and out of vectors: with a stride, past its edges, and transposed."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import types
@@ -7,6 +8,7 @@ from numba.core import cgutils
 
 from numbagrad.kernels.blocking import LINE_BYTES
 from numbagrad.kernels.simd import lanes, load, prefetch, splat, store, transpose_block, vector_of
+from numbagrad.kernels.tile import call_apart
 from numbagrad.runtime import vectors
 from numbagrad.runtime.host import VECTOR_BYTES
 from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
@@ -21,18 +23,37 @@ def inside(builder: Any, first: IR, stride: IR, size: IR, count: int) -> IR:
     return builder.icmp_unsigned("<", builder.add(first, builder.mul(vectors.lane_numbers(count, I32), stride)), size)
 
 
-def _by_stride(builder: Any, stride: IR, shuffled: Any, scattered: Any) -> None:
+def _by_stride(builder: Any, stride: IR, emit: Callable[[int | None], object]) -> None:
+    """Emit code for each stride that is shuffled, and with None for the rest."""
     other, done = builder.append_basic_block(), builder.append_basic_block()
     switch = builder.switch(stride, other)
     for known in SHUFFLED_STRIDES:
         switch.add_case(I64(known), block := builder.append_basic_block())
         builder.position_at_end(block)
-        shuffled(known)
+        emit(known)
         builder.branch(done)
     builder.position_at_end(other)
-    scattered()
+    emit(None)
     builder.branch(done)
     builder.position_at_end(done)
+
+
+def _load_every(
+    builder: Any, vector: Any, known: int | None, row: IR, first: IR, stride: IR, size: IR, ahead: IR
+) -> IR:
+    count, kind = vector.lanes, llvm_type(vector.element, vector.lanes)
+    if known is None:
+        mask, step = inside(builder, first, stride, size, count), builder.mul(stride, _itemsize(vector))
+        return vectors.load(builder, builder.gep(row, [first]), kind, mask, step)
+    start, parts = builder.gep(row, [first]), []
+    for at in map(I64, range(0, known * count, count)):
+        mask = inside(builder, builder.add(first, at), I64(1), size, count)
+        parts.append(vectors.load(builder, builder.gep(start, [at]), kind, mask))
+        vectors.prefetch(builder, builder.gep(builder.gep(start, [ahead]), [at]))
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [vectors.shuffle(builder, a, b, range(0, 2 * count, 2)) for a, b in pairs]
+    return parts[0]
 
 
 @intrinsic
@@ -42,33 +63,46 @@ def load_every(typing: Any, row: Any, first: Any, stride: Any, size: Any, ahead:
     What lies `ahead` elements further on is prefetched.
     """
     vector = vector_of(row)
-    count, kind = vector.lanes, llvm_type(vector.element, vector.lanes)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> IR:
-        row, first, stride, size, ahead = args
-        result = cgutils.alloca_once(builder, kind)
-
-        def shuffled(known: int) -> None:
-            starts = [builder.add(first, I64(i * count)) for i in range(known)]
-            parts = [
-                vectors.load(builder, builder.gep(row, [at]), kind, inside(builder, at, I64(1), size, count))
-                for at in starts
-            ]
-            for at in starts:
-                vectors.prefetch(builder, builder.gep(row, [builder.add(at, ahead)]))
-            while len(parts) > 1:
-                pairs = zip(parts[::2], parts[1::2], strict=True)
-                parts = [vectors.shuffle(builder, a, b, range(0, 2 * count, 2)) for a, b in pairs]
-            builder.store(parts[0], result)
-
-        def gathered() -> None:
-            mask, step = inside(builder, first, stride, size, count), builder.mul(stride, _itemsize(vector))
-            builder.store(vectors.load(builder, builder.gep(row, [first]), kind, mask, step), result)
-
-        _by_stride(builder, stride, shuffled, gathered)
+        result = cgutils.alloca_once(builder, llvm_type(vector.element, vector.lanes))
+        _by_stride(builder, args[2], lambda known: builder.store(_load_every(builder, vector, known, *args), result))
         return builder.load(result)
 
     return vector(row, word, word, word, word), emit
+
+
+@intrinsic
+def copy_every(typing: Any, row: Any, columns: Any, target: Any, count: Any, repeats: Any, lines: Any) -> Any:
+    """Store `count` lanes of `load_every(row, *columns)` for one row after another, with the masks made only once.
+
+    `repeats` is their number and the steps of row and target. `lines` is the first row's line, its step and the
+    number of lines that exist. Any other gives zeros.
+    """
+    vector = vector_of(row)
+
+    def body(builder: Any, row: IR, target: IR, count: IR, *numbers: IR) -> None:
+        columns, (repeats, row_step, target_step), (line, line_step, height) = numbers[:4], numbers[4:7], numbers[7:]
+        mask = vectors.first_lanes(builder, count, vector.lanes)
+
+        def copy(known: int | None) -> None:
+            with cgutils.for_range(builder, repeats) as loop:
+                source = builder.gep(row, [builder.mul(loop.index, row_step)])
+                place = builder.gep(target, [builder.mul(loop.index, target_step)])
+                exists = builder.icmp_unsigned("<", builder.add(line, builder.mul(loop.index, line_step)), height)
+                with builder.if_else(exists, likely=True) as (within, beyond):
+                    with within:
+                        vectors.store(builder, place, _load_every(builder, vector, known, source, *columns), mask)
+                    with beyond:
+                        vectors.store(builder, place, llvm_type(vector.element, vector.lanes)(None), mask)
+
+        _by_stride(builder, columns[1], copy)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        numbers = [value for i in (1, 4, 5) for value in cgutils.unpack_tuple(builder, args[i])]
+        call_apart(builder, body, [args[0], *args[2:4], *numbers], "optsize")  # unrolled, it would be slow to start
+
+    return types.void(row, types.UniTuple(word, 4), target, word, *[types.UniTuple(word, 3)] * 2), emit
 
 
 @intrinsic
@@ -80,21 +114,18 @@ def store_every(typing: Any, target: Any, stride: Any, value: Any, count: Any) -
         target, stride, vector, count = args
         count = vectors.call(builder, "llvm.smin", I64, [count, I64(size)], [I64])
 
-        def shuffled(known: int) -> None:
-            if size % known:
-                return scattered()
+        def write(known: int | None) -> None:
+            if known is None or size % known:
+                mask = vectors.first_lanes(builder, count, size)
+                vectors.store(builder, target, vector, mask, builder.mul(stride, _itemsize(value)))
+                return
             mine = llvm_type("bool", size)([I1(lane % known == 0) for lane in range(size)])
             for at in range(0, known * size, size):
                 spread = vectors.shuffle(builder, vector, vector, [(at + lane) // known for lane in range(size)])
                 mask = builder.and_(mine, inside(builder, I64(at), I64(1), builder.mul(count, I64(known)), size))
                 vectors.store(builder, builder.gep(target, [I64(at)]), spread, mask)
-            return None
 
-        def scattered() -> None:
-            mask = vectors.first_lanes(builder, count, size)
-            vectors.store(builder, target, vector, mask, builder.mul(stride, _itemsize(value)))
-
-        _by_stride(builder, stride, shuffled, scattered)
+        _by_stride(builder, stride, write)
 
     return types.void(target, word, value, word), emit
 

@@ -28,19 +28,20 @@ def register_tile(rows: int, width: int) -> Callable[..., Any]:
         def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
             values = [*args[:2], *[value for group in args[2:] for value in cgutils.unpack_tuple(builder, group)]]
             body = functools.partial(_emit, vector_of(a[0]), rows, width)
-            return _call_apart(builder, body, values) if isinstance(b[1], types.CPointer) else body(builder, *values)
+            return call_apart(builder, body, values) if isinstance(b[1], types.CPointer) else body(builder, *values)
 
         return types.void(word, word, a, b, c, start, ahead), emit
 
     return intrinsic(typer)
 
 
-def _call_apart(builder: Any, emit: Callable[..., None], args: Sequence[IR]) -> None:
-    """Emit code as a function of its own. Inlined in a large kernel, a tile would have to share its registers."""
+def call_apart(builder: Any, emit: Callable[..., None], args: Sequence[IR], *attributes: str) -> None:
+    """Emit code as a function of its own. Inlined in a large kernel, a tight loop would have to share its registers."""
     kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
     function = ir.Function(builder.module, kind, builder.module.get_unique_name("tile"))
     function.linkage = "internal"
-    function.attributes.add("noinline")
+    for attribute in ("noinline", *attributes):
+        function.attributes.add(attribute)
     inner = ir.IRBuilder(function.append_basic_block())
     emit(inner, *function.args)
     inner.ret_void()
@@ -103,7 +104,7 @@ def dot_tile(rows: int, width: int) -> Callable[..., Any]:
     ) -> Any:
         signature = types.void(word, word, a, word, b, b_rows, c, word, types.boolean)
         emit = functools.partial(_emit_dots, vector_of(a), rows, width)
-        return signature, lambda context, builder, _, args: _call_apart(builder, emit, args)
+        return signature, lambda context, builder, _, args: call_apart(builder, emit, args)
 
     return intrinsic(typer)
 

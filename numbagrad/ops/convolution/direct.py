@@ -11,7 +11,7 @@ from numbagrad.core.loop import Number
 from numbagrad.core.plan import Plan
 from numbagrad.core.product import product_work
 from numbagrad.core.steps import Ref, Scratch
-from numbagrad.kernels.blocking import TILE_ROWS, TILE_VECTORS
+from numbagrad.kernels.blocking import STREAMS, TILE_ROWS, TILE_VECTORS
 from numbagrad.ops.convolution.geometry import MAX_EXTENT, Geometry
 from numbagrad.ops.images import ceil_div, evenly, lanes_of, spread
 from numbagrad.runtime.kernel import Kernel
@@ -129,7 +129,7 @@ def _blocked(job: Job, axes: list[Axis], dtype: dtypes.dtype, least: int) -> tup
     taps, volume = z.taps * y.taps * x.taps, z.size * y.size * x.size
     job = job._replace(
         images=images,
-        ahead=ceil_div(512, min(volume, images * rows * columns) * images) * volume,
+        ahead=min(job.inputs, STREAMS) * volume,
         many_weights=job.groups * job.weight_group * dtype.itemsize > 1 << 18,
         chunk=evenly(job.inputs, DEPTH // taps),
         plane=spread((rows + y.halo) * images * (columns + x.halo) + lanes, dtype),
