@@ -1,8 +1,8 @@
 """The memory of a training step's tensors, uncompiled and compiled: python -m benchmarks.memory
 
 "Held" is all that the buffer pool has to take from the system for a step: parameters, gradients, optimizer state,
-activations and scratch. "In use" is the most of that which is lent out at one moment. The exit status is 1 if any compiled
-step holds more.
+activations and scratch. "In use" is the most of that which is lent out at one moment. The exit status is 1 if
+any compiled step holds more.
 """
 
 import argparse

@@ -17,7 +17,7 @@ _INERT = ("NOP", "KW_NAMES", "EXTENDED_ARG")
 
 
 class Use(NamedTuple):
-    kind: str  # global, cell, attribute or import
+    kind: str  # global, cell, attribute, import, or a probe by `getattr` or `hasattr`
     name: str
     attributes: tuple[str, ...] = ()  # those loaded straight from a global, as in `np.random.rand`
 
@@ -34,7 +34,7 @@ def uses_by_line(code: CodeType) -> dict[int | None, list[Use]]:
             uses[instruction.positions and instruction.positions.lineno],
         )
         if op == "LOAD_GLOBAL" and name in ("getattr", "hasattr") and (spelled := _spelled_name(instructions[i + 1 :])):
-            line.append(Use("attribute", spelled))
+            line.append(Use("probe", spelled))
             chain = None
         elif op in _LOADS_ATTRIBUTE and chain is line and not instruction.is_jump_target:
             line[-1] = line[-1]._replace(attributes=(*line[-1].attributes, name))

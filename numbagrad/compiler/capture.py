@@ -11,7 +11,7 @@ from numbagrad.compiler.leaves import Output, View
 from numbagrad.compiler.places import Data, Elements, Place, contents, holds_tensors
 from numbagrad.compiler.reach import Reach
 from numbagrad.compiler.recorder import Argument, Fixed, Recorder
-from numbagrad.compiler.recording import Backward, Recording, Refusal, Used
+from numbagrad.compiler.recording import HOOKS, Backward, Recording, Refusal, Used, offsets_of
 from numbagrad.compiler.results import Results
 from numbagrad.compiler.tracer import Tracer
 from numbagrad.core.backward import propagate_within
@@ -110,7 +110,7 @@ class Capture:
             moved = now.memory != was.memory and id(x) not in movable
             if moved or now.history != was.history or now.requires_grad < was.requires_grad:
                 self.refuse("changes the shape, history or attributes of an argument")
-            if any(name in self.reach.names for name in vars(x)):
+            if any(map(self.reach.may_read, vars(x).keys() - HOOKS)):
                 self.refuse("reads an attribute that was set on a tensor argument")
 
     def _stores(self, state: tuple[Any, ...]) -> dict[Place, Any]:
@@ -120,6 +120,8 @@ class Capture:
             if isinstance(place, Data):
                 if _State.of(now).memory != self.before[id(now)].memory:
                     stores[place] = now.detach()
+                elif self.recorder.shares_memory(now):  # it may have been given the data that it already had
+                    self.refuse("sets the data of a tensor to that of another")
             elif list(map(id, now)) != list(map(id, was)) if isinstance(place, Elements) else now is not was:
                 stores[place] = now
                 if now is not None and not holds_tensors(now):
@@ -142,8 +144,10 @@ class Capture:
             grads=grads,
             marked=[i for i, x in arguments if x._requires_grad > self.before[id(x)].requires_grad],
             pinned=[(i, x) for i, x in arguments if id(x) in self.reach.tensors],
-            offsets=[x._offset for x in self.arguments] if self.reach.minds_offsets else None,
-            reached={key: found.tensor for key, found in self.reach.tensors.items()},
+            offsets=offsets_of(self.arguments) if self.reach.minds_offsets else None,
+            probes=self.reach.probes,
+            reached={found.tensor for found in self.reach.tensors.values()},
+            conditions=recorder.conditions,
             live=recorder.live,
             guard=self.reach.guard,
         )
@@ -158,6 +162,8 @@ class Capture:
         for tensor, origin, before in self.recorder.holders.values():
             if tensor._grad is not before:
                 changed.append((origin, None if tensor._grad is None else results.position_of(tensor._grad)))
+            if before is not None and not self.recorder.is_unmoved(before):
+                self.refuse("gives other data to a gradient from an earlier call: set `.grad` itself")
             if isinstance(origin, Fixed) and (tensor._requires_grad or before is not None) and self._minds_grads():
                 self.reach.guard.gradient(self.reach.tensors[id(tensor)].source, tensor, before)
         return changed

@@ -41,20 +41,13 @@ _PURE = {
     )
 }
 # The parts of this library whose every effect is a plan, or a change that guards can see.
-_TRUSTED = """amp autograd backends compiler core cuda custom distributed distributions func jit kernels linalg nn
-    ops optim runtime.abi special utils.checkpoint utils.hooks vision.models"""
+_TRUSTED = """amp autograd backends compiler core cpu cuda custom distributed distributions func hints jit kernels
+    linalg nn ops optim random return_types runtime.abi special spellings utils._foreach_utils utils._pytree
+    utils.checkpoint utils.hooks vision.models"""
 _TRUSTED_MODULES = tuple(f"numbagrad.{name}." for name in _TRUSTED.split())
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_UNTRUSTED_NAMES = [
-    "all_gather_object",
-    "broadcast_object_list",
-    "destroy_process_group",
-    "init_process_group",
-    "initial_seed",
-    "seed",
-    "set_default_dtype",
-    "set_printoptions",
-]
+_UNTRUSTED = """all_gather_object broadcast_object_list destroy_process_group init_process_group seed set_default_dtype
+    set_printoptions"""
 
 
 def package_of(module: object) -> str:
@@ -71,7 +64,7 @@ def is_ours(value: Any) -> bool:
 
 def is_trusted(value: Any) -> bool:
     module = value.__globals__["__name__"] if isinstance(value, types.FunctionType) else value.__module__
-    return f"{module}.".startswith(_TRUSTED_MODULES) and getattr(value, "__name__", "") not in _UNTRUSTED_NAMES
+    return f"{module}.".startswith(_TRUSTED_MODULES) and getattr(value, "__name__", "") not in _UNTRUSTED.split()
 
 
 def is_pure(value: Any) -> bool:

@@ -61,6 +61,8 @@ class Reach:
         self.reflection: str | None = None  # where code that can read any attribute was named
         self.minds_grads = False  # whether any code that has run mentions a `.grad`
         self.minds_offsets = False  # or can tell where in its storage a tensor lies
+        self.probes = False  # or asks for an attribute that may not be there
+        self.reads_groups = False  # or copies an optimizer's numbers, which are then not live
         self._namespaces: list[_Namespace] = []
         self._waiting: dict[str, list[Callable[[str], None]]] = defaultdict(list)  # for an attribute to be named
         self._modules: list[tuple[types.ModuleType, Source]] = []
@@ -73,6 +75,9 @@ class Reach:
 
     def knows(self, code: types.CodeType) -> bool:
         return code in self._functions or code in self._parents
+
+    def may_read(self, name: str) -> bool:
+        return name in self.names or self.probes
 
     def has_seen(self, value: object) -> bool:
         return (id(value), False) in self.seen or (id(value), True) in self.seen
@@ -88,8 +93,9 @@ class Reach:
     def use(self, frame: types.FrameType, use: bytecode.Use, line: str) -> None:
         """A line that uses a name is about to run."""
         source = Source(use.name, line)
-        self.minds_offsets |= not {"as_strided", "storage_offset"}.isdisjoint((use.name, *use.attributes))
-        if use.kind == "attribute":
+        self.minds_offsets |= not {"as_strided", "storage_offset", "_base"}.isdisjoint((use.name, *use.attributes))
+        self.probes |= use.kind == "probe"
+        if use.kind in ("attribute", "probe"):
             self._name(use.name, line)
         elif use.kind == "cell":
             self._name_cell(frame.f_code, use.name, line)
@@ -132,7 +138,7 @@ class Reach:
                 self._follow_module(module, name, source)
 
     def _reflect(self, line: str) -> None:
-        self.reflection = line
+        self.reflection, self.probes = line, True
         while self._waiting:
             for follow in self._waiting.popitem()[1]:
                 follow(line)
@@ -159,7 +165,7 @@ class Reach:
         self._follow_attribute(cell, "cell_contents", Source(name, line))
 
     def _module_attribute(self, module: types.ModuleType, name: str, source: Source) -> Any:
-        if purity.package_of(module.__name__) in ("numbagrad", "math"):
+        if purity.package_of(module.__name__) in ("numbagrad", "math") and name not in vars(module):
             return getattr(module, name, None)
         return self._hold_item(vars(module), name, source)
 
@@ -259,8 +265,10 @@ class Reach:
             if not purity.is_trusted(cls):
                 self.refuse(f"uses `{source.path}`, which has effects that cannot be replayed", source.line)
             for name, value in vars(cls).items():
-                if isinstance(value, bool) and name.startswith("_"):  # a switch, such as that for global hooks
-                    self.guard.item(Source(f"{cls.__name__}.{name}", None), _class_dict(cls), name)
+                # What all its instances share, such as global hooks; and the method that programs patch.
+                if name == "forward" or (name.startswith("_") and isinstance(value, bool | list | cls)):
+                    here = Source(f"{cls.__name__}.{name}", None)
+                    self.visit(self._hold_item(_class_dict(cls), name, here), here)
         elif purity.is_python_class(cls):
             namespace = self._visit_attributes(_class_dict(cls), Source(cls.__name__, source.line), everything=False)
             for name, member in namespace.was.items():
@@ -353,6 +361,7 @@ class Reach:
 
     def sealed(self, live: set[tuple[int, str]]) -> Guard:
         """The guard. `live` hyperparameters are left free, unless the user's own code can read them."""
+        live = set() if self.reads_groups else live
         for namespace in self._namespaces:
             loose = {key for owner, key in live if owner == id(namespace.mapping) and namespace.source.line is None}
             # A defaultdict that grows is most likely an optimizer's state being set up, which is no lasting fault.

@@ -16,6 +16,7 @@ from numbagrad.core.layout import Layout
 from numbagrad.core.loop import copy_loop
 from numbagrad.core.observer import Observer
 from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import number_type
 from numbagrad.core.steps import Ref, Scalar, Step
 from numbagrad.core.tensor import Tensor, root_of
 from numbagrad.runtime import abi
@@ -68,6 +69,7 @@ class Recorder(Observer):
         self.live: list[Live] = []
         self.holders: dict[int, tuple[Tensor, Argument | Fixed, Tensor | None]] = {}  # by id, with their first grad
         self.floats: dict[int, Item] = {}  # by id: what `float()` gave, for which nothing can stand in
+        self.conditions: dict[Tensor, bool] = {}  # the truth of each flag that the call has branched on
         self.views: set[Derivative] = set()  # of the plans that only make views
         self.differentiated = False
         self._arguments = arguments
@@ -111,6 +113,10 @@ class Recorder(Observer):
         """Whether a tensor from outside still has the memory that it came with."""
         known = self._owners.get(id(tensor))
         return known is None or known[1].tensor.data_ptr() == tensor.data_ptr()
+
+    def shares_memory(self, tensor: Tensor) -> bool:
+        self.absorb()
+        return len(self._outside[root_of(tensor._storage).serial]) > 1
 
     def _new_slot(self, origin: Origin) -> int:
         self.origins.append(origin)
@@ -215,6 +221,9 @@ class Recorder(Observer):
 
     def read_item(self, tensor: Tensor, value: Any) -> Any:
         caller = sys._getframe(2)
+        if caller.f_code is Tensor.__bool__.__code__ and self._is_as_it_came(tensor):
+            self.conditions[tensor] = bool(value)
+            return value
         converted = caller.f_back is not None and caller.f_back.f_code is Tensor.__float__.__code__
         if not self._is_only_returned(sys._getframe(4) if converted else caller, computes=not converted):
             self.refuse(USED_IN_PYTHON)
@@ -224,6 +233,14 @@ class Recorder(Observer):
             self.floats[id(value)] = item
         return value if converted else item
 
+    def _is_as_it_came(self, tensor: Tensor) -> bool:
+        """Whether it is the same tensor at every call, and nothing has written it yet."""
+        self.absorb()
+        if id(tensor) not in self.holders or not isinstance(self.holders[id(tensor)][1], Fixed):
+            return False
+        slot = self.ref(tensor).slot
+        return not self.shares_memory(tensor) and all(ref.slot != slot for step in self.steps for ref in step.writes)
+
     def _is_only_returned(self, caller: FrameType, computes: bool) -> bool:
         """Whether each of the user's functions that is running hands the number on to the one that called it."""
         frames = self.tracer.frames[::-1]
@@ -231,7 +248,7 @@ class Recorder(Observer):
         return nested and bytecode.is_only_returned([(frame.f_code, frame.f_lasti) for frame in frames], computes)
 
     def read_live(self, group: dict[str, Any], key: str, index: int | None, value: Any) -> Any:
-        if not isinstance(value, int | float):
+        if not number_type(value):
             return value
         live = Live(value)
         live.group, live.key, live.index = group, key, index

@@ -1,6 +1,7 @@
 """What is known of a call once it has been recorded: a `Recording`, or a `Refusal`."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from numbagrad.compiler import trees
@@ -12,6 +13,7 @@ from numbagrad.core.layout import Layout
 from numbagrad.core.steps import Ref, Step
 from numbagrad.core.tensor import Tensor
 
+HOOKS = frozenset({"_hooks", "_accumulated"})  # the attributes that the library itself sets on a tensor
 Used = tuple[bool, ...]  # which of a function's differentiable results have a gradient
 
 
@@ -22,6 +24,11 @@ class Refusal(NamedTuple):
 
     def __str__(self) -> str:
         return f"it {self.cause}" + (f" (at {self.line})" if self.line else "")
+
+
+def offsets_of(tensors: Sequence[Tensor]) -> list[tuple[int, bool]]:
+    """Where each lies in its storage, and whether it is a view."""
+    return [(tensor._offset, tensor._base is not None) for tensor in tensors]
 
 
 class Backward(NamedTuple):
@@ -41,8 +48,10 @@ class Recording:
     grads: list[tuple[Argument | Fixed, int | None]]  # which output each changed `.grad` becomes
     marked: list[int]  # arguments that the function makes require grad
     pinned: list[tuple[int, Tensor]]  # arguments that the function also reaches by another way
-    offsets: list[int] | None  # the arguments' in their storages, if the function may have read them
-    reached: dict[int, Tensor]
+    offsets: list[tuple[int, bool]] | None  # `offsets_of` the arguments, if the function may have read them
+    probes: bool  # whether it may have found that an argument lacks some attribute
+    reached: set[Tensor]
+    conditions: dict[Tensor, bool]
     live: list[Live]
     guard: Guard
     layouts: dict[int, Layout] = dataclasses.field(default_factory=dict)  # of the slots that are tensors from outside

@@ -13,7 +13,8 @@ from numbagrad.compiler.guard import overlaps
 from numbagrad.compiler.leaves import Output
 from numbagrad.compiler.places import store
 from numbagrad.compiler.recorder import Argument, Fixed, Gradient, Live
-from numbagrad.compiler.recording import Recording
+from numbagrad.compiler.recording import HOOKS, Recording, offsets_of
+from numbagrad.core.primitive import number_type
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime import builtins, threads
 
@@ -57,7 +58,9 @@ class Replay:
         ]
         tracked = map(recording.origins.__getitem__, recording.tracked)
         self.tracked_arguments = {origin.position for origin in tracked if isinstance(origin, Argument)}
-        self.minds_arguments = bool(recording.pinned or self.argument_grads or recording.marked or recording.offsets)
+        unusual = recording.pinned, recording.marked, recording.offsets, recording.probes, recording.conditions
+        self.is_unusual = any(unusual)
+        self.reached = recording.reached
 
     @functools.cached_property
     def programs(self) -> Programs:
@@ -75,25 +78,29 @@ class Replay:
     def _steady_operands(self, values: list[Any]) -> tuple[Any, ...] | None:
         """With new hyperparameters, unless one has changed what the optimizer does by becoming or leaving zero."""
         pairs = list(zip(self.live, values, strict=True))
-        if not all(isinstance(new, int | float) and bool(new) == bool(old) for old, new in pairs):
+        if not all(number_type(new) and bool(new) == bool(old) for old, new in pairs):
             return None
         current = {(id(x.group), x.key, x.index): float(value) for x, value in pairs}
         origins: list[Any] = [self.recording.origins[slot] for slot in self.programs.operands[self.programs.changing :]]
         return tuple([current[id(x.group), x.key, x.index] if isinstance(x, Live) else x.value for x in origins])
 
     def _fits(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether the arguments lie where they did, and the function reaches the same ones of them by itself."""
+        """What key and guard leave out: flags, and the arguments' offsets, attributes and identities."""
         recording = self.recording
-        if recording.offsets not in (None, [tensor._offset for tensor in tensors]):
+        if any(bool(flag) != truth for flag, truth in recording.conditions.items()):
             return False
-        found = [(position, id(tensor)) for position, tensor in enumerate(tensors) if id(tensor) in recording.reached]
+        if recording.offsets not in (None, offsets_of(tensors)):
+            return False
+        if recording.probes and not all(HOOKS.issuperset(vars(tensor)) for tensor in tensors):
+            return False
+        found = [(position, id(tensor)) for position, tensor in enumerate(tensors) if tensor in self.reached]
         return found == [(position, id(tensor)) for position, tensor in recording.pinned]
 
     def changing_operands(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         return (*tensors, *[_holder(origin.holder, tensors)._grad for origin in self.gradients])
 
     def run(self, call: Any, tensors: tuple[Tensor, ...], run_plan: Callable[..., Any]) -> Any:
-        if self.minds_arguments and not self._fits(tensors):
+        if (self.is_unusual or not self.reached.isdisjoint(tensors)) and not self._fits(tensors):
             return MISS
         values = [group[key] if index is None else group[key][index] for group, key, index in self.sources]
         earlier, steady = self.bound
@@ -108,7 +115,7 @@ class Replay:
         self.bound = values, steady
         for tensor in self.discarded:
             tensor._grad = None
-        if self.minds_arguments:
+        if self.is_unusual:
             for position in self.recording.marked:
                 tensors[position].requires_grad = True
         outputs = run_plan(self.forward, operands)

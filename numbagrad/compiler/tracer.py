@@ -55,6 +55,7 @@ class Tracer:
             return self._unmute
         if "grad" in code.co_names or "_grad" in code.co_names:
             self.reach.minds_grads |= code is not wrap.__code__ and not module.startswith("numbagrad.compiler")
+        self.reach.reads_groups |= code.co_name in ("state_dict", "__repr__") and module.startswith("numbagrad.optim")
         if package in ("numbagrad", "numpy") or code is _CACHING:
             return None
         called_by_user = bool(self.frames) and frame.f_back is self.frames[-1]

@@ -189,6 +189,32 @@ def test_argument_that_is_also_reached_by_name():
     same_compiled(scenario)
 
 
+def test_argument_that_becomes_one_reached_by_name():
+    def scenario(wrap):
+        w = ng.randn(4)
+        function = wrap(lambda x: x * (2 if x is w else 3))
+        return calls(function), function(w)
+
+    same_compiled(scenario)
+
+
+def test_attribute_that_a_later_argument_has():
+    def scenario(wrap):
+        function, x = wrap(lambda x: x * getattr(x, "scale", 1)), ng.ones(4)
+        x.scale = 3
+        return calls(function), function(x)
+
+    same_compiled(scenario, falls_back="attribute")
+
+
+def test_patched_function_of_the_library(monkeypatch):
+    def scenario(wrap):
+        with monkeypatch.context() as patch:
+            return calls(wrap(lambda x: ng.tanh(x)), lambda: patch.setattr(ng, "tanh", ng.exp))
+
+    same_compiled(scenario, recordings=2)
+
+
 def test_constants_and_random_numbers_are_fresh_at_each_call():
     def scenario(wrap):
         results = calls(wrap(lambda x: (ng.tensor([1.0, 2.0]).add_(x[0]), ng.rand(3), ng.rand(3), ng.tensor(1))))

@@ -186,6 +186,51 @@ def test_changes_that_settle():
     same_compiled(scenario)
 
 
+def test_average_by_foreach():
+    def scenario(wrap):
+        averages = [ng.zeros(4), ng.ones(4)]
+        function = wrap(lambda x: ng._foreach_lerp_(averages, [x, -x], 0.1))
+        return [function(ng.randn(4)) and None for _ in range(4)], averages
+
+    same_compiled(scenario, recordings=1)
+
+
+def test_branch_on_a_kept_flag():
+    def scenario(wrap):
+        model = network()
+        average = optim.swa_utils.AveragedModel(model)
+        train = training_step(model, optim.SGD(model.parameters(), 0.1))
+        step = wrap(lambda x, y: (train(x, y), average.update_parameters(model)))
+        for i in range(9):
+            step(*batch())
+            average.n_averaged.mul_(i != 4)
+        return state_of(average)
+
+    same_compiled(scenario, recordings=3)
+
+
+def test_branch_on_a_flag_that_the_call_has_written():
+    def scenario(wrap):
+        flag = ng.tensor(False)
+        function = wrap(lambda x: x * 2 if flag.copy_(x[0] > 0) else x * 3)
+        return [function(ng.randn(4)) for _ in range(8)]
+
+    same_compiled(scenario, falls_back="branch")
+
+
+def test_weight_from_a_cache_that_is_then_closed():
+    def scenario(wrap):
+        layer = nn.utils.parametrize.register_parametrization(nn.Linear(6, 3), "weight", nn.Tanh())
+        function, x = wrap(lambda x: layer(x)), batch()[0]
+        with ng.no_grad():
+            with nn.utils.parametrize.cached():
+                seen = [layer(x), function(x), function(x)]
+            layer.parametrizations.weight.original.add_(1)
+            return seen, function(x)
+
+    same_compiled(scenario)
+
+
 def test_views_among_the_results():
     def scenario(wrap):
         w, table = ng.randn(2, 4, requires_grad=True), ng.randn(6)

@@ -1,8 +1,10 @@
 """A compiled training step does what the uncompiled one does."""
 
+import contextlib
 import copy
 import threading
 
+import numpy as np
 import pytest
 
 import numbagrad as ng
@@ -82,6 +84,47 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_change_between_steps(change):
     same_compiled(training(lambda *state: state[2] == 3 and CHANGES[change](*state[:2]), lambda: (nn.Dropout(0.2),)))
+
+
+def test_patched_layer_and_global_hook(monkeypatch):
+    def scenario(wrap):
+        with monkeypatch.context() as patch, contextlib.ExitStack() as hooks:
+
+            def between(model, optimizer, i):
+                if i == 3:
+                    hooks.enter_context(nn.modules.module.register_module_forward_hook(lambda m, args, out: out * 2))
+                if i == 6:
+                    patch.setattr(nn.Tanh, "forward", lambda self, x: -x)
+
+            return training(between)(wrap)
+
+    same_compiled(scenario, recordings=4)
+
+
+def test_learning_rate_from_numpy_needs_no_recording():
+    same_compiled(training(lambda _, opt, i: opt.param_groups[0].update(lr=np.float32(0.1 / (i + 1)))), recordings=2)
+
+
+def test_learning_rate_read_through_the_state_dict():
+    def scenario(wrap):
+        optimizer, rates = optim.SGD(network().parameters(), 0.1), []
+        step = wrap(lambda: (optimizer.step(), optimizer.state_dict()["param_groups"][0]["lr"])[1])
+        for i in range(6):
+            optimizer.param_groups[0]["lr"] = 1 + i // 3
+            rates.append(step())
+        return rates
+
+    same_compiled(scenario)
+
+
+def test_gradient_given_other_data():
+    def scenario(wrap):
+        w = ng.ones(4, requires_grad=True)
+        w.grad = ng.ones(4)
+        function = wrap(lambda x: setattr(w.grad, "data", x * 2))
+        return [function(ng.randn(4)) or w.grad.clone() for _ in range(4)]
+
+    same_compiled(scenario, falls_back="gradient")
 
 
 def test_last_shorter_batch():

@@ -36,6 +36,7 @@ class CallHooks:
     _backward_pre_hooks: Hooks
     _backward_hooks: Hooks
     _hooked = False  # whether it ever had a hook: the one thing that a call looks at
+    _everywhere: CallHooks  # where `compile` finds the hooks of all modules
     forward: Callable[..., Any]
 
     def __init__(self) -> None:
@@ -113,6 +114,7 @@ class CallHooks:
 
 
 everywhere = CallHooks()  # the hooks of all modules, which run before a module's own
+CallHooks._everywhere = everywhere
 
 
 @functools.cache

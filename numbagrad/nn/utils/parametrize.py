@@ -46,6 +46,8 @@ def _register(module: Module, name: str, tensor: Tensor) -> None:
 class ParametrizationList(ModuleList):
     """The functions that one tensor goes through, and their input: `original`, or `original0`, `original1`, ..."""
 
+    _caches = _caches  # where `compile` finds them
+
     def __init__(self, modules: Sequence[Module], original: Tensor, unsafe: bool = False) -> None:
         if not modules:
             raise ValueError("ParametrizationList requires one or more modules.")
