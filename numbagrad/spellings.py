@@ -1,5 +1,6 @@
 """Top-level names that are another spelling of something else, made when they are first asked for."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,11 +18,11 @@ def _for_each(method: Callable[..., Any], inplace: bool) -> Callable[..., Any]:
     """`_foreach_add` and the like. An argument is one value for all the tensors, or a list with one for each."""
 
     def apply(*args: Any, **kwargs: Any) -> Any:
-        lengths = [len(arg) for arg in args if isinstance(arg, list | tuple)]
+        lengths = [len(arg) for arg in args if isinstance(arg, (list, tuple))]
         if len(set(lengths)) != 1:
             raise RuntimeError(f"Tensor lists must have the same length, not {lengths}")
-        columns = [arg if isinstance(arg, list | tuple) else [arg] * lengths[0] for arg in args]
-        results = tuple([method(*row, **kwargs) for row in zip(*columns, strict=True)])
+        columns = [arg if isinstance(arg, (list, tuple)) else [arg] * lengths[0] for arg in args]
+        results = tuple(map(functools.partial(method, **kwargs) if kwargs else method, *columns))
         return args[0] if inplace else results
 
     return apply

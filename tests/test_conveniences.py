@@ -171,3 +171,34 @@ def test_programs_can_import_what_they_do_not_use():
         for function in (rfft, vmap, numbagrad.cuda.FloatTensor):
             with pytest.raises(NotImplementedError, match=function.__name__):
                 function(numbagrad.ones(2))
+
+
+def test_grid_sample_far_outside_and_to_second_order():
+    grid = [[[[float("inf"), 0.0], [0.0, -1e30], [1.25, 0.1], [-1.0, 1.0]]]]
+    agree(
+        lambda lib: lib.nn.functional.grid_sample(normal(lib, 1, 2, 3, 4), lib.tensor(grid), align_corners=False)[
+            ..., 1:
+        ]
+    )
+    inputs = [normal(numbagrad, *shape, dtype="float64", requires_grad=True) for shape in [(1, 2, 3, 4), (1, 1, 3, 2)]]
+    assert numbagrad.autograd.gradgradcheck(numbagrad.nn.functional.grid_sample, inputs)
+
+
+def test_results_have_the_strides_that_view_and_dropout_rely_on():
+    def program(lib):
+        x = normal(lib, 2, 3, 4)
+        return lib.nn.BatchNorm1d(4)(x.mT).stride(), lib.einsum("bts,bcs->bct", x, x[:, :2]).stride()
+
+    agree(program)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+@pytest.mark.parametrize("padding", [[0, 1, 1], [1, 0, 0]])
+def test_an_encoder_in_inference_zeroes_trailing_padding(padding):
+    def program(lib):
+        lib.manual_seed(0)
+        encoder = lib.nn.TransformerEncoder(lib.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
+        with lib.no_grad():
+            return encoder(normal(lib, 2, 3, 4), src_key_padding_mask=lib.tensor([padding, [0, 0, 0]]).bool())
+
+    agree(program)

@@ -123,6 +123,15 @@ def test_expand(name):
     agree(program, 1e-6)
 
 
+def test_logits_can_be_masked_afterwards():
+    def program(t):
+        distribution = t.distributions.Categorical(logits=normal(t, 2, 3))
+        distribution.logits[:, 0] = -1e9
+        return distribution.probs, t.distributions.Normal(t.ones(2), t.ones(2).double()).sample().dtype is t.float32
+
+    agree(program)
+
+
 WITHOUT_KL = ("Gumbel", "Student", "Geo", "Multin", "Mix", "Trans", "HalfC", "Weib", "Par", "Neg", "Rel", "Low", "Bin")
 SAME_FAMILY = [name for name in MAKERS if not name.startswith(WITHOUT_KL)]
 MIXED = [(name, "Normal") for name in ("Beta", "Exponential", "Gamma", "Laplace", "Uniform")]

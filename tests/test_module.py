@@ -254,3 +254,18 @@ def test_normalised_weights(name):
 )
 def test_errors(program):
     both_raise(lambda library: program(library, tree(library)))
+
+
+def test_shallow_copies_share_their_members():
+    def program(lib):
+        lib.manual_seed(0)
+        original, x = lib.nn.Linear(2, 2), lib.ones(2)
+        shallow, merged, clone = copy.copy(original), lib.nn.Linear(2, 2), object.__new__(lib.nn.Linear)
+        vars(merged).update(vars(original))
+        clone.__dict__ = vars(original).copy()
+        clone._parameters = clone._parameters.copy()  # as libraries for meta-learning do
+        clone._parameters["weight"] = lib.eye(2)
+        merged.bias = lib.nn.Parameter(x)
+        return [module(x) for module in (original, shallow, merged, clone)]
+
+    agree(program)

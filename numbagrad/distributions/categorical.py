@@ -45,7 +45,7 @@ class Categorical(Distribution):
 
     @lazy_property
     def probs(self) -> Tensor:
-        return numbagrad.exp(self.logits)
+        return numbagrad.softmax(self.logits, -1)  # programs mask the logits afterwards
 
     @property
     def support(self) -> constraints.Constraint:

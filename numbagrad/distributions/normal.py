@@ -38,6 +38,10 @@ class Normal(LocationScale):
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         return self.loc.addcmul(numbagrad.randn((*sample_shape, *self._batch_shape), dtype=self.loc.dtype), self.scale)
 
+    def sample(self, sample_shape: Sizes = ()) -> Tensor:
+        draws = super().sample(sample_shape)
+        return draws if draws._layout.dtype is self.loc._layout.dtype else draws.to(self.loc.dtype)
+
     def log_prob(self, value: Tensor) -> Tensor:
         return _normal_log_prob.call(self._checked(value), self.loc, self.scale)
 

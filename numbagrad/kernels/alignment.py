@@ -7,6 +7,8 @@ import math
 
 from numbagrad.runtime.jit import Pointer, advance, failure, njit
 
+_NEGLIGIBLE = 40.0  # a probability this many nats below another does not change their sum
+
 
 @njit
 def _label(target: Pointer, state: int, blank: int) -> int:
@@ -24,7 +26,8 @@ def _arrivals(row: Pointer, target: Pointer, state: int, states: int, side: int)
         a, b = b, a
     if a < c:
         a, c = c, a
-    return a + b + c if a == -math.inf else a + math.log(1 + math.exp(b - a) + math.exp(c - a))
+    others = (math.exp(b - a) if b > a - _NEGLIGIBLE else 0.0) + (math.exp(c - a) if c > a - _NEGLIGIBLE else 0.0)
+    return a + math.log(1 + others) if others else a if b <= a and c <= a else math.nan
 
 
 @njit
@@ -53,7 +56,8 @@ def _backward(
     for t in range(frames - 1, -1, -1):
         for state in range(states):
             onward, at = _arrivals(paths, target, state, states, 1), t * step + _label(target, state, blank)
-            slopes[at] -= math.exp(paths[(t + 1) * states + state] + onward - total)
+            share = paths[(t + 1) * states + state] + onward - total
+            slopes[at] -= 0.0 if share == -math.inf else math.exp(share)
             paths[state] = onward + scores[at]
 
 

@@ -46,12 +46,12 @@ def contract(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, result: La
     if k == 1 or m == n == 1:
         return _contract_by_loop(plan, a, b, left, right, result, sizes)
     stack = tuple([sizes[label] for label in batch])
-    out = multiply(
-        plan,
-        reshaped(plan, a.permute(*map(left.index, batch + rows + depth)), (*stack, m, k)),
-        reshaped(plan, b.permute(*map(right.index, batch + depth + columns)), (*stack, k, n)),
-    )
-    order = batch + rows + columns
+    a = reshaped(plan, a.permute(*map(left.index, batch + rows + depth)), (*stack, m, k))
+    b = reshaped(plan, b.permute(*map(right.index, batch + depth + columns)), (*stack, k, n))
+    if rows and columns and result.index(columns[-1]) < result.index(rows[0]):  # the transpose is then contiguous
+        axes = (*range(len(stack)), len(stack) + 1, len(stack))
+        a, b, rows, columns = b.permute(*axes), a.permute(*axes), columns, rows
+    out, order = multiply(plan, a, b), batch + rows + columns
     return out.view(tuple([sizes[label] for label in order])).permute(*map(order.index, result))
 
 

@@ -1,11 +1,11 @@
 """Reading an image at the points of a grid."""
 
 import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.warping import Taps, bilinear_read, linear_taps, weighted_pixels
 
 __all__ = ["affine_grid", "grid_sample"]
 
@@ -36,22 +36,10 @@ def _cubic(distance: Tensor, near: bool) -> Tensor:
     return -0.75 * (((distance - 5) * distance + 8) * distance - 4)
 
 
-def _neighbours(
-    coordinate: Tensor, extent: int, mode: str, padding_mode: str, align_corners: bool
-) -> list[tuple[Tensor, Tensor]]:
-    """The indices along one axis that contribute, with their weights. One outside the image weighs nothing."""
-    inside = functools.partial(_padded, extent=extent, padding_mode=padding_mode, align_corners=align_corners)
-    position = (coordinate * (extent - align_corners) + (extent - 1)) / 2
-    position = position if mode == "bicubic" else inside(position)
+def _cubic_taps(position: Tensor, inside: Callable[[Tensor], Tensor]) -> Taps:
     below = position.detach().floor()
-    if mode == "nearest":
-        taps = [(position.detach().round(), position * 0 + 1)]
-    elif mode == "bilinear":
-        taps = [(below, 1 - (position - below)), (below + 1, position - below)]
-    else:
-        part = position - below
-        taps = [(inside(below + k), _cubic(k - part if k > 0 else part - k, k in (0, 1))) for k in range(-1, 3)]
-    return [(at.long().clamp(0, extent - 1), weight.where((at >= 0) & (at < extent), 0)) for at, weight in taps]
+    part = position - below
+    return [(inside(below + k), _cubic(k - part if k > 0 else part - k, k in (0, 1))) for k in range(-1, 3)]
 
 
 def grid_sample(
@@ -64,15 +52,15 @@ def grid_sample(
     ranks = (2,) if mode == "bicubic" else (2, 3)
     if len(sizes) not in ranks or grid.ndim != input.ndim or grid.shape[-1] != len(sizes) or len(grid) != len(input):
         raise RuntimeError(f"a grid of shape {list(grid.shape)} does not fit an input of shape {list(input.shape)}")
-    coordinates = grid.flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]
-    choices = [
-        _neighbours(coordinate, extent, mode, padding_mode, bool(align_corners))
-        for coordinate, extent in zip(coordinates, sizes, strict=True)
-    ]
-    pixels, terms = input.flatten(2), []
-    for corner in itertools.product(*choices):
-        index, weight = corner[0]
-        for (at, share), extent in zip(corner[1:], sizes[1:], strict=True):
-            index, weight = index * extent + at, weight * share
-        terms.append(pixels.gather(2, index.expand(-1, input.shape[1], -1)) * weight)
-    return sum(terms[1:], terms[0]).unflatten(2, outputs)
+    if 0 in sizes or grid.dtype is not input.dtype or not input.dtype.is_floating_point:
+        raise RuntimeError(f"grid_sample cannot read an input of {input._layout} with a grid of {grid._layout}")
+    aligned, coordinates = bool(align_corners), grid.flatten(1, -2).unbind(-1)[::-1]
+    positions = [(x * (n - aligned) + (n - 1)) / 2 for x, n in zip(coordinates, sizes, strict=True)]
+    pads = [functools.partial(_padded, extent=n, padding_mode=padding_mode, align_corners=aligned) for n in sizes]
+    if mode == "bicubic":
+        return weighted_pixels(input, list(map(_cubic_taps, positions, pads))).unflatten(2, outputs)
+    positions = [pad(x) for pad, x in zip(pads, positions, strict=True)]
+    if mode == "bilinear" and len(sizes) == 2:
+        return bilinear_read(input, *positions).unflatten(2, outputs)
+    taps = [linear_taps(x) if mode == "bilinear" else [(x.detach().round(), x * 0 + 1)] for x in positions]
+    return weighted_pixels(input, taps).unflatten(2, outputs)

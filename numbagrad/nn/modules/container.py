@@ -15,9 +15,10 @@ __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequen
 
 
 def _position(index: Any, length: int) -> int:
-    if not -length <= operator.index(index) < length:
+    position: int = operator.index(index)
+    if not -length <= position < length:
         raise IndexError(f"index {index} is out of range")
-    return operator.index(index) % length
+    return position % length
 
 
 def _pairs(entries: Any) -> list[tuple[str, Any]]:
@@ -32,7 +33,7 @@ class _ModuleSequence(Module):
         return iter(self._modules.values())
 
     def _name_at(self, index: int) -> str:
-        return list(self._modules)[_position(index, len(self))]
+        return list(self._modules)[_position(index, len(self._modules))]
 
     def __setitem__(self, index: int, module: Module) -> None:
         setattr(self, self._name_at(index), module)

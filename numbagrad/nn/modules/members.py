@@ -18,35 +18,50 @@ TABLES = ("_parameters", "_buffers", "_modules")
 class Table(dict[str, Any]):
     """A dict whose entries are also in its module's `__dict__`, so that `self.weight` is a plain attribute.
 
-    It holds the module weakly: a model is freed as soon as it is dropped.
+    It holds the module weakly: a model is freed as soon as it is dropped. Shallow copies of a module share its tables.
     """
 
-    __slots__ = ("_owner",)
+    __slots__ = ("_owners",)
 
     def __init__(self, owner: object, entries: Mapping[str, Any]) -> None:
-        self._owner = weakref.ref(owner)
+        self._owners = [weakref.ref(owner)]
         self.update(entries)
 
-    def _attributes(self) -> dict[str, Any]:
-        return getattr(self._owner(), "__dict__", {})
+    def _living(self) -> list[object]:
+        return [owner for reference in self._owners if (owner := reference()) is not None]
+
+    def share_with(self, module: object) -> None:
+        if not any(owner is module for owner in self._living()):
+            self._owners = [*map(weakref.ref, self._living()), weakref.ref(module)]
+            self.update(self)
+
+    def withdraw_from(self, module: object) -> None:
+        self._owners = [weakref.ref(owner) for owner in self._living() if owner is not module]
+        for name in self:
+            vars(module).pop(name, None)
+
+    def _hide(self, name: str) -> None:
+        for owner in self._living():
+            vars(owner).pop(name, None)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        super().__setitem__(name, value)
-        if not hasattr(type(self._owner()), name):  # the class's own attributes come first
-            self._attributes()[name] = value
+        dict.__setitem__(self, name, value)
+        for reference in self._owners:
+            if (owner := reference()) is not None and not hasattr(type(owner), name):  # the class's own come first
+                owner.__dict__[name] = value
 
     def __delitem__(self, name: str) -> None:
         super().__delitem__(name)
-        self._attributes().pop(name, None)
+        self._hide(name)
 
     def pop(self, name: str, /, *default: Any) -> Any:
         if name in self:
-            self._attributes().pop(name, None)
+            self._hide(name)
         return super().pop(name, *default)
 
     def popitem(self) -> tuple[str, Any]:
         name, value = super().popitem()
-        self._attributes().pop(name, None)
+        self._hide(name)
         return name, value
 
     def clear(self) -> None:
@@ -80,6 +95,13 @@ class Members:
     def __init__(self) -> None:
         vars(self).update({name: Table(self, {}) for name in TABLES}, _non_persistent_buffers_set=set())
 
+    def _table(self, name: str) -> Table:
+        """For writing. It may have come with another module's `__dict__`."""
+        table: Table = self.__dict__[name]
+        if not table._owners or table._owners[0]() is not self:
+            table.share_with(self)
+        return table
+
     def _check_new(self, kind: str, name: str, value: object, table: str, expected: type) -> None:
         if table not in vars(self):
             raise AttributeError(f"cannot assign {kind} before Module.__init__() call")
@@ -97,17 +119,17 @@ class Members:
         self._check_new("parameter", name, param, "_parameters", Parameter)
         if param is not None and param.grad_fn is not None:
             raise ValueError(f"Cannot assign non-leaf Tensor to parameter '{name}': compute it in forward() instead")
-        self._parameters[name] = param
+        self._table("_parameters")[name] = param
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add state that is not trained. Only a persistent buffer goes into `state_dict()`."""
         self._check_new("buffer", name, tensor, "_buffers", Tensor)
-        self._buffers[name] = tensor
+        self._table("_buffers")[name] = tensor
         (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         self._check_new("child module", name, module, "_modules", Members)
-        self._modules[name] = module
+        self._table("_modules")[name] = module
 
     register_module = add_module
 
@@ -122,17 +144,20 @@ class Members:
                 raise TypeError(
                     f"cannot assign '{type(value).__name__}' as child module '{name}' (Module or None expected)"
                 )
-            self._modules[name] = value
+            self._table("_modules")[name] = value
         elif isinstance(value, Tensor) and isinstance(value, Buffer):
             self.register_buffer(name, value, value.persistent)
         elif name in attributes.get("_buffers", ()):
             self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
         elif name in TABLES:
-            entries = dict(value)
-            attributes.get(name, {}).clear()
-            attributes[name] = Table(self, entries)
+            if isinstance(old := attributes.get(name), Table):
+                old.withdraw_from(self)
+            attributes[name] = Table(self, value)
         else:
             super().__setattr__(name, value)
+            for table in TABLES if name == "__dict__" else ():
+                if table in value:
+                    self._table(table)
 
     def _make_room(self, name: str, value: object, table: str, expected: type) -> None:
         """A new parameter or child takes the place of any other kind of attribute."""
@@ -149,7 +174,7 @@ class Members:
 
     def __delattr__(self, name: str) -> None:
         self._non_persistent_buffers_set.discard(name)
-        for table in (self._parameters, self._buffers, self._modules):
+        for table in map(self._table, TABLES):
             if name in table:
                 del table[name]
                 return
@@ -157,6 +182,11 @@ class Members:
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if not name[0].isdigit()]
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = dict(vars(self))
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         tables = {table: dict(vars(self)[table]) for table in TABLES}

@@ -77,7 +77,8 @@ class Module(State, CallHooks):
                 if parameter is not None and (converted := fn(parameter)) is not parameter:
                     parameter.data = converted
                     parameter.grad = None if parameter.grad is None else fn(parameter.grad)
-        self._buffers.update({name: fn(buffer) for name, buffer in self._buffers.items() if buffer is not None})
+        buffers = self._table("_buffers")
+        buffers.update({name: fn(buffer) for name, buffer in buffers.items() if buffer is not None})
         return self
 
     def to(self, *args: Any, memory_format: Any = None, **kwargs: Any) -> Self:

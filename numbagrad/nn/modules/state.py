@@ -7,7 +7,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn.modules.members import Members
 from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
@@ -133,9 +132,9 @@ class State(Members):
         target = self._parameters[name] if name in self._parameters else self._buffers[name]
         if not isinstance(value, Tensor):
             return f'While copying the parameter named "{key}", expected a Tensor but received {type(value)}'
-        if target.ndim == 0 and value.shape == (1,):
+        if value._layout.shape == (1,) and not target.ndim:
             value = value.view(())
-        if value.shape != target.shape:
+        if value._layout.shape != target._layout.shape:
             return (
                 f"size mismatch for {key}: copying a param with shape {value.shape} from checkpoint, "
                 f"the shape in current model is {target.shape}."
@@ -143,8 +142,7 @@ class State(Members):
         if assign:
             setattr(self, name, Parameter(value, target.requires_grad) if isinstance(target, Parameter) else value)
         else:
-            with no_grad():
-                target.copy_(value)
+            target.detach().copy_(value.detach() if value._requires_grad else value)
         return None
 
     def load_state_dict(

@@ -9,6 +9,7 @@ import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn import init
+from numbagrad.nn.modules.activation import GELU, ReLU
 from numbagrad.nn.modules.attention import MultiheadAttention
 from numbagrad.nn.modules.container import ModuleList
 from numbagrad.nn.modules.dropout import Dropout
@@ -137,11 +138,25 @@ class _Stack(Module):
     def _run(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
+        return x
+
+    def _normalised(self, x: Tensor) -> Tensor:
         return x if self.norm is None else self.norm(x)
 
 
+def _is_standard(layer: Any) -> bool:
+    """Whether PyTorch can run the layer on sequences that have had their padding taken off."""
+    if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first or layer.norm1.eps != layer.norm2.eps:
+        return False
+    attention, usual = (
+        layer.self_attn,
+        layer.activation in (F.relu, F.gelu) or isinstance(layer.activation, ReLU | GELU),
+    )
+    return usual and attention.batch_first and attention.in_proj_bias is not None and attention.num_heads % 2 == 0
+
+
 class TransformerEncoder(_Stack):
-    """Copies of a layer. There are no nested tensors, so padded positions are computed in evaluation too."""
+    """Copies of a layer. In inference with standard batch-first layers, trailing padding comes out of them as zeros."""
 
     def __init__(
         self,
@@ -153,11 +168,18 @@ class TransformerEncoder(_Stack):
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
         self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+        self.use_nested_tensor = enable_nested_tensor and _is_standard(encoder_layer)
 
     def forward(
         self, src: Tensor, mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool | None = None
     ) -> Tensor:
-        return self._run(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+        x = self._run(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+        inferring = not (self.layers[0].training or x.requires_grad)
+        if self.use_nested_tensor and inferring and x.ndim == 3 and mask is None and src_key_padding_mask is not None:
+            padded = src_key_padding_mask != 0
+            all_trailing = (padded[:, :-1] <= padded[:, 1:]).all()
+            x = x.masked_fill((padded & all_trailing).unsqueeze(-1), 0)
+        return self._normalised(x)
 
 
 class TransformerDecoder(_Stack):
@@ -177,7 +199,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        return self._run(
+        x = self._run(
             tgt,
             memory,
             tgt_mask=tgt_mask,
@@ -187,6 +209,7 @@ class TransformerDecoder(_Stack):
             tgt_is_causal=bool(tgt_is_causal),
             memory_is_causal=memory_is_causal,
         )
+        return self._normalised(x)
 
 
 class Transformer(Module):
