@@ -247,3 +247,11 @@ def test_module_paths_and_repr():
         assert getattr(module, name) is getattr(numbagrad.distributions, name)
     assert len({repr(t.distributions.Normal(t.zeros(2), 1)) for t in LIBRARIES}) == 1
     assert len({repr(t.distributions.Gamma(2, 0.5)) for t in LIBRARIES}) == 1
+
+
+def test_transforms_are_equal_by_their_parameters():
+    def program(t):
+        affine = t.distributions.AffineTransform
+        return [affine(0, t.ones(2), 1) == other for other in (affine(0, t.ones(2), 1), affine(1, t.ones(2), 1))]
+
+    agree(program)

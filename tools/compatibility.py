@@ -13,7 +13,8 @@ PAGE = Path(__file__).parent.parent / "docs" / "compatibility.md"
 HEADING = "## What exists\n"
 NAMESPACES = """
 torch torch.Tensor torch.autograd torch.autograd.functional torch.func torch.linalg torch.special torch.nn
-torch.nn.functional torch.nn.init torch.nn.utils torch.nn.utils.rnn torch.optim torch.optim.lr_scheduler
+torch.nn.functional torch.nn.init torch.nn.utils torch.nn.utils.rnn torch.nn.utils.parametrize
+torch.nn.utils.parametrizations torch.optim torch.optim.lr_scheduler
 torch.optim.swa_utils torch.distributions torch.utils.data torch.distributed torch.cuda torch.jit torch.testing"""
 
 

@@ -45,3 +45,10 @@ def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None
 
 is_dynamo_compiling = is_exporting = is_compiling
 allow_in_graph = assume_constant_result = disable
+
+
+def reset() -> None:
+    """PyTorch keeps one cache for the process. Here each compiled function keeps its own programs."""
+
+
+cudagraph_mark_step_begin = reset

@@ -8,14 +8,10 @@ from numbagrad.distributions.distribution import Distribution
 from numbagrad.distributions.utils import broadcast_all, lazy_property, logits_to_probs, probs_to_logits
 
 
-class LocationScale(Distribution):
-    has_rsample = True
-    arg_constraints: Any = {"loc": constraints.real, "scale": constraints.positive}
-    support: Any = constraints.real
+class Centred(Distribution):
+    """Unless a subclass says otherwise, `loc` is its mean and its mode."""
 
-    def __init__(self, loc: Any, scale: Any, validate_args: bool | None = None) -> None:
-        self.loc, self.scale = broadcast_all(loc, scale)
-        super().__init__(self.loc.shape, validate_args=validate_args)
+    loc: Tensor
 
     @property
     def mean(self) -> Tensor:
@@ -24,6 +20,16 @@ class LocationScale(Distribution):
     @property
     def mode(self) -> Tensor:
         return self.loc
+
+
+class LocationScale(Centred):
+    has_rsample = True
+    arg_constraints: Any = {"loc": constraints.real, "scale": constraints.positive}
+    support: Any = constraints.real
+
+    def __init__(self, loc: Any, scale: Any, validate_args: bool | None = None) -> None:
+        self.loc, self.scale = broadcast_all(loc, scale)
+        super().__init__(self.loc.shape, validate_args=validate_args)
 
     def _standardised(self, value: Tensor) -> Tensor:
         return (self._checked(value) - self.loc) / self.scale

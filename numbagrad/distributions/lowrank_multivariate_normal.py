@@ -6,11 +6,12 @@ import numbagrad
 from numbagrad import linalg
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
-from numbagrad.distributions.distribution import Distribution, Sizes
+from numbagrad.distributions.distribution import Sizes
+from numbagrad.distributions.families import Centred
 from numbagrad.distributions.multivariate_normal import half_log_det, mahalanobis
 
 
-class LowRankMultivariateNormal(Distribution):
+class LowRankMultivariateNormal(Centred):
     """With covariance `cov_factor @ cov_factor.T + diag(cov_diag)`, which Woodbury's identity saves forming."""
 
     has_rsample = True
@@ -31,14 +32,6 @@ class LowRankMultivariateNormal(Distribution):
         super().__init__(batch, loc.shape[-1:], validate_args)
         identity = numbagrad.eye(cov_factor.shape[-1], dtype=loc.dtype)
         self._capacitance_tril = linalg.cholesky(identity + cov_factor.mT @ (cov_factor / cov_diag.unsqueeze(-1)))
-
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
-
-    @property
-    def mode(self) -> Tensor:
-        return self.loc
 
     @property
     def variance(self) -> Tensor:

@@ -6,7 +6,8 @@ import numbagrad
 from numbagrad import linalg
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
-from numbagrad.distributions.distribution import Distribution, Sizes
+from numbagrad.distributions.distribution import Sizes
+from numbagrad.distributions.families import Centred
 from numbagrad.distributions.utils import lazy_property
 
 
@@ -26,7 +27,7 @@ def _inverse_of_triangle(tril: Tensor) -> Tensor:
     return linalg.solve_triangular(tril, numbagrad.eye(tril.shape[-1], dtype=tril.dtype), upper=False)
 
 
-class MultivariateNormal(Distribution):
+class MultivariateNormal(Centred):
     """With mean `loc`, and one of a covariance, its inverse and its Cholesky factor."""
 
     has_rsample = True
@@ -77,14 +78,6 @@ class MultivariateNormal(Distribution):
     def precision_matrix(self) -> Tensor:
         inverse = _inverse_of_triangle(self._unbroadcasted_scale_tril)
         return self._batched(inverse.mT @ inverse)
-
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
-
-    @property
-    def mode(self) -> Tensor:
-        return self.loc
 
     @property
     def variance(self) -> Tensor:

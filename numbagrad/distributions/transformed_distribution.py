@@ -4,10 +4,9 @@ from typing import Any
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
-from numbagrad.distributions import constraints
+from numbagrad.distributions.composition import ComposeTransform, Transform, widened
 from numbagrad.distributions.distribution import Distribution, Sizes
 from numbagrad.distributions.independent import Independent
-from numbagrad.distributions.transforms import ComposeTransform, Transform
 from numbagrad.distributions.utils import sum_rightmost
 
 
@@ -40,9 +39,7 @@ class TransformedDistribution(Distribution):
     def support(self) -> Any:
         if not self.transforms:
             return self.base_dist.support
-        support = self.transforms[-1].codomain
-        extra = len(self._event_shape) - support.event_dim
-        return constraints.independent(support, extra) if extra > 0 else support
+        return widened(self.transforms[-1].codomain, len(self._event_shape))
 
     def _forward(self, x: Tensor) -> Tensor:
         for transform in self.transforms:

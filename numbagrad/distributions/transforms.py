@@ -1,7 +1,5 @@
 """Invertible functions that know how they stretch volume."""
 
-import copy
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +8,13 @@ import numbagrad
 from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
+from numbagrad.distributions.composition import (
+    ComposeTransform,
+    IndependentTransform,
+    Transform,
+    identity_transform,
+    widened,
+)
 from numbagrad.distributions.utils import broadcast_all, sum_rightmost
 from numbagrad.nn import functional
 
@@ -32,190 +37,6 @@ __all__ = [
 ]
 
 
-class Transform:
-    """A subclass gives `domain`, `codomain`, `_call`, `_inverse` and `log_abs_det_jacobian`.
-
-    With `cache_size=1` it remembers its last input and output, so inverting that output is exact.
-    """
-
-    bijective = False
-    domain: Any = constraints.real
-    codomain: Any = constraints.real
-    sign: Any  # of the slope, for a monotone function of one variable
-
-    def __init__(self, cache_size: int = 0) -> None:
-        if cache_size not in (0, 1):
-            raise ValueError(f"cache_size must be 0 or 1, not {cache_size}")
-        self._cache_size = cache_size
-        self._last: tuple[Any, Any] = (None, None)
-
-    @property
-    def event_dim(self) -> int:
-        if self.domain.event_dim != self.codomain.event_dim:
-            raise ValueError("Please use either .domain.event_dim or .codomain.event_dim")
-        return int(self.domain.event_dim)
-
-    @property
-    def inv(self) -> "Transform":
-        return _InverseTransform(self)
-
-    def with_cache(self, cache_size: int = 1) -> "Transform":
-        new = copy.copy(self)
-        Transform.__init__(new, cache_size)
-        return new
-
-    def __call__(self, x: Tensor) -> Tensor:
-        y: Tensor = self._last[1] if x is self._last[0] else self._call(x)
-        if self._cache_size:
-            self._last = x, y
-        return y
-
-    def _inv_call(self, y: Tensor) -> Tensor:
-        x: Tensor = self._last[0] if y is self._last[1] else self._inverse(y)
-        if self._cache_size:
-            self._last = x, y
-        return x
-
-    def _call(self, x: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def _inverse(self, y: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def forward_shape(self, shape: Any) -> Any:
-        return shape
-
-    def inverse_shape(self, shape: Any) -> Any:
-        return shape
-
-    def __eq__(self, other: object) -> bool:
-        """Built-in transforms are equal if their parameters are. Any other is equal only to itself."""
-        if type(self) is not type(other) or type(self).__module__ != __name__:
-            return self is other
-        pairs = [(x, vars(other)[name]) for name, x in vars(self).items() if not name.startswith("_")]
-        return all(bool(same.all()) if isinstance(same := a == b, Tensor) else same for a, b in pairs)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
-
-
-class _InverseTransform(Transform):
-    def __init__(self, transform: Transform) -> None:
-        super().__init__()
-        self.transform, self.bijective = transform, transform.bijective
-        self.domain, self.codomain = transform.codomain, transform.domain
-
-    @property
-    def inv(self) -> Transform:
-        return self.transform
-
-    @property
-    def sign(self) -> Any:
-        return self.transform.sign
-
-    def with_cache(self, cache_size: int = 1) -> Transform:
-        return self.transform.with_cache(cache_size).inv
-
-    def _call(self, x: Tensor) -> Tensor:
-        return self.transform._inv_call(x)
-
-    def _inverse(self, y: Tensor) -> Tensor:
-        return self.transform(y)
-
-    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return -self.transform.log_abs_det_jacobian(y, x)
-
-    def forward_shape(self, shape: Any) -> Any:
-        return self.transform.inverse_shape(shape)
-
-    def inverse_shape(self, shape: Any) -> Any:
-        return self.transform.forward_shape(shape)
-
-
-def _widened(constraint: Any, event_dim: int) -> Any:
-    extra = event_dim - constraint.event_dim
-    return constraints.independent(constraint, extra) if extra else constraint
-
-
-class ComposeTransform(Transform):
-    """Several transforms in turn."""
-
-    def __init__(self, parts: Sequence[Transform], cache_size: int = 0) -> None:
-        super().__init__(cache_size)
-        self.parts = [part.with_cache() if cache_size else part for part in parts]
-        self.bijective = all(part.bijective for part in parts)
-        if parts:
-            needed = gained = 0  # event axes: of the input, and added by the parts so far
-            for part in parts:
-                needed = max(needed, part.domain.event_dim - gained)
-                gained += part.codomain.event_dim - part.domain.event_dim
-            self.domain, self.codomain = (
-                _widened(parts[0].domain, needed),
-                _widened(parts[-1].codomain, needed + gained),
-            )
-
-    @property
-    def inv(self) -> Transform:
-        return ComposeTransform([part.inv for part in reversed(self.parts)])
-
-    @property
-    def sign(self) -> Any:
-        return math.prod(part.sign for part in self.parts)
-
-    def with_cache(self, cache_size: int = 1) -> Transform:
-        return ComposeTransform(self.parts, cache_size)
-
-    def _call(self, x: Tensor) -> Tensor:
-        for part in self.parts:
-            x = part(x)
-        return x
-
-    def _inverse(self, y: Tensor) -> Tensor:
-        return self.inv(y)
-
-    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        values = [*itertools.accumulate(self.parts[:-1], lambda value, part: part(value), initial=x), y]
-        batch = x.ndim - self.domain.event_dim
-        total = x.new_zeros(x.shape[:batch])
-        for part, before, after in zip(self.parts, values, values[1:], strict=False):
-            term = part.log_abs_det_jacobian(before, after)
-            total = total + sum_rightmost(term, before.ndim - part.domain.event_dim - batch)
-        return total
-
-    def forward_shape(self, shape: Any) -> Any:
-        for part in self.parts:
-            shape = part.forward_shape(shape)
-        return shape
-
-    def inverse_shape(self, shape: Any) -> Any:
-        for part in reversed(self.parts):
-            shape = part.inverse_shape(shape)
-        return shape
-
-
-identity_transform = ComposeTransform([])
-
-
-class IndependentTransform(ComposeTransform):
-    """Another transform, with some more trailing axes as part of one event."""
-
-    def __init__(self, base_transform: Transform, reinterpreted_batch_ndims: int, cache_size: int = 0) -> None:
-        super().__init__([base_transform], cache_size)
-        self.base_transform, self.reinterpreted_batch_ndims = self.parts[0], reinterpreted_batch_ndims
-        self.domain = constraints.independent(self.domain, reinterpreted_batch_ndims)
-        self.codomain = constraints.independent(self.codomain, reinterpreted_batch_ndims)
-
-    @property
-    def inv(self) -> Transform:
-        return IndependentTransform(self.base_transform.inv, self.reinterpreted_batch_ndims)
-
-    def with_cache(self, cache_size: int = 1) -> Transform:
-        return IndependentTransform(self.base_transform, self.reinterpreted_batch_ndims, cache_size)
-
-
 class ReshapeTransform(Transform):
     """From one shape of the trailing axes to another."""
 
@@ -226,7 +47,7 @@ class ReshapeTransform(Transform):
         self.in_shape, self.out_shape = Size(in_shape), Size(out_shape)
         if self.in_shape.numel() != self.out_shape.numel():
             raise ValueError(f"{self.in_shape} and {self.out_shape} have different numbers of elements")
-        self.domain, self.codomain = (_widened(constraints.real, len(shape)) for shape in (in_shape, out_shape))
+        self.domain, self.codomain = (widened(constraints.real, len(shape)) for shape in (in_shape, out_shape))
 
     @staticmethod
     def _swapped(shape: Any, old: Size, new: Size) -> Any:
@@ -268,7 +89,7 @@ class AffineTransform(_Parameterised):
     def __init__(self, loc: Any, scale: Any, event_dim: int = 0, cache_size: int = 0) -> None:
         super().__init__(cache_size)
         self.loc, self.scale = loc, scale
-        self.domain = self.codomain = _widened(constraints.real, event_dim)
+        self.domain = self.codomain = widened(constraints.real, event_dim)
 
     @property
     def sign(self) -> Any:

@@ -59,7 +59,8 @@ def _grid_sample_backward(plan: Plan, grad: Ref, image: Ref, ys: Ref, xs: Ref, o
 def bilinear_read(plan: Plan, image: Ref, ys: Ref, xs: Ref) -> Ref:
     """What `weighted_pixels` gives for the `linear_taps` of a plane, in one pass."""
     plan.name = "grid_sample"
-    assert image.ndim == 4 and ys.shape == xs.shape == (image.shape[0], xs.shape[1]) and min(image.shape[2:]) > 0
+    if 0 in image.shape[2:] or not ys.shape == xs.shape == (image.shape[0], xs.shape[1]):
+        raise RuntimeError(f"grid_sample cannot read an image of {image.layout} at positions of {xs.layout}")
 
     def rule(needs: Needs, grad: Tensor, *operands: Tensor) -> Any:
         if is_grad_enabled():

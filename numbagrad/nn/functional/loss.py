@@ -41,11 +41,12 @@ def reduced(loss: Tensor, reduction: str) -> Tensor:
 
 
 def _warn_of_broadcast(input: Tensor, target: Tensor) -> None:
-    warnings.warn(
-        f"Using a target size ({target.shape}) that is different to the input size ({input.shape}). This will likely "
-        "lead to incorrect results due to broadcasting. Please ensure they have the same size.",
-        stacklevel=3,
-    )
+    if input._layout.shape != target._layout.shape:
+        warnings.warn(
+            f"Using a target size ({target.shape}) that is different to the input size ({input.shape}). This will "
+            "likely lead to incorrect results due to broadcasting. Please ensure they have the same size.",
+            stacklevel=3,
+        )
 
 
 def _require_shape(name: str, tensor: Tensor, input: Tensor) -> None:
@@ -67,8 +68,7 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """(input - target) ** 2"""
-    if input._layout.shape != target._layout.shape:
-        _warn_of_broadcast(input, target)
+    _warn_of_broadcast(input, target)
     reduction = chosen_reduction(size_average, reduce, reduction)
     if weight is None:
         return losses.mse_loss(input, target, reduction)
@@ -84,8 +84,7 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """abs(input - target)"""
-    if input._layout.shape != target._layout.shape:
-        _warn_of_broadcast(input, target)
+    _warn_of_broadcast(input, target)
     reduction = chosen_reduction(size_average, reduce, reduction)
     if weight is None:
         return losses.l1_loss(input, target, reduction)
@@ -101,8 +100,7 @@ def smooth_l1_loss(
     beta: float = 1.0,
 ) -> Tensor:
     """The L1 loss less beta / 2, with a parabola where the difference is under beta."""
-    if input._layout.shape != target._layout.shape:
-        _warn_of_broadcast(input, target)
+    _warn_of_broadcast(input, target)
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss does not support negative values for beta, but got {beta}")
     reduction = chosen_reduction(size_average, reduce, reduction)
@@ -113,8 +111,7 @@ def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
     """Half the squared difference up to delta, and a straight line from there."""
-    if input._layout.shape != target._layout.shape:
-        _warn_of_broadcast(input, target)
+    _warn_of_broadcast(input, target)
     if delta <= 0:
         raise RuntimeError(f"huber_loss does not support non-positive values for delta, but got {delta}")
     if weight is None:

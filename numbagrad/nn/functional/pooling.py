@@ -31,7 +31,8 @@ __all__ = [
 
 
 def _each(size: Sizes, rank: int) -> tuple[int, ...]:
-    return tuple(size) if isinstance(size, Sequence) else (size,) * rank
+    sizes = tuple(size) if isinstance(size, Sequence) else (size,)
+    return sizes * rank if len(sizes) == 1 else sizes
 
 
 def _unpooled_size(*axes: Sequence[int], output_size: Sequence[int] | None) -> list[int]:

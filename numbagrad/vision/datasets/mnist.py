@@ -24,6 +24,9 @@ class MNIST(InMemory):
     )
     classes = [f"{i} - {name}" for i, name in enumerate(_DIGITS)]  # noqa: RUF012
 
+    train_data = test_data = property(lambda self: self.data)  # the older names
+    train_labels = test_labels = property(lambda self: self.targets)
+
     @property
     def raw_folder(self) -> str:
         return str(Path(self.root, type(self).__name__, "raw"))
