@@ -1,7 +1,8 @@
 """One call of a function, run for real while it is recorded, and the verdict on whether it can be replayed."""
 
+import contextlib
 import gc
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.compiler import trees
@@ -24,6 +25,17 @@ from numbagrad.core.tensor import Tensor, edge_to
 def definition_of(function: Any) -> str | None:
     code = getattr(getattr(function, "forward", function), "__code__", None)
     return code and f"{code.co_filename}:{code.co_firstlineno}"
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class _State(NamedTuple):
@@ -61,13 +73,10 @@ class Capture:
         self.reach = Reach(self._refuse_at, places)
         self.tracer = Tracer(self.reach)
         self.recorder = Recorder(arguments, self.reach, self.tracer, self.refuse)
-        collecting = gc.isenabled()
-        gc.disable()  # a finaliser would look like code of the function's
         try:
-            self._run(function, args, kwargs)
+            with collector_paused():  # a finaliser would look like code of the function's
+                self._run(function, args, kwargs)
         finally:
-            if collecting:
-                gc.enable()
             for part in (self.recorder, self.reach):
                 vars(part).clear()  # each is in a cycle, and holds tensors
             del self.before, self.arguments

@@ -63,6 +63,7 @@ def is_ours(value: Any) -> bool:
 
 
 def is_trusted(value: Any) -> bool:
+    value = type(value) if is_ours(type(value)) else value  # as for `FloatTensor`, which names no module
     module = value.__globals__["__name__"] if isinstance(value, types.FunctionType) else value.__module__
     return f"{module}.".startswith(_TRUSTED_MODULES) and getattr(value, "__name__", "") not in _UNTRUSTED.split()
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from numbagrad.compiler import trees
 from numbagrad.compiler.build import Programs
+from numbagrad.compiler.capture import collector_paused
 from numbagrad.compiler.guard import overlaps
 from numbagrad.compiler.leaves import Output
 from numbagrad.compiler.places import store
@@ -65,7 +66,8 @@ class Replay:
     @functools.cached_property
     def programs(self) -> Programs:
         """Built at the first replay, so a shape that comes only once costs no more than its recording."""
-        programs = self.built.programs_for(self.recording)
+        with collector_paused():
+            programs = self.built.programs_for(self.recording)
         release_idle()  # the recorded calls' buffers, which would otherwise lie unused beside the program's own
         origins = map(self.recording.origins.__getitem__, programs.operands)
         self.forward, self.changing = programs.forward, 1 + programs.changing

@@ -28,6 +28,7 @@ class Tracer:
         self.reach = reach
         self.frames: list[FrameType] = []  # the user's, outermost first
         self._done: set[tuple[CodeType, int | None]] = set()
+        self._library: dict[int, CodeType] = {}  # by id, since a code's hash is slow: what has nothing more to tell
         self._muted = False
 
     def __enter__(self) -> Self:
@@ -46,9 +47,10 @@ class Tracer:
         return next(map(line_of, own), None)
 
     def _on_call(self, frame: FrameType, *_: Any) -> Callable[..., Any] | None:
-        if self._muted:
+        code = frame.f_code
+        if self._muted or id(code) in self._library:
             return None
-        code, module = frame.f_code, frame.f_globals.get("__name__", "")
+        module = frame.f_globals.get("__name__", "")
         package = purity.package_of(module)
         if code is _PLANNING or package in _HOUSEKEEPING:
             self._muted, frame.f_trace_lines = True, False
@@ -57,6 +59,7 @@ class Tracer:
             self.reach.minds_grads |= code is not wrap.__code__ and not module.startswith("numbagrad.compiler")
         self.reach.reads_groups |= code.co_name in ("state_dict", "__repr__") and module.startswith("numbagrad.optim")
         if package in ("numbagrad", "numpy") or code is _CACHING:
+            self._library[id(code)] = code
             return None
         called_by_user = bool(self.frames) and frame.f_back is self.frames[-1]
         if not called_by_user and not self.reach.knows(code) and purity.is_infrastructure(module):

@@ -217,7 +217,7 @@ def test_patched_function_of_the_library(monkeypatch):
 
 def test_constants_and_random_numbers_are_fresh_at_each_call():
     def scenario(wrap):
-        results = calls(wrap(lambda x: (ng.tensor([1.0, 2.0]).add_(x[0]), ng.rand(3), ng.rand(3), ng.tensor(1))))
+        results = calls(wrap(lambda x: (ng.tensor([1.0, 2.0]).add_(x[0]), ng.rand(3), ng.rand(3), ng.LongTensor([1]))))
         results[1][3].add_(1)
         return results, ng.rand(2)
 

@@ -12,12 +12,13 @@ import math
 from typing import NamedTuple, TypeAlias
 
 from numbagrad.compiler.passes.draft import can_raise
+from numbagrad.compiler.passes.sealing import Seals
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape, broadcast_strides, layout_of
 from numbagrad.core.loop import Index, Input, Loop, Number, Store, dtype_name, loop_of
 from numbagrad.core.steps import Ref, Scalar, Step
 from numbagrad.kernels import loops
-from numbagrad.kernels.expr import Expr, cast, substitute, variable, walk
+from numbagrad.kernels.expr import Expr, cast, variable, walk
 from numbagrad.kernels.tiling import Axis, merge
 from numbagrad.runtime import host
 
@@ -61,7 +62,7 @@ class Fusion:
 
     @property
     def accesses(self) -> list[Access]:
-        return [source for source in self.reads if isinstance(source, Access) and source.slot >= 0]
+        return [source for source in self.reads if type(source) is Access and source.slot >= 0]
 
     def fits_with(self, other: Fusion) -> bool:
         operands = len(self.reads | other.reads) + len(self.stores) + len(other.stores)
@@ -77,7 +78,8 @@ def value_in_memory(target: Access, stored: Stored) -> Expr:
 
 def is_safe_to_write(target: Access, stored: Stored, others: list[Access]) -> bool:
     """Whether one loop can make this store and those accesses: each element must be read before it is written."""
-    return all(other.slot != target.slot or (other == target and not stored.reduction) for other in others)
+    shared = [other for other in others if other.slot == target.slot]
+    return not shared or (not stored.reduction and shared.count(target) == len(shared))
 
 
 def runs_of(shape: Shape, accesses: list[Access]) -> list[tuple[int, Shape]]:
@@ -121,6 +123,7 @@ class Symbols:
     def __init__(self) -> None:
         self.sources: list[Source] = []
         self._variables: dict[Source, Expr] = {}
+        self._seals = Seals()
 
     def __getitem__(self, source: Source) -> Expr:
         if source not in self._variables:
@@ -150,12 +153,13 @@ class Symbols:
             return given
 
         sources, values = list(map(source_of, loop.inputs)), tuple([store.value for store in loop.stores])
-        renamed = {variable(i, (x := self[source]).dtype): x for i, source in enumerate(sources)}
-        stores = {}
-        for store, value in zip(loop.stores, substitute(values, renamed), strict=True):
+        inputs, stores = [self[source] for source in sources], {}
+        for store in loop.stores:
             target = source_of(store.target)
             assert isinstance(target, Access)
-            stores[target] = Stored(value, store.reduction if 0 in target.strides else None)
+            stores[target] = Stored(
+                self._seals.sealed(store.value, inputs), store.reduction if 0 in target.strides else None
+            )
         shape = tuple([loop.shape[axis] for axis in axes])
         return Fusion(shape, set(sources), stores, [loop.name], _size(values), loops.cost(values), can_raise(loop))
 
@@ -178,4 +182,7 @@ class Symbols:
 
         inputs = {self[source].value: input_of(source) for source in fusion.reads}
         stores = [Store(ref_of(target), *stored) for target, stored in fusion.stores.items()]
-        return loop_of("+".join(dict.fromkeys(fusion.names)), fusion.shape, inputs, stores)
+        loop = loop_of("+".join(dict.fromkeys(fusion.names)), fusion.shape, inputs, stores)
+        values = self._seals.opened([store.value for store in loop.stores])
+        stores = [store._replace(value=value) for store, value in zip(loop.stores, values, strict=True)]
+        return dataclasses.replace(loop, stores=tuple(stores))
