@@ -11,7 +11,7 @@ from numbagrad.compiler.items import Item, value_of
 from numbagrad.compiler.leaves import Output, View
 from numbagrad.compiler.places import Data, Elements, Place, contents, holds_tensors
 from numbagrad.compiler.reach import Reach
-from numbagrad.compiler.recorder import Argument, Fixed, Recorder
+from numbagrad.compiler.recorder import Argument, Fixed, Recorder, steps_of
 from numbagrad.compiler.recording import HOOKS, Backward, Recording, Refusal, Used, offsets_of
 from numbagrad.compiler.results import Results
 from numbagrad.compiler.tracer import Tracer
@@ -145,7 +145,7 @@ class Capture:
         arguments = list(enumerate(self.arguments))
         recording = Recording(
             outputs=[recorder.ref(tensor) for tensor in results.outputs],
-            steps=tuple(recorder.steps),
+            runs=tuple(recorder.runs),
             origins=recorder.origins,
             structure=results.structure,
             leaves=results.leaves,
@@ -213,7 +213,7 @@ class Capture:
         for used in dict.fromkeys(patterns):
             chosen = [root for root, wanted in zip(roots, used, strict=True) if wanted]
             seeds = [root.new_zeros(root.shape) for root in chosen]
-            refs, start = tuple(map(recorder.adopt, seeds)), len(recorder.steps)
+            refs, start = tuple(map(recorder.adopt, seeds)), len(recorder.runs)
             try:
                 with recorder, self.tracer:
                     grads = propagate_within(chosen, seeds, inputs, False)
@@ -221,7 +221,7 @@ class Capture:
                 self.refuse(f"returns a tensor that cannot be differentiated: {error}")
                 return
             results = tuple(None if grad is None else recorder.ref(grad) for grad in grads)
-            recording.backward[used] = Backward(tuple(recorder.steps[start:]), refs, results)
+            recording.backward[used] = Backward(steps_of(recorder.runs[start:]), refs, results)
 
     def _history(self, root: Tensor, ends: Collection[Edge]) -> dict[Edge, None] | None:
         """The edges behind a result, as far as `ends`. None if a backward pass has spent its graph."""

@@ -9,13 +9,13 @@ import functools
 import gc
 import sys
 import types
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from numbagrad.compiler import bytecode, purity
 from numbagrad.compiler.guard import Guard, Source
+from numbagrad.compiler.members import class_dict, functions_in, library_names, wrapped_by
 from numbagrad.compiler.places import ABSENT, Attribute, Place
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
@@ -38,17 +38,6 @@ class Reached:
     tensor: Tensor
     source: Source
     grad: Tensor | None  # as it was
-
-
-def _functions_in(member: Any) -> list[Any]:
-    """The functions behind an entry of a class, which Python or the library may call without naming them."""
-    if isinstance(member, property):
-        return [function for function in (member.fget, member.fset) if function]
-    if isinstance(member, staticmethod | classmethod):
-        return [member.__func__]
-    if isinstance(member, functools.cached_property):
-        return [member.func]
-    return [member] if isinstance(member, types.FunctionType) else []
 
 
 class Reach:
@@ -190,7 +179,10 @@ class Reach:
             self._visit_class(value, source)
         elif isinstance(value, types.FunctionType):
             self._visit_function(value, source)
-        elif not self._visit_wrapper(value, source):
+        elif (parts := wrapped_by(value)) is not None:
+            for part in parts:
+                self.visit(part, source)
+        else:
             self._visit_instance(value, source)
 
     def _visit_module(self, module: types.ModuleType, source: Source) -> None:
@@ -199,34 +191,6 @@ class Reach:
             self._follow_module(module, name, source)
         if self.reflection:
             self._reflect(self.reflection)
-
-    def _visit_wrapper(self, value: Any, source: Source) -> bool:
-        """Objects that only pass a call on to others."""
-        if isinstance(value, types.MethodType):
-            parts = [value.__func__, value.__self__]
-        elif isinstance(value, functools.partial):
-            parts = [value.func, value.args, value.keywords]
-        elif isinstance(value, weakref.ref):
-            parts = [value()]
-        elif isinstance(value, slice):
-            parts = [value.start, value.stop, value.step]
-        elif (
-            isinstance(value, types.BuiltinFunctionType)
-            and value.__name__ == "dispatch"
-            and isinstance(value.__self__, tuple)
-        ):
-            parts = []  # a primitive
-        elif isinstance(value, types.BuiltinFunctionType) and isinstance(value.__self__, list | dict):
-            parts = [value.__self__]
-        elif purity.is_ours(type(value)) and "uncompiled" in getattr(value, "__dict__", ()):
-            parts = [value.uncompiled]
-        else:
-            parts = _functions_in(value)
-            if not parts:
-                return False
-        for part in parts:
-            self.visit(part, source)
-        return True
 
     def _visit_function(self, function: types.FunctionType, source: Source) -> None:
         if purity.is_ours(function):
@@ -268,11 +232,11 @@ class Reach:
                 # What all its instances share, such as global hooks; and the method that programs patch.
                 if name == "forward" or (name.startswith("_") and isinstance(value, bool | list | cls)):
                     here = Source(f"{cls.__name__}.{name}", None)
-                    self.visit(self._hold_item(_class_dict(cls), name, here), here)
+                    self.visit(self._hold_item(class_dict(cls), name, here), here)
         elif purity.is_python_class(cls):
-            namespace = self._visit_attributes(_class_dict(cls), Source(cls.__name__, source.line), everything=False)
+            namespace = self._visit_attributes(class_dict(cls), Source(cls.__name__, source.line), everything=False)
             for name, member in namespace.was.items():
-                for function in _functions_in(member):
+                for function in functions_in(member):
                     namespace.free.discard(name)
                     self.visit(function, Source(f"{cls.__name__}.{name}", source.line))
         else:
@@ -298,7 +262,7 @@ class Reach:
             self.guard.class_of(source, value)
             self._visit_slots(value, source)
         if cls.__dictoffset__ and (purity.is_python_class(cls) or cls is types.SimpleNamespace):
-            self._visit_attributes(vars(value), source, purity.is_ours(cls), _library_names(cls))
+            self._visit_attributes(vars(value), source, purity.is_ours(cls), library_names(cls))
 
     def _visit_tensor(self, tensor: Tensor, source: Source) -> None:
         if (id(tensor), None) in self.carried:
@@ -371,19 +335,3 @@ class Reach:
             self.guard.entries(source, namespace.mapping, namespace.was, namespace.free | loose)
         self.guard.seal()
         return self.guard
-
-
-def _class_dict(cls: type) -> dict[str, Any]:
-    (namespace,) = gc.get_referents(vars(cls))
-    return namespace
-
-
-@functools.lru_cache(maxsize=256)
-def _library_names(cls: type) -> frozenset[str]:
-    """The attributes that the library's own methods may read on an instance of a user's subclass."""
-    members = [member for base in cls.__mro__ if purity.is_ours(base) for member in vars(base).values()]
-    codes = [
-        function.__code__ for member in members for function in _functions_in(member) if hasattr(function, "__code__")
-    ]
-    codes += [inner for code in codes for inner in bytecode.nested_code(code)]
-    return frozenset(name for code in codes for name in (*code.co_names, *code.co_consts) if isinstance(name, str))

@@ -50,6 +50,24 @@ class Live(float):
 Origin = Argument | Gradient | Fixed | Live | Layout  # of a slot: a Layout is a buffer of the program's own
 
 
+class Run(NamedTuple):
+    """The steps of one plan, in its own slots. They are renumbered only if the recording is ever replayed."""
+
+    steps: Sequence[Step]
+    operands: list[Any]  # as Refs and Scalars of the recording
+    shift: int  # from the plan's slot for a buffer to the recording's
+
+    def moved(self, ref: Any) -> Any:
+        if ref.slot >= len(self.operands):
+            return Ref(ref.slot + self.shift, ref.offset, ref.layout)
+        place = self.operands[ref.slot]
+        return Ref(place.slot, place.offset + ref.offset, ref.layout) if type(ref) is Ref else place
+
+
+def steps_of(runs: Sequence[Run]) -> tuple[Step, ...]:
+    return tuple([step.rebind(run.moved) for run in runs for step in run.steps])
+
+
 class _Outside(NamedTuple):
     tensor: Tensor
     origin: Origin
@@ -63,7 +81,7 @@ class _Outside(NamedTuple):
 class Recorder(Observer):
     def __init__(self, arguments: Sequence[Tensor], reach: Reach, tracer: Tracer, refuse: Callable[..., None]) -> None:
         self.reach, self.tracer, self.refuse = reach, tracer, refuse
-        self.steps: list[Step] = []
+        self.runs: list[Run] = []
         self.origins: list[Origin] = []
         self.tensors: dict[int, Tensor] = {}  # by slot: those from outside, as they are in this call
         self.live: list[Live] = []
@@ -181,17 +199,9 @@ class Recorder(Observer):
         return result
 
     def _record(self, plan: Plan, operands: tuple[Any, ...], places: list[Any], result: Any) -> None:
-        slots: dict[int, int] = {}
-
-        def moved(ref: Any) -> Any:
-            if ref.slot < len(places):
-                place = places[ref.slot]
-                return Ref(place.slot, place.offset + ref.offset, ref.layout) if isinstance(ref, Ref) else place
-            if ref.slot not in slots:
-                slots[ref.slot] = self._new_slot(plan.buffers[ref.slot - len(places)])
-            return Ref(slots[ref.slot], ref.offset, ref.layout)
-
-        self.steps += [step.rebind(moved) for step in plan.steps]
+        shift = len(self.origins) - len(places)
+        self.origins += plan.buffers
+        self.runs.append(Run(plan.steps, places, shift))
         if plan.derivative and not plan.steps:
             self.views.update((plan.derivative, *(plan.derivative.ports or ())))
         results = result if isinstance(result, tuple) else (result,)
@@ -200,7 +210,7 @@ class Recorder(Observer):
             *zip(plan.saved, _saved_by(plan, results), strict=False),
         ]:
             if isinstance(ref, Ref) and ref.slot >= len(places):
-                self._buffers[tensor._storage.serial] = moved(ref).slot, tensor._storage.address
+                self._buffers[tensor._storage.serial] = ref.slot + shift, tensor._storage.address
             elif isinstance(ref, Ref) and (known := self._owners.get(id(operands[ref.slot]))):
                 self._owners.setdefault(id(tensor), (tensor, known[1]))
 
@@ -214,7 +224,7 @@ class Recorder(Observer):
         with self.outside():
             kept = tensor.clone()
         source = Ref(self.slot_of(self._add_outside(kept, Fixed(kept))), 0, kept._layout)
-        self.steps.append(copy_loop(self.adopt(tensor), source))
+        self.runs.append(Run([copy_loop(self.adopt(tensor), source)], [], 0))
 
     def exposed(self, tensor: Tensor) -> None:
         self.refuse("reads a tensor's values in Python")
@@ -238,8 +248,8 @@ class Recorder(Observer):
         self.absorb()
         if id(tensor) not in self.holders or not isinstance(self.holders[id(tensor)][1], Fixed):
             return False
-        slot = self.ref(tensor).slot
-        return not self.shares_memory(tensor) and all(ref.slot != slot for step in self.steps for ref in step.writes)
+        written = {run.moved(ref).slot for run in self.runs for step in run.steps for ref in step.writes}
+        return not self.shares_memory(tensor) and self.ref(tensor).slot not in written
 
     def _is_only_returned(self, caller: FrameType, computes: bool) -> bool:
         """Whether each of the user's functions that is running hands the number on to the one that called it."""

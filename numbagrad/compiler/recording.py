@@ -1,6 +1,7 @@
 """What is known of a call once it has been recorded: a `Recording`, or a `Refusal`."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from numbagrad.compiler import trees
 from numbagrad.compiler.guard import Guard
 from numbagrad.compiler.leaves import Leaf
 from numbagrad.compiler.places import Place
-from numbagrad.compiler.recorder import Argument, Fixed, Live, Origin
+from numbagrad.compiler.recorder import Argument, Fixed, Live, Origin, Run, steps_of
 from numbagrad.core.layout import Layout
 from numbagrad.core.steps import Ref, Step
 from numbagrad.core.tensor import Tensor
@@ -39,7 +40,7 @@ class Backward(NamedTuple):
 
 @dataclasses.dataclass
 class Recording:
-    steps: tuple[Step, ...]
+    runs: tuple[Run, ...]
     origins: list[Origin]
     outputs: list[Ref]
     structure: trees.Structure  # of the result; with `stores`, of a pair of that and the values to store
@@ -59,3 +60,7 @@ class Recording:
     inner: list[int] = dataclasses.field(default_factory=list)  # those of them that others are computed from
     tracked: list[int] = dataclasses.field(default_factory=list)  # the slots that they are differentiated by
     backward: dict[Used, Backward] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def steps(self) -> tuple[Step, ...]:
+        return steps_of(self.runs)
