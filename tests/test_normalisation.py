@@ -12,7 +12,7 @@ LAYERS = {
     "batch, no planes": (lambda nn: nn.BatchNorm1d(19), (33, 19)),
     "batch, cumulative": (lambda nn: nn.BatchNorm1d(3, momentum=None, bias=False), (4, 3, 16)),
     "batch, untracked": (lambda nn: nn.BatchNorm3d(3, affine=False, track_running_stats=False), (1, 3, 2, 3, 4)),
-    "batch, tiny planes": (lambda nn: nn.BatchNorm2d(9), (6, 9, 2, 3)),
+    "batch, tiny planes": (lambda nn: nn.BatchNorm2d(9), (8, 9, 2, 3)),
     "batch, centred by a sample": (lambda nn: nn.BatchNorm1d(19), (3500, 19)),
     "group, tiny planes": (lambda nn: nn.GroupNorm(2, 6), (3, 6, 5)),
     "layer": (lambda nn: nn.LayerNorm(37), (9, 41, 37)),
@@ -44,7 +44,8 @@ def test_training_then_evaluation(name):
             x = normal(library, *shape, seed=step, requires_grad=True)
             y = layer.train(training)(x)
             seen += [y, gradients(library, y, [x, *layer.parameters()])]
-        return seen, layer.state_dict()
+        with library.no_grad():
+            return seen, layer(x), layer.state_dict()
 
     agree(program)
     ours, theirs = [make(library.nn) for library in LIBRARIES]

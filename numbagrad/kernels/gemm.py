@@ -144,73 +144,61 @@ def by_dots(m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value) 
                 c[0][i * c[1] + (j + d) * c[2]] = total
 
 
+@inline
+def packing(m: int, n: int, k: int, a: Value, b: Value) -> Value:
+    """Whether to copy A, whether to copy B, and whether B streams: a panel at a time, while the next one arrives."""
+    (_, a_row, a_step), (_, b_step, b_column), itemsize = a, b, VECTOR_BYTES // lanes(a[0])
+    # Rows that are far apart fall into few cache sets. Copying them pays if they are read often enough.
+    far_apart = b_step * itemsize > PANEL_BYTES and min(k, DEPTH) * b_step * itemsize > 32768
+    pack_b = (b_column != 1 and n > 1) or (far_apart and m > 4 * TILE_ROWS)
+    pack_a = a_row == 1 and a_step * itemsize >= 1024 and n * itemsize > 2 * PANEL_BYTES
+    streams = pack_b and not pack_a and b_step == 1 and m <= FEW_ROWS and n * k * itemsize >= DISTANT_BYTES
+    return pack_a, pack_b, streams
+
+
+@inline
+def by_layer(m: int, n: int, depth: int, operands: Value, how: Value, scratch: Pointer, ahead: Value) -> None:
+    """A product that is no deeper than DEPTH, a block of columns at a time."""
+    (a, a_row, a_step), (b, b_step, b_column), (c, c_row), (start, start_row) = operands
+    (pack_a, pack_b, streams), itemsize = how, VECTOR_BYTES // lanes(a)
+    panel, strip = PANEL_BYTES // itemsize, advance(scratch, DEPTH * BLOCK_BYTES // itemsize)
+    block = panel if streams else BLOCK_BYTES // itemsize
+    for left in range(0, n, block):
+        right = min(left + block, n)
+        for j in range(left, right if pack_b else left, panel):
+            target = advance(scratch, (j - left) * depth)
+            pack(advance(b, j * b_column), b_step, b_column, depth, min(panel, right - j), target, panel)
+        # With B in the L1 cache, a panel can run down all the rows at once.
+        at_once = not streams and (right - left <= panel or (depth * PANEL_BYTES <= 16384 and m <= 256))
+        height = STRIP_ROWS if pack_a else m if at_once else TILE_ROWS
+        for i in range(0, m, height):
+            rows, of_a = min(height, m - i), (advance(a, i * a_row), a_row, a_step)
+            if streams:
+                ask_for_columns(b, b_column, depth, right + panel * i // m, min(right + panel * (i + rows) // m, n))
+            if pack_a:
+                pack(of_a[0], a_step, word(1), depth, rows, strip, word(STRIP_ROWS))
+                of_a = (strip, word(1), word(STRIP_ROWS))
+            for j in range(left, right, panel):
+                of_b = (advance(scratch, (j - left) * depth), panel) if pack_b else (advance(b, j), b_step)
+                of_c = (advance(c, i * c_row + j), c_row)
+                first = (advance(start, i * start_row + j), start_row) if address(start) else (start, word(0))
+                multiply_panel(rows, min(panel, right - j), (depth, of_a, of_b, of_c, first, ahead))
+
+
 @njit
 def by_tiles(
     m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value, scratch: Pointer, after: Pointer
 ) -> None:
-    (a, a_row, a_step), (b, b_step, b_column), (c, c_row, _), (start, start_row, _) = a, b, c, start
-    itemsize = VECTOR_BYTES // lanes(a)
-    panel, block = PANEL_BYTES // itemsize, BLOCK_BYTES // itemsize
-    strip = advance(scratch, DEPTH * block)
-    # Rows that are far apart fall into few cache sets. Copying them pays if they are read often enough.
-    pack_b = (b_column != 1 and n > 1) or (
-        m > 4 * TILE_ROWS and b_step * itemsize > PANEL_BYTES and min(k, DEPTH) * b_step * itemsize > 32768
-    )
-    pack_a = a_row == 1 and a_step * itemsize >= 1024 and n > 2 * panel
-    # Such a B goes a panel at a time, and the next one arrives from memory while this one is multiplied.
-    streams = pack_b and not pack_a and b_step == 1 and m <= FEW_ROWS and n * k * itemsize >= DISTANT_BYTES
-    block = panel if streams else block
-    layers = max(ceil_div(k, DEPTH), 1)
+    how, layers, before = packing(m, n, k, a, b), max(ceil_div(k, DEPTH), 1), start[:2]
     for layer in range(layers):
-        p = k * layer // layers
-        depth = k * (layer + 1) // layers - p
+        first, last = k * layer // layers, k * (layer + 1) // layers
         ahead = (scratch, word(0))
-        if address(after):
-            coming = advance(b, (p + depth) * b_step) if layer + 1 < layers else after
-            ahead = (coming, min(ceil_div(b_step, max(m // TILE_ROWS, 1)), LINE_BYTES // itemsize))
-        for left in range(0, n, block):
-            right = min(left + block, n)
-            if pack_b:
-                for j in range(left, right, panel):
-                    pack(
-                        advance(b, p * b_step + j * b_column),
-                        b_step,
-                        b_column,
-                        depth,
-                        min(panel, right - j),
-                        advance(scratch, (j - left) * depth),
-                        panel,
-                    )
-            # With B in the L1 cache, a panel can run down all the rows at once.
-            height = (
-                STRIP_ROWS
-                if pack_a
-                else m
-                if not streams and (right - left <= panel or (depth * panel * itemsize <= 16384 and m <= 256))
-                else TILE_ROWS
-            )
-            for i in range(0, m, height):
-                rows = min(height, m - i)
-                left_operand = (advance(a, i * a_row + p * a_step), a_row, a_step)
-                if streams:
-                    wanted = right + panel * i // m, min(right + panel * (i + rows) // m, n)
-                    ask_for_columns(advance(b, p), b_column, depth, *wanted)
-                if pack_a:
-                    pack(left_operand[0], a_step, word(1), depth, rows, strip, word(STRIP_ROWS))
-                    left_operand = (strip, word(1), word(STRIP_ROWS))
-                for j in range(left, right, panel):
-                    right_operand = (
-                        (advance(scratch, (j - left) * depth), panel)
-                        if pack_b
-                        else (advance(b, p * b_step + j), b_step)
-                    )
-                    first = (advance(start, i * start_row + j), start_row) if address(start) else (start, word(0))
-                    multiply_panel(
-                        rows,
-                        min(panel, right - j),
-                        (depth, left_operand, right_operand, (advance(c, i * c_row + j), c_row), first, ahead),
-                    )
-        start, start_row = c, c_row
+        if address(after):  # the tiles share out the next layer of B, at no more than a line for each step
+            pace = min(ceil_div(b[1], max(m // TILE_ROWS, 1)), LINE_BYTES * lanes(after) // VECTOR_BYTES)
+            ahead = (advance(b[0], last * b[1]) if last < k else after, pace)
+        of_a, of_b = (advance(a[0], first * a[2]), a[1], a[2]), (advance(b[0], first * b[1]), b[1], b[2])
+        by_layer(m, n, last - first, (of_a, of_b, c[:2], before), how, scratch, ahead)
+        before = c[:2]
 
 
 def routine(dtype: str) -> Callable[..., int]:

@@ -4,7 +4,7 @@ A matrix is (starts, sources, weights, inputs, outputs): the entries of row `o` 
 """
 
 from numbagrad.kernels.rows import copy_row, transpose
-from numbagrad.kernels.simd import fma, lanes, load, splat, store
+from numbagrad.kernels.simd import fma, lanes, load, prefetch, splat, store
 from numbagrad.runtime.jit import Pointer, Value, advance, inline, like, njit
 
 
@@ -43,6 +43,8 @@ def last_axis(source: Pointer, out: Pointer, matrix: Value, rows: int, scratch: 
         transpose(advance(source, row * inputs), inputs, before, size, count, inputs, before)
         for first in range(0, outputs, size):
             width = min(size, outputs - first)
+            for i in range(count):
+                prefetch(out, (row + i) * outputs + first + 4 * size)
             for i in range(width):
                 store(after, i * size, combine(matrix, first + i, before, size, None))
             transpose(after, size, advance(out, row * outputs + first), outputs, width, count, spare)

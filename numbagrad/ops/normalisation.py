@@ -171,6 +171,8 @@ def _rescale(plan: Plan, x: Ref, centre: Ref, scale: Ref, weight: Ref | None, bi
     plan.name, channels = "batch_norm", _channels(plan, x)
     _check(plan, x, (channels,), running_mean=centre, running_var=scale, weight=weight, bias=bias)
     inputs = [x, *[y and y.with_ones((channels, *[1] * (x.ndim - 2))) for y in (centre, scale, weight, bias)]]
+    if math.prod(x.shape[2:]) < _SMALLEST_PLANE <= x.shape[0] and x.layout.contiguous and not any(plan.needs):
+        inputs[1:] = [y and plan.contiguous(y.expand(x.shape[1:])) for y in inputs[1:]]  # so that rows are long
     value, m, s, w, b = [y and cast(variable(i, y.dtype.name), scale.dtype.name) for i, y in enumerate(inputs)]
     assert value is not None and m is not None and s is not None
     value = (value - m) * (s if w is None else s * w)
