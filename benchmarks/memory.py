@@ -13,7 +13,7 @@ from benchmarks.steps import workload_step
 from benchmarks.wide import program_step
 from benchmarks.wide_programs import PROGRAMS
 from benchmarks.workloads import WORKLOADS
-from numbagrad.compiler.replay import release_idle
+from numbagrad.compiler.memory import release_idle
 from numbagrad.runtime.abi import state
 from numbagrad.tools import text
 

@@ -12,17 +12,17 @@ from numbagrad.compiler.build import Programs
 from numbagrad.compiler.capture import collector_paused
 from numbagrad.compiler.guard import overlaps
 from numbagrad.compiler.leaves import Output
+from numbagrad.compiler.memory import release_idle
 from numbagrad.compiler.places import store
 from numbagrad.compiler.recorder import Argument, Fixed, Gradient, Live
 from numbagrad.compiler.recording import HOOKS, Recording, offsets_of
 from numbagrad.core.primitive import number_type
 from numbagrad.core.tensor import Tensor
-from numbagrad.runtime import builtins, threads
+from numbagrad.runtime import threads
 
 MISS: Any = object()  # the recording does not fit this call
 OVERLAP: Any = object()  # it fits, but memory that it writes is shared in a way that it did not see
 MAX_SHARED = 16
-release_idle = builtins.builtin("release.release_idle")
 
 
 class Built(collections.OrderedDict[object, Programs]):
@@ -68,7 +68,7 @@ class Replay:
         """Built at the first replay, so a shape that comes only once costs no more than its recording."""
         with collector_paused():
             programs = self.built.programs_for(self.recording)
-        release_idle()  # the recorded calls' buffers, which would otherwise lie unused beside the program's own
+        release_idle()
         origins = map(self.recording.origins.__getitem__, programs.operands)
         self.forward, self.changing = programs.forward, 1 + programs.changing
         self.gradients = [origin for origin in origins if isinstance(origin, Gradient)]
