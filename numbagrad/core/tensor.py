@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import struct
 from collections import OrderedDict
 from collections.abc import Callable
@@ -186,10 +187,17 @@ class Parameter(Tensor):
         data = Tensor() if data is None else data
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter expects a Tensor, but got {type(data).__name__}")
-        return wrap(data._storage, data._offset, data._layout, cls).requires_grad_(requires_grad)
+        return wrap(data._storage, data._offset, data._layout, usable(cls)).requires_grad_(requires_grad)
 
 
 abi.state.tensor, abi.state.parameter = abi.immortal(Tensor), abi.immortal(Parameter)
+
+
+def usable(cls: type[AnyTensor]) -> type[AnyTensor]:
+    """A subclass that is about to get an instance. Ops would pass over its `__torch_function__`, so it is refused."""
+    if inspect.isroutine(getattr(cls, "__torch_function__", None)):
+        raise NotImplementedError(f"numbagrad does not support __torch_function__, which {cls.__name__} defines")
+    return cls
 
 
 def wrap(memory: Storage, offset: int, layout: Layout, cls: type[AnyTensor]) -> AnyTensor:

@@ -9,7 +9,7 @@ import numpy as np
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import wrap_dim
-from numbagrad.core.tensor import Tensor, from_array, wrap
+from numbagrad.core.tensor import Tensor, from_array, usable, wrap
 from numbagrad.ops.creation import arange, as_dtype, configured, factory, ones
 from numbagrad.ops.joining import stack
 from numbagrad.ops.registry import method, op, publish_as
@@ -36,12 +36,12 @@ def isreal(input: Tensor) -> Tensor:
 def as_subclass(self: Tensor, cls: Any) -> Any:
     """The same memory and history, as another subclass of Tensor."""
     alias = self.view_as(self)
-    alias.__class__ = cls
+    alias.__class__ = usable(cls)
     return alias
 
 
 def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Any:
-    return wrap(data._storage, data._offset, data._layout, cls).requires_grad_(require_grad)
+    return wrap(data._storage, data._offset, data._layout, usable(cls)).requires_grad_(require_grad)
 
 
 Tensor._make_subclass = staticmethod(_make_subclass)  # type: ignore[attr-defined]

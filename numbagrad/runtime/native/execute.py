@@ -102,15 +102,19 @@ def run_steps(plan: int, table: int, slots: int, storages: Pointer) -> bool:
         if python.error_occurred():
             return False
     threads = min(threads, state().seated) if header.parallel else 1
-    scratch = heap.allocate(header.scratch * threads)
+    first, nbytes = saved_sources(table) + header.saved * WORD, 0
+    for i in range(header.steps if header.scratch else 0):
+        step = as_step(first + i * STEP_BYTES)
+        nbytes = max(nbytes, step.scratch * min(threads, step.parts))
+    scratch = heap.allocate(nbytes)
     if not scratch:
-        return fail(plan, OUT_OF_MEMORY, header.scratch * threads)
+        return fail(plan, OUT_OF_MEMORY, nbytes)
     for i in range(header.operands):
         if operand_at(table, i).kind == WRITTEN:
             as_storage(storages[i]).version += 1
             as_storage(storages[i]).written = state().clock + 1
     thread_state = python.release_gil() if header.unlock_gil else 0
-    first, index, status = saved_sources(table) + header.saved * WORD, 0, 0
+    index, status = 0, 0
     while index < header.steps and not status:
         step = as_step(first + index * STEP_BYTES)
         status = pool.spread(state().pool, threads, step, slots, table + step.arguments, as_storage(scratch).address)
