@@ -106,6 +106,8 @@ class Capture:
         after: list[Any] = []
         if trees.flatten((args, kwargs, state), after) != structure or list(map(id, after)) != list(map(id, given)):
             self.refuse("changes a container among its arguments")
+        if not all(map(self.reach.has_seen, self.reach.stepped)):
+            self.refuse("makes a scheduler")
         if is_grad_enabled() != mode:
             self.refuse("leaves the grad mode changed")
         self._check_arguments()
@@ -158,6 +160,7 @@ class Capture:
             reached={found.tensor for found in self.reach.tensors.values()},
             conditions=recorder.conditions,
             live=recorder.live,
+            schedulers=self.reach.stepped,
             guard=self.reach.guard,
         )
         self._check_outputs(recording, results.outputs)
@@ -206,6 +209,8 @@ class Capture:
             self.refuse("returns a tensor whose history starts inside it")
         if roots and (_stored_outputs(recording) & set(recording.inner) or Data in map(type, self.places)):
             self.refuse("keeps a tensor that its result is still to be differentiated through")
+        if roots and recording.schedulers:
+            self.refuse("steps a scheduler, and returns a tensor that is still to be differentiated")
         if not roots or self.refusal:
             return
         recording.tracked = [recorder.ref(x).slot for x in inputs]

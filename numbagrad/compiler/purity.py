@@ -45,6 +45,7 @@ _TRUSTED = """amp autograd backends compiler core cpu cuda custom distributed di
     linalg nn ops optim random return_types runtime.abi special spellings utils._foreach_utils utils._pytree
     utils.checkpoint utils.hooks vision.models"""
 _TRUSTED_MODULES = tuple(f"numbagrad.{name}." for name in _TRUSTED.split())
+SCHEDULERS = "numbagrad.optim.lr_scheduler"
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _UNTRUSTED = """all_gather_object broadcast_object_list destroy_process_group init_process_group seed set_default_dtype
     set_printoptions"""
@@ -77,6 +78,10 @@ def is_pure(value: Any) -> bool:
     if (value if isinstance(value, type | types.FunctionType) else type(value)).__module__ == "typing":
         return True  # annotations, which an inner `def` evaluates at each call
     return id(value) in _PURE or isinstance(value, np.ufunc | dataclasses.Field) or type(value).__name__ in _INERT
+
+
+def is_scheduler(value: object) -> bool:
+    return any(cls.__module__.startswith(SCHEDULERS) for cls in type(value).__mro__)
 
 
 def is_infrastructure(module: object) -> bool:

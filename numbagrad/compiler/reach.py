@@ -31,6 +31,7 @@ class _Namespace:
     was: dict[Any, Any]
     free: set[Any]
     source: Source
+    of_scheduler: bool = False
 
 
 @dataclasses.dataclass
@@ -51,7 +52,8 @@ class Reach:
         self.minds_grads = False  # whether any code that has run mentions a `.grad`
         self.minds_offsets = False  # or can tell where in its storage a tensor lies
         self.probes = False  # or asks for an attribute that may not be there
-        self.reads_groups = False  # or copies an optimizer's numbers, which are then not live
+        self.reads_groups = False  # or copies an optimizer's numbers, or asks a scheduler for them
+        self.stepped: list[Any] = []  # the schedulers that the call has stepped, in order
         self._namespaces: list[_Namespace] = []
         self._waiting: dict[str, list[Callable[[str], None]]] = defaultdict(list)  # for an attribute to be named
         self._modules: list[tuple[types.ModuleType, Source]] = []
@@ -262,7 +264,8 @@ class Reach:
             self.guard.class_of(source, value)
             self._visit_slots(value, source)
         if cls.__dictoffset__ and (purity.is_python_class(cls) or cls is types.SimpleNamespace):
-            self._visit_attributes(vars(value), source, purity.is_ours(cls), library_names(cls))
+            namespace = self._visit_attributes(vars(value), source, purity.is_ours(cls), library_names(cls))
+            namespace.of_scheduler = purity.is_scheduler(value)
 
     def _visit_tensor(self, tensor: Tensor, source: Source) -> None:
         if (id(tensor), None) in self.carried:
@@ -324,10 +327,13 @@ class Reach:
         return namespace
 
     def sealed(self, live: set[tuple[int, str]]) -> Guard:
-        """The guard. `live` hyperparameters are left free, unless the user's own code can read them."""
-        live = set() if self.reads_groups else live
+        """The guard. `live` hyperparameters and stepped schedulers are left free, unless the call can read them."""
+        read = {id(namespace.mapping) for namespace in self._namespaces if namespace.source.line}
+        live = {(owner, key) for owner, key in live if not self.reads_groups and owner not in read}
         for namespace in self._namespaces:
-            loose = {key for owner, key in live if owner == id(namespace.mapping) and namespace.source.line is None}
+            loose = {key for owner, key in live if owner == id(namespace.mapping)}
+            if namespace.of_scheduler and self.stepped and not self.reads_groups and not self.reflection:
+                loose = namespace.was.keys() - self.names.keys()
             # A defaultdict that grows is most likely an optimizer's state being set up, which is no lasting fault.
             source = (
                 namespace.source._replace(line=None) if type(namespace.mapping) is defaultdict else namespace.source

@@ -188,6 +188,8 @@ class Recorder(Observer):
             self.ref(value) if isinstance(operand, Ref) else operand and self._scalar(value, operand.type)
             for operand, value in zip(plan.operands, operands, strict=True)
         ]
+        if self.tracer.stepping:
+            self.refuse("steps a scheduler that works on tensors")
         self._plans_run = count = self._plans_run + bool(plan.steps)
         try:
             result = super().__call__(plan, operands)
@@ -260,6 +262,8 @@ class Recorder(Observer):
     def read_live(self, group: dict[str, Any], key: str, index: int | None, value: Any) -> Any:
         if not number_type(value):
             return value
+        if any(group is other for scheduler in self.reach.stepped for other in scheduler.optimizer.param_groups):
+            self.refuse("steps an optimizer after its scheduler")
         live = Live(value)
         live.group, live.key, live.index = group, key, index
         self.live.append(live)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numbagrad.compiler import trees
 from numbagrad.compiler.guard import Guard
@@ -54,6 +54,7 @@ class Recording:
     reached: set[Tensor]
     conditions: dict[Tensor, bool]
     live: list[Live]
+    schedulers: list[Any]  # to step, once the program has run
     guard: Guard
     layouts: dict[int, Layout] = dataclasses.field(default_factory=dict)  # of the slots that are tensors from outside
     varying: list[int] = dataclasses.field(default_factory=list)  # the outputs that are in the graph

@@ -61,7 +61,7 @@ class Replay:
         self.tracked_arguments = {origin.position for origin in tracked if isinstance(origin, Argument)}
         unusual = recording.pinned, recording.marked, recording.offsets, recording.probes, recording.conditions
         self.is_unusual = any(unusual)
-        self.reached = recording.reached
+        self.reached, self.schedulers = recording.reached, recording.schedulers
 
     @functools.cached_property
     def programs(self) -> Programs:
@@ -125,6 +125,8 @@ class Replay:
             tensor._grad = None if output is None else outputs[output]
         for position, output in self.argument_grads:
             tensors[position]._grad = None if output is None else outputs[output]
+        for scheduler in self.schedulers:
+            scheduler.step()
         return self._result(call, outputs, tensors) if self.single is None else outputs[self.single]
 
     def _result(self, call: Any, outputs: tuple[Tensor, ...], tensors: Sequence[Tensor]) -> Any:

@@ -21,6 +21,13 @@ def line_of(frame: FrameType) -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def _is_plain_step(frame: FrameType) -> bool:
+    """Whether a scheduler's frame is that of `scheduler.step()`, with no arguments."""
+    scheduler, *others = frame.f_locals.values() or [None]
+    step = getattr(type(scheduler), "step", None)
+    return getattr(step, "__code__", None) is frame.f_code and all(value is None for value in others)
+
+
 class Tracer:
     """Tells a `Reach` of each line before it first runs. Any debugger or coverage tool is put back afterwards."""
 
@@ -29,6 +36,7 @@ class Tracer:
         self.frames: list[FrameType] = []  # the user's, outermost first
         self._done: set[tuple[CodeType, int | None]] = set()
         self._library: dict[int, CodeType] = {}  # by id, since a code's hash is slow: what has nothing more to tell
+        self.stepping = False  # whether a scheduler's step is running, which a replay will call in its turn
         self._muted = False
 
     def __enter__(self) -> Self:
@@ -50,14 +58,18 @@ class Tracer:
         code = frame.f_code
         if self._muted or id(code) in self._library:
             return None
-        module = frame.f_globals.get("__name__", "")
+        module = frame.f_globals.get("__name__") or ""
         package = purity.package_of(module)
-        if code is _PLANNING or package in _HOUSEKEEPING:
+        self.stepping = module.startswith(purity.SCHEDULERS) and _is_plain_step(frame)
+        if self.stepping:
+            self.reach.stepped.append(frame.f_locals["self"])
+        if code is _PLANNING or package in _HOUSEKEEPING or self.stepping:
             self._muted, frame.f_trace_lines = True, False
             return self._unmute
         if "grad" in code.co_names or "_grad" in code.co_names:
             self.reach.minds_grads |= code is not wrap.__code__ and not module.startswith("numbagrad.compiler")
-        self.reach.reads_groups |= code.co_name in ("state_dict", "__repr__") and module.startswith("numbagrad.optim")
+        copies = code.co_name in ("state_dict", "__repr__") and module.startswith("numbagrad.optim")
+        self.reach.reads_groups |= copies or module.startswith(purity.SCHEDULERS)
         if package in ("numbagrad", "numpy") or code is _CACHING:
             self._library[id(code)] = code
             return None
@@ -75,7 +87,8 @@ class Tracer:
         return self._on_event
 
     def _unmute(self, frame: FrameType, event: str, _: Any) -> Callable[..., Any]:
-        self._muted = event != "return"
+        if event == "return":
+            self._muted = self.stepping = False
         return self._unmute
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> Callable[..., Any]:

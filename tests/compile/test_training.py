@@ -9,6 +9,7 @@ import pytest
 
 import numbagrad as ng
 from numbagrad import nn, optim
+from numbagrad.optim import lr_scheduler
 from tests.compile.twins import batch, network, same_compiled, state_of, training_step
 from tests.oracle import assert_same
 
@@ -51,6 +52,47 @@ def test_scheduler_needs_no_recording():
         return state_of(model)
 
     same_compiled(scenario, recordings=2)
+
+
+SCHEDULERS = {
+    "one cycle": lambda optimizer: lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=12),
+    "lambda": lambda optimizer: lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step)),
+    "sequence": lambda optimizer: lr_scheduler.SequentialLR(
+        optimizer, [lr_scheduler.LinearLR(optimizer), lr_scheduler.ExponentialLR(optimizer, 0.5)], [5]
+    ),
+}
+
+
+def scheduled(kind, before=lambda scheduler: None, after=lambda scheduler: scheduler.step()):
+    def scenario(wrap):
+        model = network()
+        optimizer = optim.Adam(model.parameters(), 0.1)
+        scheduler, train = SCHEDULERS[kind](optimizer), training_step(model, optimizer)
+        step = wrap(lambda x, y: (before(scheduler), train(x, y), after(scheduler)))
+        return [step(*batch()) for _ in range(9)], scheduler.last_epoch, state_of(model)
+
+    return scenario
+
+
+@pytest.mark.parametrize("kind", SCHEDULERS)
+def test_scheduler_inside_the_step(kind):
+    same_compiled(scheduled(kind), recordings=2)
+
+
+READS = {
+    "last rate": lambda s: (s.step(), s.get_last_lr()[0]),
+    "count": lambda s: (s.step(), s.last_epoch),
+    "group": lambda s: (s.step(), s.optimizer.param_groups[0]["lr"]),
+}
+
+
+@pytest.mark.parametrize("read", READS)
+def test_scheduler_that_is_read_inside_the_step(read):
+    same_compiled(scheduled("lambda", after=READS[read]), falls_back="changes")
+
+
+def test_scheduler_before_its_optimizer():
+    same_compiled(scheduled("lambda", lambda s: s.step(), lambda s: None), falls_back="after its scheduler")
 
 
 def replace_weight(model, optimizer):

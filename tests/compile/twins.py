@@ -1,5 +1,6 @@
 """Running one scenario twice, with and without `compile`."""
 
+import os
 import warnings
 
 import numbagrad as ng
@@ -32,7 +33,7 @@ def same_compiled(scenario, *, falls_back=None, recordings=None):
         assert not messages
         assert compiled._built, "nothing was replayed"
     else:
-        assert len(messages) == 1 and falls_back in messages[0] and "test_" in messages[0], messages
+        assert len(messages) == 1 and falls_back in messages[0] and os.path.dirname(__file__) in messages[0], messages
     assert recordings is None or compiled.recordings == recordings
     return compiled
 
