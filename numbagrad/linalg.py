@@ -1,5 +1,6 @@
 """Linear algebra on batches of matrices, as in `torch.linalg`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +9,12 @@ from numbagrad.core.layout import Dims
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops import norms, products
 from numbagrad.ops.factorisations import eigh, eigvalsh, qr, svd, svdvals
-from numbagrad.ops.lapack import LinAlgError
+from numbagrad.ops.lapack import LinAlgError, check_matrices, per_matrix
 from numbagrad.ops.least_squares import lstsq, matrix_rank, pinv
 from numbagrad.ops.matmul import matmul
 from numbagrad.ops.matrix_functions import matrix_exp, matrix_power
 from numbagrad.ops.registry import with_common_keywords
-from numbagrad.ops.solvers import cholesky, cholesky_ex, det, slogdet, solve, solve_triangular
+from numbagrad.ops.solvers import cholesky, cholesky_ex, det, slogdet, solve, solve_triangular, unchecked_inverse
 from numbagrad.ops.solvers import inverse as inv
 
 __all__ = [
@@ -66,10 +67,17 @@ def norm(
 
 @with_common_keywords
 def cond(A: Tensor, p: Any = None) -> Tensor:
-    if p not in (None, 2, -2):
-        return matrix_norm(A, p) * matrix_norm(inv(A), p)
-    values = svdvals(A)
-    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    """A singular matrix's is infinite."""
+    check_matrices("cond", A, square=p not in (None, 2, -2))
+    if not A.numel():
+        return A.new_zeros(A.shape[:-2])
+    if p in (None, 2, -2):
+        values = svdvals(A)
+        return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    inverse = unchecked_inverse(A)
+    singular = ~inverse.isfinite().all((-2, -1))
+    product = matrix_norm(A, p) * matrix_norm(inverse.masked_fill(per_matrix(singular), 0), p)
+    return product.masked_fill(singular, math.inf)
 
 
 @with_common_keywords

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numbagrad
-from tests.oracle import agree, gradients, normal, to_numpy
+from tests.oracle import agree, assert_same, gradients, normal, to_numpy
 
 
 def positive_definite(n, dtype, batch=(2,)):
@@ -175,3 +175,22 @@ def test_each_exponential_is_scaled_on_its_own(dtype):
         expected = [[[cos, -sin], [sin, cos]], np.diag(np.exp(a[1].diagonal())), a[2] + np.eye(2)]
         np.testing.assert_allclose(numbagrad.from_numpy(a).matrix_exp(), expected, rtol=200 * np.finfo(dtype).eps)
     assert not numbagrad.full((2, 2), np.inf).matrix_exp().isfinite().any()
+
+
+@pytest.mark.parametrize("p", [None, 1, "nuc", -np.inf])
+def test_condition_numbers_of_singular_and_empty_matrices(p):
+    def program(library):
+        a = library.tensor([[[1.0, 0], [0, 0]], [[1, 2], [3, 4]]])
+        return library.linalg.cond(a, p), library.linalg.cond(a[:, :0, :0], p)
+
+    agree(program)
+
+
+def test_compiled_steps_that_mend_their_results_in_numpy():
+    def step(a):
+        return numbagrad.linalg.pinv(a), numbagrad.autograd.grad(a.det(), a), numbagrad.linalg.svdvals(a)
+
+    compiled = numbagrad.compile(step, fullgraph=True)
+    for corner in (5.0, 6.0, 7.0, 4.0):  # the last is singular
+        a = numbagrad.tensor([[1, 2], [2, corner]], requires_grad=True)
+        assert_same(compiled(a), step(a))

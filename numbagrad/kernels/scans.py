@@ -12,13 +12,14 @@ from numbagrad.kernels.simd import formula, lanes, load, store
 from numbagrad.runtime import vectors
 from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, intrinsic, like, njit, unsigned_range
 
+FEW_LINES = 4  # are quicker one after another, each with its total in a register
 _OPERATIONS = {"sum": (expr.Expr.__add__, 0), "prod": (expr.Expr.__mul__, 1)}
 
 
 @inline
 def lines_of(item: int, n: int, inner: int, tile: int) -> Value:
     """Where an item's lines start, and how many there are."""
-    outer, column = divmod(item, ceil_div(inner, tile))
+    outer, column = divmod(item, ceil_div(inner, tile)) if inner > tile else (item, 0)
     return outer * n * inner + column * tile, min(tile, inner - column * tile)
 
 
@@ -34,14 +35,15 @@ def scan(operation: str) -> Any:
         n, inner, tile = sizes
         first = 0 if step > 0 else n - 1
         for item in range(start, stop) if step > 0 else range(stop - 1, start - 1, -1):  # one way through memory
-            if inner == 1:
-                total, at = like(totals, neutral), item * n + first
-                for _ in range(n):
-                    total = combine(total if decay is None else total * decay[at], x[at])
-                    out[at] = total
-                    at += step
-                continue
             corner, width = lines_of(item, n, inner, tile)
+            if width <= FEW_LINES:
+                for line in range(corner, corner + width):
+                    total, at = like(totals, neutral), line + first * inner
+                    for _ in range(n):
+                        total = combine(total if decay is None else total * decay[at], x[at])
+                        out[at] = total
+                        at += step * inner
+                continue
             for j in unsigned_range(0, width):
                 totals[j] = neutral
             for i in range(n):
@@ -97,7 +99,7 @@ def sum_rows(reverse: bool) -> Any:
 @inline
 def beats(value: float, best: float, largest: int) -> bool:
     """The latest of a tie is chosen, and NaN beats every number."""
-    return (value >= best if largest else value <= best) | (value != value)
+    return (value >= best if largest else value <= best) or value != value
 
 
 @njit
@@ -108,12 +110,13 @@ def running_best(
     for item in range(start, stop):
         first, width = lines_of(item, n, inner, tile)
         if inner == 1:
-            i = 0
-            while i < n:  # a loop for each reign, whose end is a branch that is rarely taken
-                best, index = x[first + i], i
-                while i < n and (i == index or not beats(x[first + i], best, largest)):
-                    values[first + i], indices[first + i] = best, index
-                    i += 1
+            at, end = first, first + n
+            while at < end:  # a loop for each reign, whose end is a branch that is rarely taken
+                best, index = x[at], at - first
+                while True:
+                    values[at], indices[at], at = best, index, at + 1
+                    if at == end or beats(x[at], best, largest):
+                        break
             continue
         for i in range(n):
             at, back = first + i * inner, inner if i else 0

@@ -43,9 +43,10 @@ def contract(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, result: La
     rows, columns = ([label for label in result if label not in other] for other in (right, left))
     depth = [label for label in left if label not in result]
     m, n, k = (math.prod([sizes[label] for label in group]) for group in (rows, columns, depth))
-    if k == 1 or m == n == 1:
-        return _contract_by_loop(plan, a, b, left, right, result, sizes)
     stack = tuple([sizes[label] for label in batch])
+    many_tiny = min(m, n) == 1 and 0 < m * n * k <= 64 and math.prod(stack) >= 16  # vectors can run across the batch
+    if k == 1 or m == n == 1 or many_tiny:
+        return _contract_by_loop(plan, a, b, left, right, result, sizes)
     a = reshaped(plan, a.permute(*map(left.index, batch + rows + depth)), (*stack, m, k))
     b = reshaped(plan, b.permute(*map(right.index, batch + depth + columns)), (*stack, k, n))
     if rows and columns and result.index(columns[-1]) < result.index(rows[0]):  # the transpose is then contiguous

@@ -17,7 +17,9 @@ from numbagrad.ops.norms import vector_norm
 from numbagrad.ops.pointwise import Pointwise, pointwise
 from numbagrad.ops.reducing import require_floating
 from numbagrad.ops.registry import op
+from numbagrad.runtime.kernel import Kernel
 
+_COPY_PAIRS = Kernel("pairs.copy_pairs")
 _MIN_ROWS_FOR_PRODUCT = {
     "use_mm_for_euclid_dist_if_necessary": 26,
     "use_mm_for_euclid_dist": 0,
@@ -55,13 +57,24 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return _cosine_terms.call(x1, x2, vector_norm(x1, 2, dim, True), vector_norm(x2, 2, dim, True), eps).sum(dim)
 
 
+@primitive(settings=2)
+def _pairs(plan: Plan, x: Ref, n: int, to_square: bool) -> Ref:
+    """List the elements above a matrix's diagonal, or put such a list back among zeros."""
+    plan.name, x = "pdist", plan.contiguous(x)
+    out = plan.full((n, n), 0, x.dtype) if to_square else plan.empty((n * (n - 1) // 2,), x.dtype)
+    plan.launch(
+        _COPY_PAIRS, *((out, x) if to_square else (x, out)), n, to_square, writes=[out], items=n, work=0.1 * n * n
+    )
+    plan.derive(lambda needs, grad: (_pairs(grad, n, not to_square),))
+    return out
+
+
 @op(method=False)
 def pdist(input: Tensor, p: float = 2) -> Tensor:
     """The distance between each pair of rows, in the order of a matrix's upper triangle."""
     if input.ndim != 2:
         raise RuntimeError(f"pdist only supports 2D tensors, but got shape {list(input.shape)}")
-    upper = input.new_ones(len(input), len(input)).triu(1).bool()
-    return cdist(input, input, p, "donot_use_mm_for_euclid_dist")[upper]
+    return _pairs(cdist(input, input, p, "donot_use_mm_for_euclid_dist"), len(input), False)
 
 
 @primitive(settings=1)

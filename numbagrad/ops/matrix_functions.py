@@ -95,7 +95,8 @@ def _matrix_exp(plan: Plan, a: Ref) -> Ref:
 
 @op()
 def matrix_exp(input: Tensor) -> Tensor:
-    return _matrix_exp(input)
+    dtype = input.dtype
+    return _matrix_exp(input) if dtype is dtype.arithmetic else _matrix_exp(input.to(dtype.arithmetic)).to(dtype)
 
 
 @op()

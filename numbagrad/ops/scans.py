@@ -42,7 +42,7 @@ def _launch_lines(plan: Plan, kernel: Kernel, dim: int, *arguments: Any, writes:
 def _scan(plan: Plan, operation: str, x: Ref, dim: int, reverse: bool = False, decay: Ref | None = None) -> Ref:
     (n, inner), dtype = _line(x, dim), total_dtype(x.dtype)
     x, out = plan.contiguous(x, dtype.arithmetic), plan.empty(x.shape, dtype.arithmetic)
-    if x.numel and inner == 1 and operation == "sum" and not decay and out.dtype is dtypes.float32:
+    if x.numel and n >= 8 and inner == 1 and operation == "sum" and not decay and out.dtype is dtypes.float32:
         plan.launch(_SUM_ROWS[reverse], x, out, n, writes=(out,), items=x.numel // n, work=0.3 * x.numel)
     else:
         totals = Scratch(dtypes.float64 if dtype.is_floating_point else dtypes.int64, _TILE)

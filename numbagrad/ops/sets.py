@@ -149,8 +149,8 @@ def _isin(plan: Plan, elements: Ref | Scalar, candidates: Ref | Scalar, invert: 
         present = found.ne(0) & key.ne(highest_key(key)) if dtype.is_floating_point else found.ne(0)  # NaN is never in
         return ~present if invert else present
 
-    if not isinstance(elements, Ref) and not isinstance(candidates, Ref):
-        raise TypeError("isin(): the elements or the test elements must be a Tensor")
+    if not (elements and candidates) or not (isinstance(elements, Ref) or isinstance(candidates, Ref)):
+        raise TypeError("isin(): expected two tensors, or a tensor and a number")
     dtype = result_dtype([elements, candidates])
     wanted, keys = _keys_as(plan, elements, dtype), _keys_as(plan, candidates, dtype)
     if not keys.numel:

@@ -142,17 +142,21 @@ def _inverse(plan: Plan, lu: Ref, order: Ref) -> Ref:
     return lu_solve(plan, lu, order, fill_identity(plan, plan.empty(lu.shape[-2:], lu.dtype)), False)
 
 
-@primitive()
-def _inv(plan: Plan, a: Ref, lu: Ref | None, order: Ref | None) -> Ref:
-    """Given the factors, it does not mind a singular matrix."""
-    out = _inverse(plan, lu, order) if lu and order else _inverse(plan, *lu_factor(plan, a, True)[:2])
+@primitive(settings=1)
+def _inv(plan: Plan, a: Ref, lu: Ref | None, order: Ref | None, checked: bool) -> Ref:
+    out = _inverse(plan, lu, order) if lu and order else _inverse(plan, *lu_factor(plan, a, checked)[:2])
     plan.derive(lambda needs, grad, inverse: (-inverse.mT @ grad @ inverse.mT,), out)
     return out
 
 
 @op()
 def inverse(input: Tensor) -> Tensor:
-    return _inv(input, None, None)
+    return _inv(input, None, None, True)
+
+
+def unchecked_inverse(a: Tensor, lu: Tensor | None = None, order: Tensor | None = None) -> Tensor:
+    """From the LU factors, if they are at hand. A singular matrix's is not finite."""
+    return _inv(a, lu, order, False)
 
 
 def _over_pivots(plan: Plan, lu: Ref, reduction: str, formula: Callable[[Expr], Expr]) -> Ref:
@@ -177,7 +181,7 @@ def _cofactors(plan: Plan, a: Ref, lu: Ref, order: Ref, det: Ref) -> Ref:
     """The determinant's gradient, which a singular matrix has too."""
 
     def rule(needs: Needs, grad: Tensor, cofactors: Tensor, *factored: Tensor) -> tuple[Tensor]:
-        inverse = _inv(*factored).mT
+        inverse = unchecked_inverse(*factored).mT
         return ((grad * cofactors).sum((-2, -1), True) * inverse - cofactors @ grad.mT @ inverse,)
 
     out = plan.empty(a.shape, a.dtype)
@@ -202,7 +206,7 @@ def _det(plan: Plan, a: Ref) -> Ref:
 @primitive()
 def _slogdet(plan: Plan, a: Ref) -> list[Ref]:
     def rule(needs: Needs, grads: list[Tensor | None], a: Tensor, *factors: Tensor) -> tuple[Tensor]:
-        return (a.new_zeros(a.shape) if grads[1] is None else per_matrix(grads[1]) * _inv(a, *factors).mT,)
+        return (a.new_zeros(a.shape) if grads[1] is None else per_matrix(grads[1]) * unchecked_inverse(a, *factors).mT,)
 
     lu, order, signs = lu_factor(plan, a, False)
     pivot_signs = _over_pivots(plan, lu, "prod", lambda x: where(x > 0, 1, where(x < 0, -1, x)))

@@ -17,6 +17,11 @@ RECORDS = [
     function("cov", empty=False),
     Record("__rmatmul__", lambda library, a, b: b.__rmatmul__(a), (MATRIX, RIGHT)),
     function("nn.functional.bilinear", MATRIX, Input((ROWS, 3)), Input((4, COLUMNS, 3)), Input((4,)), empty=False),
+    Record(
+        "einsum-tiny",
+        lambda library, a, b: library.einsum("nij,nj->ni", a, b),
+        (Input((ELEMENTS, 2, 3)), Input((ELEMENTS, 3))),
+    ),
     Record("einsum", lambda library, a, b: library.einsum("bij,jk->kbi", a, b), (BATCH, RIGHT), integers=True),
     function(
         "matmul",

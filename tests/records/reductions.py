@@ -35,6 +35,7 @@ RECORDS = [
     function("std_mean", empty=False),
     function("var", args=(0,), empty=False),
     function("dist", MATRIX, ROW),
+    function("pdist", order=1, empty=False),
     function("quantile", args=(0.3, 1), empty=False),
     function("diff", integers=True),
     function("trapezoid", MATRIX, ROW),
