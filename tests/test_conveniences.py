@@ -173,6 +173,7 @@ def test_programs_can_import_what_they_do_not_use():
                 function(numbagrad.ones(2))
 
 
+@pytest.mark.slow
 def test_grid_sample_far_outside_and_to_second_order():
     grid = [[[[float("inf"), 0.0], [0.0, -1e30], [1.25, 0.1], [-1.0, 1.0]]]]
     agree(

@@ -68,6 +68,8 @@ MAKERS = {
 # PyTorch approximates the derivatives of these draws, so they are checked against SciPy's quantiles instead.
 IMPLICIT = ("Gamma", "Chi2", "Beta", "Dirichlet", "StudentT", "InverseGamma")
 LEFT_OUT = {("Gamma", "cdf"), ("Chi2", "cdf"), ("InverseGamma", "cdf")}
+RARE = ("HalfCauchy", "Weibull", "Pareto", "InverseGamma", "NegativeBinomial", "LowRankMultivariateNormal")
+NAMES = [pytest.param(name, marks=[pytest.mark.slow] * (name in RARE)) for name in MAKERS]
 
 
 def made(t, name, seed=0):
@@ -86,7 +88,7 @@ def statistic(t, name, what):
     return value, result, gradients(t, result, leaves) if exact else ()
 
 
-@pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.parametrize("name", NAMES)
 def test_samples_and_statistics(name):
     for what in [
         "sample",
@@ -112,7 +114,7 @@ def test_samples_and_statistics(name):
             assert_same(statistic(numbagrad, name, what), expected, 1e-6)
 
 
-@pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.parametrize("name", NAMES)
 def test_expand(name):
     def program(t):
         t.manual_seed(2)

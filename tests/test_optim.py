@@ -193,7 +193,7 @@ def test_lbfgs_visits_the_same_points(settings, seed):
 @pytest.mark.parametrize(
     ("name", "settings", "tolerance"),
     [
-        ("Adafactor", {"weight_decay": 0.1, "maximize": True, "lr": 0.6}, None),
+        pytest.param("Adafactor", {"weight_decay": 0.1, "maximize": True, "lr": 0.6}, None, marks=pytest.mark.slow),
         ("Muon", {"lr": 0.02}, 1e-3),  # both iterate in bfloat16
         ("Muon", {"lr": 0.02, "nesterov": False, "adjust_lr_fn": "match_rms_adamw"}, 1e-3),
     ],

@@ -24,9 +24,9 @@ def trained(lib, layer, x):
         ("weight_norm", 3, {"dim": None}),
         ("spectral_norm", 3, {"n_power_iterations": 2}),
         ("spectral_norm", 3, {"name": "bias"}),
-        ("orthogonal", 4, {}),
+        pytest.param("orthogonal", 4, {}, marks=pytest.mark.slow),
         ("orthogonal", 2, {}),
-        ("orthogonal", 6, {"orthogonal_map": "cayley"}),
+        pytest.param("orthogonal", 6, {"orthogonal_map": "cayley"}, marks=pytest.mark.slow),
     ],
 )
 def test_the_ready_made_ones(name, outputs, options):
