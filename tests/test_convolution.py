@@ -222,3 +222,19 @@ def test_a_transposed_convolution_takes_an_output_size():
 
     agree(lambda library: program(library, (1, 3, 8, 7)))
     assert "[9, 7]" in both_raise(lambda library: program(library, (9, 7)))
+
+
+@pytest.mark.parametrize("case", [case for case in CONVOLUTIONS if case[0] is winograd][:2])
+def test_winograd_keeps_infinities_and_nans_in_their_place(case):
+    _, images, filters, _, padding, _, _ = case
+
+    def spoilt(x):
+        x[0, 1, 0, 0], x[1, 2, 6, 7], x[2, 0, -1, 3], x[2, 5, -2, 4] = np.inf, np.nan, -np.inf, np.inf
+        return x
+
+    def run(library):
+        x, weight = spoilt(normal(library, *images)).requires_grad_(), normal(library, *filters, seed=1)
+        result = library.nn.functional.conv2d(x, weight, normal(library, filters[0]), 1, padding)
+        return result, library.autograd.grad(result, x, spoilt(normal(library, *result.shape)))
+
+    agree(run)

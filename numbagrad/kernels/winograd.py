@@ -12,6 +12,7 @@ from numba import types
 from numbagrad.kernels.emit import Emitter
 from numbagrad.kernels.expr import Expr, fma, variable
 from numbagrad.kernels.matmul import gemm, only_if
+from numbagrad.kernels.mending import is_spoilt, mend
 from numbagrad.kernels.rows import inside, prefetch_part, transpose
 from numbagrad.kernels.simd import lanes, load, splat, store, vector_of
 from numbagrad.runtime import vectors
@@ -171,8 +172,9 @@ def transform_weights(weight: Value, target: Pointer, job: Value, taps: Pointer,
 
 
 @inline
-def restore_rows(products: Pointer, panel: int, rows: Value, job: Value, bias: Value, out: Value, work: Value) -> None:
+def restore_rows(products: Pointer, panel: int, rows: Value, job: Value, operands: Value, work: Value) -> None:
     """Turn a panel's products for a range of rows of tiles into pixels."""
+    images, weight, bias, out = operands
     (result, _, height, width), (pixels, spare), size, row = out, work, lanes(products), rows[0]
     while row < rows[1]:
         image, top, count = strip_at(row, rows[1], job)
@@ -186,7 +188,10 @@ def restore_rows(products: Pointer, panel: int, rows: Value, job: Value, bias: V
                     restore_output((tile, 6 * job.product_point, job.product_point), square, added)
                     tile = advance(tile, job.panel)
             planes = advance(result, ((image * job.outputs + channel) * height + 4 * top) * width)
-            transpose(pixels, size, planes, height * width, min(4 * count, height - 4 * top) * width, channels, spare)
+            lines, spoilt = min(4 * count, height - 4 * top), is_spoilt(pixels, 4 * count * width)
+            transpose(pixels, size, planes, height * width, lines * width, channels, spare)
+            if spoilt:
+                mend(images, weight, bias, out, image, (channel, channel + channels), (4 * top, 4 * top + lines))
         row += count
 
 
@@ -240,7 +245,7 @@ def convolve(
                         packing,
                         after,
                     )
-            restore_rows(products, panel, rows, job, bias, out, (pixels, spare))
+            restore_rows(products, panel, rows, job, (images, weight, bias, out), (pixels, spare))
 
 
 @njit
