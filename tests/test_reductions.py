@@ -158,3 +158,9 @@ def test_covariance_with_few_degrees_of_freedom():
         return normal(library, 2, 3, dtype="float64").cov(correction=2, aweights=weights)
 
     agree(program)
+
+
+def test_pairwise_distances_to_second_order():
+    x = normal(numbagrad, 4, 3, dtype="float64", requires_grad=True)
+    assert numbagrad.autograd.gradgradcheck(numbagrad.pdist, [x])
+    agree(lambda library: with_gradient(library, library.pdist, normal(library, 2, 3).repeat(2, 1)))

@@ -2,13 +2,15 @@
 
 import math
 
-from numbagrad.core.dtypes import promote_types
+from numbagrad.core.dtypes import float32, float64, promote_types
 from numbagrad.core.formula import compute
+from numbagrad.core.graph import Needs
 from numbagrad.core.layout import broadcast_shapes
 from numbagrad.core.loop import Store, variables_for
+from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
-from numbagrad.core.steps import Ref, Scalar
+from numbagrad.core.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, sqrt, where
 from numbagrad.kernels.powers import power
@@ -17,9 +19,10 @@ from numbagrad.ops.norms import vector_norm
 from numbagrad.ops.pointwise import Pointwise, pointwise
 from numbagrad.ops.reducing import require_floating
 from numbagrad.ops.registry import op
+from numbagrad.ops.triangles import triu_indices
 from numbagrad.runtime.kernel import Kernel
 
-_COPY_PAIRS = Kernel("pairs.copy_pairs")
+_PAIRS, _PAIRS_GRADIENT = Kernel("pairs.distances"), Kernel("pairs.gradient")
 _MIN_ROWS_FOR_PRODUCT = {
     "use_mm_for_euclid_dist_if_necessary": 26,
     "use_mm_for_euclid_dist": 0,
@@ -57,24 +60,47 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return _cosine_terms.call(x1, x2, vector_norm(x1, 2, dim, True), vector_norm(x2, 2, dim, True), eps).sum(dim)
 
 
-@primitive(settings=2)
-def _pairs(plan: Plan, x: Ref, n: int, to_square: bool) -> Ref:
-    """List the elements above a matrix's diagonal, or put such a list back among zeros."""
-    plan.name, x = "pdist", plan.contiguous(x)
-    out = plan.full((n, n), 0, x.dtype) if to_square else plan.empty((n * (n - 1) // 2,), x.dtype)
-    plan.launch(
-        _COPY_PAIRS, *((out, x) if to_square else (x, out)), n, to_square, writes=[out], items=n, work=0.1 * n * n
-    )
-    plan.derive(lambda needs, grad: (_pairs(grad, n, not to_square),))
+@pointwise(name="pdist")
+def _pull(grad: Expr, distance: Expr) -> Expr:
+    return where(distance.eq(0), 0, grad / where(distance.eq(0), 1, distance))
+
+
+def _pdist_gradient(needs: Needs, grad: Tensor, x: Tensor, distances: Tensor) -> tuple[Tensor]:
+    pulls = _pull.call(grad, distances)
+    if not is_grad_enabled():
+        return (_pdist_backward(x, pulls),)
+    first, second = triu_indices(len(x), len(x), 1)
+    forces = (x[first] - x[second]) * pulls.unsqueeze(1)
+    return (x.new_zeros(x.shape).index_add(0, first, forces).index_add(0, second, -forces),)
+
+
+@primitive()
+def _pdist_backward(plan: Plan, x: Ref, pulls: Ref) -> Ref:
+    n, out = x.shape[0], plan.empty(x.shape, x.dtype)
+    arguments = plan.contiguous(x), *x.shape, plan.contiguous(pulls), Scratch(x.dtype, n), out
+    plan.launch(_PAIRS_GRADIENT, *arguments, writes=[out], items=n, work=n * (n + 0.1 * x.numel))
+    return out
+
+
+@primitive()
+def _pdist(plan: Plan, x: Ref) -> Ref:
+    n, width = x.shape
+    out = plan.empty((n * (n - 1) // 2,), x.dtype)
+    plan.launch(_PAIRS, plan.contiguous(x), n, width, out, writes=[out], items=n, work=out.numel * (2 + 0.1 * width))
+    plan.derive(_pdist_gradient, x, out)
     return out
 
 
 @op(method=False)
 def pdist(input: Tensor, p: float = 2) -> Tensor:
     """The distance between each pair of rows, in the order of a matrix's upper triangle."""
-    if input.ndim != 2:
-        raise RuntimeError(f"pdist only supports 2D tensors, but got shape {list(input.shape)}")
-    return _pairs(cdist(input, input, p, "donot_use_mm_for_euclid_dist"), len(input), False)
+    layout = input._layout
+    if layout.ndim != 2:
+        raise RuntimeError(f"pdist only supports 2D tensors, but got shape {list(layout.shape)}")
+    if p == 2 and layout.dtype in (float32, float64):
+        return _pdist(input)
+    first, second = triu_indices(len(input), len(input), 1)
+    return cdist(input, input, p, "donot_use_mm_for_euclid_dist")[first, second]
 
 
 @primitive(settings=1)
