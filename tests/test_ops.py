@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numbagrad
-from tests.oracle import agree, both_raise, flatten, gradients, normal, to_numpy
+from tests.oracle import LIBRARIES, agree, assert_same, both_raise, flatten, gradients, normal, to_numpy
 from tests.records import SIZES, all_records
 
 RECORDS = all_records()
@@ -42,7 +42,10 @@ def test_float64_to_second_order(record):
 @for_records()
 def test_non_contiguous(record):
     arrays = record.arrays("float32", *SIZES["usual"])
-    agree(lambda library: results(library, record, arrays, min(record.order, 1), column_major))
+    ours, theirs = (results(library, record, arrays, min(record.order, 1), column_major) for library in LIBRARIES)
+    assert_same(ours, theirs)
+    for got, expected in zip(flatten(ours[0]), flatten(theirs[0]), strict=True):
+        assert got.is_contiguous() or not expected.is_contiguous()  # or a `view` that works there would fail here
 
 
 @for_records(lambda record: record.integers)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import powers
@@ -13,13 +14,15 @@ from numbagrad.ops.promotion import Parametric, parametric
 from numbagrad.ops.registry import op, publish_as
 
 
-def _activation(slope: Callable[..., Expr], accepts: str = "f") -> Callable[[Callable[..., Expr]], Pointwise]:
+def _activation(
+    slope: Callable[..., Expr], accepts: str = "f", **options: Any
+) -> Callable[[Callable[..., Expr]], Pointwise]:
     """A formula of a tensor and some numbers, with `slope(g, out, x, *numbers)` as its derivative."""
 
     def derivative(g: Expr, out: Expr, x: Expr, *numbers: Expr) -> tuple[Expr | None, ...]:
         return slope(g, out, x, *numbers), *[None] * len(numbers)
 
-    return lambda formula: Parametric(define(derivative)(formula), 1, accepts=accepts)
+    return lambda formula: Parametric(define(derivative)(formula), 1, accepts=accepts, **options)
 
 
 @define(lambda g, out, x: where(out <= 0, 0, g))
@@ -117,7 +120,7 @@ def softplus(x: Expr, beta: Expr, threshold: Expr) -> Expr:
     return where(x * beta > threshold, x, powers.softplus(x * beta) * (1 / beta))
 
 
-@_activation(lambda g, out, x: g * sigmoid(-x))
+@_activation(lambda g, out, x: g * sigmoid(-x), contiguous=True)
 def logsigmoid(x: Expr) -> Expr:
     return -powers.softplus(-x)
 

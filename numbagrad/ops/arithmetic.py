@@ -141,7 +141,7 @@ _POWERS: dict[float, Pointwise] = {
 }
 _pow = Pointwise(powers.power, bare=False, name="pow")
 _small_integer_pow = Pointwise(lambda x, n: powers.integer_power(x, n, 6), bare=False, name="pow")
-_rpow = Pointwise(lambda exponent, base: powers.power(base, exponent), bare=False, name="pow")
+_rpow = Pointwise(lambda exponent, base: powers.power(base, exponent), bare=False, contiguous=True, name="pow")
 
 
 def _power_for(input: TensorLike, exponent: TensorLike) -> Pointwise:

@@ -43,7 +43,7 @@ def _check_fill(dtype: dtypes.dtype, input: Ref, mask: Ref, value: Operand) -> N
         raise RuntimeError(f"masked_fill only supports a 0-dimensional value tensor, but got {list(value.shape)}")
 
 
-@parametric(1, check=_check_fill, masks=(1,))
+@parametric(1, check=_check_fill, masks=(1,), contiguous=True)
 def _masked_fill(x: Expr, mask: Expr, value: Expr) -> Expr:
     return expr.where(mask, value, x)
 

@@ -28,7 +28,7 @@ class _BroadcastElements(Selection):
 
 
 class _FilledSlices(Slices):
-    wraps = True
+    wraps = keeps_order = True
 
     def fit(self, source: Ref) -> Ref:
         if source.ndim:

@@ -140,7 +140,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
             f"renorm needs 2 dimensions, p > 0 and maxnorm >= 0, not {list(input.shape)}, {p}, {maxnorm}"
         )
     norms = input.norm(p, without(tuple(range(input.ndim)), wrap_dim(dim, input.ndim)), keepdim=True)
-    return input * (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
+    return input.contiguous() * (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
 
 
 @op(method=False)

@@ -54,7 +54,8 @@ class Pointwise:
     The operands reach the formula in their promoted dtype, or as None, and then come `settings` plain values.
     `to_float` promotes integers to the default dtype. `accepts` lists the categories that are allowed after that:
     b, i and f. The operands at the positions in `masks` must be bool, and take no part in promotion. Those at the
-    positions in `tensors` may not be numbers, and unless `bare` is set some operand must be a tensor.
+    positions in `tensors` may not be numbers, and unless `bare` is set some operand must be a tensor. The result's axes
+    lie in memory as the operands' do, unless PyTorch makes this op's `contiguous`.
     """
 
     def __init__(
@@ -66,12 +67,13 @@ class Pointwise:
         masks: tuple[int, ...] = (),
         tensors: tuple[int, ...] = (),
         bare: bool = True,
+        contiguous: bool = False,
         settings: int = 0,
         name: str | None = None,
     ) -> None:
         self.formula, self.name = formula, name or formula.__name__.lstrip("_")
         self.to_float, self.accepts, self.masks, self.settings = to_float, accepts, masks, settings
-        self.tensors, self.bare = tensors, bare
+        self.tensors, self.bare, self.contiguous = tensors, bare, contiguous
         self.primitive = _Traceable(self)
         self.call: Callable[..., Tensor] = self.primitive.call
         self.inplace_primitive = Primitive(self.plan_inplace, settings, self.name)
@@ -115,7 +117,8 @@ class Pointwise:
     def plan_new(self, plan: Plan, *args: Any) -> Ref:
         operands, tensors, value = self.value_of(args)
         shape = broadcast_shapes(*[x.layout.shape for x in tensors])
-        out = plan.allocate(layout_following(shape, dtypes.BY_NAME[value.dtype], [x.layout for x in tensors]))
+        followed = [] if self.contiguous else [x.layout for x in tensors]
+        out = plan.allocate(layout_following(shape, dtypes.BY_NAME[value.dtype], followed))
         compute(plan, shape, operands, Store(out, value))
         return out
 

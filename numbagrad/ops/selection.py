@@ -24,6 +24,7 @@ class Selection:
     walks: list[int | None]
     indices: list[tuple[int, Ref]]
     wraps = False  # whether a negative index counts from the end
+    keeps_order = False  # whether a written copy of x has its axes in x's order, or is contiguous
 
     def __init__(self, name: str, x: Ref, indices: list[Ref], where: Any) -> None:
         self.name = name
@@ -110,7 +111,7 @@ class Subscripts(Selection):
     Their shape takes the place of those axes if these are adjacent, and otherwise comes first.
     """
 
-    wraps = True
+    wraps = keeps_order = True
 
     def arrange(self, x: Ref, indices: list[Ref], where: Shape) -> None:
         if where[-1] >= x.ndim:
@@ -184,7 +185,8 @@ def place(plan: Plan, x: Ref, source: Ref | Scalar, *args: Any) -> Ref:
         values = selection.fit(source)
     else:
         raise RuntimeError(f"{plan.name}(): self ({x.dtype}) and source ({source.dtype}) must have the same dtype")
-    out = x if inplace else plan.assign(plan.allocate(layout_following(x.shape, x.dtype, [x.layout])), x)
+    followed = [x.layout] if selection.keeps_order else []
+    out = x if inplace else plan.assign(plan.allocate(layout_following(x.shape, x.dtype, followed)), x)
     if any(plan.needs):
         kept = () if mode in ("set", "add") else (plan.copy(x) if inplace else x, source)
         rule = _PlaceRule(args[-5:-2], mode, len(indices), source.shape if isinstance(source, Ref) else ())
