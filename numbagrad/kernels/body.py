@@ -86,7 +86,7 @@ class _Writer:
             totals, position * frames.SQUARE_BYTES, llvm_type("uint8" if x.dtype == "bool" else x.dtype, self.narrow)
         )
 
-    def locate(self, frame: IR, operand: int, dtype: str, row: IR, column: IR) -> tuple[IR, IR]:
+    def locate(self, frame: IR, operand: int, dtype: str, row: IR, column: IR, mask: IR = None) -> tuple[IR, IR]:
         """The address of an operand's element, and its stride unless it is contiguous."""
         builder, access = self.builder, self.body.accesses[operand]
         start, row_stride, stride = (
@@ -95,13 +95,15 @@ class _Writer:
         step = I64(BITS[dtype] // 8) if access == "contiguous" else I64(0) if access == "uniform" else stride
         offset = builder.add(builder.mul(row, row_stride), builder.mul(column, step))
         pointer = builder.gep(builder.inttoptr(start, I8.as_pointer()), [offset])
+        if mask and access == "contiguous":  # the CPU's own prefetching does not follow masked loads and stores
+            vectors.prefetch(builder, builder.gep(pointer, [I64(512)]))
         return pointer, None if access in ("contiguous", "single") else stride
 
     def read(self, frame: IR, totals: IR, x: Expr, row: IR, column: IR, lanes: int, mask: IR) -> IR:
         builder, access = self.builder, self.body.accesses[x.value]
         if access == "scalar":
             return builder.bitcast(builder.load(self.at(frame, frames.FRAME_HEADER + 24 * x.value)), llvm_type(x.dtype))
-        pointer, stride = self.locate(frame, x.value, x.dtype, row, column)
+        pointer, stride = self.locate(frame, x.value, x.dtype, row, column, mask)
         if access == "index":
             steps = builder.mul(vectors.lane_numbers(lanes), splat(builder, stride, lanes))
             return builder.add(splat(builder, builder.ptrtoint(pointer, I64), lanes), steps)
@@ -125,7 +127,7 @@ class _Writer:
         result = cast(x / cast(divisor, x.dtype) if output.reduction == "mean" else x, output.dtype)
         result = cast(result, "uint8") if output.dtype == "bool" else result
         (value,) = Emitter(builder).evaluate([result], {x: value, divisor: builder.load(self.at(frame, 8))})
-        pointer, stride = self.locate(frame, self.first_output + index, output.dtype, row, column)
+        pointer, stride = self.locate(frame, self.first_output + index, output.dtype, row, column, mask)
         access, stride = self.body.accesses[self.first_output + index], stride if vectors.lanes_of(value) else None
         if mask or not stride:
             vectors.store(builder, pointer, value, mask, stride)

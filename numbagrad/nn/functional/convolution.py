@@ -3,7 +3,8 @@
 from numbagrad.core.device import contiguous_format
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from numbagrad.ops.padding import fold, pad, unfold
+from numbagrad.ops.folding import fold, unfold
+from numbagrad.ops.padding import pad
 from numbagrad.ops.shuffling import pixel_shuffle, pixel_unshuffle
 
 __all__ = [
