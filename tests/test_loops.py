@@ -69,3 +69,9 @@ def test_product_of_any_sizes_and_layouts(dtype, data, sizes):
 def test_deep_product():
     a, b = np.ones((2, 2**25 + 5), "float32"), np.ones((2**25 + 5, 1), "float32")
     np.testing.assert_allclose((ng.from_numpy(a) @ ng.from_numpy(b)).numpy(), 2**25 + 5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shapes", [((40, 3, 3), (40, 3, 3)), ((3, 3), (5, 8, 3, 1)), ((20, 2, 0), (20, 0, 2))])
+def test_a_batch_of_tiny_products(shapes):
+    a, b = (np.random.default_rng(shape).integers(-4, 5, shape).astype("float32") for shape in shapes)
+    np.testing.assert_array_equal((ng.from_numpy(a) @ ng.from_numpy(b)).numpy(), a @ b)

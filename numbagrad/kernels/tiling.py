@@ -73,7 +73,9 @@ def tile(axes: list[Axis], itemsizes: Sequence[int], cost: float) -> Tiling:
     if len(axes) > 1:
         axes = merge(sorted(axes, key=_distance))
     if len(axes) > 1:
-        axes.insert(0, axes.pop(min(range(len(axes)), key=lambda i: _column_cost(axes[i], itemsizes))))
+        depth = max([axis.extent * axis.reduced for axis in axes])
+        costs = [_column_cost(axis, itemsizes, depth) for axis in axes]
+        axes.insert(0, axes.pop(costs.index(min(costs))))
     columns = axes[0] if axes else Axis(1, tuple(itemsizes), False)
     rest = axes[1:]
     cost += SCATTERED_COST * sum(_scattered(columns, itemsizes))
@@ -99,12 +101,14 @@ def _scattered(axis: Axis, itemsizes: Sequence[int]) -> list[float]:
     return [0 if stride <= size else 0.5 if stride <= 4 * size else 1 for stride, size in pairs]
 
 
-def _column_cost(axis: Axis, itemsizes: Sequence[int]) -> float:
-    """An element's time if this axis is the vectorised one, in scattered loads. A scattered store costs two, and a
-    row eight, or twice that if a short one has to be folded into a total.
-    """
-    scattered = _scattered(axis, itemsizes)
-    return sum(scattered) + scattered[-1] + (16 if axis.reduced and axis.extent < 16 else 8) / min(axis.extent, 16)
+def _column_cost(axis: Axis, itemsizes: Sequence[int], depth: int) -> float:
+    """An element's time if this axis is the vectorised one, in scattered loads. `depth` is the longest reduced axis."""
+    scattered, lanes = _scattered(axis, itemsizes), min(axis.extent, 16)
+    cost = sum(scattered) + scattered[-1] + 8 / lanes  # a scattered store counts twice, and starting a row eight times
+    if lanes == 16 or not depth:
+        return cost
+    # A short row has to be folded into its total; or else it spans a tile, which may be too small to be worth finding.
+    return cost + (8 if axis.reduced else 60 / depth) / lanes
 
 
 def _row_axis(axes: list[Axis], columns: Axis) -> int:

@@ -13,7 +13,7 @@ from numbagrad.core.product import gemm_arguments, product_work
 from numbagrad.core.steps import Error, Ref, Scratch
 from numbagrad.kernels import blocking
 from numbagrad.ops.lapack import LinAlgError, check_matrices
-from numbagrad.ops.matmul import _transposed
+from numbagrad.ops.matmul import transposed
 from numbagrad.ops.views import reshaped
 from numbagrad.runtime import host
 from numbagrad.runtime.kernel import Kernel
@@ -78,7 +78,7 @@ def substitute(plan: Plan, a: Ref, b: Ref, upper: bool, unit: bool = False) -> R
 def cholesky_substitute(plan: Plan, lower: Ref, b: Ref) -> Ref:
     """Solve L @ L.mT @ X = B."""
     check_matrices(plan.name, lower, b, square=True)
-    return _substitute(plan, lower, _transposed(lower), b, (False, False))
+    return _substitute(plan, lower, transposed(lower), b, (False, False))
 
 
 def _panel(dtype: dtypes.dtype) -> int:
@@ -103,7 +103,7 @@ class _Elimination:
         panels = plan.empty((*batch, count, n, width), a.dtype)
         self.plan, self.a, self.matrices = plan, a, math.prod(batch) if n else 0
         self.stack = _Stack(panels, n, width, count, failures, checked, gemm_arguments(a.dtype))
-        self._copy(_SPLIT, panels, _stacked(plan, _transposed(a) if triangle else a, batch), triangle)
+        self._copy(_SPLIT, panels, _stacked(plan, transposed(a) if triangle else a, batch), triangle)
 
     def _copy(self, kernel: Kernel, target: Ref, *arguments: object) -> None:
         items, work = self.matrices * self.stack.count, 0.3 * self.stack.panels.numel
@@ -141,7 +141,7 @@ def cholesky_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
     check_matrices(plan.name, a, square=True)
     elimination = _Elimination(plan, a, True, checked)
     elimination.factor(_CHOLESKY, _not_positive_definite)
-    return [_transposed(elimination.joined()), elimination.stack.failures]
+    return [transposed(elimination.joined()), elimination.stack.failures]
 
 
 def lu_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
@@ -163,5 +163,5 @@ def lu_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
 
 def lu_solve(plan: Plan, lu: Ref, order: Ref, b: Ref, adjoint: bool) -> Ref:
     """Solve A @ X = B, or A.mT @ X = B."""
-    factors = _transposed(lu) if adjoint else lu
+    factors = transposed(lu) if adjoint else lu
     return _substitute(plan, factors, factors, b, (not adjoint, adjoint), order)

@@ -11,7 +11,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ops import lapack
 from numbagrad.ops.joining import cat
 from numbagrad.ops.lapack import check_matrices, identity_like
-from numbagrad.ops.matmul import _transposed, multiply
+from numbagrad.ops.matmul import multiply, transposed
 from numbagrad.ops.reflections import Reflections
 from numbagrad.ops.registry import publish_as, with_common_keywords
 from numbagrad.ops.return_types import named_result
@@ -115,13 +115,13 @@ def _svd_gradient(needs: Needs, grads: Grads, u: Tensor, s: Tensor, vh: Tensor) 
 def _svd_through_qr(plan: Plan, a: Ref, with_vectors: bool) -> list[Ref]:
     """LAPACK also starts by reducing a long matrix to a triangle, but takes three times as long over it."""
     tall, k = a.shape[-2] > a.shape[-1], min(a.shape[-2:])
-    reflections = Reflections(plan, a if tall else _transposed(a))
+    reflections = Reflections(plan, a if tall else transposed(a))
     triangle = reflections.r(k)
-    results = lapack.svd(plan, triangle if tall else _transposed(triangle), False, with_vectors)
+    results = lapack.svd(plan, triangle if tall else transposed(triangle), False, with_vectors)
     if with_vectors and tall:
-        results[0] = _transposed(multiply(plan, _transposed(results[0]), _transposed(reflections.q(k))))
+        results[0] = transposed(multiply(plan, transposed(results[0]), transposed(reflections.q(k))))
     elif with_vectors:
-        results[2] = _transposed(multiply(plan, reflections.q(k), _transposed(results[2])))
+        results[2] = transposed(multiply(plan, reflections.q(k), transposed(results[2])))
     return results
 
 

@@ -15,7 +15,7 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, require
-from numbagrad.ops.matmul import _transposed
+from numbagrad.ops.matmul import transposed
 
 Array: TypeAlias = NDArray[Any]
 # LAPACK's iterations may never end on a NaN or an infinity.
@@ -41,7 +41,7 @@ def check_matrices(name: str, a: Ref | Tensor, *others: Ref | Tensor, square: bo
 
 def by_columns(plan: Plan, shape: Shape, dtype: dtypes.dtype) -> Ref:
     """New matrices whose columns are contiguous, as LAPACK's are."""
-    return _transposed(plan.empty((*shape[:-2], shape[-1], shape[-2]), dtype))
+    return transposed(plan.empty((*shape[:-2], shape[-1], shape[-2]), dtype))
 
 
 def fill_identity(plan: Plan, x: Ref) -> Ref:

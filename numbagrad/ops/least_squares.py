@@ -18,7 +18,7 @@ from numbagrad.ops import lapack
 from numbagrad.ops.elimination import substitute
 from numbagrad.ops.factorisations import svdvals
 from numbagrad.ops.lapack import Array, check_matrices
-from numbagrad.ops.matmul import _transposed
+from numbagrad.ops.matmul import transposed
 from numbagrad.ops.reducing import Reduction
 from numbagrad.ops.reflections import Reflections
 from numbagrad.ops.registry import op, with_common_keywords
@@ -76,9 +76,9 @@ def _mend_deficient(a: Array, atol: Array, rtol: Array, inverse: Array, rank: Ar
 def _inverse_by_qr(plan: Plan, a: Ref) -> Ref:
     m, n = a.shape[-2:]
     if m < n:
-        return plan.contiguous(_transposed(_inverse_by_qr(plan, _transposed(a))))
+        return plan.contiguous(transposed(_inverse_by_qr(plan, transposed(a))))
     reflections = Reflections(plan, a)
-    return substitute(plan, reflections.reduced.narrow(a.ndim - 2, 0, n), _transposed(reflections.q(n)), upper=True)
+    return substitute(plan, reflections.reduced.narrow(a.ndim - 2, 0, n), transposed(reflections.q(n)), upper=True)
 
 
 def _pinv_gradient(needs: Needs, grad: Tensor, a: Tensor, p: Tensor) -> tuple[Tensor]:
@@ -95,7 +95,7 @@ def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool) -> 
     tolerances, whole = _tolerances(plan, a, atol, rtol), a
     if hermitian:
         whole = plan.empty(a.shape, a.dtype)
-        plan.loop(whole, lambda x, mirrored, below: where(below < 0, mirrored, x), a, _transposed(a), Index((1, -1)))
+        plan.loop(whole, lambda x, mirrored, below: where(below < 0, mirrored, x), a, transposed(a), Index((1, -1)))
     inverse = _inverse_by_qr(plan, whole)
     rank = _rank_if_full(plan, whole, inverse, *tolerances)
     if a.numel:

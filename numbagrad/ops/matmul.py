@@ -15,6 +15,7 @@ from numbagrad.ops.views import reshaped
 
 # A product this deep for its size is cut along the depth, for the threads and for accuracy.
 _SLICE_DEPTH = 4096
+_TINY_PRODUCT = 32  # multiplications. A batch of these is quicker with a matrix in each lane than one after another
 
 
 def multiply(plan: Plan, a: Ref, b: Ref, bias: Ref | None = None) -> Ref:
@@ -53,7 +54,8 @@ def _multiply_by_loop(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) ->
 def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
     """`multiply` with no checks, into a contiguous `out`. The dtype is one that has arithmetic."""
     m, n, k = *out.shape[-2:], a.shape[-1]
-    if m == n == 1 or not out.dtype.is_floating_point:
+    tiny = m * n * k <= _TINY_PRODUCT and b.ndim > 2 and out.numel >= 16 * m * n
+    if tiny or m == n == 1 or not out.dtype.is_floating_point:
         return _multiply_by_loop(plan, out, a, b, bias)
     if bias and n > 1 and bias.expand(out.shape).strides[-1] != 1:
         bias = plan.assign(out, bias)
@@ -61,7 +63,7 @@ def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> Non
         rows = math.prod(a.shape[:-1])
         out, a = out.view((rows, n)), reshaped(plan, a, (rows, k))
     if out.ndim == 2 and n == 1 and a.strides[0] == 1 and a.strides[1] != 1 and not bias:
-        out, a, b = out.view((1, out.shape[0])), _transposed(b), _transposed(a)  # vectors then run along the result
+        out, a, b = out.view((1, out.shape[0])), transposed(b), transposed(a)  # vectors then run along the result
     if out.ndim == 2 and k >= 2 * _SLICE_DEPTH and out.numel <= 1024:
         return _multiply_in_slices(plan, out, a, b, bias)
     plan.steps.append(Product(*_with_two_batch_axes(plan, out, a, b, bias), plan.name))
@@ -92,12 +94,12 @@ def _with_two_batch_axes(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None)
     return folded(out), folded(a), folded(b), bias and folded(bias.expand(out.shape))
 
 
-def _transposed(x: Ref) -> Ref:
+def transposed(x: Ref) -> Ref:
     return x.permute(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
 
 
 @primitive(settings=2)
-def _product(plan: Plan, a: Ref, b: Ref, transpose_a: bool, transpose_b: bool) -> Ref:
+def matrix_product(plan: Plan, a: Ref, b: Ref, transpose_a: bool, transpose_b: bool) -> Ref:
     """Products of matrices, either of them transposed, which are closed under differentiation."""
 
     def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
@@ -108,17 +110,21 @@ def _product(plan: Plan, a: Ref, b: Ref, transpose_a: bool, transpose_b: bool) -
 
     plan.name = "matmul"
     plan.derive(rule, a if plan.needs[1] else None, b if plan.needs[0] else None)
-    return multiply(plan, _transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b)
+    return multiply(plan, transposed(a) if transpose_a else a, transposed(b) if transpose_b else b)
 
 
 def _left_gradient(grad: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
-    return _product(b, grad, transpose_b, True) if transpose_a else _product(grad, b, False, not transpose_b)
+    return (
+        matrix_product(b, grad, transpose_b, True) if transpose_a else matrix_product(grad, b, False, not transpose_b)
+    )
 
 
 def _right_gradient(grad: Tensor, a: Tensor, transpose_a: bool, transpose_b: bool, ndim: int) -> Tensor:
     if ndim == 2 and a._layout.ndim > 2 and not transpose_a:
         a, grad = _rows(a), _rows(grad)  # one deep product, rather than a sum of one for each matrix
-    return _product(grad, a, True, transpose_a) if transpose_b else _product(a, grad, not transpose_a, False)
+    return (
+        matrix_product(grad, a, True, transpose_a) if transpose_b else matrix_product(a, grad, not transpose_a, False)
+    )
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -137,9 +143,9 @@ def _vector_product(plan: Plan, a: Ref, b: Ref) -> Ref:
     def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
         grad, of_a, of_b = grad.view(out.shape), None, None
         if needs[0]:
-            of_a = _product(grad, y.view(right.shape), False, True)
+            of_a = matrix_product(grad, y.view(right.shape), False, True)
         if needs[1] and b.ndim > 1:
-            of_b = _product(x.view(left.shape), grad, True, False)
+            of_b = matrix_product(x.view(left.shape), grad, True, False)
         elif needs[1]:
             of_b = _vector_product(grad.reshape(out.numel), _rows(x))
         return of_a, of_b
@@ -152,7 +158,7 @@ def _vector_product(plan: Plan, a: Ref, b: Ref) -> Ref:
 @op()
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     if input._layout.ndim > 1 and other._layout.ndim > 1:
-        return _product(input, other, False, False)
+        return matrix_product(input, other, False, False)
     return _vector_product(input, other)
 
 
@@ -169,13 +175,13 @@ def _linear(plan: Plan, x: Ref, weight: Ref, bias: Ref | None) -> Ref:
             found = iter(_linear_backward(grad, x, weight, needs))
             return tuple([next(found) if need else None for need in needs])
         return (
-            _product(grad, weight, False, False) if needs[0] else None,
-            _product(_rows(grad), _rows(x), True, False) if needs[1] else None,
+            matrix_product(grad, weight, False, False) if needs[0] else None,
+            matrix_product(_rows(grad), _rows(x), True, False) if needs[1] else None,
             grad,
         )
 
     plan.derive(rule, x if plan.needs[1] else None, weight if plan.needs[0] else None)
-    return multiply(plan, x, _transposed(weight), bias)
+    return multiply(plan, x, transposed(weight), bias)
 
 
 @primitive(settings=1)
@@ -185,7 +191,7 @@ def _linear_backward(plan: Plan, grad: Ref, x: Ref, weight: Ref, needs: Needs) -
     rows = reshaped(plan, grad, (math.prod(grad.shape[:-1]), grad.shape[-1]))
     found = [multiply(plan, grad, weight)] if needs[0] else []
     if needs[1]:
-        found.append(multiply(plan, _transposed(rows), reshaped(plan, x, (rows.shape[0], x.shape[-1]))))
+        found.append(multiply(plan, transposed(rows), reshaped(plan, x, (rows.shape[0], x.shape[-1]))))
     if needs[2]:
         found.append(plan.loop(plan.empty(rows.shape[1:], rows.dtype), lambda g: g, rows, reduction="sum"))
     return found

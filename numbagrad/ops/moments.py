@@ -13,7 +13,7 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, maximum, sqrt, where
-from numbagrad.ops.matmul import _product
+from numbagrad.ops.matmul import matrix_product
 from numbagrad.ops.reducing import Reduction, Spread, identity, require_floating, spread
 from numbagrad.ops.registry import op
 
@@ -150,13 +150,13 @@ def cov(
         weights = aweights if weights is None or aweights is None else weights * aweights
     if weights is None:
         centred = x - x.sum(1, True) / count
-        return (_product(centred, centred, False, True) / max(count - correction, 0)).squeeze()
+        return (matrix_product(centred, centred, False, True) / max(count - correction, 0)).squeeze()
     total = _rounded_sum(weights)
     if count and not total:
         raise RuntimeError("cov(): weights sum to zero, can't be normalized")
     lost = correction if aweights is None else correction * _rounded_sum(weights * aweights) / total
     centred = x - (x * weights).sum(1, True) / total
-    return (_product(centred, centred * weights, False, True) / (total - lost).clamp(min=0)).squeeze()
+    return (matrix_product(centred, centred * weights, False, True) / (total - lost).clamp(min=0)).squeeze()
 
 
 @op()

@@ -12,7 +12,7 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, where
 from numbagrad.ops.contraction import Labels, contract
-from numbagrad.ops.matmul import _product, linear, matmul, multiply
+from numbagrad.ops.matmul import linear, matmul, matrix_product, multiply
 from numbagrad.ops.promotion import parametric
 from numbagrad.ops.registry import method, op
 
@@ -30,13 +30,13 @@ def _check_matrices(name: str, ndim: int, a: Tensor, b: Tensor) -> None:
 @op()
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     _check_matrices("mm", 2, input, mat2)
-    return _product(input, mat2, False, False)
+    return matrix_product(input, mat2, False, False)
 
 
 @op()
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     _check_matrices("bmm", 3, input, mat2)
-    return _product(input, mat2, False, False)
+    return matrix_product(input, mat2, False, False)
 
 
 @op()
@@ -82,8 +82,8 @@ def _addmm(plan: Plan, bias: Ref, a: Ref, b: Ref) -> Ref:
     def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, ...]:
         return (
             grad,
-            _product(grad, y, False, True) if needs[1] else None,
-            _product(x, grad, True, False) if needs[2] else None,
+            matrix_product(grad, y, False, True) if needs[1] else None,
+            matrix_product(x, grad, True, False) if needs[2] else None,
         )
 
     plan.derive(rule, a if plan.needs[2] else None, b if plan.needs[1] else None)
@@ -106,7 +106,7 @@ def _scaled_sum(input: Expr, product: Expr, beta: Expr, alpha: Expr) -> Expr:
 def _add_product(input: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
     if beta == 1 and alpha == 1:
         return _addmm(input, a, b)
-    return _scaled_sum.call(input, _product(a, b, False, False), beta, alpha)
+    return _scaled_sum.call(input, matrix_product(a, b, False, False), beta, alpha)
 
 
 @op(inplace=True)

@@ -15,7 +15,7 @@ from numbagrad.kernels.expr import Expr, where
 from numbagrad.ops.elimination import cholesky_factor, cholesky_substitute, lu_factor, lu_solve, substitute
 from numbagrad.ops.joining import cat
 from numbagrad.ops.lapack import Array, check_matrices, fill_identity, identity_like, per_matrix, svd_of_array
-from numbagrad.ops.matmul import _transposed
+from numbagrad.ops.matmul import transposed
 from numbagrad.ops.registry import op, with_common_keywords
 from numbagrad.ops.return_types import named_result
 
@@ -185,7 +185,7 @@ def _cofactors(plan: Plan, a: Ref, lu: Ref, order: Ref, det: Ref) -> Ref:
         return ((grad * cofactors).sum((-2, -1), True) * inverse - cofactors @ grad.mT @ inverse,)
 
     out = plan.empty(a.shape, a.dtype)
-    plan.loop(out, lambda x, y: x * y, _transposed(_inverse(plan, lu, order)), det.view((*det.shape, 1, 1)))
+    plan.loop(out, lambda x, y: x * y, transposed(_inverse(plan, lu, order)), det.view((*det.shape, 1, 1)))
     if out.numel:
         plan.callback(_mend_singular, [a, det, out], [out])
     plan.derive(rule, out, a, lu, order)
