@@ -237,3 +237,11 @@ def test_the_documentation_runs():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/custom-ops.md").read_text(), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})
+
+
+def test_a_formula_may_take_any_power():
+    def powers(x):
+        return x**1.7 + x**-1 + x**5 + 2**x
+
+    x = np.array([0.5, 2.0, 3.0])
+    assert_same(numbagrad.elementwise(powers)(numbagrad.tensor(x)), powers(x))

@@ -5,12 +5,13 @@ from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.plan import Operand
+from numbagrad.core.primitive import number_type
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import expr, powers
 from numbagrad.kernels.expr import Expr, constant, define, fma, where
 from numbagrad.ops.pointwise import Choice, Number, Pointwise, TensorLike, choosing, elementwise
-from numbagrad.ops.promotion import Parametric, parametric, result_type
+from numbagrad.ops.promotion import Parametric, parametric
 from numbagrad.ops.registry import method, op
 
 
@@ -148,8 +149,8 @@ def _power_for(input: TensorLike, exponent: TensorLike) -> Pointwise:
     if not isinstance(exponent, (int, float)):
         return _pow
     special = _POWERS.get(exponent)
-    floating = isinstance(input, Tensor) and input._layout.dtype.is_floating_point
-    if not floating and not result_type(input, exponent).is_floating_point:
+    layout = getattr(input, "_layout", None)  # a tensor's, or that of a symbol in a user's formula
+    if isinstance(exponent, int) and not (layout.dtype.is_floating_point if layout else number_type(input) is float):
         if exponent < 0:
             raise RuntimeError("Integers to negative integer powers are not allowed.")
         return special or (_small_integer_pow if exponent < 64 else _pow)

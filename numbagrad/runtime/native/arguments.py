@@ -7,7 +7,7 @@ from numbagrad.runtime.native.python import as_object, as_tensor, items, retain,
 
 @inline
 def is_plain(value: int) -> bool:
-    if as_object(value).type != state().tensor:
+    if as_object(value).type != state().tensor or not python.is_tensor(value):
         return False
     tensor = as_tensor(value)
     in_graph = tensor.base != state().none and as_tensor(tensor.base).node != state().none
