@@ -10,7 +10,7 @@ def cases(library):
 
     def lstm(x):
         library.manual_seed(0)
-        return library.nn.LSTM(7, 19, bidirectional=True).to(x.dtype)(x)[0]
+        return library.nn.LSTM(7, 19, bidirectional=True, dtype=x.dtype)(x)[0]
 
     def attention(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
