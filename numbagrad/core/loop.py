@@ -77,7 +77,8 @@ class Loop:
         shape = self.shape
         if 0 in shape:
             return [launch for store in self.stores for launch in _fill_with_identity(store).lower(allocate)]
-        operands = [_operand(source, shape) for source in (*self.inputs, *self.writes)]
+        operands = [_operand(source, shape) for source in self.inputs]
+        operands += [lowering.in_memory(store.target, shape) for store in self.stores]
         reduced = [i for i, store in enumerate(self.stores, len(self.inputs)) if store.reduction]
         axes, divisor = [], 1
         for extent, strides in zip(shape, zip(*[x.strides for x in operands], strict=True), strict=True):

@@ -39,8 +39,9 @@ def launches(
 ) -> list[Launch]:
     """Axes come innermost first. The operands end with the stores' targets, and `divisor` is that of a mean."""
     cost, error = _cost_and_error(tuple([value for _, value, _ in stores]))
-    tiles = tiling.tile(axes, [operand.itemsize for operand in operands], cost)
-    within = tiles.columns.reduced or tiles.by_columns
+    tiles = tiling.tile(tuple(axes), tuple([operand.itemsize for operand in operands]), cost)
+    by_columns = tiles.by_columns
+    within = tiles.columns.reduced or by_columns
     outputs = [(value, how if within else None, target.layout.dtype.name) for target, value, how in stores]
     # Each operand's strides: along a row, down a column, then from tile to tile along every axis.
     strides = [
@@ -64,7 +65,7 @@ def launches(
         words += (count, *steps)
     rows = tiles.rows.extent * math.prod(counts[2:])
     work = rows * (1.0 + tiles.columns.extent * tiles.cost)
-    address = _address(tuple(outputs), accesses, tiles.by_columns)
+    address = _address(tuple(outputs), accesses, by_columns)
     return [Launch(address, words, math.prod(counts), work, 0, error), *later]
 
 

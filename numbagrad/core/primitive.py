@@ -18,6 +18,7 @@ from numbagrad.runtime import builtins
 
 MAX_PLANS = 32768  # a few kilobytes each. A model has a hundred or so for each length of sequence that it meets
 _ARRAYS = Tensor, np.ndarray
+_SIMPLE = frozenset((float, int, bool, str, type(None), type, dtypes.dtype))
 _USUAL = frozenset((Tensor, Parameter, float, int, bool, type(None)))
 Key = tuple[object, ...]
 _cached: collections.deque[tuple[dict[Key, Any], Key]] = collections.deque()
@@ -51,7 +52,7 @@ def _as_operand(value: object, name: str) -> Any:
 def _plain(setting: Any) -> Any:
     """A setting that can be part of a key. A tensor or an array would be hashed by identity, or not at all."""
     if type(setting) is tuple or type(setting) is list:
-        return tuple([item if type(item) is int else _plain(item) for item in setting])
+        return tuple(setting if _SIMPLE.issuperset(map(type, setting)) else map(_plain, setting))
     return _plain(setting.tolist()) if isinstance(setting, _ARRAYS) else setting
 
 

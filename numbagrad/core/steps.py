@@ -149,6 +149,12 @@ def _rebound(value: Any, change: Callable[[Any], Any]) -> Any:
 
 _INTEGER, _FLOAT, _NONE = Parameter("constant", "int64"), Parameter("constant", "float64"), Parameter("none")
 _POINTERS = {dtype: Parameter("pointer", name) for name, dtype in dtypes.BY_NAME.items()}
+_ONLY_INTS = frozenset((int,))
+
+
+@functools.cache
+def _integers(count: int, fields: tuple[str, ...]) -> Parameter:
+    return Parameter("tuple", "", (_INTEGER,) * count, fields)
 
 
 @functools.cache
@@ -166,7 +172,7 @@ class _Packer:
     def pack(self, values: tuple[Any, ...]) -> Signature:
         signature, words = [], self.words
         for value in values:
-            if type(value) is int:  # nearly all are one of these two, and this is much of the time that planning takes
+            if type(value) is int:  # most are one of these two, and packing is much of the time that planning takes
                 words.append(value)
                 signature.append(_INTEGER)
             elif type(value) is Ref:
@@ -186,6 +192,9 @@ class _Packer:
             self.scratch += aligned(value.length * value.dtype.itemsize)
             return Parameter("scratch", value.dtype.name)
         if isinstance(value, tuple):
+            if _ONLY_INTS.issuperset(map(type, value)):
+                self.words += value
+                return _integers(len(value), getattr(value, "_fields", ()))
             return Parameter("tuple", "", self.pack(value), getattr(value, "_fields", ()))
         if value is None:
             return _NONE

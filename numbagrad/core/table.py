@@ -23,17 +23,19 @@ def parts_of(launch: Launch) -> int:
     return max(min(launch.items, int(launch.work // MIN_PART)), 1)
 
 
-def _operand_words(operand: Operand, written: bool, need: bool) -> tuple[int, int, int]:
+def _operand_words(operand: Operand, written: set[int], need: bool) -> tuple[int, int, int]:
     if operand is None:
         return _ABSENT, 0, 0
     if isinstance(operand, Scalar):
         return _FLOAT if operand.type is float else _INTEGER, 0, 0
-    if written and operand.layout.expanded:
+    if operand.slot not in written:
+        return _READ, need, operand.layout.span
+    if not operand.layout.contiguous and operand.layout.expanded:
         raise RuntimeError(
             "unsupported operation: more than one element of the written-to tensor refers to a single memory "
             f"location (shape {list(operand.shape)}, strides {list(operand.strides)}). Please clone() it first."
         )
-    return _WRITTEN if written else _READ, need, operand.layout.span
+    return _WRITTEN, need, operand.layout.span
 
 
 def _roles(plan: Plan, results: list[Ref], varying: list[Ref]) -> list[int]:
@@ -65,8 +67,8 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
     written, results, launches = plan.written, list(plan.results), plan.launches
     saved = _saved_sources(plan, results, written)
     words = [0] * _HEADER_WORDS
-    for slot, (operand, need) in enumerate(zip(plan.operands, plan.needs, strict=True)):
-        words += _operand_words(operand, slot in written, need)
+    for operand, need in zip(plan.operands, plan.needs, strict=True):
+        words += _operand_words(operand, written, need)
     words += [layout.span for layout in plan.buffers]
     for result, role in zip(results, _roles(plan, results, varying), strict=True):
         words += (result.slot, result.offset, id(result.layout), role)

@@ -3,6 +3,7 @@
 Tiles depend on sizes alone, so sums are grouped the same way, and give the same bits, at any thread count.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -68,10 +69,10 @@ def _distance(axis: Axis) -> float:
     return sum(axis.strides) / (len(axis.strides) - axis.strides.count(0) or 1)
 
 
-def tile(axes: list[Axis], itemsizes: Sequence[int], cost: float) -> Tiling:
+@functools.lru_cache(maxsize=128)  # the ops of one step have few shapes between them
+def tile(given: tuple[Axis, ...], itemsizes: tuple[int, ...], cost: float) -> Tiling:
     """Lay out a loop whose every element costs `cost` nanoseconds. Axes come innermost first, with none of extent 1."""
-    if len(axes) > 1:
-        axes = merge(sorted(axes, key=_distance))
+    axes = merge(sorted(given, key=_distance)) if len(given) > 1 else list(given)
     if len(axes) > 1:
         depth = max([axis.extent * axis.reduced for axis in axes])
         costs = [_column_cost(axis, itemsizes, depth) for axis in axes]
