@@ -23,16 +23,11 @@ def elements(record, side):
     return max(x.numel() for x in flatten([tensors, record.call(torch, *tensors)]) if torch.is_tensor(x))
 
 
-def why_not(record, side):
-    """Why a record cannot be timed at a size, if it cannot."""
-    try:
-        fewer, more = elements(record, 10), elements(record, 100)
-        if side > 100 and not fewer < more <= MAX_ELEMENTS * fewer / more:
-            return "its size is fixed" if more == fewer else "its result would be too large"
-        elements(record, side)
-    except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
-        return f"PyTorch raises {type(error).__name__} on square inputs of this size"
-    return None
+def side_for(record, side):
+    """A record with many channels gets a shorter side, at which it has about as many elements as the others."""
+    fewer, more = elements(record, 10), elements(record, 100)
+    expected = more * (more / fewer) if side > 100 else fewer
+    return side if expected <= MAX_ELEMENTS else round(100 * side / more**0.5)
 
 
 def prepare(record, side, backward, library):
@@ -53,18 +48,16 @@ def best_of_rounds(cases, seconds):
 
 
 def time_records(records, side, seconds):
-    results, skipped = [], {}
+    results = []
     for start in range(0, len(records), RECORDS_AT_ONCE):
         cases = []
         for record in records[start : start + RECORDS_AT_ONCE]:
-            if reason := why_not(record, side):
-                skipped.setdefault(reason, []).append(record.name)
-                continue
-            cases.append(Case(record.name, functools.partial(prepare, record, side, False)))
+            timed = functools.partial(prepare, record, side_for(record, side))
+            cases.append(Case(record.name, functools.partial(timed, False)))
             if record.order:
-                cases.append(Case(record.name + " +backward", functools.partial(prepare, record, side, True)))
+                cases.append(Case(record.name + " +backward", functools.partial(timed, True)))
         results += best_of_rounds(cases, seconds)
-    return Report(sorted(results, key=lambda result: result.speedup("torch") or float("inf"))), skipped
+    return Report(sorted(results, key=lambda result: result.speedup("torch") or float("inf")))
 
 
 def main():
@@ -77,10 +70,8 @@ def main():
     args = parser.parse_args()
     records, results = [record for record in all_records() if re.search(args.pattern, record.name)], []
     for side in [SIDES[args.size]] if args.size else SIDES.values():
-        report, skipped = time_records(records, side, args.seconds)
+        report = time_records(records, side, args.seconds)
         print(f"\n{side * side:,} elements, {len(report.results)} cases\n{report.table(args.worst)}", flush=True)
-        for reason, names in skipped.items():
-            print(f"not timed, as {reason}: {', '.join(names)}")
         for result in report.results:
             result.name += f" {side}x{side}"
         results += report.results

@@ -34,6 +34,8 @@ class _Writer:
         self.first_output = len(body.accesses) - len(body.outputs)
         self.reductions = [(i, output) for i, output in enumerate(body.outputs) if output.reduction]
         self.exprs = walk(self.values)
+        # LLVM turns the load of an input that a condition chooses into a masked one, which needs prefetching.
+        self.chosen = {x for expr in self.exprs if expr.op == "where" for x in expr.args[1:]}
         self.narrow = host.VECTOR_BYTES * 8 // self.lane_bits()
         # Several vectors at a time hide the latency of a reduction, and the loop's own cost in a short formula.
         scattered = any(access in ("strided", "transposed", *STEPS) for access in body.accesses)
@@ -114,6 +116,9 @@ class _Writer:
         elif access == "transposed":
             value = builder.load(builder.gep(self.square(totals, x), [builder.and_(row, I64(lanes - 1))]))
         elif mask or not stride:
+            if not mask and x in self.chosen:
+                for line in range(0, lanes * BITS[x.dtype] // 8, 64):
+                    vectors.prefetch(builder, builder.gep(pointer, [I64(1024 + line)]))
             value = vectors.load(builder, pointer, llvm_type(stored, lanes), mask, stride)
         elif access in STEPS:
             value = spaced.load_every(builder, pointer, llvm_type(stored, lanes), STEPS[access])
