@@ -92,3 +92,10 @@ def test_running_extremes_with_ties_and_nans(dim):
         return found, gradients(library, found, [x])
 
     agree(program)
+
+
+@pytest.mark.parametrize("dtype, low, high", [("int64", -50, 9000), ("int8", -128, 128), ("int64", -(2**63), 2**63)])
+@pytest.mark.parametrize("inverse, counts", [(True, True), (False, True), (False, False)])
+def test_unique_of_many_labels(dtype, low, high, inverse, counts):
+    labels = np.random.default_rng(0).integers(low, high, (100, 100), dtype).T
+    agree(lambda library: library.from_numpy(labels).unique(return_inverse=inverse, return_counts=counts))

@@ -178,7 +178,9 @@ def new_empty_strided(
 
 @primitive(settings=3)
 def _eye(plan: Plan, rows: int, columns: int, dtype: Any) -> Ref:
-    return plan.loop(plan.empty((rows, columns), as_dtype(dtype)), lambda above: above.eq(0), Index((-1, 1)))
+    out = plan.full((rows, columns), 0, as_dtype(dtype))
+    plan.assign(out.view((min(rows, columns),), (columns + 1,)), Number(1, int))
+    return out
 
 
 @factory

@@ -22,6 +22,7 @@ from numbagrad.ops.views import reshaped
 from numbagrad.runtime.kernel import Kernel
 
 _RUNS, _MAKE_SET, _LOOK_UP = Kernel("counting.runs"), Kernel("counting.make_set"), Kernel("counting.look_up")
+_MANY = 4096  # elements, from which counting is worth its several steps
 
 
 @primitive(settings=1)
@@ -84,8 +85,25 @@ def _order_of_slices(plan: Plan, x: Ref) -> Ref:
     return order
 
 
+def _distinct_by_counting(x: Tensor, inverse: bool, counts: bool) -> list[Tensor] | None:
+    """Labels and the like, whose range is no longer than their number, need no sort."""
+    least = x.min().item()
+    if x.max().item() - least >= x.numel():
+        return None
+    places = x.long() - least
+    tally = places.reshape(-1).bincount()
+    present = tally.nonzero().view(-1)
+    results = [(present + least).to(x.dtype)]
+    if inverse:
+        results.append((tally.bool().cumsum(0) - 1).take(places))
+    return [*results, tally[present]] if counts else results
+
+
 def _distinct_elements(x: Tensor, consecutive: bool, inverse: bool, counts: bool) -> list[Tensor]:
     layout, order = x._layout, None
+    countable = not consecutive and layout.numel >= _MANY and layout.dtype.is_signed and not x.is_floating_point()
+    if countable and (found := _distinct_by_counting(x, inverse, counts)):
+        return found
     items = x if layout.ndim == 1 else x.reshape(-1)
     if not consecutive and (inverse or layout.numel <= SHORT_ROW):
         order = ranked(items, 0, False, 0, None)
