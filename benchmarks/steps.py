@@ -171,6 +171,25 @@ def report(races, ours):
     return Report(results)
 
 
+def plot(races, path):
+    """Each contender's speed as a multiple of PyTorch's."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 4), layout="constrained")
+    axes = figure.subplots()
+    shown = [name for name in CONTENDERS if name != "torch" and any(name in timings for timings in races.values())]
+    width = 1 / (len(shown) + 1)
+    for k, name in enumerate(shown):
+        speeds = {i: race["torch"].median / race[name].median for i, race in enumerate(races.values()) if name in race}
+        places = [i + (k - (len(shown) - 1) / 2) * width for i in speeds]
+        axes.bar(places, [speed - 1 for speed in speeds.values()], width, bottom=1, label=name, log=True)
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set_xticks(range(len(races)), list(races), rotation=30, ha="right")
+    axes.set_ylabel("times PyTorch's speed")
+    figure.legend(loc="outside upper center", ncols=len(shown))
+    figure.savefig(path)
+
+
 def main(description, names, make_step, known=CONTENDERS, **defaults):
     """The command line. `make_step(contender, name)` gives a function that takes a step and returns its loss."""
     parser = argparse.ArgumentParser(description=description)
@@ -192,7 +211,7 @@ def main(description, names, make_step, known=CONTENDERS, **defaults):
         results += [Result(f"{result.name} ({ours})", timings=result.timings) for result in own.results]
     Report(results).json(args.json)
     if args.plot:
-        Report(results).plot(args.plot)
+        plot(races, args.plot)
     return any(contender not in timings for timings in races.values() for contender in contenders)
 
 
