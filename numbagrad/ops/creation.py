@@ -176,11 +176,17 @@ def new_empty_strided(
     return configured(_empty_strided(size, stride, dtype or self._layout.dtype), options)
 
 
+def fill_identity(plan: Plan, x: Ref) -> Ref:
+    """Make each of x's matrices the identity."""
+    diagonal = x.view((*x.shape[:-2], min(x.shape[-2:])), (*x.strides[:-2], sum(x.strides[-2:])))
+    plan.assign(x, Number(0, int))
+    plan.assign(diagonal, Number(1, int))
+    return x
+
+
 @primitive(settings=3)
 def _eye(plan: Plan, rows: int, columns: int, dtype: Any) -> Ref:
-    out = plan.full((rows, columns), 0, as_dtype(dtype))
-    plan.assign(out.view((min(rows, columns),), (columns + 1,)), Number(1, int))
-    return out
+    return fill_identity(plan, plan.empty((rows, columns), as_dtype(dtype)))
 
 
 @factory

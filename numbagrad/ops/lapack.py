@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape
-from numbagrad.core.loop import Index
 from numbagrad.core.plan import Plan
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, require
+from numbagrad.ops.creation import fill_identity
 from numbagrad.ops.matmul import transposed
 
 Array: TypeAlias = NDArray[Any]
@@ -42,10 +42,6 @@ def check_matrices(name: str, a: Ref | Tensor, *others: Ref | Tensor, square: bo
 def by_columns(plan: Plan, shape: Shape, dtype: dtypes.dtype) -> Ref:
     """New matrices whose columns are contiguous, as LAPACK's are."""
     return transposed(plan.empty((*shape[:-2], shape[-1], shape[-2]), dtype))
-
-
-def fill_identity(plan: Plan, x: Ref) -> Ref:
-    return plan.loop(x, lambda offset: offset.eq(0), Index((1, -1)))
 
 
 @np.errstate(all="ignore", invalid="raise")  # which is how NumPy's routines report a failure

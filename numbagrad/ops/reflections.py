@@ -8,7 +8,8 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.product import gemm_arguments, product_work
 from numbagrad.core.steps import Ref, Scratch
 from numbagrad.kernels.expr import where
-from numbagrad.ops.lapack import by_columns, fill_identity
+from numbagrad.ops.creation import fill_identity
+from numbagrad.ops.lapack import by_columns
 from numbagrad.runtime.kernel import Kernel
 
 _FACTOR, _UPDATE = Kernel("reflections.factor_block"), Kernel("reflections.update")

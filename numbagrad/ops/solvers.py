@@ -12,9 +12,10 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import vmath
 from numbagrad.kernels.expr import Expr, where
+from numbagrad.ops.creation import fill_identity
 from numbagrad.ops.elimination import cholesky_factor, cholesky_substitute, lu_factor, lu_solve, substitute
 from numbagrad.ops.joining import cat
-from numbagrad.ops.lapack import Array, check_matrices, fill_identity, identity_like, per_matrix, svd_of_array
+from numbagrad.ops.lapack import Array, check_matrices, identity_like, per_matrix, svd_of_array
 from numbagrad.ops.matmul import transposed
 from numbagrad.ops.registry import op, with_common_keywords
 from numbagrad.ops.return_types import named_result
