@@ -124,7 +124,8 @@ class Troubled:
         (lambda: time.sleep(60), 0.5, RuntimeError, "timed out"),
     ],
 )
-def test_a_worker_in_trouble_gives_an_error(trouble, timeout, error, message):
+def test_a_worker_in_trouble_gives_an_error(trouble, timeout, error, message, monkeypatch):
+    monkeypatch.setattr("numbagrad.utils.data.workers.GRACE_SECONDS", 0.2)
     with pytest.raises(error, match=message):
         list(data.DataLoader(Troubled(trouble), num_workers=2, timeout=timeout))
 

@@ -1,6 +1,9 @@
 """Datasets, the orders in which to visit them, and the loader that batches them."""
 
+import sys
+
 from numbagrad import submodules
+from numbagrad.utils.data import collate
 from numbagrad.utils.data.collate import default_collate, default_convert
 from numbagrad.utils.data.dataloader import DataLoader
 from numbagrad.utils.data.dataset import (
@@ -24,4 +27,5 @@ from numbagrad.utils.data.sampler import (
     WeightedRandomSampler,
 )
 
-submodules.also_as(__name__, "_utils _utils.collate")
+submodules.also_as(__name__, "_utils _utils.worker")
+sys.modules[f"{__name__}._utils.collate"] = collate

@@ -1,52 +1,123 @@
 """Turning a list of samples into a batch of tensors."""
 
+import array
+import contextlib
 import copy
-from collections.abc import Mapping, MutableMapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import numbagrad
 from numbagrad.core.tensor import Tensor, from_array
 
-
-def _like_mapping(model: Mapping[Any, Any], entries: dict[Any, Any]) -> Any:
-    if type(model) is dict or not isinstance(model, MutableMapping):
-        return entries
-    mapping = copy.copy(model)
-    mapping.update(entries)
-    return mapping
+Rules: TypeAlias = dict[type | tuple[type, ...], Callable[..., Any]]
+default_collate_err_msg_format = (
+    "default_collate: batch must contain tensors, arrays, numbers, dicts or lists; found {}"
+)
 
 
-def _like_sequence(model: Sequence[Any], items: list[Any]) -> Any:
-    return tuple.__new__(type(model), items) if isinstance(model, tuple) and hasattr(model, "_fields") else items
+def _like_mapping(model: Any, entries: dict[Any, Any]) -> Any:
+    """The entries in the model's class, if it can be made to hold them."""
+    if type(model) is not dict:
+        with contextlib.suppress(TypeError):
+            if not isinstance(model, MutableMapping):
+                return type(model)(entries)
+            mapping = copy.copy(model)
+            mapping.update(entries)
+            return mapping
+    return entries
 
 
-def default_collate(batch: Sequence[Any]) -> Any:
-    """Stack tensors, arrays and numbers along a new first axis, inside any nest of dicts and sequences."""
+def _like_sequence(model: Any, items: list[Any]) -> Any:
+    """The items in the model's class, if it can be made to hold them. A plain tuple becomes a list."""
+    if isinstance(model, tuple):
+        return type(model)(*items) if hasattr(model, "_fields") else items
+    if type(model) is not list:
+        with contextlib.suppress(TypeError):
+            if not isinstance(model, MutableSequence):
+                return type(model)(items)
+            sequence = copy.copy(model)
+            for position, item in enumerate(items):
+                sequence[position] = item
+            return sequence
+    return items
+
+
+def rule_for(kind: type, rules: Rules) -> Callable[..., Any] | None:
+    """The rule for that very type, or else the first for a base of it."""
+    if kind in rules:
+        return rules[kind]
+    return next((rule for bases, rule in rules.items() if issubclass(kind, bases)), None)
+
+
+def collate(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Any:
+    """Batch what the map has a function for, inside any nest of mappings and sequences."""
     first = batch[0]
-    if isinstance(first, Tensor):
-        return numbagrad.stack(batch)
-    if isinstance(first, str | bytes):
-        return batch
-    if isinstance(first, np.ndarray):
-        if len(shapes := {np.shape(array) for array in batch}) > 1:
-            raise RuntimeError(f"stack expects each tensor to be equal size, but got {sorted(shapes)}")
-        return from_array(np.array(batch))
-    if isinstance(first, float | np.generic):
-        return from_array(np.array(batch, np.float64 if isinstance(first, float) else None))
-    if isinstance(first, int):
-        array = np.array(batch)
-        return from_array(array) if array.dtype.kind in "bi" else numbagrad.tensor(batch)
+    if collate_fn_map and (rule := rule_for(type(first), collate_fn_map)):
+        return rule(batch, collate_fn_map=collate_fn_map)
     if isinstance(first, Mapping):
-        return _like_mapping(first, {key: default_collate([sample[key] for sample in batch]) for key in first})
+        entries = {key: collate([sample[key] for sample in batch], collate_fn_map=collate_fn_map) for key in first}
+        return _like_mapping(first, entries)
     if isinstance(first, Sequence):
         if len(lengths := set(map(len, batch))) > 1:
             raise RuntimeError(f"each element in list of batch should be of equal size, but got {sorted(lengths)}")
-        return _like_sequence(first, [default_collate(column) for column in zip(*batch, strict=True)])
-    raise TypeError(
-        f"default_collate: batch must contain tensors, arrays, numbers, dicts or lists; found {type(first)}"
-    )
+        columns = zip(*batch, strict=True)
+        return _like_sequence(first, [collate(column, collate_fn_map=collate_fn_map) for column in columns])
+    raise TypeError(default_collate_err_msg_format.format(type(first)))
+
+
+def collate_tensor_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:
+    """Stack tensors."""
+    return numbagrad.stack(batch)
+
+
+def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Any:
+    """Batch arrays as the map batches tensors."""
+    first = batch[0]
+    if first.dtype.kind in "OSU":
+        raise TypeError(default_collate_err_msg_format.format(first.dtype))
+    alike = all(type(x) is np.ndarray and x.shape == first.shape and x.dtype == first.dtype for x in batch)
+    if alike and collate_fn_map and collate_fn_map.get(Tensor) is collate_tensor_fn:
+        return from_array(np.array(batch))
+    return collate([numbagrad.as_tensor(x) for x in batch], collate_fn_map=collate_fn_map)
+
+
+def collate_numpy_scalar_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:
+    """NumPy's numbers keep their dtype."""
+    return from_array(np.array(batch)) if len(set(map(type, batch))) == 1 else numbagrad.tensor(batch)
+
+
+def collate_float_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:
+    """Python's floats become float64."""
+    return from_array(np.frombuffer(array.array("d", batch)))  # NumPy alone would take None for NaN
+
+
+def collate_int_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:
+    """Python's integers become int64."""
+    values = np.array(batch)
+    return from_array(values) if values.dtype.kind in "bi" else numbagrad.tensor(batch)
+
+
+def collate_str_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Sequence[Any]:
+    """Strings stay as they are."""
+    return batch
+
+
+default_collate_fn_map: Rules = {
+    Tensor: collate_tensor_fn,
+    np.ndarray: collate_numpy_array_fn,
+    (np.bool_, np.number, np.object_): collate_numpy_scalar_fn,
+    float: collate_float_fn,
+    int: collate_int_fn,
+    str: collate_str_fn,
+    bytes: collate_str_fn,
+}
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    """Stack tensors, arrays and numbers along a new first axis. `default_collate_fn_map` says how for each type."""
+    return collate(batch, collate_fn_map=default_collate_fn_map)
 
 
 def default_convert(data: Any) -> Any:

@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
 
 from numbagrad.utils.data.collate import default_collate, default_convert
 from numbagrad.utils.data.dataset import Dataset, IterableDataset
-from numbagrad.utils.data.fetch import Source, get_worker_info
-from numbagrad.utils.data.sampler import (
-    BatchSampler,
-    RandomSampler,
-    Sampler,
-    SequentialSampler,
-    count_batches,
-    draw_seed,
-)
-
-if TYPE_CHECKING:
-    from numbagrad.utils.data.workers import Workers
+from numbagrad.utils.data.epoch import _BaseDataLoaderIter, _SingleProcessDataLoaderIter
+from numbagrad.utils.data.fetch import get_worker_info
+from numbagrad.utils.data.sampler import BatchSampler, RandomSampler, Sampler, SequentialSampler, count_batches
 
 __all__ = ["DataLoader", "Dataset", "Sampler", "default_collate", "default_convert", "get_worker_info"]
 
@@ -32,8 +23,18 @@ def _refuse(condition: object, message: str) -> None:
         raise ValueError(message)
 
 
+class _InfiniteConstantSampler(Sampler[None]):
+    """A stream has no indices."""
+
+    def __iter__(self) -> Iterator[None]:
+        return itertools.repeat(None)
+
+
 class DataLoader(Generic[T_co]):
     """Iterates over a dataset in batches, in this process or in `num_workers` others. Memory is never pinned."""
+
+    __ready = False
+    _iterator: Any = None  # kept between epochs, for its persistent workers
 
     def __init__(
         self, dataset: Any, batch_size: int | None = 1, shuffle: bool | None = None, sampler: Any = None,
@@ -58,7 +59,7 @@ class DataLoader(Generic[T_co]):
         )
         _refuse(batch_size is None and drop_last, "batch_size=None is mutually exclusive with drop_last")
         if stream:
-            sampler = itertools.repeat(None)
+            sampler = _InfiniteConstantSampler()
         elif sampler is None:
             sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
         if batch_sampler is not None:
@@ -67,25 +68,29 @@ class DataLoader(Generic[T_co]):
             batch_sampler = BatchSampler(sampler, batch_size, drop_last)
         self.dataset, self.batch_size, self.drop_last = dataset, batch_size, drop_last
         self.sampler, self.batch_sampler, self.generator = sampler, batch_sampler, generator
-        self.collate_fn = collate_fn or (default_convert if batch_sampler is None else default_collate)
+        if collate_fn is None:
+            collate_fn = default_collate if self._auto_collation else default_convert
+        self.collate_fn = collate_fn
         self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
         self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
         self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
         self.prefetch_factor, self.in_order = prefetch_factor or (2 if num_workers else None), in_order
-        self._workers: Workers | None = None
+        self.__ready = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        _refuse(
-            name in _FIXED and "_workers" in vars(self), f"{name} should not be set after DataLoader is initialized"
-        )
+        _refuse(self.__ready and name in _FIXED, f"{name} should not be set after DataLoader is initialized")
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_workers": None}
+        return vars(self) | {"_iterator": None}
+
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
 
     @property
     def _index_sampler(self) -> Any:
-        return self.sampler if self.batch_sampler is None else self.batch_sampler
+        return self.batch_sampler if self._auto_collation else self.sampler
 
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):
@@ -93,31 +98,25 @@ class DataLoader(Generic[T_co]):
         return len(self._index_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        source = Source(self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last)
-        tasks = iter(self._index_sampler)
-        if not self.num_workers:
-            draw_seed(self.generator)  # PyTorch draws the workers' seed even when there are none
-            return _Epoch(self, map(source.fetcher(), tasks))
-        from numbagrad.utils.data.workers import Workers
+        if not (self.persistent_workers and self.num_workers):
+            return self._get_iterator()
+        if self._iterator is None:
+            self._iterator = self._get_iterator()
+        else:
+            self._iterator._reset(self)
+        return self._iterator
 
-        workers = self._workers
-        if workers is None or not workers.stop.alive:
-            workers = Workers(self, source, draw_seed(self.generator))
-            self._workers = workers if self.persistent_workers else None
-        return _Epoch(self, workers.begin(tasks))
+    def _get_iterator(self) -> _BaseDataLoaderIter:
+        return (_iterator_of_workers() if self.num_workers else _SingleProcessDataLoaderIter)(self)
 
 
-class _Epoch:
-    """An iterator with a length, for progress bars."""
+def _iterator_of_workers() -> type[_BaseDataLoaderIter]:
+    from numbagrad.utils.data import workers  # multiprocessing is slow to import
 
-    def __init__(self, loader: DataLoader[Any], batches: Iterable[Any]) -> None:
-        self._loader, self._batches = loader, iter(batches)
+    return workers._MultiProcessingDataLoaderIter
 
-    def __iter__(self) -> Self:
-        return self
 
-    def __next__(self) -> Any:
-        return next(self._batches)
-
-    def __len__(self) -> int:
-        return len(self._loader)
+def __getattr__(name: str) -> Any:
+    if name == "_MultiProcessingDataLoaderIter":
+        return _iterator_of_workers()
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

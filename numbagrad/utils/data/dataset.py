@@ -32,9 +32,19 @@ class IterableDataset(Dataset[T_co], Iterable[T_co]):
         return ChainDataset([self, other])
 
 
-def fetch_samples(dataset: Any, indices: list[Any]) -> Any:
-    several = getattr(dataset, "__getitems__", None)
-    return several(indices) if several else [dataset[index] for index in indices]
+def fetch_samples(dataset: Any, indices: Any) -> Any:
+    """The samples at some indices, by the fastest way that the dataset offers."""
+    if several := getattr(dataset, "__getitems__", None):
+        return several(indices)
+    # Our shortcuts are found on the class. A wrapper that forwards attributes must not lose its own `__getitem__`.
+    if shortcut := getattr(type(dataset), "_samples_at_once", None):
+        return shortcut(dataset, indices)
+    return [dataset[index] for index in indices]
+
+
+def _overrides_only_getitem(dataset: Any, base: Any) -> bool:
+    kind = type(dataset)
+    return kind.__getitem__ is not base.__getitem__ and kind.__getitems__ is base.__getitems__
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
@@ -66,6 +76,17 @@ class StackDataset(Dataset[Any]):
             return {name: dataset[index] for name, dataset in self.datasets.items()}
         return tuple([dataset[index] for dataset in self.datasets])
 
+    def __getitems__(self, indices: list[Any]) -> list[Any]:
+        if _overrides_only_getitem(self, StackDataset):
+            return [self[index] for index in indices]
+        parts: Any = self.datasets
+        named = isinstance(parts, dict)
+        columns = [fetch_samples(part, indices) for part in (parts.values() if named else parts)]
+        if any(len(column) != len(indices) for column in columns):
+            raise ValueError(f"asked for {len(indices)} samples, the datasets gave {list(map(len, columns))}")
+        rows = zip(*columns, strict=True)
+        return [dict(zip(parts, row, strict=True)) for row in rows] if named else list(rows)
+
     def __len__(self) -> int:
         return self._length
 
@@ -77,7 +98,12 @@ class ConcatDataset(Dataset[T_co]):
         self.datasets = list(datasets)
         if not self.datasets or any(isinstance(dataset, IterableDataset) for dataset in self.datasets):
             raise AssertionError("ConcatDataset needs at least one dataset, and no IterableDataset")
-        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+        self.cumulative_sizes = self.cumsum(self.datasets)
+
+    @staticmethod
+    def cumsum(sequence: Iterable[Any]) -> list[int]:
+        """Where each of the datasets ends."""
+        return list(itertools.accumulate(map(len, sequence)))
 
     def __len__(self) -> int:
         return self.cumulative_sizes[-1]
@@ -113,7 +139,7 @@ class Subset(Dataset[T_co]):
         return self.dataset[[self.indices[i] for i in index] if isinstance(index, list) else self.indices[index]]
 
     def __getitems__(self, indices: list[int]) -> list[T_co]:
-        if type(self).__getitem__ is not Subset.__getitem__:
+        if _overrides_only_getitem(self, Subset):
             return [self[index] for index in indices]
         return fetch_samples(self.dataset, [self.indices[index] for index in indices])
 

@@ -1,7 +1,7 @@
 """Orders in which to visit a dataset. They draw random numbers when PyTorch's do, so a seed gives the same order."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import numbagrad
@@ -19,14 +19,6 @@ def draw_seed(generator: Any = None) -> int:
 def check_positive(name: str, value: object) -> None:
     if not isinstance(value, int) or isinstance(value, bool) or value <= 0:
         raise ValueError(f"{name} should be a positive integer value, but got {name}={value!r}")
-
-
-def in_batches(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
-    items = iter(items)
-    while len(batch := list(itertools.islice(items, size))) == size:
-        yield batch
-    if batch and not drop_last:
-        yield batch
 
 
 def count_batches(length: int, size: int, drop_last: bool) -> int:
@@ -48,7 +40,7 @@ class SequentialSampler(Sampler[int]):
         self.data_source = data_source
 
     def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self)))
+        return iter(range(len(self.data_source)))
 
     def __len__(self) -> int:
         return len(self.data_source)
@@ -97,7 +89,8 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        yield from map(self.indices.__getitem__, numbagrad.randperm(len(self), generator=self.generator).tolist())
+        order = numbagrad.randperm(len(self.indices), generator=self.generator)
+        yield from map(self.indices.__getitem__, order.tolist())
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -110,6 +103,8 @@ class WeightedRandomSampler(Sampler[int]):
         self, weights: Sequence[float] | Tensor, num_samples: int, replacement: bool = True, generator: Any = None
     ) -> None:
         check_positive("num_samples", num_samples)
+        if not isinstance(replacement, bool):
+            raise ValueError(f"replacement should be a boolean value, but got replacement={replacement!r}")
         self.weights = numbagrad.as_tensor(weights, dtype=dtypes.float64)
         if self.weights.ndim != 1:
             raise ValueError(f"weights should be a 1d sequence, but have shape {list(self.weights.shape)}")
@@ -132,7 +127,11 @@ class BatchSampler(Sampler[list[int]]):
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        return in_batches(self.sampler, self.batch_size, self.drop_last)
+        indices, size = iter(self.sampler), self.batch_size
+        while len(batch := list(itertools.islice(indices, size))) == size:
+            yield batch
+        if batch and not self.drop_last:
+            yield batch
 
     def __len__(self) -> int:
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)

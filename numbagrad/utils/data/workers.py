@@ -1,200 +1,168 @@
-"""The processes that load batches. Each has a pipe of its own, and answers every task with one message."""
+"""The main process's side of loading in workers: starting them, sharing out tasks, and stopping them."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
-import enum
 import multiprocessing
-import os
 import pickle
-import queue
-import random
-import signal
-import threading
-import traceback
-import weakref
-from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from multiprocessing.util import Finalize
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-import numbagrad
-from numbagrad.utils.data import fetch
-from numbagrad.utils.data.dataset import IterableDataset
-from numbagrad.utils.data.fetch import Source, WorkerInfo
+from numbagrad.utils.data.epoch import _BaseDataLoaderIter
+from numbagrad.utils.data.fetch import WorkerInfo
+from numbagrad.utils.data.sampler import draw_seed
+from numbagrad.utils.data.serving import EXHAUSTED, Failure, Signal, serve
 
 if TYPE_CHECKING:
     from numbagrad.utils.data.dataloader import DataLoader
 
-_EXIT_SECONDS = 2.0
+GRACE_SECONDS = 5.0  # for each worker to finish the batch that it is making, as in PyTorch
 
 
-class _Signal(enum.Enum):
-    NEW_EPOCH, QUIT, EXHAUSTED = range(3)
+class _Worker:
+    def __init__(self, context: Any, *args: Any) -> None:
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=serve, args=(theirs, *args), daemon=True)
+        self.answers = collections.deque[bytes]()  # those that came before their turn
+        with theirs:
+            self.process.start()
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # its death is reported when an answer is awaited
+            self.pipe.send(message)
 
 
-class _Failure(NamedTuple):
-    kind: type[Exception]
-    message: str
-
-    def error(self) -> Exception:
-        try:
-            return self.kind(_Verbatim(self.message))
-        except Exception:  # its constructor takes other arguments
-            return RuntimeError(self.message)
-
-
-class _Verbatim(str):
-    """KeyError shows its message's repr, which would put a traceback on one line."""
-
-    __repr__ = str.__str__
-
-
-def _pickled_failure(error: Exception, worker: int) -> bytes:
-    message = f"Caught {type(error).__name__} in DataLoader worker process {worker}.\nOriginal {traceback.format_exc()}"
+def _stop(workers: list[_Worker], reader: Connection, writer: Connection) -> None:
+    """A worker may be writing a file or holding a lock, so it is killed only if it does not finish in time."""
+    with reader, writer:
+        writer.send_bytes(b"")  # no worker reads it, so all of them see it
     try:
-        return pickle.dumps(_Failure(type(error), message))
-    except (pickle.PicklingError, AttributeError):  # a local class
-        return pickle.dumps(_Failure(RuntimeError, message))
+        for worker in workers:
+            worker.process.join(GRACE_SECONDS)
+    finally:
+        for worker in workers:
+            worker.process.kill()
+            worker.process.join()
+            worker.pipe.close()
 
 
-def _send_all(pipe: Connection, outbox: queue.SimpleQueue[bytes]) -> None:
-    with contextlib.suppress(OSError):
-        while True:
-            pipe.send_bytes(outbox.get())
+class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
+    """Each batch that is handed over makes room for one more task. After an error, the epoch goes on."""
 
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        super().__init__(loader)
+        self._timeout, self._in_order, self._persistent = loader.timeout, loader.in_order, loader.persistent_workers
+        self._pending = collections.deque[_Worker]()  # a worker for each answer to come, oldest first
+        self._turns = collections.deque[_Worker]()  # those that still take tasks, the next one first
+        self._start(loader)
+        self._reset(loader, first_iter=True)
 
-def _tasks(pipe: Connection) -> Iterator[Any]:
-    """Until the worker is told to quit, or its parent dies."""
-    parent = multiprocessing.parent_process()
-    assert parent
-    with contextlib.suppress(EOFError, OSError):
-        while parent.sentinel not in wait([pipe, parent.sentinel]) and (task := pipe.recv()) is not _Signal.QUIT:
-            yield task
-
-
-def _settle(info: WorkerInfo) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process, which then stops its workers
-    fetch.worker_info = info
-    numbagrad.set_num_threads(1)
-    numbagrad.manual_seed(info.seed)
-    random.seed(info.seed)
-    high, low = divmod(info.seed - info.id, 2**32)
-    np.random.seed(np.random.SeedSequence([info.id, low, high, 0]).generate_state(4))
-
-
-def _work(pipe: Connection, source: Source, info: WorkerInfo, initialize: Callable[[int], None] | None) -> None:
-    _settle(info)
-    # A thread does the sending, so that the next batch is made while this one waits to be read.
-    outbox = queue.SimpleQueue[bytes]()
-    threading.Thread(target=_send_all, args=(pipe, outbox), daemon=True).start()
-    fetcher = None
-    for task in _tasks(pipe):
-        if task is _Signal.NEW_EPOCH:
-            fetcher = None
-            continue
-        try:
-            if initialize:
-                initialize(info.id)
-            initialize, fetcher = None, fetcher or source.fetcher()
-            outbox.put(pickle.dumps(fetcher(task), pickle.HIGHEST_PROTOCOL))
-        except Exception as error:
-            ended = isinstance(error, StopIteration) and isinstance(source.dataset, IterableDataset)
-            outbox.put(pickle.dumps(_Signal.EXHAUSTED) if ended else _pickled_failure(error, info.id))
-
-
-def _stop(owner: int, processes: dict[Connection, Any], pending: collections.deque[Connection]) -> None:
-    if os.getpid() != owner:  # a forked copy of the loader
-        return
-    for pipe, process in processes.items():
-        with contextlib.suppress(OSError):
-            process.kill() if pipe in pending else pipe.send(_Signal.QUIT)
-    for pipe, process in processes.items():
-        process.join(_EXIT_SECONDS)
-        process.kill()
-        process.join()
-        pipe.close()
-    pending.clear()
-
-
-class Workers:
-    """An iterator over an epoch's batches. A worker that hands one over gets the next task, so they take turns."""
-
-    def __init__(self, loader: DataLoader[Any], source: Source, seed: int) -> None:
-        self.timeout, self.in_order, self.persistent = (
-            loader.timeout or None,
-            loader.in_order,
-            loader.persistent_workers,
-        )
-        self.prefetch = loader.prefetch_factor or 2
-        self.processes: dict[Connection, Any] = {}
-        self.pending = collections.deque[Connection]()  # a worker's pipe for each answer that it owes, oldest first
-        self.stop = weakref.finalize(self, _stop, os.getpid(), self.processes, self.pending)
+    def _start(self, loader: DataLoader[Any]) -> None:
         chosen = loader.multiprocessing_context
         context: Any = multiprocessing.get_context(chosen) if isinstance(chosen, str | None) else chosen
+        self._crew: list[_Worker] = []
+        stop, writer = context.Pipe(duplex=False)
+        # Unlike weakref's finalizers, this one runs at exit before multiprocessing terminates its daemons.
+        self._finalize = Finalize(self, _stop, (self._crew, stop, writer), exitpriority=0)
         for number in range(loader.num_workers):
-            ours, theirs = context.Pipe()
-            info = WorkerInfo(number, loader.num_workers, seed + number, source.dataset)
-            process = context.Process(target=_work, args=(theirs, source, info, loader.worker_init_fn), daemon=True)
-            with theirs:
-                process.start()
-            self.processes[ours] = process
+            info = WorkerInfo(number, loader.num_workers, self._base_seed + number, self._dataset)
+            self._crew.append(_Worker(context, stop, self._source, info, loader.worker_init_fn))
 
-    def begin(self, tasks: Iterator[Any]) -> Self:
-        while self.pending:  # left over from an epoch that was not finished
+    @property
+    def _workers(self) -> list[Any]:
+        return [worker.process for worker in self._crew]
+
+    def _shutdown_workers(self) -> None:
+        self._pending.clear()
+        self._finalize()
+
+    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
+        super()._reset(loader, first_iter)  # even the first time, as a sampler may draw when PyTorch's loader does so
+        if not first_iter:
+            self._resume(loader)
+        self._turns = collections.deque(self._crew)
+        for _ in range((loader.prefetch_factor or 2) * len(self._crew)):
+            self._assign()
+
+    def _resume(self, loader: DataLoader[Any]) -> None:
+        if not all(process.is_alive() for process in self._workers):
+            self._shutdown_workers()
+            self._base_seed = draw_seed(loader.generator)
+            return self._start(loader)
+        while self._pending:  # left over from an epoch that was not finished
+            self._take()
+        for worker in self._crew:
+            worker.send(Signal.NEW_EPOCH)
+
+    def _assign(self) -> None:
+        with contextlib.suppress(StopIteration):
+            if self._turns:
+                task = self._next_index()
+                worker = self._turns[0] if self._in_order else min(self._turns, key=self._pending.count)
+                self._turns.rotate(-1)
+                worker.send(task)
+                self._pending.append(worker)
+
+    def _take(self) -> tuple[_Worker, bytes]:
+        """The oldest task's answer, or without `in_order` the first to come."""
+        while True:
+            for worker in [self._pending[0]] if self._in_order else self._pending:
+                if worker.answers:
+                    self._pending.remove(worker)
+                    return worker, worker.answers.popleft()
             self._receive()
-        self.tasks = tasks
-        for pipe in self.processes:
-            self._send(pipe, _Signal.NEW_EPOCH)
-        for pipe in list(self.processes) * self.prefetch:
-            self._assign(pipe)
-        return self
 
-    def _send(self, pipe: Connection, message: Any) -> None:
-        with contextlib.suppress(ConnectionError):  # `_receive` reports a worker's death
-            pipe.send(message)
-
-    def _assign(self, pipe: Connection) -> None:
-        if (task := next(self.tasks, _Signal.EXHAUSTED)) is not _Signal.EXHAUSTED:
-            self._send(pipe, task)
-            self.pending.append(pipe)
-
-    def _receive(self) -> tuple[Connection, bytes]:
+    def _receive(self) -> None:
+        """Read one message. The timeout is for silence from all the workers."""
+        if not self._finalize.still_active():
+            self._pending.clear()
+            raise RuntimeError("DataLoader was interrupted while it read a batch, which loses the rest of the epoch")
+        owing = [worker for worker in dict.fromkeys(self._pending) if len(worker.answers) < self._pending.count(worker)]
+        ready = wait([end for w in owing for end in (w.pipe, w.process.sentinel)], self._timeout or None)
+        if not ready:
+            raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
+        worker = next(w for w in owing if w.pipe in ready or w.process.sentinel in ready)
+        if worker.pipe not in ready:
+            raise self._lose(worker)
         try:
-            return self._next_answer()
-        except BaseException:  # a message may be half read
-            self.stop()
+            worker.answers.append(worker.pipe.recv_bytes())
+        except (EOFError, OSError):
+            raise self._lose(worker) from None
+        except BaseException:  # such as Ctrl-C, which may leave half a message in the pipe
+            self._finalize()
             raise
 
-    def _next_answer(self) -> tuple[Connection, bytes]:
-        awaited = [self.pending[0]] if self.in_order else list(dict.fromkeys(self.pending))
-        sentinels = {process.sentinel: pipe for pipe, process in self.processes.items()}
-        ready: list[Any] = wait([*awaited, *sentinels], self.timeout)
-        if not ready:
-            raise RuntimeError(f"DataLoader timed out after {self.timeout} seconds")
-        pipe = sentinels.get(ready[0], ready[0])
-        if pipe is ready[0]:
-            with contextlib.suppress(EOFError, OSError):
-                answer = pipe.recv_bytes()
-                self.pending.remove(pipe)
-                return pipe, answer
-        process = self.processes[pipe]
-        process.join(_EXIT_SECONDS)
-        raise RuntimeError(f"DataLoader worker (pid {process.pid}) exited unexpectedly with code {process.exitcode}")
+    def _lose(self, worker: _Worker) -> RuntimeError:
+        """Carry on without a worker, and give the error that says so."""
+        process = worker.process
+        process.join(GRACE_SECONDS)
+        process.kill()
+        process.join()
+        lost = self._pending.count(worker)
+        self._pending = collections.deque(other for other in self._pending if other is not worker)
+        self._retire(worker)
+        return RuntimeError(
+            f"DataLoader worker (pid {process.pid}) exited unexpectedly with code {process.exitcode}, which loses "
+            + (f"{lost} batches" if self._turns else "the rest of the epoch")
+        )
 
-    def __iter__(self) -> Self:
-        return self
+    def _retire(self, worker: _Worker) -> None:
+        if worker in self._turns:
+            self._turns.remove(worker)
+        self._assign()
 
-    def __next__(self) -> Any:
-        while self.pending:
-            pipe, message = self._receive()
-            if (answer := pickle.loads(message)) is not _Signal.EXHAUSTED:
-                self._assign(pipe)
-                if isinstance(answer, _Failure):
-                    raise answer.error()
-                return answer
-        if not self.persistent:
-            self.stop()
+    def _next_data(self) -> Any:
+        while self._pending:
+            worker, message = self._take()
+            if message == EXHAUSTED:
+                self._retire(worker)
+                continue
+            self._assign()
+            if isinstance(answer := pickle.loads(message), Failure):
+                raise answer.error()
+            return answer
+        if not self._persistent:
+            self._shutdown_workers()
         raise StopIteration
