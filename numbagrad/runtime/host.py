@@ -47,18 +47,23 @@ def cgroup_quotas(root: Path, membership: Path) -> list[int]:
         lines = membership.read_text().splitlines()
     except OSError:
         lines = []
-    groups = [Path(line.removeprefix("0::/")) for line in lines if line.startswith("0::/")] or [Path()]
-    quotas = (_quota(root / folder) for group in groups for folder in (group, *group.parents))
+    unified = version_1 = Path()
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            unified = Path(group.lstrip("/"))
+        elif "cpu" in controllers.split(","):
+            version_1 = Path(group.lstrip("/"))
+    quotas = [_quota(root / group, "cpu.max") for group in (unified, *unified.parents)]
+    for group in (version_1, *version_1.parents):
+        quotas.append(_quota(root / "cpu" / group, "cpu.cfs_quota_us", "cpu.cfs_period_us"))
     return [quota for quota in quotas if quota]
 
 
-def _quota(group: Path) -> int | None:
-    """The CPU quota under cgroups version 2 or 1, in whole cores, if there is one."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = (int(word) for name in files for word in (group / name).read_text().split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return None
+def _quota(group: Path, *files: str) -> int | None:
+    """The CPU quota in whole cores, if there is one. The files hold the time allowed, and then its period."""
+    try:
+        quota, period = (int(word) for name in files for word in (group / name).read_text().split())
+    except (OSError, ValueError):
+        return None
+    return math.ceil(quota / period) if quota > 0 else None
