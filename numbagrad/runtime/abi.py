@@ -54,7 +54,8 @@ TENSOR, NODE, LAYOUT, PLAN = map(_slots_of, (TensorSlots, NodeSlots, LayoutSlots
 OBJECT = _record("type", after=object.__basicsize__ - WORD)
 FLOAT_VALUE = object.__basicsize__
 STORAGE = _record(
-    "address nbytes owner version written writable serial size_class next_free", after=object.__basicsize__
+    "address nbytes owner version written writable serial size_class next_free next_alias previous_alias",
+    after=object.__basicsize__,
 )
 
 # A plan's table is a header, then its operands, buffer sizes, results, saved values, steps and their arguments.
@@ -101,7 +102,7 @@ STATE = _record(
     "pool threads seated"
 )
 # The job that the threads share. Each thread also has a seat.
-POOL = _record("kernel slots arguments items parts scratch scratch_bytes threads")
+POOL = _record("kernel slots arguments items parts scratch scratch_bytes threads denormals")
 POOL_BUSY, POOL_DONE, POOL_SEATS = (CACHE_LINE_WORDS * WORD * line for line in (1, 2, 3))
 SEAT_BYTES = CACHE_LINE_WORDS * WORD
 SEAT_UNCLAIMED, SEAT_ASLEEP, SEAT_LOCK = (WORD * i for i in range(3))

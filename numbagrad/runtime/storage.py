@@ -1,5 +1,7 @@
 """Storage: a run of bytes, whoever owns it, and the version counter that its views share."""
 
+from __future__ import annotations
+
 import ctypes
 from typing import TYPE_CHECKING, Any
 
@@ -36,10 +38,11 @@ class _Spec(ctypes.Structure):
 
 def _native_type() -> Any:
     """A type whose instances the buffer pool allocates and takes back without running any Python."""
-    names = ("address", "nbytes", "owner", "version", "written", "writable", "serial")
+    names = ("address", "nbytes", "owner", "version", "written", "writable", "serial", "next_alias")
+    objects = ("owner", "next_alias")
     offsets = {name: field[1] for name, field in (abi.STORAGE.fields or {}).items()}
     members = (_Member * (len(names) + 1))(
-        *(_Member(name.encode(), _T_OBJECT if name == "owner" else _T_LONGLONG, offsets[name]) for name in names)
+        *(_Member(name.encode(), _T_OBJECT if name in objects else _T_LONGLONG, offsets[name]) for name in names)
     )
     slots = (_Slot * 4)(
         _Slot(_BF_GETBUFFER, builtins.native_address("heap.export_buffer")),
@@ -63,6 +66,7 @@ if TYPE_CHECKING:
         written: int  # the first node sequence number that comes after the last write
         writable: int
         serial: int  # no other storage has had it, though many have had the same address
+        next_alias: Storage | None  # a list, from a storage, of those that `.data` has made on its memory
 
 else:
     Storage = _native_type()

@@ -36,6 +36,8 @@ def borrower(owner: int, address: int, nbytes: int, writable: int, offset: int, 
         return swap(offset, swap(layout, no_memory()))
     storage = as_storage(block)
     storage.address, storage.nbytes, storage.owner, storage.writable = address, nbytes, retain(owner), writable
+    if as_object(owner).type == state().storage:
+        heap.link_alias(block, owner)
     result: int = python.new_instance(state().tensor, 0)
     if not result:
         return swap(block, swap(offset, swap(layout, 0)))
@@ -71,6 +73,5 @@ def data(_: int, value: int) -> int:
     tensor = as_tensor(value)
     storage = as_storage(tensor.storage)
     root = storage.owner if storage.owner and as_object(storage.owner).type == state().storage else tensor.storage
-    return borrower(
-        root, storage.address, storage.nbytes, storage.writable, retain(tensor.offset), retain(tensor.layout)
-    )
+    offset, layout = retain(tensor.offset), retain(tensor.layout)
+    return borrower(root, storage.address, storage.nbytes, storage.writable, offset, layout)

@@ -99,7 +99,7 @@ def allocate(nbytes: int) -> int:
     storage.nbytes, storage.size_class, storage.writable = nbytes, size_class, 1
     state().allocations += 1
     storage.serial = state().allocations
-    storage.owner = storage.version = storage.written = 0
+    storage.owner = storage.version = storage.written = storage.next_alias = storage.previous_alias = 0
     return block
 
 
@@ -122,11 +122,31 @@ def recycle(block: int) -> None:
         state().idle_bytes += size
 
 
+@inline
+def link_alias(alias: int, root: int) -> None:
+    """A storage lists its aliases, so that they can follow when its memory moves. The list owns no references."""
+    following = as_storage(root).next_alias
+    as_storage(alias).previous_alias, as_storage(alias).next_alias = root, following
+    as_storage(root).next_alias = alias
+    if following:
+        as_storage(following).previous_alias = alias
+
+
+@inline
+def unlink_alias(alias: int) -> None:
+    previous, following = as_storage(alias).previous_alias, as_storage(alias).next_alias
+    as_storage(previous).next_alias = following
+    if following:
+        as_storage(following).previous_alias = previous
+
+
 def deallocate(block: int) -> int:
     """An owner can hold another storage, and so on without end. Past a few levels, they queue rather than recurse."""
     if not as_storage(block).owner:
         recycle(block)
         return 0
+    if as_storage(block).previous_alias:
+        unlink_alias(block)
     as_storage(block).next_free, state().borrowers = state().borrowers, block
     state().release_depth += 1
     while state().borrowers and state().release_depth <= MAX_RELEASE_DEPTH:
