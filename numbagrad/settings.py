@@ -1,6 +1,8 @@
-"""Switches that PyTorch needs and numbagrad only remembers: its results are always deterministic and full-precision."""
+"""Global switches. Most are only remembered, since results are always deterministic and in full precision."""
 
 from typing import Any
+
+from numbagrad.runtime import builtins
 
 _settings: dict[str, Any] = {"deterministic": False, "precision": "highest", "interop_threads": 1}
 
@@ -34,5 +36,6 @@ def get_num_interop_threads() -> int:
 
 
 def set_flush_denormal(mode: bool) -> bool:
-    """False, which is PyTorch's answer where the mode cannot be set."""
-    return False
+    """Have this thread's arithmetic, and the ops that it calls, treat subnormal numbers as zero. Returns True."""
+    builtins.builtin("denormals.flush", builtins.METH_O)(bool(mode))
+    return True

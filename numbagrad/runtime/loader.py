@@ -57,6 +57,24 @@ def _at_full_speed() -> Iterator[None]:
             gc.enable()
 
 
+_get_float_modes, _set_float_modes = (
+    ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(llvm.address_of_symbol(name)) for name in ("fegetenv", "fesetenv")
+)
+_FloatModes = ctypes.c_int64 * 8  # room for any system's fenv_t
+_get_float_modes(_usual_float_modes := _FloatModes())
+
+
+@contextlib.contextmanager
+def _in_usual_float_modes() -> Iterator[None]:
+    """After `set_flush_denormal`, tiny constants would be compiled as zeros, and cached for every later process."""
+    _get_float_modes(current := _FloatModes())
+    _set_float_modes(_usual_float_modes)
+    try:
+        yield
+    finally:
+        _set_float_modes(current)
+
+
 def _announce() -> None:
     if sys.stderr and sys.stderr.isatty():
         advice = "to keep them for later runs, set NUMBAGRAD_CACHE_DIR to a directory that only you can write to"
@@ -74,7 +92,7 @@ def cached(description: str, build: Callable[[], bytes]) -> bytes:
             if not builds:
                 _announce()
             builds += 1
-            with _at_full_speed():
+            with _at_full_speed(), _in_usual_float_modes():
                 payload = build()
             if sources.unchanged():
                 cache.write(key, payload)

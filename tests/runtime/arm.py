@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 TRIPLE, EM_AARCH64 = "aarch64-unknown-linux-gnu", 183
 ENTRY_POINTS = (
     "aliases.adopt aliases.data callback.call_python dispatch.dispatch dispatch.run exclusive.run_alone "
-    "arguments.plain_key execute.execute release.release_idle "
+    "arguments.plain_key denormals.flush execute.execute release.release_idle "
     "guard.first_failure guard.overlaps heap.deallocate heap.export_buffer heap.new_storage pool.work"
 )
 

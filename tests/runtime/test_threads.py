@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import random
 import signal
+import sys
 import threading
 import time
 
@@ -105,6 +106,12 @@ def test_affinity_sets_the_default():
         ({"a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000", "self": "0::/a/b"}, [3]),
         ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000", "self": "3:cpu:/docker/1"}, [4]),
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+        (
+            {f"cpu/{group}/cpu.cfs_period_us": "100000" for group in ("a", "a/b:c", "other")}
+            | {"cpu/a/cpu.cfs_quota_us": "200000", "cpu/a/b:c/cpu.cfs_quota_us": "300000"}
+            | {"cpu/other/cpu.cfs_quota_us": "100000", "self": "4:cpu,cpuacct:/a/b:c\n3:cpuset:/other\n0::/other"},
+            [3, 2],
+        ),
     ],
 )
 def test_cgroup_quotas(files, quotas, tmp_path):
@@ -112,6 +119,21 @@ def test_cgroup_quotas(files, quotas, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert host.cgroup_quotas(tmp_path, tmp_path / "self") == quotas
+
+
+def test_workers_flush_denormals_just_when_their_caller_does():
+    ng.set_num_threads(4)
+    x = ng.full((1_000_000,), 1e-30)
+    assert ng.set_flush_denormal(True)
+    try:
+        flushed = x * 1e-10
+        built = loader.cached(
+            f"half the least normal number {time.time_ns()}", lambda: b"%r" % (sys.float_info.min / 2)
+        )
+    finally:
+        ng.set_flush_denormal(False)
+    assert not flushed.any() and (x * 1e-10).all()
+    assert float(built) > 0
 
 
 class Count:

@@ -23,7 +23,7 @@ from numbagrad.runtime.abi import (
     SEAT_UNCLAIMED,
 )
 from numbagrad.runtime.jit import I32, I64, call, foreign, inline, intrinsic, njit, record, word, words
-from numbagrad.runtime.native import python
+from numbagrad.runtime.native import denormals, python
 
 SPINS_BETWEEN_YIELDS = 256
 SPINS_BEFORE_SLEEP = 256 * 256  # about a millisecond and a half
@@ -90,6 +90,7 @@ def drain(pool: int, thread: int, owner: int) -> int:
         if replace(unclaimed, left, left - 1):
             part = job.parts * (owner + 1) // job.threads - left
             start, stop = job.items * part // job.parts, job.items * (part + 1) // job.parts
+            denormals.set_mode(job.denormals)
             status = call(job.kernel, (job.slots, job.arguments, start, stop, job.scratch + thread * job.scratch_bytes))
             if status:
                 replace(pool + POOL_FAILURE, 0, status)
@@ -133,6 +134,8 @@ def spread(pool: int, threads: int, step: Any, slots: int, arguments: int, scrat
     job, parts = as_job(pool), threads * min(step.parts // threads, step.parts_per_thread)
     job.kernel, job.slots, job.arguments, job.items = step.kernel, slots, arguments, step.items
     job.parts, job.threads, job.scratch, job.scratch_bytes = parts, threads, scratch, step.scratch
+    if job.denormals != denormals.mode():  # storing it every time would cost each worker another cache miss
+        job.denormals = denormals.mode()
     words(pool + POOL_DONE)[0] = words(pool + POOL_FAILURE)[0] = 0
     for thread in range(threads - 1, -1, -1):
         seat = seat_of(pool, thread)
