@@ -43,6 +43,7 @@ from numbagrad.core.dtypes import (
     promote_types,
     set_default_dtype,
     uint8,
+    uint16,
 )
 from numbagrad.core.layout import Size
 from numbagrad.core.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled

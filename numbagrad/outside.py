@@ -32,7 +32,7 @@ FEATURES = {
         "qint8 quint8 qint32 quantize_per_tensor quantize_per_channel dequantize",
         "dequantize int_repr q_scale q_zero_point",
     ),
-    "8-bit floats or wide unsigned integers": ("", "float8_e4m3fn float8_e5m2 uint16 uint32 uint64", ""),
+    "8-bit floats or wide unsigned integers": ("", "float8_e4m3fn float8_e5m2 uint32 uint64", ""),
     "vmap": ("", "vmap", ""),
     "ONNX": ("onnx", "", ""),
     "graph export": ("export fx _dynamo _inductor", "", ""),
@@ -48,7 +48,7 @@ FEATURES = {
     "PyTorch's profilers: use numbagrad.profile()": ("profiler autograd.profiler utils.benchmark", "", ""),
 }
 NAMES = {name: feature for feature, (_, names, _) in FEATURES.items() for name in names.split()}
-_DTYPES = """complex32 complex64 complex128 cfloat cdouble qint8 quint8 qint32 float8_e4m3fn float8_e5m2 uint16 uint32
+_DTYPES = """complex32 complex64 complex128 cfloat cdouble qint8 quint8 qint32 float8_e4m3fn float8_e5m2 uint32
 uint64"""
 _MODULES = {f"numbagrad.{name}": feature for feature, (modules, _, _) in FEATURES.items() for name in modules.split()}
 

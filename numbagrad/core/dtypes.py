@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from numbagrad.kernels.expr import BITS
+from numbagrad.kernels.expr import BITS, UNSIGNED
 
 _BOOL, _INTEGER, _FLOAT = range(3)
 BY_NAME: dict[str, dtype] = {}
@@ -22,7 +22,7 @@ class dtype:  # noqa: N801
     def __init__(self, name: str) -> None:
         self.name, self.itemsize = name, BITS[name] // 8
         self.is_floating_point = "float" in name
-        self.is_signed = name not in ("bool", "uint8")
+        self.is_signed = name not in UNSIGNED
         self.category = _FLOAT if self.is_floating_point else _BOOL if name == "bool" else _INTEGER
         self.numpy = np.dtype("int16" if name == "bfloat16" else name)  # NumPy sees only a bfloat16's bits
         BY_NAME[name] = self
@@ -41,6 +41,7 @@ class dtype:  # noqa: N801
 
 bool, uint8, int8, int16, int32, int64 = map(dtype, ("bool", "uint8", "int8", "int16", "int32", "int64"))
 float16, bfloat16, float32, float64 = map(dtype, ("float16", "bfloat16", "float32", "float64"))
+uint16 = dtype("uint16")
 
 _default = float32
 on_default_change: list[Callable[[], None]] = []
@@ -79,6 +80,8 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
         return type1 if type1.category > type2.category else type2
     if {type1, type2} == {uint8, int8}:
         return int16
+    if {type1, type2} in ({uint16, int8}, {uint16, int16}):
+        return int32
     if type1.itemsize == type2.itemsize:
         return float32
     return type1 if type1.itemsize > type2.itemsize else type2

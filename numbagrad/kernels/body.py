@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from numbagrad.kernels import frames, spaced
 from numbagrad.kernels.emit import Emitter
-from numbagrad.kernels.expr import BITS, Expr, cast, constant, maximum, minimum, variable, walk
+from numbagrad.kernels.expr import BITS, UNSIGNED, Expr, cast, constant, maximum, minimum, variable, walk
 from numbagrad.kernels.loops import STEPS, Body, Output, checks
 from numbagrad.runtime import host, vectors
 from numbagrad.runtime.vectors import I8, I64, IR, llvm_type, splat
@@ -20,8 +20,8 @@ _COMBINE = {"sum": Expr.__add__, "mean": Expr.__add__, "prod": Expr.__mul__, "ma
 def identity(reduction: str, dtype: str) -> float:
     if reduction not in ("max", "min"):
         return float(reduction == "prod")
-    if dtype in ("bool", "uint8"):
-        return 0 if reduction == "max" else 255
+    if dtype in UNSIGNED:
+        return 0 if reduction == "max" else 2 ** BITS[dtype] - 1
     limit = math.inf if "float" in dtype else 2 ** (BITS[dtype] - 1)
     return -limit if reduction == "max" else limit - 1
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbagrad.kernels.expr import BITS, Expr, walk
+from numbagrad.kernels.expr import BITS, UNSIGNED, Expr, walk
 from numbagrad.runtime import vectors
 from numbagrad.runtime.vectors import I32, IR, call, lanes_of, llvm_type, splat
 
@@ -19,7 +19,7 @@ _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 
 def _is_signed(dtype: str) -> bool:
-    return dtype not in ("bool", "uint8")
+    return dtype not in UNSIGNED
 
 
 class Emitter:

@@ -11,8 +11,9 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-BITS = {"bool": 8, "uint8": 8, "int8": 8, "int16": 16, "int32": 32, "int64": 64}
+BITS = {"bool": 8, "uint8": 8, "int8": 8, "uint16": 16, "int16": 16, "int32": 32, "int64": 64}
 BITS |= {"float16": 16, "bfloat16": 16, "float32": 32, "float64": 64}
+UNSIGNED = ("bool", "uint8", "uint16")
 
 Operand: TypeAlias = "Expr | float"
 Formula = TypeVar("Formula", bound=Callable[..., Any])

@@ -68,7 +68,7 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
 
 def _is_wide_unsigned(array: NDArray[Any]) -> bool:
     """Tokens are often stored so. There are no such tensors, but the arrays can be converted."""
-    return array.itemsize > 1 and array.dtype.kind == "u"
+    return array.itemsize > 2 and array.dtype.kind == "u"
 
 
 def _copy_of_array(array: NDArray[Any], dtype: dtypes.dtype | None) -> Tensor:

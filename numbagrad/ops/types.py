@@ -45,7 +45,9 @@ def _dtype_of_type(kind: Any) -> dtypes.dtype:
 
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's type, or the tensor converted to another."""
-    return f"torch.{_TYPES[self.dtype].__name__}" if dtype is None else self.to(_dtype_of_type(dtype))
+    if dtype is not None:
+        return self.to(_dtype_of_type(dtype))
+    return "torch.UInt16Tensor" if self.dtype is dtypes.uint16 else f"torch.{_TYPES[self.dtype].__name__}"
 
 
 def set_default_tensor_type(t: Any) -> None:

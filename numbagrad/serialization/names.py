@@ -68,6 +68,15 @@ def rebuild_tensor(
     return wrap(stored.memory, start, layout_of(size, stored.dtype, stride), Tensor).requires_grad_(requires_grad)
 
 
+def rebuild_from_bytes(
+    stored: Stored, offset: int, size: Any, stride: Any, requires_grad: bool, hooks: Any, dtype: Any, flags: Any = None
+) -> Tensor:
+    """PyTorch's newer dtypes have no class of storage."""
+    if type(stored) is not Stored or type(dtype) is not dtypes.dtype:
+        raise CheckpointError("a tensor has no storage or no dtype")
+    return rebuild_tensor(Stored(stored.memory, dtype), offset, size, stride, requires_grad, hooks, flags)
+
+
 def _with_attributes(tensor: Tensor, attributes: Any) -> Tensor:
     for name, value in (attributes or {}).items():
         if hasattr(Tensor, name):
@@ -94,11 +103,13 @@ def rebuild_subclass(rebuild: Any, cls: type[Tensor], arguments: tuple[Any, ...]
 
 _KINDS = {"bool": "Bool", "uint8": "Byte", "int8": "Char", "int16": "Short", "int32": "Int", "int64": "Long"}
 _KINDS |= {"float16": "Half", "bfloat16": "BFloat16", "float32": "Float", "float64": "Double"}
-STORAGE_TYPES = {dtype: StorageType(dtype) for dtype in dtypes.BY_NAME.values()}
+STORAGE_TYPES = {dtype: StorageType(dtype) for name, dtype in dtypes.BY_NAME.items() if name in _KINDS}
 
 OBJECTS: dict[tuple[str, str], Any] = {
     ("torch._utils", "_rebuild_tensor"): rebuild_tensor,
     ("torch._utils", "_rebuild_tensor_v2"): rebuild_tensor,
+    ("torch._utils", "_rebuild_tensor_v3"): rebuild_from_bytes,
+    ("torch.storage", "UntypedStorage"): StorageType(dtypes.uint8),
     ("torch._utils", "_rebuild_parameter"): rebuild_parameter,
     ("torch._utils", "_rebuild_parameter_with_state"): rebuild_parameter_with_state,
     ("torch._tensor", "_rebuild_from_type_v2"): rebuild_subclass,

@@ -10,7 +10,7 @@ from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.serialization.names import CheckpointError
 
 _DTYPES = {"BOOL": "bool", "U8": "uint8", "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64"}
-_DTYPES |= {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
+_DTYPES |= {"U16": "uint16", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 
 
 def _library() -> Any:

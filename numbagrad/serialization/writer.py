@@ -6,6 +6,7 @@ from collections import OrderedDict
 from typing import Any, NamedTuple
 
 from numbagrad.core import observer
+from numbagrad.core.dtypes import uint8
 from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.serialization import names
@@ -62,9 +63,12 @@ class Writer(pickle._Pickler):
             if attributes:
                 return names.rebuild_parameter_with_state, (value.detach(), *flags, attributes)
             return names.rebuild_parameter, (value.detach(), *flags)
-        stored = Stored(value._storage, value.dtype)
-        arguments = (stored, value.storage_offset(), tuple(value.shape), value.stride(), *flags)
+        place = (value.storage_offset(), tuple(value.shape), value.stride(), *flags)
+        rebuild: Any = names.rebuild_tensor
+        arguments = (Stored(value._storage, value.dtype), *place)
+        if value.dtype not in names.STORAGE_TYPES:
+            rebuild, arguments = names.rebuild_from_bytes, (Stored(value._storage, uint8), *place, value.dtype)
         cls = type(value)
         if cls is Tensor and not attributes:
-            return names.rebuild_tensor, arguments
-        return names.rebuild_subclass, (names.rebuild_tensor, cls, arguments, attributes)
+            return rebuild, arguments
+        return names.rebuild_subclass, (rebuild, cls, arguments, attributes)
