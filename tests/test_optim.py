@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -94,15 +95,141 @@ def test_resuming_continues_the_trajectory():
         assert_same(results(train(numbagrad, optimizer, range(4, 8))), results(whole), 1e-12)
 
 
-def test_decaying_state_skips_the_denormals():
-    p = numbagrad.ones(20, requires_grad=True)
-    optimizer = numbagrad.optim.Adam([p], betas=(0.6, 0.6))
-    for step in range(250):
-        p.grad = numbagrad.full((20,), float(step == 0))
-        optimizer.step()
-        for kept in optimizer.state[p].values():
-            assert np.all((kept.numpy() == 0) | (kept.numpy() >= np.finfo("float32").tiny))
-    assert not optimizer.state[p]["exp_avg"].numpy().any()
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_tiny_gradients_without_eps(name, settings):
+    """Squares of these gradients are denormal, and only relative errors show what became of them."""
+    settings = {key: value for key, value in settings.items() if key != "weight_decay"}
+    if "eps" in inspect.signature(getattr(torch.optim, name)).parameters:
+        settings["eps"] = 0.0
+
+    def run(library):
+        p = library.zeros(6, requires_grad=True)
+        optimizer = getattr(library.optim, name)([p], **settings)
+        for factor in (1, 0.5, 0, 1):
+            p.grad = library.tensor([1e-18, -2e-18, 1e-15, 1e-39, 0.0, 1.0]) * factor
+            optimizer.step()
+        return [x.detach().numpy() for x in (p, *optimizer.state[p].values())]
+
+    for ours, theirs in zip(run(numbagrad), run(torch), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=2e-5, atol=3e-45)
+
+
+def test_no_momentum_forgets_a_large_gradient():
+    def run(library):
+        p = library.zeros(1, requires_grad=True)
+        optimizer = library.optim.Adam([p], betas=(0.0, 0.0), eps=0)
+        for grad in (1.0, 1e-10):
+            p.grad = library.tensor([grad])
+            optimizer.step()
+        return p.item()
+
+    assert run(numbagrad) == pytest.approx(run(torch))
+
+
+@pytest.mark.parametrize("name", [*sorted({name for name, _ in SETTINGS}), "Adafactor", "Muon"])
+def test_a_compiled_step_follows_every_number(name):
+    def run(compile):
+        p = normal(numbagrad, 3, 3, requires_grad=True)
+        optimizer = getattr(numbagrad.optim, name)([p], lr=0.01)
+        group = optimizer.param_groups[0]
+        group.update({key: 0.1 for key in ("weight_decay", "momentum") if key in group})
+
+        @compile
+        def step():
+            optimizer.zero_grad()
+            p.square().sum().backward()
+            optimizer.step()
+
+        for _ in range(8):
+            step()
+            for key, value in group.items():
+                if type(value) is float:
+                    group[key] = value * 0.99
+                elif type(value) is tuple and key != "ns_coefficients":
+                    group[key] = tuple(item and item * 0.99 for item in value)
+        return p, step
+
+    got, step = run(lambda function: numbagrad.compile(function, fullgraph=True))
+    assert step.recordings == 2
+    assert_same(got, run(lambda function: function)[0])
+
+
+@pytest.mark.parametrize("name", [*sorted({name for name, _ in SETTINGS}), "Adafactor", "Muon", "LBFGS"])
+def test_subclasses_may_use_any_name_that_pytorch_leaves_free(name):
+    ours, theirs = (getattr(t.optim, name)([t.ones(2, 2, requires_grad=True)]) for t in (numbagrad, torch))
+    assert {name for name in dir(ours) if "__" not in name} <= set(dir(theirs))
+
+
+@pytest.mark.parametrize("name", ["Adam", "Muon"])
+def test_overriding_init_group_is_refused(name):
+    kind = type("Mine", (getattr(numbagrad.optim, name),), {"_init_group": lambda *_: None})
+    with pytest.raises(NotImplementedError, match="_init_group"):
+        kind([numbagrad.ones(2, 2, requires_grad=True)]).step()
+
+
+def test_lbfgs_steps_through_the_methods_that_subclasses_override():
+    def run(library):
+        class Masked(library.optim.LBFGS):
+            def _gather_flat_grad(self):
+                return super()._gather_flat_grad() * library.tensor([1.0, 0.0, 1.0])
+
+            def _add_grad(self, step_size, update):
+                super()._add_grad(step_size / 2, update)
+
+        p = normal(library, 3, requires_grad=True)
+        optimizer = Masked([p], max_iter=3)
+        optimizer.step(lambda: (optimizer.zero_grad(), loss := p.square().sum(), loss.backward())[1].detach())
+        return p
+
+    agree(run)
+
+
+def test_hooks_run_in_order():
+    def run(library):
+        optimizer, seen = library.optim.SGD(parameters(library)), []
+        module, step = sys.modules[f"{library.__name__}.optim.optimizer"], optimizer.step
+        with (
+            module.register_optimizer_step_pre_hook(lambda *_: seen.append("all, before")),
+            module.register_optimizer_step_post_hook(lambda *_: seen.append("all, after")),
+        ):
+            optimizer.register_step_pre_hook(lambda _, args, kwargs: (args, {"closure": lambda: 7}))
+            optimizer.register_step_post_hook(lambda _, args, kwargs: seen.append(list(kwargs)))
+            seen += [step(), library.optim.SGD.step(optimizer), copy.deepcopy(optimizer).step()]
+        optimizer.register_state_dict_pre_hook(lambda _: seen.append("second"))
+        optimizer.register_state_dict_pre_hook(lambda _: seen.append("first"), prepend=True)
+        optimizer.register_state_dict_post_hook(lambda _, state: {"wrapped": state})
+        optimizer.register_load_state_dict_pre_hook(lambda _, state: state.pop("wrapped"))
+        optimizer.register_load_state_dict_post_hook(lambda _: seen.append("loaded"))
+        optimizer.load_state_dict(state := optimizer.state_dict())
+        return seen, list(state)
+
+    assert run(numbagrad) == run(torch)
+
+
+def test_a_compiled_step_notices_new_hooks():
+    p, calls = normal(numbagrad, 2, requires_grad=True), numbagrad.zeros(())
+    optimizer = numbagrad.optim.SGD([p])
+    step = numbagrad.compile(lambda: (optimizer.zero_grad(), p.sum().backward(), optimizer.step()))
+    for register in (optimizer.register_step_post_hook, numbagrad.optim.optimizer.register_optimizer_step_post_hook):
+        for _ in range(4):
+            step()
+        with register(lambda *_: calls.add_(1)):
+            step()
+    assert calls == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "old"),
+    [("NAdam", {}, {"step": 1, "mu_product": 0.4}), ("SGD", {"momentum": 0.9}, {"momentum_buffer": None})],
+)
+def test_state_from_older_versions(name, settings, old):
+    def run(library):
+        optimizer = train(library, getattr(library.optim, name)(parameters(library), **settings), [1])
+        state = optimizer.state_dict()
+        optimizer.load_state_dict(state | {"state": {key: kept | old for key, kept in state["state"].items()}})
+        return results(train(library, optimizer, [2]))
+
+    agree(run)
 
 
 def test_closure_hooks_and_zero_grad():

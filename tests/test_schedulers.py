@@ -82,6 +82,48 @@ def test_state_carries_over_between_libraries(name, order):
     assert follow(second, 12) == pytest.approx(follow(first, 12))
 
 
+@pytest.mark.parametrize("name", [*SCHEDULES, *COMBINED, "plateau", "swa"])
+def test_subclasses_may_use_any_name_that_pytorch_leaves_free(name):
+    def names(t):
+        others = {"plateau": lambda s, o: s.ReduceLROnPlateau(o), "swa": lambda _, o: t.optim.swa_utils.SWALR(o, 0.1)}
+        scheduler = (SCHEDULES | COMBINED | others)[name](t.optim.lr_scheduler, optimizer_of(t))
+        return {name for name in dir(scheduler) if "__" not in name}
+
+    assert names(numbagrad) - {"_get_lr_called_within_step"} <= names(torch)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "overrides"),
+    [
+        ("OneCycleLR", (0.1, 30), {"_annealing_cos": staticmethod(lambda start, end, pct: start + pct)}),
+        ("OneCycleLR", (0.1, 30), {"_anneal_func": lambda self, start, end, pct: end * pct}),
+        ("CyclicLR", (0.1, 0.2, 3), {"_triangular_scale_fn": staticmethod(lambda x: 1 / x)}),
+        ("StepLR", (2,), {"_update_lr": lambda self, epoch=None: setattr(self, "_last_lr", [self._step_count])}),
+        ("ReduceLROnPlateau", ("min", 0.5, 1), {"_is_better": lambda self, a, best: a % 5 == 0}),
+        ("ReduceLROnPlateau", ("min", 0.5, 1), {"_reduce_lr": lambda s, n: s.optimizer.param_groups[0].update(lr=n)}),
+    ],
+)
+def test_overrides_take_effect(name, arguments, overrides):
+    def run(library):
+        kind = type("Mine", (getattr(library.optim.lr_scheduler, name),), overrides)
+        return follow(kind(optimizer_of(library), *arguments), 15, lambda step: [step] * ("Plateau" in name))
+
+    compare(run)
+
+
+def test_a_sequence_holds_a_scheduler_whose_step_takes_no_epoch():
+    def run(library):
+        s, optimizer = library.optim.lr_scheduler, optimizer_of(library)
+
+        class Mine(s.ExponentialLR):
+            def step(self):
+                super().step()
+
+        return follow(s.SequentialLR(optimizer, [s.ConstantLR(optimizer), Mine(optimizer, 0.5)], [3]), 6)
+
+    compare(run)
+
+
 def test_fractional_epochs():
     make = SCHEDULES["restarts"]
     compare(lambda t: follow(make(t.optim.lr_scheduler, optimizer_of(t)), 50, lambda step: [step * 0.7]))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import vmath
 from numbagrad.kernels.expr import Expr, constant, fma, maximum, sqrt, where
-from numbagrad.optim.fused import FusedOptimizer, Number, Update
+from numbagrad.optim.fused import FusedOptimizer, Number, Rule, Update
 from numbagrad.optim.optimizer import Group, ParamsT, check_range
 
 _NUMBERS = (Number("lr"), Number("betas", 0), Number("betas", 1), Number("eps"), Number("weight_decay"))
@@ -17,10 +17,12 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     return vmath.exp(exponent * vmath.log(base))
 
 
-class _AdamFamily(FusedOptimizer):
+class _AdamFamilyRule(Rule):
     numbers: ClassVar[tuple[Number, ...]] = _NUMBERS
     flags: ClassVar[tuple[str, ...]] = ("maximize", "decoupled_weight_decay")
 
+
+class _AdamFamily(FusedOptimizer):
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         check_range(lr=defaults["lr"], eps=defaults["eps"], weight_decay=defaults["weight_decay"])
         check_range(below=1.0, beta1=defaults["betas"][0], beta2=defaults["betas"][1])
@@ -34,10 +36,22 @@ def _moments(u: Update) -> tuple[Expr, Expr]:
     return u.average("exp_avg", u.grad, beta1), u.average_square("exp_avg_sq", u.grad, beta2)
 
 
-class Adam(_AdamFamily):
-    """Steps along the gradient's moving average, over the root of its square's."""
-
+class _AdamRule(_AdamFamilyRule):
     flags = ("maximize", "decoupled_weight_decay", "amsgrad")
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, beta1, beta2, eps, _ = u.numbers
+        step = u.count_step()
+        mean, square = _moments(u)
+        if "amsgrad" in u.switches:
+            u["max_exp_avg_sq"] = square = maximum(u["max_exp_avg_sq"], square)
+        root = sqrt(1 - _power(beta2, step))
+        return u.descend(lr * root / (1 - _power(beta1, step)), mean / (sqrt(square) + u.coefficient(eps * root)))
+
+
+class Adam(_AdamFamily, rule=_AdamRule):
+    """Steps along the gradient's moving average, over the root of its square's."""
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
@@ -50,16 +64,6 @@ class Adam(_AdamFamily):
             foreach=foreach, capturable=capturable, differentiable=differentiable, fused=fused,
             decoupled_weight_decay=decoupled_weight_decay,
         )  # fmt: skip
-
-    @staticmethod
-    def formula(u: Update) -> Expr:
-        lr, beta1, beta2, eps, _ = u.numbers
-        step = u.count_step()
-        mean, square = _moments(u)
-        if "amsgrad" in u.switches:
-            u["max_exp_avg_sq"] = square = maximum(u["max_exp_avg_sq"], square)
-        root = sqrt(1 - _power(beta2, step))
-        return u.descend(lr * root / (1 - _power(beta1, step)), mean / (sqrt(square) + u.coefficient(eps * root)))
 
 
 class AdamW(Adam):
@@ -81,19 +85,7 @@ class AdamW(Adam):
             group["decoupled_weight_decay"] = True
 
 
-class RAdam(_AdamFamily):
-    """Adam that takes plain momentum steps until the variance of its scaling is finite, and then rectifies it."""
-
-    def __init__(
-        self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
-        weight_decay: float = 0, decoupled_weight_decay: bool = False, *, foreach: bool | None = None,
-        maximize: bool = False, capturable: bool = False, differentiable: bool = False,
-    ) -> None:  # fmt: skip
-        super().__init__(
-            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, maximize=maximize, foreach=foreach,
-            capturable=capturable, decoupled_weight_decay=decoupled_weight_decay, differentiable=differentiable,
-        )  # fmt: skip
-
+class _RAdamRule(_AdamFamilyRule):
     @staticmethod
     def formula(u: Update) -> Expr:
         lr, beta1, beta2, eps, _ = u.numbers
@@ -108,10 +100,42 @@ class RAdam(_AdamFamily):
         return u.descend(rate, mean / where(adaptive, sqrt(square) + u.coefficient(eps), 1))
 
 
-class NAdam(_AdamFamily):
-    """Adam with Nesterov momentum, which grows towards `betas[0]` at a rate set by `momentum_decay`."""
+class RAdam(_AdamFamily, rule=_RAdamRule):
+    """Adam that takes plain momentum steps until the variance of its scaling is finite, and then rectifies it."""
 
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, decoupled_weight_decay: bool = False, *, foreach: bool | None = None,
+        maximize: bool = False, capturable: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, maximize=maximize, foreach=foreach,
+            capturable=capturable, decoupled_weight_decay=decoupled_weight_decay, differentiable=differentiable,
+        )  # fmt: skip
+
+
+class _NAdamRule(_AdamFamilyRule):
     numbers = (*_NUMBERS, Number("momentum_decay"))
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, beta1, beta2, eps, _, momentum_decay = u.numbers
+        step = u.count_step()
+        mu, next_mu = (beta1 * (1 - 0.5 * vmath.exp(t * momentum_decay * math.log(0.96))) for t in (step, step + 1))
+        u["mu_product"] = product = u.counter("mu_product") * mu
+        mean, square = _moments(u)
+        root = sqrt(1 - _power(beta2, step))
+        scale = 1 / (sqrt(square) + u.coefficient(eps * root))
+        ahead = u.coefficient(next_mu / (1 - product * next_mu)) * (mean * scale)
+        return u.descend(lr * root, fma(u.coefficient((1 - mu) / (1 - product)), u.grad * scale, ahead))
+
+    @staticmethod
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+        return float(name == "mu_product")
+
+
+class NAdam(_AdamFamily, rule=_NAdamRule):
+    """Adam with Nesterov momentum, which grows towards `betas[0]` at a rate set by `momentum_decay`."""
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 2e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
@@ -125,36 +149,9 @@ class NAdam(_AdamFamily):
             differentiable=differentiable,
         )  # fmt: skip
 
-    @staticmethod
-    def formula(u: Update) -> Expr:
-        lr, beta1, beta2, eps, _, momentum_decay = u.numbers
-        step = u.count_step()
-        mu, next_mu = (beta1 * (1 - 0.5 * vmath.exp(t * momentum_decay * math.log(0.96))) for t in (step, step + 1))
-        u["mu_product"] = product = u.counter("mu_product") * mu
-        mean, square = _moments(u)
-        ahead = u.coefficient(next_mu / (1 - product * next_mu)) * mean
-        direction = fma(u.coefficient((1 - mu) / (1 - product)), u.grad, ahead)
-        root = sqrt(1 - _power(beta2, step))
-        return u.descend(lr * root, direction / (sqrt(square) + u.coefficient(eps * root)))
 
-    def initial(self, name: str, parameter: Tensor, group: Group) -> Any:
-        return float(name == "mu_product")
-
-
-class Adamax(_AdamFamily):
-    """Adam with a decaying maximum of the gradient's magnitude in place of its root mean square."""
-
+class _AdamaxRule(_AdamFamilyRule):
     flags = ("maximize",)
-
-    def __init__(
-        self, params: ParamsT, lr: float | Tensor = 2e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
-        weight_decay: float = 0, foreach: bool | None = None, *, maximize: bool = False, differentiable: bool = False,
-        capturable: bool = False,
-    ) -> None:  # fmt: skip
-        super().__init__(
-            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, foreach=foreach, maximize=maximize,
-            differentiable=differentiable, capturable=capturable,
-        )  # fmt: skip
 
     @staticmethod
     def formula(u: Update) -> Expr:
@@ -166,18 +163,22 @@ class Adamax(_AdamFamily):
         return u.descend(lr / (1 - _power(beta1, step)), mean / norm)
 
 
-class SparseAdam(FusedOptimizer):
-    """Adam that leaves alone each element whose gradient is zero, such as an embedding that a batch did not use."""
-
-    numbers, optional = _NUMBERS[:4], ()
+class Adamax(_AdamFamily, rule=_AdamaxRule):
+    """Adam with a decaying maximum of the gradient's magnitude in place of its root mean square."""
 
     def __init__(
-        self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
-        maximize: bool = False,
+        self, params: ParamsT, lr: float | Tensor = 2e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, foreach: bool | None = None, *, maximize: bool = False, differentiable: bool = False,
+        capturable: bool = False,
     ) -> None:  # fmt: skip
-        check_range(lr=lr, eps=eps)
-        check_range(below=1.0, beta1=betas[0], beta2=betas[1])
-        super().__init__(params, lr=lr, betas=betas, eps=eps, maximize=maximize)
+        super().__init__(
+            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, foreach=foreach, maximize=maximize,
+            differentiable=differentiable, capturable=capturable,
+        )  # fmt: skip
+
+
+class _SparseAdamRule(Rule):
+    numbers, optional = _NUMBERS[:4], ()
 
     @staticmethod
     def formula(u: Update) -> Expr:
@@ -188,3 +189,15 @@ class SparseAdam(FusedOptimizer):
         square = where(unused, square, fma(u.coefficient(1 - beta2), u.grad * u.grad - square, square))
         u["exp_avg_sq"], rate = square, lr * sqrt(1 - _power(beta2, step)) / (1 - _power(beta1, step))
         return where(unused, u.param, u.descend(rate, mean / (sqrt(square) + u.coefficient(eps))))
+
+
+class SparseAdam(FusedOptimizer, rule=_SparseAdamRule):
+    """Adam that leaves alone each element whose gradient is zero, such as an embedding that a batch did not use."""
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
+        maximize: bool = False,
+    ) -> None:  # fmt: skip
+        check_range(lr=lr, eps=eps)
+        check_range(below=1.0, beta1=betas[0], beta2=betas[1])
+        super().__init__(params, lr=lr, betas=betas, eps=eps, maximize=maximize)

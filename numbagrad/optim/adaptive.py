@@ -4,27 +4,14 @@ from typing import Any
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, constant, fma, maximum, minimum, sqrt, where
-from numbagrad.optim.fused import FusedOptimizer, Number, Update
+from numbagrad.optim.fused import FusedOptimizer, Number, Rule, Update, complete_state
 from numbagrad.optim.optimizer import Group, ParamsT, check_range
 
 
-class RMSprop(FusedOptimizer):
-    """Divides the gradient by its moving root mean square, or if `centered` by its moving standard deviation."""
-
+class _RMSpropRule(Rule):
     numbers = (Number("lr"), Number("alpha"), Number("eps"), Number("weight_decay"), Number("momentum"))
     flags = ("maximize", "centered")
     optional = ("weight_decay", "momentum")
-
-    def __init__(
-        self, params: ParamsT, lr: float | Tensor = 1e-2, alpha: float = 0.99, eps: float = 1e-8,
-        weight_decay: float = 0, momentum: float = 0, centered: bool = False, capturable: bool = False,
-        foreach: bool | None = None, maximize: bool = False, differentiable: bool = False,
-    ) -> None:  # fmt: skip
-        check_range(lr=lr, eps=eps, momentum=momentum, weight_decay=weight_decay, alpha=alpha)
-        super().__init__(
-            params, lr=lr, momentum=momentum, alpha=alpha, eps=eps, centered=centered, weight_decay=weight_decay,
-            capturable=capturable, foreach=foreach, maximize=maximize, differentiable=differentiable,
-        )  # fmt: skip
 
     @staticmethod
     def formula(u: Update) -> Expr:
@@ -38,14 +25,43 @@ class RMSprop(FusedOptimizer):
             square = fma(-mean, mean, square)
         direction = u.grad / (sqrt(square) + u.coefficient(eps))
         if velocity is not None:
-            direction = u.decayed("momentum_buffer", fma(u.coefficient(momentum), velocity, direction))
+            u["momentum_buffer"] = direction = fma(u.coefficient(momentum), velocity, direction)
         return u.descend(lr, direction)
 
 
-class Adagrad(FusedOptimizer):
-    """Divides the gradient by the root of the sum of all its squares so far."""
+class RMSprop(FusedOptimizer, rule=_RMSpropRule):
+    """Divides the gradient by its moving root mean square, or if `centered` by its moving standard deviation."""
 
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-2, alpha: float = 0.99, eps: float = 1e-8,
+        weight_decay: float = 0, momentum: float = 0, centered: bool = False, capturable: bool = False,
+        foreach: bool | None = None, maximize: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        check_range(lr=lr, eps=eps, momentum=momentum, weight_decay=weight_decay, alpha=alpha)
+        super().__init__(
+            params, lr=lr, momentum=momentum, alpha=alpha, eps=eps, centered=centered, weight_decay=weight_decay,
+            capturable=capturable, foreach=foreach, maximize=maximize, differentiable=differentiable,
+        )  # fmt: skip
+
+
+class _AdagradRule(Rule):
     numbers = (Number("lr"), Number("lr_decay"), Number("eps"), Number("weight_decay"))
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, lr_decay, eps, weight_decay = u.numbers
+        step = u.count_step()
+        u.apply_weight_decay(weight_decay, lr)
+        u["sum"] = total = fma(u.grad, u.grad, u["sum"])
+        return u.descend(lr / (1 + (step - 1) * lr_decay), u.grad / (sqrt(total) + u.coefficient(eps)))
+
+    @staticmethod
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+        return defaults["initial_accumulator_value"] if name == "sum" else 0.0
+
+
+class Adagrad(FusedOptimizer, rule=_AdagradRule):
+    """Divides the gradient by the root of the sum of all its squares so far."""
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-2, lr_decay: float = 0, weight_decay: float = 0,
@@ -61,24 +77,30 @@ class Adagrad(FusedOptimizer):
         )  # fmt: skip
         for group in self.param_groups:
             for parameter in group["params"]:
-                self._complete_state(parameter, group)
+                complete_state(self, _AdagradRule, parameter, group)
+
+    def share_memory(self) -> None:
+        """Move the sums of squares to shared memory, so that several processes can train one model."""
+        for state in self.state.values():
+            state["sum"].share_memory_()
+
+
+class _AdadeltaRule(Rule):
+    numbers = (Number("lr"), Number("rho"), Number("eps"), Number("weight_decay"))
 
     @staticmethod
     def formula(u: Update) -> Expr:
-        lr, lr_decay, eps, weight_decay = u.numbers
-        step = u.count_step()
+        lr, rho, eps, weight_decay = u.numbers
+        u.count_step()
         u.apply_weight_decay(weight_decay, lr)
-        u["sum"] = total = fma(u.grad, u.grad, u["sum"])
-        return u.descend(lr / (1 + (step - 1) * lr_decay), u.grad / (sqrt(total) + u.coefficient(eps)))
+        square, eps = u.average_square("square_avg", u.grad, rho), u.coefficient(eps)
+        delta = sqrt(u["acc_delta"] + eps) / sqrt(square + eps) * u.grad
+        u.average_square("acc_delta", delta, rho)
+        return u.descend(lr, delta)
 
-    def initial(self, name: str, parameter: Tensor, group: Group) -> Any:
-        return self.defaults["initial_accumulator_value"] if name == "sum" else 0.0
 
-
-class Adadelta(FusedOptimizer):
+class Adadelta(FusedOptimizer, rule=_AdadeltaRule):
     """Scales the gradient by the ratio of the recent steps' size to the recent gradients'."""
-
-    numbers = (Number("lr"), Number("rho"), Number("eps"), Number("weight_decay"))
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1.0, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0,
@@ -92,22 +114,29 @@ class Adadelta(FusedOptimizer):
             foreach=foreach, differentiable=differentiable,
         )  # fmt: skip
 
+
+class _RpropRule(Rule):
+    # The rate only starts the step sizes off. Naming it here lets a compiled step outlast a change to it.
+    numbers = (Number("etas", 0), Number("etas", 1), Number("step_sizes", 0), Number("step_sizes", 1), Number("lr"))
+    optional = ()
+
     @staticmethod
     def formula(u: Update) -> Expr:
-        lr, rho, eps, weight_decay = u.numbers
+        shrink, grow, smallest, largest = map(u.coefficient, u.numbers[:4])
         u.count_step()
-        u.apply_weight_decay(weight_decay, lr)
-        square, eps = u.average_square("square_avg", u.grad, rho), u.coefficient(eps)
-        delta = sqrt((u["acc_delta"] + eps) / (square + eps)) * u.grad
-        u.average_square("acc_delta", delta, rho)
-        return u.descend(lr, delta)
+        agreement = u.grad * u["prev"]
+        factor = where(agreement > 0, grow, where(agreement < 0, shrink, constant(1, grow.dtype)))
+        u["step_size"] = size = minimum(maximum(u["step_size"] * factor, smallest), largest)
+        u["prev"] = grad = where(agreement < 0, 0, u.grad)
+        return u.param - where(grad > 0, size, where(grad < 0, -size, 0))
+
+    @staticmethod
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+        return group["lr"] if name == "step_size" else 0.0
 
 
-class Rprop(FusedOptimizer):
+class Rprop(FusedOptimizer, rule=_RpropRule):
     """Follows only the gradient's sign, with steps that grow while it holds and shrink when it flips."""
-
-    numbers = (Number("etas", 0), Number("etas", 1), Number("step_sizes", 0), Number("step_sizes", 1))
-    optional = ()
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-2, etas: tuple[float, float] = (0.5, 1.2),
@@ -121,16 +150,3 @@ class Rprop(FusedOptimizer):
             params, lr=lr, etas=etas, step_sizes=step_sizes, foreach=foreach, maximize=maximize,
             differentiable=differentiable, capturable=capturable,
         )  # fmt: skip
-
-    @staticmethod
-    def formula(u: Update) -> Expr:
-        shrink, grow, smallest, largest = map(u.coefficient, u.numbers)
-        u.count_step()
-        agreement = u.grad * u["prev"]
-        factor = where(agreement > 0, grow, where(agreement < 0, shrink, constant(1, grow.dtype)))
-        u["step_size"] = size = minimum(maximum(u["step_size"] * factor, smallest), largest)
-        u["prev"] = grad = where(agreement < 0, 0, u.grad)
-        return u.param - where(grad > 0, size, where(grad < 0, -size, 0))
-
-    def initial(self, name: str, parameter: Tensor, group: Group) -> Any:
-        return group["lr"] if name == "step_size" else 0.0

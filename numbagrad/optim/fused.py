@@ -12,9 +12,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
-import numbagrad
 from numbagrad.core import dtypes
 from numbagrad.core.layout import layout_of
 from numbagrad.core.loop import Input, Loop, Store, dtype_name
@@ -25,6 +22,7 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, fma, substitute, variable, variables, where
+from numbagrad.optim.builtin import BuiltinOptimizer, counter, refuse_init_group
 from numbagrad.optim.optimizer import Group, Optimizer, ParamsT
 
 
@@ -75,18 +73,15 @@ class Update:
         self.stores[True].append(Store(target, value))
         return self._read(target, self._dtype.name)
 
-    def decayed(self, name: str, value: Expr) -> Expr:
-        """Store state that shrinks at each step. It ends at zero, as denormal numbers are slow on many CPUs."""
-        self[name] = value = where(abs(value) < float(np.finfo(self._dtype.numpy).tiny), 0.0, value)
-        return value
-
     def average(self, name: str, value: Expr, decay: Expr) -> Expr:
-        """Advance an exponential moving average."""
-        return self.decayed(name, fma(self.coefficient(1 - decay), value - self[name], self[name]))
+        """Advance an exponential moving average. It starts from the nearer end, so no decay gives exactly `value`."""
+        weight, old = self.coefficient(where(decay > 0.5, 1 - decay, -decay)), self[name]
+        self[name] = new = fma(weight, value - old, where(self.coefficient(decay - 0.5) > 0, old, value))
+        return new
 
     def average_square(self, name: str, value: Expr, decay: Expr) -> Expr:
-        kept = self.coefficient(decay) * self[name]
-        return self.decayed(name, fma(self.coefficient(1 - decay) * value, value, kept))
+        self[name] = new = fma(self.coefficient(1 - decay) * value, value, self.coefficient(decay) * self[name])
+        return new
 
     def apply_weight_decay(self, weight_decay: Expr, lr: Expr) -> None:
         if "weight_decay" in self.switches and "decoupled_weight_decay" in self.switches:
@@ -105,13 +100,38 @@ class Update:
         return Loop((), tuple([self.inputs[x.value] for x in used]), tuple(stores), name)
 
 
+class Number(NamedTuple):
+    """A hyperparameter's key in its group, and its index if it is one of a pair."""
+
+    key: str
+    position: int | None = None
+
+
+class Rule:
+    """A formula, and the hyperparameters that it reads. Kept apart so that no name clashes with a subclass's."""
+
+    numbers: ClassVar[tuple[Number, ...]]
+    flags: ClassVar[tuple[str, ...]] = ("maximize",)  # booleans
+    optional: ClassVar[tuple[str, ...]] = ("weight_decay",)  # numbers whose term is left out when they are zero
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        raise NotImplementedError
+
+    @staticmethod
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+        """What a piece of state starts as: a number to fill it with, or a tensor."""
+        return 0.0
+
+
 class _Variant:
     """An optimizer's formula under one setting of its switches, and the state that it then keeps."""
 
-    def __init__(self, kind: type[FusedOptimizer], switches: frozenset[str]) -> None:
-        self.kind, self.switches = kind, switches
+    def __init__(self, rule: type[Rule], switches: frozenset[str]) -> None:
+        self.rule, self.switches = rule, switches
+        self.name = rule.__name__.removeprefix("_").removesuffix("Rule")
         self.state: dict[str, bool] = {}  # in the order of first use: whether each is a counter
-        self.trace([Scalar(slot, float) for slot in range(len(kind.numbers))], self._note)
+        self.trace([Scalar(slot, float) for slot in range(len(rule.numbers))], self._note)
         self.names = ("param", "grad", *self.state)
         fetch = operator.itemgetter(*self.state) if len(self.state) > 1 else None
         self.fetch = fetch or (lambda state: [state[name] for name in self.state])
@@ -123,14 +143,14 @@ class _Variant:
 
     def trace(self, numbers: Sequence[Input], refs: Callable[[str, bool], Ref]) -> Update:
         update = Update(numbers, self.switches, refs)
-        update["param"] = self.kind.formula(update)
+        update["param"] = self.rule.formula(update)
         return update
 
 
 @functools.cache
 def _loops(variant: _Variant, *sources: Ref | Scalar) -> tuple[list[Loop], list[Ref]]:
     """One parameter's loops and coefficients, on stand-ins that every parameter of the same dtypes shares."""
-    count, name = len(variant.kind.numbers), variant.kind.__name__.lower()
+    count, name = len(variant.rule.numbers), variant.name.lower()
     refs: dict[str, Any] = dict(zip(variant.names, sources[count:], strict=True))
     coefficients: list[Ref] = []
 
@@ -147,7 +167,7 @@ def _loops(variant: _Variant, *sources: Ref | Scalar) -> tuple[list[Loop], list[
 
 def _checked(variant: _Variant, operands: Sequence[Any]) -> list[Ref]:
     """A parameter, its gradient and its state, with the counters as 0-d."""
-    param, name, refs = operands[0], variant.kind.__name__, []
+    param, name, refs = operands[0], variant.name, []
     if not param.dtype.is_floating_point:
         raise RuntimeError(f"{name} needs floating-point parameters, but got {param.dtype}")
     for key, ref in zip(variant.names, operands, strict=True):
@@ -175,29 +195,21 @@ def _plan_parameter(plan: Plan, variant: _Variant, numbers: list[Any], refs: lis
 def _optimizer_step(plan: Plan, *arguments: Any) -> None:
     """The operands are the hyperparameters, and then each parameter with its gradient and state."""
     *operands, variant = arguments
-    count, width = len(variant.kind.numbers), len(variant.names)
+    count, width = len(variant.rule.numbers), len(variant.names)
     numbers = [number.view(()) if isinstance(number, Ref) else number for number in operands[:count]]
     for start in range(count, len(operands), width):
         _plan_parameter(plan, variant, numbers, _checked(variant, operands[start : start + width]))
 
 
-class Number(NamedTuple):
-    """A hyperparameter's key in its group, and its index if it is one of a pair."""
+class FusedOptimizer(BuiltinOptimizer):
+    """A subclass names its rule: `class SGD(FusedOptimizer, rule=...)`."""
 
-    key: str
-    position: int | None = None
+    __rule: ClassVar[type[Rule]]
 
-
-class FusedOptimizer(Optimizer):
-    """A subclass gives `formula`, and names the hyperparameters that it reads."""
-
-    numbers: ClassVar[tuple[Number, ...]]
-    flags: ClassVar[tuple[str, ...]] = ("maximize",)  # booleans
-    optional: ClassVar[tuple[str, ...]] = ("weight_decay",)  # numbers whose term is left out when they are zero
-
-    @staticmethod
-    def formula(u: Update) -> Expr:
-        raise NotImplementedError
+    def __init_subclass__(cls, rule: type[Rule] | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if rule:
+            cls.__rule = rule
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         super().__init__(params, defaults)
@@ -207,24 +219,14 @@ class FusedOptimizer(Optimizer):
             raise NotImplementedError(f"{type(self).__name__}(differentiable=True) is not supported")
         super().add_param_group(param_group)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        for group in self.param_groups:  # older checkpoints lack the newer options
-            group.update({key: value for key, value in self.defaults.items() if key not in group})
-        for kept in self.state.values():
-            if isinstance(kept, dict) and isinstance(kept.get("step"), int | float):
-                kept["step"] = _counter(kept["step"])
-
-    def initial(self, name: str, parameter: Tensor, group: Group) -> Any:
-        """What a piece of state starts as: a number to fill it with, or a tensor."""
-        return 0.0
-
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        if hasattr(self, "_init_group"):
+            refuse_init_group(self)
         loss = None if closure is None else enable_grad()(closure)()
-        state = self.state
+        state, rule = self.state, self.__rule
         for group in self.param_groups:
-            variant = self._variant(group)
-            operands = [live(group, key, position) for key, position in self.numbers]
+            variant = _variant_for(rule, group)
+            operands = [live(group, key, position) for key, position in rule.numbers]
             fetch = variant.state and variant.fetch
             for parameter in group["params"]:
                 if (grad := parameter._grad) is not None:
@@ -233,30 +235,34 @@ class FusedOptimizer(Optimizer):
                         try:
                             operands += fetch(state[parameter])
                         except KeyError:
-                            operands += fetch(self._complete_state(parameter, group))
+                            operands += fetch(complete_state(self, rule, parameter, group))
             _optimizer_step(*operands, variant)
         return loss
 
-    def _variant(self, group: Group) -> _Variant:
-        switches = [key for key in self.flags if group[key]] + [key for key in self.optional if live(group, key)]
-        return _variant_of(type(self), *switches)  # type: ignore[arg-type]
 
-    def _complete_state(self, parameter: Tensor, group: Group) -> dict[str, Any]:
-        state: dict[str, Any] = self.state[parameter]
-        for name, single in self._variant(group).state.items():
-            if name not in state:
-                value, layout = self.initial(name, parameter, group), parameter._layout
-                strides = layout.strides if layout.dense else None
-                state[name] = (
-                    _counter(value) if single else parameter.new_empty_strided(layout.shape, strides).copy_(value)
-                )
-        return state
+def complete_state(optimizer: Optimizer, rule: type[Rule], parameter: Tensor, group: Group) -> dict[str, Any]:
+    """A parameter's state, once whatever it lacks has been given its initial value."""
+    state: dict[str, Any] = optimizer.state[parameter]
+    layout = parameter._layout
+    strides = layout.strides if layout.dense else None
+    for name, single in _variant_for(rule, group).state.items():
+        if name not in state:
+            value = rule.initial(name, parameter, group, optimizer.defaults)
+            state[name] = counter(value) if single else parameter.new_empty_strided(layout.shape, strides).copy_(value)
+    return state
+
+
+def _variant_for(rule: type[Rule], group: Group) -> _Variant:
+    switches: tuple[str, ...] = ()
+    for key in rule.flags:
+        if group[key]:
+            switches += (key,)
+    for key in rule.optional:
+        if live(group, key):
+            switches += (key,)
+    return _variant_of(rule, switches)  # type: ignore[arg-type]
 
 
 @functools.cache
-def _variant_of(kind: type[FusedOptimizer], *switches: str) -> _Variant:
-    return _Variant(kind, frozenset(switches))
-
-
-def _counter(value: Any) -> Tensor:
-    return numbagrad.full((), float(value), dtype=dtypes.get_default_dtype().arithmetic)
+def _variant_of(rule: type[Rule], switches: tuple[str, ...]) -> _Variant:
+    return _Variant(rule, frozenset(switches))

@@ -1,5 +1,6 @@
 """Limited-memory BFGS, with an optional line search."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -88,6 +89,42 @@ def _largest(x: Tensor) -> float:
     return x.abs().max().item()
 
 
+def _remember(state: dict[str, Any], grad: Tensor, history_size: int) -> None:
+    """Add the last step to the history, if the curvature along it was positive."""
+    change, step = grad - state["prev_flat_grad"], state["d"] * state["t"]
+    if (curvature := _dot(change, step)) > 1e-10:
+        for name, value in (("old_dirs", change), ("old_stps", step), ("ro", 1 / curvature)):
+            state[name] = [*state[name], value][-history_size:]
+        state["H_diag"] = curvature / _dot(change, change)
+
+
+def _direction(state: dict[str, Any], grad: Tensor) -> Tensor:
+    """The two-loop recursion: the estimate of the inverse Hessian times the negative gradient."""
+    history = list(zip(state["old_dirs"], state["old_stps"], map(float, state["ro"]), strict=True))
+    direction, weights = -grad, []
+    for change, step, rho in reversed(history):
+        weights.append(rho * _dot(step, direction))
+        direction.add_(change, alpha=-weights[-1])
+    direction *= state["H_diag"]
+    for change, step, rho in history:
+        direction.add_(step, alpha=weights.pop() - rho * _dot(change, direction))
+    return direction
+
+
+def _search(
+    optimizer: "LBFGS", objective: Callable[[], Any], start: _Point, direction: Tensor, t: float, trials: int
+) -> _Point:
+    if (method := optimizer.param_groups[0]["line_search_fn"]) != "strong_wolfe":
+        raise RuntimeError(f"only 'strong_wolfe' is supported, not {method!r}")
+    origin = optimizer._clone_param()
+
+    def evaluate(t: float) -> _Point:
+        loss, grad = optimizer._directional_evaluate(objective, origin, t, direction)
+        return _Point(t, loss, grad, _dot(grad, direction))
+
+    return _LineSearch(evaluate, start, trials, _largest(direction)).search(t)
+
+
 class LBFGS(Optimizer):
     """A quasi-Newton method. `step` needs a closure, which it calls up to `max_eval` times."""
 
@@ -110,54 +147,39 @@ class LBFGS(Optimizer):
         if len(self.param_groups) != 1:
             raise ValueError("LBFGS doesn't support per-parameter options (parameter groups)")
 
-    @property
+    # Variants of L-BFGS are built on these methods of PyTorch's, and override them.
+
+    @functools.cached_property
     def _params(self) -> list[Tensor]:
         return self.param_groups[0]["params"]
 
-    def _evaluate(self, closure: Callable[[], Any]) -> tuple[Any, Tensor]:
-        with enable_grad():
-            loss = closure()
-        self.state[self._params[0]]["func_evals"] += 1
-        grads = [p.new_zeros((p.numel(),)) if p.grad is None else p.grad.reshape(-1) for p in self._params]
-        return loss, numbagrad.cat(grads)
+    def _numel(self) -> int:
+        return sum(p.numel() for p in self._params)
 
-    def _move(self, direction: Tensor, t: float) -> None:
-        for p, part in zip(self._params, direction.split([p.numel() for p in self._params]), strict=True):
-            p.add_(part.view(p.shape), alpha=t)
+    def _gather_flat_grad(self) -> Tensor:
+        return numbagrad.cat(
+            [p.new_zeros((p.numel(),)) if p.grad is None else p.grad.reshape(-1) for p in self._params]
+        )
 
-    def _remember(self, state: dict[str, Any], grad: Tensor) -> None:
-        """Add the last step to the history, if the curvature along it was positive."""
-        change, step = grad - state["prev_flat_grad"], state["d"] * state["t"]
-        if (curvature := _dot(change, step)) > 1e-10:
-            for name, value in (("old_dirs", change), ("old_stps", step), ("ro", 1 / curvature)):
-                state[name] = [*state[name], value][-self.param_groups[0]["history_size"] :]
-            state["H_diag"] = curvature / _dot(change, change)
+    def _add_grad(self, step_size: float, update: Tensor) -> None:
+        for p, part in zip(self._params, update.split([p.numel() for p in self._params]), strict=True):
+            p.add_(part.view(p.shape), alpha=step_size)
 
-    def _direction(self, state: dict[str, Any], grad: Tensor) -> Tensor:
-        """The two-loop recursion: the estimate of the inverse Hessian times the negative gradient."""
-        history = list(zip(state["old_dirs"], state["old_stps"], map(float, state["ro"]), strict=True))
-        direction, weights = -grad, []
-        for change, step, rho in reversed(history):
-            weights.append(rho * _dot(step, direction))
-            direction.add_(change, alpha=-weights[-1])
-        direction *= state["H_diag"]
-        for change, step, rho in history:
-            direction.add_(step, alpha=weights.pop() - rho * _dot(change, direction))
-        return direction
+    def _clone_param(self) -> list[Tensor]:
+        return [p.clone() for p in self._params]
 
-    def _search(self, closure: Callable[[], Any], start: _Point, direction: Tensor, t: float, trials: int) -> _Point:
-        if self.param_groups[0]["line_search_fn"] != "strong_wolfe":
-            raise RuntimeError(f"only 'strong_wolfe' is supported, not {self.param_groups[0]['line_search_fn']!r}")
-        origin = [p.clone() for p in self._params]
+    def _set_param(self, params_data: list[Tensor]) -> None:
+        for p, value in zip(self._params, params_data, strict=True):
+            p.copy_(value)
 
-        def evaluate(t: float) -> _Point:
-            self._move(direction, t)
-            loss, grad = self._evaluate(closure)
-            for p, value in zip(self._params, origin, strict=True):
-                p.copy_(value)
-            return _Point(t, float(loss), grad, _dot(grad, direction))
-
-        return _LineSearch(evaluate, start, trials, _largest(direction)).search(t)
+    def _directional_evaluate(
+        self, closure: Callable[[], Any], x: list[Tensor], t: float, d: Tensor
+    ) -> tuple[float, Tensor]:
+        """The loss and its gradient at `x + t * d`. The parameters are left at `x`."""
+        self._add_grad(t, d)
+        loss, grad = float(closure()), self._gather_flat_grad()
+        self._set_param(x)
+        return loss, grad
 
     @no_grad()
     def step(self, closure: Callable[[], Any]) -> Any:
@@ -165,7 +187,12 @@ class LBFGS(Optimizer):
         group, state = self.param_groups[0], self.state[self._params[0]]
         limit = state.setdefault("func_evals", 0) + group["max_eval"]
         state.setdefault("n_iter", 0)
-        first_loss, grad = self._evaluate(closure)
+
+        def objective() -> Any:
+            state["func_evals"] += 1
+            return enable_grad()(closure)()
+
+        first_loss, grad = objective(), self._gather_flat_grad()
         loss, tolerance = float(first_loss), group["tolerance_change"]
         for remaining in reversed(range(group["max_iter"])):
             if _largest(grad) <= group["tolerance_grad"]:
@@ -176,19 +203,18 @@ class LBFGS(Optimizer):
                 state.update(d=None, t=None, old_dirs=[], old_stps=[], ro=[], H_diag=1)
                 t *= min(1.0, 1 / grad.abs().sum().item())
             else:
-                self._remember(state, grad)
-            direction = self._direction(state, grad)
+                _remember(state, grad, group["history_size"])
+            direction = _direction(state, grad)
             state.update(d=direction, t=t, prev_flat_grad=grad, prev_loss=loss)
             if (slope := _dot(grad, direction)) > -tolerance:
                 break
             if group["line_search_fn"] is not None:
                 trials = limit - state["func_evals"]
-                t, loss, grad, _ = self._search(closure, _Point(0.0, loss, grad, slope), direction, t, trials)
+                t, loss, grad, _ = _search(self, objective, _Point(0.0, loss, grad, slope), direction, t, trials)
                 state["t"] = t
-            self._move(direction, t)
+            self._add_grad(t, direction)
             if group["line_search_fn"] is None and remaining:
-                value, grad = self._evaluate(closure)
-                loss = float(value)
+                loss, grad = float(objective()), self._gather_flat_grad()
             stalled = _largest(direction) * abs(t) <= tolerance or abs(loss - state["prev_loss"]) < tolerance
             if stalled or state["func_evals"] >= limit:
                 break

@@ -6,29 +6,37 @@ from typing import Any
 
 import numbagrad
 from numbagrad.core.modes import enable_grad, no_grad
+from numbagrad.core.observer import live
 from numbagrad.core.tensor import Tensor
+from numbagrad.optim.builtin import BuiltinOptimizer, counter, refuse_init_group
 from numbagrad.optim.optimizer import Group, Optimizer, ParamsT, check_range
 
+Update = Callable[[Tensor, Tensor, dict[str, Tensor]], None]  # of a parameter, its gradient and its state
 
-class _ByParameter(Optimizer):
-    def _update(self, parameter: Tensor, grad: Tensor, state: dict[str, Tensor], group: Group) -> None:
-        raise NotImplementedError
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = None if closure is None else enable_grad()(closure)()
-        with no_grad():
-            for group in self.param_groups:
-                for parameter in group["params"]:
-                    if parameter.grad is not None:
-                        self._update(parameter, parameter.grad, self.state[parameter], group)
-        return loss
+def _step(optimizer: Optimizer, closure: Callable[[], Any] | None, update_for: Callable[[Group], Update]) -> Any:
+    if hasattr(optimizer, "_init_group"):
+        refuse_init_group(optimizer)
+    loss = None if closure is None else enable_grad()(closure)()
+    with no_grad():
+        for group in optimizer.param_groups:
+            update = update_for(group)
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    update(parameter, parameter.grad, optimizer.state[parameter])
+    return loss
+
+
+def _number(group: Group, key: str, index: int | None = None) -> Tensor:
+    """A hyperparameter as a 0-d tensor, so that a compiled step repeats the arithmetic on it."""
+    return (numbagrad.ones((), dtype=numbagrad.float64) * live(group, key, index)).view(())
 
 
 def _root_mean_square(x: Tensor) -> Tensor:
     return x.norm() / math.sqrt(x.numel() or 1)
 
 
-class Adafactor(_ByParameter):
+class Adafactor(BuiltinOptimizer):
     """Keeps a matrix's mean square gradient as rows times columns, and steps in proportion to the parameter's size."""
 
     def __init__(
@@ -42,23 +50,32 @@ class Adafactor(_ByParameter):
         defaults = {"lr": lr, "beta2_decay": beta2_decay, "eps": eps, "d": d, "weight_decay": weight_decay}
         super().__init__(params, defaults | {"foreach": foreach, "maximize": maximize})
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: dict[str, Tensor], group: Group) -> None:
-        squares, (tiny, least_size) = grad.square(), group["eps"]
-        tiny = numbagrad.finfo(grad.dtype).eps if tiny is None else tiny
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        return _step(self, closure, _adafactor_update)
+
+
+def _adafactor_update(group: Group) -> Update:
+    lr, least_size, floor = _number(group, "lr"), live(group, "eps", 1), live(group, "eps", 0)
+    shrink, decay, clip = 1 - lr * _number(group, "weight_decay"), _number(group, "beta2_decay"), _number(group, "d")
+
+    def update(parameter: Tensor, grad: Tensor, state: dict[str, Tensor]) -> None:
+        tiny = numbagrad.finfo(grad.dtype).eps if floor is None else _number(group, "eps", 0)
+        squares = grad.square()
         current = {"variance": squares}
         if grad.ndim > 1:
             current = {"row_var": squares.mean(-1, keepdim=True), "col_var": squares.mean(-2, keepdim=True)}
         if not state:
-            state.update(step=numbagrad.zeros(()), **{name: numbagrad.zeros_like(x) for name, x in current.items()})
+            state.update(step=counter(0), **{name: numbagrad.zeros_like(x) for name, x in current.items()})
         step = state["step"].add_(1).double()
-        variance, *columns = (state[name].lerp_(x, step ** group["beta2_decay"]) for name, x in current.items())
+        variance, *columns = (state[name].lerp_(x, step**decay) for name, x in current.items())
         if columns:
-            variance = variance / variance.mean(-2, keepdim=True).clamp_min(tiny) * columns[0]
+            variance = variance * columns[0] / variance.mean(-2, keepdim=True).clamp_min(tiny)
         direction = grad * variance.clamp_min(tiny * tiny).rsqrt()
-        rate = _root_mean_square(parameter).clamp_min(least_size) * step.rsqrt().clamp_max(group["lr"])
-        rate = rate / (_root_mean_square(direction) / group["d"]).clamp_min(1)
-        parameter.mul_(1 - group["lr"] * group["weight_decay"])
-        parameter.addcmul_(direction, rate, value=1 if group["maximize"] else -1)
+        rate = _root_mean_square(parameter).clamp_min(least_size) * step.rsqrt().minimum(lr)
+        rate = rate / (_root_mean_square(direction) / clip).clamp_min(1)
+        parameter.mul_(shrink).addcmul_(direction, rate, value=1 if group["maximize"] else -1)
+
+    return update
 
 
 def _rounded(x: Tensor) -> Tensor:
@@ -76,7 +93,7 @@ def _orthogonalised(matrix: Tensor, coefficients: tuple[float, float, float], st
     return x.T if tall else x
 
 
-class Muon(_ByParameter):
+class Muon(BuiltinOptimizer):
     """Momentum for matrices, with each step's singular values brought close to 1."""
 
     def __init__(
@@ -93,13 +110,23 @@ class Muon(_ByParameter):
         if others := [list(p.shape) for group in self.param_groups for p in group["params"] if p.ndim != 2]:
             raise ValueError(f"Muon only supports 2D parameters, but got shapes {others}")
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: dict[str, Tensor], group: Group) -> None:
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        return _step(self, closure, _muon_update)
+
+
+def _muon_update(group: Group) -> Update:
+    lr, momentum, eps = _number(group, "lr"), _number(group, "momentum"), live(group, "eps")
+    shrink, weight = 1 - lr * _number(group, "weight_decay"), 1 - momentum
+
+    def update(parameter: Tensor, grad: Tensor, state: dict[str, Tensor]) -> None:
         if not state:
             state["momentum_buffer"] = numbagrad.zeros_like(grad)
-        velocity = state["momentum_buffer"].lerp_(grad, 1 - group["momentum"])
-        direction = grad.lerp(velocity, group["momentum"]) if group["nesterov"] else velocity
-        direction = _orthogonalised(direction, group["ns_coefficients"], group["ns_steps"], group["eps"])
+        velocity = state["momentum_buffer"].lerp_(grad, weight)
+        direction = grad.lerp(velocity, momentum) if group["nesterov"] else velocity
+        direction = _orthogonalised(direction, group["ns_coefficients"], group["ns_steps"], eps)
         rows, columns = parameter.shape
         like_adamw = group["adjust_lr_fn"] == "match_rms_adamw"
         scale = 0.2 * math.sqrt(max(rows, columns)) if like_adamw else math.sqrt(max(1, rows / columns))
-        parameter.mul_(1 - group["lr"] * group["weight_decay"]).add_(direction, alpha=-group["lr"] * scale)
+        parameter.mul_(shrink).addcmul_(direction, lr * -scale)
+
+    return update

@@ -5,10 +5,11 @@ import functools
 import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.module import zeroed
+from numbagrad.utils._foreach_utils import _group_tensors_by_device_and_dtype
 from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
 
 Group: TypeAlias = dict[str, Any]
@@ -23,6 +24,19 @@ class _Required:
 
 required = _Required()  # as a default: each group must give its own value
 
+_global_optimizer_pre_hooks: Hooks = OrderedDict()
+_global_optimizer_post_hooks: Hooks = OrderedDict()
+
+
+def register_optimizer_step_pre_hook(hook: Callable[..., Any]) -> RemovableHandle:
+    """`register_step_pre_hook` for every optimizer. It runs before an optimizer's own."""
+    return add_hook(_global_optimizer_pre_hooks, hook)
+
+
+def register_optimizer_step_post_hook(hook: Callable[..., Any]) -> RemovableHandle:
+    """`register_step_post_hook` for every optimizer. It runs after an optimizer's own."""
+    return add_hook(_global_optimizer_post_hooks, hook)
+
 
 class Optimizer:
     """Subclasses define `step`. Each of `param_groups` holds "params" and its own hyperparameters."""
@@ -30,6 +44,22 @@ class Optimizer:
     defaults: Group
     state: defaultdict[Any, Any]
     param_groups: list[Group]
+    _optimizer_step_pre_hooks: Hooks
+    _optimizer_step_post_hooks: Hooks
+    _optimizer_state_dict_pre_hooks: Hooks
+    _optimizer_state_dict_post_hooks: Hooks
+    _optimizer_load_state_dict_pre_hooks: Hooks
+    _optimizer_load_state_dict_post_hooks: Hooks
+    # Where `compile` finds the hooks of all optimizers.
+    __global_hooks: ClassVar[list[Hooks]] = [_global_optimizer_pre_hooks, _global_optimizer_post_hooks]
+
+    # Libraries of optimizers call these three. The checks are of graphs captured on a GPU, so they have nothing to do.
+    _group_tensors_by_device_and_dtype = staticmethod(_group_tensors_by_device_and_dtype)
+
+    def _accelerator_graph_capture_health_check(self) -> None:
+        pass
+
+    _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         if isinstance(params, Tensor):
@@ -38,6 +68,7 @@ class Optimizer:
         if not groups:
             raise ValueError("optimizer got an empty parameter list")
         self.defaults, self.state, self.param_groups = defaults, defaultdict(dict), []
+        _prepare_for_hooks(self)
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
 
@@ -69,10 +100,12 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with each parameter replaced by its number. Tensors are not copied."""
+        for hook in _hooks_of(self, "state_dict_pre"):
+            hook(self)
         numbers: dict[int, int] = {}
         for number, parameter in enumerate(_parameters_of(self.param_groups)):
             numbers.setdefault(id(parameter), number)
-        return {
+        state_dict = {
             "state": {numbers[id(key)] if isinstance(key, Tensor) else key: kept for key, kept in self.state.items()},
             "param_groups": [
                 {key: value for key, value in group.items() if key != "params"}
@@ -80,8 +113,10 @@ class Optimizer:
                 for group in self.param_groups
             ],
         }
+        return _passed_through(self, "state_dict_post", state_dict)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        state_dict = _passed_through(self, "load_state_dict_pre", state_dict.copy())
         groups = copy.deepcopy(state_dict["param_groups"])
         ours, theirs = ([len(group["params"]) for group in side] for side in (self.param_groups, groups))
         if ours != theirs:
@@ -97,38 +132,63 @@ class Optimizer:
             if "param_names" in group:
                 loaded.setdefault("param_names", group["param_names"])
         self.__setstate__({"state": state, "param_groups": groups})
+        for hook in _hooks_of(self, "load_state_dict_post"):
+            hook(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        _prepare_for_hooks(self)
 
-    @functools.cached_property
-    def _step_hooks(self) -> tuple[Hooks, Hooks]:
-        """The first hook wraps `step`, so that an optimizer with none pays nothing."""
-        before, after, step = OrderedDict[int, Any](), OrderedDict[int, Any](), self.step
+    @staticmethod
+    def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
+        """A `step` that runs the hooks around `func`."""
 
-        @functools.wraps(step)
-        def hooked(*args: Any, **kwargs: Any) -> Any:
-            args = (self, *args)
-            for hook in list(before.values()):
-                args, kwargs = hook(self, args, kwargs) or (args, kwargs)
-            result = step(*args[1:], **kwargs)
-            for hook in list(after.values()):
-                hook(self, args, kwargs)
-            return result
+        @functools.wraps(func)
+        def step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+            if (
+                getattr(self, "_optimizer_step_pre_hooks", None)
+                or getattr(self, "_optimizer_step_post_hooks", None)
+                or _global_optimizer_pre_hooks
+                or _global_optimizer_post_hooks
+            ):
+                return _step_between_hooks(self, func, (self, *args), kwargs)
+            return func(self, *args, **kwargs) if args or kwargs else func(self)
 
-        vars(self)["step"] = hooked
-        return before, after
+        return step
+
+    def _patch_step_function(self) -> None:
+        """Wrap the class's `step`, once. Waiting for an instance also finds a mixin's, or a patched one."""
+        kind: Any = self.__class__
+        if not getattr(kind.step, "hooked", False):
+            kind.step = self.profile_hook_step(kind.step)
+            kind.step.hooked = True
 
     def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """`hook(optimizer, args, kwargs)` may return new `(args, kwargs)`."""
-        return add_hook(self._step_hooks[0], hook)
+        return add_hook(self._optimizer_step_pre_hooks, hook)
 
     def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """`hook(optimizer, args, kwargs)`"""
-        return add_hook(self._step_hooks[1], hook)
+        return add_hook(self._optimizer_step_post_hooks, hook)
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """`hook(optimizer)`"""
+        return add_hook(self._optimizer_state_dict_pre_hooks, hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """`hook(optimizer, state_dict)` may return a new state dict."""
+        return add_hook(self._optimizer_state_dict_post_hooks, hook, prepend)
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """`hook(optimizer, state_dict)` gets a shallow copy, and may return a new state dict."""
+        return add_hook(self._optimizer_load_state_dict_pre_hooks, hook, prepend)
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """`hook(optimizer)`"""
+        return add_hook(self._optimizer_load_state_dict_post_hooks, hook, prepend)
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
@@ -136,6 +196,37 @@ class Optimizer:
             lines += [""] * bool(number) + [f"Parameter Group {number}"]
             lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
         return "\n".join([*lines, ")"])
+
+
+def _prepare_for_hooks(optimizer: Optimizer) -> None:
+    for event in ("step", "state_dict", "load_state_dict"):
+        for moment in ("pre", "post"):
+            vars(optimizer).setdefault(f"_optimizer_{event}_{moment}_hooks", OrderedDict())
+    optimizer._patch_step_function()
+
+
+def _hooks_of(optimizer: Optimizer, moment: str) -> list[Callable[..., Any]]:
+    """A wrapper that never ran `Optimizer.__init__` has none."""
+    return list(getattr(optimizer, f"_optimizer_{moment}_hooks", {}).values())
+
+
+def _passed_through(optimizer: Optimizer, moment: str, state_dict: StateDict) -> StateDict:
+    for hook in _hooks_of(optimizer, moment):
+        if (replacement := hook(optimizer, state_dict)) is not None:
+            state_dict = replacement
+    return state_dict
+
+
+def _step_between_hooks(optimizer: Optimizer, step: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    for hook in [*_global_optimizer_pre_hooks.values(), *_hooks_of(optimizer, "step_pre")]:
+        if (changed := hook(optimizer, args, kwargs)) is not None:
+            if not isinstance(changed, tuple) or len(changed) != 2:
+                raise RuntimeError(f"a step's pre-hook must return None or (args, kwargs), but gave {changed!r}")
+            args, kwargs = changed
+    result = step(*args, **kwargs)
+    for hook in [*_hooks_of(optimizer, "step_post"), *_global_optimizer_post_hooks.values()]:
+        hook(optimizer, args, kwargs)
+    return result
 
 
 def _parameters_of(groups: list[Group]) -> list[Any]:

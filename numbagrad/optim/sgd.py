@@ -5,16 +5,37 @@ from typing import Any
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels import vmath
 from numbagrad.kernels.expr import Expr, fma, maximum, where
-from numbagrad.optim.fused import FusedOptimizer, Number, Update
+from numbagrad.optim.fused import FusedOptimizer, Number, Rule, Update
 from numbagrad.optim.optimizer import Group, ParamsT, check_range
 
 
-class SGD(FusedOptimizer):
-    """Gradient descent, with optional momentum."""
-
+class _SGDRule(Rule):
     numbers = (Number("lr"), Number("momentum"), Number("dampening"), Number("weight_decay"))
     flags = ("maximize", "nesterov")
     optional = ("weight_decay", "momentum")
+
+    @staticmethod
+    def formula(u: Update) -> Expr:
+        lr, momentum, dampening, weight_decay = u.numbers
+        u.apply_weight_decay(weight_decay, lr)
+        if "momentum" not in u.switches:
+            return u.descend(lr, u.grad)
+        momentum = u.coefficient(momentum)
+        velocity = fma(u.coefficient(1 - dampening), u.grad, momentum * u["momentum_buffer"])
+        u["momentum_buffer"] = velocity
+        return u.descend(lr, fma(momentum, velocity, u.grad) if "nesterov" in u.switches else velocity)
+
+    @staticmethod
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+        """The first step is not dampened, so the buffer starts with what dampening will take away."""
+        if not group["dampening"] or parameter.grad is None:
+            return 0.0
+        grad = parameter.grad.detach() * (-1 if group["maximize"] else 1) + parameter.detach() * group["weight_decay"]
+        return grad * (group["dampening"] / group["momentum"])
+
+
+class SGD(FusedOptimizer, rule=_SGDRule):
+    """Gradient descent, with optional momentum."""
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-3, momentum: float = 0, dampening: float = 0,
@@ -29,40 +50,9 @@ class SGD(FusedOptimizer):
             maximize=maximize, foreach=foreach, differentiable=differentiable, fused=fused,
         )  # fmt: skip
 
-    @staticmethod
-    def formula(u: Update) -> Expr:
-        lr, momentum, dampening, weight_decay = u.numbers
-        u.apply_weight_decay(weight_decay, lr)
-        if "momentum" not in u.switches:
-            return u.descend(lr, u.grad)
-        momentum = u.coefficient(momentum)
-        velocity = fma(u.coefficient(1 - dampening), u.grad, momentum * u["momentum_buffer"])
-        velocity = u.decayed("momentum_buffer", velocity)
-        return u.descend(lr, fma(momentum, velocity, u.grad) if "nesterov" in u.switches else velocity)
 
-    def initial(self, name: str, parameter: Tensor, group: Group) -> Any:
-        """The first step is not dampened, so the buffer starts with what dampening will take away."""
-        if not group["dampening"] or parameter.grad is None:
-            return 0.0
-        grad = parameter.grad.detach() * (-1 if group["maximize"] else 1) + parameter.detach() * group["weight_decay"]
-        return grad * (group["dampening"] / group["momentum"])
-
-
-class ASGD(FusedOptimizer):
-    """Gradient descent that also keeps, in its state's "ax", the mean of the iterates since step `t0`."""
-
+class _ASGDRule(Rule):
     numbers = (Number("lr"), Number("lambd"), Number("alpha"), Number("t0"), Number("weight_decay"))
-
-    def __init__(
-        self, params: ParamsT, lr: float | Tensor = 1e-2, lambd: float = 1e-4, alpha: float = 0.75, t0: float = 1e6,
-        weight_decay: float = 0, foreach: bool | None = None, maximize: bool = False, differentiable: bool = False,
-        capturable: bool = False,
-    ) -> None:  # fmt: skip
-        check_range(lr=lr, weight_decay=weight_decay)
-        super().__init__(
-            params, lr=lr, lambd=lambd, alpha=alpha, t0=t0, weight_decay=weight_decay, foreach=foreach,
-            maximize=maximize, differentiable=differentiable, capturable=capturable,
-        )  # fmt: skip
 
     @staticmethod
     def formula(u: Update) -> Expr:
@@ -75,5 +65,21 @@ class ASGD(FusedOptimizer):
         u["ax"] = where(mu.eq(1), param, fma(mu, param - u["ax"], u["ax"]))
         return param
 
-    def initial(self, name: str, parameter: Tensor, group: Group) -> Any:
+    @staticmethod
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
         return {"eta": group["lr"], "mu": 1.0}.get(name, 0.0)
+
+
+class ASGD(FusedOptimizer, rule=_ASGDRule):
+    """Gradient descent that also keeps, in its state's "ax", the mean of the iterates since step `t0`."""
+
+    def __init__(
+        self, params: ParamsT, lr: float | Tensor = 1e-2, lambd: float = 1e-4, alpha: float = 0.75, t0: float = 1e6,
+        weight_decay: float = 0, foreach: bool | None = None, maximize: bool = False, differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:  # fmt: skip
+        check_range(lr=lr, weight_decay=weight_decay)
+        super().__init__(
+            params, lr=lr, lambd=lambd, alpha=alpha, t0=t0, weight_decay=weight_decay, foreach=foreach,
+            maximize=maximize, differentiable=differentiable, capturable=capturable,
+        )  # fmt: skip

@@ -1,6 +1,7 @@
 """Running averages of a model's weights."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -134,11 +135,28 @@ class SWALR(LRScheduler):
         self.anneal_epochs, self._anneal_strategy = anneal_epochs, anneal_strategy
         super().__init__(optimizer, last_epoch)
 
-    def _remaining(self, step: int) -> float:
-        progress = min(max(step, 0) / self.anneal_epochs, 1) if self.anneal_epochs else 1
-        return (1 + math.cos(math.pi * progress)) / 2 if self._anneal_strategy == "cos" else 1 - progress
+    @staticmethod
+    def _cosine_anneal(t: float) -> float:
+        return (1 - math.cos(math.pi * t)) / 2
+
+    @staticmethod
+    def _linear_anneal(t: float) -> float:
+        return t
+
+    @functools.cached_property
+    def anneal_func(self) -> Callable[[float], float]:
+        """From the share of the epochs that have passed, to the share of the way that the rate has come."""
+        return self._cosine_anneal if self._anneal_strategy == "cos" else self._linear_anneal
 
     def get_lr(self) -> list[Any]:
-        before, now = self._remaining(self._step_count - 2), self._remaining(self._step_count - 1)
+        epochs, steps = self.anneal_epochs, (self._step_count - 2, self._step_count - 1)
+        before, now = (1 - self.anneal_func(min(max(step, 0) / epochs, 1) if epochs else 1) for step in steps)
         kept = now / before if before else 0
         return [group["swa_lr"] + (group["lr"] - group["swa_lr"]) * kept for group in self.optimizer.param_groups]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in super().state_dict().items() if name != "anneal_func"}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).pop("anneal_func", None)  # it follows the loaded strategy
+        super().load_state_dict(state_dict)

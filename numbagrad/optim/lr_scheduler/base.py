@@ -26,14 +26,31 @@ def state_of(function: object) -> dict[str, Any] | None:
     return None if isinstance(function, types.FunctionType | None) else dict(getattr(function, "__dict__", {}))
 
 
+def checked(optimizer: Optimizer) -> Optimizer:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"{type(optimizer).__name__} is not an Optimizer")
+    return optimizer
+
+
+def rates_of(optimizer: Optimizer) -> list[Any]:
+    return [_snapshot(group["lr"]) for group in optimizer.param_groups]
+
+
+def set_rates(scheduler: "LRScheduler", rates: Iterable[Any]) -> None:
+    for group, lr in zip(scheduler.optimizer.param_groups, rates, strict=True):
+        group["lr"] = group["lr"].fill_(lr) if isinstance(group["lr"], Tensor) else lr
+    scheduler._last_lr = rates_of(scheduler.optimizer)
+
+
 class LRScheduler:
     """Subclasses define `get_lr`, which gives each group's rate for step number `last_epoch`."""
 
+    _last_lr: list[Any]
     _is_initial = False  # during the step that the constructor takes
     _get_lr_called_within_step = False
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self._attach(optimizer)
+        self.optimizer = checked(optimizer)
         for number, group in enumerate(optimizer.param_groups):
             if last_epoch == -1:
                 group.setdefault("initial_lr", _snapshot(group["lr"]))
@@ -43,11 +60,6 @@ class LRScheduler:
         self.last_epoch = last_epoch
         self._initial_step()
 
-    def _attach(self, optimizer: Optimizer) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{type(optimizer).__name__} is not an Optimizer")
-        self.optimizer = optimizer
-
     def _initial_step(self) -> None:
         self._step_count, self._is_initial = 0, True
         self.step()
@@ -56,27 +68,19 @@ class LRScheduler:
     def get_lr(self) -> list[Any]:
         raise NotImplementedError
 
-    def _get_closed_form_lr(self) -> list[Any]:
-        """The rates from `base_lrs` alone, where `get_lr` works from the current ones."""
-        return self.get_lr()
-
     def get_last_lr(self) -> list[Any]:
         return self._last_lr
-
-    def _rates(self) -> list[Any]:
-        return [_snapshot(group["lr"]) for group in self.optimizer.param_groups]
-
-    def _set_rates(self, rates: Iterable[Any]) -> None:
-        for group, lr in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"] = group["lr"].fill_(lr) if isinstance(group["lr"], Tensor) else lr
-        self._last_lr = self._rates()
 
     def step(self, epoch: Any = None) -> None:
         """Move on by one, or jump to `epoch`."""
         self._step_count += 1
+        self._update_lr(epoch)
+
+    def _update_lr(self, epoch: Any = None) -> None:
+        """A jump uses `_get_closed_form_lr` if there is one: it works from `base_lrs`, not from the current rates."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._get_lr_called_within_step = True
-        self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
+        set_rates(self, self.get_lr() if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr)())
         self._get_lr_called_within_step = False
 
     def state_dict(self) -> dict[str, Any]:
@@ -90,13 +94,16 @@ class _Combined(LRScheduler):
     def __init__(self, optimizer: Optimizer | None, schedulers: Sequence[LRScheduler]) -> None:
         if not schedulers:
             raise ValueError(f"{type(self).__name__} expects at least one scheduler")
-        self._attach(schedulers[0].optimizer if optimizer is None else optimizer)
+        self.optimizer = checked(schedulers[0].optimizer if optimizer is None else optimizer)
         for number, scheduler in enumerate(schedulers):
-            if hasattr(scheduler, "is_better"):
+            if hasattr(scheduler, "_reduce_lr"):
                 raise ValueError(f"{type(self).__name__} cannot hold ReduceLROnPlateau, whose step needs a metric")
             if scheduler.optimizer is not self.optimizer:
                 raise ValueError(f"{type(self).__name__} needs one optimizer, but scheduler {number} has another")
         self._schedulers = list(schedulers)
+
+    def _update_lr(self, epoch: Any = None) -> None:
+        self.step(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_schedulers": [scheduler.state_dict() for scheduler in self._schedulers]}
@@ -112,26 +119,17 @@ class ChainedScheduler(_Combined):
 
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
         super().__init__(optimizer, schedulers)
-        self._last_lr = self._rates()
+        self._last_lr = rates_of(self.optimizer)
 
     def _initial_step(self) -> None:
         for scheduler in self._schedulers:
             scheduler._initial_step()
-        self._last_lr = self._rates()
+        self._last_lr = rates_of(self.optimizer)
 
     def step(self, epoch: Any = None) -> None:
         for scheduler in self._schedulers:
             scheduler.step(*() if epoch is None else (epoch,))
-        self._last_lr = self._rates()
-
-
-def _rewind(scheduler: LRScheduler) -> None:
-    """Take back the step that a scheduler's constructor took."""
-    if isinstance(scheduler, _Combined):
-        for inner in scheduler._schedulers:
-            _rewind(inner)
-    else:
-        scheduler.last_epoch -= 1
+        self._last_lr = rates_of(self.optimizer)
 
 
 class SequentialLR(_Combined):
@@ -144,17 +142,29 @@ class SequentialLR(_Combined):
         if len(milestones) != len(schedulers) - 1:
             raise ValueError(f"{len(schedulers)} schedulers need one milestone fewer, but got {len(milestones)}")
         self._milestones, self.last_epoch = milestones, last_epoch + 1
-        self._set_rates([group["initial_lr"] for group in optimizer.param_groups])
-        _rewind(self)
+        set_rates(self, [group["initial_lr"] for group in optimizer.param_groups])
+        self.recursive_undo()
         self._initial_step()
+
+    def recursive_undo(self, sched: LRScheduler | None = None) -> None:
+        """Take back the step that each inner scheduler's constructor took."""
+        scheduler = self if sched is None else sched
+        if isinstance(scheduler, _Combined):
+            for inner in scheduler._schedulers:
+                self.recursive_undo(inner)
+        else:
+            scheduler.last_epoch -= 1
 
     def _initial_step(self) -> None:
         self._schedulers[0]._initial_step()
-        self._last_lr = self._rates()
+        self._last_lr = rates_of(self.optimizer)
 
     def step(self, epoch: Any = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         number = bisect.bisect_right(self._milestones, self.last_epoch)
         elapsed = self.last_epoch - (self._milestones[number - 1] if number else 0)
-        self._schedulers[number].step(*() if elapsed and epoch is None else (elapsed,))
-        self._last_lr = self._rates()
+        if elapsed and epoch is None:
+            self._schedulers[number].step()
+        else:
+            self._schedulers[number]._update_lr(elapsed)
+        self._last_lr = rates_of(self.optimizer)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.optim.lr_scheduler.base import LRScheduler, per_group, state_of
+from numbagrad.optim.lr_scheduler.base import LRScheduler, checked, per_group, rates_of, set_rates, state_of
 from numbagrad.optim.optimizer import Group, Optimizer
 
 PerGroup = float | Sequence[float]
@@ -27,12 +27,13 @@ class CosineAnnealingLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[Any]:
+        rates = rates_of(self.optimizer)
         if self._is_initial:
-            return self._rates()
+            return rates
         before, now = (_cosine(1, 0, epoch / self.T_max) for epoch in (self.last_epoch - 1, self.last_epoch))
         if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:  # no ratio leads up from the bottom
-            return [lr + (base - self.eta_min) * now for lr, base in zip(self._rates(), self.base_lrs, strict=True)]
-        return [self.eta_min + (lr - self.eta_min) * now / before for lr in self._rates()]
+            return [lr + (base - self.eta_min) * now for lr, base in zip(rates, self.base_lrs, strict=True)]
+        return [self.eta_min + (lr - self.eta_min) * now / before for lr in rates]
 
     def _get_closed_form_lr(self) -> list[Any]:
         return [_cosine(lr, self.eta_min, self.last_epoch / self.T_max) for lr in self.base_lrs]
@@ -63,31 +64,27 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         while self.T_cur >= self.T_i:
             self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
         self.last_epoch = math.floor(epoch)
-        self._set_rates(self.get_lr())
+        set_rates(self, self.get_lr())
 
 
-class _WithMomentum(LRScheduler):
-    """The momentum, or Adam's first beta, falls as the rate rises."""
-
-    def _cycle_momentum(self, optimizer: Optimizer, cycle: bool, base: PerGroup, peak: PerGroup, fresh: bool) -> None:
-        self.cycle_momentum = cycle
-        if not cycle:
-            return
-        if not {"momentum", "betas"} & optimizer.defaults.keys():
-            raise ValueError("optimizer must support momentum or beta1 with `cycle_momentum` option enabled")
-        self.use_beta1 = "betas" in optimizer.defaults
-        ranges = per_group("base_momentum", base, optimizer), per_group("max_momentum", peak, optimizer)
-        for group, low, high in zip(optimizer.param_groups, *ranges, strict=True) if fresh else ():
-            group.update(max_momentum=high, base_momentum=low)
-
-    def _set_momentum(self, group: Group, momentum: float) -> None:
-        if self.use_beta1:
-            group["betas"] = (momentum, *group["betas"][1:])
-        else:
-            group["momentum"] = momentum
+def _bound_momentum(optimizer: Optimizer, base: PerGroup, peak: PerGroup, fresh: bool) -> bool:
+    """Give each group the range in which its momentum cycles. Returns whether that is Adam's first beta."""
+    if not {"momentum", "betas"} & optimizer.defaults.keys():
+        raise ValueError("optimizer must support momentum or beta1 with `cycle_momentum` option enabled")
+    ranges = per_group("base_momentum", base, optimizer), per_group("max_momentum", peak, optimizer)
+    for group, low, high in zip(optimizer.param_groups, *ranges, strict=True) if fresh else ():
+        group.update(max_momentum=high, base_momentum=low)
+    return "betas" in optimizer.defaults
 
 
-class CyclicLR(_WithMomentum):
+def _set_momentum(group: Group, momentum: float, use_beta1: bool) -> None:
+    if use_beta1:
+        group["betas"] = (momentum, *group["betas"][1:])
+    else:
+        group["momentum"] = momentum
+
+
+class CyclicLR(LRScheduler):
     """Triangles between `base_lr` and `max_lr`, whose height `mode` or `scale_fn` may shrink. Step after each batch."""
 
     def __init__(
@@ -96,7 +93,7 @@ class CyclicLR(_WithMomentum):
         scale_fn: Callable[[float], float] | None = None, scale_mode: str = "cycle", cycle_momentum: bool = True,
         base_momentum: PerGroup = 0.8, max_momentum: PerGroup = 0.9, last_epoch: int = -1,
     ) -> None:  # fmt: skip
-        self._attach(optimizer)
+        self.optimizer = checked(optimizer)
         if scale_fn is None and mode not in ("triangular", "triangular2", "exp_range"):
             raise ValueError(f"mode {mode!r} is invalid and scale_fn is None")
         base_lrs, self.max_lrs = per_group("base_lr", base_lr, optimizer), per_group("max_lr", max_lr, optimizer)
@@ -104,26 +101,41 @@ class CyclicLR(_WithMomentum):
         self.step_ratio = step_size_up / self.total_size
         self.mode, self.gamma, self._scale_fn_custom = mode, gamma, scale_fn
         self.scale_mode = scale_mode if scale_fn else "iterations" if mode == "exp_range" else "cycle"
-        self._cycle_momentum(optimizer, cycle_momentum, base_momentum, max_momentum, last_epoch == -1)
+        self.cycle_momentum = cycle_momentum
         if cycle_momentum:
+            self.use_beta1 = _bound_momentum(optimizer, base_momentum, max_momentum, last_epoch == -1)
             self.base_momentums = per_group("base_momentum", base_momentum, optimizer)
             self.max_momentums = per_group("max_momentum", max_momentum, optimizer)
         if last_epoch == -1:
-            self._set_rates(base_lrs)
+            set_rates(self, base_lrs)
         super().__init__(optimizer, last_epoch)
         self.base_lrs = base_lrs
 
     def scale_fn(self, x: float) -> float:
         if self._scale_fn_custom:
             return self._scale_fn_custom(x)
-        return self.gamma**x if self.mode == "exp_range" else 0.5 ** (x - 1) if self.mode == "triangular2" else 1.0
+        if self.mode == "exp_range":
+            return self._exp_range_scale_fn(self.gamma, x)
+        return self._triangular2_scale_fn(x) if self.mode == "triangular2" else self._triangular_scale_fn(x)
+
+    @staticmethod
+    def _triangular_scale_fn(x: float) -> float:
+        return 1.0
+
+    @staticmethod
+    def _triangular2_scale_fn(x: float) -> float:
+        return 0.5 ** (x - 1)
+
+    @staticmethod
+    def _exp_range_scale_fn(gamma: float, x: float) -> float:
+        return gamma**x
 
     def get_lr(self) -> list[Any]:
         finished, phase = divmod(self.last_epoch / self.total_size, 1)
         height = phase / self.step_ratio if phase <= self.step_ratio else (1 - phase) / (1 - self.step_ratio)
         height *= self.scale_fn(int(finished) + 1 if self.scale_mode == "cycle" else self.last_epoch)
         for number, group in enumerate(self.optimizer.param_groups if self.cycle_momentum else ()):
-            self._set_momentum(group, _line(self.max_momentums[number], self.base_momentums[number], height))
+            _set_momentum(group, _line(self.max_momentums[number], self.base_momentums[number], height), self.use_beta1)
         return [_line(low, high, height) for low, high in zip(self.base_lrs, self.max_lrs, strict=True)]
 
     def state_dict(self) -> dict[str, Any]:
@@ -146,7 +158,7 @@ def _phases(total_steps: int, pct_start: float, three_phase: bool) -> list[dict[
     ]
 
 
-class OneCycleLR(_WithMomentum):
+class OneCycleLR(LRScheduler):
     """Up from `max_lr / div_factor` to `max_lr`, and then far down. Step after each batch."""
 
     def __init__(
@@ -155,7 +167,7 @@ class OneCycleLR(_WithMomentum):
         cycle_momentum: bool = True, base_momentum: PerGroup = 0.85, max_momentum: PerGroup = 0.95,
         div_factor: float = 25.0, final_div_factor: float = 1e4, three_phase: bool = False, last_epoch: int = -1,
     ) -> None:  # fmt: skip
-        self._attach(optimizer)
+        self.optimizer = checked(optimizer)
         counts: list[Any] = [epochs, steps_per_epoch] if total_steps is None else [total_steps]
         if not all(isinstance(count, int) and count > 0 for count in counts):
             raise ValueError(f"give total_steps, or epochs and steps_per_epoch, as positive integers, not {counts}")
@@ -168,8 +180,15 @@ class OneCycleLR(_WithMomentum):
         for group, peak in zip(optimizer.param_groups, per_group("max_lr", max_lr, optimizer), strict=True):
             if last_epoch == -1:
                 group.update(initial_lr=peak / div_factor, max_lr=peak, min_lr=peak / div_factor / final_div_factor)
-        self._cycle_momentum(optimizer, cycle_momentum, base_momentum, max_momentum, last_epoch == -1)
+        self.cycle_momentum = cycle_momentum
+        if cycle_momentum:
+            self.use_beta1 = _bound_momentum(optimizer, base_momentum, max_momentum, last_epoch == -1)
         super().__init__(optimizer, last_epoch)
+
+    _annealing_cos, _annealing_linear = staticmethod(_cosine), staticmethod(_line)
+
+    def _anneal_func(self, start: float, end: float, pct: float) -> float:
+        return (self._annealing_cos if self._anneal_func_type == "cos" else self._annealing_linear)(start, end, pct)
 
     def get_lr(self) -> list[Any]:
         if self.last_epoch > self.total_steps:
@@ -177,7 +196,8 @@ class OneCycleLR(_WithMomentum):
         passed = [phase["end_step"] for phase in self._schedule_phases[:-1] if phase["end_step"] < self.last_epoch]
         phase, start = self._schedule_phases[len(passed)], passed[-1] if passed else 0
         progress = (self.last_epoch - start) / (phase["end_step"] - start)
-        anneal, groups = _cosine if self._anneal_func_type == "cos" else _line, self.optimizer.param_groups
+        anneal, groups = self._anneal_func, self.optimizer.param_groups
         for group in groups if self.cycle_momentum else ():
-            self._set_momentum(group, anneal(group[phase["start_momentum"]], group[phase["end_momentum"]], progress))
+            momentum = anneal(group[phase["start_momentum"]], group[phase["end_momentum"]], progress)
+            _set_momentum(group, momentum, self.use_beta1)
         return [anneal(group[phase["start_lr"]], group[phase["end_lr"]], progress) for group in groups]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
-from numbagrad.optim.lr_scheduler.base import LRScheduler, per_group
+from numbagrad.optim.lr_scheduler.base import LRScheduler, checked, per_group, rates_of, set_rates
 from numbagrad.optim.optimizer import Optimizer
 
 
@@ -15,44 +15,51 @@ class ReduceLROnPlateau(LRScheduler):
         self, optimizer: Optimizer, mode: str = "min", factor: float = 0.1, patience: int = 10, threshold: float = 1e-4,
         threshold_mode: str = "rel", cooldown: int = 0, min_lr: float | Sequence[float] = 0, eps: float = 1e-8,
     ) -> None:  # fmt: skip
-        self._attach(optimizer)
+        self.optimizer = checked(optimizer)
         if factor >= 1:
             raise ValueError(f"Factor should be < 1.0, but is {factor}")
-        if mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):
-            raise ValueError(f"mode is min or max and threshold_mode is rel or abs, not {mode} and {threshold_mode}")
-        self.mode, self.factor, self.patience, self.cooldown, self.eps = mode, factor, patience, cooldown, eps
-        self.threshold, self.threshold_mode = threshold, threshold_mode
+        self.factor, self.patience, self.cooldown, self.eps, self.last_epoch = factor, patience, cooldown, eps, 0
         self.min_lrs = per_group("min_lr", min_lr, optimizer)
         self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr
-        self.best = self.mode_worse = math.inf if mode == "min" else -math.inf
-        self.last_epoch = self.cooldown_counter = self.num_bad_epochs = 0
-        self._last_lr = self._rates()
+        self._last_lr = rates_of(optimizer)
+        self._init_is_better(mode, threshold, threshold_mode)
+        self._reset()
+
+    def _init_is_better(self, mode: str, threshold: float, threshold_mode: str) -> None:
+        if mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):
+            raise ValueError(f"mode is min or max and threshold_mode is rel or abs, not {mode} and {threshold_mode}")
+        self.mode, self.threshold, self.threshold_mode = mode, threshold, threshold_mode
+        self.mode_worse = math.inf if mode == "min" else -math.inf
+
+    def _reset(self) -> None:
+        self.best, self.cooldown_counter, self.num_bad_epochs = self.mode_worse, 0, 0
 
     @property
     def in_cooldown(self) -> bool:
         return self.cooldown_counter > 0
 
-    def is_better(self, a: float, best: float) -> bool:
+    def _is_better(self, a: float, best: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
         bar = best * (1 + margin) if self.threshold_mode == "rel" else best + margin
         return a < bar if self.mode == "min" else a > bar
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self.num_bad_epochs += 1
-        if self.is_better(float(metrics), self.best):
+        if self._is_better(float(metrics), self.best):
             self.best, self.num_bad_epochs = float(metrics), 0
+        else:
+            self.num_bad_epochs += 1
         if self.in_cooldown:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
         if self.num_bad_epochs > self.patience:
+            self._reduce_lr(self.last_epoch)
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
-            self._reduce()
-        self._last_lr = self._rates()
+        self._last_lr = rates_of(self.optimizer)
 
-    def _reduce(self) -> None:
+    def _reduce_lr(self, epoch: int) -> None:
         if len(self.min_lrs) != len(self.optimizer.param_groups):  # a group has been added
             floor = self.min_lrs if self.default_min_lr is None else self.default_min_lr
             self.min_lrs = per_group("min_lr", floor, self.optimizer)
-        rates = [float(lr) for lr in self._rates()]
+        rates = [float(lr) for lr in rates_of(self.optimizer)]
         lower = [max(lr * self.factor, floor) for lr, floor in zip(rates, self.min_lrs, strict=True)]
-        self._set_rates([new if old - new > self.eps else old for old, new in zip(rates, lower, strict=True)])
+        set_rates(self, [new if old - new > self.eps else old for old, new in zip(rates, lower, strict=True)])
