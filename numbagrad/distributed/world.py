@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.distributed import lookout
+from numbagrad.extras import needing
 from numbagrad.runtime import host, threads
 
 _SPIN_SECONDS = 0.1  # after which a waiting rank sleeps between polls. A message moves only while it is polled
@@ -26,10 +27,8 @@ class _Job:
     """
 
     def __init__(self) -> None:
-        try:
+        with needing("mpi4py mpich", "distributed"):
             from mpi4py import MPI
-        except ImportError as error:
-            raise ImportError("distributed needs MPI: pip install 'numbagrad[distributed]' mpich") from error
         self.mpi: Any = MPI
         self.ranks, self.farewells = self.mpi.COMM_WORLD.Dup(), self.mpi.COMM_WORLD.Dup()
         self.finished, self.waiting, self.pid = 0, False, os.getpid()

@@ -7,6 +7,7 @@ import numpy as np
 
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.extras import needing
 from numbagrad.serialization.names import CheckpointError
 
 _DTYPES = {"BOOL": "bool", "U8": "uint8", "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64"}
@@ -14,10 +15,8 @@ _DTYPES |= {"U16": "uint16", "F16": "float16", "BF16": "bfloat16", "F32": "float
 
 
 def _library() -> Any:
-    try:
+    with needing("safetensors", "a .safetensors file"):
         import safetensors
-    except ImportError as error:
-        raise ImportError("a .safetensors file needs: pip install 'numbagrad[safetensors]'") from error
     return safetensors
 
 

@@ -12,12 +12,11 @@ from numbagrad.core.layout import Layout
 from numbagrad.core.plan import Plan
 from numbagrad.core.steps import Call, Ref
 from numbagrad.core.tensor import Tensor, edge_to
+from numbagrad.extras import needing
 from numbagrad.nn.modules.module import Module
 
-try:
+with needing("graphviz", "numbagrad.draw"):
     import graphviz
-except ImportError as error:
-    raise ImportError("numbagrad.draw needs the graphviz library: pip install 'numbagrad[draw]'") from error
 
 _INPUT, _OP, _OUTPUT = "#cfe3f7", "#f2f2f2", "#d3ecd0"
 Names = Module | Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]

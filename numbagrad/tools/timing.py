@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from numbagrad.extras import needing
 from numbagrad.tools import text
 
 OURS, PEERS = "numbagrad", ("torch", "numpy")
@@ -146,7 +147,8 @@ class Report:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A matplotlib figure with a bar for each case and library, which is also saved to `path` if there is one."""
-        from matplotlib.figure import Figure
+        with needing("matplotlib", "a plot"):
+            from matplotlib.figure import Figure
 
         libraries = [OURS, *self.peers]
         figure = Figure(figsize=(8, 1.2 + 0.16 * (len(libraries) + 1) * len(self.results)), layout="constrained")

@@ -4,12 +4,12 @@ import importlib
 import sys
 from typing import Any
 
+from numbagrad.extras import needing
+
 
 def module(name: str = "Image") -> Any:
-    try:
+    with needing("pillow", "working with PIL images"):
         return importlib.import_module(f"PIL.{name}")
-    except ImportError as error:
-        raise ImportError("working with PIL images needs Pillow: pip install 'numbagrad[vision]'") from error
 
 
 def is_image(value: object) -> bool:
