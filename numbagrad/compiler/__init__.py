@@ -30,7 +30,7 @@ def compile(
     if disable:
         return model
     compiled = Compiled(model, fullgraph)
-    return model._compiled_as(compiled) if hasattr(type(model), "_compiled_as") else compiled  # type: ignore[attr-defined]
+    return model.__compiled_as__(compiled) if hasattr(type(model), "__compiled_as__") else compiled  # type: ignore[attr-defined]
 
 
 def is_compiling() -> bool:

@@ -235,6 +235,9 @@ class Reach:
                 if name == "forward" or (name.startswith("_") and isinstance(value, bool | list | cls)):
                     here = Source(f"{cls.__name__}.{name}", None)
                     self.visit(self._hold_item(class_dict(cls), name, here), here)
+            shared = vars(sys.modules[cls.__module__]) if cls.__module__ in sys.modules else {}
+            for name in [name for name in shared if name.startswith("_global_")]:  # the hooks of all modules
+                self.visit(self._hold_item(shared, name, Source(name, None)), Source(name, None))
         elif purity.is_python_class(cls):
             namespace = self._visit_attributes(class_dict(cls), Source(cls.__name__, source.line), everything=False)
             for name, member in namespace.was.items():

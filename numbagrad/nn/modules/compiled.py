@@ -11,16 +11,44 @@ class OptimizedModule(Module):
 
     def __init__(self, module: Module, compiled: Callable[..., Any]) -> None:
         super().__init__()
-        vars(self).update(forward=compiled, training=module.training)
-        self.add_module("_orig_mod", module)
+        self._orig_mod, self.forward = module, compiled
+
+    @property
+    def training(self) -> bool:
+        return self._orig_mod.training
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._orig_mod.training = mode
 
     def __getattr__(self, name: str) -> Any:
-        if "_orig_mod" not in vars(self):
-            raise AttributeError(name)
-        return getattr(self.forward if name in ("explain", "programs") else self._orig_mod, name)
+        if name == "_orig_mod":
+            return super().__getattr__(name)
+        if name in ("explain", "programs") and not hasattr(self._orig_mod, name):
+            return getattr(self.forward, name)
+        return getattr(self._orig_mod, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) or "_orig_mod" not in vars(self):
+        if _is_own(self, name):
             super().__setattr__(name, value)
         else:
             setattr(self._orig_mod, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if _is_own(self, name):
+            super().__delattr__(name)
+        else:
+            delattr(self._orig_mod, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self._orig_mod)})
+
+    def __len__(self) -> int:
+        return len(self._orig_mod)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def _is_own(module: OptimizedModule, name: str) -> bool:
+    return name == "_orig_mod" or hasattr(type(module), name)

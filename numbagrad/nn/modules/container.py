@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from numbagrad.core.tensor import Parameter, Tensor
-from numbagrad.nn.modules.module import Module
+from numbagrad.nn.modules.module import Module, outline
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
@@ -82,8 +82,7 @@ class Sequential(_ModuleSequence):
     def forward(self, input: Any) -> Any:
         for module in self._modules.values():
             # Calling an instance goes through C and packs the arguments, which costs as much as a small layer.
-            plain = type(module).__call__ is _call and not module._hooked
-            input = module.forward(input) if plain else module(input)
+            input = module(input)
         return input
 
     def __getitem__(self, index: int | slice) -> Any:
@@ -104,9 +103,6 @@ class Sequential(_ModuleSequence):
     __rmul__ = __mul__
 
 
-_call = Module.__call__
-
-
 class ModuleList(_ModuleSequence):
     """A list whose modules are registered."""
 
@@ -122,13 +118,13 @@ class ModuleList(_ModuleSequence):
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
 
-    def _child_lines(self) -> list[str]:
+    def __repr__(self) -> str:
         lines, start = [], 0
         for text, run in itertools.groupby(map(repr, self)):
             count = len(list(run))
             lines.append(f"({start}): {text}" if count == 1 else f"({start}-{start + count - 1}): {count} x {text}")
             start += count
-        return lines
+        return outline(self, lines)
 
 
 class _Mapping(Module):

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections import OrderedDict
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad import autograd
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.tensor import Tensor
+from numbagrad.nn.modules import module as everywhere  # PyTorch's home for the hooks of all modules
 from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
 
 Hook = Callable[..., Any]
-_TABLES = (
-    "_forward_pre_hooks",
-    "_forward_pre_hooks_with_kwargs",
-    "_forward_hooks",
-    "_forward_hooks_with_kwargs",
-    "_forward_hooks_always_called",
-    "_backward_pre_hooks",
-    "_backward_hooks",
-)
+CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+HOOK_OPTIONS = ("_forward_pre_hooks_with_kwargs", "_forward_hooks_with_kwargs", "_forward_hooks_always_called")
 
 
 class CallHooks:
@@ -35,86 +28,94 @@ class CallHooks:
     _forward_hooks_always_called: Hooks
     _backward_pre_hooks: Hooks
     _backward_hooks: Hooks
-    _hooked = False  # whether it ever had a hook: the one thing that a call looks at
-    _everywhere: CallHooks  # where `compile` finds the hooks of all modules
+    _is_full_backward_hook: bool | None
     forward: Callable[..., Any]
-
-    def __init__(self) -> None:
-        vars(self).update({name: OrderedDict() for name in _TABLES})
-
-    def _add_hook(self, hooks: Hooks, hook: Hook, prepend: bool, *options: Hooks) -> RemovableHandle:
-        (CallHooks if self is everywhere else self)._hooked = True
-        return add_hook(hooks, hook, prepend, *options)
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        """`hook(module, args)` may return new arguments; with kwargs, `hook(module, args, kwargs)` may return both."""
-        return self._add_hook(
-            self._forward_pre_hooks, hook, prepend, *[self._forward_pre_hooks_with_kwargs] * with_kwargs
-        )
+        """`hook(module, args)` may return new arguments. With `with_kwargs`, it takes and returns `kwargs` too."""
+        return add_hook(self._forward_pre_hooks, hook, prepend, *[self._forward_pre_hooks_with_kwargs] * with_kwargs)
 
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
-        """`hook(module, args, output)`, or `hook(module, args, kwargs, output)`, may return a new output."""
+        """`hook(module, args, output)` may return a new output. With `with_kwargs`, `kwargs` follows `args`."""
         options = [self._forward_hooks_with_kwargs] * with_kwargs + [self._forward_hooks_always_called] * always_call
-        return self._add_hook(self._forward_hooks, hook, prepend, *options)
+        return add_hook(self._forward_hooks, hook, prepend, *options)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_output)` may return a new `grad_output`."""
-        return self._add_hook(self._backward_pre_hooks, hook, prepend)
+        return add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_input, grad_output)` may return a new `grad_input`."""
-        return self._add_hook(self._backward_hooks, hook, prepend)
+        self._is_full_backward_hook = one_kind(self._is_full_backward_hook, True)
+        return add_hook(self._backward_hooks, hook, prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
         """The older name. Its hook gets the gradients of the module's inputs, as a full one does."""
-        return self.register_full_backward_hook(hook)
+        self._is_full_backward_hook = one_kind(self._is_full_backward_hook, False)
+        return add_hook(self._backward_hooks, hook)
 
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        owners = (everywhere, self)
-        pending = [(owner, key, hook) for owner in owners for key, hook in owner._forward_hooks.items()]
-        output = None
+    def _get_backward_pre_hooks(self) -> list[Hook]:
+        return [*everywhere._global_backward_pre_hooks.values(), *self._backward_pre_hooks.values()]
+
+    def _get_backward_hooks(self) -> tuple[list[Hook], list[Hook]]:
+        """The full hooks, and the older ones."""
+        kinds: dict[bool | None, list[Hook]] = {True: [], False: [], None: []}
+        kinds[everywhere._global_is_full_backward_hook] += everywhere._global_backward_hooks.values()
+        kinds[self._is_full_backward_hook] += self._backward_hooks.values()
+        return kinds[True], kinds[False]
+
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        output, called = None, set[int]()
         try:
-            for owner in owners:
-                args, kwargs = owner._run_pre_hooks(self, args, kwargs)
-            backward = _BackwardHooks(self, owners)
+            args, kwargs = _run_pre_hooks(self, args, kwargs)
+            backward = _BackwardHooks(self)
             args = backward.watch_inputs(args)
             output = self.forward(*args, **kwargs)
-            while pending:
-                owner, key, hook = pending.pop(0)
-                output = owner._run_hook(key, hook, self, args, kwargs, output)
+            for key, hook in _forward_hooks(self):
+                called.add(key)
+                output = _run_hook(self, key, hook, args, kwargs, output)
             return backward.watch_output(output)
         except Exception:
-            for owner, key, hook in pending:
-                if key in owner._forward_hooks_always_called:
-                    with contextlib.suppress(Exception):  # the first error is the one to report
-                        owner._run_hook(key, hook, self, args, kwargs, output)
+            always = {*everywhere._global_forward_hooks_always_called, *self._forward_hooks_always_called} - called
+            for key, hook in _forward_hooks(self):
+                try:
+                    output = _run_hook(self, key, hook, args, kwargs, output) if key in always else output
+                except Exception as error:  # the first error is the one to raise
+                    warnings.warn(f"a forward hook with always_call=True also failed: {error}", stacklevel=2)
             raise
 
-    def _run_pre_hooks(self, module: object, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        for key, hook in list(self._forward_pre_hooks.items()):
-            if key not in self._forward_pre_hooks_with_kwargs:
-                if (changed := hook(module, args)) is not None:
-                    args = changed if isinstance(changed, tuple) else (changed,)
-            elif (changed := hook(module, args, kwargs)) is not None:
-                if not (isinstance(changed, tuple) and len(changed) == 2):
-                    raise RuntimeError(
-                        f"forward pre-hook must return None or (new_args, new_kwargs), but got {changed}"
-                    )
-                args, kwargs = changed
-        return args, kwargs
 
-    def _run_hook(self, key: int, hook: Hook, module: object, args: Any, kwargs: Any, output: Any) -> Any:
-        with_kwargs = key in self._forward_hooks_with_kwargs
-        changed = hook(module, args, kwargs, output) if with_kwargs else hook(module, args, output)
-        return output if changed is None else changed
+def one_kind(earlier: bool | None, full: bool) -> bool:
+    """One table holds either full backward hooks or the older ones."""
+    if earlier not in (None, full):
+        raise RuntimeError("Cannot use both regular backward hooks and full backward hooks. Please use only one kind.")
+    return full
 
 
-everywhere = CallHooks()  # the hooks of all modules, which run before a module's own
-CallHooks._everywhere = everywhere
+def _forward_hooks(module: CallHooks) -> list[tuple[int, Hook]]:
+    return [*everywhere._global_forward_hooks.items(), *module._forward_hooks.items()]
+
+
+def _run_pre_hooks(module: CallHooks, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    for key, hook in [*everywhere._global_forward_pre_hooks.items(), *module._forward_pre_hooks.items()]:
+        if key not in module._forward_pre_hooks_with_kwargs:
+            if (changed := hook(module, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
+        elif (changed := hook(module, args, kwargs)) is not None:
+            if not (isinstance(changed, tuple) and len(changed) == 2):
+                raise RuntimeError(f"forward pre-hook must return None or (new_args, new_kwargs), but got {changed}")
+            args, kwargs = changed
+    return args, kwargs
+
+
+def _run_hook(module: CallHooks, key: int, hook: Hook, args: Any, kwargs: Any, output: Any) -> Any:
+    with_kwargs = key in module._forward_hooks_with_kwargs or key in everywhere._global_forward_hooks_with_kwargs
+    changed = hook(module, args, kwargs, output) if with_kwargs else hook(module, args, output)
+    return output if changed is None else changed
 
 
 @functools.cache
@@ -157,10 +158,12 @@ def _tapped(values: tuple[Any, ...], change: Hook) -> tuple[Any, ...]:
 class _BackwardHooks:
     """The backward hooks of one call."""
 
-    def __init__(self, module: object, owners: Sequence[CallHooks]) -> None:
+    def __init__(self, module: CallHooks) -> None:
         self.module = module
-        self.before = [hook for owner in owners for hook in owner._backward_pre_hooks.values()]
-        self.after = [hook for owner in owners for hook in owner._backward_hooks.values()]
+        before = module._backward_pre_hooks or everywhere._global_backward_pre_hooks
+        after = module._backward_hooks or everywhere._global_backward_hooks
+        self.before = module._get_backward_pre_hooks() if before else []
+        self.after = [hook for kind in module._get_backward_hooks() for hook in kind] if after else []
         self.active = bool(self.before or self.after) and is_grad_enabled()
         self.grad_output: tuple[Any, ...] | None = None
 

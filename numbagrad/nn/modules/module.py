@@ -2,22 +2,97 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numbagrad
 from numbagrad.core import dtypes
 from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Tensor
-from numbagrad.nn.modules.hooks import CallHooks, everywhere
-from numbagrad.nn.modules.state import State
+from numbagrad.nn.modules.hooks import CALL_HOOKS, HOOK_OPTIONS, CallHooks, Hook, one_kind
+from numbagrad.nn.modules.members import TABLES
+from numbagrad.nn.modules.state import STATE_HOOKS, State, _IncompatibleKeys, _WrappedHook  # noqa: F401
+from numbagrad.runtime import shortcuts
+from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
 
 __all__ = ["Module"]
 
-register_module_forward_pre_hook = everywhere.register_forward_pre_hook
-register_module_forward_hook = everywhere.register_forward_hook
-register_module_full_backward_pre_hook = everywhere.register_full_backward_pre_hook
-register_module_full_backward_hook = everywhere.register_full_backward_hook
+# The hooks of all modules, which run before a module's own. Libraries edit and replace these tables by name.
+_global_forward_pre_hooks: Hooks = OrderedDict()
+_global_forward_hooks: Hooks = OrderedDict()
+_global_forward_hooks_with_kwargs: Hooks = OrderedDict()
+_global_forward_hooks_always_called: Hooks = OrderedDict()
+_global_backward_pre_hooks: Hooks = OrderedDict()
+_global_backward_hooks: Hooks = OrderedDict()
+_global_is_full_backward_hook: bool | None = None
+_global_parameter_registration_hooks: Hooks = OrderedDict()
+_global_buffer_registration_hooks: Hooks = OrderedDict()
+_global_module_registration_hooks: Hooks = OrderedDict()
+
+
+def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
+    """`Module.register_forward_pre_hook`, for every module."""
+    return add_hook(_global_forward_pre_hooks, hook)
+
+
+def register_module_forward_hook(
+    hook: Hook, *, with_kwargs: bool = False, always_call: bool = False
+) -> RemovableHandle:
+    """`Module.register_forward_hook`, for every module."""
+    options = [_global_forward_hooks_with_kwargs] * with_kwargs + [_global_forward_hooks_always_called] * always_call
+    return add_hook(_global_forward_hooks, hook, False, *options)
+
+
+def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
+    """`Module.register_full_backward_pre_hook`, for every module."""
+    return add_hook(_global_backward_pre_hooks, hook)
+
+
+def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
+    """`Module.register_full_backward_hook`, for every module."""
+    return _add_backward_hook(hook, full=True)
+
+
+def register_module_backward_hook(hook: Hook) -> RemovableHandle:
+    """`Module.register_backward_hook`, for every module."""
+    return _add_backward_hook(hook, full=False)
+
+
+def _add_backward_hook(hook: Hook, full: bool) -> RemovableHandle:
+    global _global_is_full_backward_hook
+    _global_is_full_backward_hook = one_kind(_global_is_full_backward_hook, full)
+    return add_hook(_global_backward_hooks, hook)
+
+
+def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
+    """`hook(module, name, parameter)` sees each parameter that any module is given, and may return another."""
+    return add_hook(_global_parameter_registration_hooks, hook)
+
+
+def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
+    """`hook(module, name, buffer)` sees each buffer that any module is given, and may return another."""
+    return add_hook(_global_buffer_registration_hooks, hook)
+
+
+def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
+    """`hook(module, name, child)` sees each child that any module is given, and may return another."""
+    return add_hook(_global_module_registration_hooks, hook)
+
+
+def _empty_state() -> dict[str, Any]:
+    state = {"training": True, "_non_persistent_buffers_set": set(), "_is_full_backward_hook": None}
+    return state | {name: {} for name in TABLES} | {n: OrderedDict() for n in CALL_HOOKS + HOOK_OPTIONS + STATE_HOOKS}
+
+
+def _upgrade(module: Module) -> None:
+    """Bring a module that version 0.1 pickled to today's form."""
+    attributes = vars(module)
+    for name in ("_hooked", *module._parameters, *module._buffers, *module._modules):
+        attributes.pop(name, None)  # a class with its own `__getstate__` saved its members twice
+    attributes["_is_full_backward_hook"] = True if module._backward_hooks else None
+    hooks = module._load_state_dict_pre_hooks
+    hooks.update({key: _WrappedHook(hook, module) for key, hook in hooks.items()})
 
 
 def _missing_forward(self: Module, *args: Any, **kwargs: Any) -> Any:
@@ -29,23 +104,34 @@ class Module(State, CallHooks):
 
     training: bool
     forward: Callable[..., Any] = _missing_forward
+    call_super_init = False  # whether `__init__` goes on to the classes that come after Module
+    dump_patches = False
+    T_destination = TypeVar("T_destination", bound=dict[str, Any])
+    _compiled_call_impl: Callable[..., Any] | None = None
 
-    def __init__(self) -> None:
-        State.__init__(self)
-        CallHooks.__init__(self)
-        vars(self)["training"] = True
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise TypeError(f"{type(self).__name__}.__init__() takes no arguments, but got {[*args, *kwargs]}")
+        vars(self).update(_empty_state())
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._hooked:
-            return self._call_with_hooks(args, kwargs)
-        return self.forward(*args, **kwargs) if kwargs else self.forward(*args)
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _add_shortcuts(cls)
 
-    _call_impl = __call__
+    def _wrapped_call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
+
+    __call__ = _wrapped_call_impl
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled_call_impl"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if self._forward_pre_hooks or self._forward_hooks:  # PyTorch's pickles have hooks without the flag
-            self._hooked = True
+        vars(self).update(_empty_state() | vars(self) | state)  # older PyTorch had fewer tables
+        if "_forward_hooks_always_called" in state and "_is_full_backward_hook" not in state:
+            _upgrade(self)
 
     def train(self, mode: bool = True) -> Self:
         if not isinstance(mode, bool):
@@ -74,28 +160,28 @@ class Module(State, CallHooks):
             child._apply(fn)
         with no_grad():
             for parameter in self._parameters.values():
-                if parameter is not None and (converted := fn(parameter)) is not parameter:
-                    parameter.data = converted
-                    parameter.grad = None if parameter.grad is None else fn(parameter.grad)
-        buffers = self._table("_buffers")
-        buffers.update({name: fn(buffer) for name, buffer in buffers.items() if buffer is not None})
+                if parameter is not None:
+                    _convert(parameter, fn)
+        self._buffers.update({name: fn(buffer) for name, buffer in self._buffers.items() if buffer is not None})
         return self
 
     def to(self, *args: Any, memory_format: Any = None, **kwargs: Any) -> Self:
         """Takes what `Tensor.to` does. A dtype applies only to the tensors that are floating point."""
-        probe = numbagrad.empty(0, dtype=dtypes.bool)
-        dtype = probe.to(*args, **kwargs).dtype  # also refuses other devices
-        if dtype is not dtypes.bool and not dtype.is_floating_point:
+        dtype = _dtype_among(args, kwargs)
+        if dtype and not dtype.is_floating_point:
             raise TypeError(f"nn.Module.to only accepts floating point dtypes, but got desired dtype={dtype}")
-        if memory_format is not None:
-            self._apply(lambda x: x.to(memory_format=memory_format) if x.ndim == 4 else x)
-        return self if dtype is dtypes.bool else self._apply(lambda x: x.to(dtype) if x.dtype.is_floating_point else x)
+
+        def convert(x: Tensor) -> Tensor:
+            x = x.to(dtype) if dtype and x.dtype.is_floating_point else x
+            return x.to(memory_format=memory_format) if memory_format is not None and x.ndim in (4, 5) else x
+
+        return self._apply(convert)
 
     def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
-        return self._apply(lambda x: numbagrad.empty_like(x, device=device), recurse)
+        return self._apply(lambda x: numbagrad.empty_like(x, device=device), recurse=recurse)
 
     def cpu(self) -> Self:
-        return self
+        return self._apply(lambda x: x.cpu())
 
     def cuda(self, device: Any = None) -> Self:
         return self.to("cuda")
@@ -104,10 +190,10 @@ class Module(State, CallHooks):
         return self._apply(lambda x: x.share_memory_())
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Compile `forward` in place. See `numbagrad.compile`."""
-        self.forward = numbagrad.compile(self.forward, *args, **kwargs)
+        """Compile this module's calls, in place. Its copies are not compiled. See `numbagrad.compile`."""
+        self._compiled_call_impl = numbagrad.compile(self._call_impl, *args, **kwargs)
 
-    def _compiled_as(self, compiled: Callable[..., Any]) -> Module:
+    def __compiled_as__(self, compiled: Callable[..., Any]) -> Module:
         from numbagrad.nn.modules.compiled import OptimizedModule  # which is a Module itself
 
         return OptimizedModule(self, compiled)
@@ -119,30 +205,60 @@ class Module(State, CallHooks):
         """The settings to show when the module is printed."""
         return ""
 
-    def _child_lines(self) -> list[str]:
-        return [f"({name}): {child!r}" for name, child in self._modules.items()]
-
     def __repr__(self) -> str:
-        settings, children = self.extra_repr().splitlines(), self._child_lines()
-        if len(settings) <= 1 and not children:
-            return f"{self._get_name()}({''.join(settings)})"
-        body = "\n".join(settings + children).replace("\n", "\n  ")
-        return f"{self._get_name()}(\n  {body}\n)"
+        return outline(self, [f"({name}): {child!r}" for name, child in self._modules.items()])
 
     def double(self) -> Self:
-        return self.to(dtypes.float64)
+        return self._apply(_floats_to(dtypes.float64))
 
     def half(self) -> Self:
-        return self.to(dtypes.float16)
+        return self._apply(_floats_to(dtypes.float16))
 
     def bfloat16(self) -> Self:
-        return self.to(dtypes.bfloat16)
+        return self._apply(_floats_to(dtypes.bfloat16))
 
     def float(self) -> Self:
-        return self.to(dtypes.float32)
+        return self._apply(_floats_to(dtypes.float32))
 
     def type(self, dst_type: Any) -> Self:
         return self._apply(lambda x: x.type(dst_type))
+
+
+def _add_shortcuts(cls: type) -> None:
+    same = {name: getattr(cls, name) is method for name, method in _METHODS.items()}
+    shortcuts.install(cls, attributes=same["__getattribute__"] and same["__getattr__"], calls=same["__call__"])
+
+
+_METHODS = {name: getattr(Module, name) for name in ("__getattribute__", "__getattr__", "__call__")}
+shortcuts.describe(
+    Module, TABLES, CALL_HOOKS, ["_global" + name for name in CALL_HOOKS], ["_compiled_call_impl", "_call_impl"]
+)
+_add_shortcuts(Module)
+
+
+def outline(module: Module, children: list[str]) -> str:
+    """A module's repr, with these lines for its children."""
+    settings = module.extra_repr().splitlines()
+    if len(settings) <= 1 and not children:
+        return f"{module._get_name()}({''.join(settings)})"
+    body = "\n".join(settings + children).replace("\n", "\n  ")
+    return f"{module._get_name()}(\n  {body}\n)"
+
+
+def _dtype_among(args: Any, kwargs: Any) -> dtypes.dtype | None:
+    """The dtype that these arguments of `Tensor.to` ask for, if any. It refuses other devices."""
+    first, second = (numbagrad.empty(0, dtype=start).to(*args, **kwargs).dtype for start in (dtypes.bool, dtypes.uint8))
+    return first if first is second else None
+
+
+def _floats_to(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
+    return lambda x: x.to(dtype) if x.dtype.is_floating_point else x
+
+
+def _convert(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> None:
+    for tensor in (parameter, parameter.grad):
+        if tensor is not None and (converted := fn(tensor)) is not tensor:
+            tensor.data = converted
 
 
 def zeroed(grad: Tensor) -> Tensor:

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn.modules.members import Members
+from numbagrad.nn.parameter import is_lazy
 from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
 
 _EXTRA = "_extra_state"
-_TABLES = ("_state_dict_pre_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks")
+STATE_HOOKS = (
+    "_state_dict_pre_hooks",
+    "_state_dict_hooks",
+    "_load_state_dict_pre_hooks",
+    "_load_state_dict_post_hooks",
+)
 
 
 class _IncompatibleKeys(NamedTuple):
@@ -25,7 +33,34 @@ class _IncompatibleKeys(NamedTuple):
         return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
+class _WrappedHook:
+    """A hook that is given its module first, if it has one. It holds the module weakly, since that holds it."""
+
+    def __init__(self, hook: Callable[..., Any], module: object = None) -> None:
+        functools.update_wrapper(self, hook, updated=())
+        self.__setstate__({"hook": hook, "with_module": module is not None, "module": module})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.hook(_alive(self.module), *args, **kwargs) if self.with_module else self.hook(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {"hook": self.hook, "with_module": self.with_module}
+        return state | {"module": _alive(self.module)} if self.with_module else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.hook, self.with_module = state["hook"], state["with_module"]
+        if self.with_module:
+            self.module = weakref.ref(state["module"])
+
+
+def _alive(reference: weakref.ref[Any]) -> Any:
+    if (module := reference()) is None:
+        raise RuntimeError("the module that this hook was registered on has been freed")
+    return module
+
+
 def _without_module(hook: Callable[..., Any], module: object, *arguments: Any) -> None:
+    """Pickles of version 0.1 name this."""
     hook(*arguments)
 
 
@@ -37,10 +72,6 @@ class State(Members):
     _state_dict_hooks: Hooks
     _load_state_dict_pre_hooks: Hooks
     _load_state_dict_post_hooks: Hooks
-
-    def __init__(self) -> None:
-        Members.__init__(self)
-        vars(self).update({name: OrderedDict() for name in _TABLES})
 
     def get_extra_state(self) -> Any:
         """Override this and `set_extra_state` to keep more than tensors in the state dict."""
@@ -54,32 +85,32 @@ class State(Members):
         return add_hook(self._state_dict_pre_hooks, hook)
 
     def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """`hook(module, state_dict, prefix, local_metadata)`"""
+        """`hook(module, state_dict, prefix, local_metadata)` edits the dict in place."""
+        with contextlib.suppress(AttributeError):  # a method takes no attributes
+            hook._from_public_api = True  # type: ignore[attr-defined]
+        return add_hook(self._state_dict_hooks, hook)
+
+    def _register_state_dict_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """The older form, whose hook may return another dict."""
         return add_hook(self._state_dict_hooks, hook)
 
     def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """`hook(module, *arguments)`, with the arguments of `_load_from_state_dict`."""
-        return add_hook(self._load_state_dict_pre_hooks, hook)
-
-    _register_state_dict_hook = register_state_dict_post_hook
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def _register_load_state_dict_pre_hook(
         self, hook: Callable[..., Any], with_module: bool = False
     ) -> RemovableHandle:
         """The older form, whose hook by default does not get the module."""
-        return self.register_load_state_dict_pre_hook(hook if with_module else functools.partial(_without_module, hook))
+        return add_hook(self._load_state_dict_pre_hooks, _WrappedHook(hook, self if with_module else None))
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """`hook(module, incompatible_keys)`"""
         return add_hook(self._load_state_dict_post_hooks, hook)
 
-    def _persistent(self) -> dict[str, Tensor]:
-        members, skipped = {**self._parameters, **self._buffers}, self._non_persistent_buffers_set
-        return {name: tensor for name, tensor in members.items() if tensor is not None and name not in skipped}
-
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        for name, tensor in self._persistent().items():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        for name, tensor in _persistent(self).items():
+            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
         if type(self).get_extra_state is not State.get_extra_state:
             destination[prefix + _EXTRA] = self.get_extra_state()
 
@@ -96,7 +127,10 @@ class State(Members):
             if child is not None:
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         for hook in self._state_dict_hooks.values():
-            hook(self, destination, prefix, metadata)
+            if (changed := hook(self, destination, prefix, metadata)) is not None:
+                if getattr(hook, "_from_public_api", False):
+                    raise RuntimeError("state_dict post-hook must return None")
+                destination = changed
         return destination
 
     def _load_from_state_dict(
@@ -111,39 +145,21 @@ class State(Members):
     ) -> None:
         """Load this module's own tensors, and not its children's."""
         for hook in self._load_state_dict_pre_hooks.values():
-            hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
-        own = list(self._persistent()) + [_EXTRA] * (type(self).set_extra_state is not State.set_extra_state)
+            hook(state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+        own = list(_persistent(self)) + [_EXTRA] * (type(self).set_extra_state is not State.set_extra_state)
         assign = local_metadata.get("assign_to_params_buffers", False)
         for name in own:
             key = prefix + name
             if key not in state_dict:
-                missing_keys.append(key)
+                missing_keys += [key] * strict
             elif name == _EXTRA:
                 self.set_extra_state(state_dict[key])
-            elif problem := self._load_tensor(name, key, state_dict[key], assign):
+            elif problem := _load_tensor(self, name, key, state_dict[key], assign):
                 error_msgs.append(problem)
-        for key in state_dict:
+        for key in state_dict if strict else ():
             name, dot, _ = key.removeprefix(prefix).partition(".")
             if key.startswith(prefix) and name not in (self._modules if dot else own):
                 unexpected_keys.append(key)
-
-    def _load_tensor(self, name: str, key: str, value: Any, assign: bool) -> str | None:
-        """Returns what is wrong with the value, if anything."""
-        target = self._parameters[name] if name in self._parameters else self._buffers[name]
-        if not isinstance(value, Tensor):
-            return f'While copying the parameter named "{key}", expected a Tensor but received {type(value)}'
-        if value._layout.shape == (1,) and not target.ndim:
-            value = value.view(())
-        if value._layout.shape != target._layout.shape:
-            return (
-                f"size mismatch for {key}: copying a param with shape {value.shape} from checkpoint, "
-                f"the shape in current model is {target.shape}."
-            )
-        if assign:
-            setattr(self, name, Parameter(value, target.requires_grad) if isinstance(target, Parameter) else value)
-        else:
-            target.detach().copy_(value.detach() if value._requires_grad else value)
-        return None
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -151,23 +167,55 @@ class State(Members):
         """Copy tensors in by name, or with `assign` take the tensors themselves. `strict` wants exactly our names."""
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"Expected state_dict to be dict-like, got {type(state_dict)}.")
-        metadata = getattr(state_dict, "_metadata", {})
+        metadata = getattr(state_dict, "_metadata", None) or {}
         keys, errors = _IncompatibleKeys([], []), list[str]()
 
         def load(module: State, entries: dict[str, Any], prefix: str) -> None:
-            local = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
+            local = {**metadata.get(prefix[:-1], {}), **({"assign_to_params_buffers": True} if assign else {})}
             module._load_from_state_dict(entries, prefix, local, True, *keys, errors)
             for name, child in module._modules.items():
                 if child is not None:
                     inner = f"{prefix}{name}."
                     load(child, {key: value for key, value in entries.items() if key.startswith(inner)}, inner)
             for hook in module._load_state_dict_post_hooks.values():
-                hook(module, keys)
+                if hook(module, keys) is not None:
+                    raise AssertionError("a load_state_dict post-hook must edit the keys in place, and return None")
 
-        load(self, dict(state_dict), "")
+        own: Any = OrderedDict(state_dict)  # which hooks may edit
+        if metadata:
+            own._metadata = metadata
+        load(self, own, "")
         for kind, names in (("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys)):
             if strict and names:
                 errors.insert(0, f"{kind} key(s) in state_dict: " + ", ".join(f'"{name}"' for name in names) + ". ")
         if errors:
             raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(self).__name__}:", *errors]))
         return keys
+
+
+def _persistent(module: State) -> dict[str, Tensor]:
+    skipped = module._non_persistent_buffers_set
+    buffers = {name: buffer for name, buffer in module._buffers.items() if name not in skipped}
+    return {name: tensor for name, tensor in {**module._parameters, **buffers}.items() if tensor is not None}
+
+
+def _load_tensor(module: State, name: str, key: str, value: Any, assign: bool) -> str | None:
+    """Returns what is wrong with the value, if anything."""
+    target = module._parameters[name] if name in module._parameters else module._buffers[name]
+    if not isinstance(value, Tensor):
+        return f'While copying the parameter named "{key}", expected a Tensor but received {type(value)}'
+    if value._layout.shape == (1,) and not target.ndim:
+        value = value.view(())
+    if value._layout.shape != target._layout.shape:
+        return (
+            f"size mismatch for {key}: copying a param with shape {value.shape} from checkpoint, "
+            f"the shape in current model is {target.shape}."
+        )
+    if not assign:
+        target.detach().copy_(value.detach() if value._requires_grad else value)
+    elif isinstance(target, Parameter):
+        kept = value if isinstance(value, Parameter) else Parameter(value, False)
+        setattr(module, name, kept.requires_grad_(target.requires_grad))
+    else:
+        setattr(module, name, value)
+    return None
