@@ -33,13 +33,13 @@ PICTURE = Image.fromarray(RNG.integers(0, 256, (20, 30, 3), "uint8"))
 
 
 def write_idx_files(folder):
-    """Returns their checksums."""
+    """Returns their names and checksums."""
     checksums = []
     for part in ("train", "t10k"):
         for name, array in (("images-idx3", DIGITS), ("labels-idx1", LABELS)):
             content = gzip.compress(struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes())
             (folder / f"{part}-{name}-ubyte.gz").write_bytes(content)
-            checksums.append(hashlib.md5(content).hexdigest())
+            checksums.append((f"{part}-{name}-ubyte.gz", hashlib.md5(content).hexdigest()))
     return checksums
 
 
@@ -59,7 +59,7 @@ def server(tmp_path, monkeypatch):
 def served_mnist(server, monkeypatch):
     folder, address = server
     monkeypatch.setattr(datasets.MNIST, "mirrors", [address + "missing/", address])
-    monkeypatch.setattr(datasets.MNIST, "checksums", write_idx_files(folder))
+    monkeypatch.setattr(datasets.MNIST, "resources", write_idx_files(folder))
     return folder
 
 

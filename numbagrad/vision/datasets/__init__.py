@@ -3,6 +3,6 @@
 from numbagrad.vision.datasets import utils
 from numbagrad.vision.datasets.cifar import CIFAR10, CIFAR100
 from numbagrad.vision.datasets.fakedata import FakeData
-from numbagrad.vision.datasets.folder import ImageFolder
+from numbagrad.vision.datasets.folder import DatasetFolder, ImageFolder
 from numbagrad.vision.datasets.mnist import MNIST, FashionMNIST
 from numbagrad.vision.datasets.vision import VisionDataset

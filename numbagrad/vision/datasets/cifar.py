@@ -2,16 +2,17 @@
 
 import pickle
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from numbagrad.serialization.atomic import replacing
-from numbagrad.vision.datasets.utils import download_url
+from numbagrad.vision.datasets.utils import check_integrity, download_url
 from numbagrad.vision.datasets.vision import InMemory
 
+Files: TypeAlias = Sequence[tuple[str, str | None]]
 _ARRAY_PARTS = {"_reconstruct": np.empty(0).__reduce__()[0], "ndarray": np.ndarray, "dtype": np.dtype}
 
 
@@ -28,18 +29,26 @@ class CIFAR10(InMemory):
     """Ten classes. The files are in `root/cifar-10-batches-py`."""
 
     url = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
-    tgz_md5 = "c58f30108f718f92721af3b95e74349a"
+    filename, tgz_md5 = "cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a"
     base_folder = "cifar-10-batches-py"
-    _train_files: Sequence[str] = tuple(f"data_batch_{number}" for number in range(1, 6))
-    _test_file, _names_file, _prefix = "test_batch", "batches.meta", ""
+    # Each file's name and MD5 checksum. The archive's own covers those that are downloaded.
+    train_list: Files = [(f"data_batch_{number}", None) for number in range(1, 6)]  # noqa: RUF012
+    test_list: Files = [("test_batch", None)]  # noqa: RUF012
+    meta: Mapping[str, Any] = {"filename": "batches.meta", "key": "label_names", "md5": None}
+
+    def _files(self) -> dict[str, str | None]:
+        return dict([*self.train_list, *self.test_list, (self.meta["filename"], self.meta.get("md5"))])
+
+    def _check_integrity(self) -> bool:
+        return all(check_integrity(Path(self.root, self.base_folder, name), md5) for name, md5 in self._files().items())
 
     def download(self) -> None:
-        folder, names = Path(self.root, self.base_folder), [*self._train_files, self._test_file, self._names_file]
-        if all((folder / name).exists() for name in names):
+        if self._check_integrity():
             return
-        download_url(self.url, self.root, md5=self.tgz_md5)
+        download_url(self.url, self.root, self.filename, self.tgz_md5)
+        folder, names = Path(self.root, self.base_folder), self._files()
         folder.mkdir(exist_ok=True)
-        with tarfile.open(Path(self.root, self.url.rpartition("/")[2])) as archive:
+        with tarfile.open(Path(self.root, self.filename)) as archive:
             for member in archive:
                 name = member.name.rpartition("/")[2]
                 if name in names and (source := archive.extractfile(member)):
@@ -53,18 +62,25 @@ class CIFAR10(InMemory):
             except (pickle.UnpicklingError, EOFError) as error:
                 raise RuntimeError(f"{file.name} is damaged, or no CIFAR file: {error}") from error
 
-    def _load(self) -> tuple[Any, list[int]]:
-        self.classes = self._read(self._names_file)[self._prefix + "label_names"]
-        batches = [self._read(name) for name in (self._train_files if self.train else [self._test_file])]
+    def _load_meta(self) -> None:
+        self.classes = self._read(self.meta["filename"])[self.meta["key"]]
+        self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
+
+    def _load_data(self) -> tuple[Any, list[int]]:
+        batches = [self._read(name) for name, _ in (self.train_list if self.train else self.test_list)]
+        if any(self._files().values()) and not self._check_integrity():
+            raise FileNotFoundError(f"a file in {Path(self.root, self.base_folder)} is missing or has a wrong checksum")
+        self._load_meta()
         images = np.concatenate([batch["data"] for batch in batches]).reshape(-1, 3, 32, 32)
-        return images.transpose(0, 2, 3, 1), [label for batch in batches for label in batch[self._prefix + "labels"]]
+        labels = [batch["labels"] if "labels" in batch else batch["fine_labels"] for batch in batches]
+        return images.transpose(0, 2, 3, 1), [label for part in labels for label in part]
 
 
 class CIFAR100(CIFAR10):
     """A hundred classes. The files are in `root/cifar-100-python`."""
 
     url = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"
-    tgz_md5 = "eb9058c3a382ffc7106e4002c42a8d85"
+    filename, tgz_md5 = "cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85"
     base_folder = "cifar-100-python"
-    _train_files = ("train",)
-    _test_file, _names_file, _prefix = "test", "meta", "fine_"
+    train_list, test_list = [("train", None)], [("test", None)]
+    meta = {"filename": "meta", "key": "fine_label_names", "md5": None}  # noqa: RUF012

@@ -26,4 +26,4 @@ class FakeData(VisionDataset):
             raise IndexError(f"index {index} is out of range for {len(self)} images")
         generator = numbagrad.Generator().manual_seed(index + self.random_offset)
         image = to_pil_image(numbagrad.randn(self.image_size, generator=generator))
-        return self._sample(image, numbagrad.randint(self.num_classes, (), generator=generator).item())
+        return self._transformed_pair(image, numbagrad.randint(self.num_classes, (), generator=generator).item())

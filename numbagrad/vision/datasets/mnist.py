@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.vision.datasets.utils import download_url
@@ -12,11 +15,15 @@ _FILES = [f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
+def _resources(*checksums: str) -> list[tuple[str, str]]:
+    return list(zip(_FILES, checksums, strict=True))
+
+
 class MNIST(InMemory):
     """Handwritten digits, by LeCun, Cortes and Burges. The files are in `root/MNIST/raw`, gzipped or not."""
 
     mirrors: Sequence[str] = ("https://ossci-datasets.s3.amazonaws.com/mnist/",)
-    checksums: Sequence[str] = (
+    resources = _resources(
         "f68b3c2dcbeaaa9fbdd348bbdeb94873",
         "d53e105ee54ea40749a09fcbcd1e9432",
         "9fb629c4189551a2d022fa330f9573f3",
@@ -31,12 +38,19 @@ class MNIST(InMemory):
     def raw_folder(self) -> str:
         return str(Path(self.root, type(self).__name__, "raw"))
 
+    @property
+    def class_to_idx(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
+
     def _path(self, name: str) -> Path:
         unpacked = Path(self.raw_folder, name).with_suffix("")
         return unpacked if unpacked.exists() else Path(self.raw_folder, name)
 
+    def _check_exists(self) -> bool:
+        return all(self._path(name).exists() for name, _ in self.resources)
+
     def download(self) -> None:
-        for name, md5 in zip(_FILES, self.checksums, strict=True):
+        for name, md5 in () if self._check_exists() else self.resources:
             if not self._path(name).exists():
                 self._fetch(name, md5)
 
@@ -49,7 +63,7 @@ class MNIST(InMemory):
                 errors.append(str(error))
         raise RuntimeError(f"Error downloading {name}: " + "; ".join(errors))
 
-    def _load(self) -> tuple[Tensor, Tensor]:
+    def _load_data(self) -> tuple[Tensor, Tensor]:
         images, labels = (read_idx(self._path(name)) for name in (_FILES[:2] if self.train else _FILES[2:]))
         if (images.ndim, labels.ndim) != (3, 1):
             raise RuntimeError(
@@ -57,12 +71,16 @@ class MNIST(InMemory):
             )
         return images, labels.long()
 
+    def _labels_at(self, indices: Any) -> list[int]:
+        targets = np.asarray(self.targets) if isinstance(self.targets, Tensor) else self.targets  # faster to index
+        return [int(targets[index]) for index in indices]
+
 
 class FashionMNIST(MNIST):
     """Zalando's pictures of clothes. The files are in `root/FashionMNIST/raw`, gzipped or not."""
 
     mirrors = ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",)
-    checksums = (
+    resources = _resources(
         "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
         "25c81989df183df01b3e8a0aad5dffbe",
         "bef4ecab320f06d8554ea6380940ec79",

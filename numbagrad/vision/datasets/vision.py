@@ -9,31 +9,67 @@ import numpy as np
 import numbagrad
 from numbagrad.utils.data import Dataset
 from numbagrad.vision import pillow
-from numbagrad.vision.transforms import Compose, Normalize, ToTensor
+from numbagrad.vision.transforms import Compose, Normalize, ToTensor, v2
 
 Transform: TypeAlias = Callable[[Any], Any] | None
 Root: TypeAlias = str | os.PathLike[str]
 
 
+def _applied(transform: Transform, value: Any) -> Any:
+    return value if transform is None else transform(value)
+
+
+class StandardTransform:
+    """A transform of a pair, made of one for each half."""
+
+    def __init__(self, transform: Transform = None, target_transform: Transform = None) -> None:
+        self.transform, self.target_transform = transform, target_transform
+
+    def __call__(self, input: Any, target: Any) -> tuple[Any, Any]:
+        return _applied(self.transform, input), _applied(self.target_transform, target)
+
+
 class VisionDataset(Dataset[tuple[Any, Any]]):
-    """Pairs of an image and a target, each with an optional transform."""
+    """Pairs of an image and a target, with an optional transform for each, or `transforms` for both together."""
 
     classes: list[str]
 
-    def __init__(self, root: Root = "", *, transform: Transform = None, target_transform: Transform = None) -> None:
-        self.root, self.transform, self.target_transform = os.path.expanduser(root), transform, target_transform
+    def __init__(
+        self, root: Any = None, transforms: Callable[[Any, Any], Any] | None = None, transform: Transform = None,
+        target_transform: Transform = None,
+    ) -> None:  # fmt: skip
+        if transform is not None or target_transform is not None:
+            if transforms is not None:
+                raise ValueError("give either transforms, or transform and target_transform")
+            transforms = StandardTransform(transform, target_transform)
+        self.root = os.path.expanduser(root) if isinstance(root, str) else root
+        self.transforms, self.transform, self.target_transform = transforms, transform, target_transform
 
-    def _target(self, label: Any) -> Any:
-        return label if self.target_transform is None else self.target_transform(label)
-
-    def _sample(self, image: Any, label: Any) -> tuple[Any, Any]:
-        return image if self.transform is None else self.transform(image), self._target(label)
+    def _transformed_pair(self, image: Any, label: Any) -> tuple[Any, Any]:
+        return _applied(self.transform, image), _applied(self.target_transform, label)
 
     def __len__(self) -> int:
         raise NotImplementedError("Subclasses of VisionDataset should implement __len__.")
 
+    def extra_repr(self) -> str:
+        """More lines for the repr."""
+        return ""
+
     def __repr__(self) -> str:
-        return f"Dataset {type(self).__name__}\n    Number of datapoints: {len(self)}\n    Root location: {self.root}"
+        lines = [f"Number of datapoints: {len(self)}", f"Root location: {self.root}", *self.extra_repr().splitlines()]
+        return "\n    ".join([f"Dataset {type(self).__name__}", *lines])
+
+
+def _steps(transform: Any) -> list[Any]:
+    return list(transform.transforms) if type(transform) is Compose else [transform]
+
+
+def _are(steps: list[Any], *kinds: type) -> bool:
+    """Whether the steps are exactly these transforms, or v2's, and have no hooks that expect one image at a time."""
+    return len(steps) == len(kinds) and all(
+        type(step) in (kind, getattr(v2, kind.__name__)) and not (step._forward_hooks or step._forward_pre_hooks)
+        for step, kind in zip(steps, kinds, strict=True)
+    )
 
 
 class InMemory(VisionDataset):
@@ -43,19 +79,15 @@ class InMemory(VisionDataset):
     targets: Any
 
     def __init__(
-        self,
-        root: Root,
-        train: bool = True,
-        transform: Transform = None,
-        target_transform: Transform = None,
+        self, root: Root, train: bool = True, transform: Transform = None, target_transform: Transform = None,
         download: bool = False,
-    ) -> None:
+    ) -> None:  # fmt: skip
         super().__init__(root, transform=transform, target_transform=target_transform)
         self.train = train
         if download:
             self.download()
         try:
-            self.data, self.targets = self._load()
+            self.data, self.targets = self._load_data()
         except FileNotFoundError as error:
             raise RuntimeError(f"Dataset not found: {error}. You can use download=True to download it") from error
         if len(self.data) != len(self.targets):
@@ -64,35 +96,30 @@ class InMemory(VisionDataset):
     def download(self) -> None:
         raise NotImplementedError
 
-    def _load(self) -> tuple[Any, Any]:
+    def _load_data(self) -> tuple[Any, Any]:
         raise NotImplementedError
 
-    @property
-    def class_to_idx(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.classes)}
+    def _labels_at(self, indices: Any) -> list[Any]:
+        return [self.targets[index] for index in indices]
 
     def __len__(self) -> int:
         return len(self.data)
 
-    def _steps(self) -> list[Any]:
-        return list(self.transform.transforms) if type(self.transform) is Compose else [self.transform]
-
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
         image = np.asarray(self.data[index])
-        if [type(step) for step in self._steps()[:1]] != [ToTensor]:  # which makes the same of an array
+        if image.dtype != np.uint8 or not _are(_steps(self.transform)[:1], ToTensor):  # it makes the same of bytes
             image = pillow.module().fromarray(image)
-        return self._sample(image, int(self.targets[index]))
+        return self._transformed_pair(image, *self._labels_at([index]))
 
-    def __getitems__(self, indices: list[int]) -> list[tuple[Any, Any]]:
-        """ToTensor and Normalize take a whole batch at once."""
-        steps, data = self._steps(), np.asarray(self.data)
-        simple = [type(step) for step in steps] in ([ToTensor], [ToTensor, Normalize]) and data.dtype == np.uint8
-        if not simple or type(self).__getitem__ is not InMemory.__getitem__:
-            return [self[index] for index in indices]
-        images = numbagrad.from_numpy(data[indices])
+    def _samples_at_once(self, indices: Any) -> list[tuple[Any, Any]]:
+        """For a loader: ToTensor and Normalize take a whole batch."""
+        steps, rows = _steps(self.transform), [*indices]
+        simple = _are(steps, ToTensor) or _are(steps, ToTensor, Normalize)
+        in_bytes = isinstance(self.data, np.ndarray | numbagrad.Tensor) and np.asarray(self.data).dtype == np.uint8
+        if not (simple and in_bytes) or type(self).__getitem__ is not InMemory.__getitem__:
+            return [self[index] for index in rows]
+        images = numbagrad.from_numpy(np.asarray(self.data)[list(map(int, rows))])
         images = (images.unsqueeze(1) if images.ndim == 3 else images.permute(0, 3, 1, 2).contiguous()) / 255
         images = steps[1](images) if steps[1:] else images
-        labels = (
-            [self.targets[i] for i in indices] if isinstance(self.targets, list) else np.asarray(self.targets)[indices]
-        )
-        return [(image, self._target(int(label))) for image, label in zip(images, labels, strict=True)]
+        labels = [_applied(self.target_transform, label) for label in self._labels_at(rows)]
+        return list(zip(images, labels, strict=True))

@@ -5,6 +5,8 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.vision.transforms import functional as F
@@ -21,7 +23,7 @@ Range: TypeAlias = float | Sequence[float]  # a number stands for that much eith
 Transforms: TypeAlias = Sequence[Callable[[Any], Any]]
 
 
-def _below(count: int) -> int:
+def below(count: int) -> int:
     return numbagrad.randint(0, count, (1,)).item()
 
 
@@ -64,7 +66,7 @@ class RandomCrop(_Transform):
             raise ValueError(f"Required crop size {(height, width)} is larger than input image size {(rows, columns)}")
         if (rows, columns) == (height, width):
             return 0, 0, height, width
-        return _below(rows - height + 1), _below(columns - width + 1), height, width
+        return below(rows - height + 1), below(columns - width + 1), height, width
 
     def forward(self, img: Image) -> Image:
         if self.padding is not None:
@@ -96,7 +98,7 @@ class RandomResizedCrop(_Transform):
         for _ in range(10):
             width, height = _area_and_aspect(rows, columns, scale, ratio)
             if 0 < height <= rows and 0 < width <= columns:
-                return _below(rows - height + 1), _below(columns - width + 1), height, width
+                return below(rows - height + 1), below(columns - width + 1), height, width
         height, width = min(rows, round(columns / min(ratio))), min(columns, round(rows * max(ratio)))
         return (rows - height) // 2, (columns - width) // 2, height, width
 
@@ -109,6 +111,8 @@ class _Sometimes(_Transform):
     """Changes an image with probability `p`."""
 
     def __init__(self, p: float = 0.5, **settings: Any) -> None:
+        if not 0 <= p <= 1:
+            raise ValueError(f"p must be a probability, but is {p}")
         super().__init__(**settings, p=p)
 
     def _change(self, img: Image) -> Image:
@@ -167,19 +171,25 @@ class RandomErasing(_Sometimes):
             raise ValueError(f"If value is str, it should be 'random', but is {value!r}")
         super().__init__(p, scale=scale, ratio=ratio, value=value, inplace=inplace)
 
-    def _change(self, img: Tensor) -> Tensor:
+    @staticmethod
+    def get_params(
+        img: Tensor, scale: Sequence[float], ratio: Sequence[float], value: Sequence[float] | None = None
+    ) -> tuple[int, int, int, int, Tensor]:
+        """A rectangle's top, left, height, width and contents. If ten tries do not fit, it is the image as it is."""
         channels, rows, columns = F.get_dimensions(img)
         for _ in range(10):
-            height, width = _area_and_aspect(rows, columns, self.scale, self.ratio)
+            height, width = _area_and_aspect(rows, columns, scale, ratio)
             if height < rows and width < columns:
-                noise = self.value == "random"
-                fill = (
-                    numbagrad.randn(channels, height, width) if noise else numbagrad.tensor(self.value).view(-1, 1, 1)
-                )
-                return F.erase(
-                    img, _below(rows - height + 1), _below(columns - width + 1), height, width, fill, self.inplace
-                )
-        return img
+                if value is None:
+                    fill = numbagrad.randn(channels, height, width, dtype=numbagrad.float32)
+                else:
+                    fill = numbagrad.tensor(value).view(-1, 1, 1)
+                return below(rows - height + 1), below(columns - width + 1), height, width, fill
+        return 0, 0, rows, columns, img
+
+    def _change(self, img: Tensor) -> Tensor:
+        value = None if isinstance(self.value, str) else np.ravel(self.value).astype(float).tolist()
+        return F.erase(img, *self.get_params(img, scale=self.scale, ratio=self.ratio, value=value), self.inplace)
 
 
 class RandomChoice(_Transform):
@@ -192,26 +202,36 @@ class RandomChoice(_Transform):
         return random.choices(self.transforms, self.p)[0](img)
 
 
+def _jitter(name: str, given: Range | None, neutral: float, least: float, most: float) -> tuple[float, ...] | None:
+    """The range of a factor, or None if it changes nothing."""
+    ends = _range(name, 0 if given is None else given, neutral, least)
+    if ends[1] > most:
+        raise ValueError(f"{name} must be at most {most}, but is {given}")
+    return None if ends[0] == ends[1] == neutral else tuple(ends)
+
+
 class ColorJitter(_Transform):
     """Changes the brightness, contrast, saturation and hue, in a random order."""
 
-    def __init__(self, brightness: Range = 0, contrast: Range = 0, saturation: Range = 0, hue: Range = 0) -> None:
-        ranges = {}
-        for name, given in (
-            ("brightness", brightness),
-            ("contrast", contrast),
-            ("saturation", saturation),
-            ("hue", hue),
-        ):
-            ends = _range(name, given, *((0, -0.5) if name == "hue" else (1, 0)))
-            ranges[name] = None if ends[0] == ends[1] == (name != "hue") else tuple(ends)
-        super().__init__(**ranges)
+    def __init__(
+        self, brightness: Range | None = 0, contrast: Range | None = 0, saturation: Range | None = 0,
+        hue: Range | None = 0,
+    ) -> None:  # fmt: skip
+        given = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
+        factors = {name: _jitter(name, ends, 1, 0, math.inf) for name, ends in given.items()}
+        super().__init__(**factors, hue=_jitter("hue", hue, 0, -0.5, 0.5))
+
+    @staticmethod
+    def get_params(brightness: Any, contrast: Any, saturation: Any, hue: Any) -> tuple[Any, ...]:
+        """The order of the four changes, and then the factor for each, or None."""
+        order = numbagrad.randperm(4)
+        return order, *[None if ends is None else _between(*ends) for ends in (brightness, contrast, saturation, hue)]
 
     def forward(self, img: Image) -> Image:
-        order = numbagrad.randperm(4).tolist()
-        factors = {name: _between(*ends) for name in self._settings if (ends := getattr(self, name))}
-        for name in [self._settings[i] for i in order]:
-            img = getattr(F, f"adjust_{name}")(img, factors[name]) if name in factors else img
+        order, *factors = self.get_params(self.brightness, self.contrast, self.saturation, self.hue)
+        changes = (F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue)
+        for i in np.asarray(order).tolist():
+            img = img if factors[i] is None else changes[i](img, factors[i])
         return img
 
 
@@ -221,8 +241,13 @@ class GaussianBlur(_Transform):
             kernel_size=F.pair(kernel_size), sigma=sigma if isinstance(sigma, Sequence) else (sigma, sigma)
         )
 
+    @staticmethod
+    def get_params(sigma_min: float, sigma_max: float) -> float:
+        """A random standard deviation."""
+        return _between(sigma_min, sigma_max)
+
     def forward(self, img: Image) -> Image:
-        return F.gaussian_blur(img, self.kernel_size, _between(*self.sigma))
+        return F.gaussian_blur(img, self.kernel_size, self.get_params(self.sigma[0], self.sigma[-1]))
 
 
 class RandomRotation(_Transform):
@@ -235,8 +260,13 @@ class RandomRotation(_Transform):
             degrees=_range("degrees", degrees), interpolation=mode, expand=expand, center=center, fill=fill
         )
 
+    @staticmethod
+    def get_params(degrees: Sequence[float]) -> float:
+        """A random angle."""
+        return _between(*degrees)
+
     def forward(self, img: Image) -> Image:
-        return F.rotate(img, _between(*self.degrees), self.interpolation, self.expand, self.center, self.fill)
+        return F.rotate(img, self.get_params(self.degrees), self.interpolation, self.expand, self.center, self.fill)
 
 
 class RandomAffine(_Transform):
@@ -248,15 +278,27 @@ class RandomAffine(_Transform):
         center: Sequence[float] | None = None,
     ) -> None:  # fmt: skip
         shear = shear if shear is None or isinstance(shear, Sequence) else _range("shear", shear)
+        if shear is not None and len(shear) not in (2, 4):
+            raise ValueError(f"shear must be 1, 2 or 4 numbers, but is {shear}")
         super().__init__(degrees=_range("degrees", degrees), translate=translate, scale=scale, shear=shear)
         self.interpolation, self.fill, self.center = F.interpolation_mode(interpolation), fill, center
 
-    def forward(self, img: Image) -> Image:
-        angle, shift, shear = _between(*self.degrees), [0, 0], [0.0, 0.0]
-        if self.translate is not None:
-            limits = [share * size for share, size in zip(self.translate, F.get_image_size(img), strict=True)]
+    @staticmethod
+    def get_params(
+        degrees: Sequence[float], translate: Sequence[float] | None, scale_ranges: Sequence[float] | None,
+        shears: Sequence[float] | None, img_size: Sequence[int],
+    ) -> tuple[float, tuple[int, ...], float, tuple[float, ...]]:  # fmt: skip
+        """A random angle, shift, scale and pair of shears, for an image of (width, height)."""
+        angle, shift, shear = _between(*degrees), [0, 0], [0.0, 0.0]
+        if translate is not None:
+            limits = [share * size for share, size in zip(translate, img_size, strict=True)]
             shift = [round(_between(-limit, limit)) for limit in limits]
-        scale = 1 if self.scale is None else _between(*self.scale)
-        for axis in range(len(self.shear or ()) // 2):
-            shear[axis] = _between(*self.shear[2 * axis : 2 * axis + 2])
-        return F.affine(img, angle, shift, scale, shear, self.interpolation, self.fill, self.center)
+        scale = 1.0 if scale_ranges is None else _between(*scale_ranges)
+        if shears is not None:
+            for axis in range(len(shears) // 2):
+                shear[axis] = _between(*shears[2 * axis : 2 * axis + 2])
+        return angle, tuple(shift), scale, tuple(shear)
+
+    def forward(self, img: Image) -> Image:
+        drawn = self.get_params(self.degrees, self.translate, self.scale, self.shear, F.get_image_size(img))
+        return F.affine(img, *drawn, self.interpolation, self.fill, self.center)

@@ -19,7 +19,9 @@ class _Transform(Module):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
-        vars(self).update(settings, _settings=tuple(settings))
+        self._settings = tuple(settings)
+        for name, value in settings.items():
+            setattr(self, name, value)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)}" for name in self._settings)

@@ -59,22 +59,26 @@ def get_image_size(img: Image) -> list[int]:
 
 
 def white(dtype: dtypes.dtype) -> float:
-    return 1.0 if dtype.is_floating_point else numbagrad.iinfo(dtype).max
+    return 1 if dtype.is_floating_point or dtype is dtypes.bool else numbagrad.iinfo(dtype).max
 
 
 def convert_image_dtype(image: Tensor, dtype: dtypes.dtype = dtypes.float32) -> Tensor:
     """Convert, and rescale so that white stays white."""
     if not isinstance(image, Tensor):
         raise TypeError(f"img should be Tensor Image. Got {type(image)}")
-    if image.dtype is dtype or dtype.is_floating_point:
-        return (
-            image.to(dtype)
-            if image.dtype is dtype or image.is_floating_point()
-            else image.to(dtype) / white(image.dtype)
-        )
-    if not image.is_floating_point() or dtype is not dtypes.uint8:
-        raise NotImplementedError(f"converting images from {image.dtype} to {dtype} is not supported")
-    return (image * 255.999).to(dtype)  # each level gets an equal share of [0, 1]
+    source = image.dtype
+    if source is dtype or (source.is_floating_point and dtype.is_floating_point):
+        return image.to(dtype)
+    if dtype.is_floating_point:
+        return image.to(dtype.arithmetic).div(white(source)).to(dtype)
+    before, after = int(white(source)) + 1, int(white(dtype)) + 1  # the numbers of levels
+    if not source.is_floating_point:
+        return (image.long() // (before // after)).to(dtype) if before > after else image.to(dtype) * (after // before)
+    if dtype.itemsize >= source.arithmetic.itemsize:
+        raise RuntimeError(f"The cast from {source} to {dtype} cannot be performed safely.")
+    # Each level gets an equal share of [0, 1]. Rounding may take 1 itself to the level beyond the last.
+    levels = image.to(source.arithmetic) * (after - 1e-3)
+    return levels.masked_fill_(levels == after, after - 1).to(dtype)
 
 
 def in_floats(img: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -102,21 +106,35 @@ def channels_first(array: Any) -> Tensor:
     return numbagrad.from_numpy(np.ascontiguousarray(array[None] if array.ndim == 2 else array.transpose(2, 0, 1)))
 
 
-def pil_to_tensor(pic: Image) -> Tensor:
-    """A PIL image's values as they are."""
+def _pixels(pic: Image) -> Any:
+    """A copy of a PIL image's values, as (height, width, channels)."""
     if not pillow.is_image(pic):
         raise TypeError(f"pic should be PIL Image. Got {type(pic)}")
-    array = np.array(pic)
-    return channels_first(array.astype("int32") if pic.mode.startswith("I;16") else array)
+    array = np.atleast_3d(np.array(pic))
+    # Pillow's true is the byte 255, and its 16-bit images may be of either byte order.
+    return array.view(np.uint8) != 0 if pic.mode == "1" else array.astype(array.dtype.name, copy=False)
+
+
+def pil_to_tensor(pic: Image) -> Tensor:
+    """A PIL image's values as they are."""
+    return numbagrad.from_numpy(_pixels(pic)).permute(2, 0, 1)
 
 
 def to_tensor(pic: Image) -> Tensor:
-    """A PIL image or an array of (height, width, [channels]). Bytes are scaled to [0, 1]."""
+    """A PIL image or an array of (height, width, [channels]). Bytes are scaled to [0, 1], and nothing else is."""
     if isinstance(pic, np.ndarray):
         values = channels_first(pic)
     else:
-        values = pil_to_tensor(pic.convert("L") if getattr(pic, "mode", None) == "1" else pic)
+        array = _pixels(pic.convert("L") if getattr(pic, "mode", None) == "1" else pic)
+        values = channels_first(array.view(np.int16) if pic.mode == "I;16" else array)  # signed, as in torchvision
     return values / 255 if values.dtype is dtypes.uint8 else values
+
+
+# For each number of channels and dtype, the modes that an image can have. The first is the default.
+_MODES = {
+    (1, "uint8"): ["L"], (1, "int16"): ["I;16"], (1, "uint16"): ["I;16"], (1, "int32"): ["I"], (1, "float32"): ["F"],
+    (2, "uint8"): ["LA"], (3, "uint8"): ["RGB", "YCbCr", "HSV"], (4, "uint8"): ["RGBA", "CMYK", "RGBX"],
+}  # fmt: skip
 
 
 def to_pil_image(pic: Any, mode: str | None = None) -> Image:
@@ -126,10 +144,14 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Image:
     array = pic if isinstance(pic, np.ndarray) else (pic.permute(1, 2, 0) if pic.ndim == 3 else pic).detach().numpy()
     if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[2] > 4):
         raise ValueError(f"pic should have 2 or 3 dimensions and up to 4 channels, but has shape {list(pic.shape)}")
-    if array.dtype.kind == "f" and mode != "F":
-        array = (array * 255).astype("uint8")
-    image = pillow.module().fromarray(np.ascontiguousarray(array[..., 0] if array.shape[2:] == (1,) else array))
-    return image if mode in (None, image.mode) else pillow.module().frombytes(mode, image.size, image.tobytes())
+    array = np.atleast_3d((array * 255).astype("uint8") if array.dtype.kind == "f" and mode != "F" else array)
+    height, width, channels = array.shape
+    modes = _MODES.get((channels, array.dtype.name), [])
+    if mode is not None and mode not in modes:
+        raise ValueError(f"{channels} channels of {array.dtype} cannot have the mode {mode}, only one of {modes}")
+    if not modes:
+        raise TypeError(f"Input type {array.dtype} is not supported with {channels} channels")
+    return pillow.module().frombytes(mode or modes[0], (width, height), np.ascontiguousarray(array, array.dtype.name))
 
 
 def _per_channel(values: Any, dtype: dtypes.dtype) -> Tensor:
@@ -160,7 +182,7 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
     return (tensor if inplace else tensor.clone()).sub_(mean).div_(std)
 
 
-def _resized_shape(height: int, width: int, size: Size, max_size: int | None) -> tuple[int, int]:
+def resized_shape(height: int, width: int, size: Size, max_size: int | None) -> tuple[int, int]:
     if isinstance(size, Sequence) and len(size) != 1:
         if max_size is not None:
             raise ValueError("max_size should only be passed if size specifies the length of the smaller edge")
@@ -183,7 +205,7 @@ def resize(
 ) -> Image:
     """To (height, width), or with one number so that the shorter side has that length."""
     before, mode = height_and_width(img), interpolation_mode(interpolation).value
-    after = _resized_shape(*before, size, max_size)
+    after = resized_shape(*before, size, max_size)
     if after == before:
         return img
     if not isinstance(img, Tensor):
@@ -192,12 +214,18 @@ def resize(
     return in_floats(img, lambda planes: F.interpolate(planes, after, mode=mode, antialias=smooth))
 
 
+def four_sides(padding: Size) -> list[int]:
+    amounts = list(padding) if isinstance(padding, Sequence) else [padding]
+    if len(amounts) not in (1, 2, 4):
+        raise ValueError(f"padding must be 1, 2 or 4 amounts, but is {padding}")
+    return amounts * (4 // len(amounts))
+
+
 def pad(img: Image, padding: Size, fill: Any = 0, padding_mode: str = "constant") -> Image:
     """`padding` is one amount, (left and right, top and bottom), or (left, top, right, bottom)."""
-    amounts = list(padding) if isinstance(padding, Sequence) else [padding]
-    if len(amounts) not in (1, 2, 4) or padding_mode not in ("constant", "edge", "reflect", "symmetric"):
-        raise ValueError(f"cannot pad by {padding} in the mode {padding_mode!r}")
-    (left, top, right, bottom), (height, width) = amounts * (4 // len(amounts)), height_and_width(img)
+    if padding_mode not in ("constant", "edge", "reflect", "symmetric"):
+        raise ValueError(f"cannot pad in the mode {padding_mode!r}")
+    (left, top, right, bottom), (height, width) = four_sides(padding), height_and_width(img)
     if padding_mode == "constant" and isinstance(img, Tensor):
         return F.pad(img, (left, right, top, bottom), value=fill)
     if padding_mode == "constant":

@@ -44,6 +44,8 @@ def adjust_contrast(img: Image, contrast_factor: float) -> Image:
 
 
 def adjust_saturation(img: Image, saturation_factor: float) -> Image:
+    if isinstance(img, Tensor) and basic.get_dimensions(img)[0] == 1 and saturation_factor >= 0:
+        return img
     return _enhanced(img, saturation_factor, "Color", rgb_to_grayscale)
 
 
@@ -51,7 +53,7 @@ def adjust_hue(img: Image, hue_factor: float) -> Image:
     """Turn the colour wheel by a fraction of a circle."""
     if not -0.5 <= hue_factor <= 0.5:
         raise ValueError(f"hue_factor ({hue_factor}) is not in [-0.5, 0.5].")
-    if basic.get_dimensions(img)[0] == 1:
+    if basic.get_dimensions(img)[0] == 1 and getattr(img, "mode", None) != "P":  # a palette has colours
         return img
     if not isinstance(img, Tensor):
         hue, *others = img.convert("HSV").split()
@@ -72,6 +74,8 @@ def invert(img: Image) -> Image:
 def solarize(img: Image, threshold: float) -> Image:
     """Invert the values from the threshold up."""
     if isinstance(img, Tensor):
+        if threshold > basic.white(img.dtype):
+            raise ValueError(f"the threshold {threshold} is brighter than white in {img.dtype}")
         return invert(img).where(img >= threshold, img)
     return pillow.module("ImageOps").solarize(img, threshold)
 

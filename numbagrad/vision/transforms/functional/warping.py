@@ -18,16 +18,18 @@ __all__ = ["affine", "rotate"]
 
 
 def _resampled(img: Tensor, sources: NDArray[Any], mode: str, fill: Any) -> Tensor:
-    """`sources` is the matrix that takes a point of the result to the one that it shows."""
+    """`sources` is the matrix that takes a point of the result to the one that it shows, both from the middle."""
     height, width = img.shape[-2:]
-    centres = np.stack([*np.meshgrid(np.arange(width) + 0.5, np.arange(height) + 0.5), np.ones((height, width))], -1)
-    grid = numbagrad.from_numpy(centres @ sources.T * 2 / (width, height) - 1).unsqueeze(0)
+    xs, ys = np.meshgrid(np.arange(width) - (width - 1) / 2, np.arange(height) - (height - 1) / 2)
+    centres = numbagrad.from_numpy(np.stack([xs, ys, np.ones_like(xs)], -1)[None])
 
     def sampled(planes: Tensor) -> Tensor:
-        result = grid_sample(planes, grid.to(planes.dtype), mode)
+        # A right angle puts points midway between pixels. Computed in this precision, they fall as torchvision's do.
+        grid = centres.to(planes.dtype) @ (planes.new_tensor(sources.T) / planes.new_tensor([width / 2, height / 2]))
+        result = grid_sample(planes, grid, mode, align_corners=False)
         if fill is None:
             return result
-        covered = grid_sample(planes.new_ones((1, 1, height, width)), grid.to(planes.dtype), mode)
+        covered = grid_sample(planes.new_ones((1, 1, height, width)), grid, mode, align_corners=False)
         colour = planes.new_tensor(fill).reshape(-1, 1, 1)
         return colour.repeat(planes.shape[1] // len(colour), 1, 1) * (1 - covered) + result * covered
 
@@ -46,7 +48,8 @@ def affine(
     (across, down), turn = (math.tan(math.radians(x)) for x in shears), math.radians(angle)
     rotation = np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
     back = np.linalg.inv(scale * rotation @ [[1, 0], [-down, 1]] @ [[1, -across], [0, 1]])
-    pivot = np.array(basic.get_image_size(img)) / 2 if center is None else np.array(center)
+    middle = np.array(basic.get_image_size(img)) / 2
+    pivot = (middle if center is None else np.array(center)) - (middle if isinstance(img, Tensor) else 0)
     sources = np.column_stack([back, pivot - back @ (pivot + np.array(translate))])
     if isinstance(img, Tensor):
         return _resampled(img, sources, basic.interpolation_mode(interpolation).value, fill)
