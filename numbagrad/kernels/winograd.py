@@ -2,6 +2,8 @@
 
 Vectors run along the channels, so every transform is elementwise, and each of a tile's 36 points is a matrix product
 over the channels. Images are transposed on the way in and out. `ops.convolution.winograd` describes the arguments.
+
+Two more planes go through the same products as the points, and give the bounds by which `bounds` judges each result.
 """
 
 from collections.abc import Callable
@@ -9,10 +11,11 @@ from typing import Any
 
 from numba import types
 
+from numbagrad.kernels.bounds import filter_energy, outweighs, tile_energy, weakest_tap, weakest_window
 from numbagrad.kernels.emit import Emitter
 from numbagrad.kernels.expr import Expr, fma, variable
 from numbagrad.kernels.matmul import gemm, only_if
-from numbagrad.kernels.mending import is_spoilt, mend
+from numbagrad.kernels.mending import mend_tiles
 from numbagrad.kernels.rows import inside, prefetch_part, transpose
 from numbagrad.kernels.simd import lanes, load, splat, store, vector_of
 from numbagrad.runtime import vectors
@@ -22,7 +25,7 @@ from numbagrad.runtime.vectors import I64, IR, llvm_type
 # Polynomials are evaluated at 0, A, -A, B, -B and infinity. These round several times less than the usual 1 and 2.
 A, B = 0.625, 1.5
 SCALES = 1 / (A * B) ** 2, 0.5 / (A * A * (A * A - B * B)), 0.5 / (B * B * (B * B - A * A))
-POINTS = 36
+WEAKEST, ENERGY, POINTS, PLANES = 0, 1, 2, 38  # the planes of transformed data: two bounds, then the points
 
 
 def _data(*d: Expr) -> list[Expr]:
@@ -93,7 +96,13 @@ transform_data = _both_ways(6, _data)
 transform_weight = _both_ways(3, lambda *c: _scaled(*_evaluate(*c)))
 transform_gradient = _both_ways(4, _evaluate)
 restore_output = _both_ways(6, lambda *m: _moments(4, *m))
+copy_output = _both_ways(4, lambda *outputs: list(outputs))
 restore_weight = _both_ways(6, lambda *m: _moments(3, *_scaled(*m)))
+
+
+@inline
+def points_of(tile: Pointer, plane: int) -> Value:
+    return advance(tile, POINTS * plane), 6 * plane, plane
 
 
 @inline
@@ -120,10 +129,11 @@ def transform_rows(
 ) -> None:
     """Transform a range of rows of tiles. `images` is (pointer, channels, height, width, top and left padding, halo).
 
-    With a halo they are the input, and with none the output's gradient. `target` is (pointer, point step, tile step).
+    With a halo they are the input, and with none the output's gradient. `target` is (pointer, plane step, tile step,
+    whether it takes the weakest windows).
     """
     source, depth, height, width, above, before, halo = images
-    points, point, step = target
+    points, point, step, windows = target
     size, row = lanes(source), rows[0]
     while row < rows[1]:
         image, top, count = strip_at(row, rows[1], job)
@@ -143,11 +153,22 @@ def transform_rows(
                     left = 4 * j - before
                     square = (advance(pixels, (4 * i * width + left) * size), width * size, size, left, width)
                     if halo:
-                        transform_data(square, (tile, 6 * point, point), None)
+                        transform_data(square, points_of(tile, point), None)
+                        store(tile, ENERGY * point, tile_energy(square, 6))
                     else:
-                        transform_gradient(square, (tile, 6 * point, point), None)
+                        transform_gradient(square, points_of(tile, point), None)
+                        store(tile, ENERGY * point, tile_energy(square, 4))
+                    if windows:
+                        outputs = height + 2 * above - 2 - 4 * (top + i), width + 2 * before - 2 - 4 * j
+                        store(tile, WEAKEST * point, weakest_window(square, *outputs))
                     tile = advance(tile, step)
         row += count
+
+
+@inline
+def three_from(vectors: Pointer, first: int) -> Value:
+    size = lanes(vectors)
+    return load(vectors, first * size), load(vectors, (first + 1) * size), load(vectors, (first + 2) * size)
 
 
 @njit
@@ -159,39 +180,58 @@ def transform_filters(weight: Value, channel: int, panel: int, job: Value, taps:
     for k in range(first, min(first + job.panel, job.outputs), size):
         filters = advance(source, channel * input_step + k * output_step)
         transpose(filters, output_step, taps, size, min(size, job.outputs - k), word(9), taps)
-        transform_weight(square, (advance(target, k - first), 6 * job.weight_point, job.weight_point), None)
+        transform_weight(square, points_of(advance(target, k - first), job.weight_point), None)
+        nine = three_from(taps, 0) + three_from(taps, 3) + three_from(taps, 6)
+        store(target, ENERGY * job.weight_point + k - first, filter_energy(*nine))
+        store(target, WEAKEST * job.weight_point + k - first, weakest_tap(*nine))
 
 
 @njit
 def transform_weights(weight: Value, target: Pointer, job: Value, taps: Pointer, start: int, stop: int) -> None:
-    """An item is one input channel of one panel of outputs. The target is indexed by panel, point, input and output."""
+    """An item is one input channel of one panel of outputs. The target is indexed by panel, plane, input and output."""
     for item in range(start, stop):
         panel, channel = divmod(item, job.inputs)
-        place = advance(target, panel * POINTS * job.weight_point + channel * job.panel)
+        place = advance(target, panel * PLANES * job.weight_point + channel * job.panel)
         transform_filters(weight, channel, panel, job, taps, place)
 
 
 @inline
-def restore_rows(products: Pointer, panel: int, rows: Value, job: Value, operands: Value, work: Value) -> None:
-    """Turn a panel's products for a range of rows of tiles into pixels."""
-    images, weight, bias, out = operands
-    (result, _, height, width), (pixels, spare), size, row = out, work, lanes(products), rows[0]
+def judge(products: Pointer, tiles: int, outputs: int, job: Value, doubtful: Pointer) -> int:
+    """Mark the tiles of a panel whose bounds fall short, and count them."""
+    count = 0
+    for tile in range(tiles):
+        sound, k = True, 0
+        while k < outputs:
+            bounds = advance(products, tile * job.panel + k)
+            sound &= outweighs(load(bounds, WEAKEST * job.product_point), load(bounds, ENERGY * job.product_point))
+            k += lanes(products)
+        doubtful[tile] = not sound
+        count += not sound
+    return count
+
+
+@inline
+def restore_rows(products: Pointer, panel: int, rows: Value, job: Value, bias: Value, out: Value, work: Value) -> None:
+    """Turn a panel's products for a range of rows of tiles into pixels. Doubtful tiles hold their pixels already."""
+    (result, _, height, width), (pixels, spare, doubtful), size, row = out, work, lanes(products), rows[0]
     while row < rows[1]:
         image, top, count = strip_at(row, rows[1], job)
         for channel in range(panel * job.panel, min((panel + 1) * job.panel, job.outputs), size):
             channels = min(size, job.outputs - channel)
             added = load(bias[0], channel, channels if bias[1] else 0)
-            tile = advance(products, ((row - rows[0]) * job.across - panel) * job.panel + channel)
+            number = (row - rows[0]) * job.across
             for i in range(count):
                 for j in range(0, width, 4):
                     square = (advance(pixels, (4 * i * width + j) * size), width * size, size, j, width)
-                    restore_output((tile, 6 * job.product_point, job.product_point), square, added)
-                    tile = advance(tile, job.panel)
+                    tile = advance(products, (number - panel) * job.panel + channel)
+                    if doubtful[number]:
+                        copy_output((tile, 4 * job.product_point, job.product_point), square, added)
+                    else:
+                        restore_output(points_of(tile, job.product_point), square, added)
+                    number += 1
             planes = advance(result, ((image * job.outputs + channel) * height + 4 * top) * width)
-            lines, spoilt = min(4 * count, height - 4 * top), is_spoilt(pixels, 4 * count * width)
+            lines = min(4 * count, height - 4 * top)
             transpose(pixels, size, planes, height * width, lines * width, channels, spare)
-            if spoilt:
-                mend(images, weight, bias, out, image, (channel, channel + channels), (4 * top, 4 * top + lines))
         row += count
 
 
@@ -205,7 +245,7 @@ def convolve(
     The weights are `ready`, unless the input channels come in several chunks. Then both operands are transformed
     chunk by chunk for each panel, and never leave the cache.
     """
-    routine, packing, pixels, spare, data, products, fresh = scratch
+    routine, packing, pixels, spare, data, products, fresh, mending = scratch
     size, panels, chunked = lanes(data), ceil_div(job.outputs, job.panel), job.data_step < job.inputs
     for item in range(start, stop):
         block, share = divmod(item, job.shares)
@@ -218,17 +258,23 @@ def convolve(
             tiles = (rows[1] - rows[0]) * job.across
             outputs = min(job.panel, job.outputs - panel * job.panel)
             written = runs_at(out, panel * job.panel, outputs, rows[0], job)
-            weights = fresh if chunked else advance(ready, panel * POINTS * job.weight_point)
+            weights = fresh if chunked else advance(ready, panel * PLANES * job.weight_point)
+            doubts = 0
             for channel in range(0, job.inputs, job.data_step):
                 channels = min(job.data_step, job.inputs - channel)
                 if chunked or panel == first:
-                    transform_rows(images, channel, channels, rows, job, pixels, (data, job.data_point, job.data_step))
+                    target = (data, job.data_point, job.data_step, True)
+                    transform_rows(images, channel, channels, rows, job, pixels, target)
                 for i in range(channels if chunked else 0):
                     transform_filters(weight, channel + i, panel, job, spare, advance(fresh, i * job.panel))
-                for point in range(POINTS):
+                for point in range(PLANES):
+                    if point == POINTS and channel + channels == job.inputs:
+                        doubts = judge(products, tiles, outputs, job, mending[0])
+                        if doubts == tiles:
+                            break
                     if not chunked:
-                        prefetch_part(coming, (panel - first) * POINTS + point, (last - first) * POINTS)
-                        prefetch_part(written, point, word(POINTS))
+                        prefetch_part(coming, (panel - first) * PLANES + point, (last - first) * PLANES)
+                        prefetch_part(written, point, word(PLANES))
                     a = (advance(data, point * job.data_point), job.data_step, 1)
                     b = (advance(weights, point * job.weight_point), job.panel, 1)
                     c = (advance(products, point * job.product_point), job.panel)
@@ -245,14 +291,18 @@ def convolve(
                         packing,
                         after,
                     )
-            restore_rows(products, panel, rows, job, (images, weight, bias, out), (pixels, spare))
+            if doubts:
+                mend_tiles(images, weight, rows[0], (panel * job.panel, outputs), tiles, job, mending, products)
+            restore_rows(products, panel, rows, job, bias, out, (pixels, spare, mending[0]))
 
 
 @njit
 def weight_gradient(
-    images: Value, grads: Value, partial: Pointer, job: Value, scratch: Value, start: int, stop: int
+    images: Value, grads: Value, partial: Pointer, noise: Pointer, job: Value, scratch: Value, start: int, stop: int
 ) -> None:
-    """An item is a panel of inputs by a panel of outputs, over a share of the rows. Each share has its own sums."""
+    """An item is a panel of inputs by a panel of outputs, over a share of the rows. Each share has its own sums,
+    and its own part of each filter's squared noise.
+    """
     routine, packing, pixels, spare, data, products, sums = scratch
     size, total = lanes(partial), job.batch * job.down
     for item in range(start, stop):
@@ -263,12 +313,12 @@ def weight_gradient(
         first, last = total * share // job.shares, total * (share + 1) // job.shares
         for row in range(first, last, job.rows):
             rows = (row, min(row + job.rows, last))
-            transform_rows(images, channel, channels, rows, job, pixels, (data, job.data_point, job.data_step))
-            transform_rows(grads, output, outputs, rows, job, pixels, (products, job.product_point, job.panel))
+            transform_rows(images, channel, channels, rows, job, pixels, (data, job.data_point, job.data_step, False))
+            transform_rows(grads, output, outputs, rows, job, pixels, (products, job.product_point, job.panel, False))
             coming = runs_at(images, channel, channels, rows[1], job), runs_at(grads, output, outputs, rows[1], job)
-            for point in range(POINTS):
+            for point in range(ENERGY, PLANES):
                 for runs in coming:
-                    prefetch_part(runs, point, word(POINTS))
+                    prefetch_part(runs, point - ENERGY, word(PLANES - ENERGY))
                 shape = (outputs, ceil_div(channels, size) * size, (rows[1] - row) * job.across)
                 a = (advance(products, point * job.product_point), 1, job.panel)
                 b = (advance(data, point * job.data_point), job.data_step, 1)
@@ -276,7 +326,8 @@ def weight_gradient(
                 gemm(routine, shape[0], shape[1], shape[2], a, b, c, only_if(c, row > first), packing)
         for k in range(outputs):
             for j in range(0, channels, size):
-                square = (advance(sums, k * job.data_step + j), 6 * job.weight_point, job.weight_point)
-                restore_weight(square, (pixels, 3 * size, size), None)
-                filters = advance(partial, ((share * job.outputs + output + k) * job.inputs + channel + j) * 9)
-                transpose(pixels, size, filters, word(9), word(9), min(size, channels - j), spare)
+                tile, count = advance(sums, k * job.data_step + j), min(size, channels - j)
+                number = (share * job.outputs + output + k) * job.inputs + channel + j
+                restore_weight(points_of(tile, job.weight_point), (pixels, 3 * size, size), None)
+                transpose(pixels, size, advance(partial, 9 * number), word(9), word(9), count, spare)
+                store(noise, number, load(tile, ENERGY * job.weight_point), count)

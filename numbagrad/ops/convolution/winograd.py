@@ -1,7 +1,7 @@
 """Plans for the kernels of `kernels.winograd`, and the choice of when they win. All tensors are contiguous."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape
@@ -12,13 +12,16 @@ from numbagrad.kernels.blocking import TILE_VECTORS
 from numbagrad.ops.convolution.direct import add_up, partial_sums, shares_of
 from numbagrad.ops.convolution.geometry import Geometry
 from numbagrad.ops.images import ceil_div, evenly, lanes_of, spread
+from numbagrad.ops.matmul import multiply
 from numbagrad.runtime.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 
 _WEIGHTS, _CONVOLVE = Kernel("winograd.transform_weights"), Kernel("winograd.convolve")
 _WEIGHT_GRADIENT = Kernel("winograd.weight_gradient")
+_CLASSIFY, _SAMPLE, _MEND_WEIGHTS = (Kernel(f"mending.{name}") for name in ("classify", "sample", "mend_weights"))
 
-POINTS = 36
+POINTS, PLANES = 36, 38  # the two more planes hold bounds
+MENDED_BYTES = 1 << 14  # of the filters that doubtful tiles take at a time
 BLOCK_BYTES = 1 << 18  # of transformed tiles, unless large weights need more of them to be worth reading
 CACHED_WEIGHTS = 1 << 19  # bytes of transformed weights that stay in the L2 cache
 # Weights beyond this, that only a few tiles will read, are not worth a trip through memory in their transformed size.
@@ -40,6 +43,7 @@ class Job(NamedTuple):
     data_point: int  # the strides between points
     product_point: int
     weight_point: int
+    mended: int  # input channels that are summed together for doubtful tiles
     shares: int = 1
     distant_weights: bool = False  # too many for the L2 cache
 
@@ -71,14 +75,21 @@ def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype, tiles: in
     if rows > down:
         rows -= rows % down
     data, products, weights = (spread(n, dtype) for n in (rows * across * step, rows * across * panel, step * panel))
-    return Job(batch, down, across, inputs, outputs, rows, panel, step, data, products, weights)
+    mended = evenly(inputs, MENDED_BYTES // (9 * panel * dtype.itemsize))
+    return Job(batch, down, across, inputs, outputs, rows, panel, step, data, products, weights, mended)
 
 
 def _scratch(job: Job, dtype: dtypes.dtype) -> tuple[int | Scratch, ...]:
     lanes = lanes_of(dtype)
     pixels = (4 * min(job.rows, job.down) + 2) * (4 * job.across + 2) * lanes
-    lengths = (pixels, max(lanes, 9) * lanes, POINTS * job.data_point, POINTS * job.product_point)
+    lengths = (pixels, max(lanes, 9) * lanes, PLANES * job.data_point, PLANES * job.product_point)
     return *gemm_arguments(dtype), *[Scratch(dtype, length) for length in lengths]
+
+
+def _mending_scratch(job: Job, dtype: dtypes.dtype) -> tuple[Scratch, ...]:
+    """Marks for the tiles, offsets of the taps, a tile's inputs, and filters."""
+    tables = [Scratch(dtypes.int64, length) for length in (job.rows * job.across, 9 * job.mended)]
+    return *tables, *[Scratch(dtype, job.mended * length) for length in (6 * max(lanes_of(dtype), 8), 9 * job.panel)]
 
 
 def _work(job: Job, dtype: dtypes.dtype) -> float:
@@ -99,10 +110,10 @@ def _convolve(plan: Plan, x: Ref, weight: Ref, flip: bool, padding: Shape, bias:
     job = job._replace(distant_weights=not chunked and transformed > CACHED_WEIGHTS)
     filters, ready = (weight, weight.strides[1], weight.strides[0], flip), weight
     if not chunked:
-        ready, taps = plan.empty((panels * POINTS * job.weight_point,), dtype), Scratch(dtype, 9 * lanes_of(dtype))
+        ready, taps = plan.empty((panels * PLANES * job.weight_point,), dtype), Scratch(dtype, 9 * lanes_of(dtype))
         plan.launch(_WEIGHTS, filters, ready, job, taps, writes=[ready], items=panels * inputs, work=weight.numel / 3)
     images, added = (x, *x.shape[1:], *padding, 2), (bias or weight, bias is not None)
-    scratch = (*_scratch(job, dtype), Scratch(dtype, POINTS * job.weight_point * chunked))
+    scratch = (*_scratch(job, dtype), Scratch(dtype, PLANES * job.weight_point * chunked), _mending_scratch(job, dtype))
     operands = (images, filters, ready, added, (out, *out.shape[1:]), job, scratch)
     plan.launch(_CONVOLVE, *operands, writes=[out], items=blocks * job.shares, work=_work(job, dtype))
 
@@ -121,8 +132,26 @@ def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -
     # Each share ends by transforming its sums, which costs as much as some eight tiles.
     worthwhile = min(job.batch * job.down * job.across // 64, job.batch * job.down)
     job = job._replace(shares=shares_of(out, items, max(worthwhile, min(2 // items, job.batch * job.down))))
-    partial = partial_sums(plan, out, job.shares)
-    scratch = (*_scratch(job, x.dtype), Scratch(x.dtype, POINTS * job.weight_point))
-    arguments = ((x, *x.shape[1:], *shapes.padding, 2), (grad, *grad.shape[1:], 0, 0, 0), partial, job, scratch)
-    plan.launch(_WEIGHT_GRADIENT, *arguments, writes=[partial], items=items * job.shares, work=_work(job, x.dtype))
-    add_up(plan, out, partial)
+    noise = plan.empty(out.shape[:2], x.dtype)
+    partials = [partial_sums(plan, total, job.shares) for total in (out, noise)]
+    operands = (x, *x.shape[1:], *shapes.padding, 2), (grad, *grad.shape[1:], 0, 0, 0)
+    scratch = (*_scratch(job, x.dtype), Scratch(x.dtype, PLANES * job.weight_point))
+    arguments = (*operands, *partials, job, scratch)
+    plan.launch(_WEIGHT_GRADIENT, *arguments, writes=partials, items=items * job.shares, work=_work(job, x.dtype))
+    for total, partial in zip((out, noise), partials, strict=True):
+        add_up(plan, total, partial)
+    _mend_weights(plan, operands, noise, out, _work(job, x.dtype))
+
+
+def _mend_weights(plan: Plan, operands: tuple[Any, Any], noise: Ref, out: Ref, work: float) -> None:
+    """`work` is that of the whole gradient, as all of it may have to be done again."""
+    (outputs, inputs), (batch, _, *sizes) = noise.shape, operands[1][0].shape
+    kinds = plan.empty((inputs + outputs,), dtypes.int64)
+    plan.launch(_CLASSIFY, *operands, batch, kinds, writes=[kinds], items=kinds.numel, work=20.0 * kinds.numel)
+    # Noise grows as the root of the number of pixels, so a sample of about that many usually outweighs it.
+    pixels = batch * math.prod(sizes)
+    spacing = max(math.isqrt(pixels) // 2, 1)
+    samples = windows, factors = [plan.empty((pixels // spacing, n), out.dtype) for n in (9 * inputs, outputs)]
+    plan.launch(_SAMPLE, *operands, spacing, *samples, writes=samples, items=pixels // spacing, work=windows.numel)
+    evidence = kinds, noise, multiply(plan, factors.permute(1, 0), windows, None)
+    plan.launch(_MEND_WEIGHTS, *operands, batch, evidence, out, writes=[out], items=outputs, work=work)
