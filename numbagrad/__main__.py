@@ -8,6 +8,7 @@ import gc
 import os
 import runpy
 import sys
+import types
 
 from numbagrad import dropin
 
@@ -27,6 +28,9 @@ def main(arguments: list[str]) -> None:
         sys.path[: not sys.flags.safe_path] = [os.path.dirname(os.path.realpath(sys.argv[0]))]
     dropin.install()
     gc.freeze()  # the library's own objects live for ever, so collections need not walk them
+    # A spawned worker names the program's classes so. `multiprocessing` has taken this runner for the program.
+    sys.modules["__mp_main__"] = alias = types.ModuleType("__mp_main__")
+    vars(alias)["__getattr__"] = lambda name: getattr(sys.modules["__main__"], name)
     if as_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:

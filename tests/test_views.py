@@ -153,7 +153,7 @@ def test_as_strided_checks_the_storage_at_every_call():
     with pytest.raises(RuntimeError, match="out of bounds"):
         numbagrad.zeros(2).as_strided_((2,), (1,), 1)
     with pytest.raises(RuntimeError, match="out of bounds"):
-        numbagrad.zeros(2).set_(numbagrad.zeros(3), 0, (2, 2))
+        numbagrad.zeros(2).set_(numbagrad.zeros(3), -1, (2,))
 
 
 def test_pieces_of_an_expanded_tensor_keep_their_gradients_apart():

@@ -167,6 +167,7 @@ def _record(
     layouts = [x._layout if need else None for x, need in zip(args, ctx.needs_input_grad, strict=True)]
     rule = _Backward(cls, ctx, args, outputs, varying)
     derivative = Derivative(rule.name, rule, layouts, origins, len(varying) if len(varying) > 1 else None)
+    derivative.expects = [None] * len(saved)
     node = Node(derivative, tuple([edge_to(x) if isinstance(x, Tensor) else None for x in args]), tuple(saved))
     for index, i in enumerate(varying):
         history = Node(derivative.ports[index], (node,)) if derivative.ports else node

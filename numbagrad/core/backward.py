@@ -8,7 +8,7 @@ from typing import Any
 from numbagrad.core import observer
 from numbagrad.core.graph import Derivative, Edge, Needs, Node
 from numbagrad.core.layout import Layout
-from numbagrad.core.tensor import Tensor, alias_of, edge_to
+from numbagrad.core.tensor import Tensor, alias_of, edge_to, last_write
 from numbagrad.runtime.abi import grad_mode
 
 
@@ -147,11 +147,25 @@ def saved_values(node: Node, saved: tuple[Any, ...] | None, reattach: bool) -> t
         )
     for value in saved:
         if isinstance(value, Tensor) and value._storage.written > node.sequence:
-            raise RuntimeError(
-                "one of the variables needed for gradient computation has been modified by an inplace operation: "
-                f"a {value._layout} tensor saved by {node.name()} is now at version {value._version}"
-            )
+            saved = tuple([_as_expected(node, position, value) for position, value in enumerate(saved)])
+            break
     return _reattached(node, saved) if reattach and node.derivative.origins else saved
+
+
+def _as_expected(node: Node, position: int, value: Any) -> Any:
+    """A saved value that its rule can read. Setting `.data` may have given it other strides or another dtype."""
+    if not isinstance(value, Tensor) or value._storage.written <= node.sequence:
+        return value
+    if (expects := node.derivative.expects) and last_write(value) <= node.sequence:
+        layout = expects[position] or value._layout
+        if layout is value._layout:
+            return value
+        if layout.shape == value.shape and not layout.may_overlap:
+            return value.new_empty_strided(layout.shape, layout.strides, dtype=layout.dtype).copy_(value)
+    raise RuntimeError(
+        "one of the variables needed for gradient computation has been modified by an inplace operation: "
+        f"a {value._layout} tensor saved by {node.name()} is now at version {value._version}"
+    )
 
 
 def _reattached(node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:

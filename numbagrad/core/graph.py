@@ -32,7 +32,19 @@ class Derivative:
     `consume` is a rule that may overwrite `grad`. With either, `rule` must give that operand a gradient in new memory.
     """
 
-    __slots__ = ("add_to", "consume", "layouts", "name", "needs", "origins", "ports", "reusable", "rule", "tracked")
+    __slots__ = (
+        "add_to",
+        "consume",
+        "expects",
+        "layouts",
+        "name",
+        "needs",
+        "origins",
+        "ports",
+        "reusable",
+        "rule",
+        "tracked",
+    )
 
     def __init__(
         self,
@@ -44,6 +56,7 @@ class Derivative:
     ) -> None:
         self.name, self.rule, self.origins = name, rule, origins
         self.reusable = False  # whether its nodes keep what they saved after a backward pass
+        self.expects: Sequence[Layout | None] | None = None  # of what is saved, if known. A None in it takes any
         self.add_to: Callable[..., None] | None = None
         self.consume: Rule | None = None
         self.layouts = layouts  # of the operands that need a gradient

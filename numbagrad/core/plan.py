@@ -47,6 +47,7 @@ class Plan(Runnable):
         self.steps: list[Step] = []
         self.results: tuple[Ref, ...] = ()
         self.saved: tuple[Operand, ...] = ()
+        self.pinned: tuple[Ref, ...] = ()  # see `pin`
         self.constants: list[Ref] = []
         self.launches: list[Launch] = []
         self.derivative, self.repeat, self.elementwise = None, None, False
@@ -76,6 +77,15 @@ class Plan(Runnable):
     def stand_in(self, saved: Ref, operand: Ref) -> None:
         """For higher orders, a gradient with respect to this saved buffer passes unchanged to the operand."""
         self._copies[saved] = operand.slot
+
+    def pin(self, *operands: Ref | None) -> None:
+        """Backward reads the memory that these have now, even if their `.data` is set in between.
+
+        PyTorch does so wherever its op saves a view of an operand, as `linear` does of its weight.
+        """
+        for operand in filter(None, operands):
+            self.pinned += (operand,)
+            self.stand_in(operand, operand)
 
     def contiguous(self, source: Ref, dtype: dtypes.dtype | None = None) -> Ref:
         fits = source.layout.contiguous and dtype in (None, source.dtype)
@@ -162,6 +172,7 @@ class Plan(Runnable):
         several = len(varying) if len(varying) > 1 else None
         derivative = Derivative(self.name, rule, layouts, tuple(self._origins(varying)), several)
         derivative.reusable, derivative.add_to = self.reusable, self.add_to
+        derivative.expects = tuple([ref.layout if isinstance(ref, Ref) else None for ref in self.saved])
         return derivative
 
     def _origins(self, varying: list[Ref]) -> list[tuple[int, str, int]]:

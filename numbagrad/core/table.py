@@ -47,14 +47,12 @@ def _roles(plan: Plan, results: list[Ref], varying: list[Ref]) -> list[int]:
 
 
 def _saved_sources(plan: Plan, results: list[Ref], written: set[int]) -> list[int]:
-    """An operand is saved as it is. Anything else becomes one more result, which only the node receives."""
+    """An unpinned operand is saved as it is. Anything else becomes one more result, which only the node receives."""
     sources = []
     for ref in plan.saved if plan.derivative else ():
         if ref is None:
             sources.append(-1)
-        elif isinstance(ref, Scalar) or (
-            ref.slot < len(plan.operands) and ref == plan.operands[ref.slot] and ref.slot not in written
-        ):
+        elif isinstance(ref, Scalar) or (ref in plan.operands and ref.slot not in written and ref not in plan.pinned):
             sources.append(ref.slot)
         else:
             sources.append(len(plan.operands) + len(results))

@@ -40,6 +40,7 @@ class Tensor(TensorMethods):
     _base_node: Node | bool | None  # the base's node when the view's own was made; False for a view from `no_grad`
     _hooks: dict[Any, Callable[[Any], Any]] | None = None  # a leaf's; any other tensor's are on its node
     _accumulated: OrderedDict[Any, Callable[[], object]] | None = None  # a leaf's hooks for the end of `backward`
+    _relaid = (-1, 0)  # its version and `last_write` when `.data` last gave it another layout
 
     __array_priority__ = 1000  # so that `array * tensor` comes to us
     __hash__ = object.__hash__
@@ -150,11 +151,16 @@ class Tensor(TensorMethods):
             raise RuntimeError(
                 f"data set to a tensor that requires gradients must be floating point, not {value.dtype}"
             )
-        earlier = self._storage
-        if root_of(value._storage) is not root_of(earlier):
-            self._storage, self._base, self._base_node = value.data._storage, None, None
-        # A derivative must never meet a saved tensor in a layout that it did not expect, so that counts as a write.
-        self._storage.written = earlier.written if value._layout is self._layout else abi.state.clock + 1
+        earlier, moved = self._storage, root_of(value._storage) is not root_of(self._storage)
+        if moved:
+            self._base = self._base_node = None
+        if moved or value._layout is not self._layout:
+            memory = value.data._storage
+            memory.version, memory.written = earlier.version, earlier.written
+            if value._layout is not self._layout:
+                # A derivative must never meet a saved tensor in a layout that it did not expect: see `saved_values`.
+                self._relaid, memory.written = (earlier.version, last_write(self)), abi.state.clock + 1
+            self._storage = memory
         self._offset, self._layout = value._offset, value._layout
 
     def item(self) -> Any:
@@ -224,6 +230,12 @@ def replace_node(tensor: Tensor, node: Node | None) -> None:
 def root_of(memory: Storage) -> Storage:
     """`.data` gives a tensor a storage of its own, on the memory of this one."""
     return memory.owner if isinstance(memory.owner, Storage) else memory
+
+
+def last_write(tensor: Tensor) -> int:
+    """Its storage's `written`, but not counting the changes of layout that setting `.data` has made since."""
+    version, written = tensor._relaid
+    return written if version == tensor._storage.version else tensor._storage.written
 
 
 def edge_to(tensor: Tensor) -> Edge:

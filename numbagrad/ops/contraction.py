@@ -11,7 +11,7 @@ from numbagrad.core.dtypes import promote_types
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, wrap_dim
 from numbagrad.core.plan import Plan
-from numbagrad.core.primitive import primitive
+from numbagrad.core.primitive import Primitive, primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import cast
@@ -23,8 +23,7 @@ Labels: TypeAlias = tuple[int, ...]  # one for each axis
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
-@primitive(settings=3)
-def contract(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, result: Labels) -> Ref:
+def _contract(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, result: Labels) -> Ref:
     """Each label is in at least two of the three lists, so that the gradients are contractions too."""
 
     def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
@@ -54,6 +53,17 @@ def contract(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, result: La
         a, b, rows, columns = b.permute(*axes), a.permute(*axes), columns, rows
     out, order = multiply(plan, a, b), batch + rows + columns
     return out.view(tuple([sizes[label] for label in order])).permute(*map(order.index, result))
+
+
+contract = Primitive(_contract, settings=3).call
+
+
+@primitive(settings=3)
+def contract_pinned(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, result: Labels) -> Ref:
+    """`contract` for the ops that rearrange their operands in PyTorch: see `Plan.pin`."""
+    plan.name = "contract"
+    plan.pin(a, b)
+    return _contract(plan, a, b, left, right, result)
 
 
 def _contract_by_loop(
@@ -210,7 +220,7 @@ def einsum(*args: Any) -> Tensor:
         a, b = tensors[i], tensors.pop(j)
         if a._layout.dtype is not b._layout.dtype and {*left, *right} == {*result}:  # a plain product promotes
             a, b = (x.to(promote_types(a.dtype, b.dtype)) for x in (a, b))
-        tensors[i] = contract(a, b, left, right, result)
+        tensors[i] = contract_pinned(a, b, left, right, result)
     return tensors[0] if recipe.order is None else tensors[0].permute(recipe.order)
 
 
@@ -238,4 +248,4 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     labels, uneven = _pairing(a._layout.shape, b._layout.shape, *map(tuple, dims))
     for i, j in uneven:
         a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
-    return contract(a, b, *labels)
+    return contract_pinned(a, b, *labels)

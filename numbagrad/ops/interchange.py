@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from numbagrad.core import dtypes, observer
 from numbagrad.core.device import check_device
 from numbagrad.core.layout import Shape, layout_of
+from numbagrad.core.moving import bytes_of
 from numbagrad.core.tensor import Parameter, Tensor, array_of, from_array, root_of, wrap
 from numbagrad.ops.construction import as_tensor, from_numpy
 from numbagrad.ops.creation import factory
@@ -72,11 +73,7 @@ def to_dlpack(tensor: Tensor) -> Any:
     return tensor.detach().__dlpack__()
 
 
-def bytes_of(memory: Storage) -> Tensor:
-    return wrap(memory, 0, layout_of((memory.nbytes,), dtypes.uint8), Tensor)
-
-
-def _state_of(tensor: Tensor) -> dict[str, Any]:
+def state_of(tensor: Tensor) -> dict[str, Any]:
     """The attributes that a user has set. Hooks stay behind."""
     return {name: value for name, value in vars(tensor).items() if not hasattr(Tensor, name)}
 
@@ -91,23 +88,23 @@ def rebuild(
     return wrap(holder._storage, offset * dtype.itemsize, layout, cls).requires_grad_(requires_grad)
 
 
-def reduced(tensor: Tensor, memory: Any, offset: int) -> tuple[Any, ...]:
-    layout = tensor._layout
-    arguments = (type(tensor), memory, layout.dtype, layout.shape, layout.strides, offset, tensor.requires_grad)
-    return rebuild, arguments, _state_of(tensor) or None
+def covered_bytes(tensor: Tensor) -> NDArray[Any]:
+    return array_of(bytes_of(tensor._storage))[tensor._offset :][: tensor._layout.span]
 
 
 @method()
 def __reduce_ex__(self: Tensor, protocol: Any) -> Any:
     """Only the stretch of storage that the tensor covers is pickled."""
-    covered: NDArray[Any] = array_of(bytes_of(self._storage))[self._offset :][: self._layout.span]
-    return reduced(self, pickle.PickleBuffer(covered.data) if protocol >= 5 else covered.tobytes(), 0)
+    covered, layout = covered_bytes(self), self._layout
+    memory = pickle.PickleBuffer(covered.data) if protocol >= 5 else covered.tobytes()
+    arguments = type(self), memory, layout.dtype, layout.shape, layout.strides, 0, self.requires_grad
+    return rebuild, arguments, state_of(self) or None
 
 
 @method()
 def __copy__(self: Tensor) -> Tensor:
     twin = wrap(self._storage, self._offset, self._layout, type(self)).requires_grad_(self.requires_grad)
-    vars(twin).update(_state_of(self))
+    vars(twin).update(state_of(self))
     return twin
 
 
@@ -128,25 +125,5 @@ def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
             memo[key] = bytes_of(root).clone()._storage, root  # holding the original keeps its id from being reused
         twin = memo[id(self)] = wrap(memo[key][0], self._offset, self._layout, type(self))
         twin._grad = copy.deepcopy(self._grad, memo)
-    vars(twin).update(copy.deepcopy(_state_of(self), memo))
+    vars(twin).update(copy.deepcopy(state_of(self), memo))
     return twin.requires_grad_(self.requires_grad)
-
-
-class UntypedStorage:
-    """What can be asked about the memory behind a tensor."""
-
-    def __init__(self, memory: Storage) -> None:
-        self._memory = memory
-
-    def data_ptr(self) -> int:
-        return self._memory.address
-
-    def nbytes(self) -> int:
-        return self._memory.nbytes
-
-    size = __len__ = nbytes
-
-
-@method()
-def untyped_storage(self: Tensor) -> Any:
-    return UntypedStorage(self._storage)

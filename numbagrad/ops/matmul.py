@@ -6,7 +6,7 @@ from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, broadcast_shapes
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
-from numbagrad.core.primitive import primitive
+from numbagrad.core.primitive import Primitive, primitive
 from numbagrad.core.product import Product
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
@@ -98,8 +98,7 @@ def transposed(x: Ref) -> Ref:
     return x.permute(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
 
 
-@primitive(settings=2)
-def matrix_product(plan: Plan, a: Ref, b: Ref, transpose_a: bool, transpose_b: bool) -> Ref:
+def _plan_product(plan: Plan, a: Ref, b: Ref, transpose_a: bool, transpose_b: bool) -> Ref:
     """Products of matrices, either of them transposed, which are closed under differentiation."""
 
     def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
@@ -111,6 +110,15 @@ def matrix_product(plan: Plan, a: Ref, b: Ref, transpose_a: bool, transpose_b: b
     plan.name = "matmul"
     plan.derive(rule, a if plan.needs[1] else None, b if plan.needs[0] else None)
     return multiply(plan, transposed(a) if transpose_a else a, transposed(b) if transpose_b else b)
+
+
+matrix_product = Primitive(_plan_product, settings=2).call
+
+
+@primitive()
+def _batched_product(plan: Plan, a: Ref, b: Ref) -> Ref:
+    plan.pin(*([a] if b.ndim == 2 else [a, b]))
+    return _plan_product(plan, a, b, False, False)
 
 
 def _left_gradient(grad: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
@@ -151,15 +159,17 @@ def _vector_product(plan: Plan, a: Ref, b: Ref) -> Ref:
         return of_a, of_b
 
     plan.name = "matmul"
+    plan.pin(*[x for x, reshapes in ((a, a.ndim > 2 or (a.ndim, b.ndim) == (1, 2)), (b, b.ndim > 2)) if reshapes])
     plan.derive(rule, a if plan.needs[1] else None, b if plan.needs[0] else None)
     return out.view(out.shape[:-2] + a.shape[-2:-1] + b.shape[1:][-1:])
 
 
 @op()
 def matmul(input: Tensor, other: Tensor) -> Tensor:
-    if input._layout.ndim > 1 and other._layout.ndim > 1:
+    left, right = input._layout.ndim, other._layout.ndim
+    if left == right == 2:
         return matrix_product(input, other, False, False)
-    return _vector_product(input, other)
+    return _batched_product(input, other) if left > 1 and right > 1 else _vector_product(input, other)
 
 
 publish_as("__matmul__", vars(matmul)["__wrapped__"], function=False)
@@ -180,6 +190,7 @@ def _linear(plan: Plan, x: Ref, weight: Ref, bias: Ref | None) -> Ref:
             grad,
         )
 
+    plan.pin(*([weight] if x.ndim == 2 else [x, weight]))
     plan.derive(rule, x if plan.needs[1] else None, weight if plan.needs[0] else None)
     return multiply(plan, x, transposed(weight), bias)
 

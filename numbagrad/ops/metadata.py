@@ -4,14 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.core import observer
+from numbagrad.core import moving, observer
 from numbagrad.core.device import layout_in_format
 from numbagrad.core.layout import Layout, contiguous_strides, layout_of
 from numbagrad.core.modes import enable_grad, is_grad_enabled
-from numbagrad.core.tensor import Tensor, replace_node, root_of, wrap
+from numbagrad.core.tensor import Tensor, replace_node
 from numbagrad.ops import strided, views
 from numbagrad.ops.registry import method, op, publish_as
-from numbagrad.runtime import abi, storage
+from numbagrad.ops.storages import TypedStorage, UntypedStorage
+from numbagrad.runtime import abi
 
 
 def _relayout(tensor: Tensor, offset: int, layout: Layout) -> Tensor:
@@ -45,26 +46,15 @@ publish_as("swapdims_", _in_place(views.transpose), function=False)
 
 @method()
 def resize_(self: Tensor, *sizes: Any, memory_format: Any = None) -> Tensor:
-    """Take a new shape over the same memory. If that is too short, the tensor moves to a longer copy of it."""
+    """Take a new shape over the same memory. If that is too short, it grows, for every tensor on it."""
     layout = layout_in_format(views.sizes_from(sizes), self.dtype, memory_format)
     if layout.shape == self.shape and memory_format is None:
         return self
     if self.requires_grad:
         raise RuntimeError("cannot resize variables that require grad")
     if layout.numel and self._offset + layout.span > self._storage.nbytes:
-        _grow(self, self._offset + layout.span)
+        moving.resize(self, self._offset + layout.span)
     return _relayout(self, self._offset, layout)
-
-
-def _grow(tensor: Tensor, nbytes: int) -> None:
-    if root_of(tensor._storage).owner is not None:
-        raise RuntimeError(f"Trying to resize storage that is not resizable: {tensor._layout} borrows its memory")
-    old, new = tensor._storage, storage.allocate(nbytes)
-    _relayout(tensor, tensor._offset, tensor._layout)
-    whole = layout_of((old.nbytes // tensor.dtype.itemsize,), tensor.dtype)
-    if whole.numel:
-        wrap(new, 0, whole, Tensor).copy_(wrap(old, 0, whole, Tensor))
-    tensor._storage, tensor._base, tensor._base_node = new, None, None
 
 
 @method()
@@ -75,12 +65,14 @@ def resize_as_(self: Tensor, tensor: Tensor, memory_format: Any = None) -> Tenso
 @method()
 def set_(
     self: Tensor,
-    source: Tensor | None = None,
+    source: Any = None,
     storage_offset: int = 0,
     size: Sequence[int] | None = None,
     stride: Sequence[int] | None = None,
 ) -> Tensor:
-    """Become a view of another tensor's memory, or empty."""
+    """Become a view of a storage or of another tensor's memory, or empty."""
+    if isinstance(source, TypedStorage):
+        source = TypedStorage(source._memory, self.dtype if type(source) is UntypedStorage else source.dtype).elements
     source = self.new_empty(0) if source is None else source
     if source.dtype is not self.dtype:
         raise RuntimeError(f"Could not set tensor of type {source.dtype} to a tensor of type {self.dtype}")
@@ -88,9 +80,13 @@ def set_(
         raise RuntimeError("set_() cannot be used on a tensor that requires grad, but for a leaf under no_grad")
     if size is not None:
         strides = contiguous_strides(tuple(size)) if stride is None else stride
-        source = source.detach().as_strided(size, strides, source.storage_offset() + storage_offset)
-    _relayout(self, self._offset, self._layout)
-    self._storage, self._base, self._base_node = source._storage, None, None
+        start, layout = source.storage_offset() + storage_offset, layout_of(size, self.dtype, strides)
+        if layout.numel and (needed := start * self.dtype.itemsize + layout.span) > source._storage.nbytes:
+            moving.resize(source, needed)
+        source = source.detach().as_strided(size, strides, start)
+    version = _relayout(self, self._offset, self._layout)._version
+    self._storage, self._base, self._base_node = source.data._storage, None, None  # the source has not been written
+    self._storage.version = version
     return _relayout(self, source._offset, source._layout)
 
 

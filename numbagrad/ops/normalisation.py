@@ -149,6 +149,8 @@ def channel_norm(
         raise ValueError("running_mean and running_var must either both be None or neither be None")
     if any(plan.needs[3:]):
         raise RuntimeError(f"The function '{plan.name}' is not differentiable with respect to its running statistics")
+    if not across_batch:
+        plan.pin(x, weight)
     out, stats = standardise(plan, x, weight, bias, eps, geometry)
     if mean and var and x.numel:
         _track(plan, mean, var, stats, geometry.over.count, momentum)

@@ -11,7 +11,7 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, where
-from numbagrad.ops.contraction import Labels, contract
+from numbagrad.ops.contraction import Labels, contract, contract_pinned
 from numbagrad.ops.matmul import linear, matmul, matrix_product, multiply
 from numbagrad.ops.promotion import parametric
 from numbagrad.ops.registry import method, op
@@ -62,7 +62,7 @@ def _inner_labels(left: int, right: int) -> tuple[Labels, Labels, Labels]:
 @op()
 def inner(input: Tensor, other: Tensor) -> Tensor:
     left, right = input._layout.ndim, other._layout.ndim
-    return contract(input, other, *_inner_labels(left, right)) if left and right else input * other
+    return contract_pinned(input, other, *_inner_labels(left, right)) if left and right else input * other
 
 
 @op("ger")
@@ -156,7 +156,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
         dtype = dtypes.promote_types(left.dtype, right.dtype)
         input, other = input.to(dtype), other.to(dtype)
     labels, shape = _interleaved(left.shape, right.shape)
-    return contract(input, other, *labels).reshape(shape)
+    return contract_pinned(input, other, *labels).reshape(shape)
 
 
 @primitive(settings=1)

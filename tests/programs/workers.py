@@ -13,8 +13,12 @@ def fill(index, shared):
     shared[index] = index + 1
 
 
+class Answer(list):
+    """A class of the program's own, for a worker to send back."""
+
+
 def library(x):
-    return torch.__name__, F.relu(x).tolist()
+    return torch.__name__, Answer(F.relu(x).tolist())
 
 
 if __name__ == "__main__":

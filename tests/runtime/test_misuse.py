@@ -114,7 +114,7 @@ def test_data_is_swapped_between_forward_and_backward():
     first, second = (x * x).sum(), (x * x).sum()
     x.data = ng.full((3,), 2.0)
     assert ng.autograd.grad(first, x)[0].tolist() == [4, 4, 4]  # as in PyTorch, the new values are used
-    x.data = ng.ones(1).expand(3)
+    x.data = ng.ones(1)
     with pytest.raises(RuntimeError, match="modified"):
         second.backward()
 

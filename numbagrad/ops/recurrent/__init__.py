@@ -88,6 +88,8 @@ def recurrence(plan: Plan, *args: Any) -> list[Ref]:
         size, unprojected, c, inputs, recurrent, as_history(out), gates, memory, (h, previous, width * saving)
     )
     layer.run(_FORWARD[kind], cells, [unprojected, c, out, gates[0], memory[0], previous[0]], before, after)
+    if (kind, given.x.ndim, given.x.dtype.name, w_hr) != ("LSTM", 3, "float32", None):  # PyTorch's one fused case
+        plan.pin(given.w_ih, given.w_hh, given.w_hr)
     plan.derive(rule, gates[0], (memory if GATES[kind] > 1 else gates)[0], previous[0], out if w_hr else None, *given)
     results = [out, h, c][: 2 + (kind == "LSTM")]
     return [layer.converted(result, given.x.dtype) for result in results]
