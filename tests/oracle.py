@@ -1,5 +1,7 @@
 """Running the same code on numbagrad and on PyTorch, and comparing what comes out."""
 
+import contextlib
+
 import numpy as np
 import torch
 
@@ -19,22 +21,38 @@ def to_numpy(value):
     return value.detach().numpy(force=True) if hasattr(value, "detach") else np.asarray(value)
 
 
-def assert_same(got, expected, tolerance=None):
-    """Shapes, dtypes and values. Floats may differ by the tolerance, relative to the largest finite value."""
+def assert_same(got, expected, tolerance=None, *, scale=0.0):
+    """Shapes, dtypes and values. A tolerance of 0 asks for equal values.
+
+    Floats may differ by the tolerance, relative to the largest finite value of their own expected tensor. Where that is
+    only what is left after larger terms cancel, `scale` gives the size of those terms.
+    """
+    if isinstance(expected, dict) and isinstance(got, dict):
+        assert list(got) == list(expected)
     for ours, theirs in zip(flatten(got), flatten(expected), strict=True):
         ours, theirs = to_numpy(ours), to_numpy(theirs)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if theirs.dtype.kind == "f":
-            relative = tolerance or TOLERANCE[theirs.dtype.name]
-            scale = float(np.abs(theirs[np.isfinite(theirs)]).max(initial=1.0))
-            np.testing.assert_allclose(ours, theirs, rtol=relative, atol=relative * scale)
+            relative = TOLERANCE[theirs.dtype.name] if tolerance is None else tolerance
+            largest = float(np.abs(theirs[np.isfinite(theirs)].astype("float64")).max(initial=scale))
+            np.testing.assert_allclose(ours, theirs, rtol=relative, atol=relative * largest)
         else:
             np.testing.assert_array_equal(ours, theirs)
 
 
-def agree(program, tolerance=None):
+def agree(program, tolerance=None, *, scale=0.0):
     """`program(library)` gives the same on both."""
-    assert_same(*[program(library) for library in LIBRARIES], tolerance)
+    assert_same(*[program(library) for library in LIBRARIES], tolerance, scale=scale)
+
+
+@contextlib.contextmanager
+def noting(case):
+    """Name the case in any error, for a test that loops over many."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(case)
+        raise
 
 
 def both_raise(program):

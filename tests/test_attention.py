@@ -46,7 +46,8 @@ def test_blocks_and_their_edges(sizes, causal, dtype):
         inputs = operands(library, *sizes, dtype=dtype)
         return with_gradients(library, attend(library, *inputs, is_causal=causal), inputs)
 
-    agree(program)
+    # A query that sees one key has no gradient: two equal products of its unit-sized operands cancel.
+    agree(program, scale=1 if causal and sizes[1] == 1 else 0)
 
 
 @pytest.mark.parametrize("queries", [2, 75])
@@ -64,7 +65,8 @@ def test_masks_with_rows_that_see_nothing(shape, kind, queries):
         mask = library.from_numpy(seen if kind == "bool" else bias).requires_grad_(kind == "learned")
         return with_gradients(library, attend(library, *inputs, mask), inputs + [mask] * (kind == "learned"))
 
-    agree(program)
+    # A bias that is the same for all keys has no gradient: the unit-sized ones of its row cancel.
+    agree(program, scale=1 if (shape, kind) == ("L1", "learned") else 0)
 
 
 @pytest.mark.parametrize("queries", [2, 70])

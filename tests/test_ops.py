@@ -36,7 +36,8 @@ def test_float32(record):
 
 @for_records()
 def test_float64_to_second_order(record):
-    agree(lambda library: results(library, record, record.arrays("float64", *SIZES["usual"]), record.order))
+    arrays = record.arrays("float64", *SIZES["usual"])
+    agree(lambda library: results(library, record, arrays, record.order), scale=record.cancelling)
 
 
 @for_records()
@@ -82,4 +83,4 @@ def test_finite_differences(record):
 
     floats = [d for a, d in zip(arrays, directions, strict=True) if a.dtype.kind == "f"]
     slope = sum(np.sum(to_numpy(grad) * direction) for grad, direction in zip(grads, floats, strict=True))
-    assert slope == pytest.approx((projected(step) - projected(-step)) / (2 * step), rel=1e-4, abs=1e-5)
+    assert slope == pytest.approx((projected(step) - projected(-step)) / (2 * step), rel=1e-5, abs=1e-7)

@@ -45,6 +45,7 @@ class Record:
     order: int = 2  # how many derivatives PyTorch has
     integers: bool = False  # also test int64
     empty: bool = True  # also test no rows
+    cancelling: float = 0.0  # the size of the terms, where a second derivative is only their rounding error
     invalid: tuple[Callable, ...] = ()  # calls like `call` that must raise what PyTorch raises
 
     def arrays(self, dtype, rows, columns):
