@@ -1,4 +1,4 @@
-"""Python's `multiprocessing`, and `spawn`. A tensor sent to another process is copied unless it is shared."""
+"""Python's `multiprocessing`, and `spawn`. A tensor sent to another process moves to shared memory."""
 
 import multiprocessing
 import multiprocessing.connection
@@ -81,7 +81,9 @@ def spawn(
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
-    """Only tensors from `share_memory_()` are shared, always by descriptor."""
+    """Either way, memory is shared by descriptor, and a tensor is copied when those run short."""
+    if new_strategy not in ("file_descriptor", "file_system"):
+        raise ValueError(f"the sharing strategy must be 'file_descriptor' or 'file_system', not {new_strategy!r}")
 
 
 def __getattr__(name: str) -> Any:

@@ -322,3 +322,89 @@ def test_set_detect_anomaly_outlasts_another_observer():
     assert numbagrad.is_anomaly_enabled()
     numbagrad.autograd.set_detect_anomaly(False)
     assert numbagrad.core.observer.current() is None
+
+
+def doubling(t, backward, **methods):
+    """A Function that is handed None for a gradient or a tangent that is absent."""
+
+    def forward(ctx, x, y):
+        ctx.set_materialize_grads(False)
+        return 2 * (x + y)
+
+    return define(t, forward=forward, backward=backward, **methods)
+
+
+def careful(ctx, grad):
+    return (None, None) if grad is None else (2 * grad, 2 * grad)
+
+
+def test_gradcheck_tries_undefined_gradients():
+    def careless(ctx, grad):
+        return 2 * grad, 2 * grad
+
+    def check(t, backward, **options):
+        function = doubling(t, backward)
+        return t.autograd.gradcheck(lambda x, y: function(x, y).sin(), (leaf(t, 2), leaf(t, 2)), **options)
+
+    def wrong(t):
+        return lambda ctx, grad: careful(ctx, t.ones(2).double() if grad is None else grad)
+
+    both_raise(lambda t: check(t, careless))
+    assert "undefined" in both_raise(lambda t: check(t, wrong(t)))
+    agree(lambda t: check(t, wrong(t), raise_exception=False))
+    agree(lambda t: [check(t, careless, check_undefined_grad=False), check(t, careful, check_grad_dtypes=True)])
+    both_raise(lambda t: check(t, careful, check_backward_ad=False))
+
+
+def test_gradcheck_tries_undefined_tangents():
+    def check(t, jvp, **options):
+        inputs = leaf(t, 2), leaf(t, 2)
+        return t.autograd.gradcheck(doubling(t, careful, jvp=jvp), inputs, check_forward_ad=True, **options)
+
+    both_raise(lambda t: check(t, lambda ctx, a, b: 2 * (a + b)))
+    agree(lambda t: check(t, lambda ctx, a, b: 2 * (a + b), check_undefined_grad=False))
+    agree(lambda t: check(t, lambda ctx, *tangents: 2 * sum(x for x in tangents if x is not None)))
+
+
+def test_a_context_has_pytorchs_attributes_and_no_others():
+    def program(t):
+        def forward(ctx, x):
+            ctx.to_save, ctx.materialize_grads = (x,), False
+            ctx._saved = ctx._dirty = ctx._call = 5
+            return x * 2, x * 3
+
+        def backward(ctx, grad, unused):
+            assert unused is None
+            return grad * ctx.saved_tensors[0] * (ctx._saved + ctx._dirty + ctx._call)
+
+        x = leaf(t, 3)
+        return gradients(t, define(t, forward=forward, backward=backward)(x)[0], [x])
+
+    agree(program)
+
+
+def test_boxed_gradients():
+    def program(t):
+        function = define(t, forward=lambda ctx, x: (x * 2, x * 3), backward=lambda ctx, grads: grads[0] - grads[1])
+        function.__self__.boxed_grads_call = True
+        x = leaf(t, 3)
+        return gradients(t, function(x), [x])
+
+    agree(program)
+
+
+def test_no_override_is_passed_over():
+    both_raise(lambda t: doubling(t, careful, vjp=careful)(leaf(t, 2), 1).sum().backward())
+    with pytest.raises(NotImplementedError, match="__torch_dispatch__"):
+        type("Mine", (numbagrad.Tensor,), {"__torch_dispatch__": print})([1.0])
+
+
+def test_a_reentrant_checkpoint_needs_an_input_with_a_gradient():
+    def program(t):
+        run = importlib.import_module(f"{t.__name__}.utils.checkpoint").checkpoint_sequential
+        first, second = leaf(t, 4), leaf(t, 4, seed=1)
+        with pytest.warns(UserWarning, match="None of the inputs"):
+            run([first.mul, second.mul], 2, first.detach(), use_reentrant=True).sum().backward()
+        return first.grad is None, second.grad
+
+    agree(program)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from numbagrad.autograd import forward_mode
@@ -12,54 +13,58 @@ from numbagrad.core.graph import Derivative, Needs, Node
 from numbagrad.core.layout import Layout, padded
 from numbagrad.core.modes import is_grad_enabled, no_grad
 from numbagrad.core.tensor import Tensor, alias_of, edge_to, root_of
+from numbagrad.ops.creation import zeros
 from numbagrad.runtime import abi
+
+# Each `backward` or `jvp` that this thread is in, with its saved tensors. Nodes own those, and threads share nodes.
+_running: ContextVar[tuple[tuple[object, tuple[Any, ...]], ...]] = ContextVar("running", default=())
 
 
 class FunctionCtx:
     """What `forward` leaves for `backward` and `jvp`. It also takes attributes of any name."""
 
     needs_input_grad: tuple[bool, ...] = ()
-    _to_save: tuple[Tensor | None, ...] = ()
-    _for_forward: tuple[Tensor | None, ...] = ()
-    _saved: tuple[Any, ...] = ()  # only while `backward` or `jvp` runs: the node owns them
-    _dirty: tuple[Tensor, ...] = ()
-    _constant: tuple[Tensor, ...] = ()
-    _materialize = True
+    to_save: tuple[Tensor | None, ...] = ()
+    saved_for_forward: tuple[Tensor | None, ...] = ()
+    dirty_tensors: tuple[Tensor, ...] = ()
+    non_differentiable: tuple[Tensor, ...] = ()
+    materialize_grads = True
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `saved_tensors`. Overwriting one before the backward pass is then an error."""
         for i, tensor in enumerate(tensors):
             if tensor is not None and not isinstance(tensor, Tensor):
                 raise TypeError(f"save_for_backward can only save tensors, but argument {i} is {type(tensor).__name__}")
-        self._to_save = tensors
+        self.to_save = tensors
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `saved_tensors` in `jvp`."""
-        self._for_forward = tensors
+        self.saved_for_forward = tensors
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        return self._saved
+        return next((saved for ctx, saved in reversed(_running.get()) if ctx is self), ())
 
     def mark_dirty(self, *args: Tensor) -> None:
         """These inputs were written in place, and are among the outputs."""
-        self._dirty = args
+        self.dirty_tensors = args
 
     def mark_non_differentiable(self, *args: Tensor) -> None:
         """These outputs have no gradient."""
-        self._constant = args
+        self.non_differentiable = args
 
     def set_materialize_grads(self, value: bool) -> None:
         """Whether an unused output's gradient arrives as zeros, which is the default, or as None."""
-        self._materialize = value
+        self.materialize_grads = value
 
-    def _call(self, method: Callable[..., Any], saved: tuple[Any, ...], given: Sequence[Any]) -> tuple[Any, ...]:
-        earlier, self._saved = self._saved, saved
-        try:
-            result = method(self, *given)
-        finally:
-            self._saved = earlier
-        return result if isinstance(result, tuple) else (result,)
+
+def _call(ctx: FunctionCtx, method: Callable[..., Any], saved: tuple[Any, ...], *given: Any) -> tuple[Any, ...]:
+    token = _running.set((*_running.get(), (ctx, saved)))
+    try:
+        result = method(ctx, *given)
+    finally:
+        _running.reset(token)
+    return result if isinstance(result, tuple) else (result,)
 
 
 class Function:
@@ -67,6 +72,8 @@ class Function:
 
     `forward` takes a context first, unless the subclass defines `setup_context(ctx, inputs, output)`.
     """
+
+    boxed_grads_call = False  # whether `backward` takes the gradients as one list
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -108,7 +115,7 @@ class Function:
             node = _record(cls, ctx, args, returned, outputs, varying)
         for level in levels:
             _push_tangents(cls, ctx, level, args, outputs, varying, node)
-        ctx._to_save = ctx._for_forward = ctx._dirty = ctx._constant = ()
+        ctx.to_save = ctx.saved_for_forward = ctx.dirty_tensors = ctx.non_differentiable = ()
         if not isinstance(result, tuple):
             return outputs[0]
         return tuple.__new__(type(result), outputs)
@@ -132,12 +139,12 @@ def _among(value: object, values: Sequence[object]) -> bool:
 
 
 def _is_differentiable(ctx: FunctionCtx, output: object) -> bool:
-    return isinstance(output, Tensor) and output.dtype.is_floating_point and not _among(output, ctx._constant)
+    return isinstance(output, Tensor) and output.dtype.is_floating_point and not _among(output, ctx.non_differentiable)
 
 
 def _output(ctx: FunctionCtx, tensor: Tensor, args: tuple[Any, ...], copy: bool) -> Tensor:
     """A tensor that can take a history of its own. On an input's memory, it is a view that may not be written."""
-    if _among(tensor, ctx._dirty):
+    if _among(tensor, ctx.dirty_tensors):
         tensor._storage.version += 1  # the write may have gone through NumPy
         tensor._storage.written = abi.state.clock + 1
         return tensor
@@ -154,24 +161,24 @@ def _record(
     outputs: list[Any],
     varying: list[int],
 ) -> Node:
-    for tensor in ctx._dirty:
+    for tensor in ctx.dirty_tensors:
         if not _among(tensor, returned):
             raise RuntimeError("Some elements marked as dirty during the forward method were not returned as output.")
         writes.check_history(tensor)
-    saved, origins = list(ctx._to_save), []
+    saved, origins = list(ctx.to_save), []
     for position, value in enumerate(saved):
         index = next((k for k, i in enumerate(varying) if returned[i] is value), None)
-        if index is not None and (_among(value, ctx._dirty) or not _among(value, args)):
+        if index is not None and (_among(value, ctx.dirty_tensors) or not _among(value, args)):
             saved[position] = outputs[varying[index]].detach()  # with its history, it would be a cycle
             origins.append((position, "result", index))
     layouts = [x._layout if need else None for x, need in zip(args, ctx.needs_input_grad, strict=True)]
     rule = _Backward(cls, ctx, args, outputs, varying)
     derivative = Derivative(rule.name, rule, layouts, origins, len(varying) if len(varying) > 1 else None)
-    derivative.expects = [None] * len(saved)
+    derivative.expects, derivative.foreign = [None] * len(saved), True
     node = Node(derivative, tuple([edge_to(x) if isinstance(x, Tensor) else None for x in args]), tuple(saved))
     for index, i in enumerate(varying):
         history = Node(derivative.ports[index], (node,)) if derivative.ports else node
-        if _among(outputs[i], ctx._dirty):
+        if _among(outputs[i], ctx.dirty_tensors):
             writes.set_history(outputs[i], history)
         else:
             outputs[i]._node, outputs[i]._requires_grad = history, True
@@ -191,19 +198,22 @@ class _Backward:
         self, cls: type[Function], ctx: FunctionCtx, args: Sequence[Any], outputs: Sequence[Any], varying: list[int]
     ) -> None:
         self.name, self.ctx, self.varying = cls.__name__ + "Backward", ctx, varying
-        self.backward = cls.vjp if cls.backward is Function.backward else cls.backward
+        self.cls = cls
         self.inputs, self.outputs = _layouts(args), _layouts(outputs)
 
     def __call__(self, needs: Needs, grad: Any, *saved: Any) -> tuple[Any, ...]:
         arrived = dict(zip(self.varying, grad if isinstance(grad, list) else [grad], strict=True))
-        some = next(part for part in arrived.values() if part is not None)
         grads = []
         for i, layout in enumerate(self.outputs):
             part = arrived.get(i)
-            if part is None and layout and self.ctx._materialize:
-                part = some.new_zeros(layout.shape).to(layout.dtype)
+            if part is None and layout and self.ctx.materialize_grads:
+                part = zeros(layout.shape, dtype=layout.dtype)
             grads.append(part if part is None else unexpanded(part))
-        parts = self.ctx._call(self.backward, saved, grads)
+        cls = self.cls
+        if cls.backward is not Function.backward and cls.vjp is not Function.vjp:
+            raise RuntimeError(f"Implementing both 'backward' and 'vjp' is not allowed, but {cls.__name__} does")
+        backward = cls.vjp if cls.backward is Function.backward else cls.backward
+        parts = _call(self.ctx, backward, saved, *[grads] if cls.boxed_grads_call else grads)
         self.check(parts, needs)
         return parts
 
@@ -240,9 +250,9 @@ def _push_tangents(
     with level.outside():
         given = [level.tangent_of(x) if isinstance(x, Tensor) else None for x in args]
         for i, x in enumerate(args):
-            if given[i] is None and ctx._materialize and isinstance(x, Tensor) and x.dtype.is_floating_point:
+            if given[i] is None and ctx.materialize_grads and isinstance(x, Tensor) and x.dtype.is_floating_point:
                 given[i] = x.new_zeros(x.shape)
-        tangents = ctx._call(cls.jvp, ctx._for_forward, given)
+        tangents = _call(ctx, cls.jvp, ctx.saved_for_forward, *given)
         if len(tangents) != len(outputs):
             raise RuntimeError(f"{cls.__name__}.jvp returned {len(tangents)} tangents for {len(outputs)} outputs")
         for i in varying:

@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 from numbagrad.autograd import jacobians, transforms
 from numbagrad.autograd.checking import checked
 from numbagrad.core import dtypes
-from numbagrad.core.modes import enable_grad
+from numbagrad.core.backward import saved_values
+from numbagrad.core.graph import Node
+from numbagrad.core.modes import enable_grad, no_grad
 from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.runtime import abi
 
 Matrix = NDArray[np.float64]
 
@@ -52,6 +55,7 @@ class _Problem:
                 warnings.warn(f"Input #{i} is not double precision, so this check will likely fail", stacklevel=4)
             if x._layout.may_overlap:
                 raise RuntimeError(f"Input #{i} has elements that share memory: call contiguous() on it first")
+        self.start = abi.state.clock
         outputs = _floats(func(*inputs))
         # Beside outputs that have gradients, those with none are taken to be constants on purpose.
         self.checked = [i for i, y in enumerate(outputs) if y.requires_grad] or list(range(len(outputs)))
@@ -86,11 +90,18 @@ class _Problem:
 
         return self.by_columns(slopes)
 
-    def forward(self) -> list[list[Matrix]]:
+    def forward(self, with_zeros: bool) -> list[list[Matrix]]:
+        """While one input moves, the others have tangents of zeros, or none."""
+
         def slopes(j: int, direction: Tensor) -> list[Matrix]:
-            before, after = self.inputs[: self.places[j]], self.inputs[self.places[j] + 1 :]
-            tangents = transforms.jvp(lambda x: self.evaluate(*before, x, *after), (self.variables[j],), (direction,))
-            return [_flat(tangent) for tangent in tangents[1]]
+            moving = {i: self.inputs[i].new_zeros(self.inputs[i].shape) for i in self.places if with_zeros}
+            moving[self.places[j]] = direction
+
+            def evaluate(*duals: Tensor) -> list[Tensor]:
+                return self.evaluate(*(dict(enumerate(self.inputs)) | dict(zip(moving, duals, strict=True))).values())
+
+            _, tangents = transforms.jvp(evaluate, tuple([self.inputs[i] for i in moving]), tuple(moving.values()))
+            return [_flat(tangent) for tangent in tangents]
 
         return self.by_columns(slopes)
 
@@ -102,6 +113,12 @@ class _Problem:
             blocks.append([_projected([row[j] for row in grads], own) for j, own in enumerate(self.directions)])
         return blocks
 
+    def check_absent_gradients(self) -> None:
+        """A backward pass skips a node that no gradient reaches, so each `Function` is called here with none."""
+        for node in jacobians.history(self.outputs, self.start):
+            if isinstance(node, Node) and node.sequence > self.start and node.derivative.foreign:
+                _check_takes_none(node)
+
     def compare(self, title: str, got: Any, name: str, expected: Any, atol: float, rtol: float) -> None:
         for i, ours, theirs in zip(self.checked, got, expected, strict=True):
             for j, a, b in zip(self.places, ours, theirs, strict=True):
@@ -109,6 +126,19 @@ class _Problem:
                     raise GradcheckError(
                         f"{title} for output {i} with respect to input {j},\n{name}:\n{b}\nanalytical:\n{a}"
                     )
+
+
+def _check_takes_none(node: Node) -> None:
+    """With every result's gradient absent, the rule must give zeros or None."""
+    derivative, message = node.derivative, f"Expected {node.name()} to handle undefined grads, as if they were zeros"
+    nothing = [None] * len(derivative.ports) if derivative.ports else None
+    try:
+        with no_grad():
+            parts = derivative.rule(derivative.needs, nothing, *saved_values(node, node.saved, False))
+    except RuntimeError as error:
+        raise GradcheckError(message) from error
+    if any(need and part is not None and part.any() for part, need in zip(parts, derivative.needs, strict=False)):
+        raise GradcheckError(f"{message}, but it returned a gradient that is not zero")
 
 
 def _projected(vectors: Sequence[Matrix], probes: Sequence[Tensor]) -> Matrix:
@@ -141,9 +171,13 @@ def gradcheck(
     """Whether a function's derivatives with respect to the inputs that require them match central differences.
 
     The inputs should be float64. `fast_mode` compares one random projection of each Jacobian, not all its entries.
+    `check_undefined_grad` tests that each `Function` takes an absent gradient or tangent for zeros.
+    `check_grad_dtypes` always passes, since backward converts each gradient, and `masked` concerns sparse tensors.
     """
     if check_batched_grad or check_batched_forward_grad:
         raise NotImplementedError("numbagrad does not support vmap, which checking batched gradients needs")
+    if not (check_forward_ad or check_backward_ad):
+        raise AssertionError("Expected at least one of check_forward_ad or check_backward_ad to be True")
     problem = _Problem(func, _as_tuple(inputs), fast_mode)
     numerical = problem.numerical(eps)
     try:
@@ -151,8 +185,13 @@ def gradcheck(
             analytical = problem.backward()
             problem.compare("Jacobian mismatch", analytical, "numerical", numerical, atol, rtol)
             problem.compare("Backward is not reentrant", problem.backward(), "earlier", analytical, nondet_tol, 0)
+            if check_undefined_grad:
+                problem.check_absent_gradients()
         if check_forward_ad:
-            problem.compare("Forward mode Jacobian mismatch", problem.forward(), "numerical", numerical, atol, rtol)
+            pushed = problem.forward(True)
+            problem.compare("Forward mode Jacobian mismatch", pushed, "numerical", numerical, atol, rtol)
+            if check_undefined_grad:
+                problem.compare("Undefined tangents are not zeros", problem.forward(False), "zeros", pushed, atol, rtol)
     except GradcheckError:
         if raise_exception:
             raise

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numbagrad.autograd.handles import add_hook
+from numbagrad.core.accumulation import retain
 from numbagrad.core.graph import RETAIN, Edge, Node
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.registry import method, publish_as
@@ -28,8 +29,13 @@ def _hooks_of(tensor: Tensor) -> OrderedDict[Any, Any]:
 @method()
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Any:
     """Call `hook(grad)` whenever this tensor's gradient is complete. It may return a replacement."""
+
+    def call(grad: Tensor) -> Tensor:
+        changed = hook(grad := unexpanded(grad))
+        return grad if changed is None else changed  # the hook may have written to the copy
+
     hooks = _hooks_of(self)
-    handle = add_hook(hooks, lambda grad: hook(unexpanded(grad)))
+    handle = add_hook(hooks, call)
     if RETAIN in hooks:
         hooks.move_to_end(RETAIN)  # it stays last, to keep what the others return
     return handle
@@ -60,7 +66,7 @@ def retain_grad(self: Tensor) -> None:
 
     def keep(grad: Tensor) -> None:
         if (tensor := owner()) is not None:
-            tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
+            retain(tensor, grad)
 
     if self._node:
         _hooks_of(self)[RETAIN] = keep

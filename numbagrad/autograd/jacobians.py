@@ -14,13 +14,13 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 
 def pull_back(
-    outputs: Sequence[Any], inputs: Sequence[Tensor], seeds: Sequence[Any], create_graph: bool
+    outputs: Sequence[Any], inputs: Sequence[Tensor], seeds: Sequence[Any], create_graph: bool, retain: bool = True
 ) -> tuple[Any, ...]:
-    """Each input's gradient, or None if the outputs do not depend on it. The graph is kept."""
+    """Each input's gradient, or None if the outputs do not depend on it."""
     live = [(y, seed) for y, seed in zip(outputs, seeds, strict=True) if y is not None and y.requires_grad]
     if not live or not inputs:
         return (None,) * len(inputs)
-    return grad([y for y, _ in live], inputs, [seed for _, seed in live], True, create_graph, allow_unused=True)
+    return grad([y for y, _ in live], inputs, [seed for _, seed in live], retain, create_graph, allow_unused=True)
 
 
 def or_zeros(values: Sequence[Tensor | None], examples: Sequence[Tensor]) -> list[Tensor]:

@@ -1,9 +1,11 @@
 """Reverse mode: `backward` and `grad`."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from numbagrad.core.backward import accumulate, propagate
+from numbagrad.autograd.hooks import unexpanded
+from numbagrad.core.backward import backpropagate, propagate
 from numbagrad.core.tensor import Tensor, edge_to
 from numbagrad.ops.registry import publish_as
 
@@ -53,7 +55,7 @@ def backward(
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of just `inputs`."""
     outputs, targets = _listed(tensors), None if inputs is None else _targets(inputs)
     retain = create_graph if retain_graph is None else retain_graph
-    accumulate(propagate(outputs, _seeds(outputs, grad_tensors), targets, retain, create_graph), targets, create_graph)
+    backpropagate(outputs, _seeds(outputs, grad_tensors), targets, retain, create_graph)
 
 
 def grad(
@@ -68,6 +70,10 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradients of `outputs` with respect to `inputs`."""
+    if not only_inputs:
+        warnings.warn(
+            "only_inputs is ignored: to fill in other leaves' .grad, use backward", FutureWarning, stacklevel=2
+        )
     if is_grads_batched:
         raise NotImplementedError("numbagrad does not support vmap, which is_grads_batched needs")
     roots, targets = _listed(outputs), _targets(inputs)
@@ -76,7 +82,7 @@ def grad(
     grads = [found.get(edge_to(target)) for target in targets]
     for i, (target, result) in enumerate(zip(targets, grads, strict=True)):
         if result is not None:
-            grads[i] = result.contiguous() if not result._layout.contiguous and result._layout.expanded else result
+            grads[i] = unexpanded(result)
         elif materialize_grads:
             grads[i] = target.new_zeros(target.shape).requires_grad_(create_graph)
         elif not allow_unused:

@@ -72,10 +72,10 @@ class _Recording:
     def released(self, tree: Any) -> Any:
         return tree if self.tracked else trees.mapped(_without_history, tree)
 
-    def gradients(self, seeds: Sequence[Tensor], create_graph: bool | None = None) -> Any:
+    def gradients(self, seeds: Sequence[Tensor], create_graph: bool | None = None, retain: bool = True) -> Any:
         if create_graph is None:
             create_graph = is_grad_enabled() and (self.tracked or any(seed.requires_grad for seed in seeds))
-        grads = pull_back(self.outputs, self.inputs, seeds, create_graph)
+        grads = pull_back(self.outputs, self.inputs, seeds, create_graph, retain)
         return trees.rebuilt(self.primals, or_zeros(grads, self.inputs))
 
 
@@ -91,7 +91,7 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
     call = _Recording(lambda args: func(*args), primals, has_aux)
 
     def pull(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
-        return call.gradients(trees.matching(call.result, cotangents), create_graph)
+        return call.gradients(trees.matching(call.result, cotangents), create_graph, retain_graph)
 
     return (call.released(call.result), pull, call.released(call.aux))[: 2 + has_aux]
 
@@ -124,7 +124,12 @@ def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
 
 
 def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Function:
-    """A function that gives the Jacobian, from a backward pass for each element of the outputs."""
+    """A function that gives the Jacobian, from a backward pass for each element of the outputs.
+
+    That is within any `chunk_size`, which bounds how many are worked on at once.
+    """
+    if chunk_size is not None and chunk_size <= 0:
+        raise ValueError(f"jacrev: `chunk_size` should be greater than 0, but is {chunk_size}")
 
     @functools.wraps(func)
     def transformed(*args: Any, **kwargs: Any) -> Any:
@@ -161,6 +166,8 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
 
     Each pass draws the same random numbers, unless `randomness` is "different".
     """
+    if randomness not in ("error", "different", "same"):
+        raise RuntimeError(f"randomness must be 'error', 'different' or 'same', but is {randomness!r}")
 
     @functools.wraps(func)
     def transformed(*args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,7 @@
 """`Variable`, which old programs wrap their tensors in."""
 
+import warnings
+
 from numbagrad.core.tensor import Tensor
 
 
@@ -12,6 +14,8 @@ class Variable(metaclass=_AnyTensor):
     """`Variable(x, requires_grad)` is `x.detach().requires_grad_(requires_grad)`. Every tensor is an instance."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = False, volatile: bool = False) -> Tensor:  # type: ignore[misc]
+        if volatile:
+            warnings.warn("volatile has no effect: use `with no_grad():` instead", stacklevel=2)
         if data is not None and not isinstance(data, Tensor):
             raise TypeError(f"Variable data has to be a tensor, but got {type(data).__name__}")
         return (Tensor() if data is None else data).detach().requires_grad_(requires_grad)

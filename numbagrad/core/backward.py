@@ -1,15 +1,21 @@
 """The backward pass: each node once, newest first, with no recursion."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
-from typing import Any
+from itertools import takewhile
+from operator import is_not, itemgetter
+from typing import Any, TypeAlias
 
 from numbagrad.core import observer
+from numbagrad.core.accumulation import accumulate, conform
 from numbagrad.core.graph import Derivative, Edge, Needs, Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.tensor import Tensor, alias_of, edge_to, last_write
 from numbagrad.runtime.abi import grad_mode
+
+Deliver: TypeAlias = Callable[[dict[Any, Tensor]], None]  # takes complete gradients out of the dict that it is given
 
 
 def propagate(
@@ -18,8 +24,13 @@ def propagate(
     targets: Sequence[Tensor] | None = None,
     retain_graph: bool = False,
     create_graph: bool = False,
+    deliver: Deliver | None = None,
 ) -> dict[Any, Tensor]:
-    """The gradients that reach the targets, or else every leaf, keyed by `edge_to` of each."""
+    """The gradients that reach the targets, or else every leaf, keyed by `edge_to` of each.
+
+    Before any hook or `Function` runs, `deliver` takes those of the leaves that are complete. Such code may read
+    their `.grad`, or write to a gradient that is also theirs.
+    """
     token = grad_mode.set(create_graph)
     try:
         if watching := observer.current():
@@ -29,11 +40,28 @@ def propagate(
             return {edge: grad.clone() for edge, grad in propagate(roots, grads, targets, retain_graph, True).items()}
         starts = [edge_to(root) for root in roots]
         wanted = None if targets is None else {edge_to(target) for target in targets}
-        found = _sweep(zip(starts, grads, strict=True), starts, wanted, retain_graph, create_graph)
-        for edge, grad in found.items():
-            if isinstance(edge, Tensor) and edge._hooks:
-                found[edge] = _run_hooks(edge._hooks.values(), grad)
+        found = _sweep(zip(starts, grads, strict=True), starts, wanted, retain_graph, create_graph, deliver)
+        _run_leaf_hooks(found, deliver)
         return found
+    finally:
+        grad_mode.reset(token)
+
+
+def backpropagate(
+    roots: Sequence[Tensor],
+    grads: Sequence[Tensor],
+    targets: Sequence[Tensor] | None,
+    retain_graph: bool,
+    create_graph: bool,
+) -> None:
+    """Add what `propagate` finds to each tensor's `.grad`."""
+    finishing: dict[Any, Callable[[], object]] = {}
+    deliver = functools.partial(accumulate, targets, create_graph, finishing)
+    token = grad_mode.set(create_graph)
+    try:
+        deliver(propagate(roots, grads, targets, retain_graph, create_graph, deliver))
+        for hook in finishing.values():
+            hook()
     finally:
         grad_mode.reset(token)
 
@@ -57,11 +85,13 @@ def _sweep(
     wanted: set[Edge] | None,
     retain: bool,
     create: bool,
+    deliver: Deliver | None = None,
     stop: bool = False,
 ) -> dict[Any, Tensor]:
     totals: dict[Any, Any] = {}
     queue: list[tuple[int, Node]] = []
     grad: Any
+    parts: Any
     for edge, grad in seeds:
         if edge not in totals and type(edge) is Node:
             heappush(queue, (-edge.sequence, edge))
@@ -69,6 +99,7 @@ def _sweep(
     useful = None if wanted is None else _useful_edges(starts, wanted)
     captured = {}
     owned: set[Edge] = set()  # the edges whose totals nothing else can see
+    leaves = None
     while queue:
         node = heappop(queue)[1]
         derivative, saved = node.derivative, node.saved
@@ -76,8 +107,13 @@ def _sweep(
         if stop and node in wanted:  # type: ignore[operator]
             captured[node] = grad
             continue
-        if node.hooks:
-            grad = _run_hooks(node.hooks.values(), grad)
+        if node.hooks or derivative.foreign:
+            if deliver:
+                parts = part = None  # a gradient that something else holds would be copied
+                leaves = _leaves_by_last_use(node, queue, totals) if leaves is None else leaves
+                _deliver_complete(leaves, node, totals, deliver)
+            if node.hooks:
+                grad = _run_hooks(node.hooks.values(), grad)
         needs = derivative.needs
         if useful is not None:
             if node in wanted:  # type: ignore[operator]
@@ -103,7 +139,7 @@ def _sweep(
             if i < count and needs[i] and (part := parts[i]) is not None:
                 edge = edges[i]
                 if layout is not None and part._layout is not layout:
-                    part = _conform(part, layout)
+                    part = conform(part, layout)
                 if edge in totals:
                     totals[edge] = totals[edge] + part
                 else:
@@ -111,6 +147,39 @@ def _sweep(
                     if type(edge) is Node:
                         heappush(queue, (-edge.sequence, edge))
     return totals | captured
+
+
+def _leaves_by_last_use(node: Node, queue: list[tuple[int, Node]], totals: dict[Any, Any]) -> list[tuple[int, Tensor]]:
+    """Each leaf with the sequence number of the last node that can add to its gradient. The soonest done is last."""
+    last_use = {edge: node.sequence + 1 for edge in totals if type(edge) is not Node}
+    nodes = [node, *[waiting for _, waiting in queue]]
+    seen = set(nodes)
+    for user in nodes:
+        for edge in user.edges:
+            if type(edge) is Node:
+                if edge not in seen:
+                    seen.add(edge)
+                    nodes.append(edge)
+            elif edge is not None and user.sequence <= last_use.get(edge, user.sequence):
+                last_use[edge] = user.sequence
+    return sorted(zip(last_use.values(), last_use, strict=True), key=itemgetter(0), reverse=True)[::-1]
+
+
+def _deliver_complete(leaves: list[tuple[int, Tensor]], node: Node, totals: dict[Any, Any], deliver: Deliver) -> None:
+    complete = {}
+    while leaves and leaves[-1][0] > node.sequence:
+        if (leaf := leaves.pop()[1]) in totals:
+            complete[leaf] = totals.pop(leaf)
+    if complete:
+        _run_leaf_hooks(complete, deliver)
+        deliver(complete)
+
+
+def _run_leaf_hooks(found: dict[Any, Tensor], deliver: Deliver | None) -> None:
+    for leaf in [edge for edge in found if type(edge) is not Node and edge._hooks]:
+        if deliver:
+            deliver({edge: found.pop(edge) for edge in list(takewhile(functools.partial(is_not, leaf), found))})
+        found[leaf] = _run_hooks(leaf._hooks.values(), found[leaf])
 
 
 def _own_total(totals: dict[Any, Tensor], edge: Edge, owned: set[Edge]) -> Tensor:
@@ -185,13 +254,6 @@ def _identity(edge: Edge, layout: Layout | None) -> Node:
     return Node(Derivative("alias", lambda needs, grad: (grad,), [None if edge is None else layout]), (edge,))
 
 
-def _conform(grad: Tensor, layout: Layout) -> Tensor:
-    """Undo broadcasting and promotion."""
-    if grad._layout.shape != layout.shape:
-        grad = grad.sum_to_size(layout.shape)
-    return grad if grad._layout.dtype is layout.dtype else grad.to(layout.dtype)
-
-
 def _run_hooks(hooks: Iterable[Callable[[Any], Any]], grad: Any) -> Any:
     for hook in list(hooks):
         if (changed := hook(grad)) is not None:
@@ -199,46 +261,6 @@ def _run_hooks(hooks: Iterable[Callable[[Any], Any]], grad: Any) -> Any:
                 raise RuntimeError(f"a hook must return None or a tensor of {grad._layout}, like its gradient")
             grad = changed
     return grad
-
-
-def accumulate(found: dict[Any, Tensor], targets: Sequence[Tensor] | None, create_graph: bool) -> None:
-    """Add what `propagate` found to each tensor's `.grad`. This empties `found`."""
-    token = grad_mode.set(create_graph)
-    try:
-        finishing: dict[Any, Callable[[], object]] = {}
-        held_once = object()
-        for tensor in list(found) if targets is None else targets:
-            grad = found.pop(tensor._node or tensor, None)
-            if grad is None or not tensor._requires_grad or (tensor._node and tensor._node.retains):
-                continue
-            if grad._layout is not tensor._layout:
-                grad = _conform(grad, tensor._layout)
-            if tensor._grad is None:
-                unshared = sys.getrefcount(grad) == sys.getrefcount(held_once)
-                tensor._grad = _owned(grad, tensor, unshared)
-            elif create_graph:
-                tensor._grad = tensor._grad + grad
-            else:
-                tensor._grad.add_(grad)
-            if tensor._accumulated:
-                finishing.update(tensor._accumulated)
-        for hook in finishing.values():
-            hook()
-    finally:
-        grad_mode.reset(token)
-
-
-def _owned(grad: Tensor, leaf: Tensor, unshared: bool) -> Tensor:
-    """A gradient that nothing else can see, laid out as its leaf is. It is copied only if it has to be."""
-    # Each count includes the argument that takes it. A view's base must have no other holder than the view.
-    holders = 2 if grad._base is None else 3 if sys.getrefcount(grad._base) == 2 else 0
-    unshared = unshared and sys.getrefcount(grad._storage) <= holders and grad._storage.owner is None
-    alike = grad._layout is leaf._layout or (grad._layout.contiguous and leaf._layout.contiguous)
-    if unshared and alike and grad._layout.dense and not grad._requires_grad:
-        return grad if grad._base is None else grad.detach()
-    if leaf._layout.dense:
-        return grad.new_empty_strided(leaf._layout.shape, leaf._layout.strides).copy_(grad)
-    return grad.new_empty_strided(leaf._layout.shape, None).copy_(grad)
 
 
 def is_differentiated(x: Tensor) -> bool:
@@ -250,7 +272,7 @@ def is_differentiated(x: Tensor) -> bool:
 def in_backward() -> bool:
     """Whether the caller is part of a backward pass. It reads the stack, so that the pass itself pays nothing."""
     frame = sys._getframe().f_back
-    while frame and frame.f_code is not propagate.__code__ and frame.f_code is not accumulate.__code__:
+    while frame and frame.f_code is not propagate.__code__ and frame.f_code is not backpropagate.__code__:
         frame = frame.f_back
     return frame is not None
 

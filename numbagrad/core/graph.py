@@ -36,6 +36,7 @@ class Derivative:
         "add_to",
         "consume",
         "expects",
+        "foreign",
         "layouts",
         "name",
         "needs",
@@ -57,6 +58,7 @@ class Derivative:
         self.name, self.rule, self.origins = name, rule, origins
         self.reusable = False  # whether its nodes keep what they saved after a backward pass
         self.expects: Sequence[Layout | None] | None = None  # of what is saved, if known. A None in it takes any
+        self.foreign = False  # whether the rule is a user's code
         self.add_to: Callable[..., None] | None = None
         self.consume: Rule | None = None
         self.layouts = layouts  # of the operands that need a gradient

@@ -200,9 +200,10 @@ abi.state.tensor, abi.state.parameter = abi.immortal(Tensor), abi.immortal(Param
 
 
 def usable(cls: type[AnyTensor]) -> type[AnyTensor]:
-    """A subclass that is about to get an instance. Ops would pass over its `__torch_function__`, so it is refused."""
-    if inspect.isroutine(getattr(cls, "__torch_function__", None)):
-        raise NotImplementedError(f"numbagrad does not support __torch_function__, which {cls.__name__} defines")
+    """A subclass that is about to get an instance. One that overrides ops is refused, as they would not notice."""
+    for name in ("__torch_function__", "__torch_dispatch__"):
+        if inspect.isroutine(getattr(cls, name, None)):
+            raise NotImplementedError(f"numbagrad does not support {name}, which {cls.__name__} defines")
     return cls
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import threading
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,7 +11,7 @@ from numbagrad.autograd import trees
 from numbagrad.autograd.jacobians import history
 from numbagrad.core.backward import saved_values
 from numbagrad.core.graph import Needs, Node
-from numbagrad.core.modes import enable_grad, is_grad_enabled
+from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.generator import fork_rng, state_of
 from numbagrad.runtime import abi
@@ -34,7 +36,7 @@ class _Region:
         self.call, self.sources = call, arguments
         self.rng_state = state_of(None).clone() if preserve_rng_state else None
         self.again: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
-        self.twins: dict[int, Node] = {}
+        self.twins: dict[int, dict[int, Node]] = {}  # for each thread that runs a backward pass
 
     def _record(self) -> tuple[Any, list[Node], list[Tensor]]:
         """The result, the nodes behind it that save tensors, and the leaves that it reads."""
@@ -56,11 +58,12 @@ class _Region:
 
     def twin(self, index: int) -> Node:
         """A node's counterpart in a second call. Each is handed out once, so that its tensors are freed once used."""
-        if index not in self.twins:
-            self._repeat()
-        return self.twins.pop(index)
+        thread = threading.get_ident()
+        if index not in self.twins.get(thread, ()):
+            self.twins[thread] = dict(enumerate(self._repeat()))
+        return self.twins[thread].pop(index)
 
-    def _repeat(self) -> None:
+    def _repeat(self) -> list[Node]:
         for x, version in zip(self.sources, self.versions, strict=True):
             if x._version != version:
                 raise RuntimeError(f"a {x._layout} input of checkpoint() has been modified by an inplace operation")
@@ -71,7 +74,7 @@ class _Region:
             nodes = self._record()[1]
         if _outline(nodes) != self.outline:
             raise CheckpointError(f"checkpoint() recorded {self.outline} at first, but then {_outline(nodes)}")
-        self.twins = dict(enumerate(nodes))
+        return nodes
 
 
 def _differentiate(index: int, needs: Needs, grad: Any, region: _Region) -> Any:
@@ -96,10 +99,17 @@ def checkpoint(
     """`function(*args, **kwargs)`, keeping only its arguments for the backward pass, which calls it again.
 
     The second call draws the same random numbers if `preserve_rng_state`. `context_fn` gives a context manager for
-    each of the two calls. One implementation serves both values of `use_reentrant`.
+    each of the two calls. Both run to the end, whatever `early_stop` is, and a difference between them is always
+    reported in full. With `use_reentrant=True`, the result has a gradient only if one of `args` has, as in PyTorch.
     """
+    if determinism_check not in ("default", "none"):
+        raise ValueError(f"determinism_check should be 'default' or 'none', but got {determinism_check!r}")
     if not is_grad_enabled():
         return function(*args, **kwargs)
+    if use_reentrant and not any(isinstance(x, Tensor) and x.requires_grad for x in args):
+        warnings.warn("None of the inputs have requires_grad=True. Gradients will be None", stacklevel=2)
+        with no_grad():
+            return function(*args, **kwargs)
     region = _Region(functools.partial(function, *args, **kwargs), _tensors((args, kwargs)), preserve_rng_state)
     first, region.again = context_fn() if context_fn else (region.again, region.again)
     with first:
@@ -123,5 +133,5 @@ def checkpoint_sequential(
         return functools.reduce(lambda value, layer: layer(value), layers[start:stop], x)
 
     for start in range(0, size * (segments - 1), size):
-        input = checkpoint(run, start, start + size, input, **kwargs)
+        input = checkpoint(run, start, start + size, input, use_reentrant=use_reentrant, **kwargs)
     return run(size * (segments - 1), None, input)

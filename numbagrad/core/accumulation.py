@@ -1,0 +1,71 @@
+"""Adding gradients to `.grad`, which threads that run backward passes at once may share."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbagrad.core.layout import Layout
+from numbagrad.core.tensor import Tensor
+
+
+def _new_lock() -> None:
+    """A forked child lacks the thread that may have held the old one."""
+    global lock
+    lock = threading.RLock()
+
+
+lock: threading.RLock  # held while any `.grad` is added to, since a large sum lets other threads run
+_new_lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_lock)
+
+
+def accumulate(
+    targets: Sequence[Tensor] | None, create: bool, finishing: dict[Any, Callable[[], object]], found: dict[Any, Tensor]
+) -> None:
+    """Move gradients out of `found` into each tensor's `.grad`, and note its hooks in `finishing`."""
+    held_once = object()
+    with lock:
+        for tensor in list(found) if targets is None else targets:
+            grad = found.pop(tensor._node or tensor, None)
+            if grad is None or not tensor._requires_grad or (tensor._node and tensor._node.retains):
+                continue
+            if grad._layout is not tensor._layout:
+                grad = conform(grad, tensor._layout)
+            if (total := tensor._grad) is None:
+                unshared = sys.getrefcount(grad) == sys.getrefcount(held_once)
+                tensor._grad = _owned(grad, tensor, unshared)
+            elif create:
+                tensor._grad = total + grad
+            else:
+                total.add_(grad)
+            if tensor._accumulated:
+                finishing.update(tensor._accumulated)
+
+
+def retain(tensor: Tensor, grad: Tensor) -> None:
+    """Add to the `.grad` of a tensor that is not a leaf."""
+    with lock:
+        tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
+
+
+def conform(grad: Tensor, layout: Layout) -> Tensor:
+    """Undo broadcasting and promotion."""
+    if grad._layout.shape != layout.shape:
+        grad = grad.sum_to_size(layout.shape)
+    return grad if grad._layout.dtype is layout.dtype else grad.to(layout.dtype)
+
+
+def _owned(grad: Tensor, leaf: Tensor, unshared: bool) -> Tensor:
+    """A gradient that nothing else can see, laid out as its leaf is. It is copied only if it has to be."""
+    # Each count includes the argument that takes it. A view's base must have no other holder than the view.
+    holders = 2 if grad._base is None else 3 if sys.getrefcount(grad._base) == 2 else 0
+    unshared = unshared and sys.getrefcount(grad._storage) <= holders and grad._storage.owner is None
+    alike = grad._layout is leaf._layout or (grad._layout.contiguous and leaf._layout.contiguous)
+    if unshared and alike and grad._layout.dense and not grad._requires_grad:
+        return grad if grad._base is None else grad.detach()
+    if leaf._layout.dense:
+        return grad.new_empty_strided(leaf._layout.shape, leaf._layout.strides).copy_(grad)
+    return grad.new_empty_strided(leaf._layout.shape, None).copy_(grad)
