@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.autograd.hooks import producer
@@ -202,6 +202,8 @@ def check_tangent(primal: Tensor, tangent: Tensor) -> None:
 
 def levels() -> list[Level]:
     """The active levels, outermost first."""
+    if observer.current() is None:
+        return []
     return [watching for watching in observer.active() if isinstance(watching, Level)][::-1]
 
 
@@ -210,9 +212,7 @@ def levels_of(values: Sequence[object]) -> list[Level]:
     return [level for level in levels() if any(map(level.follows, values))]
 
 
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
+def suspended() -> contextlib.AbstractContextManager[None]:
     """Carry no tangents at any level."""
     active = levels()
-    with active[0].outside() if active else contextlib.nullcontext():
-        yield
+    return active[0].outside() if active else contextlib.nullcontext()

@@ -2,8 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any
 
 from numbagrad.autograd import forward_mode
@@ -17,7 +18,7 @@ from numbagrad.ops.creation import zeros
 from numbagrad.runtime import abi
 
 # Each `backward` or `jvp` that this thread is in, with its saved tensors. Nodes own those, and threads share nodes.
-_running: ContextVar[tuple[tuple[object, tuple[Any, ...]], ...]] = ContextVar("running", default=())
+_running: ContextVar[Mapping[object, tuple[Any, ...]]] = ContextVar("running", default=MappingProxyType({}))
 
 
 class FunctionCtx:
@@ -43,7 +44,7 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        return next((saved for ctx, saved in reversed(_running.get()) if ctx is self), ())
+        return _running.get().get(self, ())
 
     def mark_dirty(self, *args: Tensor) -> None:
         """These inputs were written in place, and are among the outputs."""
@@ -59,7 +60,7 @@ class FunctionCtx:
 
 
 def _call(ctx: FunctionCtx, method: Callable[..., Any], saved: tuple[Any, ...], *given: Any) -> tuple[Any, ...]:
-    token = _running.set((*_running.get(), (ctx, saved)))
+    token = _running.set({**_running.get(), ctx: saved})
     try:
         result = method(ctx, *given)
     finally:
@@ -135,7 +136,7 @@ def _positional(
 
 
 def _among(value: object, values: Sequence[object]) -> bool:
-    return any(value is other for other in values)
+    return id(value) in map(id, values)
 
 
 def _is_differentiable(ctx: FunctionCtx, output: object) -> bool:
@@ -148,7 +149,7 @@ def _output(ctx: FunctionCtx, tensor: Tensor, args: tuple[Any, ...], copy: bool)
         tensor._storage.version += 1  # the write may have gone through NumPy
         tensor._storage.written = abi.state.clock + 1
         return tensor
-    if not any(isinstance(x, Tensor) and root_of(x._storage) is root_of(tensor._storage) for x in args):
+    if root_of(tensor._storage) not in [root_of(x._storage) for x in args if isinstance(x, Tensor)]:
         return tensor.detach()
     return tensor.detach().clone() if copy else alias_of(tensor)
 
@@ -224,7 +225,7 @@ class _Backward:
                 f"function {self.name} returned an incorrect number of gradients (expected {count}, got {len(parts)})"
             )
         for i, (part, layout, need) in enumerate(zip(parts, self.inputs, needs, strict=False)):
-            if part is None:
+            if part is None or (type(part) is Tensor and part._layout is layout):
                 continue
             if layout is None:
                 raise RuntimeError(f"function {self.name} returned a gradient at position {i}, which is not a Tensor's")

@@ -149,7 +149,7 @@ def _sweep(
     return totals | captured
 
 
-def _leaves_by_last_use(node: Node, queue: list[tuple[int, Node]], totals: dict[Any, Any]) -> list[tuple[int, Tensor]]:
+def _leaves_by_last_use(node: Node, queue: list[tuple[int, Node]], totals: dict[Any, Any]) -> list[tuple[Tensor, int]]:
     """Each leaf with the sequence number of the last node that can add to its gradient. The soonest done is last."""
     last_use = {edge: node.sequence + 1 for edge in totals if type(edge) is not Node}
     nodes = [node, *[waiting for _, waiting in queue]]
@@ -162,13 +162,13 @@ def _leaves_by_last_use(node: Node, queue: list[tuple[int, Node]], totals: dict[
                     nodes.append(edge)
             elif edge is not None and user.sequence <= last_use.get(edge, user.sequence):
                 last_use[edge] = user.sequence
-    return sorted(zip(last_use.values(), last_use, strict=True), key=itemgetter(0), reverse=True)[::-1]
+    return sorted(list(last_use.items())[::-1], key=itemgetter(1))
 
 
-def _deliver_complete(leaves: list[tuple[int, Tensor]], node: Node, totals: dict[Any, Any], deliver: Deliver) -> None:
+def _deliver_complete(leaves: list[tuple[Tensor, int]], node: Node, totals: dict[Any, Any], deliver: Deliver) -> None:
     complete = {}
-    while leaves and leaves[-1][0] > node.sequence:
-        if (leaf := leaves.pop()[1]) in totals:
+    while leaves and leaves[-1][1] > node.sequence:
+        if (leaf := leaves.pop()[0]) in totals:
             complete[leaf] = totals.pop(leaf)
     if complete:
         _run_leaf_hooks(complete, deliver)
@@ -176,7 +176,9 @@ def _deliver_complete(leaves: list[tuple[int, Tensor]], node: Node, totals: dict
 
 
 def _run_leaf_hooks(found: dict[Any, Tensor], deliver: Deliver | None) -> None:
-    for leaf in [edge for edge in found if type(edge) is not Node and edge._hooks]:
+    for leaf in list(found):
+        if type(leaf) is Node or not leaf._hooks:
+            continue
         if deliver:
             deliver({edge: found.pop(edge) for edge in list(takewhile(functools.partial(is_not, leaf), found))})
         found[leaf] = _run_hooks(leaf._hooks.values(), found[leaf])
