@@ -1,29 +1,54 @@
 """`elementwise`: a user's scalar formula as one fused op."""
 
+from __future__ import annotations
+
+import contextlib
 import functools
+import inspect
+import types
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad.core import dtypes
+import numpy as np
+
+from numbagrad.core import dtypes, observer
 from numbagrad.core.tensor import Tensor
 from numbagrad.custom import vocabulary
 from numbagrad.custom.rebinding import Rebinder, python_function
 from numbagrad.custom.tracing import Untraceable, trace
-from numbagrad.custom.user_op import UserOp
+from numbagrad.custom.user_op import UserOp, Version, bind, untraced
+from numbagrad.custom.uses import Uses, reads_of
+from numbagrad.custom.watch import ATOMS, CONTAINERS, Watch, fingerprint
 from numbagrad.kernels.expr import Expr, cast, define, variable
 from numbagrad.ops.pointwise import Pointwise
 
 Function = Callable[..., Any]
+MAX_RETRACED = 16
+_SEEING_GLOBALS = {"globals", "eval", "exec"}
 
 
 class _Formula(Pointwise):
-    def __init__(self, function: Function, derivative: Function | None) -> None:
-        self.rebinder = Rebinder(lambda copy, _: copy, vocabulary.translate)
-        self.derivative = derivative and self.rebinder(derivative)
-        super().__init__(self.rebinder(function), settings=1, name=function.__name__.strip("<>"))
+    def __init__(self, source: Function, version: _Traced) -> None:
+        super().__init__(source, settings=1, name=source.__name__.strip("<>"))
+        self.version, self.signature = version, inspect.signature(source)
+        self.derivative: Function | None = None
+        plain = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in self.signature.parameters.values())
+        self.plain_count = len(self.signature.parameters) if plain else -1
+
+    def bind_and_call(self, *args: Any, **kwargs: Any) -> Tensor:
+        bound = bind(self.signature, args, kwargs)
+        settings = tuple(bound.kwargs.items())
+        return self.call(*bound.args, (settings, fingerprint(settings)) if settings else ())  # 2 is not 2.0 here
 
     def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[Any, ...]) -> Expr:
-        working, keywords = dtype.arithmetic, dict(settings[0])
+        keywords = dict(settings[0][0] if settings[0] else ())
+        if not all(map(_is_constant, keywords.values())):
+            self.version.unwatched()
+        with untraced() if observer.current() else contextlib.nullcontext():  # a debugger may follow it
+            return self.version.remember(functools.partial(self.expression, kinds, dtype, keywords))
+
+    def expression(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, keywords: dict[str, Any]) -> Expr:
+        working = dtype.arithmetic
         inputs = [
             cast(variable(i, kind), "bool" if kind == "bool" else working.name) if kind else None
             for i, kind in enumerate(kinds)
@@ -34,8 +59,17 @@ class _Formula(Pointwise):
         return cast(value, dtype.name) if value.dtype == working.name else value
 
 
+def _is_constant(value: Any) -> bool:
+    return all(map(_is_constant, value)) if type(value) in (tuple, frozenset) else vocabulary.is_stateless(value)
+
+
+def _times_slopes(g: Expr, out: Expr, *args: Expr) -> tuple[Expr | None, ...]:
+    slopes = args[len(args) // 2 :]
+    return *[g * cast(slope, g.dtype) for slope in slopes], *[None] * len(slopes)
+
+
 def _with_derivative(value: Expr, derivative: Function, inputs: list[Expr | None], dtype: dtypes.dtype) -> Expr:
-    places = [i for i, x in enumerate(inputs) if x is not None and x.is_float]
+    """The derivative is traced now, so that it reads the same state as the formula."""
 
     def partial(position: int, *args: Any) -> Any:
         partials = derivative(*args)
@@ -44,28 +78,109 @@ def _with_derivative(value: Expr, derivative: Function, inputs: list[Expr | None
             raise Untraceable(f"the derivative must give {len(args)} partials, or Nones, but gave {len(partials)}")
         return 0 if partials[position] is None else partials[position]
 
-    def rule(g: Expr, out: Expr, *args: Expr) -> tuple[Expr, ...]:
-        given = iter(args)
-        current = [None if x is None else next(given) for x in inputs]
-        slopes = {i: g * cast(trace(functools.partial(partial, i), current, dtype), g.dtype) for i in places}
-        return tuple([slopes.get(i, g) for i, x in enumerate(inputs) if x is not None])
-
-    return define(rule)(lambda *_: value)(*[x for x in inputs if x is not None])
+    varying = {i: x for i, x in enumerate(inputs) if x is not None and x.is_float}
+    slopes = [trace(functools.partial(partial, i), inputs, dtype) for i in varying]
+    return define(_times_slopes)(lambda *_: value)(*varying.values(), *slopes)
 
 
-class Elementwise(UserOp[_Formula]):
+class _Translator(Rebinder):
+    """Gives a formula the functions that work on symbols, and tells its version of any state that is not watched."""
+
+    builtins = vocabulary.BUILTINS
+
+    def __init__(self, version: _Traced) -> None:
+        super().__init__(version.watch)
+        self.version = version
+
+    def formula(self, op: Elementwise) -> _Formula:
+        formula = _Formula(op.__wrapped__, self.version)
+        self.copies[id(op)] = formula.bind_and_call
+        formula.formula, formula.derivative = self(op._function), self(op._derivative)
+        return formula
+
+    def copy(self, original: Any, function: types.FunctionType) -> Any:
+        reads = reads_of(function.__code__)
+        if reads.imports - {"math"}:
+            self.version.unwatched()
+        if reads.assigns or not _SEEING_GLOBALS.isdisjoint(reads.globals):  # a copy has a namespace of its own
+            self.version.unwatched()
+            self.watch.hold(f"{self.watch.place_of(function)}.__defaults__", function.__defaults__)
+            self.watch.hold(f"{self.watch.place_of(function)}.__kwdefaults__", function.__kwdefaults__)
+            return function
+        return super().copy(original, function)
+
+    def finish(self, copy: types.FunctionType, original: Any) -> Any:
+        if python_function(original) is not original:
+            from numbagrad.custom import signatures
+
+            return signatures.for_symbols(copy, original)
+        # It may be asked for its attributes under any name, so they are all watched.
+        self.copies[id(original)] = copy
+        vars(copy).update(self.at(f"{self.watch.place_of(original)}.__dict__", Uses(whole=True), "__dict__"))
+        return copy
+
+    def whole(self, value: Any, uses: Uses) -> Any:
+        if uses.attributes and not (type(value) in (*ATOMS, *CONTAINERS) or isinstance(value, np.ndarray | np.generic)):
+            self.version.unwatched()
+        return self(value)
+
+    def translate(self, value: Any) -> Any:
+        if isinstance(value, Elementwise):
+            return self.formula(value).bind_and_call
+        if isinstance(value, types.MethodType):
+            self.version.unwatched()
+            return types.MethodType(self(value.__func__), value.__self__)
+        if not (vocabulary.is_stateless(value) or (type(value) is np.ndarray and not value.dtype.hasobject)):
+            self.version.unwatched()
+        return vocabulary.translate(value)
+
+
+class _Traced(Version):
+    """If the formula reads anything that cannot be watched, each call traces it again to see if it has changed."""
+
+    def __init__(self, op: Elementwise) -> None:
+        super().__init__(Watch())
+        self.traces: list[tuple[Callable[[], Expr], bytes]] = []
+        self.formula = _Translator(self).formula(op)
+
+    def unwatched(self) -> None:
+        self.reusable = False
+
+    def remember(self, tracing: Callable[[], Expr]) -> Expr:
+        value = tracing()
+        if not self.reusable and tracing().digest != value.digest:
+            raise Untraceable(
+                f"{self.formula.name} is another formula each time that it runs: pass what varies, such as random "
+                "numbers or the time, as an argument"
+            )
+        self.traces.append((tracing, value.digest))
+        return value
+
+    def is_current(self) -> bool:
+        return self.watch.holds() and (self.reusable or self.traces_the_same())
+
+    def traces_the_same(self) -> bool:
+        try:
+            return len(self.traces) <= MAX_RETRACED and all(again().digest == was for again, was in self.traces)
+        except Exception:  # the next version raises it, if the call needs that trace
+            return False
+
+
+class Elementwise(UserOp[_Traced]):
+    __wrapped__: Function
+
     def __init__(self, function: Function, derivative: Function | None) -> None:
         source = python_function(function)
         if source is None:
             raise TypeError(f"elementwise expects a function written in Python, but got {function!r}")
-        super().__init__(source, lambda: _Formula(function, derivative))
-        self._plain_count = -1 if source.__code__.co_kwonlyargcount else source.__code__.co_argcount
+        super().__init__(source, lambda: _Traced(self))
+        self._function, self._derivative = function, derivative
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
-        if len(args) == self._plain_count and not kwargs:
-            return self.current().call(*args, ())
-        bound = self.bind(args, kwargs)
-        return self.current().call(*bound.args, tuple(bound.kwargs.items()))
+        formula = self.version.formula
+        if len(args) == formula.plain_count and not kwargs:
+            return formula.call(*args, ())
+        return formula.bind_and_call(*args, **kwargs)
 
 
 def elementwise(function: Function | None = None, *, derivative: Function | None = None) -> Any:

@@ -14,19 +14,6 @@ from numbagrad.core import dtypes
 from numbagrad.runtime.abi import WORD
 from numbagrad.runtime.jit import I64, call, intrinsic, numba_type, word, words
 
-_KEPT_OPTIONS = ("error_model", "fastmath", "parallel")
-
-
-def jitted(copy: Any, original: Any, checked: bool) -> Any:
-    """Compiled as the user asked, or with NumPy's division by zero if they did not say."""
-    chosen = getattr(original, "targetoptions", {"error_model": "numpy"})
-    options = {name: chosen[name] for name in _KEPT_OPTIONS if name in chosen}
-    if checked:
-        options.pop("parallel", None)  # a parallel loop loses its exceptions
-    return numba.njit(
-        copy, boundscheck=checked or chosen.get("boundscheck"), locals=getattr(original, "locals", {}), **options
-    )
-
 
 def returned_dtypes(function: Any, arguments: Sequence[Any]) -> list[dtypes.dtype | None]:
     """The dtype of each result, or None for a None. A Python number would not tell float32 from float64."""

@@ -6,11 +6,10 @@ results. After that it is a native step of a plan, like any other kernel.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-import sys
-from collections.abc import Callable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,9 @@ from numbagrad.core.plan import Operand, Plan
 from numbagrad.core.primitive import Primitive, number_type
 from numbagrad.core.steps import Allocate, Launch, Ref, Scalar
 from numbagrad.core.tensor import Tensor, from_array
-from numbagrad.custom.rebinding import Rebinder, python_function
-from numbagrad.custom.user_op import UserOp
+from numbagrad.custom.rebinding import python_function
+from numbagrad.custom.user_op import UserOp, Version, bind, untraced
+from numbagrad.custom.watch import Watch
 
 MAX_SHAPES = 1024
 _NUMBERS = {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float64}
@@ -61,17 +61,6 @@ class _NativeStep:
         return [Launch(self.entry.address, [python.address, *python.words, *words], 1, _WORK, kept=python.kept)]
 
 
-@contextlib.contextmanager
-def _untraced() -> Iterator[None]:
-    """Numba's compiler is no part of the user's program, so `compile` must not follow it line by line."""
-    tracer = sys.gettrace()
-    sys.settrace(None)
-    try:
-        yield
-    finally:
-        sys.settrace(tracer)
-
-
 def _read_only(array: Any) -> Any:
     view = np.asarray(array, order="C").view()
     view.flags.writeable = False
@@ -93,15 +82,15 @@ def _as_tuple(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
-class _Compiled:
-    @_untraced()
+class _Compiled(Version):
+    @untraced()
     def __init__(self, function: Callable[..., Any], derivative: Callable[..., Any]) -> None:
-        from numbagrad.custom import native
+        from numbagrad.custom import jitting, native
 
+        super().__init__(Watch())
         self.native, self.name, self.derivative = native, function.__name__, derivative
-        self.rebinder = Rebinder(functools.partial(native.jitted, checked=False))
-        self.fast = self.rebinder(function)
-        self.checked = Rebinder(functools.partial(native.jitted, checked=True))(function)
+        self.signature = inspect.signature(python_function(function) or function)
+        self.fast, self.checked = (jitting.Jitter(self.watch, checked).main(function) for checked in (False, True))
         self.entry_for = functools.cache(functools.partial(native.entry_for, self.fast))
         self.call = Primitive(self.plan, 2, self.name).call
         self.results: dict[tuple[Any, ...], tuple[bool, tuple[Layout | None, ...]]] = {}
@@ -118,7 +107,7 @@ class _Compiled:
         results = tuple([layout and next(found) for layout in layouts])
         return results if several else results[0]
 
-    @_untraced()
+    @untraced()
     def run_checked(self, arguments: Sequence[Any]) -> Any:
         try:
             return self.checked(*arguments)
@@ -126,7 +115,7 @@ class _Compiled:
             shapes = ", ".join(str(list(x.shape)) for x in arguments if isinstance(x, np.ndarray))
             raise IndexError(f"{error} in {self.name}, whose arrays have the shapes {shapes}") from None
 
-    @_untraced()
+    @untraced()
     def learn(self, key: tuple[Any, ...], args: Sequence[Any]) -> tuple[bool, tuple[Layout | None, ...]]:
         if any(isinstance(x, Tensor) and x.dtype is not x.dtype.arithmetic for x in args):
             raise TypeError(f"{self.name}: Numba has no 16-bit floats, so convert them with float() first")
@@ -196,9 +185,10 @@ class ArrayOp(UserOp[_Compiled]):
         self._backward: ArrayOp | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != len(self.signature.parameters):
-            args = tuple(self.bind(args, kwargs).arguments.values())
-        return self.current()([_operand(self.__name__, x) for x in args])
+        version = self.version
+        if kwargs or len(args) != len(version.signature.parameters):
+            args = tuple(bind(version.signature, args, kwargs).arguments.values())
+        return version([_operand(self.__name__, x) for x in args])
 
     def backward(self, function: Callable[..., Any]) -> ArrayOp:
         """Give the op its derivative. That is an op too, whose own `backward` gives the second order."""

@@ -2,52 +2,85 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from numbagrad.custom.rebinding import Rebinder
+from numbagrad.core import observer
+from numbagrad.custom.watch import Watch
 
 if TYPE_CHECKING:
     from numbagrad.compiler.guard import Guard, Source
 
-
-class _Version(Protocol):
-    rebinder: Rebinder
+KEPT_VERSIONS = 8
 
 
-Version = TypeVar("Version", bound=_Version)
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Building and checking an op is no part of the user's program, so `compile` must not follow it line by line."""
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)
 
 
-class UserOp(Generic[Version]):
-    """It looks like its function. A version of it lasts for as long as the names that it reads keep their values."""
+class Version:
+    """An op as it is for one state of the Python values that its function reads."""
+
+    reusable = True  # whether `is_current` is enough to tell that an earlier state has come back
+
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+
+    def is_current(self) -> bool:
+        return self.watch.holds()
+
+
+def bind(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound
+
+
+Built = TypeVar("Built", bound=Version)
+
+
+class UserOp(Generic[Built]):
+    """It looks like its function. A version of it lasts for as long as what the function reads stays the same."""
 
     __name__: str
     __qualname__: str
 
-    def __init__(self, function: Callable[..., Any], build: Callable[[], Version]) -> None:
+    def __init__(self, function: Callable[..., Any], build: Callable[[], Built]) -> None:
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
-        self.signature, self._build = inspect.signature(function), build
-        self._version: Version | None = None
+        self._build = build
+        self._versions: list[Built] = []  # the latest first. A switch such as `training` goes back and forth.
 
-    def current(self) -> Version:
-        if self._version is None or self._version.rebinder.is_stale():
-            self._version = self._build()
-        return self._version
+    @property
+    def version(self) -> Built:
+        if observer.current() is None:
+            return self._current()
+        with untraced():
+            return self._current()
+
+    def _current(self) -> Built:
+        versions = self._versions
+        if versions and versions[0].is_current():
+            return versions[0]
+        found = next((earlier for earlier in versions[1:] if earlier.is_current()), None) or self._build()
+        self._versions = [found, *[other for other in versions if other is not found and other.reusable]][
+            :KEPT_VERSIONS
+        ]
+        return found
 
     def guard_with(self, guard: Guard, source: Source) -> None:
-        """Have `compile` record again when the op would be built again."""
-        rebinder = self.current().rebinder
-        for namespace, name, _ in rebinder.globals:
-            guard.item(source, namespace, name)
-        for cell, _ in rebinder.cells:
-            guard.attribute(source, cell, "cell_contents", cell.cell_contents)
-
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
-        bound = self.signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return bound
+        """Have `compile` record again when the op has another version."""
+        guard.attribute(source, self, "version", self.version)
 
     def __reduce__(self) -> str:
         return self.__qualname__  # by name, like a function

@@ -1,13 +1,17 @@
 """The functions of `math`, NumPy and `scipy.special` as the ops that compute the same."""
 
 import builtins
+import enum
 import math
 import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from numbagrad import special
 from numbagrad.core import dtypes
+from numbagrad.custom.watch import ATOMS
 from numbagrad.ops.pointwise import Symbolic
 from numbagrad.ops.registry import FUNCTIONS
 
@@ -75,15 +79,34 @@ def _import(name: str, *args: Any, **kwargs: Any) -> Any:
     return translate(builtins.__import__(name, *args, **kwargs))
 
 
-_BUILTINS = vars(builtins) | {
-    "__import__": _import,
-    "float": _converting(float, lambda x: x.as_float()),
-    "int": _converting(int, lambda x: x.to(dtypes.int64)),
-}
+BUILTINS = vars(builtins) | {"__import__": _import}
+_CONVERTERS = {float: _converting(float, lambda x: x.as_float()), int: _converting(int, lambda x: x.to(dtypes.int64))}
 
 
 def translate(value: Any) -> Any:
-    """What a name means inside a formula."""
-    if value is math or value is vars(builtins):
-        return _MATH if value is math else _BUILTINS
+    """What a value becomes inside a formula."""
+    if value is math or value is float or value is int:
+        return _MATH if value is math else _CONVERTERS[value]
     return _STAND_INS.get(value, value) if isinstance(value, types.BuiltinFunctionType) else value
+
+
+_PURE_BUILTINS = """abs all any bool dict divmod enumerate filter float frozenset int isinstance len list map max min
+    pow range reversed round set slice sorted str sum tuple zip"""
+_PURE = {id(x) for x in (math, *vars(math).values(), *[getattr(builtins, name) for name in _PURE_BUILTINS.split()])}
+_PURE_FAMILIES = "activations arithmetic choices division elementary extrema logic rounding"
+_PURE_MODULES = {"numbagrad.special", "numbagrad.nn.functional.activation"} | {
+    f"numbagrad.ops.{name}" for name in _PURE_FAMILIES.split()
+}
+
+
+def is_stateless(value: Any) -> bool:
+    """Whether it is known to give a formula the same for ever."""
+    if type(value) in ATOMS or id(value) in _PURE or isinstance(value, np.number | np.bool_ | dtypes.dtype | enum.Enum):
+        return True
+    if isinstance(value, type):
+        return issubclass(value, Exception | np.generic)
+    if isinstance(value, types.FunctionType | type(np.where) | np.ufunc):
+        module = getattr(value, "__module__", None)
+        numpys = (module == "numpy" or isinstance(value, np.ufunc)) and value.__name__ in _EQUIVALENTS
+        return numpys or module in _PURE_MODULES
+    return False
