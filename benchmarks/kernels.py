@@ -93,6 +93,7 @@ def overhead(quick):
             for _ in range(50):
                 x = x * b + a
             x.sum().backward()
+            return a.grad, b.grad
 
         return None if library is np else run
 

@@ -3,5 +3,8 @@
 import importlib
 import os
 
-torch = importlib.import_module(os.environ.get("BENCHMARK_LIBRARY", "numbagrad"))
+NAME = os.environ.get("BENCHMARK_LIBRARY", "numbagrad")
+torch = importlib.import_module(NAME)
+if torch.__name__ != NAME:
+    raise ImportError(f"`import {NAME}` gives {torch.__name__}: run the benchmarks without `python -m numbagrad`")
 nn, F = torch.nn, torch.nn.functional

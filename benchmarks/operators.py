@@ -43,7 +43,11 @@ def best_of_rounds(cases, seconds):
         cases = [case for case in cases if case.name in results and (results[case.name].speedup("torch") or 1) < 1]
         for again in compare(cases, ["torch"], seconds).results if cases else ():
             timings = results[again.name].timings
-            timings |= {library: min(timings[library], timing) for library, timing in again.timings.items()}
+            timings |= {
+                library: min(timings[library], timing)
+                for library, timing in again.timings.items()
+                if library in timings
+            }
     return results.values()
 
 

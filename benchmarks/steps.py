@@ -2,7 +2,7 @@
 
 A step is zero_grad, forward, backward, the optimizer and reading the loss, on two batches in turn. Each contender has
 its own process, and they take turns, so that a drifting machine affects all alike. A contender is timed only if its
-first losses are PyTorch's.
+first losses are PyTorch's. torch.compile has its own random numbers, so a difference in its losses is only printed.
 """
 
 import argparse
@@ -135,10 +135,10 @@ def race(name, workers, args):
             pipe.send(name)
             firsts[contender], losses[contender] = pipe.recv()
             agrees = np.allclose(losses[contender], losses["torch"], rtol=LOSS_TOLERANCE, atol=1e-5)
+            if not agrees:
+                print(f"{name}: {contender}'s losses {losses[contender]} are not PyTorch's {losses['torch']}")
             if agrees or contender == "torch.compile":  # which draws its random numbers in its own way
                 pipes[contender] = pipe
-            else:
-                print(f"{name}: {contender}'s losses {losses[contender]} are not PyTorch's {losses['torch']}")
     rounds = {contender: [] for contender in pipes}
     for _, (contender, pipe) in itertools.product(range(args.rounds), pipes.items()):
         pipe.send(args.seconds)

@@ -112,6 +112,50 @@ def test_benchmark_times_only_the_peers_that_run_the_function():
         peers("nope")
 
 
+def test_benchmark_counts_the_bytes_of_the_real_result():
+    reports = [numbagrad.benchmark(op, [1000], peers=(), backward=False, seconds=1e-3) for op in ("sum", "exp", "sort")]
+    assert [report.results[0].nbytes for report in reports] == [4004, 8000, 16000]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "rows"),
+    [
+        (lambda x: x.exp(), lambda x: x.exp() * 1.01, 2),
+        (lambda x: x.softmax(0), lambda x: x.softmax(0).detach() + (x - x.detach()) * 0, 1),
+        (lambda x: x.sum(), lambda x: x.sum(0, keepdim=True), 1),
+        (lambda x: x.argmax(), lambda x: x.argmin(), 1),
+        (lambda x: x / 0, lambda x: x / 1, 2),
+        (lambda x: numbagrad.rand_like(x), lambda x: x.new_empty(x.shape).normal_(), 1),
+    ],
+)
+def test_benchmark_refuses_a_peer_that_computes_something_else(ours, theirs, rows):
+    with pytest.warns(RuntimeWarning, match="torch DISAGREES"):
+        report = numbagrad.benchmark(ours, [500], peers={"torch": theirs}, seconds=1e-3)
+    assert (len(report.disagreements), len(report.speedups("torch"))) == (rows, len(report.results) - rows)
+    assert str(report).count("DISAGREES") == 2 * rows
+
+
+@pytest.mark.parametrize(
+    ("function", "peers"),
+    [
+        ("nn.functional.dropout", ["torch"]),
+        (numbagrad.rand_like, {"numpy": lambda x: np.random.rand(*x.shape)}),
+        (lambda x: x.detach().mul_(-1), ["torch"]),
+        (lambda x: x.softmax(0).sum(), ["torch"]),
+    ],
+)
+def test_benchmark_accepts_draws_writes_and_rounding(function, peers):
+    report = numbagrad.benchmark(function, [500], peers=peers, seconds=1e-3)
+    assert (report.disagreements, report.peers) == ([], list(peers))
+
+
+def test_benchmark_does_not_race_numbagrad_against_itself(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", numbagrad)
+    report = numbagrad.benchmark("exp", [10], seconds=1e-3)
+    assert report.peers == ["numpy"]
+    assert "torch is left out: under `python -m numbagrad`" in str(report)
+
+
 def test_benchmark_restores_the_threads():
     before, seen = numbagrad.get_num_threads(), set()
     numbagrad.benchmark(lambda x: seen.add(numbagrad.get_num_threads()), [1], threads=[1, 3], peers=(), seconds=1e-3)
@@ -127,6 +171,8 @@ def test_the_bench_command(tmp_path):
     assert set(rows["gelu float32 8x8 +backward"]["timings"]) == {"numbagrad", "torch"}
     with pytest.raises(SystemExit, match="cannot time matmul"):
         cli.main(["bench", "matmul", "--sizes", "3x4"])
+    with pytest.raises(SystemExit, match="something else"), pytest.warns(RuntimeWarning, match="numpy DISAGREES"):
+        cli.main(["bench", "var", "--sizes", "4", "--seconds", "0.001"])  # NumPy's divides by n, and ours by n - 1
 
 
 def test_info_and_the_cache_commands(tmp_path, monkeypatch, capsys):

@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+import numbagrad
 from numbagrad.core.layout import Shape
+from numbagrad.tools.agreement import leaves, outputs
 from numbagrad.tools.timing import OURS, PEERS, Case, Report, compare, installed, operands, with_backward
 
 Size: TypeAlias = int | Shape | list[Shape]
@@ -31,28 +33,31 @@ def benchmark(
 
     A size is the length or shape of each of the `inputs`, or a list with a shape for each. `backward` adds a row for
     forward and backward together. A peer ("torch" or "numpy") runs the same function if it can, unless `peers` maps
-    it to its own. `flops(*shapes)` counts the forward arithmetic. GB/s counts each input once, and one result as large
-    as the largest. Each figure takes about `seconds`.
+    it to its own. One whose results or gradients differ gets a warning and no time. `flops(*shapes)` counts the forward
+    arithmetic, and GB/s the bytes of the inputs and the results. Each figure takes about `seconds`.
     """
     own = peers if isinstance(peers, Mapping) else {}
     results = []
     for count in threads:
-        cases = []
+        cases, forwards = [], {}
         for dtype, size in itertools.product(dtypes, sizes):
             shapes = size if isinstance(size, list) else [size if isinstance(size, tuple) else (size,)] * inputs
             kind = np.dtype(getattr(dtype, "name", dtype))
             name = f"{kind} " + ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
             name += f" threads={count}" * (count is not None)
             prepare = functools.partial(_prepare, function, own, shapes, kind)
-            counts = [math.prod(shape) for shape in shapes]
-            work = flops(*shapes) if flops else 0, (sum(counts) + max(counts, default=0)) * kind.itemsize
-            cases.append(Case(name, functools.partial(prepare, False), *work))
+            work = flops(*shapes) if flops else 0, sum(map(math.prod, shapes)) * kind.itemsize
+            forwards[name] = functools.partial(prepare, False)
+            cases.append(Case(name, forwards[name], *work))
             if backward:
                 cases.append(Case(name + " +backward", functools.partial(prepare, True)))
         # NumPy has no way to set its BLAS's threads.
         racing = [peer for peer in peers if count is None or peer != "numpy"]
         with _using_threads(count, [OURS, *racing]):
-            results += compare(cases, racing, seconds).results
+            for result in compare(cases, racing, seconds).results:
+                if result.name in forwards:
+                    result.nbytes += sum(getattr(x, "nbytes", 0) for x in outputs(forwards[result.name], numbagrad))
+                results.append(result)
     return Report(results)
 
 
@@ -74,9 +79,11 @@ def _prepare(
         raise ValueError(f"numbagrad has no op named {function!r}")
     rng = np.random.default_rng(0)
     low, high = (0.1, 0.9) if dtype.kind == "f" else (1, 10)
-    tensors = operands(library, [np.array(rng.uniform(low, high, shape), dtype) for shape in shapes], backward)
-    if chosen is None or (library.__name__ not in (OURS, *own) and not _runs_in(library, chosen, tensors)):
+    arrays = [np.array(rng.uniform(low, high, shape), dtype) for shape in shapes]
+    trusted = library.__name__ in (OURS, *own)
+    if chosen is None or not (trusted or _runs_in(library, chosen, operands(library, arrays, backward))):
         return None
+    tensors = operands(library, arrays, backward)
     forward = functools.partial(chosen, *tensors)
     return with_backward(library, forward, tensors) if backward else forward
 
@@ -87,8 +94,8 @@ def _runs_in(library: Any, function: Callable[..., Any], tensors: list[Any]) -> 
         result = function(*tensors)
     except (TypeError, AttributeError):
         return False
-    first = result[0] if isinstance(result, tuple | list) else result
-    return type(first).__module__.partition(".")[0] == library.__name__
+    packages = {type(x).__module__.partition(".")[0] for x in leaves(result)}
+    return library.__name__ in packages and OURS not in packages
 
 
 @contextlib.contextmanager

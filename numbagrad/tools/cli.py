@@ -61,6 +61,8 @@ def bench(args: argparse.Namespace) -> None:
     Report(results).json(args.json)
     if args.plot:
         Report(results).plot(args.plot)
+    if Report(results).disagreements:
+        raise SystemExit("a peer computed something else, so it has no time there")
 
 
 def _cache_state() -> str:

@@ -10,6 +10,7 @@ import os
 import statistics
 import time
 import timeit
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from numpy.typing import NDArray
 
 from numbagrad.extras import needing
 from numbagrad.tools import text
+from numbagrad.tools.agreement import disagreement, leaves
 
 OURS, PEERS = "numbagrad", ("torch", "numpy")
 SAMPLES = 7
@@ -74,14 +76,15 @@ def with_backward(library: Any, forward: Callable[[], Any], inputs: Sequence[Any
     """A call of `forward` and then of its backward pass, or None if there is nothing to differentiate."""
 
     def varying() -> list[Any]:
-        result = forward()
-        parts = result if isinstance(result, tuple | list) else [result]
-        return [y for y in parts if getattr(y, "requires_grad", False)]
+        return [y for y in leaves(forward()) if getattr(y, "requires_grad", False)]
 
-    if library is np or not (seeds := [y.new_ones(y.shape) for y in varying()]):
+    if library is np or not (results := varying()):
         return None
-    leaves = [x for x in inputs if x.requires_grad]
-    return lambda: library.autograd.grad(varying(), leaves, seeds, allow_unused=True)
+    # With ones for seeds, the gradient of a softmax or a norm would be zero whatever the library computed.
+    noise = np.random.default_rng(0).uniform(0.5, 1.5, 1009)
+    seeds = [library.tensor(np.resize(noise, tuple(y.shape)), dtype=y.dtype) for y in results]
+    wanted = [x for x in inputs if x.requires_grad]
+    return lambda: library.autograd.grad(varying(), wanted, seeds, allow_unused=True)
 
 
 @dataclasses.dataclass
@@ -90,11 +93,16 @@ class Result:
     flops: float = 0.0
     nbytes: float = 0.0
     timings: dict[str, Timing] = dataclasses.field(default_factory=dict)
+    disagreements: dict[str, str] = dataclasses.field(default_factory=dict)  # these peers' timings are thrown away
+    absences: dict[str, str] = dataclasses.field(default_factory=dict)  # why a peer was not even tried
 
     def speedup(self, peer: str) -> float | None:
         """How many times as fast as a peer numbagrad is."""
         both = OURS in self.timings and peer in self.timings
         return self.timings[peer].median / self.timings[OURS].median if both else None
+
+    def complaints(self) -> list[str]:
+        return [f"{peer} DISAGREES on {self.name}: {how}" for peer, how in self.disagreements.items()]
 
 
 @dataclasses.dataclass
@@ -105,7 +113,13 @@ class Report:
 
     @property
     def peers(self) -> list[str]:
-        return list(dict.fromkeys(name for result in self.results for name in result.timings if name != OURS))
+        names = (name for result in self.results for name in (*result.timings, *result.disagreements))
+        return [name for name in dict.fromkeys(names) if name != OURS]
+
+    @property
+    def disagreements(self) -> list[str]:
+        """A line for each case in which a peer computed something else."""
+        return [line for result in self.results for line in result.complaints()]
 
     def speedups(self, peer: str) -> dict[str, float]:
         return {result.name: ratio for result in self.results if (ratio := result.speedup(peer))}
@@ -116,7 +130,10 @@ class Report:
             if ratios := self.speedups(peer):
                 worst, mean = min(ratios, key=ratios.__getitem__), statistics.geometric_mean(ratios.values())
                 lines.append(f"against {peer}: geometric mean {mean:.2f}x, minimum {ratios[worst]:.2f}x ({worst})")
-        return "\n".join(lines)
+        absences = {peer: why for result in self.results for peer, why in result.absences.items()}
+        return "\n".join(
+            [*lines, *[f"{peer} is left out: {why}" for peer, why in absences.items()], *self.disagreements]
+        )
 
     def table(self, limit: int | None = None) -> str:
         """The first `limit` rows, and a summary of them all."""
@@ -129,7 +146,8 @@ class Report:
             row += [f"{work / median / 1e9:.1f}" if (work := getattr(result, f)) else "-" for f in rates.values()]
             for peer in peers:
                 ratio = result.speedup(peer)
-                row += [text.duration(ratio * median), f"{ratio:.2f}x"] if ratio else ["-", "-"]
+                missing = ["DISAGREES" if peer in result.disagreements else "-", "-"]
+                row += [text.duration(ratio * median), f"{ratio:.2f}x"] if ratio else missing
             rows.append(row)
         header = ["case", OURS, "spread", "first call", *rates, *[word for peer in peers for word in (peer, "ratio")]]
         return f"{text.table(header, rows)}\n{self.summary()}".rstrip()
@@ -167,16 +185,35 @@ class Report:
         return figure
 
 
+def _absence(name: str) -> str | None:
+    if not importlib.util.find_spec(name):
+        return "it is not installed"
+    if name != OURS and importlib.import_module(name).__name__ == OURS:
+        return f"under `python -m numbagrad`, `import {name}` gives numbagrad. Run this with plain `python` to compare."
+    return None
+
+
 def installed(names: Iterable[str]) -> dict[str, Any]:
-    return {name: importlib.import_module(name) for name in names if importlib.util.find_spec(name)}
+    return {name: importlib.import_module(name) for name in names if not _absence(name)}
 
 
 def compare(cases: Iterable[Case], peers: Iterable[str] = PEERS, seconds: float = 0.1) -> Report:
-    """Time each case in numbagrad, and then in each of the peers that is installed."""
+    """Time each case in numbagrad, and then in each installed peer. A peer counts only if it computes the same."""
+    absences = {name: _absence(name) for name in peers}
+    libraries = installed([OURS, *absences])
     timed = [(case, Result(case.name, case.flops, case.nbytes)) for case in cases]
-    for name, library in installed([OURS, *peers]).items():
+    for name, library in libraries.items():
         settle()
         for case, result in timed:
             if (name == OURS or OURS in result.timings) and (call := case.prepare(library)):
                 result.timings[name] = measure(call, seconds)
-    return Report([result for _, result in timed if result.timings])
+    for case, result in timed:  # only now, so that each first call was timed
+        result.absences = {name: why for name, why in absences.items() if why}
+        for peer in [name for name in result.timings if name != OURS]:
+            if how := disagreement(case.prepare, libraries[OURS], libraries[peer]):
+                result.disagreements[peer] = how
+                del result.timings[peer]
+    report = Report([result for _, result in timed if result.timings])
+    for line in report.disagreements:
+        warnings.warn(line, RuntimeWarning, stacklevel=3)
+    return report
