@@ -22,7 +22,7 @@ class _Live(np.ndarray[Any, Any]):
     nbytes = 2**62
 
 
-@overload(operator.getitem, strict=False, prefer_literal=True)
+@overload(operator.getitem, strict=False, prefer_literal=True)  # type: ignore[untyped-decorator]
 def _item_of_parts(parts: Any, key: Any) -> Any:
     if isinstance(getattr(parts, "pymod", None), Parts) and isinstance(key, numba.types.Literal):
         value = parts.pymod[key.literal_value]

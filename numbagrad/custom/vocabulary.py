@@ -80,7 +80,10 @@ def _import(name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 BUILTINS = vars(builtins) | {"__import__": _import}
-_CONVERTERS = {float: _converting(float, lambda x: x.as_float()), int: _converting(int, lambda x: x.to(dtypes.int64))}
+_CONVERTERS: dict[Any, type] = {
+    float: _converting(float, lambda x: x.as_float()),
+    int: _converting(int, lambda x: x.to(dtypes.int64)),
+}
 
 
 def translate(value: Any) -> Any:
