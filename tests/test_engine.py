@@ -266,3 +266,13 @@ def test_an_error_in_backward_leaves_grad_mode_on():
     with pytest.raises(ZeroDivisionError):
         y.backward()
     assert numbagrad.is_grad_enabled()
+
+
+def test_inputs_may_be_named():
+    def program(t):
+        x, y = leaf(t, 2), leaf(t, 2, seed=1)
+        (x * y).sum().backward(inputs={"x": x})
+        found = t.autograd.grad((x * y).sum(), {"y": y, "x": x})
+        return found["x"], found["y"], x.grad, y.grad is None
+
+    agree(program)

@@ -20,7 +20,8 @@ def pull_back(
     live = [(y, seed) for y, seed in zip(outputs, seeds, strict=True) if y is not None and y.requires_grad]
     if not live or not inputs:
         return (None,) * len(inputs)
-    return grad([y for y, _ in live], inputs, [seed for _, seed in live], retain, create_graph, allow_unused=True)
+    roots, used = [y for y, _ in live], [seed for _, seed in live]
+    return tuple(grad(roots, inputs, used, retain, create_graph, allow_unused=True))
 
 
 def or_zeros(values: Sequence[Tensor | None], examples: Sequence[Tensor]) -> list[Tensor]:

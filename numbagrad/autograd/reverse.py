@@ -1,7 +1,7 @@
 """Reverse mode: `backward` and `grad`."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from numbagrad.autograd.hooks import unexpanded
@@ -9,7 +9,7 @@ from numbagrad.core.backward import backpropagate, propagate
 from numbagrad.core.tensor import Tensor, edge_to
 from numbagrad.ops.registry import publish_as
 
-Tensors = Tensor | Iterable[Tensor]
+Tensors = Tensor | Iterable[Tensor] | Mapping[str, Tensor]
 
 
 def _listed(tensors: Any) -> list[Any]:
@@ -32,7 +32,7 @@ def _seeds(outputs: list[Tensor], grads: Any) -> list[Tensor]:
 
 
 def _targets(inputs: Tensors) -> list[Tensor]:
-    targets = _listed(inputs)
+    targets = _listed(inputs.values() if isinstance(inputs, Mapping) else inputs)
     if not targets:
         raise RuntimeError("`inputs` argument cannot be empty")
     if not all(target.requires_grad for target in targets):
@@ -68,8 +68,8 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
-    """The gradients of `outputs` with respect to `inputs`."""
+) -> Any:
+    """The gradients of `outputs` with respect to `inputs`: a tuple, or a dict if they are one."""
     if not only_inputs:
         warnings.warn(
             "only_inputs is ignored: to fill in other leaves' .grad, use backward", FutureWarning, stacklevel=2
@@ -90,7 +90,7 @@ def grad(
                 f"The differentiated Tensor at index {i} appears to not have been used in the graph. "
                 "Set allow_unused=True if this is the desired behavior."
             )
-    return tuple(grads)
+    return dict(zip(inputs, grads, strict=True)) if isinstance(inputs, Mapping) else tuple(grads)
 
 
 def _tensor_backward(

@@ -162,7 +162,7 @@ def _leaves_by_last_use(node: Node, queue: list[tuple[int, Node]], totals: dict[
                     nodes.append(edge)
             elif edge is not None and user.sequence <= last_use.get(edge, user.sequence):
                 last_use[edge] = user.sequence
-    return sorted(list(last_use.items())[::-1], key=itemgetter(1))
+    return sorted(last_use.items(), key=itemgetter(1), reverse=True)[::-1]  # so that ties pop in their edges' order
 
 
 def _deliver_complete(leaves: list[tuple[Tensor, int]], node: Node, totals: dict[Any, Any], deliver: Deliver) -> None:
