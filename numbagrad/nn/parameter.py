@@ -5,7 +5,7 @@ from typing import Any, Self
 import numbagrad
 from numbagrad.core.tensor import Parameter, Tensor
 
-__all__ = ["Buffer", "Parameter", "UninitializedParameter", "is_lazy"]
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
 
 class _Marked(type):
@@ -39,5 +39,20 @@ class UninitializedParameter(Parameter):
         self.__class__ = Parameter  # type: ignore[assignment]
 
 
+class UninitializedBuffer(Tensor):
+    """A buffer that is empty until `materialize` gives it a shape."""
+
+    def __new__(
+        cls, requires_grad: bool = False, device: Any = None, dtype: Any = None, persistent: bool = True
+    ) -> Self:
+        buffer: Any = Buffer(numbagrad.empty(0, device=device, dtype=dtype), persistent=persistent)
+        buffer.__class__ = cls
+        return buffer.requires_grad_(requires_grad)
+
+    def materialize(self, shape: Any, device: Any = None, dtype: Any = None) -> None:
+        self.__class__ = Tensor  # type: ignore[assignment]
+        self.data = self.new_empty(shape, device=device, dtype=dtype)
+
+
 def is_lazy(param: object) -> bool:
-    return isinstance(param, UninitializedParameter)
+    return isinstance(param, UninitializedParameter | UninitializedBuffer)

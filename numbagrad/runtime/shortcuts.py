@@ -32,7 +32,7 @@ _modified = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes
 
 
 def _view(address: int, fields: abi.Record) -> Any:
-    return np.frombuffer((ctypes.c_char * fields.itemsize).from_address(address), fields)[0]
+    return np.frombuffer(memoryview((ctypes.c_char * fields.itemsize).from_address(address)), fields)[0]
 
 
 def _interned(names: Iterable[str]) -> tuple[str, ...]:

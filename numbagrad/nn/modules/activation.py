@@ -6,6 +6,7 @@ import numbagrad
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn.modules.module import Module
+from numbagrad.nn.modules.utils import showing
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "SELU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU",
@@ -14,24 +15,14 @@ __all__ = [
 ]  # fmt: skip
 
 
-class _Activation(Module):
-    """A module whose repr lists the attributes in `_shown`."""
-
-    _shown: tuple[str, ...] = ()
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
-
-
-class _InPlace(_Activation):
+class _InPlace(Module):
     """An activation that may overwrite its input."""
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
 
-    def extra_repr(self) -> str:
-        return ", ".join(filter(None, [super().extra_repr(), "inplace=True" if self.inplace else ""]))
+    extra_repr = showing(inplace=True)
 
 
 class ReLU(_InPlace):
@@ -55,11 +46,15 @@ class Mish(_InPlace):
 
 
 class Hardsigmoid(_InPlace):
+    extra_repr = showing()
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardsigmoid(input, self.inplace)
 
 
 class Hardswish(_InPlace):
+    extra_repr = showing()
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardswish(input, self.inplace)
 
@@ -90,7 +85,7 @@ class Tanhshrink(Module):
 
 
 class LeakyReLU(_InPlace):
-    _shown = ("negative_slope",)
+    extra_repr = showing("negative_slope", inplace=True)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -101,7 +96,7 @@ class LeakyReLU(_InPlace):
 
 
 class RReLU(_InPlace):
-    _shown = ("lower", "upper")
+    extra_repr = showing("lower", "upper", inplace=True)
 
     def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -112,7 +107,7 @@ class RReLU(_InPlace):
 
 
 class Threshold(_InPlace):
-    _shown = ("threshold", "value")
+    extra_repr = showing("threshold", "value", inplace=True)
 
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -123,10 +118,19 @@ class Threshold(_InPlace):
 
 
 class Hardtanh(_InPlace):
-    _shown: tuple[str, ...] = ("min_val", "max_val")
+    extra_repr = showing("min_val", "max_val", inplace=True)
 
-    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+    def __init__(
+        self,
+        min_val: float = -1.0,
+        max_val: float = 1.0,
+        inplace: bool = False,
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
         super().__init__(inplace)
+        min_val = min_val if min_value is None else min_value  # the older names
+        max_val = max_val if max_value is None else max_value
         if max_val <= min_val:
             raise AssertionError(f"max_val ({max_val}) must be greater than min_val ({min_val})")
         self.min_val, self.max_val = min_val, max_val
@@ -136,14 +140,14 @@ class Hardtanh(_InPlace):
 
 
 class ReLU6(Hardtanh):
-    _shown = ()
+    extra_repr = showing(inplace=True)
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__(0.0, 6.0, inplace)
 
 
 class ELU(_InPlace):
-    _shown = ("alpha",)
+    extra_repr = showing("alpha", inplace=True)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -154,7 +158,7 @@ class ELU(_InPlace):
 
 
 class CELU(_InPlace):
-    _shown = ("alpha",)
+    extra_repr = showing("alpha", inplace=True)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -164,8 +168,8 @@ class CELU(_InPlace):
         return F.celu(input, self.alpha, self.inplace)
 
 
-class GELU(_Activation):
-    _shown = ("approximate",)
+class GELU(Module):
+    extra_repr = showing("approximate")
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
@@ -175,8 +179,8 @@ class GELU(_Activation):
         return F.gelu(input, self.approximate)
 
 
-class GLU(_Activation):
-    _shown = ("dim",)
+class GLU(Module):
+    extra_repr = showing("dim")
 
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
@@ -186,8 +190,8 @@ class GLU(_Activation):
         return F.glu(input, self.dim)
 
 
-class Softplus(_Activation):
-    _shown = ("beta", "threshold")
+class Softplus(Module):
+    extra_repr = showing("beta", "threshold")
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
@@ -216,10 +220,10 @@ class Softshrink(_Shrink):
         return F.softshrink(input, self.lambd)
 
 
-class PReLU(_Activation):
+class PReLU(Module):
     """A leaky ReLU that learns one slope, or one for each channel."""
 
-    _shown = ("num_parameters",)
+    extra_repr = showing("num_parameters")
 
     def __init__(self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None) -> None:
         super().__init__()
@@ -234,8 +238,8 @@ class PReLU(_Activation):
         return F.prelu(input, self.weight)
 
 
-class _AlongAxis(_Activation):
-    _shown = ("dim",)
+class _AlongAxis(Module):
+    extra_repr = showing("dim")
 
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()

@@ -63,9 +63,12 @@ class AdaptiveLogSoftmaxWithLoss(Module):
 
     def log_prob(self, input: Tensor) -> Tensor:
         """Of every class."""
-        common, *clusters = self.head(input).log_softmax(1).split([self.shortlist_size, *[1] * self.n_clusters], 1)
+        return self._get_full_log_prob(input, self.head(input))
+
+    def _get_full_log_prob(self, input: Tensor, head_output: Tensor) -> Tensor:
+        common, *clusters = head_output.log_softmax(1).split([self.shortlist_size, *[1] * self.n_clusters], 1)
         rare = [tail(input).log_softmax(1) + cluster for tail, cluster in zip(self.tail, clusters, strict=True)]
         return numbagrad.cat([common, *rare], 1)
 
     def predict(self, input: Tensor) -> Tensor:
-        return self.log_prob(input).argmax(1)
+        return self._get_full_log_prob(input, self.head(input)).argmax(1)

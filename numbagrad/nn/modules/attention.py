@@ -55,12 +55,13 @@ class MultiheadAttention(Module):
             ("k_proj_weight", (embed_dim, self.kdim), not joined),
             ("v_proj_weight", (embed_dim, self.vdim), not joined),
             ("in_proj_bias", (3 * embed_dim,), bias),
-            ("bias_k", (1, 1, embed_dim), add_bias_kv),
-            ("bias_v", (1, 1, embed_dim), add_bias_kv),
         ):
             parameter = Parameter(numbagrad.empty(shape, device=device, dtype=dtype)) if wanted else None
             self.register_parameter(name, parameter)
         self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
+        for name in ("bias_k", "bias_v"):
+            extra = Parameter(numbagrad.empty((1, 1, embed_dim), device=device, dtype=dtype)) if add_bias_kv else None
+            setattr(self, name, extra)
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:
@@ -73,6 +74,17 @@ class MultiheadAttention(Module):
         if self.bias_k is not None:
             init.xavier_normal_(self.bias_k)
             init.xavier_normal_(self.bias_v)
+
+    def merge_masks(
+        self, attn_mask: Tensor | None, key_padding_mask: Tensor | None, query: Tensor
+    ) -> tuple[Tensor | None, int | None]:
+        """One mask for a batch-first query, and its kind: 1 for padding alone, 2 for (batch, heads, length, length)."""
+        if attn_mask is None:
+            return key_padding_mask, None if key_padding_mask is None else 1
+        batch, length, _ = query.shape
+        pairs = attn_mask.view(batch, -1, length, length) if attn_mask.ndim == 3 else attn_mask
+        pairs = pairs if key_padding_mask is None else pairs + key_padding_mask.view(batch, 1, 1, length)
+        return pairs.expand(batch, self.num_heads, length, length), 2
 
     def forward(
         self,

@@ -7,16 +7,17 @@ from numbagrad import distributed
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn.modules.module import Module
-from numbagrad.nn.modules.normalization import _Affine
+from numbagrad.nn.modules.normalization import add_parameters, reset_affine
+from numbagrad.nn.modules.utils import check_rank
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
 
 
-class _NormBase(_Affine):
+class _NormBase(Module):
     """Parameters for each channel, and the running statistics that evaluation uses."""
 
     _version = 2  # version 1 had no num_batches_tracked
-    _ranks: tuple[int, ...] = ()  # that an input may have
+    weight: Parameter
     bias: Parameter
     running_mean: Tensor
     running_var: Tensor
@@ -45,7 +46,7 @@ class _NormBase(_Affine):
             self.register_buffer(
                 name, numbagrad.empty(shape, device=device, dtype=kind) if track_running_stats else None
             )
-        self._add_parameters((num_features,), device, dtype, weight=affine, bias=affine and bias)
+        add_parameters(self, (num_features,), device, dtype, weight=affine, bias=affine and bias)
 
     def reset_running_stats(self) -> None:
         if self.track_running_stats:
@@ -55,11 +56,11 @@ class _NormBase(_Affine):
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()
-        super().reset_parameters()
+        if self.affine:
+            reset_affine(self.weight, self.bias)
 
     def _check_input_dim(self, input: Tensor) -> None:
-        if self._ranks and input._layout.ndim not in self._ranks:
-            raise ValueError(f"expected {' or '.join(f'{n}D' for n in self._ranks)} input (got {input.ndim}D input)")
+        """Each subclass says which ranks it takes."""
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *args: Any, **kwargs: Any
@@ -80,35 +81,40 @@ class _BatchNorm(_NormBase):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        if not self.training and self.running_mean is not None:
-            return F.batch_norm(
-                input, self.running_mean, self.running_var, self.weight, self.bias, False, 0.0, self.eps
-            )
-        if not (self.training and self.track_running_stats) or self.num_batches_tracked is None:
-            return F.batch_norm(input, None, None, self.weight, self.bias, True, 0.0, self.eps)
-        batches = self.num_batches_tracked.add_(1)
-        momentum = 1 / batches.double() if self.momentum is None else self.momentum
-        return F.batch_norm(
-            input, self.running_mean, self.running_var, self.weight, self.bias, True, momentum, self.eps
-        )
+        return _normalised(self, input)
+
+
+def _normalised(layer: _BatchNorm, input: Tensor) -> Tensor:
+    mean, variance, momentum = layer.running_mean, layer.running_var, layer.momentum
+    if not layer.training:
+        return F.batch_norm(input, mean, variance, layer.weight, layer.bias, mean is None, 0.0, layer.eps)
+    if not layer.track_running_stats:
+        return F.batch_norm(input, None, None, layer.weight, layer.bias, True, 0.0, layer.eps)
+    if (batches := layer.num_batches_tracked) is not None:
+        batches.add_(1)
+    share = momentum if momentum is not None else 0.0 if batches is None else 1 / batches.double()
+    return F.batch_norm(input, mean, variance, layer.weight, layer.bias, True, share, layer.eps)
 
 
 class BatchNorm1d(_BatchNorm):
     """Standardises each channel of (N, C) or (N, C, L) across the batch, then scales and shifts it."""
 
-    _ranks = (2, 3)
+    def _check_input_dim(self, input: Tensor) -> None:
+        check_rank(input, 2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
     """Standardises each channel of (N, C, H, W) across the batch, then scales and shifts it."""
 
-    _ranks = (4,)
+    def _check_input_dim(self, input: Tensor) -> None:
+        check_rank(input, 4)
 
 
 class BatchNorm3d(_BatchNorm):
     """Standardises each channel of (N, C, D, H, W) across the batch, then scales and shifts it."""
 
-    _ranks = (5,)
+    def _check_input_dim(self, input: Tensor) -> None:
+        check_rank(input, 5)
 
 
 class SyncBatchNorm(_BatchNorm):
@@ -125,8 +131,17 @@ class SyncBatchNorm(_BatchNorm):
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim < 2:
             raise ValueError(f"expected at least 2D input (got {input.ndim}D input)")
+
+    def _check_non_zero_input_channels(self, input: Tensor) -> None:
+        if not input.shape[1]:
+            raise ValueError("SyncBatchNorm number of input channels should be non-zero")
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        self._check_non_zero_input_channels(input)
         if self.training and distributed.is_initialized() and distributed.get_world_size(self.process_group) > 1:
             raise ValueError("SyncBatchNorm cannot train in several processes on the CPU: use BatchNorm")
+        return _normalised(self, input)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:

@@ -25,6 +25,11 @@ def _pairs(entries: Any) -> list[tuple[str, Any]]:
     return list(entries.items() if hasattr(entries, "items") else entries)
 
 
+def _renumber(sequence: Module, modules: list[Module]) -> None:
+    sequence._modules.clear()
+    sequence._modules.update({str(index): module for index, module in enumerate(modules)})
+
+
 class _ModuleSequence(Module):
     def __len__(self) -> int:
         return len(self._modules)
@@ -32,42 +37,33 @@ class _ModuleSequence(Module):
     def __iter__(self) -> Iterator[Any]:
         return iter(self._modules.values())
 
-    def _name_at(self, index: int) -> str:
-        return list(self._modules)[_position(index, len(self._modules))]
-
-    def __setitem__(self, index: int, module: Module) -> None:
-        setattr(self, self._name_at(index), module)
-
     def __delitem__(self, index: int | slice) -> None:
-        modules = list(self)
+        modules = list(self._modules.values())
         del modules[index]
-        self._renumber(modules)
-
-    def _renumber(self, modules: list[Module]) -> None:
-        self._modules.clear()
-        self.extend(modules)
+        _renumber(self, modules)
 
     def append(self, module: Module) -> Self:
         self.add_module(str(len(self)), module)
         return self
 
-    def extend(self, modules: Iterable[Module]) -> Self:
-        for module in list(modules):
-            self.append(module)
-        return self
-
-    __iadd__ = extend
-
     def insert(self, index: int, module: Module) -> Self:
-        *modules, added = self.append(module)
-        modules.insert(index, added)
-        self._renumber(modules)
+        if not isinstance(module, Module | None):
+            raise TypeError(f"{type(self).__name__} holds modules, but got {type(module).__name__}")
+        modules = list(self._modules.values())
+        modules.insert(index, module)
+        _renumber(self, modules)
         return self
 
     def pop(self, key: int | slice) -> Any:
         removed = self[key]  # type: ignore[index]
         del self[key]
         return removed
+
+
+def _add_all(sequence: _ModuleSequence, modules: Iterable[Module]) -> Any:
+    for index, module in enumerate(list(modules), len(sequence)):
+        sequence.add_module(str(index), module)
+    return sequence
 
 
 class Sequential(_ModuleSequence):
@@ -80,15 +76,31 @@ class Sequential(_ModuleSequence):
             self.add_module(str(name), module)
 
     def forward(self, input: Any) -> Any:
-        for module in self._modules.values():
-            # Calling an instance goes through C and packs the arguments, which costs as much as a small layer.
+        for module in self:
             input = module(input)
         return input
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return type(self)(OrderedDict(list(self._modules.items())[index]))
-        return self._modules[self._name_at(index)]
+        return self._get_item_by_idx(self._modules.values(), index)
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        setattr(self, self._get_item_by_idx(self._modules.keys(), index), module)
+
+    def _get_item_by_idx(self, iterator: Iterable[Any], idx: int) -> Any:
+        return list(iterator)[_position(idx, len(self))]
+
+    def extend(self, sequential: Iterable[Module]) -> Self:
+        for module in list(sequential):
+            self.append(module)
+        return self
+
+    def __iadd__(self, other: Sequential) -> Self:
+        return _add_all(self, other)
+
+    def __imul__(self, count: int) -> Self:
+        return _add_all(self, list(self * count)[len(self) :])
 
     def __add__(self, other: Sequential) -> Sequential:
         if not isinstance(other, Sequential):
@@ -108,12 +120,25 @@ class ModuleList(_ModuleSequence):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return type(self)(list(self)[index])
-        return self._modules[str(_position(index, len(self._modules)))]
+        return self._modules[self._get_abs_string_index(index)]
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        setattr(self, self._get_abs_string_index(index), module)
+
+    def _get_abs_string_index(self, idx: int) -> str:
+        return str(_position(idx, len(self)))
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        return _add_all(self, modules)
+
+    def __iadd__(self, modules: Iterable[Module]) -> Self:
+        return self.extend(modules)
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
@@ -127,61 +152,13 @@ class ModuleList(_ModuleSequence):
         return outline(self, lines)
 
 
-class _Mapping(Module):
-    """A dict's methods, from `keys` and the item operators."""
-
-    def keys(self) -> Any:
-        raise NotImplementedError
-
-    def __getitem__(self, key: str) -> Any:
-        if key not in self:
-            raise KeyError(key)
-        return getattr(self, key)
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        raise NotImplementedError
-
-    def __delitem__(self, key: str) -> None:
-        raise NotImplementedError
-
-    def __len__(self) -> int:
-        return len(self.keys())
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
-
-    def __contains__(self, key: str) -> bool:
-        return key in self.keys()
-
-    def values(self) -> list[Any]:
-        return [self[key] for key in self]
-
-    def items(self) -> list[tuple[str, Any]]:
-        return [(key, self[key]) for key in self]
-
-    def pop(self, key: str) -> Any:
-        value = self[key]
-        del self[key]
-        return value
-
-    def clear(self) -> None:
-        for key in list(self):
-            del self[key]
-
-    def update(self, entries: Any) -> None:
-        for key, value in _pairs(entries):
-            self[key] = value
-
-
-class ModuleDict(_Mapping):
+class ModuleDict(Module):
     """A dict whose modules are registered."""
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
-
-    def keys(self) -> Any:
-        return self._modules.keys()
+        if modules is not None:
+            self.update(modules)
 
     def __getitem__(self, key: str) -> Any:
         return self._modules[key]
@@ -191,6 +168,36 @@ class ModuleDict(_Mapping):
 
     def __delitem__(self, key: str) -> None:
         del self._modules[key]
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._modules
+
+    def keys(self) -> Any:
+        return self._modules.keys()
+
+    def values(self) -> Any:
+        return self._modules.values()
+
+    def items(self) -> Any:
+        return self._modules.items()
+
+    def pop(self, key: str) -> Any:
+        module = self[key]
+        del self[key]
+        return module
+
+    def clear(self) -> None:
+        self._modules.clear()
+
+    def update(self, modules: Any) -> None:
+        for key, module in _pairs(modules):
+            self[key] = module
 
 
 def _as_parameter(value: Any) -> Any:
@@ -210,25 +217,29 @@ class ParameterList(Module):
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
         self._size = 0
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.extend(values)
 
     def __len__(self) -> int:
         return self._size
 
     def __iter__(self) -> Iterator[Any]:
-        return (getattr(self, str(index)) for index in range(self._size))
+        return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return type(self)(list(self)[index])
-        return getattr(self, str(_position(index, self._size)))
+        return getattr(self, self._get_abs_string_index(index))
 
     def __setitem__(self, index: int, value: Any) -> None:
-        setattr(self, str(_position(index, self._size)), _as_parameter(value))
+        setattr(self, self._get_abs_string_index(index), _as_parameter(value))
+
+    def _get_abs_string_index(self, idx: int) -> str:
+        return str(_position(idx, len(self)))
 
     def append(self, value: Any) -> Self:
         self._size += 1
-        self[-1] = value
+        self[self._size - 1] = value
         return self
 
     def extend(self, values: Iterable[Any]) -> Self:
@@ -238,34 +249,78 @@ class ParameterList(Module):
             self.append(value)
         return self
 
-    __iadd__ = extend
+    def __iadd__(self, values: Iterable[Any]) -> Self:
+        return self.extend(values)
 
     def extra_repr(self) -> str:
         return "\n".join(_describe(index, value) for index, value in enumerate(self))
 
 
-class ParameterDict(_Mapping):
+class _MissingKey(KeyError, AttributeError):
+    """A dict raises the first, and PyTorch the second."""
+
+
+class ParameterDict(Module):
     """A dict whose tensors become registered parameters. Those given in a plain dict are sorted by key."""
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self._keys: dict[str, None] = {}
-        self.update(() if parameters is None else parameters)
+        if parameters is not None:
+            self.update(parameters)
 
-    def keys(self) -> Any:
-        return self._keys.keys()
+    def _key_to_attr(self, key: str) -> str:
+        if not isinstance(key, str):
+            raise TypeError(f"the keys of a ParameterDict are strings, but got {type(key).__name__}")
+        return key
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._keys:
+            raise _MissingKey(key)
+        return getattr(self, self._key_to_attr(key))
 
     def __setitem__(self, key: str, value: Any) -> None:
-        setattr(self, key, _as_parameter(value))
+        setattr(self, self._key_to_attr(key), _as_parameter(value))
         self._keys[key] = None
 
     def __delitem__(self, key: str) -> None:
         del self._keys[key]
-        delattr(self, key)
+        delattr(self, self._key_to_attr(key))
 
-    def update(self, entries: Any) -> None:
-        unordered = isinstance(entries, Mapping) and not isinstance(entries, OrderedDict)
-        super().update(sorted(entries.items()) if unordered else entries)
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def keys(self) -> Any:
+        return self._keys.keys()
+
+    def values(self) -> list[Any]:
+        return [self[key] for key in self._keys]
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(key, self[key]) for key in self._keys]
+
+    def pop(self, key: str) -> Any:
+        value = self[key]
+        del self[key]
+        return value
+
+    def clear(self) -> None:
+        for key in list(self._keys):
+            del self[key]
+
+    def update(self, parameters: Any) -> None:
+        unordered = isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict)
+        for key, value in sorted(parameters.items()) if unordered else _pairs(parameters):
+            self[key] = value
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        return ParameterDict((key, default) for key in keys)
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
@@ -287,6 +342,9 @@ class ParameterDict(_Mapping):
 
     def __or__(self, other: Any) -> ParameterDict:
         return self.copy().__ior__(other)
+
+    def __ror__(self, other: Any) -> ParameterDict:
+        return ParameterDict(other).__ior__(self)
 
     def copy(self) -> ParameterDict:
         return ParameterDict(self.items())

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numbagrad
 from numbagrad.core.layout import Shape
@@ -11,7 +11,7 @@ from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn import init
 from numbagrad.nn.modules.module import Module
-from numbagrad.nn.modules.utils import repeated, unusual
+from numbagrad.nn.modules.utils import rank_among, repeated, unusual
 from numbagrad.ops.convolution.geometry import Sizes, reach
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
@@ -35,36 +35,23 @@ class _ConvNd(Module):
         self.kernel_size, self.stride, self.dilation = kernel_size, stride, dilation
         self.padding, self.padding_mode = padding, padding_mode
         self.transposed, self.output_padding = transposed, output_padding
-        self._check_settings()
+        _check_settings(self)
+        self._reversed_padding_repeated_twice = _sides(self)
         first, second = (in_channels, out_channels) if transposed else (out_channels, in_channels)
         self.weight = Parameter(numbagrad.empty((first, second // groups, *kernel_size), device=device, dtype=dtype))
-        self.register_parameter("bias", Parameter(self.weight.new_empty((out_channels,))) if bias else None)
+        if bias:
+            self.bias = Parameter(numbagrad.empty((out_channels,), device=device, dtype=dtype))
+        else:
+            self.register_parameter("bias", None)
         self.reset_parameters()
 
-    def _check_settings(self) -> None:
-        if self.groups <= 0 or self.in_channels % self.groups or self.out_channels % self.groups:
-            raise ValueError(
-                f"groups must be positive, and divide in_channels and out_channels, but they are {self.groups}, "
-                f"{self.in_channels} and {self.out_channels}"
-            )
-        if isinstance(self.padding, str) and self.padding not in ("same", "valid"):
-            raise ValueError(f"Invalid padding string {self.padding!r}, should be 'same' or 'valid'")
-        if self.padding == "same" and max(self.stride) > 1:
-            raise ValueError("padding='same' is not supported for strided convolutions")
-        if self.padding_mode not in (modes := _PADDING_MODES[: 1 if self.transposed else None]):
-            raise ValueError(f"padding_mode must be one of {modes}, but got padding_mode={self.padding_mode!r}")
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self).setdefault("padding_mode", "zeros")
+        vars(self).setdefault("_reversed_padding_repeated_twice", _sides(self))  # version 0.1 did not keep it
 
     def reset_parameters(self) -> None:
         init.uniform_by_fan_in(self.weight, self.bias, math.prod(self.weight.shape[1:]))
-
-    @property
-    def _reversed_padding_repeated_twice(self) -> Shape:
-        """The padding as `pad` takes it."""
-        if isinstance(self.padding, str):
-            added = [(span - 1) * (self.padding == "same") for span in reach(self.kernel_size, self.dilation)]
-        else:
-            added = [2 * amount for amount in self.padding]
-        return tuple([side for total in added[::-1] for side in (total // 2, total - total // 2)])
 
     def extra_repr(self) -> str:
         zeros, ones = (0,) * len(self.kernel_size), (1,) * len(self.kernel_size)
@@ -78,45 +65,87 @@ class _ConvNd(Module):
         )
 
 
-class _Conv(_ConvNd):
-    _rank: ClassVar[int]
-    _function: ClassVar[Any]
+def _check_settings(layer: _ConvNd) -> None:
+    if layer.groups <= 0 or layer.in_channels % layer.groups or layer.out_channels % layer.groups:
+        raise ValueError(
+            f"groups must be positive, and divide in_channels and out_channels, but they are {layer.groups}, "
+            f"{layer.in_channels} and {layer.out_channels}"
+        )
+    if isinstance(layer.padding, str) and layer.padding not in ("same", "valid"):
+        raise ValueError(f"Invalid padding string {layer.padding!r}, should be 'same' or 'valid'")
+    if layer.padding == "same" and max(layer.stride) > 1:
+        raise ValueError("padding='same' is not supported for strided convolutions")
+    if layer.padding_mode not in (modes := _PADDING_MODES[: 1 if layer.transposed else None]):
+        raise ValueError(f"padding_mode must be one of {modes}, but got padding_mode={layer.padding_mode!r}")
 
-    def __init__(
-        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes | str = 0,
-        dilation: Sizes = 1, groups: int = 1, bias: bool = True, padding_mode: str = "zeros", device: Any = None,
-        dtype: Any = None,
-    ) -> None:  # fmt: skip
-        each = functools.partial(repeated, count=self._rank)
-        window = each(kernel_size), each(stride), padding if isinstance(padding, str) else each(padding), each(dilation)
-        super().__init__(in_channels, out_channels, *window, False, each(0), groups, bias, padding_mode, device, dtype)
+
+def _sides(layer: _ConvNd) -> Shape:
+    """The padding as `pad` takes it."""
+    if isinstance(layer.padding, str):
+        added = [(span - 1) * (layer.padding == "same") for span in reach(layer.kernel_size, layer.dilation)]
+    else:
+        added = [2 * amount for amount in layer.padding]
+    return tuple([side for total in added[::-1] for side in (total // 2, total - total // 2)])
+
+
+def _init(
+    self: Any, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes | str = 0,
+    dilation: Sizes = 1, groups: int = 1, bias: bool = True, padding_mode: str = "zeros", device: Any = None,
+    dtype: Any = None,
+) -> None:  # fmt: skip
+    """Not in a class of its own, since subclasses skip it to call `_ConvNd`'s with `super(Conv2d, self)`."""
+    each, start = _rank_and_base(self, Conv1d, Conv2d, Conv3d)
+    window = each(kernel_size), each(stride), padding if isinstance(padding, str) else each(padding), each(dilation)
+    start(in_channels, out_channels, *window, False, each(0), groups, bias, padding_mode, device=device, dtype=dtype)
+
+
+def _rank_and_base(layer: Any, *classes: Any) -> tuple[Any, Any]:
+    """What repeats a size for each of the layer's axes, and the `__init__` that comes after that of its class."""
+    rank = rank_among(layer, *classes)
+    return functools.partial(repeated, count=rank), super(classes[rank - 1], layer).__init__
+
+
+def _convolve(function: Any, layer: _ConvNd, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    padding = layer.padding
+    if layer.padding_mode != "zeros":
+        input, padding = F.pad(input, layer._reversed_padding_repeated_twice, layer.padding_mode), 0
+    return function(input, weight, bias, layer.stride, padding, layer.dilation, layer.groups)
+
+
+class Conv1d(_ConvNd):
+    """Convolution over ([batch], in_channels, length)."""
+
+    __init__ = _init
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        padding = self.padding
-        if self.padding_mode != "zeros":
-            input, padding = F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
-        return self._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+        return _convolve(F.conv1d, self, input, weight, bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return self._conv_forward(input, self.weight, self.bias)
 
 
-class Conv1d(_Conv):
-    """Convolution over ([batch], in_channels, length)."""
-
-    _rank, _function = 1, staticmethod(F.conv1d)
-
-
-class Conv2d(_Conv):
+class Conv2d(_ConvNd):
     """Convolution over ([batch], in_channels, height, width)."""
 
-    _rank, _function = 2, staticmethod(F.conv2d)
+    __init__ = _init
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return _convolve(F.conv2d, self, input, weight, bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
 
 
-class Conv3d(_Conv):
+class Conv3d(_ConvNd):
     """Convolution over ([batch], in_channels, depth, height, width)."""
 
-    _rank, _function = 3, staticmethod(F.conv3d)
+    __init__ = _init
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return _convolve(F.conv3d, self, input, weight, bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
 
 
 class _ConvTransposeNd(_ConvNd):
@@ -140,38 +169,44 @@ class _ConvTransposeNd(_ConvNd):
         return extra
 
 
-class _ConvTranspose(_ConvTransposeNd):
-    _rank: ClassVar[int]
-    _function: ClassVar[Any]
-
-    def __init__(
-        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes = 0,
-        output_padding: Sizes = 0, groups: int = 1, bias: bool = True, dilation: Sizes = 1, padding_mode: str = "zeros",
-        device: Any = None, dtype: Any = None,
-    ) -> None:  # fmt: skip
-        each = functools.partial(repeated, count=self._rank)
-        window = each(kernel_size), each(stride), each(padding), each(dilation), True, each(output_padding)
-        super().__init__(in_channels, out_channels, *window, groups, bias, padding_mode, device, dtype)
-
-    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        stride, padding, dilation = self.stride, self.padding, self.dilation
-        extra = self._output_padding(input, output_size, stride, padding, self.kernel_size, self._rank, dilation)
-        return self._function(input, self.weight, self.bias, stride, padding, extra, self.groups, dilation)
+def _init_transposed(
+    self: Any, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes = 0,
+    output_padding: Sizes = 0, groups: int = 1, bias: bool = True, dilation: Sizes = 1, padding_mode: str = "zeros",
+    device: Any = None, dtype: Any = None,
+) -> None:  # fmt: skip
+    each, start = _rank_and_base(self, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d)
+    window = each(kernel_size), each(stride), each(padding), each(dilation), True, each(output_padding)
+    start(in_channels, out_channels, *window, groups, bias, padding_mode, device=device, dtype=dtype)
 
 
-class ConvTranspose1d(_ConvTranspose):
+def _spread(function: Any, rank: int, layer: _ConvTransposeNd, input: Tensor, size: Sequence[int] | None) -> Tensor:
+    stride, padding, dilation = layer.stride, layer.padding, layer.dilation
+    extra = layer._output_padding(input, size, stride, padding, layer.kernel_size, rank, dilation)
+    return function(input, layer.weight, layer.bias, stride, padding, extra, layer.groups, dilation)
+
+
+class ConvTranspose1d(_ConvTransposeNd):
     """The transpose of `Conv1d`: a stride makes the output longer."""
 
-    _rank, _function = 1, staticmethod(F.conv_transpose1d)
+    __init__ = _init_transposed
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        return _spread(F.conv_transpose1d, 1, self, input, output_size)
 
 
-class ConvTranspose2d(_ConvTranspose):
+class ConvTranspose2d(_ConvTransposeNd):
     """The transpose of `Conv2d`: a stride makes the output larger."""
 
-    _rank, _function = 2, staticmethod(F.conv_transpose2d)
+    __init__ = _init_transposed
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        return _spread(F.conv_transpose2d, 2, self, input, output_size)
 
 
-class ConvTranspose3d(_ConvTranspose):
+class ConvTranspose3d(_ConvTransposeNd):
     """The transpose of `Conv3d`: a stride makes the output larger."""
 
-    _rank, _function = 3, staticmethod(F.conv_transpose3d)
+    __init__ = _init_transposed
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        return _spread(F.conv_transpose3d, 3, self, input, output_size)

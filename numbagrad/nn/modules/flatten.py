@@ -27,9 +27,14 @@ class Unflatten(Module):
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()
-        if not isinstance(dim, int) or not isinstance(unflattened_size, tuple | list):
-            raise TypeError(f"Unflatten takes an int and a tuple of ints, but got {dim!r} and {unflattened_size!r}")
+        if not isinstance(dim, int):
+            raise TypeError(f"Unflatten takes an int as its dim, but got {dim!r}")
+        self._require_tuple_int(unflattened_size)
         self.dim, self.unflattened_size = dim, unflattened_size
+
+    def _require_tuple_int(self, input: object) -> None:
+        if not isinstance(input, tuple | list):
+            raise TypeError(f"unflattened_size must be a tuple of ints, but got {input!r}")
 
     def forward(self, input: Tensor) -> Tensor:
         return input.unflatten(self.dim, self.unflattened_size)

@@ -69,12 +69,12 @@ class CallHooks:
         return kinds[True], kinds[False]
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
-        output, called = None, set[int]()
+        forward, output, called = self.forward, None, set[int]()  # a pre-hook may change the module's class
         try:
             args, kwargs = _run_pre_hooks(self, args, kwargs)
             backward = _BackwardHooks(self)
             args = backward.watch_inputs(args)
-            output = self.forward(*args, **kwargs)
+            output = forward(*args, **kwargs)
             for key, hook in _forward_hooks(self):
                 called.add(key)
                 output = _run_hook(self, key, hook, args, kwargs, output)

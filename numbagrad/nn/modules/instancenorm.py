@@ -5,6 +5,7 @@ from typing import Any
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn.modules.batchnorm import _NormBase
+from numbagrad.nn.modules.utils import check_rank
 
 __all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"]
 
@@ -24,32 +25,46 @@ class _InstanceNorm(_NormBase):
     ) -> None:
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
+    def _get_no_batch_dim(self) -> int:
+        """The rank of one sample."""
+        raise NotImplementedError
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        check_rank(input, rank := self._get_no_batch_dim(), rank + 1)
+
+    def _handle_no_batch_input(self, input: Tensor) -> Tensor:
+        return self._apply_instance_norm(input.unsqueeze(0)).squeeze(0)
+
+    def _apply_instance_norm(self, input: Tensor) -> Tensor:
+        own = self.training or not self.track_running_stats
+        return F.instance_norm(
+            input, self.running_mean, self.running_var, self.weight, self.bias, own, self.momentum or 0.0, self.eps
+        )
+
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        lone = input.ndim == self._ranks[0]
-        batch = input.unsqueeze(0) if lone else input
-        if self.affine and batch.shape[1] != self.num_features:
+        rank = self._get_no_batch_dim()
+        if self.affine and input.shape[-rank] != self.num_features:
             raise ValueError(f"expected {self.num_features} channels, but got an input of shape {list(input.shape)}")
-        own = self.training or not self.track_running_stats
-        out = F.instance_norm(
-            batch, self.running_mean, self.running_var, self.weight, self.bias, own, self.momentum or 0.0, self.eps
-        )
-        return out.squeeze(0) if lone else out
+        return self._handle_no_batch_input(input) if input.ndim == rank else self._apply_instance_norm(input)
 
 
 class InstanceNorm1d(_InstanceNorm):
     """Standardises each channel of each sample of (N, C, L) or (C, L)."""
 
-    _ranks = (2, 3)
+    def _get_no_batch_dim(self) -> int:
+        return 2
 
 
 class InstanceNorm2d(_InstanceNorm):
     """Standardises each channel of each sample of (N, C, H, W) or (C, H, W)."""
 
-    _ranks = (3, 4)
+    def _get_no_batch_dim(self) -> int:
+        return 3
 
 
 class InstanceNorm3d(_InstanceNorm):
     """Standardises each channel of each sample of (N, C, D, H, W) or (C, D, H, W)."""
 
-    _ranks = (4, 5)
+    def _get_no_batch_dim(self) -> int:
+        return 4

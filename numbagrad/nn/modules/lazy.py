@@ -1,14 +1,12 @@
 """Layers that take the size of their input from the first one that they see."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d
 from numbagrad.nn.modules.conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from numbagrad.nn.modules.linear import Linear
-from numbagrad.nn.modules.module import Module
-from numbagrad.nn.parameter import Parameter, UninitializedParameter
-from numbagrad.random import fork_rng
+from numbagrad.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
 
 __all__ = [
     "LazyBatchNorm1d", "LazyBatchNorm2d", "LazyBatchNorm3d", "LazyConv1d", "LazyConv2d", "LazyConv3d",
@@ -16,86 +14,173 @@ __all__ = [
 ]  # fmt: skip
 
 
-class _Lazy(Module):
-    """It starts as its layer with a size of 0, and then turns into the ordinary class.
+class LazyModuleMixin:
+    """A first base class, for a Module whose `initialize_parameters` shapes its tensors from its first inputs.
 
-    Its parameters keep their identity, so an optimizer may be made first.
+    The module then turns into `cls_to_become`. Its parameters keep their identity, so an optimizer may be made first.
     """
 
-    _size_name: ClassVar[str]
-    _input_axis: ClassVar[int]
+    cls_to_become: type | None = None
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        start: Any = super().__init__
-        with fork_rng():
-            start(0, *args, **kwargs)
-        self._arguments = args, kwargs
-        for parameter in self.parameters():
-            parameter.__class__ = UninitializedParameter
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        _wait_for_input(self)
+
+    def initialize_parameters(self, *args: Any, **kwargs: Any) -> None:
+        """Materialize the tensors, given the arguments of the first call."""
+        raise NotImplementedError(f"initialize_parameters is not implemented for {type(self).__name__}")
 
     def has_uninitialized_params(self) -> bool:
-        return True
+        return bool(_unshaped(self))
 
-    def forward(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        self._materialise(input.shape[self._input_axis])
-        return self.forward(input, *args, **kwargs)
+    def _infer_parameters(self, module: Any, args: Any, kwargs: Any = None) -> None:
+        module.initialize_parameters(*args, **kwargs or {})
+        if module.has_uninitialized_params():
+            raise RuntimeError(f"module {module._get_name()} has not been fully initialized")
+        for name in ("_initialize_hook", "_load_hook"):
+            vars(module).pop(name).remove()
+        module.__class__ = module.cls_to_become or type(module)
 
-    def _materialise(self, size: int) -> None:
-        ordinary: Any = next(cls for cls in type(self).__mro__ if not issubclass(cls, _Lazy))
-        args, kwargs = vars(self).pop("_arguments")
-        complete = ordinary(size, *args, **kwargs)
-        for name, tensor in self.state_dict(keep_vars=True).items():
-            tensor.data = getattr(complete, name).to(tensor.dtype)
-        for parameter in self.parameters():
-            parameter.__class__ = Parameter
-        setattr(self, self._size_name, size)
-        self.__class__ = ordinary
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        saved = state_dict.get(prefix + "weight", state_dict.get(prefix + "running_mean"))
-        if saved is None or not saved.numel():
-            return super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-        with fork_rng():
-            inputs_first = saved.ndim == 1 or getattr(self, "transposed", False)
-            self._materialise(len(saved) if inputs_first else saved.shape[1] * getattr(self, "groups", 1))
-        return self._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+    def _lazy_load_hook(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+        for name, tensor in _unshaped(self).items():
+            if (saved := state_dict.get(prefix + name)) is not None and not is_lazy(saved):
+                tensor.materialize(saved.shape)
 
 
-class LazyLinear(_Lazy, Linear):
-    _size_name, _input_axis = "in_features", -1
+def _wait_for_input(module: Any) -> None:
+    module._load_hook = module._register_load_state_dict_pre_hook(module._lazy_load_hook)
+    module._initialize_hook = module.register_forward_pre_hook(module._infer_parameters, with_kwargs=True)
 
 
-class LazyConv1d(_Lazy, Conv1d):
-    _size_name, _input_axis = "in_channels", -2
+def _unshaped(module: Any) -> dict[str, Any]:
+    return {name: tensor for name, tensor in {**module._parameters, **module._buffers}.items() if is_lazy(tensor)}
 
 
-class LazyConv2d(_Lazy, Conv2d):
-    _size_name, _input_axis = "in_channels", -3
+def _forget_shapes(layer: Any) -> None:
+    for name, parameter in layer._parameters.items():
+        if parameter is not None:
+            layer._parameters[name] = UninitializedParameter(dtype=parameter.dtype)
+    for name, buffer in layer._buffers.items():
+        if buffer is not None and buffer.ndim:
+            layer._buffers[name] = UninitializedBuffer(dtype=buffer.dtype)
 
 
-class LazyConv3d(_Lazy, Conv3d):
-    _size_name, _input_axis = "in_channels", -4
+def _materialize(layer: Any, weight: tuple[int, ...], others: int) -> None:
+    """Give the weight its shape, and every other tensor a length."""
+    for name, tensor in _unshaped(layer).items():
+        tensor.materialize(weight if name == "weight" else (others,))
+    layer.reset_parameters()
 
 
-class LazyConvTranspose1d(_Lazy, ConvTranspose1d):
-    _size_name, _input_axis = "in_channels", -2
+class _LazyLayer(LazyModuleMixin):
+    """It takes its layer's arguments but the first, the size of the input, which is 0 until it is known."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(0, *args, **kwargs)
+        _forget_shapes(self)
+
+    def reset_parameters(self: Any) -> None:
+        sized = any(vars(self).get(name) for name in ("in_features", "in_channels", "num_features"))
+        if not self.has_uninitialized_params() and sized:
+            super().reset_parameters()  # type: ignore[misc]
+
+    def __setstate__(self: Any, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[misc]
+        if vars(self).pop("_arguments", None):  # version 0.1 had neither hooks nor a class for such buffers
+            for buffer in self._buffers.values():
+                if buffer is not None and buffer.ndim:
+                    buffer.__class__ = UninitializedBuffer
+            _wait_for_input(self)
 
 
-class LazyConvTranspose2d(_Lazy, ConvTranspose2d):
-    _size_name, _input_axis = "in_channels", -3
+class LazyLinear(_LazyLayer, Linear):
+    """A `Linear` with no `in_features` to give."""
+
+    cls_to_become = Linear
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        if self.has_uninitialized_params():
+            self.in_features = input.shape[-1]
+            _materialize(self, (self.out_features, self.in_features), self.out_features)
+        self.in_features = self.weight.shape[1]  # which loading may have decided
 
 
-class LazyConvTranspose3d(_Lazy, ConvTranspose3d):
-    _size_name, _input_axis = "in_channels", -4
+class _LazyConvXdMixin(_LazyLayer):
+    def _get_num_spatial_dims(self: Any) -> int:
+        return len(self.kernel_size)
+
+    def _get_in_channels(self, input: Tensor) -> int:
+        rank = self._get_num_spatial_dims()
+        if input.ndim not in (rank + 1, rank + 2):
+            raise RuntimeError(f"Expected {rank + 1}D or {rank + 2}D input, but got one of shape {list(input.shape)}")
+        return input.shape[-rank - 1]
+
+    def initialize_parameters(self: Any, input: Tensor, *args: Any, **kwargs: Any) -> None:
+        if self.has_uninitialized_params():
+            self.in_channels = inputs = self._get_in_channels(input)
+            if inputs % self.groups:
+                raise ValueError(f"in_channels ({inputs}) must be divisible by groups ({self.groups})")
+            first, second = (inputs, self.out_channels) if self.transposed else (self.out_channels, inputs)
+            _materialize(self, (first, second // self.groups, *self.kernel_size), self.out_channels)
+        self.in_channels = len(self.weight) if self.transposed else self.weight.shape[1] * self.groups
 
 
-class LazyBatchNorm1d(_Lazy, BatchNorm1d):
-    _size_name, _input_axis = "num_features", 1
+class _LazyNormBase(_LazyLayer):
+    def initialize_parameters(self: Any, input: Tensor) -> None:
+        self.num_features = input.shape[1]
+        if self.has_uninitialized_params():
+            _materialize(self, (self.num_features,), self.num_features)
 
 
-class LazyBatchNorm2d(_Lazy, BatchNorm2d):
-    _size_name, _input_axis = "num_features", 1
+class LazyConv1d(_LazyConvXdMixin, Conv1d):
+    """A `Conv1d` with no `in_channels` to give."""
+
+    cls_to_become = Conv1d
 
 
-class LazyBatchNorm3d(_Lazy, BatchNorm3d):
-    _size_name, _input_axis = "num_features", 1
+class LazyConv2d(_LazyConvXdMixin, Conv2d):
+    """A `Conv2d` with no `in_channels` to give."""
+
+    cls_to_become = Conv2d
+
+
+class LazyConv3d(_LazyConvXdMixin, Conv3d):
+    """A `Conv3d` with no `in_channels` to give."""
+
+    cls_to_become = Conv3d
+
+
+class LazyConvTranspose1d(_LazyConvXdMixin, ConvTranspose1d):
+    """A `ConvTranspose1d` with no `in_channels` to give."""
+
+    cls_to_become = ConvTranspose1d
+
+
+class LazyConvTranspose2d(_LazyConvXdMixin, ConvTranspose2d):
+    """A `ConvTranspose2d` with no `in_channels` to give."""
+
+    cls_to_become = ConvTranspose2d
+
+
+class LazyConvTranspose3d(_LazyConvXdMixin, ConvTranspose3d):
+    """A `ConvTranspose3d` with no `in_channels` to give."""
+
+    cls_to_become = ConvTranspose3d
+
+
+class LazyBatchNorm1d(_LazyNormBase, BatchNorm1d):
+    """A `BatchNorm1d` with no `num_features` to give."""
+
+    cls_to_become = BatchNorm1d
+
+
+class LazyBatchNorm2d(_LazyNormBase, BatchNorm2d):
+    """A `BatchNorm2d` with no `num_features` to give."""
+
+    cls_to_become = BatchNorm2d
+
+
+class LazyBatchNorm3d(_LazyNormBase, BatchNorm3d):
+    """A `BatchNorm3d` with no `num_features` to give."""
+
+    cls_to_become = BatchNorm3d

@@ -21,28 +21,30 @@ class Identity(Module):
         return input
 
 
-class _Dense(Module):
+def _add_parameters(layer: Module, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
+    layer.weight = Parameter(numbagrad.empty(shape, device=device, dtype=dtype))
+    if bias:
+        layer.bias = Parameter(numbagrad.empty(shape[:1], device=device, dtype=dtype))
+    else:
+        layer.register_parameter("bias", None)
+
+
+class Linear(Module):
+    """`input @ weight.T + bias`, from (*, in_features) to (*, out_features)."""
+
     weight: Parameter
     bias: Parameter
-
-    def __init__(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
-        super().__init__()
-        self.weight = Parameter(numbagrad.empty(shape, device=device, dtype=dtype))
-        self.register_parameter("bias", Parameter(self.weight.new_empty(shape[:1])) if bias else None)
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        init.uniform_by_fan_in(self.weight, self.bias, self.weight.shape[1])
-
-
-class Linear(_Dense):
-    """`input @ weight.T + bias`, from (*, in_features) to (*, out_features)."""
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
     ) -> None:
+        super().__init__()
         self.in_features, self.out_features = in_features, out_features
-        super().__init__((out_features, in_features), bias, device, dtype)
+        _add_parameters(self, (out_features, in_features), bias, device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init.uniform_by_fan_in(self.weight, self.bias, self.weight.shape[1])
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
@@ -55,8 +57,11 @@ class NonDynamicallyQuantizableLinear(Linear):
     """The class of MultiheadAttention's output projection in PyTorch's printouts and pickles."""
 
 
-class Bilinear(_Dense):
+class Bilinear(Module):
     """`input1 @ weight[k] @ input2 + bias[k]`, from (*, in1_features) and (*, in2_features) to (*, out_features)."""
+
+    weight: Parameter
+    bias: Parameter
 
     def __init__(
         self,
@@ -67,8 +72,13 @@ class Bilinear(_Dense):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
+        super().__init__()
         self.in1_features, self.in2_features, self.out_features = in1_features, in2_features, out_features
-        super().__init__((out_features, in1_features, in2_features), bias, device, dtype)
+        _add_parameters(self, (out_features, in1_features, in2_features), bias, device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init.uniform_by_fan_in(self.weight, self.bias, self.weight.shape[1])
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return bilinear(input1, input2, self.weight, self.bias)

@@ -13,31 +13,31 @@ from numbagrad.nn.modules.module import Module
 __all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
-class _Affine(Module):
-    """A module with an optional weight that starts at 1, and an optional bias that starts at 0."""
+def add_parameters(layer: Module, shape: Sequence[int], device: Any, dtype: Any, **wanted: bool) -> None:
+    """Give a layer each of these parameters, or None in its place, and initialise them."""
+    for name, present in wanted.items():
+        if present:
+            setattr(layer, name, Parameter(numbagrad.empty(shape, device=device, dtype=dtype)))
+        else:
+            layer.register_parameter(name, None)
+    layer.reset_parameters()
 
-    weight: Parameter
 
-    def _add_parameters(self, shape: Sequence[int], device: Any, dtype: Any, **wanted: bool) -> None:
-        for name, present in wanted.items():
-            value = Parameter(numbagrad.empty(shape, device=device, dtype=dtype)) if present else None
-            self.register_parameter(name, value)
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        if self.weight is not None:
-            init.ones_(self.weight)
-        if getattr(self, "bias", None) is not None:
-            init.zeros_(self.bias)
+def reset_affine(weight: Tensor | None, bias: Tensor | None = None) -> None:
+    if weight is not None:
+        init.ones_(weight)
+    if bias is not None:
+        init.zeros_(bias)
 
 
 def _as_shape(sizes: Any) -> tuple[int, ...]:
     return (int(sizes),) if isinstance(sizes, numbers.Integral) else tuple(sizes)
 
 
-class LayerNorm(_Affine):
+class LayerNorm(Module):
     """Standardises the last dims, whose sizes are `normalized_shape`, then scales and shifts each element."""
 
+    weight: Parameter
     bias: Parameter
 
     def __init__(
@@ -51,9 +51,13 @@ class LayerNorm(_Affine):
     ) -> None:
         super().__init__()
         self.normalized_shape, self.eps, self.elementwise_affine = _as_shape(normalized_shape), eps, elementwise_affine
-        self._add_parameters(
-            self.normalized_shape, device, dtype, weight=elementwise_affine, bias=elementwise_affine and bias
+        add_parameters(
+            self, self.normalized_shape, device, dtype, weight=elementwise_affine, bias=elementwise_affine and bias
         )
+
+    def reset_parameters(self) -> None:
+        if self.elementwise_affine:
+            reset_affine(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -65,8 +69,10 @@ class LayerNorm(_Affine):
         )
 
 
-class RMSNorm(_Affine):
+class RMSNorm(Module):
     """Divides the last dims, of sizes `normalized_shape`, by their root mean square, then scales each element."""
+
+    weight: Parameter
 
     def __init__(
         self,
@@ -78,7 +84,11 @@ class RMSNorm(_Affine):
     ) -> None:
         super().__init__()
         self.normalized_shape, self.eps, self.elementwise_affine = _as_shape(normalized_shape), eps, elementwise_affine
-        self._add_parameters(self.normalized_shape, device, dtype, weight=elementwise_affine)
+        add_parameters(self, self.normalized_shape, device, dtype, weight=elementwise_affine)
+
+    def reset_parameters(self) -> None:
+        if self.elementwise_affine:
+            reset_affine(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
@@ -87,9 +97,10 @@ class RMSNorm(_Affine):
         return f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
 
 
-class GroupNorm(_Affine):
+class GroupNorm(Module):
     """Standardises each group of channels of (N, C, ...), then scales and shifts each channel."""
 
+    weight: Parameter
     bias: Parameter
 
     def __init__(
@@ -107,7 +118,11 @@ class GroupNorm(_Affine):
         if num_channels % num_groups:
             raise ValueError(f"num_channels ({num_channels}) must be divisible by num_groups ({num_groups})")
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
-        self._add_parameters((num_channels,), device, dtype, weight=affine, bias=affine and bias)
+        add_parameters(self, (num_channels,), device, dtype, weight=affine, bias=affine and bias)
+
+    def reset_parameters(self) -> None:
+        if self.affine:
+            reset_affine(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

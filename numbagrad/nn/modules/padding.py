@@ -1,11 +1,11 @@
 """Padding layers. `padding` is one amount, or (before, after) for the last axis, then for the one before it."""
 
-from typing import ClassVar
+from typing import Any
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn.modules.module import Module
-from numbagrad.nn.modules.utils import repeated
+from numbagrad.nn.modules.utils import check_rank, rank_among, repeated, showing
 from numbagrad.ops.convolution.geometry import Sizes
 
 __all__ = [
@@ -15,116 +15,120 @@ __all__ = [
 ]  # fmt: skip
 
 
-class _PadNd(Module):
-    _rank: ClassVar[int]
-    _mode: ClassVar[str] = "constant"
-    value = 0.0
+class _ConstantPadNd(Module):
+    extra_repr = showing("padding", "value")
 
-    def __init__(self, padding: Sizes) -> None:
-        super().__init__()
-        self.padding = repeated(padding, 2 * self._rank)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.pad(input, self.padding, self._mode, self.value)
-
-    def extra_repr(self) -> str:
-        return str(self.padding)
-
-
-class _ConstantPadNd(_PadNd):
     def __init__(self, padding: Sizes, value: float) -> None:
-        super().__init__(padding)
+        super().__init__()
+        self.padding = repeated(padding, 2 * rank_among(self, ConstantPad1d, ConstantPad2d, ConstantPad3d))
         self.value = value
 
-    def extra_repr(self) -> str:
-        return f"padding={self.padding}, value={self.value}"
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"value": 0.0} | state)  # version 0.1 kept none for padding with zeros
 
-
-class ZeroPad1d(_PadNd):
-    """Pads the last axis with zeros."""
-
-    _rank = 1
-
-
-class ZeroPad2d(_PadNd):
-    """Pads the last two axes with zeros."""
-
-    _rank = 2
-
-
-class ZeroPad3d(_PadNd):
-    """Pads the last three axes with zeros."""
-
-    _rank = 3
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pad(input, self.padding, "constant", self.value)
 
 
 class ConstantPad1d(_ConstantPadNd):
     """Pads the last axis with a value."""
 
-    _rank = 1
-
 
 class ConstantPad2d(_ConstantPadNd):
     """Pads the last two axes with a value."""
-
-    _rank = 2
 
 
 class ConstantPad3d(_ConstantPadNd):
     """Pads the last three axes with a value."""
 
-    _rank = 3
+
+class _PadNd(Module):
+    padding: tuple[int, ...]
+
+    def extra_repr(self) -> str:
+        return str(self.padding)
 
 
-class CircularPad1d(_PadNd):
+class _ZeroPadNd(_PadNd, _ConstantPadNd):
+    def __init__(self, padding: Sizes) -> None:
+        super().__init__(padding, 0.0)
+
+
+class ZeroPad1d(_ZeroPadNd, ConstantPad1d):
+    """Pads the last axis with zeros."""
+
+
+class ZeroPad2d(_ZeroPadNd, ConstantPad2d):
+    """Pads the last two axes with zeros."""
+
+
+class ZeroPad3d(_ZeroPadNd, ConstantPad3d):
+    """Pads the last three axes with zeros."""
+
+
+class _CircularPadNd(_PadNd):
+    def __init__(self, padding: Sizes) -> None:
+        super().__init__()
+        self.padding = repeated(padding, 2 * rank_among(self, CircularPad1d, CircularPad2d, CircularPad3d))
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        return F.pad(input, self.padding, "circular")
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        rank = rank_among(self, CircularPad1d, CircularPad2d, CircularPad3d)
+        check_rank(input, rank + 1, rank + 2)
+
+
+class CircularPad1d(_CircularPadNd):
     """Pads the last axis by wrapping round."""
 
-    _rank, _mode = 1, "circular"
 
-
-class CircularPad2d(_PadNd):
+class CircularPad2d(_CircularPadNd):
     """Pads the last two axes by wrapping round."""
 
-    _rank, _mode = 2, "circular"
 
-
-class CircularPad3d(_PadNd):
+class CircularPad3d(_CircularPadNd):
     """Pads the last three axes by wrapping round."""
 
-    _rank, _mode = 3, "circular"
+
+class _ReflectionPadNd(_PadNd):
+    def __init__(self, padding: Sizes) -> None:
+        super().__init__()
+        self.padding = repeated(padding, 2 * rank_among(self, ReflectionPad1d, ReflectionPad2d, ReflectionPad3d))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pad(input, self.padding, "reflect")
 
 
-class ReflectionPad1d(_PadNd):
+class ReflectionPad1d(_ReflectionPadNd):
     """Pads the last axis with a mirror image."""
 
-    _rank, _mode = 1, "reflect"
 
-
-class ReflectionPad2d(_PadNd):
+class ReflectionPad2d(_ReflectionPadNd):
     """Pads the last two axes with a mirror image."""
 
-    _rank, _mode = 2, "reflect"
 
-
-class ReflectionPad3d(_PadNd):
+class ReflectionPad3d(_ReflectionPadNd):
     """Pads the last three axes with a mirror image."""
 
-    _rank, _mode = 3, "reflect"
+
+class _ReplicationPadNd(_PadNd):
+    def __init__(self, padding: Sizes) -> None:
+        super().__init__()
+        self.padding = repeated(padding, 2 * rank_among(self, ReplicationPad1d, ReplicationPad2d, ReplicationPad3d))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pad(input, self.padding, "replicate")
 
 
-class ReplicationPad1d(_PadNd):
+class ReplicationPad1d(_ReplicationPadNd):
     """Pads the last axis by repeating the edge."""
 
-    _rank, _mode = 1, "replicate"
 
-
-class ReplicationPad2d(_PadNd):
+class ReplicationPad2d(_ReplicationPadNd):
     """Pads the last two axes by repeating the edge."""
 
-    _rank, _mode = 2, "replicate"
 
-
-class ReplicationPad3d(_PadNd):
+class ReplicationPad3d(_ReplicationPadNd):
     """Pads the last three axes by repeating the edge."""
-
-    _rank, _mode = 3, "replicate"

@@ -3,7 +3,9 @@
 import math
 import numbers
 import warnings
-from typing import Any
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
 
 import numbagrad
 from numbagrad.core.tensor import Parameter, Tensor
@@ -21,21 +23,19 @@ __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "R
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
 
-class _Recurrent(Module):
-    input_size: int
-    hidden_size: int
+def _add_weights(layer: Module, shapes: dict[str, tuple[int, ...]], device: Any, dtype: Any) -> None:
+    for name, shape in shapes.items():
+        setattr(layer, name, Parameter(numbagrad.empty(shape, device=device, dtype=dtype)))
 
-    def _add_weights(self, shapes: dict[str, tuple[int, ...]], device: Any, dtype: Any) -> None:
-        for name, shape in shapes.items():
-            setattr(self, name, Parameter(numbagrad.empty(shape, device=device, dtype=dtype)))
 
-    def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.hidden_size) if self.hidden_size > 0 else 0
-        for weight in self.parameters():
-            init.uniform_(weight, -bound, bound)
+def _reset(layer: Module) -> None:
+    bound = 1 / math.sqrt(layer.hidden_size) if layer.hidden_size > 0 else 0
+    for weight in layer.parameters():
+        init.uniform_(weight, -bound, bound)
 
-    def _describe(self, **defaults: Any) -> str:
-        return ", ".join([str(self.input_size), str(self.hidden_size), *unusual(self, **defaults)])
+
+def _describe(layer: Module, **defaults: Any) -> str:
+    return ", ".join([str(layer.input_size), str(layer.hidden_size), *unusual(layer, **defaults)])
 
 
 def _plain_mode(nonlinearity: str, error: type[Exception]) -> str:
@@ -44,11 +44,14 @@ def _plain_mode(nonlinearity: str, error: type[Exception]) -> str:
     return "RNN_" + nonlinearity.upper()
 
 
-class RNNBase(_Recurrent):
+class RNNBase(Module):
     """Layers that take (steps, batch, input_size), (steps, input_size) or a PackedSequence.
 
     They return the last layer's outputs, and the final states as (layers * directions, batch, size).
     """
+
+    _flat_weights: list[Any]
+    _flat_weight_refs: list[Any]
 
     def __init__(
         self,
@@ -67,7 +70,7 @@ class RNNBase(_Recurrent):
         super().__init__()
         self.mode, self.input_size, self.hidden_size, self.num_layers = mode, input_size, hidden_size, num_layers
         self.bias, self.batch_first, self.bidirectional, self.proj_size = bias, batch_first, bidirectional, proj_size
-        self._check_settings(dropout)
+        _check_settings(self, dropout)
         self.dropout = float(dropout)
         span, width, directions = GATES[mode] * hidden_size, proj_size or hidden_size, 2 if bidirectional else 1
         self._all_weights: list[list[str]] = []
@@ -77,92 +80,168 @@ class RNNBase(_Recurrent):
             for suffix in (f"_l{layer}", f"_l{layer}_reverse")[:directions]:
                 every = zip(_WEIGHTS, [*shapes, (proj_size, hidden_size)], present, strict=True)
                 named = {name + suffix: shape for name, shape, wanted in every if wanted}
-                self._add_weights(named, device, dtype)
+                _add_weights(self, named, device, dtype)
                 self._all_weights.append(list(named))
+        self._flat_weights_names = [name for names in self._all_weights for name in names]
+        self._init_flat_weights()
         self.reset_parameters()
 
-    def _check_settings(self, dropout: Any) -> None:
-        if self.mode not in GATES:
-            raise ValueError(f"Unrecognized RNN mode: {self.mode}")
-        if not isinstance(dropout, numbers.Real) or isinstance(dropout, bool) or not 0 <= float(dropout) <= 1:
-            raise ValueError(f"dropout should be a number in range [0, 1], but got {dropout!r}")
-        if dropout and self.num_layers == 1:
-            warnings.warn(f"dropout={dropout} has no effect with num_layers=1: it acts between layers", stacklevel=3)
-        for name in ("input_size", "hidden_size", "num_layers"):
-            if not isinstance(value := getattr(self, name), numbers.Integral):
-                raise TypeError(f"{name} should be of type int, got: {type(value).__name__}")
-            if int(value) <= 0:
-                raise ValueError(f"{name} must be greater than zero, but got {value}")
-        if self.proj_size and self.mode != "LSTM":
-            raise ValueError("proj_size argument is only supported for LSTM, not RNN or GRU")
-        if not 0 <= self.proj_size < self.hidden_size:
-            raise ValueError(f"proj_size has to be from 0 to below {self.hidden_size}, but got {self.proj_size}")
+    def reset_parameters(self) -> None:
+        _reset(self)
 
     @property
     def all_weights(self) -> list[list[Parameter]]:
         return [[getattr(self, name) for name in names] for names in self._all_weights]
 
-    @property
-    def _flat_weights_names(self) -> list[str]:
-        return [name for names in self._all_weights for name in names]
-
-    @property
-    def _flat_weights(self) -> list[Parameter]:
-        return [getattr(self, name, None) for name in self._flat_weights_names]  # type: ignore[misc]
-
-    @_flat_weights.setter
-    def _flat_weights(self, weights: Any) -> None:
-        """Weight dropout assigns this to refresh PyTorch's cache. Here each call reads the attributes."""
-        if any(x is not y for x, y in zip(weights, self._flat_weights, strict=True)):
-            raise NotImplementedError("_flat_weights must be the module's own attributes: assign those instead")
-
     def flatten_parameters(self) -> None:
         """Does nothing: it is for cuDNN."""
 
-    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
-        paired = self.mode == "LSTM"
-        if paired and hx is not None and (isinstance(hx, Tensor) or len(hx) != 2):
-            raise RuntimeError("LSTM expects its state as a pair (h_0, c_0)")
-        states = [] if hx is None else list(hx) if paired else [hx]
-        if isinstance(input, PackedSequence):
-            data, batch_sizes, order, inverse = input
-            states = states if order is None else [state.index_select(1, order) for state in states]
-            data, states = self._layers(data, states, batch_sizes, int(batch_sizes[0]))
-            output: Any = PackedSequence(data, batch_sizes, order, inverse)
-            states = states if inverse is None else [state.index_select(1, inverse) for state in states]
-        elif input.ndim == 3:
-            x = input.transpose(0, 1) if self.batch_first else input
-            output, states = self._layers(x, states, None, x._layout.shape[1])
-            output = output.transpose(0, 1) if self.batch_first else output
-        elif input.ndim == 2:
-            output, states = self._layers(input.unsqueeze(1), [state.unsqueeze(1) for state in states], None, 1)
-            output, states = output.squeeze(1), [state.squeeze(1) for state in states]
-        else:
-            raise ValueError(f"{type(self).__name__}: Expected input to be 2D or 3D, got {input.ndim}D instead")
-        return output, tuple(states) if paired else states[0]
+    def _init_flat_weights(self) -> None:
+        """A call computes with `_flat_weights`, which libraries assign. It is listed anew once an attribute changes."""
+        _list_weights(self, [getattr(self, name, None) for name in self._flat_weights_names])
+        self.flatten_parameters()
 
-    def _layers(self, x: Tensor, states: list[Tensor], sizes: Tensor | None, batch: int) -> tuple[Tensor, list[Tensor]]:
-        count, directions = len(self._all_weights), 2 if self.bidirectional else 1
-        for state, width in zip(states, (self.proj_size or self.hidden_size, self.hidden_size), strict=False):
-            if state._layout.shape != (count, batch, width):
-                raise RuntimeError(f"Expected hidden size {(count, batch, width)}, got {list(state.shape)}")
-        initial: list[Any] = [state.split(1) if count > 1 else (state,) for state in states] + [(None,) * count] * 2
-        finals, outputs = [], []
-        for i, weights in enumerate(self.all_weights):
-            if x._layout.dtype is not weights[0]._layout.dtype:
-                raise ValueError(f"input must have the type {weights[0].dtype}, got type {x.dtype}")
-            biases, projection = weights[2:4] if self.bias else (None, None), weights[-1] if self.proj_size else None
-            operands = x, initial[0][i], initial[1][i], weights[0], weights[1], *biases, projection, sizes
-            output, *final = recurrence(*operands, self.mode, i % directions == 1, batch)
-            outputs.append(output if projection is None else linear(output, projection))
-            finals.append(final)
-            if len(outputs) == directions:
-                x, outputs = cat(outputs, -1) if self.bidirectional else outputs[0], []
-                x = F.dropout(x, self.dropout, self.training) if self.dropout and i + 1 < count else x
-        return x, [cat(parts) for parts in zip(*finals, strict=True)] if count > 1 else finals[0]
+    def _weights_have_changed(self) -> bool:
+        for name, reference in zip(self._flat_weights_names, self._flat_weight_refs, strict=False):
+            if (weight := getattr(self, name, None)) is not None and (reference is None or reference() is not weight):
+                return True
+        return False
+
+    def _update_flat_weights(self) -> None:
+        if self._weights_have_changed():
+            self._init_flat_weights()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in (names := self.__dict__.get("_flat_weights_names", ())) and "_flat_weights" in self.__dict__:
+            self._flat_weights[names.index(name)] = value
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self._init_flat_weights()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__() | {"_flat_weights": _stored_weights(self)}
+        return {name: value for name, value in state.items() if name != "_flat_weight_refs"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self).setdefault("_flat_weights_names", [name for names in self._all_weights for name in names])
+        _list_weights(self, _stored_weights(self))
+
+    def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
+        layout, dtype, rank = input._layout, self._flat_weights[0]._layout.dtype, 3 if batch_sizes is None else 2
+        if layout.dtype is not dtype:
+            raise ValueError(f"input must have the type {dtype}, got type {input.dtype}")
+        if layout.ndim != rank or layout.shape[-1] != self.input_size:
+            raise RuntimeError(f"expected a {rank}D input of {self.input_size} features, but got {list(input.shape)}")
+
+    def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        return _state_shape(self, input, batch_sizes, self.proj_size or self.hidden_size)
+
+    def check_hidden_size(
+        self, hx: Tensor, expected_hidden_size: tuple[int, int, int], msg: str = "Expected hidden size {}, got {}"
+    ) -> None:
+        if hx._layout.shape != expected_hidden_size:
+            raise RuntimeError(msg.format(expected_hidden_size, list(hx.shape)))
+
+    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        self.check_input(input, batch_sizes)
+        self.check_hidden_size(hidden, self.get_expected_hidden_size(input, batch_sizes))
+
+    def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
+        return hx if permutation is None else _each(hx, lambda state: state.index_select(1, permutation))
+
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        self._update_flat_weights()
+        if self.mode == "LSTM" and hx is not None and (isinstance(hx, Tensor) or len(hx) != 2):
+            raise RuntimeError("LSTM expects its state as a pair (h_0, c_0)")
+        if isinstance(input, PackedSequence):
+            data, hx = _run(self, input.data, hx, *input[1:])
+            return PackedSequence(data, *input[1:]), hx
+        if input.ndim == 3:
+            return _run(self, input, hx)
+        if input.ndim != 2:
+            raise ValueError(f"{type(self).__name__}: Expected input to be 2D or 3D, got {input.ndim}D instead")
+        axis = 0 if self.batch_first else 1
+        output, hx = _run(self, input.unsqueeze(axis), None if hx is None else _each(hx, lambda x: x.unsqueeze(1)))
+        return output.squeeze(axis), _each(hx, lambda state: state.squeeze(1))
 
     def extra_repr(self) -> str:
-        return self._describe(proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
+        return _describe(self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
+
+
+def _check_settings(layer: RNNBase, dropout: Any) -> None:
+    if layer.mode not in GATES:
+        raise ValueError(f"Unrecognized RNN mode: {layer.mode}")
+    if not isinstance(dropout, numbers.Real) or isinstance(dropout, bool) or not 0 <= float(dropout) <= 1:
+        raise ValueError(f"dropout should be a number in range [0, 1], but got {dropout!r}")
+    if dropout and layer.num_layers == 1:
+        warnings.warn(f"dropout={dropout} has no effect with num_layers=1: it acts between layers", stacklevel=3)
+    for name in ("input_size", "hidden_size", "num_layers"):
+        if not isinstance(value := getattr(layer, name), numbers.Integral):
+            raise TypeError(f"{name} should be of type int, got: {type(value).__name__}")
+        if int(value) <= 0:
+            raise ValueError(f"{name} must be greater than zero, but got {value}")
+    if layer.proj_size and layer.mode != "LSTM":
+        raise ValueError("proj_size argument is only supported for LSTM, not RNN or GRU")
+    if not 0 <= layer.proj_size < layer.hidden_size:
+        raise ValueError(f"proj_size has to be from 0 to below {layer.hidden_size}, but got {layer.proj_size}")
+
+
+def _list_weights(layer: RNNBase, weights: list[Any]) -> None:
+    layer._flat_weights = weights
+    layer._flat_weight_refs = [None if weight is None else weakref.ref(weight) for weight in weights]
+
+
+def _stored_weights(layer: RNNBase) -> list[Any]:
+    """With None for those that a parametrization computes."""
+    return [layer._parameters.get(name, vars(layer).get(name)) for name in layer._flat_weights_names]
+
+
+def _each(hx: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """A state is one tensor, or an LSTM's two."""
+    return change(hx) if isinstance(hx, Tensor) else tuple([change(state) for state in hx])
+
+
+def _state_shape(layer: RNNBase, x: Tensor, sizes: Tensor | None, width: int) -> tuple[int, int, int]:
+    batch = x._layout.shape[0 if layer.batch_first else 1] if sizes is None else int(sizes[0])
+    return layer.num_layers * (2 if layer.bidirectional else 1), batch, width
+
+
+def _run(
+    layer: RNNBase, x: Tensor, hx: Any, sizes: Tensor | None = None, order: Any = None, inverse: Any = None
+) -> tuple[Tensor, Any]:
+    """For a batch, or the parts of a PackedSequence."""
+    paired, swapped = layer.mode == "LSTM", layer.batch_first and sizes is None
+    if hx is None:
+        h = x.new_zeros(shape := _state_shape(layer, x, sizes, layer.proj_size or layer.hidden_size))
+        hx = (h, x.new_zeros((*shape[:2], layer.hidden_size))) if paired else h
+    else:
+        hx = layer.permute_hidden(hx, order)
+    layer.check_forward_args(x, hx, sizes)
+    x, states = _layers(layer, x.transpose(0, 1) if swapped else x, list(hx) if paired else [hx], sizes)
+    return x.transpose(0, 1) if swapped else x, layer.permute_hidden(tuple(states) if paired else states[0], inverse)
+
+
+def _layers(layer: RNNBase, x: Tensor, states: list[Tensor], sizes: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+    directions, flat, batch = 2 if layer.bidirectional else 1, layer._flat_weights, states[0]._layout.shape[1]
+    count = layer.num_layers * directions
+    each = len(flat) // count
+    initial: list[Any] = [state.split(1) if count > 1 else (state,) for state in states] + [(None,) * count]
+    finals, outputs = [], []
+    for i in range(count):
+        weights = flat[i * each : (i + 1) * each]
+        biases, projection = weights[2:4] if layer.bias else (None, None), weights[-1] if layer.proj_size else None
+        operands = x, initial[0][i], initial[1][i], weights[0], weights[1], *biases, projection, sizes
+        output, *final = recurrence(*operands, layer.mode, i % directions == 1, batch)
+        outputs.append(output if projection is None else linear(output, projection))
+        finals.append(final)
+        if len(outputs) == directions:
+            x, outputs = cat(outputs, -1) if directions == 2 else outputs[0], []
+            x = F.dropout(x, layer.dropout, layer.training) if layer.dropout and i + 1 < count else x
+    return x, [cat(parts) for parts in zip(*finals, strict=True)] if count > 1 else finals[0]
 
 
 class RNN(RNNBase):
@@ -187,6 +266,13 @@ class LSTM(RNNBase):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", *args, **kwargs)
 
+    def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        return _state_shape(self, input, batch_sizes, self.hidden_size)
+
+    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        super().check_forward_args(input, hidden[0], batch_sizes)
+        self.check_hidden_size(hidden[1], self.get_expected_cell_size(input, batch_sizes))
+
 
 class GRU(RNNBase):
     """n = tanh(W_in x + b_in + r * (W_hn h + b_hn)) and h = (1 - z) * n + z * h. The gates' order is r, z, n."""
@@ -195,7 +281,7 @@ class GRU(RNNBase):
         super().__init__("GRU", *args, **kwargs)
 
 
-class RNNCellBase(_Recurrent):
+class RNNCellBase(Module):
     """One step of a layer, for an input of (batch, input_size) or (input_size,)."""
 
     weight_ih: Parameter
@@ -209,23 +295,27 @@ class RNNCellBase(_Recurrent):
         super().__init__()
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         span = num_chunks * hidden_size
-        self._add_weights({"weight_ih": (span, input_size), "weight_hh": (span, hidden_size)}, device, dtype)
+        _add_weights(self, {"weight_ih": (span, input_size), "weight_hh": (span, hidden_size)}, device, dtype)
         for name in ("bias_ih", "bias_hh"):
             self.register_parameter(name, Parameter(self.weight_ih.new_empty(span)) if bias else None)
         self.reset_parameters()
 
-    def _step(self, mode: str, x: Tensor, h: Tensor | None, c: Tensor | None = None) -> Any:
-        for tensor in (x, h, c):
-            if tensor is not None and tensor._layout.ndim not in (1, 2):
-                raise ValueError(f"{type(self).__name__}: Expected 1D or 2D tensors, got {tensor.ndim}D instead")
-        if x._layout.ndim == 1:
-            batched: list[Any] = [None if tensor is None else tensor.unsqueeze(0) for tensor in (x, h, c)]
-            return tuple([state.squeeze(0) for state in self._step(mode, *batched)])
-        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
-        return recurrence(x, h, c, *weights, None, None, mode, False, x._layout.shape[0])[1:]
+    def reset_parameters(self) -> None:
+        _reset(self)
 
     def extra_repr(self) -> str:
-        return self._describe(bias=True, nonlinearity="tanh")
+        return _describe(self, bias=True, nonlinearity="tanh")
+
+
+def _step(layer: RNNCellBase, mode: str, x: Tensor, h: Tensor | None, c: Tensor | None = None) -> Any:
+    for tensor in (x, h, c):
+        if tensor is not None and tensor._layout.ndim not in (1, 2):
+            raise ValueError(f"{type(layer).__name__}: Expected 1D or 2D tensors, got {tensor.ndim}D instead")
+    if x._layout.ndim == 1:
+        batched: list[Any] = [None if tensor is None else tensor.unsqueeze(0) for tensor in (x, h, c)]
+        return tuple([state.squeeze(0) for state in _step(layer, mode, *batched)])
+    weights = layer.weight_ih, layer.weight_hh, layer.bias_ih, layer.bias_hh
+    return recurrence(x, h, c, *weights, None, None, mode, False, x._layout.shape[0])[1:]
 
 
 class RNNCell(RNNCellBase):
@@ -242,7 +332,7 @@ class RNNCell(RNNCellBase):
         self.nonlinearity = nonlinearity
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
-        return self._step(_plain_mode(self.nonlinearity, RuntimeError), input, hx)[0]
+        return _step(self, _plain_mode(self.nonlinearity, RuntimeError), input, hx)[0]
 
 
 class LSTMCell(RNNCellBase):
@@ -253,7 +343,7 @@ class LSTMCell(RNNCellBase):
 
     def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
         h, c = (None, None) if hx is None else hx
-        return self._step("LSTM", input, h, c)
+        return _step(self, "LSTM", input, h, c)
 
 
 class GRUCell(RNNCellBase):
@@ -263,4 +353,4 @@ class GRUCell(RNNCellBase):
         super().__init__(input_size, hidden_size, bias, 3, device, dtype)
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
-        return self._step("GRU", input, hx)[0]
+        return _step(self, "GRU", input, hx)[0]

@@ -12,7 +12,43 @@ from numbagrad.nn.modules.utils import unusual
 __all__ = ["Embedding", "EmbeddingBag"]
 
 
-class _Table(Module):
+class _Rows(Module):
+    """What both layers do with their table."""
+
+    weight: Parameter
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        self._fill_padding_idx_with_zero()
+
+    def _fill_padding_idx_with_zero(self) -> None:
+        if self.padding_idx is not None:
+            init.zeros_(self.weight.detach()[self.padding_idx])
+
+    def extra_repr(self) -> str:
+        changed = unusual(self, padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False)
+        return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *changed])
+
+
+def _add_table(layer: _Rows, given: Tensor | None, trained: bool, device: Any, dtype: Any) -> None:
+    shape = layer.num_embeddings, layer.embedding_dim
+    if given is not None and given.shape != shape:
+        raise AssertionError(f"Shape of weight {list(given.shape)} does not match {list(shape)}")
+    layer.weight = Parameter(numbagrad.empty(shape, device=device, dtype=dtype) if given is None else given, trained)
+    if given is None:
+        layer.reset_parameters()
+
+
+def _given(embeddings: Tensor) -> dict[str, Any]:
+    """The constructor's arguments for a layer on the memory of a matrix."""
+    if embeddings.ndim != 2:
+        raise AssertionError(f"Embeddings parameter is expected to be 2-dimensional, not {list(embeddings.shape)}")
+    return {"num_embeddings": len(embeddings), "embedding_dim": embeddings.shape[1], "_weight": embeddings}
+
+
+class Embedding(_Rows):
+    """A table of vectors, from indices (*) to (*, embedding_dim). The row `padding_idx` starts at zero and stays."""
+
     def __init__(
         self,
         num_embeddings: int,
@@ -28,40 +64,22 @@ class _Table(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        self.num_embeddings, self.embedding_dim = shape = num_embeddings, embedding_dim
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_row(padding_idx, num_embeddings)
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
-        if _weight is not None and _weight.shape != shape:
-            raise AssertionError(f"Shape of weight {list(_weight.shape)} does not match {list(shape)}")
-        table = numbagrad.empty(shape, device=device, dtype=dtype) if _weight is None else _weight
-        self.weight = Parameter(table, requires_grad=not _freeze)
-        if _weight is None:
-            self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        init.normal_(self.weight)
-        self._fill_padding_idx_with_zero()
-
-    def _fill_padding_idx_with_zero(self) -> None:
-        if self.padding_idx is not None:
-            init.zeros_(self.weight.detach()[self.padding_idx])
+        _add_table(self, _weight, not _freeze, device, dtype)
 
     @classmethod
-    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **options: Any) -> Self:
-        """A layer on the memory of a matrix. Further arguments are the constructor's, from the third on."""
-        if embeddings.ndim != 2:
-            raise AssertionError(f"Embeddings parameter is expected to be 2-dimensional, not {list(embeddings.shape)}")
-        options["_weight"] = embeddings
-        return cls(len(embeddings), embeddings.shape[1], *args, **options).requires_grad_(not freeze)
-
-    def extra_repr(self) -> str:
-        changed = unusual(self, padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False)
-        return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *changed])
-
-
-class Embedding(_Table):
-    """A table of vectors, from indices (*) to (*, embedding_dim). The row `padding_idx` starts at zero and stays."""
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None, max_norm: float | None = None,
+        norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False,
+    ) -> Self:  # fmt: skip
+        """A layer on the memory of a matrix."""
+        return cls(
+            **_given(embeddings), _freeze=freeze, padding_idx=padding_idx, max_norm=max_norm, norm_type=norm_type,
+            scale_grad_by_freq=scale_grad_by_freq, sparse=sparse,
+        )  # fmt: skip
 
     def forward(self, input: Tensor) -> Tensor:
         return embedding(
@@ -69,7 +87,7 @@ class Embedding(_Table):
         )
 
 
-class EmbeddingBag(_Table):
+class EmbeddingBag(_Rows):
     """The sum, mean or max of each bag of embeddings. See `functional.embedding_bag`."""
 
     def __init__(
@@ -87,9 +105,26 @@ class EmbeddingBag(_Table):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        options = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
-        super().__init__(num_embeddings, embedding_dim, *options, _weight, False, device, dtype)
+        super().__init__()
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx, self.max_norm, self.norm_type = padding_row(padding_idx, num_embeddings), max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         self.mode, self.include_last_offset = mode, include_last_offset
+        _add_table(self, _weight, True, device, dtype)
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, max_norm: float | None = None, norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False, include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> Self:  # fmt: skip
+        """A layer on the memory of a matrix."""
+        layer = cls(
+            **_given(embeddings), max_norm=max_norm, norm_type=norm_type, scale_grad_by_freq=scale_grad_by_freq,
+            mode=mode, sparse=sparse, include_last_offset=include_last_offset, padding_idx=padding_idx,
+        )  # fmt: skip
+        layer.weight.requires_grad_(not freeze)
+        return layer
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

@@ -9,6 +9,7 @@ import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn import init
+from numbagrad.nn.functional.attention import _additive
 from numbagrad.nn.modules.activation import GELU, ReLU
 from numbagrad.nn.modules.attention import MultiheadAttention
 from numbagrad.nn.modules.container import ModuleList
@@ -39,69 +40,84 @@ def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
     return getattr(F, activation)
 
 
-class _Layer(Module):
-    """Residual blocks, numbered from 1: each attention, then a feed-forward network."""
+def _init_layer(
+    self: Any, d_model: int, nhead: int, dim_feedforward: int = 2048, dropout: float = 0.1,
+    activation: Activation = F.relu, layer_norm_eps: float = 1e-5, batch_first: bool = False, norm_first: bool = False,
+    bias: bool = True, device: Any = None, dtype: Any = None,
+) -> None:  # fmt: skip
+    """Residual blocks, numbered from 1: each attention, then a feed-forward network.
 
-    _attentions: tuple[str, ...]
-
-    def __init__(
-        self,
-        d_model: int,
-        nhead: int,
-        dim_feedforward: int = 2048,
-        dropout: float = 0.1,
-        activation: Activation = F.relu,
-        layer_norm_eps: float = 1e-5,
-        batch_first: bool = False,
-        norm_first: bool = False,
-        bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
-    ) -> None:
-        super().__init__()
-        common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
-        for name in self._attentions:
-            setattr(self, name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **common))
-        self.linear1 = Linear(d_model, dim_feedforward, **common)
-        self.dropout = Dropout(dropout)
-        self.linear2 = Linear(dim_feedforward, d_model, **common)
-        self.norm_first, blocks = norm_first, range(1, len(self._attentions) + 2)
-        for block in blocks:
-            setattr(self, f"norm{block}", LayerNorm(d_model, layer_norm_eps, **common))
-        for block in blocks:
-            setattr(self, f"dropout{block}", Dropout(dropout))
-        self.activation = _get_activation_fn(activation) if isinstance(activation, str) else activation
-
-    def _residual(self, x: Tensor, norm: Module, block: Callable[..., Tensor], *args: Any) -> Tensor:
-        return x + block(norm(x), *args) if self.norm_first else norm(x + block(x, *args))
-
-    def _sa_block(self, x: Tensor, attn_mask: Mask, key_padding_mask: Mask, is_causal: bool = False) -> Tensor:
-        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask, "is_causal": is_causal}
-        return self.dropout1(self.self_attn(x, x, x, need_weights=False, **masks)[0])
-
-    def _feed_forward(self, x: Tensor) -> Tensor:
-        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+    Not in a base class, since subclasses skip it to call Module's with `super(TransformerEncoderLayer, self)`.
+    """
+    encoder = isinstance(self, TransformerEncoderLayer)
+    super(TransformerEncoderLayer if encoder else TransformerDecoderLayer, self).__init__()
+    attentions = ["self_attn"] if encoder else ["self_attn", "multihead_attn"]
+    common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
+    for name in attentions:
+        setattr(self, name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **common))
+    self.linear1 = Linear(d_model, dim_feedforward, **common)
+    self.dropout = Dropout(dropout)
+    self.linear2 = Linear(dim_feedforward, d_model, **common)
+    self.norm_first, blocks = norm_first, range(1, len(attentions) + 2)
+    for block in blocks:
+        setattr(self, f"norm{block}", LayerNorm(d_model, layer_norm_eps, **common))
+    for block in blocks:
+        setattr(self, f"dropout{block}", Dropout(dropout))
+    self.activation = _get_activation_fn(activation) if isinstance(activation, str) else activation
+    if encoder:
+        self.activation_relu_or_gelu = _activation_code(self.activation)
 
 
-class TransformerEncoderLayer(_Layer):
+def _activation_code(activation: object) -> int:
+    """1 for ReLU, 2 for GELU and 0 for any other."""
+    if activation is F.relu or isinstance(activation, ReLU):
+        return 1
+    return 2 if activation is F.gelu or isinstance(activation, GELU) else 0
+
+
+def _residual(
+    layer: Module, x: Tensor, norm: Module, block: Callable[..., Tensor], *args: Any, **kwargs: Any
+) -> Tensor:
+    return x + block(norm(x), *args, **kwargs) if layer.norm_first else norm(x + block(x, *args, **kwargs))
+
+
+def _attended(attention: Module, x: Tensor, memory: Tensor, pairs: Mask, padding: Mask, is_causal: bool) -> Tensor:
+    masks = {"attn_mask": pairs, "key_padding_mask": padding, "is_causal": is_causal}
+    return attention(x, memory, memory, need_weights=False, **masks)[0]
+
+
+def _fed_forward(layer: Module, x: Tensor) -> Tensor:
+    return layer.linear2(layer.dropout(layer.activation(layer.linear1(x))))
+
+
+def _as_floats(like: Tensor, **masks: Mask) -> list[Mask]:
+    """An encoder's layers and blocks get masks to add, which is what their overrides count on."""
+    return [None if mask is None else _additive(mask, name, like.dtype) for name, mask in masks.items()]
+
+
+class TransformerEncoderLayer(Module):
     """Self-attention and a feed-forward network."""
 
-    _attentions = ("self_attn",)
+    __init__ = _init_layer
 
     def forward(
         self, src: Tensor, src_mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool = False
     ) -> Tensor:
-        x = self._residual(src, self.norm1, self._sa_block, src_mask, src_key_padding_mask, is_causal)
-        return self._residual(x, self.norm2, self._ff_block)
+        masks = _as_floats(src, src_mask=src_mask, src_key_padding_mask=src_key_padding_mask)
+        x = _residual(self, src, self.norm1, self._sa_block, *masks, is_causal=is_causal)
+        return _residual(self, x, self.norm2, self._ff_block)
+
+    def _sa_block(self, x: Tensor, attn_mask: Mask, key_padding_mask: Mask, is_causal: bool = False) -> Tensor:
+        return self.dropout1(_attended(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
 
     def _ff_block(self, x: Tensor) -> Tensor:
-        return self.dropout2(self._feed_forward(x))
+        return self.dropout2(_fed_forward(self, x))
 
 
-class TransformerDecoderLayer(_Layer):
+class TransformerDecoderLayer(Module):
     """Self-attention, attention to the encoder's output and a feed-forward network."""
 
-    _attentions = ("self_attn", "multihead_attn")
+    __init__ = _init_layer
 
     def forward(
         self,
@@ -114,48 +130,39 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        x = self._residual(tgt, self.norm1, self._sa_block, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
-        x = self._residual(
-            x, self.norm2, self._mha_block, memory, memory_mask, memory_key_padding_mask, memory_is_causal
+        x = _residual(self, tgt, self.norm1, self._sa_block, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
+        x = _residual(
+            self, x, self.norm2, self._mha_block, memory, memory_mask, memory_key_padding_mask, memory_is_causal
         )
-        return self._residual(x, self.norm3, self._ff_block)
+        return _residual(self, x, self.norm3, self._ff_block)
+
+    def _sa_block(self, x: Tensor, attn_mask: Mask, key_padding_mask: Mask, is_causal: bool = False) -> Tensor:
+        return self.dropout1(_attended(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
 
     def _mha_block(
         self, x: Tensor, mem: Tensor, attn_mask: Mask, key_padding_mask: Mask, is_causal: bool = False
     ) -> Tensor:
-        masks = {"attn_mask": attn_mask, "key_padding_mask": key_padding_mask, "is_causal": is_causal}
-        return self.dropout2(self.multihead_attn(x, mem, mem, need_weights=False, **masks)[0])
+        return self.dropout2(_attended(self.multihead_attn, x, mem, attn_mask, key_padding_mask, is_causal))
 
     def _ff_block(self, x: Tensor) -> Tensor:
-        return self.dropout3(self._feed_forward(x))
+        return self.dropout3(_fed_forward(self, x))
 
 
-class _Stack(Module):
-    def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
-        super().__init__()
-        self.layers, self.num_layers, self.norm = _get_clones(layer, num_layers), num_layers, norm
-
-    def _run(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        for layer in self.layers:
-            x = layer(x, *args, **kwargs)
-        return x
-
-    def _normalised(self, x: Tensor) -> Tensor:
-        return x if self.norm is None else self.norm(x)
+def _through(layers: ModuleList, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    for layer in layers:
+        x = layer(x, *args, **kwargs)
+    return x
 
 
 def _is_standard(layer: Any) -> bool:
     """Whether PyTorch can run the layer on sequences that have had their padding taken off."""
     if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first or layer.norm1.eps != layer.norm2.eps:
         return False
-    attention, usual = (
-        layer.self_attn,
-        layer.activation in (F.relu, F.gelu) or isinstance(layer.activation, ReLU | GELU),
-    )
+    attention, usual = layer.self_attn, _activation_code(layer.activation) > 0
     return usual and attention.batch_first and attention.in_proj_bias is not None and attention.num_heads % 2 == 0
 
 
-class TransformerEncoder(_Stack):
+class TransformerEncoder(Module):
     """Copies of a layer. In inference with standard batch-first layers, trailing padding comes out of them as zeros."""
 
     def __init__(
@@ -166,27 +173,32 @@ class TransformerEncoder(_Stack):
         enable_nested_tensor: bool = True,
         mask_check: bool = True,
     ) -> None:
-        super().__init__(encoder_layer, num_layers, norm)
+        super().__init__()
+        self.layers, self.num_layers, self.norm = _get_clones(encoder_layer, num_layers), num_layers, norm
         self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
         self.use_nested_tensor = enable_nested_tensor and _is_standard(encoder_layer)
 
     def forward(
         self, src: Tensor, mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool | None = None
     ) -> Tensor:
-        x = self._run(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+        mask, src_key_padding_mask = _as_floats(src, mask=mask, src_key_padding_mask=src_key_padding_mask)
+        x = _through(
+            self.layers, src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
+        )
         inferring = not (self.layers[0].training or x.requires_grad)
         if self.use_nested_tensor and inferring and x.ndim == 3 and mask is None and src_key_padding_mask is not None:
             padded = src_key_padding_mask != 0
             all_trailing = (padded[:, :-1] <= padded[:, 1:]).all()
             x = x.masked_fill((padded & all_trailing).unsqueeze(-1), 0)
-        return self._normalised(x)
+        return x if self.norm is None else self.norm(x)
 
 
-class TransformerDecoder(_Stack):
+class TransformerDecoder(Module):
     """Copies of a layer."""
 
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
-        super().__init__(decoder_layer, num_layers, norm)
+        super().__init__()
+        self.layers, self.num_layers, self.norm = _get_clones(decoder_layer, num_layers), num_layers, norm
 
     def forward(
         self,
@@ -199,7 +211,8 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        x = self._run(
+        x = _through(
+            self.layers,
             tgt,
             memory,
             tgt_mask=tgt_mask,
@@ -209,7 +222,7 @@ class TransformerDecoder(_Stack):
             tgt_is_causal=bool(tgt_is_causal),
             memory_is_causal=memory_is_causal,
         )
-        return self._normalised(x)
+        return x if self.norm is None else self.norm(x)
 
 
 class Transformer(Module):
@@ -236,7 +249,7 @@ class Transformer(Module):
         super().__init__()
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
 
-        def stack(kind: Callable[..., Module], layer: type[_Layer], count: int) -> Module:
+        def stack(kind: Callable[..., Module], layer: Callable[..., Module], count: int) -> Module:
             settings = dropout, activation, layer_norm_eps, batch_first, norm_first, bias, device, dtype
             norm = LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
             return kind(layer(d_model, nhead, dim_feedforward, *settings), count, norm)

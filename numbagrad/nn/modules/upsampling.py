@@ -21,7 +21,7 @@ class Upsample(Module):
         recompute_scale_factor: bool | None = None,
     ) -> None:
         super().__init__()
-        self.size, self.mode, self.align_corners = size, mode, align_corners
+        self.name, self.size, self.mode, self.align_corners = type(self).__name__, size, mode, align_corners
         self.scale_factor: Any = None
         if scale_factor:
             self.scale_factor = (

@@ -21,6 +21,26 @@ def unusual(module: object, **defaults: Any) -> list[str]:
     return [f"{name}={value}" for name, usual in defaults.items() if (value := getattr(module, name, usual)) != usual]
 
 
+def showing(*names: str, inplace: bool = False) -> Callable[[Any], str]:
+    """An `extra_repr` that lists these settings, and then with `inplace` that one if it is on."""
+
+    def extra_repr(self: Any) -> str:
+        settings = [f"{name}={getattr(self, name)!r}" for name in names]
+        return ", ".join(settings + ["inplace=True"] * bool(inplace and self.inplace))
+
+    return extra_repr
+
+
+def rank_among(layer: object, *classes: type) -> int:
+    """Whether the layer is of the 1d, the 2d or the 3d class."""
+    return next(rank for rank, cls in enumerate(classes, 1) if isinstance(layer, cls))
+
+
+def check_rank(input: Any, *ranks: int) -> None:
+    if input._layout.ndim not in ranks:
+        raise ValueError(f"expected {' or '.join(f'{n}D' for n in ranks)} input (got {input.ndim}D input)")
+
+
 def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
     """Strip a prefix such as "module." from the keys, in place."""
     metadata = getattr(state_dict, "_metadata", {})
