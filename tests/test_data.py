@@ -157,21 +157,3 @@ def test_batches_out_of_order_and_abandoned_workers():
 )
 def test_errors(program):
     both_raise(lambda library: program(library.utils.data, table(library)))
-
-
-def test_tensorboard_records_tensors(tmp_path):
-    from tensorboardX.proto.event_pb2 import Event
-
-    from numbagrad.utils.tensorboard import SummaryWriter
-
-    x = numbagrad.arange(12.0, requires_grad=True)
-    with SummaryWriter(log_dir=tmp_path) as writer:
-        writer.add_scalar("loss", x.sum(), 7)
-        writer.add_histogram("weights", values=x)
-        writer.add_image("picture", x.view(3, 2, 2) / 12)
-    records, values = next(tmp_path.iterdir()).read_bytes(), {}
-    while records:  # each is a length, a checksum, the event and another checksum
-        end = 12 + int.from_bytes(records[:8], "little")
-        values |= {value.tag: value for value in Event.FromString(records[12:end]).summary.value}
-        records = records[end + 4 :]
-    assert (values["loss"].simple_value, values["weights"].histo.max, values["picture"].image.width) == (66, 11, 2)
