@@ -26,8 +26,10 @@ class RemovableHandle:
     def __getstate__(self) -> tuple[int, list[Hooks]]:
         return self.id, [table for reference in self._tables if (table := reference()) is not None]
 
-    def __setstate__(self, state: tuple[int, list[Hooks]]) -> None:
-        self.id, self._tables = state[0], [weakref.ref(table) for table in state[1]]
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if not isinstance(state[0], int):  # PyTorch's: the hooks, the id, and perhaps the dicts of options
+            state = state[1], [state[0], *(state[2] if len(state) > 2 else ())]
+        self.id, self._tables = state[0], [weakref.ref(table) for table in state[1] if table is not None]
 
     def __enter__(self) -> Self:
         return self

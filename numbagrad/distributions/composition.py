@@ -21,12 +21,12 @@ class Transform:
     domain: Any = constraints.real
     codomain: Any = constraints.real
     sign: Any  # of the slope, for a monotone function of one variable
+    _last: tuple[Any, Any] = (None, None)  # the cached input and output, which PyTorch's pickles lack
 
     def __init__(self, cache_size: int = 0) -> None:
         if cache_size not in (0, 1):
             raise ValueError(f"cache_size must be 0 or 1, not {cache_size}")
-        self._cache_size = cache_size
-        self._last: tuple[Any, Any] = (None, None)
+        self._cache_size, self._last = cache_size, (None, None)
 
     @property
     def event_dim(self) -> int:

@@ -106,8 +106,9 @@ class Generator:
     def __getstate__(self) -> bytes:
         return array_of(self.get_state()).tobytes()
 
-    def __setstate__(self, saved: bytes) -> None:
-        self.set_state(from_array(np.frombuffer(saved, np.uint8)))
+    def __setstate__(self, saved: bytes | tuple[int, None, Tensor]) -> None:
+        """PyTorch pickles a seed and an offset before the state, which holds all that the CPU needs."""
+        self.set_state(saved[2] if isinstance(saved, tuple) else from_array(np.frombuffer(saved, np.uint8)))
 
 
 default_generator = Generator()

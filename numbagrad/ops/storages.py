@@ -1,7 +1,7 @@
 """The memory behind a tensor, and what can be asked about how the tensor lies in it."""
 
 import operator
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from numbagrad.core import dtypes, moving
 from numbagrad.core.device import CPU
@@ -46,6 +46,12 @@ class TypedStorage:
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self.elements[index] = value
+
+    def cpu(self) -> Self:
+        return self
+
+    def cuda(self, device: Any = None, non_blocking: bool = False) -> NoReturn:
+        raise NotImplementedError("numbagrad runs only on the CPU, and does not support the device 'cuda'")
 
     def untyped(self) -> "UntypedStorage":
         return UntypedStorage(self._memory)
