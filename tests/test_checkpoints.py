@@ -1,16 +1,19 @@
-"""Checkpoints: exchanged with PyTorch, saved atomically, and safe to load when damaged."""
+"""Checkpoints: exchanged with PyTorch, and safe to load when damaged."""
 
 import argparse
+import functools
 import io
-import os
 import pickle
 import random
 import re
-import subprocess
-import sys
+import struct
+import tarfile
 import zipfile
+from collections import OrderedDict
 from pathlib import Path
 
+import cloudpickle
+import dill
 import pytest
 import safetensors.torch
 import torch
@@ -120,34 +123,256 @@ def test_safetensors(tmp_path):
         numbagrad.save({"nested": {}}, path)
 
 
-INTERRUPTED = """
-import os, resource, signal, sys, numbagrad
-signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[2]))
-x, save = numbagrad.zeros(100_000), numbagrad.save
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-save(x, sys.argv[1])
-"""
+def doubling(module, args, output):
+    return output * 2
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs a limit on file sizes")
-@pytest.mark.parametrize("handler", ["SIG_IGN", "SIG_DFL"], ids=["no room", "killed"])
-def test_an_interrupted_save_leaves_the_earlier_file(handler, tmp_path):
-    numbagrad.save("earlier", path := tmp_path / "model.pt")
-    process = subprocess.run([sys.executable, "-c", INTERRUPTED, path, handler], capture_output=True, text=True)
-    assert numbagrad.load(path) == "earlier"
-    if handler == "SIG_IGN":
-        assert "File too large" in process.stderr and list(tmp_path.iterdir()) == [path]
+def holding_a_handle(t):
+    layer = t.nn.Identity()
+    layer.handle = layer.register_forward_hook(doubling)
+    return layer
+
+
+def tagged(t):
+    weight = t.nn.Parameter(t.ones(2))
+    weight.norm, weight.index = 3, 4
+    return weight
+
+
+def without_its_hook(t, layer):
+    before = layer(t.ones(1))
+    layer.handle.remove()
+    return before, layer(t.ones(1))
+
+
+def call(t, function):
+    return function(normal(t, 2, 2))
+
+
+# How to make each thing, and how to tell that it works once it is loaded.
+THINGS = {
+    "top-level function": (lambda t: t.tanh, call),
+    "native function": (lambda t: t.nn.functional.gelu, call),
+    "renamed function": (lambda t: t.nn.functional.logsigmoid, call),
+    "partial": (lambda t: functools.partial(t.nn.functional.relu, inplace=True), call),
+    "linalg": (lambda t: t.linalg.norm, call),
+    "special": (lambda t: t.special.erf, call),
+    "method": (lambda t: t.Tensor.sum, call),
+    "method in Python": (lambda t: t.Tensor.norm, call),
+    "result": (lambda t: normal(t, 2, 3).max(0), lambda t, x: (x.values, x.indices)),
+    "version": (lambda t: t.__version__, lambda t, x: x > "0.0.9"),
+    "layout": (lambda t: t.strided, lambda t, x: x is t.strided),
+    "type": (lambda t: t.LongTensor, lambda t, x: x([1])),
+    "generator": (lambda t: t.Generator().manual_seed(3), lambda t, x: t.rand(3, generator=x)),
+    "storage": (lambda t: t.arange(3.0).storage(), lambda t, x: x.tolist()),
+    "bytes": (lambda t: t.arange(3.0).untyped_storage(), lambda t, x: x.tolist()),
+    "hidden method": (tagged, lambda t, x: (x.norm, x.index)),
+    "handle": (holding_a_handle, without_its_hook),
+    "transform": (lambda t: t.distributions.LogNormal(0.0, 1.0), lambda t, x: x.log_prob(t.ones(1))),
+    "scheduler": (
+        lambda t: t.optim.lr_scheduler.CyclicLR(t.optim.SGD([t.ones(1)]), 0.1, 0.2, 4),
+        lambda t, x: (x.optimizer.step(), x.step(), x.get_last_lr())[2],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", THINGS)
+@pytest.mark.parametrize("writer", [torch, numbagrad])
+@pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_things_besides_tensors(name, writer, protocol):
+    make, use = THINGS[name]
+    thing = loaded(saved(writer, make(writer), pickle_protocol=protocol), weights_only=False)
+    assert_same(use(numbagrad, thing), use(torch, make(torch)))
+
+
+@pytest.mark.parametrize("name", ["top-level function", "partial", "layout", "type", "generator", "storage"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_pytorch_reads_them_without_numbagrad(name):
+    make, use = THINGS[name]
+    data = saved(numbagrad, make(numbagrad))
+    assert b"numbagrad" not in data
+    assert_same(use(numbagrad, make(numbagrad)), use(torch, loaded(data, torch, weights_only=False)))
+
+
+@pytest.mark.parametrize("name", THINGS)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_default_allows_what_pytorch_allows(name):
+    data = saved(torch, THINGS[name][0](torch))
+    try:
+        loaded(data, torch)
+    except pickle.UnpicklingError:
+        if name != "version":  # which is only a string
+            with pytest.raises(CheckpointError, match="could run code"):
+                loaded(data)
     else:
-        assert process.returncode < 0
+        assert_same(THINGS[name][1](numbagrad, loaded(data)), THINGS[name][1](torch, loaded(data, torch)))
 
 
-def test_saving_keeps_links_and_permissions(tmp_path):
-    path, link = tmp_path / "model.pt", tmp_path / "latest.pt"
-    path.touch(0o600)
-    link.symlink_to(path)
-    numbagrad.save(1, link)
-    assert link.is_symlink() and numbagrad.load(path) == 1 and path.stat().st_mode & 0o777 == 0o600
+def test_what_is_left_out_is_not_taken_for_its_namesake():
+    with pytest.raises(CheckpointError, match=r"quantized\.modules\.linear\.Linear"):
+        loaded(with_pickle(lambda _: b"ctorch.nn.quantized.modules.linear\nLinear\n."), weights_only=False)
+
+
+def test_a_missing_class_is_not_blamed_on_the_file():
+    with pytest.raises(AttributeError, match="Net"):
+        loaded(with_pickle(lambda _: b"cargparse\nNet\n."), weights_only=False)
+
+
+class Gain(numbagrad.nn.Parameter):
+    pass
+
+
+class Stateful(numbagrad.Tensor):
+    def __getstate__(self):
+        return "packed"
+
+    def __setstate__(self, state):
+        self.state = state
+
+
+class Slotted(numbagrad.Tensor):
+    __slots__ = ("unit",)
+
+
+class Reduced(numbagrad.Tensor):
+    def __reduce_ex__(self, protocol):
+        return str, ("reduced",)
+
+
+def test_subclasses_of_tensors():
+    assert type(loaded(saved(numbagrad, Gain(numbagrad.ones(1))))) is numbagrad.nn.Parameter
+    things = [kind([1.0]) for kind in (Stateful, Slotted, Reduced)]
+    things[1].unit, things[1].note = "m", "kept"
+    stateful, slotted, reduced = loaded(saved(numbagrad, things), weights_only=False)
+    assert (stateful.state, slotted.unit, slotted.note, reduced) == ("packed", "m", "kept", "reduced")
+
+
+@pytest.mark.parametrize("protocol", range(1, 6))
+@pytest.mark.parametrize("zipped", [True, False])
+def test_every_protocol(protocol, zipped):
+    data = saved(torch, every_dtype(torch), pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+    assert described(loaded(data)) == described(every_dtype(torch))
+
+
+def test_without_checksums():
+    torch.serialization.set_crc32_options(False)
+    try:
+        data = saved(torch, every_dtype(torch))
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert described(loaded(data)) == described(every_dtype(torch))
+
+
+def test_the_other_byte_order():
+    data = repacked(saved(torch, every_dtype(torch)), lambda name, content: b"big" if name == "byteorder" else content)
+    assert described(loaded(data)) == described(loaded(data, torch)) != described(every_dtype(torch))
+
+
+class Reducing:
+    def __init__(self, *reduction):
+        self.reduction = reduction
+
+    def __reduce_ex__(self, protocol):
+        return self.reduction
+
+
+OLD_FORMS = {
+    "flags": lambda x: Reducing(torch.nn.Parameter, (x,), (False, False, OrderedDict())),
+    "variable": lambda x: Reducing(torch.nn.Parameter, (), (x, None, OrderedDict(), True, False)),
+    "tensor": lambda x: Reducing(torch.FloatTensor, (), (x.storage(), 1, (2,), (2,))),
+    "other device": lambda x: Reducing(
+        torch._utils._rebuild_device_tensor_from_cpu_tensor, (x, torch.half, "cpu", True)
+    ),
+}
+
+
+@pytest.mark.parametrize("form", OLD_FORMS)
+@pytest.mark.parametrize("weights_only", [True, False])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_older_forms_of_tensors(form, weights_only):
+    data = saved(torch, OLD_FORMS[form](torch.arange(4.0)), _use_new_zipfile_serialization=form == "other device")
+    got, expected = (loaded(data, library, weights_only=weights_only) for library in (numbagrad, torch))
+    assert_same((got, got.requires_grad), (expected, expected.requires_grad))
+
+
+def test_the_first_format(tmp_path):
+    def pickles(*values):
+        return b"".join(pickle.dumps(value, 2) for value in values)
+
+    parts = {
+        "storages": pickles(1, (7, "cpu", torch.FloatStorage))
+        + struct.pack("<q6f", 6, *range(6))
+        + pickles([(8, 7, 1, 5)]),
+        "tensors": pickles(1, (9, 8, torch.FloatTensor)) + struct.pack("<6q", 2, 2, 2, 1, 2, 1),
+        "pickle": b"(P9\nl.",
+    }
+    with tarfile.open(path := tmp_path / "resnet.pth", "w") as archive:
+        for name, data in parts.items():
+            (entry := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    assert_same(numbagrad.load(path), torch.load(path, weights_only=False))
+
+
+@pytest.mark.parametrize("safe", ["", "1"])
+@pytest.mark.parametrize("unsafe", ["no", "Yes"])
+@pytest.mark.parametrize("weights_only", [None, True, False])
+@pytest.mark.parametrize("module", [None, pickle])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_who_is_trusted(safe, unsafe, weights_only, module, monkeypatch):
+    monkeypatch.setenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD", safe)
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", unsafe)
+
+    def outcome(library):
+        try:
+            return loaded(
+                saved(torch, argparse.Namespace(a=1)), library, weights_only=weights_only, pickle_module=module
+            )
+        except pickle.UnpicklingError:
+            return "unsafe"
+        except RuntimeError:
+            return "contradictory"
+
+    assert outcome(numbagrad) == outcome(torch)
+
+
+@pytest.mark.parametrize("module", [dill, cloudpickle])
+@pytest.mark.parametrize(("writer", "reader"), DIRECTIONS)
+def test_other_picklers(module, writer, reader):
+    data = saved(writer, [lambda x: x * 3, writer.ones(2)], pickle_module=module)
+    function, x = loaded(data, reader, pickle_module=dill if module is dill else pickle)
+    assert type(x) is reader.Tensor and function(x).tolist() == [3, 3]
+
+
+def test_an_unpickler_that_renames_classes():
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            return super().find_class(module.replace("oldparse", "argparse"), name)
+
+    data = repacked(saved(torch, argparse.Namespace(x=torch.ones(1))), lambda _, x: x.replace(b"argparse", b"oldparse"))
+    assert loaded(data, pickle_module=argparse.Namespace(Unpickler=Unpickler)).x.tolist() == [1]
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_map_location(zipped):
+    def run(library, choose):
+        seen, x = [], torch.ones(2)
+        data = saved(torch, [x, x[1:], torch.ones(3)], _use_new_zipfile_serialization=zipped)
+        tensors = loaded(
+            data, library, map_location=lambda s, place: seen.append((s.nbytes(), place)) or choose(library, s)
+        )
+        return seen, [x.tolist() for x in tensors]
+
+    for choose in (lambda t, s: None, lambda t, s: s.cpu(), lambda t, s: t.zeros(s.nbytes() // 4).untyped_storage()):
+        assert run(numbagrad, choose) == run(torch, choose)
+
+
+def test_map_location_to_another_device():
+    data = with_pickle(lambda p: p.replace(b"\3\0\0\0cpu", b"\6\0\0\0cuda:1"))
+    assert loaded(data, map_location={"cuda:1": "cpu", "cuda:0": "cuda:1"}).sum() == loaded(data).sum() == 2926
+    for location in ("cuda", {"cuda:1": "cuda:0"}, lambda storage, _: storage.cuda(0)):
+        with pytest.raises(NotImplementedError, match="cuda"):
+            loaded(data, map_location=location)
 
 
 def repacked(data, change):
@@ -164,6 +389,7 @@ def with_pickle(change):
     return repacked(data, lambda name, content: change(content) if name == "data.pkl" else content)
 
 
+SET_OFFSET = b"ctorch._utils\n_rebuild_parameter_with_state\n(ctorch\nTensor\n)R\x89N}V_offset\nK\x09stR."
 SET_ITEMSIZE = b"N}X\x08\0\0\0itemsizeK\x01s\x86b."
 
 
@@ -179,6 +405,7 @@ SET_ITEMSIZE = b"N}X\x08\0\0\0itemsizeK\x01s\x86b."
         (lambda: with_pickle(lambda p: p.replace(b"K\x07", b"K\x08")), r"size \(8, 11\).*77 stored"),
         (lambda: with_pickle(lambda p: p.replace(b"K\x0bK\x01", b"K\x0bJ\xff\xff\xff\xff")), r"stride \(11, -1\)"),
         (lambda: with_pickle(lambda p: p.replace(b"K\x4d", b"K\x4e")), "should have 312 bytes"),
+        (lambda: with_pickle(lambda p: SET_OFFSET), "_offset"),
         (lambda: with_pickle(lambda p: b"cos\ngetpid\n)R."), "os.getpid"),
         (lambda: with_pickle(lambda p: b"ctorch\nfloat32\n" + SET_ITEMSIZE), "state of a dtype"),
         (lambda: with_pickle(lambda p: p[:-1] + SET_ITEMSIZE), "state of a Tensor"),

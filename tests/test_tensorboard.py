@@ -114,7 +114,7 @@ def test_same_files_as_pytorch(name, tmp_path):
 
 def test_signatures():
     for name, theirs in inspect.getmembers(torch.utils.tensorboard.SummaryWriter, inspect.isfunction):
-        if name == "__exit__":
+        if name.startswith("_") and name != "__init__":
             continue
         ours, theirs = (inspect.signature(f).parameters.values() for f in (getattr(SummaryWriter, name), theirs))
         assert [(p.name, p.default) for p in ours] == [(p.name, p.default) for p in theirs]

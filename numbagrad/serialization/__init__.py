@@ -1,22 +1,28 @@
 """Checkpoints, in the formats that PyTorch reads and writes."""
 
 import contextlib
+import io
 import os
 import pickle
-from typing import Any
+import warnings
+from collections.abc import Callable
+from typing import IO, Any
 
 from numbagrad.core.device import check_device
-from numbagrad.serialization import archive, legacy, safetensors
-from numbagrad.serialization.atomic import replacing
+from numbagrad.serialization import archive, atomic, legacy, safetensors, tar, writer
+from numbagrad.serialization.errors import CheckpointError, EmptyCheckpointError, SaveError
 from numbagrad.serialization.reader import (
-    CheckpointError,
     Reader,
     add_safe_globals,
     clear_safe_globals,
+    default_restore_location,
     get_safe_globals,
     safe_globals,
 )
-from numbagrad.serialization.writer import Writer
+from numbagrad.serialization.streams import Sink
+
+DEFAULT_PROTOCOL = 2
+_FORCE_SAFE, _FORCE_UNSAFE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 
 
 def _is_path(f: Any) -> bool:
@@ -28,17 +34,33 @@ def _is_safetensors(f: Any) -> bool:
 
 
 def save(
-    obj: Any, f: Any, pickle_module: Any = pickle, pickle_protocol: int = 2, _use_new_zipfile_serialization: bool = True
+    obj: Any,
+    f: Any,
+    pickle_module: Any = pickle,
+    pickle_protocol: int = DEFAULT_PROTOCOL,
+    _use_new_zipfile_serialization: bool = True,
+    _disable_byteorder_record: bool = False,
 ) -> None:
-    """Write an object and its tensors to an open binary file, or atomically to a path."""
-    _check_pickle_module(pickle_module)
-    with replacing(f) if _is_path(f) else contextlib.nullcontext(f) as file:
-        if _is_safetensors(f):
-            safetensors.write(obj, file)
-        elif _use_new_zipfile_serialization:
-            archive.write(Writer(pickle_protocol).dumps(obj), file)
-        else:
-            legacy.write(Writer(pickle_protocol, legacy=True).dumps(obj), file)
+    """Write an object and its tensors to a stream or a path. A failure leaves a path's earlier file whole."""
+    if not (_is_path(f) or hasattr(f, "write")):
+        raise AttributeError(f"save needs a path or an object with a 'write' method, but got a {type(f).__name__}")
+    if _is_safetensors(f):
+        return _write(f, lambda sink: safetensors.write(obj, sink))
+    pickled = writer.dumps(obj, pickle_module or pickle, pickle_protocol, legacy=not _use_new_zipfile_serialization)
+    if _use_new_zipfile_serialization:
+        return _write(f, lambda sink: archive.write(pickled, sink, note_byteorder=not _disable_byteorder_record))
+    return _write(f, lambda sink: legacy.write(pickled, sink))
+
+
+def _write(f: Any, write: Callable[[Sink], None]) -> None:
+    try:
+        with atomic.writing(f) if _is_path(f) else contextlib.nullcontext(f) as file:
+            write(sink := Sink(file))
+            sink.flush()
+    except OSError as error:
+        if _is_path(f):
+            raise SaveError(error.errno, error.strerror, os.fspath(f)) from error
+        raise
 
 
 def load(
@@ -50,27 +72,54 @@ def load(
     mmap: bool | None = None,
     **pickle_load_args: Any,
 ) -> Any:
-    """Read what `save` wrote, in either library. No code from the file runs unless `weights_only=False`."""
-    _check_pickle_module(pickle_module)
-    if not callable(map_location):
-        for target in map_location.values() if isinstance(map_location, dict) else [map_location]:
-            check_device(target)
-    reader = Reader(weights_only is None or bool(weights_only), {"encoding": "utf-8"} | pickle_load_args)
-    with open(f, "rb") if _is_path(f) else contextlib.nullcontext(f) as file:
-        start = file.tell()
-        magic = file.read(4)
-        file.seek(start)
+    """Read what `save` wrote, in either library. By default no code from the file runs.
+
+    An open file is read from its position, and is left at the end of the checkpoint.
+    """
+    if not (callable(map_location) or isinstance(map_location, dict)):
+        check_device(map_location)
+    if mmap and not _is_path(f):
+        raise ValueError("f must be a file path in order to use the mmap argument")
+    module = _trusted_module(weights_only, pickle_module)
+    reader = Reader(module, map_location, {"encoding": "utf-8"} | pickle_load_args)
+    with atomic.reading(f) if _is_path(f) else contextlib.nullcontext(f) as file:
+        name = getattr(file, "name", "the file")
+        stream = io.BytesIO(file.read()) if hasattr(file, "seekable") and not file.seekable() else file
+        start, head = stream.tell(), stream.read(512)
+        stream.seek(start)
+        if not head:
+            raise EmptyCheckpointError(f"cannot load {name}: it is empty")
         try:
-            if _is_safetensors(f):
-                return safetensors.read(file)
-            return (archive if magic == b"PK\3\4" else legacy).read(file, reader)
-        except ImportError:
-            raise
+            return _format_of(head, _is_safetensors(f))(stream, reader)
         except Exception as error:  # a damaged pickle can fail in almost any way
+            if isinstance(error, ImportError) or error is reader.callers_error:
+                raise
             cause = str(error) if isinstance(error, CheckpointError) else f"it is damaged ({error!r})"
-            raise CheckpointError(f"cannot load {getattr(file, 'name', 'the file')}: {cause}") from error
+            raise CheckpointError(f"cannot load {name}: {cause}") from error
 
 
-def _check_pickle_module(module: Any) -> None:
-    if module not in (None, pickle):
-        raise NotImplementedError(f"pickle_module={module!r} is not supported: only the standard pickle is")
+def _format_of(head: bytes, named_safetensors: bool) -> Callable[[IO[bytes], Reader], Any]:
+    """How to read a file that starts with these bytes."""
+    if head.startswith(archive.MAGIC):
+        return archive.read
+    if any(magic in head[:32] for magic in legacy.MAGICS):
+        return legacy.read
+    if named_safetensors:
+        return safetensors.read
+    if head.startswith(tar.MAGIC, tar.MAGIC_OFFSET):
+        return tar.read
+    raise CheckpointError(f"it is not a checkpoint: it starts with {head[:32]!r}")
+
+
+def _trusted_module(weights_only: bool | None, pickle_module: Any) -> Any:
+    """The module that may run a file's code, or None if the file is not trusted."""
+    safe, unsafe = (os.getenv(name, "").lower() in ("1", "y", "yes", "true") for name in (_FORCE_SAFE, _FORCE_UNSAFE))
+    if safe and unsafe:
+        raise RuntimeError(f"only one of {_FORCE_SAFE} and {_FORCE_UNSAFE} may be set")
+    if safe or weights_only:
+        if pickle_module is not None:
+            raise RuntimeError("Can not safely load weights when explicit pickle_module is specified")
+        return None
+    if weights_only is None and unsafe:
+        warnings.warn(f"{_FORCE_UNSAFE} is set, so this file is loaded with weights_only=False", stacklevel=3)
+    return pickle_module or (pickle if unsafe or weights_only is not None else None)

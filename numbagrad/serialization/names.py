@@ -1,21 +1,25 @@
 """What a checkpoint's pickle calls things: PyTorch's names, and the objects of ours that they stand for."""
 
-import contextlib
 import dataclasses
 import importlib
-import pickle
+import operator
 import types
 from typing import Any
 
+import numbagrad
+from numbagrad import outside, return_types
 from numbagrad.core import dtypes
-from numbagrad.core.device import device
-from numbagrad.core.layout import Shape, Size, layout_of
-from numbagrad.core.tensor import Parameter, Tensor, wrap
-from numbagrad.runtime.storage import Storage
+from numbagrad.core.device import device, memory_format
+from numbagrad.core.layout import Size
+from numbagrad.core.tensor import Parameter, Tensor
+from numbagrad.ops.copying import CASTS
+from numbagrad.ops.generator import Generator
+from numbagrad.ops.registry import FUNCTIONS
+from numbagrad.serialization import rebuilding
+from numbagrad.serialization.errors import CheckpointError
+from numbagrad.version import Version
 
-
-class CheckpointError(RuntimeError, pickle.UnpicklingError):
-    """A file is damaged, is not a checkpoint, or holds something that is not safe to load."""
+Name = tuple[str, str]  # a module, and a name in it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,105 +29,42 @@ class StorageType:
     dtype: dtypes.dtype
 
 
-@dataclasses.dataclass(frozen=True)
-class Stored:
-    """The bytes behind one or more tensors, which are kept outside the pickle."""
+STORAGE_TYPES = {dtype: StorageType(dtype) for dtype in CASTS.values()}
+_TYPES = {f"{kind}Storage": STORAGE_TYPES[dtype] for kind, dtype in CASTS.items()}
+_TYPES |= {f"{kind}Tensor": getattr(numbagrad, f"{kind}Tensor") for kind in CASTS}
 
-    memory: Storage
-    dtype: dtypes.dtype
-
-    @property
-    def numel(self) -> int:
-        return self.memory.nbytes // self.dtype.itemsize
-
-    def data(self) -> memoryview:
-        return memoryview(self.memory)[: self.numel * self.dtype.itemsize]
-
-
-def are_counts(*values: object) -> bool:
-    return all(type(value) is int and 0 <= value < 2**60 for value in values)
-
-
-def _fits(offset: int, size: Shape, stride: Shape, numel: int) -> bool:
-    if len(size) != len(stride) or not are_counts(offset, *size, *stride):
-        return False
-    return 0 in size or offset + sum((n - 1) * step for n, step in zip(size, stride, strict=True)) < numel
-
-
-def rebuild_tensor(
-    stored: Stored,
-    offset: int,
-    size: Any,
-    stride: Any,
-    requires_grad: bool = False,
-    hooks: Any = None,
-    flags: Any = None,
-) -> Tensor:
-    if type(stored) is not Stored or flags:
-        raise CheckpointError("a tensor has no storage, or is a lazily negated view")
-    size, stride = tuple(size), tuple(stride)
-    if not _fits(offset, size, stride, stored.numel):
-        raise CheckpointError(f"size {size}, stride {stride}, offset {offset} exceed {stored.numel} stored elements")
-    start = 0 if 0 in size else offset * stored.dtype.itemsize
-    return wrap(stored.memory, start, layout_of(size, stored.dtype, stride), Tensor).requires_grad_(requires_grad)
-
-
-def rebuild_from_bytes(
-    stored: Stored, offset: int, size: Any, stride: Any, requires_grad: bool, hooks: Any, dtype: Any, flags: Any = None
-) -> Tensor:
-    """PyTorch's newer dtypes have no class of storage."""
-    if type(stored) is not Stored or type(dtype) is not dtypes.dtype:
-        raise CheckpointError("a tensor has no storage or no dtype")
-    return rebuild_tensor(Stored(stored.memory, dtype), offset, size, stride, requires_grad, hooks, flags)
-
-
-def _with_attributes(tensor: Tensor, attributes: Any) -> Tensor:
-    for name, value in (attributes or {}).items():
-        if hasattr(Tensor, name):
-            raise CheckpointError(f"a tensor's saved attribute '{name}' would hide one of Tensor's own")
-        vars(tensor)[name] = value
-    return tensor
-
-
-def rebuild_parameter(data: Tensor, requires_grad: bool, hooks: Any) -> Tensor:
-    return Parameter(data, requires_grad)
-
-
-def rebuild_parameter_with_state(data: Tensor, requires_grad: bool, hooks: Any, attributes: Any) -> Tensor:
-    return _with_attributes(Parameter(data, requires_grad), attributes)
-
-
-def rebuild_subclass(rebuild: Any, cls: type[Tensor], arguments: tuple[Any, ...], attributes: Any) -> Tensor:
-    plain = rebuild(*arguments)
-    if not (isinstance(plain, Tensor) and issubclass(cls, Tensor)):
-        raise CheckpointError(f"cannot make a {cls} from a {type(plain)}")
-    tensor = wrap(plain._storage, plain._offset, plain._layout, cls).requires_grad_(plain.requires_grad)
-    return _with_attributes(tensor, attributes)
-
-
-_KINDS = {"bool": "Bool", "uint8": "Byte", "int8": "Char", "int16": "Short", "int32": "Int", "int64": "Long"}
-_KINDS |= {"float16": "Half", "bfloat16": "BFloat16", "float32": "Float", "float64": "Double"}
-STORAGE_TYPES = {dtype: StorageType(dtype) for name, dtype in dtypes.BY_NAME.items() if name in _KINDS}
-
-OBJECTS: dict[tuple[str, str], Any] = {
-    ("torch._utils", "_rebuild_tensor"): rebuild_tensor,
-    ("torch._utils", "_rebuild_tensor_v2"): rebuild_tensor,
-    ("torch._utils", "_rebuild_tensor_v3"): rebuild_from_bytes,
+_WRITTEN: dict[Name, Any] = {
+    ("torch._utils", "_rebuild_tensor_v2"): rebuilding.tensor,
+    ("torch._utils", "_rebuild_tensor_v3"): rebuilding.tensor_of_dtype,
+    ("torch._utils", "_rebuild_parameter"): rebuilding.parameter,
+    ("torch._utils", "_rebuild_parameter_with_state"): rebuilding.parameter_with_state,
+    ("torch._tensor", "_rebuild_from_type_v2"): rebuilding.subclass,
+    ("torch.serialization", "_get_layout"): rebuilding.layout_named,
     ("torch.storage", "UntypedStorage"): StorageType(dtypes.uint8),
-    ("torch._utils", "_rebuild_parameter"): rebuild_parameter,
-    ("torch._utils", "_rebuild_parameter_with_state"): rebuild_parameter_with_state,
-    ("torch._tensor", "_rebuild_from_type_v2"): rebuild_subclass,
+    ("torch.torch_version", "TorchVersion"): Version,
     ("torch.nn.parameter", "Parameter"): Parameter,
     ("torch", "Tensor"): Tensor,
     ("torch", "Size"): Size,
     ("torch", "device"): device,
+    **{("torch", order.name): order for order in memory_format},
     **{("torch", name): dtype for name, dtype in dtypes.BY_NAME.items()},
-    **{("torch", f"{_KINDS[dtype.name]}Storage"): kind for dtype, kind in STORAGE_TYPES.items()},
+    **{("torch", name): kind for name, kind in _TYPES.items()},
 }
-_NAMES = {id(value): name for name, value in OBJECTS.items()}
+# Everything of PyTorch's that a file may use without being trusted.
+OBJECTS: dict[Name, Any] = _WRITTEN | {
+    ("torch._utils", "_rebuild_tensor"): rebuilding.tensor,
+    ("torch._utils", "_rebuild_device_tensor_from_cpu_tensor"): rebuilding.tensor_from_device,
+    ("torch._utils", "_rebuild_device_tensor_from_numpy"): rebuilding.tensor_from_device,
+    ("torch.autograd.variable", "Variable"): Tensor,
+    ("torch.nn.backends.thnn", "_get_thnn_function_backend"): lambda: None,  # each layer had one before 1.3
+    **{("torch._utils", str(order)): order for order in memory_format},
+    **{("torch.cuda", name): kind for name, kind in _TYPES.items()},
+}
+_NAMES = {id(value): name for name, value in _WRITTEN.items()} | {id(Generator): ("torch._C", "Generator")}
+_FUNCTION_NAMES = {id(function): ("torch", name) for name, function in reversed(FUNCTIONS.items())}
 
 
-def name_in_pytorch(value: Any) -> tuple[str, str] | None:
+def name_in_pytorch(value: Any) -> Name | None:
     """Layers go by `torch.nn.Linear`, which both libraries have wherever they define it."""
     if id(value) in _NAMES:
         return _NAMES[id(value)]
@@ -132,14 +73,37 @@ def name_in_pytorch(value: Any) -> tuple[str, str] | None:
         for package in ("nn", "nn.functional", "optim", "optim.lr_scheduler", "utils.data"):
             if getattr(importlib.import_module(f"numbagrad.{package}"), name, None) is value:
                 return f"torch.{package}", name
-    return None
+    return _FUNCTION_NAMES.get(id(value)) if callable(value) else None
+
+
+def _public(module: str, name: str) -> Name:
+    """PyTorch pickles what it defines in C++ under private names."""
+    match module.split(".")[1:], name.split("."):
+        case ["_C", "_nn"], _:
+            return "torch.nn.functional", name.replace("log_sigmoid", "logsigmoid")
+        case ["_C", "_linalg" | "_special" | "_fft" as package], _:
+            return f"torch.{package[1:]}", name.partition("_")[2]
+        case ["_C"], ["TensorBase" | "_TensorBase", *members]:
+            return "torch", ".".join(["Tensor", *members])
+        case ["_C"], _:
+            return "torch", name
+    return module, name
 
 
 def find_counterpart(module: str, name: str) -> Any:
     """Our version of something of PyTorch's or torchvision's, from the nearest package that has it."""
-    root, *path = module.split(".")
+    if name == "_VariableFunctionsClass":  # whose attributes are the top-level functions
+        return numbagrad
+    if module == "torch.return_types" and hasattr(return_types, name):
+        return lambda items, unnamed=None: getattr(return_types, name)(items)
+    public, member = _public(module, name)
+    root, *path = public.split(".")
     for depth in range(len(path), -1, -1):
         package = ".".join(["numbagrad" if root == "torch" else "numbagrad.vision", *path[:depth]])
-        with contextlib.suppress(ImportError, AttributeError):
-            return getattr(importlib.import_module(package), name)
+        try:
+            return operator.attrgetter(member)(importlib.import_module(package))
+        except outside.Unsupported:  # so `nn.quantized.Linear` must not be taken for `nn.Linear`
+            break
+        except (ImportError, AttributeError):
+            continue
     raise CheckpointError(f"it holds a {module}.{name}, which numbagrad does not have")

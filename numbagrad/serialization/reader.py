@@ -1,14 +1,24 @@
 """Unpickling a checkpoint. By default it can build only tensors, plain data and what the user has allowed."""
 
+import _compat_pickle
 import contextlib
 import pickle
+import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, ClassVar
 
+import numpy as np
+
+from numbagrad.core import dtypes
+from numbagrad.core.device import check_device
+from numbagrad.ops.storages import TypedStorage, UntypedStorage
 from numbagrad.runtime import storage
-from numbagrad.serialization import names
-from numbagrad.serialization.names import CheckpointError, StorageType, Stored
+from numbagrad.serialization import names, rebuilding
+from numbagrad.serialization.errors import CheckpointError
+
+# From a storage's key, dtype and number of bytes to its memory, once it is checked that the file holds so much.
+Provide = Callable[[str, dtypes.dtype, int], storage.Storage]
 
 _CHUNK = 1 << 20
 _OPCODES: dict[int, Any] = pickle._Unpickler.dispatch
@@ -63,7 +73,11 @@ _PLAIN |= {"_codecs.encode": _latin1, "builtins.bytearray": _bytearray, "builtin
 _PLAIN |= {f"builtins.{kind.__name__}": kind for kind in (set, frozenset, complex)}
 
 
-class _Unpickler(pickle._Unpickler):
+class _Renaming:
+    """Makes an unpickler find our classes and functions under PyTorch's names."""
+
+    reader: "Reader"
+
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) in names.OBJECTS:
             return names.OBJECTS[module, name]
@@ -72,16 +86,30 @@ class _Unpickler(pickle._Unpickler):
     def find_other(self, module: str, name: str) -> Any:
         if module.partition(".")[0] in ("torch", "torchvision"):
             return names.find_counterpart(module, name)
-        return super().find_class(module, name)
+        unpickler: Any = super()
+        with self.reader.in_callers_code():
+            return unpickler.find_class(module, name)
 
 
-class _SafeUnpickler(_Unpickler):
-    """The Python unpickler, because the C one cannot be stopped from setting attributes on whatever it holds."""
+class _Unpickler(_Renaming, pickle._Unpickler):
+    """The Python unpickler, because the C one gives no say in how an object's state is set."""
 
     stack: list[Any]
 
+    def build(self) -> None:
+        if rebuilding.is_old_state(*self.stack[-2:]):
+            state = self.stack.pop()
+            rebuilding.set_old_state(self.stack[-1], state)
+        else:
+            _OPCODES[pickle.BUILD[0]](self)
+
+    dispatch: ClassVar[dict[int, Any]] = _OPCODES | {pickle.BUILD[0]: build}
+
+
+class _SafeUnpickler(_Unpickler):
     def find_other(self, module: str, name: str) -> Any:
-        known, path = _PLAIN | _allowed_by_name(), f"{'builtins' if module == '__builtin__' else module}.{name}"
+        module, name = _compat_pickle.NAME_MAPPING.get((module, name), (module, name))  # protocol 2 has Python 2's
+        known, path = _PLAIN | _allowed_by_name(), f"{_compat_pickle.IMPORT_MAPPING.get(module, module)}.{name}"
         if path not in known:
             raise CheckpointError(
                 f"it refers to {path}, which could run code. If you trust the file, allow that with "
@@ -92,9 +120,10 @@ class _SafeUnpickler(_Unpickler):
     def build(self) -> None:
         target = self.stack[-2]
         kinds = (OrderedDict, *_allowed_by_name().values())
-        if isinstance(target, type) or not any(isinstance(kind, type) and isinstance(target, kind) for kind in kinds):
+        allowed = any(isinstance(kind, type) and isinstance(target, kind) for kind in kinds)
+        if isinstance(target, type) or not (allowed or rebuilding.is_old_state(*self.stack[-2:])):
             raise CheckpointError(f"it sets the state of a {type(target).__name__}, which weights_only does not allow")
-        _OPCODES[pickle.BUILD[0]](self)
+        super().build()
 
     def read_bytearray(self) -> None:
         _OPCODES[pickle.BINBYTES8[0]](self)
@@ -104,36 +133,82 @@ class _SafeUnpickler(_Unpickler):
     dispatch: ClassVar[dict[int, Any]] = _OPCODES | {pickle.BUILD[0]: build, pickle.BYTEARRAY8[0]: read_bytearray}
 
 
+def default_restore_location(storage: UntypedStorage, location: Any) -> UntypedStorage:
+    """Put a storage on a device, which can only be the CPU."""
+    check_device(location)
+    return storage
+
+
 class Reader:
-    """Unpickles a file's structure. The storages that it refers to are filled by the format's `locate`."""
+    """Unpickles a file's structure, with `module` or else safely. The format provides the storages' bytes."""
 
-    def __init__(self, weights_only: bool, options: dict[str, Any]) -> None:
-        self.kind, self.options = _SafeUnpickler if weights_only else _Unpickler, options
-        self.storages: dict[str, Stored] = {}
+    def __init__(self, module: Any, map_location: Any, options: dict[str, Any]) -> None:
+        self.kind: Any = _SafeUnpickler if module is None else _Unpickler
+        if module not in (None, pickle):
+            self.kind = type("Unpickler", (_Renaming, module.Unpickler), {})
+        self.map_location, self.options = map_location, options
+        self.storages: dict[str, TypedStorage] = {}
+        self.callers_error: Exception | None = None
 
-    def unpickle(self, file: IO[bytes], provide: Callable[[str, int], storage.Storage] | None = None) -> Any:
-        """`provide(key, nbytes)` gives a storage's memory, once it has checked that the file holds so much."""
-        unpickler: Any = self.kind(file, **self.options)
-        if provide:
-            unpickler.persistent_load = lambda reference: self._resolve(provide, *reference)
+    @contextlib.contextmanager
+    def in_callers_code(self) -> Iterator[None]:
+        """An error here, such as a class that the program lacks, is no fault of the file's."""
+        try:
+            yield
+        except Exception as error:
+            self.callers_error = error
+            raise
+
+    def unpickle(self, file: IO[bytes], provide: Provide | None = None) -> Any:
+        return self.unpickle_with(file, provide and (lambda reference: self._resolve(provide, *reference)))
+
+    def unpickle_with(self, file: IO[bytes], resolve: Callable[[Any], Any] | None) -> Any:
+        """`resolve` turns a reference to something outside the pickle into that thing."""
+        unpickler = self.kind(file, **self.options)
+        unpickler.reader = self
+        if resolve:
+            unpickler.persistent_load = resolve
         return unpickler.load()
 
-    def _resolve(self, provide: Callable[[str, int], storage.Storage], tag: str, *details: Any) -> Any:
-        if tag == "module":  # the legacy format keeps a class's source beside it
+    def _resolve(self, provide: Provide, tag: str | bytes, *details: Any) -> Any:
+        if _text(tag) == "module":  # the legacy format keeps a class's source beside it
             return details[0]
-        kind, key, _, numel, *view = details
-        if tag != "storage" or type(kind) is not StorageType or not names.are_counts(numel) or any(view):
+        if _text(tag) != "storage":
+            raise CheckpointError(f"it refers to a {tag!r} outside its pickle")
+        whole, view = self.storage(provide, *details[:4]), details[4:]
+        return rebuilding.part_of(whole, *view[0][1:]) if any(view) else whole
+
+    def storage(self, provide: Provide, kind: Any, key: Any, location: Any, numel: int) -> TypedStorage:
+        """The storage with this key, which is read and placed only once."""
+        if type(kind) is not names.StorageType or not rebuilding.are_counts(numel):
             raise CheckpointError(f"its reference to storage {key!r} is malformed")
         if key not in self.storages:
-            self.storages[key] = Stored(provide(key, numel * kind.dtype.itemsize), kind.dtype)
-        return Stored(self.storages[key].memory, kind.dtype)
+            loaded = UntypedStorage(provide(_text(key), kind.dtype, numel * kind.dtype.itemsize))
+            with self.in_callers_code():
+                self.storages[key] = TypedStorage(self._placed(loaded, _text(location))._memory, kind.dtype)
+        return TypedStorage(self.storages[key]._memory, kind.dtype)
+
+    def _placed(self, loaded: UntypedStorage, location: str) -> TypedStorage:
+        if isinstance(self.map_location, dict):
+            return default_restore_location(loaded, self.map_location.get(location))
+        placed = self.map_location(loaded, location) if callable(self.map_location) else None
+        if not isinstance(placed, TypedStorage | None):
+            raise TypeError(f"map_location must return a storage or None, but returned a {type(placed).__name__}")
+        return loaded if placed is None else placed
 
 
-def fill(memory: storage.Storage, file: Any) -> storage.Storage:
+def _text(value: Any) -> str:
+    """A string that Python 2 wrote is bytes under `encoding="bytes"`."""
+    return value.decode("ascii") if isinstance(value, bytes) else value
+
+
+def fill(memory: storage.Storage, file: Any, dtype: dtypes.dtype, byteorder: str = "little") -> storage.Storage:
     view = memoryview(memory)
     while view:
         count = file.readinto(view[:_CHUNK])
         if not count:
             raise CheckpointError(f"it is truncated: a tensor lacks its last {len(view)} bytes")
         view = view[count:]
+    if byteorder != sys.byteorder:
+        np.frombuffer(memoryview(memory), f"u{dtype.itemsize}").byteswap(inplace=True)
     return memory

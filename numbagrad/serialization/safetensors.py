@@ -8,36 +8,37 @@ import numpy as np
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.extras import needing
-from numbagrad.serialization.names import CheckpointError
+from numbagrad.serialization.errors import CheckpointError
+from numbagrad.serialization.reader import Reader
 
 _DTYPES = {"BOOL": "bool", "U8": "uint8", "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64"}
 _DTYPES |= {"U16": "uint16", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 
 
-def _library() -> Any:
-    with needing("safetensors", "a .safetensors file"):
-        import safetensors
-    return safetensors
-
-
-def write(tensors: Any, file: IO[bytes]) -> None:
+def write(tensors: Any, file: Any) -> None:
+    with needing("'safetensors>=0.8'", "writing a .safetensors file"):
+        from safetensors import TensorSpec, serialize
     if not isinstance(tensors, Mapping) or not all(
         type(k) is str and isinstance(x, Tensor) for k, x in tensors.items()
     ):
         raise TypeError("a .safetensors file holds only a flat dict from names to tensors")
-    library, dense = _library(), {name: x.detach().contiguous() for name, x in tensors.items()}
+    dense = {name: x.detach().contiguous() for name, x in tensors.items()}
     specs = {
-        name: library.TensorSpec(
+        name: TensorSpec(
             dtype=x.dtype.name, shape=list(x.shape), data_ptr=x.data_ptr(), data_len=x.numel() * x.dtype.itemsize
         )
         for name, x in dense.items()
     }
-    file.write(library.serialize(specs, {"format": "pt"}))
+    file.write(serialize(specs, {"format": "pt"}))
 
 
-def read(file: IO[bytes]) -> dict[str, Tensor]:
+def read(file: IO[bytes], reader: Reader) -> dict[str, Tensor]:
+    with needing("safetensors", "reading a .safetensors file"):
+        from safetensors import deserialize
+    if callable(reader.map_location) or isinstance(reader.map_location, dict):
+        raise CheckpointError("it records no devices, so map_location cannot be a function or a dict")
     tensors = {}
-    for name, entry in sorted(_library().deserialize(file.read())):
+    for name, entry in sorted(deserialize(file.read())):
         if entry["dtype"] not in _DTYPES:
             raise CheckpointError(f"'{name}' has the dtype {entry['dtype']}, which numbagrad does not support")
         dtype = dtypes.BY_NAME[_DTYPES[entry["dtype"]]]

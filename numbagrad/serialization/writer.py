@@ -1,16 +1,26 @@
 """Pickling an object under PyTorch's names, with its tensors' bytes set aside."""
 
+import functools
 import io
 import pickle
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
-from numbagrad.core import observer
-from numbagrad.core.dtypes import uint8
+from numbagrad.core import dtypes, observer
+from numbagrad.core.device import layout
 from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Parameter, Tensor
-from numbagrad.serialization import names
-from numbagrad.serialization.names import Stored
+from numbagrad.nn.parameter import is_lazy
+from numbagrad.ops.generator import Generator
+from numbagrad.ops.storages import TypedStorage, UntypedStorage
+from numbagrad.serialization import names, rebuilding
+
+
+class Stored(NamedTuple):
+    """The bytes behind one or more tensors, which are kept outside the pickle."""
+
+    data: memoryview
+    dtype: dtypes.dtype
 
 
 class Pickled(NamedTuple):
@@ -18,20 +28,32 @@ class Pickled(NamedTuple):
     storages: dict[str, Stored]
 
 
-class Writer(pickle._Pickler):
+def dumps(value: Any, module: Any, protocol: int, legacy: bool) -> Pickled:
+    """Pickle with a module such as `pickle`, `dill` or `cloudpickle`."""
+    output = io.BytesIO()
+    writer = _writer_for(module.Pickler)(output, protocol)
+    writer.legacy, writer.storages = legacy, {}
+    if not isinstance(writer, module.Pickler):  # it is written in C, so only its ways of reducing can be used
+        writer.other = module.Pickler(io.BytesIO(), protocol)
+        if hasattr(writer.other, "dispatch_table"):
+            writer.dispatch_table = writer.other.dispatch_table
+    writer.dump(value)
+    return Pickled(output.getvalue(), dict(writer.storages.values()))
+
+
+@functools.cache
+def _writer_for(pickler: type) -> Any:
+    return type("Writer", (_Writer, pickler), {}) if pickle._Pickler in pickler.__mro__[1:] else _Writer
+
+
+class _Writer(pickle._Pickler):
     """The Python pickler, because the C one insists on importing each name that it writes."""
 
     memo: dict[int, Any]
     write: Any
-
-    def __init__(self, protocol: int, legacy: bool = False) -> None:
-        self.output, self.legacy = io.BytesIO(), legacy
-        self.storages: dict[object, tuple[str, Stored]] = {}
-        super().__init__(self.output, protocol)
-
-    def dumps(self, value: Any) -> Pickled:
-        self.dump(value)
-        return Pickled(self.output.getvalue(), dict(self.storages.values()))
+    legacy: bool
+    storages: dict[object, tuple[str, Stored]]
+    other: Any = None
 
     def save(self, value: Any, save_persistent_id: bool = True) -> None:
         pickler: Any = super()
@@ -42,33 +64,55 @@ class Writer(pickle._Pickler):
             pickler.save(value, save_persistent_id)
 
     def persistent_id(self, value: Any) -> Any:
-        if type(value) is not Stored:
+        if type(value) not in (TypedStorage, UntypedStorage):
             return None
-        place = (value.memory.address, value.memory.nbytes) if value.numel else value.dtype
-        key, first = self.storages.setdefault(place, (str(len(self.storages)), value))
+        if value.dtype not in names.STORAGE_TYPES:
+            value = value.untyped()
+        stored = Stored(memoryview(value._memory)[: len(value) * value.dtype.itemsize], value.dtype)
+        place = (value.data_ptr(), value.nbytes()) if len(value) else value.dtype
+        key, first = self.storages.setdefault(place, (str(len(self.storages)), stored))
         if first.dtype is not value.dtype:
             raise RuntimeError(f"Cannot save tensors that view the same data as {first.dtype} and as {value.dtype}")
-        return ("storage", names.STORAGE_TYPES[value.dtype], key, "cpu", value.numel) + (None,) * self.legacy
+        return ("storage", names.STORAGE_TYPES[value.dtype], key, "cpu", len(value)) + (None,) * self.legacy
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Tensor) and type(value).__reduce_ex__ is Tensor.__reduce_ex__:
+            return _reduce_tensor(value)
         if isinstance(value, Size):
             return Size, (tuple(value),)
-        if not isinstance(value, Tensor):
-            return NotImplemented
-        if watching := observer.current():
-            watching.exposed(value)
-        attributes = {name: item for name, item in vars(value).items() if not hasattr(Tensor, name)}
-        flags: tuple[Any, ...] = (value.requires_grad, OrderedDict())
-        if type(value) is Parameter:
-            if attributes:
-                return names.rebuild_parameter_with_state, (value.detach(), *flags, attributes)
-            return names.rebuild_parameter, (value.detach(), *flags)
-        place = (value.storage_offset(), tuple(value.shape), value.stride(), *flags)
-        rebuild: Any = names.rebuild_tensor
-        arguments = (Stored(value._storage, value.dtype), *place)
-        if value.dtype not in names.STORAGE_TYPES:
-            rebuild, arguments = names.rebuild_from_bytes, (Stored(value._storage, uint8), *place, value.dtype)
-        cls = type(value)
-        if cls is Tensor and not attributes:
-            return rebuild, arguments
-        return names.rebuild_subclass, (rebuild, cls, arguments, attributes)
+        if type(value) is layout:
+            return rebuilding.layout_named, (str(value),)
+        if type(value) is Generator and not self.legacy:  # where the state's bytes would come too late
+            return Generator, (value.device,), (value.initial_seed(), None, value.get_state())
+        reduce = getattr(self.other or super(), "reducer_override", None)
+        return reduce(value) if reduce else NotImplemented
+
+
+def _state_of(tensor: Tensor) -> Any:
+    """What its class says to keep, or else the attributes and slots that a user has set."""
+    if type(tensor).__getstate__ is not object.__getstate__:
+        return tensor.__getstate__()
+    both: Any = tensor.__getstate__()
+    attributes, slots = (
+        {name: value for name, value in (part or {}).items() if not rebuilding.is_internal(name)} for part in both
+    )
+    return (attributes, slots) if slots else attributes
+
+
+def _reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
+    if watching := observer.current():
+        watching.exposed(tensor)
+    state = _state_of(tensor)
+    flags: tuple[Any, ...] = tensor.requires_grad, OrderedDict()  # the hooks, which stay behind
+    if isinstance(tensor, Parameter) and not is_lazy(tensor):  # as in PyTorch, a subclass comes back as a Parameter
+        if state:
+            return rebuilding.parameter_with_state, (Tensor.detach(tensor), *flags, state)
+        return rebuilding.parameter, (Tensor.detach(tensor), *flags)
+    rebuild: Any = rebuilding.tensor
+    place = Tensor.storage_offset(tensor), tensor._layout.shape, tensor._layout.strides
+    arguments: tuple[Any, ...] = (TypedStorage(tensor._storage, tensor.dtype), *place, *flags)
+    if tensor.dtype not in names.STORAGE_TYPES:
+        rebuild, arguments = rebuilding.tensor_of_dtype, (*arguments, tensor.dtype)
+    if type(tensor) is Tensor and not state:
+        return rebuild, arguments
+    return rebuilding.subclass, (rebuild, type(tensor), arguments, state)
