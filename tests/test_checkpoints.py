@@ -19,6 +19,7 @@ import safetensors.torch
 import torch
 
 import numbagrad
+from numbagrad.core.tensor import wrap
 from numbagrad.serialization import CheckpointError, safe_globals
 from tests.oracle import assert_same, normal
 
@@ -242,7 +243,8 @@ class Reduced(numbagrad.Tensor):
 
 def test_subclasses_of_tensors():
     assert type(loaded(saved(numbagrad, Gain(numbagrad.ones(1))))) is numbagrad.nn.Parameter
-    things = [kind([1.0]) for kind in (Stateful, Slotted, Reduced)]
+    x = numbagrad.ones(1)
+    things = [wrap(x._storage, 0, x._layout, kind) for kind in (Stateful, Slotted, Reduced)]
     things[1].unit, things[1].note = "m", "kept"
     stateful, slotted, reduced = loaded(saved(numbagrad, things), weights_only=False)
     assert (stateful.state, slotted.unit, slotted.note, reduced) == ("packed", "m", "kept", "reduced")

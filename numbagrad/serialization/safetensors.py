@@ -38,7 +38,7 @@ def read(file: IO[bytes], reader: Reader) -> dict[str, Tensor]:
     if callable(reader.map_location) or isinstance(reader.map_location, dict):
         raise CheckpointError("it records no devices, so map_location cannot be a function or a dict")
     tensors = {}
-    for name, entry in sorted(deserialize(file.read())):
+    for name, entry in sorted(deserialize(file.read())):  # type: ignore[no-untyped-call]
         if entry["dtype"] not in _DTYPES:
             raise CheckpointError(f"'{name}' has the dtype {entry['dtype']}, which numbagrad does not support")
         dtype = dtypes.BY_NAME[_DTYPES[entry["dtype"]]]

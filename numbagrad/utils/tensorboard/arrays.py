@@ -61,8 +61,9 @@ def draw_boxes(picture: Image.Image, boxes: Array, labels: Sequence[str] | None)
     for number, (left, top, right, bottom) in enumerate(boxes.tolist()):
         pen.line([(left, top), (left, bottom), (right, bottom), (right, top), (left, top)], "red", width=2)
         if labels:
-            pen.rectangle(pen.textbbox((left, bottom), labels[number], anchor="ld"), "red")
-            pen.text((left, bottom), labels[number], "black", anchor="ld")
+            *_, width, height = pen.textbbox((0, 0), labels[number])
+            pen.rectangle((left, bottom - height, left + width, bottom), "red")
+            pen.text((left, bottom - height), labels[number], "black")
 
 
 def encoded(picture: Image.Image, format: str = "PNG", **options: Any) -> bytes:
