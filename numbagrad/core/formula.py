@@ -21,14 +21,27 @@ from numbagrad.kernels import calculus
 from numbagrad.kernels.expr import Expr, cast, substitute, variable, variables
 
 
-def compute(plan: Plan, shape: Shape, inputs: Sequence[Input | None], store: Store) -> None:
+class Spared(NamedTuple):
+    """The operands that may be overwritten before backward, because PyTorch's unfused ops do not keep them."""
+
+    copied: tuple[int, ...] = ()
+    difference: bool = False  # the first two as well, of which the formula reads only the difference
+
+
+_NONE_SPARED = Spared()
+
+
+def compute(
+    plan: Plan, shape: Shape, inputs: Sequence[Input | None], store: Store, spared: Spared = _NONE_SPARED
+) -> None:
     """Add one loop to a plan, with its derivative. A reduction must be a sum or a mean.
 
     The inputs are the plan's operands, in order, each in a shape that broadcasts to `shape`; then any Index or Number.
     """
+    stores = [store]
     if any(plan.needs) and store.target.dtype.is_floating_point:
-        _derive(plan, shape, list(inputs), [store], [store.target])
-    plan.steps.append(loop_of(plan.name, shape, inputs, [store]))
+        stores += _derive(plan, shape, list(inputs), [store], [store.target], spared)
+    plan.steps.append(loop_of(plan.name, shape, inputs, stores))
     plan.formula = shape, inputs, store
 
 
@@ -61,17 +74,64 @@ def _gradients(
     return _Gradients(dict(zip(wanted, values, strict=True)), used)
 
 
-def _derive(plan: Plan, shape: Shape, inputs: list[Any], stores: Sequence[Store], results: Sequence[Ref]) -> None:
+def _derive(
+    plan: Plan,
+    shape: Shape,
+    inputs: list[Any],
+    stores: Sequence[Store],
+    results: Sequence[Ref],
+    spared: Spared = _NONE_SPARED,
+) -> list[Store]:
+    """Give the plan its rule. Returns what else the loop must store for it."""
     kinds = tuple([dtype_name(source) if source else "" for source in inputs])
     outline = tuple([(store.value, store.reduction, store.target.dtype.name) for store in stores])
     varying = (True,) * len(stores)
     sources = [*inputs, *[store.target for store in stores]]
     kept = [i for i in _gradients(outline, kinds, plan.needs, varying).used if isinstance(sources[i], Ref | Scalar)]
     saved = [plan.operands[i] if i < len(inputs) else results[i - len(inputs)] for i in kept]
-    if 0 in kept and isinstance(inputs[0], Ref) and stores[0].target.slot == 0 and plan.elementwise:
+    stand_ins, extra = _stand_ins(plan, shape, [i for i in kept if i < len(plan.operands)], spared)
+    saved = [stand_ins.get(i, operand) for i, operand in zip(kept, saved, strict=True)]
+    if (
+        0 in kept
+        and 0 not in stand_ins
+        and isinstance(inputs[0], Ref)
+        and stores[0].target.slot == 0
+        and plan.elementwise
+    ):
         saved[0] = plan.copy(inputs[0])  # an in-place op is about to overwrite it
     layouts = [operand.layout if isinstance(operand, Ref) else None for operand in plan.operands]
     plan.derive(_Rule(plan.name, shape, sources, layouts, outline, kinds, kept, results[0].shape).__call__, *saved)
+    return extra
+
+
+def _stand_ins(plan: Plan, shape: Shape, kept: list[int], spared: Spared) -> tuple[dict[int, Ref], list[Store]]:
+    """What is saved in place of the spared operands, and the stores that fill those of the loop's size."""
+    wanted = (0, 1, *spared.copied) if spared.difference else spared.copied
+    refs = {i: x for i in kept if i in wanted and isinstance(x := plan.operands[i], Ref)}
+    values = {i: variable(i, x.dtype.name) for i, x in refs.items()}
+    found, stores = {}, []
+    if spared.difference and (pair := _subtractable(refs, shape)):
+        # Moving both by the same amount changes nothing, so one becomes the difference and the other zero.
+        whole, other = pair
+        values[whole] -= values.pop(other)
+        found[other] = plan.full((), 0, refs[other].dtype).expand(refs[other].shape)
+    for i, value in values.items():
+        x = refs[i]
+        if x.shape == shape and (value.op != "input" or not x.layout.expanded):
+            found[i] = plan.allocate(layout_following(shape, x.dtype, [x.layout]))
+            stores.append(Store(found[i], value))
+        else:
+            found[i] = plan.snapshot(x)
+    for i, stand_in in found.items():
+        plan.stand_in(stand_in, refs[i])
+    return found, stores
+
+
+def _subtractable(refs: dict[int, Ref], shape: Shape) -> tuple[int, int] | None:
+    """Operands 0 and 1, led by one whose shape and dtype can hold their difference."""
+    if 0 not in refs or 1 not in refs or not refs[0].dtype is refs[1].dtype is refs[0].dtype.arithmetic:
+        return None
+    return next(((i, 1 - i) for i in (0, 1) if refs[i].shape == shape and refs[i].dtype.is_floating_point), None)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeAlias
 from numbagrad.core import dtypes
 from numbagrad.core.callback import Callback
 from numbagrad.core.graph import Derivative, Needs, Rule
-from numbagrad.core.layout import Layout, Shape, broadcast_shapes, layout_of
+from numbagrad.core.layout import Layout, Shape, broadcast_shapes, layout_following, layout_of
 from numbagrad.core.loop import Input, Loop, Number, Store, variables_for
 from numbagrad.core.steps import Call, Error, Launch, Ref, Scalar, Step
 from numbagrad.core.table import encode
@@ -72,6 +72,15 @@ class Plan(Runnable):
         result = self.assign(self.empty(source.shape, dtype or source.dtype), source)
         if source in self.operands or source in self._copies:
             self._copies[result] = self._copies.get(source, source.slot)
+        return result
+
+    def snapshot(self, operand: Ref) -> Ref:
+        """A copy to save in an operand's place, so that it may be overwritten. Repeated elements are copied once."""
+        shape = tuple([n if stride else min(n, 1) for n, stride in zip(operand.shape, operand.strides, strict=True)])
+        distinct = operand.view(shape, operand.strides)
+        buffer = self.allocate(layout_following(shape, operand.dtype, [distinct.layout]))
+        result = self.assign(buffer, distinct).expand(operand.shape)
+        self.stand_in(result, operand)
         return result
 
     def stand_in(self, saved: Ref, operand: Ref) -> None:

@@ -8,6 +8,14 @@ import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions.distribution import Sizes
 from numbagrad.distributions.families import LocationScale
+from numbagrad.kernels.expr import Expr
+from numbagrad.kernels.vmath import exp
+from numbagrad.ops.pointwise import pointwise
+
+
+@pointwise(to_float=True, difference=True, copied=(2,))
+def _gumbel_cdf(x: Expr, loc: Expr, scale: Expr) -> Expr:
+    return exp(-exp((loc - x) / scale)) * 1  # so that backward does not read the result
 
 
 class Gumbel(LocationScale):
@@ -30,7 +38,7 @@ class Gumbel(LocationScale):
         return -z - (-z).exp() - self.scale.log()
 
     def cdf(self, value: Tensor) -> Tensor:
-        return (-(-self._standardised(value)).exp()).exp()
+        return _gumbel_cdf.call(self._checked(value), self.loc, self.scale)
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.loc - self.scale * (-value.log()).log()

@@ -61,8 +61,8 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     return _rule_for(*classes)(p, q)
 
 
-@pointwise(to_float=True)
-def _normal_kl(p_loc: Expr, p_scale: Expr, q_loc: Expr, q_scale: Expr) -> Expr:
+@pointwise(to_float=True, difference=True, copied=(2, 3))
+def _normal_kl(p_loc: Expr, q_loc: Expr, p_scale: Expr, q_scale: Expr) -> Expr:
     ratio, distance = p_scale / q_scale, (p_loc - q_loc) / q_scale
     return 0.5 * (ratio * ratio + distance * distance - 1) - vmath.log(ratio)
 
@@ -75,7 +75,7 @@ def _outcome_kl(p: Expr, log_p: Expr, q: Expr, log_q: Expr) -> Expr:
 
 @register_kl(Normal, Normal)
 def _normals(p: Normal, q: Normal) -> Tensor:
-    return _normal_kl.call(p.loc, p.scale, q.loc, q.scale)
+    return _normal_kl.call(p.loc, q.loc, p.scale, q.scale)
 
 
 @register_kl(Categorical, Categorical)

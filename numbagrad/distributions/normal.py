@@ -6,17 +6,22 @@ import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions.distribution import Sizes
 from numbagrad.distributions.families import LocationScale
-from numbagrad.kernels import vmath
+from numbagrad.kernels import special, vmath
 from numbagrad.kernels.expr import Expr
 from numbagrad.ops.pointwise import pointwise
 
 _LOG_SQRT_TAU = math.log(math.tau) / 2
 
 
-@pointwise(to_float=True)
+@pointwise(to_float=True, difference=True, copied=(2,))
 def _normal_log_prob(x: Expr, loc: Expr, scale: Expr) -> Expr:
     z = (x - loc) / scale
     return -0.5 * z * z - vmath.log(scale) - _LOG_SQRT_TAU
+
+
+@pointwise(to_float=True, difference=True, copied=(2,))
+def _normal_cdf(x: Expr, loc: Expr, scale: Expr) -> Expr:
+    return special.ndtr((x - loc) / scale)
 
 
 @pointwise(to_float=True)
@@ -46,7 +51,7 @@ class Normal(LocationScale):
         return _normal_log_prob.call(self._checked(value), self.loc, self.scale)
 
     def cdf(self, value: Tensor) -> Tensor:
-        return 0.5 + 0.5 * (self._standardised(value) * math.sqrt(0.5)).erf()
+        return _normal_cdf.call(self._checked(value), self.loc, self.scale)
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.loc + self.scale * math.sqrt(2) * (2 * value - 1).erfinv()

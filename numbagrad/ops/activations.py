@@ -22,7 +22,7 @@ def _activation(
     def derivative(g: Expr, out: Expr, x: Expr, *numbers: Expr) -> tuple[Expr | None, ...]:
         return slope(g, out, x, *numbers), *[None] * len(numbers)
 
-    return lambda formula: Parametric(define(derivative)(formula), 1, accepts=accepts, **options)
+    return lambda formula: Parametric(define(derivative)(formula), 1, accepts=accepts, constants=1, **options)
 
 
 @define(lambda g, out, x: where(out <= 0, 0, g))
@@ -137,7 +137,7 @@ def softsign(x: Expr) -> Expr:
     return x / (1 + abs(x))
 
 
-@pointwise(to_float=True)
+@pointwise(to_float=True, copied=(0,))
 def tanhshrink(x: Expr) -> Expr:
     return x - tanh(x)
 

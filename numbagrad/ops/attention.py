@@ -184,7 +184,11 @@ def _attention(
         work=problem.nanoseconds(),
     )
     result = problem.returned(out, q.dtype)
-    plan.derive(rule, result, statistics, *plan.operands)
+    if any(plan.needs):
+        # Where PyTorch has no fused kernel it keeps none of these, and it never keeps a boolean mask.
+        spared = [q, k, v, mask] if q.ndim != 4 or kept else [mask] if mask and mask.dtype.name == "bool" else []
+        operands = [plan.snapshot(x) if isinstance(x, Ref) and x in spared else x for x in plan.operands]
+        plan.derive(rule, plan.copy(result) if q in spared else result, statistics, *operands)
     return result
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from numbagrad.core.dtypes import promote_types
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, wrap_dim
+from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import Primitive, primitive
 from numbagrad.core.steps import Ref
@@ -248,4 +249,12 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     labels, uneven = _pairing(a._layout.shape, b._layout.shape, *map(tuple, dims))
     for i, j in uneven:
         a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
+    if (a.requires_grad or b.requires_grad) and is_grad_enabled():
+        a, b = (x.clone() if _is_scattered(x, listed) else x for x, listed in zip((a, b), dims, strict=True))
     return contract_pinned(a, b, *labels)
+
+
+def _is_scattered(x: Tensor, dims: Sequence[int]) -> bool:
+    """Whether it takes a copy to make a matrix with these dims along one side. PyTorch keeps only that copy."""
+    axes, every = [wrap_dim(dim, x.ndim) for dim in dims], list(range(x.ndim))
+    return axes not in (every[: len(axes)], every[x.ndim - len(axes) :])

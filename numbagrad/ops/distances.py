@@ -1,5 +1,6 @@
 """Distances and similarities between vectors."""
 
+import itertools
 import math
 
 from numbagrad.core.dtypes import float32, float64, promote_types
@@ -12,7 +13,8 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr, cast, sqrt, where
+from numbagrad.kernels.calculus import sign
+from numbagrad.kernels.expr import Expr, cast, constant, define, sqrt, where
 from numbagrad.kernels.powers import power
 from numbagrad.ops.losses import held_above
 from numbagrad.ops.norms import vector_norm
@@ -46,9 +48,15 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6,
     return vector_norm(_difference.call(x1, x2, float(eps)), p, -1, keepdim)
 
 
-@pointwise()
 def _cosine_terms(a: Expr, b: Expr, norm_a: Expr, norm_b: Expr, eps: Expr) -> Expr:
     return a / held_above(norm_a, eps) * (b / held_above(norm_b, eps))
+
+
+# By which of the two need gradients. PyTorch does not keep one that needs none.
+_COSINE_TERMS = {
+    needs: Pointwise(_cosine_terms, copied=tuple([i for i in (0, 1) if not needs[i]]))
+    for needs in itertools.product((False, True), repeat=2)
+}
 
 
 @op(method=False)
@@ -57,7 +65,8 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     if x1.shape != x2.shape or x1.dtype is not x2.dtype:
         shape, dtype = broadcast_shapes(x1.shape, x2.shape), promote_types(x1.dtype, x2.dtype)
         x1, x2 = x1.to(dtype).expand(shape), x2.to(dtype).expand(shape)
-    return _cosine_terms.call(x1, x2, vector_norm(x1, 2, dim, True), vector_norm(x2, 2, dim, True), eps).sum(dim)
+    terms = _COSINE_TERMS[x1.requires_grad, x2.requires_grad]
+    return terms.call(x1, x2, vector_norm(x1, 2, dim, True), vector_norm(x2, 2, dim, True), eps).sum(dim)
 
 
 @pointwise(name="pdist")
@@ -133,6 +142,13 @@ def _length_by_products(aa: Expr, ab: Expr, bb: Expr) -> Expr:
     return _length.formula(aa - 2 * ab + bb)
 
 
+@pointwise(name="cdist")
+@define(lambda g, out, gap, widest: (where(abs(gap).eq(widest), g * sign(gap), 0), None))
+def _slope_if_widest(gap: Expr, widest: Expr) -> Expr:
+    """Zero, but for its gradient. Each of several widest gaps gets all of it, where a norm would share it."""
+    return constant(0, gap.dtype)
+
+
 @op(method=False)
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
     """The distance from each row of x1 to each row of x2. By a matrix product it is quicker, but less exact."""
@@ -146,7 +162,11 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     if p == 2 and max(x1.shape[-2], x2.shape[-2]) >= _MIN_ROWS_FOR_PRODUCT[compute_mode]:
         return _length_by_products.call(x1.square().sum(-1, True), x1 @ x2.mT, x2.square().sum(-1).unsqueeze(-2))
     if p in (0, math.inf) and x1.shape[-1]:
-        return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+        gaps = x1.unsqueeze(-2) - x2.unsqueeze(-3)
+        if not p or not gaps.requires_grad:
+            return vector_norm(gaps, p, -1)
+        widest = vector_norm(gaps.detach(), p, -1, True)
+        return widest.squeeze(-1) + _slope_if_widest.call(gaps, widest).sum(-1)
     if x2.shape[-1] < x2.shape[-2]:
         x2 = x2.mT.contiguous().mT  # so that vectors run across its rows
     powers: Tensor = _powers_apart(x1, x2, p, p if p in (1, 2) else None)

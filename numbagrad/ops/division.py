@@ -72,7 +72,8 @@ _DIVISIONS: dict[str | None, Pointwise] = {
     "trunc": Pointwise(_truncated_quotient, accepts="if", name="div"),
     "floor": Pointwise(_floored_quotient, accepts="if", name="div"),
 }
-_DIVISIONS[None].as_operator("truediv")
+_DIVISIONS[None].as_operator("truediv", reflected=False)
+Pointwise(lambda b, a: a / b, to_float=True, copied=(0,), name="div").as_reflected("truediv")
 publish_as("__div__", METHODS["__truediv__"], function=False)
 publish_as("__rdiv__", METHODS["__rtruediv__"], function=False)
 

@@ -32,12 +32,18 @@ asin, acos, atan, asinh, acosh, atanh = (
     _unary(formula, "arc" + formula.__name__[1:])
     for formula in (trigonometry.asin, trigonometry.acos, trigonometry.atan, powers.asinh, powers.acosh, powers.atanh)
 )
-erf, erfc, erfinv, lgamma = map(_unary, (special.erf, special.erfc, special.erfinv, special.lgamma))
+erf, erfc, lgamma = map(_unary, (special.erf, special.erfc, special.lgamma))
 # Only `numbagrad.special` has these.
-erfcx, ndtr, ndtri, log_ndtr, entr = (
+erfcx, ndtri, log_ndtr, entr = (
     _unary(formula, function=False, method=False, inplace=False)
-    for formula in (special.erfcx, special.ndtr, special.ndtri, special.log_ndtr, special.entr)
+    for formula in (special.erfcx, special.ndtri, special.log_ndtr, special.entr)
 )
+ndtr = _unary(special.ndtr, function=False, method=False, inplace=False, copied=(0,))
+
+
+@elementwise(to_float=True)
+def erfinv(input: Expr) -> Expr:
+    return special.erfinv(input) * 1  # so that backward reads the input, as PyTorch's does, and not the result
 
 
 @elementwise("arctan2", to_float=True)
@@ -60,7 +66,7 @@ def rad2deg(input: Expr) -> Expr:
     return input * (180 / math.pi)
 
 
-@elementwise(to_float=True)
+@elementwise(to_float=True, copied=(0, 1))
 def ldexp(input: Expr, other: Expr) -> Expr:
     return input * powers.exp2(other)
 

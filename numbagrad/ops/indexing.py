@@ -16,7 +16,7 @@ from numbagrad.ops.selection import Elements, Selection, Slices, Subscripts, as_
 class _BroadcastElements(Selection):
     """As in `take_along_dim`: like `Elements`, but the index and x broadcast along their other axes."""
 
-    wraps = True
+    wraps = spares_indices = True
 
     def arrange(self, x: Ref, indices: list[Ref], where: int) -> None:
         (index,), axis = indices, wrap_dim(where, x.ndim)

@@ -5,16 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.formula import compute
 from numbagrad.core.layout import broadcast_shapes
 from numbagrad.core.loop import Store
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import Primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr, cast, define, maximum, require, where
+from numbagrad.kernels.expr import Expr, cast, constant, define, maximum, require, where
 from numbagrad.kernels.powers import log1p, softplus
-from numbagrad.kernels.vmath import exp, log
+from numbagrad.kernels.vmath import exp, exp_nonpositive, log
 from numbagrad.ops.pointwise import Pointwise
 from numbagrad.ops.reducing import require_floating
 
@@ -24,11 +23,11 @@ def check_reduction(reduction: str) -> None:
         raise ValueError(f"{reduction} is not a valid value for reduction")
 
 
-def loss(settings: int = 0) -> Callable[[Callable[..., Expr]], Callable[..., Tensor]]:
+def loss(settings: int = 0, **options: Any) -> Callable[[Callable[..., Expr]], Callable[..., Tensor]]:
     """Turn a formula, as `Pointwise` takes it, into a primitive whose last argument is the reduction."""
 
     def build(formula: Callable[..., Expr]) -> Callable[..., Tensor]:
-        elements = Pointwise(formula, settings=settings)
+        elements = Pointwise(formula, settings=settings, **options)
 
         def planner(plan: Plan, *args: Any) -> Ref:
             reduction = args[-1]
@@ -40,7 +39,7 @@ def loss(settings: int = 0) -> Callable[[Callable[..., Expr]], Callable[..., Ten
             if reduction == "mean":
                 require_floating(plan.name, dtype)
             out, shape = plan.empty((), dtype), broadcast_shapes(*[x.shape for x in tensors])
-            compute(plan, shape, operands, Store(out, cast(value, dtype.arithmetic.name), reduction))
+            elements.compute(plan, shape, operands, Store(out, cast(value, dtype.arithmetic.name), reduction))
             return out
 
         return Primitive(planner, settings + 1, elements.name).call
@@ -62,17 +61,17 @@ def mse_loss(x: Expr, target: Expr) -> Expr:
     return _square(x - target)
 
 
-@loss()
+@loss(difference=True)
 def l1_loss(x: Expr, target: Expr) -> Expr:
     return abs(x - target)
 
 
-@loss()
+@loss(constants=2)
 def smooth_l1_loss(x: Expr, target: Expr, beta: Expr) -> Expr:
     return _huber(x - target, beta) / beta
 
 
-@loss()
+@loss(constants=2)
 def huber_loss(x: Expr, target: Expr, delta: Expr) -> Expr:
     return _huber(x - target, delta)
 
@@ -97,9 +96,22 @@ def binary_cross_entropy(x: Expr, target: Expr, weight: Expr | None) -> Expr:
     return value if weight is None else value * weight
 
 
+def _logit_slopes(g: Expr, out: Expr, x: Expr, y: Expr, boost: Expr) -> tuple[Expr, Expr, Expr]:
+    yes, no, odds = boost * y, 1 - y, exp_nonpositive(where(x > 0, -x, x))  # `abs` would lose the curvature at 0
+    slope = where(x > 0, no - yes * odds, no * odds - yes) / (1 + odds)
+    return g * slope, g * ((boost - 1) * softplus(-x) - x), g * y * softplus(-x)
+
+
+@define(_logit_slopes)
+def _logit_surprise(x: Expr, y: Expr, boost: Expr) -> Expr:
+    """yes * softplus(-x) + no * softplus(x). No term cancels another, so both tails keep their digits."""
+    yes, no = boost * y, 1 - y
+    return (yes + no) * softplus(-abs(x)) + where(x > 0, no, -yes) * x
+
+
 @loss()
 def binary_cross_entropy_with_logits(x: Expr, target: Expr, weight: Expr | None, positive: Expr | None) -> Expr:
-    value = (1 - target) * x + (softplus(-x) if positive is None else ((positive - 1) * target + 1) * softplus(-x))
+    value = _logit_surprise(x, target, constant(1 if positive is None else positive, x.dtype))
     return value if weight is None else value * weight
 
 
@@ -108,12 +120,12 @@ def _x_log_x(x: Expr) -> Expr:
     return where(x.eq(0), 0, x * log(x))
 
 
-@loss(settings=1)
+@loss(settings=1, copied=(0, 1))
 def kl_div(x: Expr, target: Expr, log_target: bool) -> Expr:
     return exp(target) * (target - x) if log_target else _x_log_x(target) - target * x
 
 
-@loss(settings=2)
+@loss(settings=2, copied=(0, 1))
 def poisson_nll_loss(x: Expr, target: Expr, eps: Expr, log_input: bool, full: bool) -> Expr:
     value = exp(x) - target * x if log_input else x - target * log(x + eps)
     if not full:
@@ -128,7 +140,7 @@ def held_above(x: Expr, floor: Expr) -> Expr:
     return maximum(x, floor)
 
 
-@loss()
+@loss(difference=True, copied=(2,))
 def gaussian_nll_loss(x: Expr, target: Expr, var: Expr, eps: Expr, offset: Expr) -> Expr:
     var = held_above(require(~(var < 0), var, ValueError, "var has negative entry/entries"), eps)
     return 0.5 * (log(var) + _square(x - target) / var) + offset
@@ -139,21 +151,21 @@ def soft_margin_loss(x: Expr, target: Expr) -> Expr:
     return softplus(-target * x)
 
 
-@loss()
+@loss(difference=True, copied=(2,))
 def margin_ranking_loss(first: Expr, second: Expr, target: Expr, margin: Expr) -> Expr:
     return _hinge(-target * (first - second) + margin)
 
 
-@loss()
+@loss(copied=(0, 1))
 def hinge_embedding_loss(x: Expr, target: Expr, margin: Expr) -> Expr:
     return where(target.ne(1), _hinge(margin - x), 0) + where(target.ne(-1), x, 0)
 
 
-@loss()
+@loss(copied=(1,))
 def cosine_embedding_loss(cosine: Expr, target: Expr, margin: Expr) -> Expr:
     return where(target.eq(1), 1 - cosine, where(target.eq(-1), _hinge(cosine - margin), 0))
 
 
-@loss()
+@loss(difference=True)
 def triplet_loss(near: Expr, far: Expr, margin: Expr) -> Expr:
-    return _hinge(margin + near - far)
+    return _hinge(margin + (near - far))

@@ -1,6 +1,9 @@
 """Matrix products."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, broadcast_shapes
@@ -9,8 +12,8 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import Primitive, primitive
 from numbagrad.core.product import Product
 from numbagrad.core.steps import Ref
-from numbagrad.core.tensor import Tensor
-from numbagrad.ops.registry import op, publish_as
+from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ops.registry import method, op
 from numbagrad.ops.views import reshaped
 
 # A product this deep for its size is cut along the depth, for the threads and for accuracy.
@@ -108,8 +111,14 @@ def _plan_product(plan: Plan, a: Ref, b: Ref, transpose_a: bool, transpose_b: bo
         )
 
     plan.name = "matmul"
-    plan.derive(rule, a if plan.needs[1] else None, b if plan.needs[0] else None)
-    return multiply(plan, transposed(a) if transpose_a else a, transposed(b) if transpose_b else b)
+    out = multiply(plan, transposed(a) if transpose_a else a, transposed(b) if transpose_b else b)
+    plan.derive(rule, _saved(plan, a, out) if plan.needs[1] else None, _saved(plan, b, out) if plan.needs[0] else None)
+    return out
+
+
+def _saved(plan: Plan, x: Ref, product: Ref) -> Ref:
+    """PyTorch copies a batch that it broadcasts, so programs may overwrite one before backward."""
+    return plan.snapshot(x) if 1 < math.prod(x.shape[:-2]) < math.prod(product.shape[:-2]) else x
 
 
 matrix_product = Primitive(_plan_product, settings=2).call
@@ -172,7 +181,13 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return _batched_product(input, other) if left > 1 and right > 1 else _vector_product(input, other)
 
 
-publish_as("__matmul__", vars(matmul)["__wrapped__"], function=False)
+@method()
+def __matmul__(self: Tensor, other: Any) -> Any:
+    if not isinstance(other, Tensor):
+        return self @ from_array(other) if isinstance(other, np.ndarray) else NotImplemented
+    if self._layout.ndim > 1 and other._layout.ndim > 1:
+        return matrix_product(self, other, False, False)
+    return _vector_product(self, other)
 
 
 @primitive()

@@ -79,8 +79,9 @@ def joined(plan: Plan, x: Ref, routes: list[Route]) -> Route:
 
 
 def read(plan: Plan, out: Ref, x: Ref, route: Route) -> Ref:
-    axes = _merged(out.shape, out.strides, route.strides, broadcast_strides(route.indices.layout, out.shape))
-    _launch(plan, _READ, out, x, route, axes)
+    order = sorted(range(out.ndim), key=lambda axis: -out.strides[axis])
+    columns = out.shape, out.strides, route.strides, broadcast_strides(route.indices.layout, out.shape)
+    _launch(plan, _READ, out, x, route, _merged(*[tuple([column[axis] for axis in order]) for column in columns]))
     return out
 
 

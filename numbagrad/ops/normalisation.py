@@ -97,6 +97,8 @@ def rms_norm(
     """Divide by the root mean square over the last dims. `eps` defaults to the precision of the arithmetic."""
     if eps is None:
         eps = 2.0**-52 if input._layout.dtype.itemsize == 8 else 2.0**-23
+    if weight is not None and not input.requires_grad and is_grad_enabled() and weight.requires_grad:
+        input, weight = input.clone(), weight.clone()  # PyTorch then keeps neither, so programs may overwrite them
     return _row_norm(input, weight, None, eps, normalized_shape, False)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from numbagrad.core import dtypes
-from numbagrad.core.formula import compute
-from numbagrad.core.layout import broadcast_shapes, layout_following
+from numbagrad.core.formula import Spared, compute
+from numbagrad.core.layout import Shape, broadcast_shapes, layout_following
 from numbagrad.core.loop import Store, dtype_name, loop_of
 from numbagrad.core.plan import Operand, Plan
 from numbagrad.core.primitive import Key, Primitive
@@ -55,7 +55,8 @@ class Pointwise:
     `to_float` promotes integers to the default dtype. `accepts` lists the categories that are allowed after that:
     b, i and f. The operands at the positions in `masks` must be bool, and take no part in promotion. Those at the
     positions in `tensors` may not be numbers, and unless `bare` is set some operand must be a tensor. The result's axes
-    lie in memory as the operands' do, unless PyTorch makes this op's `contiguous`.
+    lie in memory as the operands' do, unless PyTorch makes this op's `contiguous`. `copied` and `difference` are
+    those of `Spared`. The operands from position `constants` on have no derivative, and must not need one.
     """
 
     def __init__(
@@ -68,12 +69,16 @@ class Pointwise:
         tensors: tuple[int, ...] = (),
         bare: bool = True,
         contiguous: bool = False,
+        copied: tuple[int, ...] = (),
+        difference: bool = False,
+        constants: int | None = None,
         settings: int = 0,
         name: str | None = None,
     ) -> None:
         self.formula, self.name = formula, name or formula.__name__.lstrip("_")
         self.to_float, self.accepts, self.masks, self.settings = to_float, accepts, masks, settings
         self.tensors, self.bare, self.contiguous = tensors, bare, contiguous
+        self.spared, self.constants = Spared(copied, difference), constants
         self.primitive = _Traceable(self)
         self.call: Callable[..., Tensor] = self.primitive.call
         self.inplace_primitive = Primitive(self.plan_inplace, settings, self.name)
@@ -114,12 +119,17 @@ class Pointwise:
         value = self.trace(tuple([x and dtype_name(x) for x in operands]), dtype, args[count:])
         return operands, [x for x in operands if isinstance(x, Ref)], value
 
+    def compute(self, plan: Plan, shape: Shape, operands: Sequence[Operand], store: Store) -> None:
+        if self.constants and any(plan.needs[self.constants :]):
+            raise TypeError(f"{self.name}(): its options must be numbers, or tensors that need no gradient")
+        compute(plan, shape, operands, store, self.spared)
+
     def plan_new(self, plan: Plan, *args: Any) -> Ref:
         operands, tensors, value = self.value_of(args)
         shape = broadcast_shapes(*[x.layout.shape for x in tensors])
         followed = [] if self.contiguous else [x.layout for x in tensors]
         out = plan.allocate(layout_following(shape, dtypes.BY_NAME[value.dtype], followed))
-        compute(plan, shape, operands, Store(out, value))
+        self.compute(plan, shape, operands, Store(out, value))
         return out
 
     def plan_inplace(self, plan: Plan, out: Ref, *args: Any) -> Ref:
@@ -129,7 +139,7 @@ class Pointwise:
             raise RuntimeError(f"output with shape {list(out.shape)} doesn't match the broadcast shape {list(shape)}")
         check_castable(dtypes.BY_NAME[value.dtype], out.dtype)
         plan.elementwise = True
-        compute(plan, shape, operands, Store(out, cast(value, out.dtype.name)))
+        self.compute(plan, shape, operands, Store(out, cast(value, out.dtype.name)))
         return out
 
     def plan_into(self, plan: Plan, out: Ref, *args: Any) -> Ref | None:

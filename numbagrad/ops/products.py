@@ -3,13 +3,15 @@
 import functools
 from typing import Any
 
+import numpy as np
+
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, broadcast_shapes, padded, wrap_dim
 from numbagrad.core.plan import Operand, Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
-from numbagrad.core.tensor import Tensor
+from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.kernels.expr import Expr, where
 from numbagrad.ops.contraction import Labels, contract, contract_pinned
 from numbagrad.ops.matmul import linear, matmul, matrix_product, multiply
@@ -73,7 +75,8 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 @method()
-def __rmatmul__(self: Tensor, other: Tensor, **unknown: object) -> Tensor:
+def __rmatmul__(self: Tensor, other: Any, **unknown: object) -> Tensor:
+    other = from_array(other) if isinstance(other, np.ndarray) else other
     return matmul(other, self) if isinstance(other, Tensor) and not unknown else NotImplemented
 
 

@@ -26,7 +26,7 @@ def signbit(input: Expr) -> Expr:
     return (bits_of(input) if input.is_float else input) < 0
 
 
-@elementwise(numbers=(1,), to_float=True)
+@elementwise(numbers=(1,), to_float=True, copied=(1,))
 def copysign(input: Expr, other: Expr) -> Expr:
     return expr.copysign(input, other)
 

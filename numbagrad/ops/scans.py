@@ -109,6 +109,13 @@ def _exp_below(x: Expr, peak: Expr) -> Expr:
     return exp(where(x.eq(peak) & abs(x).eq(math.inf), 0, x - peak))
 
 
+@pointwise(name="logcumsumexp")
+def _excess(x: Expr, peak: Expr, decay: Expr) -> Expr:
+    """An element's part in the sum less 1. Leaving out the peak's own 1 keeps the digits of terms far below it."""
+    term = _exp_below.formula(x, peak)
+    return where(x.eq(peak), (term - 1) + decay, term)
+
+
 @op()
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """The sum so far is kept relative to the peak so far, and rescaled whenever that rises."""
@@ -116,7 +123,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     x = input.to(input.dtype.arithmetic)
     peaks = _running_best(x.detach(), dim, True)[0]
     decay = _exp_below.call(_shifted(peaks, dim, False, -math.inf), peaks)
-    return (peaks + _recurrence(_exp_below.call(x, peaks), decay, dim, False).log()).to(input.dtype)
+    return (peaks + _recurrence(_excess.call(x, peaks, decay), decay, dim, False).log1p()).to(input.dtype)
 
 
 @primitive(settings=1)

@@ -4,7 +4,8 @@ from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
-from numbagrad.core.layout import Shape, broadcast_shapes, layout_following, padded, wrap_dim
+from numbagrad.core.layout import Layout, Shape, broadcast_shapes, layout_following, layout_of, padded, wrap_dim
+from numbagrad.core.loop import Number
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
@@ -25,6 +26,7 @@ class Selection:
     indices: list[tuple[int, Ref]]
     wraps = False  # whether a negative index counts from the end
     keeps_order = False  # whether a written copy of x has its axes in x's order, or is contiguous
+    spares_indices = False  # whether they may be overwritten between reading and backward
 
     def __init__(self, name: str, x: Ref, indices: list[Ref], where: Any) -> None:
         self.name = name
@@ -57,7 +59,10 @@ class Selection:
         return moves.joined(plan, x, routes) if (check_first or len(routes) > 1) and 0 not in self.shape else routes[0]
 
     def read(self, plan: Plan, x: Ref) -> Ref:
-        return moves.read(plan, plan.empty(self.shape, x.dtype), x, self.route(plan, x))
+        return moves.read(plan, plan.allocate(self.layout_read(x)), x, self.route(plan, x))
+
+    def layout_read(self, x: Ref) -> Layout:
+        return layout_of(self.shape, x.dtype)
 
 
 class Elements(Selection):
@@ -134,6 +139,14 @@ class Subscripts(Selection):
             (axis, index.with_ones(index.shape + (1,) * len(after))) for axis, index in zip(where, indices, strict=True)
         ]
 
+    def layout_read(self, x: Ref) -> Layout:
+        """The axes keep their order in memory, as in PyTorch. Convolutions and random draws depend on it."""
+        sources = [index.layout for _, index in self.indices]
+        if self.name == "index" and not all(layout.contiguous for layout in (x.layout, *sources)):
+            walked = layout_of(self.shape, x.dtype, [0 if axis is None else x.strides[axis] for axis in self.walks])
+            return layout_following(self.shape, x.dtype, [walked, *sources])
+        return super().layout_read(x)
+
 
 def as_element(value: Any, dtype: dtypes.dtype) -> Any:
     """One value to write, as `place` takes it."""
@@ -148,7 +161,8 @@ def select(plan: Plan, x: Ref, *args: Any) -> Ref:
     """`select(x, *indices, name, kind, where)`: a copy of the elements."""
     *indices, plan.name, kind, where = args
     how, shape, selection = args[-3:], x.shape, kind(plan.name, x, indices, where)
-    plan.derive(lambda needs, grad, *indices: (spread(grad, *indices, *how, shape),), *indices)
+    saved = map(plan.snapshot, indices) if selection.spares_indices and plan.needs[0] else indices
+    plan.derive(lambda needs, grad, *indices: (spread(grad, *indices, *how, shape),), *saved)
     plan.add_to = lambda total, grad, *indices: place(total, grad, *indices, *how, "add", True)
     return selection.read(plan, x)
 
@@ -189,9 +203,12 @@ def place(plan: Plan, x: Ref, source: Ref | Scalar, *args: Any) -> Ref:
     out = x if inplace else plan.assign(plan.allocate(layout_following(x.shape, x.dtype, followed)), x)
     if any(plan.needs):
         kept = () if mode in ("set", "add") else (plan.copy(x) if inplace else x, source)
-        rule = _PlaceRule(args[-5:-2], mode, len(indices), source.shape if isinstance(source, Ref) else ())
-        plan.derive(rule, *indices, *kept)
+        read = indices if mode != "add" or plan.needs[1] else []
+        rule = _PlaceRule(args[-5:-2], mode, len(read), source.shape if isinstance(source, Ref) else ())
+        plan.derive(rule, *read, *kept)
     _write(plan, out, selection, values, mode)
+    if inplace and 0 in selection.shape:
+        plan.assign(x.view((0,)), Number(0, int))  # still a write, which gives x a history that leads to the source
     return out
 
 

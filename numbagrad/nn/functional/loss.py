@@ -266,6 +266,7 @@ def multilabel_soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The binary cross-entropy of logits, averaged over the last dim."""
+    input = input.clone() if target.requires_grad else input  # PyTorch does not keep it for the target's gradient
     each = losses.binary_cross_entropy_with_logits(input, target, weight, None, "none")
     return reduced(each.mean(-1), chosen_reduction(size_average, reduce, reduction))
 
