@@ -15,7 +15,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr
 from numbagrad.ops.creation import arange
 from numbagrad.ops.pointwise import TensorLike, result_dtype
-from numbagrad.ops.ranking import SHORT_ROW, highest_key, integer_keys, ranked
+from numbagrad.ops.ranking import SHORT_ROW, highest_key, integer_keys, sorting_order
 from numbagrad.ops.reducing import in_arithmetic
 from numbagrad.ops.registry import op
 from numbagrad.ops.views import reshaped
@@ -106,7 +106,7 @@ def _distinct_elements(x: Tensor, consecutive: bool, inverse: bool, counts: bool
         return found
     items = x if layout.ndim == 1 else x.reshape(-1)
     if not consecutive and (inverse or layout.numel <= SHORT_ROW):
-        order = ranked(items, 0, False, 0, None)
+        order = sorting_order(items, 0, False, True)
         items = items.gather(0, order)
     elif not consecutive:
         items = _sorted(items)

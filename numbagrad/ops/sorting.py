@@ -12,7 +12,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, ceil, floor, isnan, maximum, require, rint, where
 from numbagrad.ops.extrema import sending_to_index, sharing_among_ties
 from numbagrad.ops.pointwise import pointwise
-from numbagrad.ops.ranking import rank, ranked, with_axis_last
+from numbagrad.ops.ranking import rank, sorting_order, top_indices, with_axis_last
 from numbagrad.ops.reducing import Reduction
 from numbagrad.ops.registry import op
 from numbagrad.ops.return_types import named_result
@@ -27,33 +27,32 @@ _Median, _NanMedian = named_result("median"), named_result("nanmedian")
 
 @op()
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False) -> Tensor:
-    """It is always stable."""
-    return ranked(input, dim, descending, 0, None)
+    """Unless `stable`, ties come in the same order as in PyTorch."""
+    return sorting_order(input, dim, descending, stable)
 
 
 @op()
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Any:
-    """It is always stable."""
-    indices = ranked(input, dim, descending, 0, None)
+    """Unless `stable`, ties come in the same order as in PyTorch."""
+    indices = sorting_order(input, dim, descending, stable)
     return _Sort((input.gather(dim, indices), indices))
+
+
+def _sorted_values(x: Tensor, dim: int) -> Tensor:
+    """Only a gradient shows the order of ties, and a stable sort is the quicker."""
+    values: Tensor = sort(x, dim, stable=not x.requires_grad).values
+    return values
 
 
 @op()
 def msort(input: Tensor) -> Tensor:
-    return sort(input, 0).values
-
-
-@primitive(settings=3)
-def _topk(plan: Plan, x: Ref, k: int, dim: int, largest: bool) -> Ref:
-    if not 0 <= k <= Reduction(x.shape, dim).count:
-        raise RuntimeError(f"selected index k out of range: k is {k} for dim {dim} of shape {list(x.shape)}")
-    return rank(plan, x, dim, largest, 0, k)
+    return _sorted_values(input, 0)
 
 
 @op()
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    """They always come sorted, with the earlier of a tie first."""
-    indices = _topk(input, k, dim, largest)
+    """Ties, and the order unless `sorted`, are as in PyTorch."""
+    indices = top_indices(input, k, dim, largest, sorted)
     return _TopK((input.gather(dim, indices), indices))
 
 
@@ -141,7 +140,7 @@ def _mode(plan: Plan, x: Ref, ordered: Ref, order: Ref, dim: int, keepdim: bool)
 
 @op()
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
-    """The smallest of the commonest values, and its last position."""
+    """The smallest of the commonest values, and the position that sorting puts last."""
     return _Mode(_mode(input, *sort(input.detach(), dim), dim, keepdim))
 
 
@@ -168,7 +167,7 @@ def _quantile(x: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: 
     if interpolation not in _ROUNDINGS:
         raise RuntimeError(f"quantile() interpolation must be one of {', '.join(_ROUNDINGS)}, not {interpolation}")
     over = Reduction(x.shape, dim, keepdim)
-    rows = sort((x if dim is None else x.movedim(dim, -1)).reshape(-1, over.count)).values
+    rows = _sorted_values((x if dim is None else x.movedim(dim, -1)).reshape(-1, over.count), -1)
     exact = q.reshape(-1).double() if rows.shape[1] > 2**24 else q.reshape(-1)
     ranks = _quantile_rank.call(exact, rows.isnan().sum(1, True), rows.shape[1] - 1, interpolation, skip_nan)
     below = ranks.long()
