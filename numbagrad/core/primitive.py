@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import inspect
 from collections.abc import Callable
 from operator import is_not
 from typing import Any
@@ -11,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from numbagrad.core import dtypes, observer
+from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plan import Operand, Plan, Runnable, operand_changed
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Parameter, Tensor, from_array
 from numbagrad.runtime import builtins
 
 MAX_PLANS = 32768  # a few kilobytes each. A model has a hundred or so for each length of sequence that it meets
-_ARRAYS = Tensor, np.ndarray
+_ARRAYS = Tensor, np.ndarray, np.generic
 _SIMPLE = frozenset((float, int, bool, str, type(None), type, dtypes.dtype))
 _USUAL = frozenset((Tensor, Parameter, float, int, bool, type(None)))
 Key = tuple[object, ...]
@@ -49,18 +51,27 @@ def _as_operand(value: object, name: str) -> Any:
     raise NotAnOperand(f"{name}(): expected a Tensor or a number, but got {type(value).__name__}")
 
 
+def _number_in(tensor: Tensor) -> Any:
+    if tensor._layout.numel != 1 or (tensor.requires_grad and is_grad_enabled()):
+        raise TypeError(f"expected a number, or a tensor of one that needs no gradient, but got {tensor._layout}")
+    return tensor.item()
+
+
 def _plain(setting: Any) -> Any:
-    """A setting that can be part of a key. A tensor or an array would be hashed by identity, or not at all."""
+    """A setting in Python's own types, which can be part of a key. A tensor of one element stands for a number."""
     if type(setting) is tuple or type(setting) is list:
         return tuple(setting if _SIMPLE.issuperset(map(type, setting)) else map(_plain, setting))
+    if isinstance(setting, Tensor) and setting._layout.numel == 1:
+        return _number_in(setting)
     return _plain(setting.tolist()) if isinstance(setting, _ARRAYS) else setting
 
 
 class Primitive:
     """`planner(plan, *operands, *settings)` is called once for each combination of layouts and settings.
 
-    Operands are tensors, Python numbers or None, and reach it as Refs, Scalars and None. The last `settings`
-    arguments are hashable values that it gets as they are. Settings that are equal (1, 1.0, True) share a plan.
+    Operands are tensors, Python numbers or None, and reach it as Refs, Scalars and None. A parameter annotated
+    `Scalar` gets one for a tensor of one element too. The last `settings` arguments are hashable values that it gets
+    as they are. Settings that are equal (1, 1.0, True) share a plan.
     """
 
     def __init__(self, planner: Callable[..., Any], settings: int = 0, name: str | None = None) -> None:
@@ -73,6 +84,11 @@ class Primitive:
         bound = self.plans, self.observed_plans, on_miss, self.settings, list
         return builtins.builtin("dispatch.dispatch", bound=bound)
 
+    @functools.cached_property
+    def number_slots(self) -> list[int]:
+        _, *parameters = inspect.signature(self.planner).parameters.values()
+        return [slot for slot, parameter in enumerate(parameters) if parameter.annotation in (Scalar, "Scalar")]
+
     def miss(self, key: Key, args: tuple[Any, ...]) -> Any:
         count = len(args) - self.settings
         operands, settings = args[:count], _plain(args[count:]) if self.settings else ()
@@ -80,6 +96,9 @@ class Primitive:
             operands = tuple([_as_operand(value, self.name) for value in operands])
             if any(map(is_not, operands, args)):
                 return self.call(*operands, *settings)
+        for slot in self.number_slots:
+            if isinstance(args[slot], Tensor):
+                return self.call(*args[:slot], _number_in(args[slot]), *args[slot + 1 :])
         key, watching = key[:count] + settings, observer.current()
         plans: dict[Key, Any] = self.observed_plans if watching else self.plans
         plan = plans.get(key)

@@ -213,12 +213,29 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
 
 
 @factory
-def asarray(obj: Any, *, dtype: Any = None, copy: bool | None = None, **options: Any) -> Tensor:
-    result = as_tensor(obj, dtype)
-    shared = result is obj or result._storage.owner is obj
+def asarray(
+    obj: Any, *, dtype: Any = None, copy: bool | None = None, requires_grad: bool | None = None, **options: Any
+) -> Tensor:
+    """Like `as_tensor`, but the bytes of a plain buffer are read as elements of the dtype, as by `frombuffer`."""
+    if not isinstance(obj, Tensor | np.ndarray | np.generic) and _is_buffer(obj):
+        result, shared = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype()), True
+    else:
+        result = as_tensor(obj, dtype)
+        shared = result is obj or result._storage.owner is obj
     if copy is False and not shared:
         raise ValueError(f"can't alias a {type(obj).__name__} as a tensor of {result.dtype} without a copy")
-    return configured(result.clone() if copy and shared else result, options)
+    result = result.clone() if copy and shared else result
+    if requires_grad is not None and requires_grad != result.requires_grad:
+        result = result.requires_grad_() if requires_grad else result.detach()
+    return configured(result, options)
+
+
+def _is_buffer(value: Any) -> bool:
+    try:
+        memoryview(value).release()
+    except TypeError:
+        return False
+    return True
 
 
 @factory

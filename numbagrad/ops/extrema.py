@@ -107,23 +107,23 @@ def _single(dim: int | None) -> int | None:
 
 
 @op()
-def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+def max(input: Tensor, second: Any = None, keepdim: Any = None, *, dim: Any = None, other: Any = None) -> Any:
     """The largest element; with a dim, (values, indices) along it; with a second tensor, their `maximum`."""
-    if other is not None or isinstance(dim, Tensor):
-        return Tensor.maximum(input, dim if other is None else other)
-    if dim is None:
+    if other is not None or (keepdim is None and isinstance(second, Tensor)):
+        return Tensor.maximum(input, second if other is None else other)
+    if second is None and dim is None:
         return _extreme(input, None, False, "max", "max")
-    return _Max(_extreme_and_index(input, dim, keepdim, "max"))
+    return _Max(_extreme_and_index(input, dim if second is None else second, keepdim or False, "max"))
 
 
 @op()
-def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+def min(input: Tensor, second: Any = None, keepdim: Any = None, *, dim: Any = None, other: Any = None) -> Any:
     """The smallest element; with a dim, (values, indices) along it; with a second tensor, their `minimum`."""
-    if other is not None or isinstance(dim, Tensor):
-        return Tensor.minimum(input, dim if other is None else other)
-    if dim is None:
+    if other is not None or (keepdim is None and isinstance(second, Tensor)):
+        return Tensor.minimum(input, second if other is None else other)
+    if second is None and dim is None:
         return _extreme(input, None, False, "min", "min")
-    return _Min(_extreme_and_index(input, dim, keepdim, "min"))
+    return _Min(_extreme_and_index(input, dim if second is None else second, keepdim or False, "min"))
 
 
 @op()

@@ -16,7 +16,6 @@ from numbagrad.ops.reducing import require_floating
 from numbagrad.ops.registry import op
 from numbagrad.ops.return_types import named_result
 from numbagrad.ops.searching import bucketize
-from numbagrad.ops.sets import without_derivative
 from numbagrad.runtime.kernel import Kernel
 
 _TALLY = Kernel("counting.tally")
@@ -101,9 +100,9 @@ def _extent(x: Tensor) -> tuple[TensorLike, TensorLike]:
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Counts in equal bins from min to max or, if those are equal, over the range of the data."""
     _check_bins("histc", input, bins)
+    input = input.detach() if input.requires_grad else input
     places = _even_bin.call(input, *(_extent(input) if min == max else (min, max)), bins)
-    counts: Tensor = _tally(places, None, bins, input.dtype)
-    return without_derivative(counts, input, "histc") if input.requires_grad else counts
+    return _tally(places, None, bins, input.dtype)
 
 
 @primitive(settings=2)

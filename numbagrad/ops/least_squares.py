@@ -35,14 +35,17 @@ def _epsilon(a: Ref) -> float:
 def _tolerances(plan: Plan, a: Ref, atol: Operand, rtol: Operand) -> tuple[Ref, Ref]:
     """Each matrix's singular values count as zero up to the greater of atol, and rtol times the largest."""
     absolute, relative = (plan.empty(a.shape[:-2], dtypes.float64) for _ in range(2))
-    for given in (atol, rtol):
-        if isinstance(given, Ref) and broadcast_shapes(given.shape, absolute.shape) != absolute.shape:
-            raise RuntimeError(f"linalg.{plan.name}: tolerances of {list(given.shape)} do not fit {list(a.shape)}")
     plan.assign(absolute, atol or Number(0.0, float))
     if rtol:
         return absolute, plan.assign(relative, rtol)
     usual = Number(_epsilon(a) * max(a.shape[-2:]), float)
     return absolute, plan.loop(relative, lambda atol, usual: where(atol > 0, 0, usual), absolute, usual)
+
+
+def _with_tolerances(a: Tensor, atol: Any, rtol: Any) -> tuple[Tensor, Any, Any]:
+    """The operands, with the matrices broadcast against the tolerances."""
+    shapes = [x.shape for x in (atol, rtol) if isinstance(x, Tensor | np.ndarray)]
+    return a.expand(*broadcast_shapes(a.shape[:-2], *shapes), *a.shape[-2:]) if any(shapes) else a, atol, rtol
 
 
 def _squared_norms(plan: Plan, x: Ref) -> Ref:
@@ -107,7 +110,7 @@ def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool) -> 
 @with_common_keywords
 def pinv(A: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None) -> Tensor:
     """The Moore-Penrose inverse."""
-    return _pinv(A, atol, rtol if rcond is None else rcond, hermitian)[0]
+    return _pinv(*_with_tolerances(A, atol, rtol if rcond is None else rcond), hermitian)[0]
 
 
 @op()
@@ -130,7 +133,8 @@ def _matrix_rank(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bo
 
 @with_common_keywords
 def matrix_rank(A: Tensor, tol: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None) -> Tensor:
-    return _matrix_rank(A, atol, rtol, hermitian) if tol is None else _matrix_rank(A, tol, 0.0, hermitian)
+    atol, rtol = (atol, rtol) if tol is None else (tol, 0.0)
+    return _matrix_rank(*_with_tolerances(A, atol, rtol), hermitian)
 
 
 @with_common_keywords
@@ -141,7 +145,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         raise RuntimeError(f"linalg.lstsq: driver should be one of gels, gelsy, gelsd and gelss, but is {driver!r}")
     b = B.unsqueeze(-1) if vectors else B
     check_matrices("lstsq", A, b)
-    inverse, rank = _pinv(A, None, 0.0 if driver == "gels" else rcond, False)
+    inverse, rank = _pinv(*_with_tolerances(A, None, 0.0 if driver == "gels" else rcond), False)
     solution, (m, n), nothing = inverse @ b, A.shape[-2:], A.new_empty(0)
     batch = solution.shape[:-2]
     rank = nothing.long() if driver == "gels" else rank.expand(batch).contiguous()

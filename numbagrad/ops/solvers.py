@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagrad.core.backward import differentiate
 from numbagrad.core.graph import Needs
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
@@ -167,13 +168,21 @@ def _over_pivots(plan: Plan, lu: Ref, reduction: str, formula: Callable[[Expr], 
     return out
 
 
+def _products_of_others(values: Array) -> Array:
+    """Along the last axis, and with no division, since some may be zero."""
+    products = np.ones_like(values)
+    products[..., 1:] = values[..., :-1].cumprod(-1)
+    products[..., :-1] *= values[..., :0:-1].cumprod(-1)[..., ::-1]
+    return products
+
+
 def _mend_singular(a: Array, det: Array, cofactors: Array, *_: Array) -> None:
     if np.count_nonzero(det) == det.size:
         return
     singular = (det == 0) & np.isfinite(a).all((-2, -1))
     u, values, vh = svd_of_array(a[singular])
     with np.errstate(all="ignore"):
-        others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[:, None, :]).prod(-1)
+        others = _products_of_others(values)
         cofactors[singular] = np.linalg.det(u @ vh)[:, None, None] * (u * others[:, None, :]) @ vh
 
 
@@ -181,15 +190,43 @@ def _mend_singular(a: Array, det: Array, cofactors: Array, *_: Array) -> None:
 def _cofactors(plan: Plan, a: Ref, lu: Ref, order: Ref, det: Ref) -> Ref:
     """The determinant's gradient, which a singular matrix has too."""
 
-    def rule(needs: Needs, grad: Tensor, cofactors: Tensor, *factored: Tensor) -> tuple[Tensor]:
-        inverse = unchecked_inverse(*factored).mT
-        return ((grad * cofactors).sum((-2, -1), True) * inverse - cofactors @ grad.mT @ inverse,)
-
     out = plan.empty(a.shape, a.dtype)
     plan.loop(out, lambda x, y: x * y, transposed(_inverse(plan, lu, order)), det.view((*det.shape, 1, 1)))
     if out.numel:
         plan.callback(_mend_singular, [a, det, out], [out])
-    plan.derive(rule, out, a, lu, order)
+    plan.derive(lambda needs, grad, a: (_curvature(a, grad),), a)
+    return out
+
+
+def _curvature_by_svd(a: Array, direction: Array, out: Array) -> None:
+    """For a diagonal matrix, each second derivative is a product of all the elements but two."""
+    finite, eye = np.isfinite(a).all((-2, -1)), np.eye(a.shape[-1], dtype=bool)
+    u, values, vh = svd_of_array(a[finite].astype(np.float64))
+    with np.errstate(all="ignore"):
+        products = np.where(eye, 0, _products_of_others(np.where(eye, 1, values[:, None, :])))
+        turned = u.mT @ direction[finite] @ vh.mT
+        change = eye * (products @ np.diagonal(turned, 0, -2, -1)[..., None]) - products * turned.mT
+        out[~finite], out[finite] = np.nan, np.linalg.det(u @ vh)[:, None, None] * (u @ change @ vh)
+
+
+def _curvature_by_inverse(a: Tensor, direction: Tensor) -> Tensor:
+    inverse = unchecked_inverse(a).mT
+    trace = (direction * inverse).sum((-2, -1), True)
+    return per_matrix(_det(a)) * (trace * inverse - inverse @ direction.mT @ inverse)
+
+
+@primitive()
+def _curvature(plan: Plan, a: Ref, direction: Ref) -> Ref:
+    """The determinant's Hessian times a direction. The SVD keeps it right at and near a singular matrix."""
+
+    def rule(needs: Needs, grad: Tensor, a: Tensor, direction: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        of_a = differentiate(_curvature_by_inverse, (True, False), grad, a, direction)[0] if needs[0] else None
+        return of_a, _curvature(a, grad) if needs[1] else None
+
+    out = plan.empty(a.shape, a.dtype)
+    if out.numel:
+        plan.callback(_curvature_by_svd, [a, direction], [out])
+    plan.derive(rule, a, direction)
     return out
 
 

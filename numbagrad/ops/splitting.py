@@ -123,13 +123,14 @@ def _tensor_split(plan: Plan, x: Ref, cuts: int | Shape, dim: int) -> list[Ref]:
 
 @op()
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    return _tensor_split(input, indices_or_sections, dim)
+    cuts = indices_or_sections  # a vector of one element is still a list here
+    return _tensor_split(input, cuts.tolist() if isinstance(cuts, Tensor) else cuts, dim)
 
 
 def _split_evenly(input: Tensor, sections: Any, dim: int, rank: int) -> tuple[Tensor, ...]:
     if input.ndim < rank:
         raise RuntimeError(f"expected a tensor with at least {rank} dimensions, but got shape {list(input.shape)}")
-    if isinstance(sections, int) and (not sections or input.shape[dim] % sections):
+    if not isinstance(sections, Sequence) and (not sections or input.shape[dim] % sections):
         raise RuntimeError(f"dimension {dim} of shape {list(input.shape)} is not divisible by {sections}")
     return tensor_split(input, sections, dim)
 

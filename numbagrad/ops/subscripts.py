@@ -185,11 +185,13 @@ def __setitem__(self: Tensor, index: Any, value: Any) -> None:
 
 
 def _put(x: Tensor, tensors: list[Tensor], axes: Shape, value: Any, accumulate: bool) -> None:
-    single = not isinstance(value, Tensor) or not value._layout.ndim
+    single, mask = not isinstance(value, Tensor) or not value._layout.ndim, tensors[0]
+    masked = len(tensors) == 1 and mask._layout.dtype is dtypes.bool and not accumulate
+    if masked and not single and value._layout.numel == 1:
+        single, value = True, value.view(())
     if single:
         value = as_element(value, x.dtype)
-    mask = tensors[0]
-    if single and not accumulate and len(tensors) == 1 and mask.dtype is dtypes.bool:
+    if single and masked:
         # Nothing has to be counted, so no shape depends on the mask's values.
         _check_mask(x, mask, axes[0])
         after = x._layout.ndim - axes[0] - mask._layout.ndim

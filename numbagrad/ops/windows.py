@@ -173,8 +173,10 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 @op()
 def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
     if type(start) is not int:
-        if isinstance(start, Tensor) and (start.ndim or start.dtype.is_floating_point or start.dtype is dtypes.bool):
-            raise RuntimeError(f"start must be an 0-dim integral Tensor, not {start._layout}")
+        if isinstance(start, Tensor) and (
+            start.numel() != 1 or start.dtype.is_floating_point or start.dtype is dtypes.bool
+        ):
+            raise RuntimeError(f"start must be one integer, not {start._layout}")
         start = operator.index(start)
     layout, length = input._layout, operator.index(length)
     axis = axis_of(layout, dim, "narrow")
