@@ -1,17 +1,30 @@
 """Bilinear reads of images at fractional positions. Images are (batch, channels, height, width)."""
 
-from numbagrad.runtime.jit import Pointer, like, njit
+from numbagrad.runtime.jit import Pointer, Value, advance, inline, like, njit
 
 
-@njit
-def _sides(at: float, extent: int) -> tuple[int, int, float, float, float, float]:
-    """The pixels on either side of a position, their weights, and whether each is in the image, as 1 or 0."""
-    zero, one = like(at, 0), like(at, 1)
+@inline
+def _sides(at: float, extent: int) -> tuple[int, float, float]:
+    """The pixel before a position, its weight, and that of the next. Far outside, neither is in the image."""
     if not -1 <= at < extent:
-        return 0, 0, at if at != at else zero, zero, zero, zero
+        return -2, at - at, at - at  # NaN unless the position is finite
     below = int(at) - (at < int(at))
-    part, has_below, has_above = at - like(at, below), like(at, below >= 0), like(at, below + 1 < extent)
-    return max(below, 0), min(below + 1, extent - 1), (one - part) * has_below, part * has_above, has_below, has_above
+    part = at - like(at, below)
+    return below, like(at, 1) - part, part
+
+
+@inline
+def _existing(top: int, left: int, height: int, width: int) -> Value:
+    """Which of four pixels are in the image, row by row."""
+    upper, lower, first, second = top >= 0, 0 <= top + 1 < height, left >= 0, 0 <= left + 1 < width
+    return upper & first, upper & second, lower & first, lower & second
+
+
+@inline
+def _four(corner: Pointer, width: int, exists: Value) -> Value:
+    zero = like(corner, 0)
+    a, b = corner[0] if exists[0] else zero, corner[1] if exists[1] else zero
+    return a, b, corner[width] if exists[2] else zero, corner[width + 1] if exists[3] else zero
 
 
 @njit
@@ -22,12 +35,11 @@ def read(
     """An item is one point of one sample. The result is (batch, channels, points)."""
     for sample in range(start // points, (stop - 1) // points + 1):
         for i in range(max(start, sample * points), min(stop, (sample + 1) * points)):
-            left, right, to_left, to_right, _, _ = _sides(xs[i], width)
-            top, bottom, to_top, to_bottom, _, _ = _sides(ys[i], height)
+            (left, to_left, to_right), (top, to_top, to_bottom) = _sides(xs[i], width), _sides(ys[i], height)
+            exists = _existing(top, left, height, width)
             for plane in range(sample * channels, (sample + 1) * channels):
-                upper, lower = (plane * height + top) * width, (plane * height + bottom) * width
-                above = image[upper + left] * to_left + image[upper + right] * to_right
-                below = image[lower + left] * to_left + image[lower + right] * to_right
+                a, b, c, d = _four(advance(image, (plane * height + top) * width + left), width, exists)
+                above, below = a * to_left + b * to_right, c * to_left + d * to_right
                 out[i + (plane - sample) * points] = above * to_top + below * to_bottom
 
 
@@ -39,18 +51,17 @@ def read_backward(
     """An item is one sample. The image's gradient starts at zero."""
     for sample in range(start, stop):
         for i in range(sample * points, (sample + 1) * points):
-            left, right, to_left, to_right, has_left, has_right = _sides(xs[i], width)
-            top, bottom, to_top, to_bottom, has_top, has_bottom = _sides(ys[i], height)
+            (left, to_left, to_right), (top, to_top, to_bottom) = _sides(xs[i], width), _sides(ys[i], height)
+            exists = _existing(top, left, height, width)
+            weights = to_top * to_left, to_top * to_right, to_bottom * to_left, to_bottom * to_right
             across = down = like(grad, 0)
             for plane in range(sample * channels, (sample + 1) * channels):
-                g = grad[i + (plane - sample) * points]
-                upper, lower = (plane * height + top) * width, (plane * height + bottom) * width
+                g, corner = grad[i + (plane - sample) * points], (plane * height + top) * width + left
                 if to_image is not None:
-                    to_image[upper + left] += g * to_top * to_left
-                    to_image[upper + right] += g * to_top * to_right
-                    to_image[lower + left] += g * to_bottom * to_left
-                    to_image[lower + right] += g * to_bottom * to_right
-                a, b, c, d = image[upper + left], image[upper + right], image[lower + left], image[lower + right]
-                across += g * ((b * has_right - a * has_left) * to_top + (d * has_right - c * has_left) * to_bottom)
-                down += g * ((c * has_bottom - a * has_top) * to_left + (d * has_bottom - b * has_top) * to_right)
+                    for k in range(4):
+                        if exists[k]:
+                            to_image[corner + k // 2 * width + k % 2] += g * weights[k]
+                a, b, c, d = _four(advance(image, corner), width, exists)
+                across += g * ((b - a) * to_top + (d - c) * to_bottom)
+                down += g * ((c - a) * to_left + (d - b) * to_right)
             to_xs[i], to_ys[i] = across, down

@@ -23,17 +23,18 @@ def linear_taps(position: Tensor) -> Taps:
 
 
 def weighted_pixels(image: Tensor, axes: Sequence[Taps]) -> Tensor:
-    """(batch, channels, points), summed over every choice of one tap an axis. One outside the image weighs nothing."""
+    """(batch, channels, points), summed over every choice of one tap an axis. One outside the image reads zero."""
     sizes, pixels, terms = image.shape[2:], image.flatten(2), []
     inside = [
-        [(at.long().clamp(0, extent - 1), weight.where((at >= 0) & (at < extent), 0)) for at, weight in taps]
+        [(at.long().clamp(0, extent - 1), weight, (at >= 0) & (at < extent)) for at, weight in taps]
         for taps, extent in zip(axes, sizes, strict=True)
     ]
     for corner in itertools.product(*inside):
-        index, weight = corner[0]
-        for (at, share), extent in zip(corner[1:], sizes[1:], strict=True):
-            index, weight = index * extent + at, weight * share
-        terms.append(pixels.gather(2, index.unsqueeze(1).expand(-1, image.shape[1], -1)) * weight.unsqueeze(1))
+        index, weight, exists = corner[0]
+        for (at, share, within), extent in zip(corner[1:], sizes[1:], strict=True):
+            index, weight, exists = index * extent + at, weight * share, exists & within
+        values = pixels.gather(2, index.unsqueeze(1).expand(-1, image.shape[1], -1))
+        terms.append(values.where(exists.unsqueeze(1), 0) * weight.unsqueeze(1))
     return sum(terms[1:], terms[0])
 
 

@@ -1,13 +1,29 @@
-"""Reading an image at the points of a grid."""
+"""Reading an image at the points of a grid.
+
+Positions are rounded as PyTorch rounds them. At a pixel's centre, where every identity grid lands, that decides which
+neighbour the gradient looks to.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
 
 import numbagrad
+from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
+from numbagrad.kernels.expr import Expr, fma, trunc, where
+from numbagrad.ops.pointwise import pointwise
 from numbagrad.ops.warping import Taps, bilinear_read, linear_taps, weighted_pixels
 
 __all__ = ["affine_grid", "grid_sample"]
+
+_OUTSIDE = -2.0  # a position that reads no pixel
+
+
+def _centres(count: int, dtype: dtypes.dtype, align_corners: bool) -> Tensor:
+    if count == 1:
+        return numbagrad.zeros(1, dtype=dtype)
+    ends = numbagrad.linspace(-1, 1, count, dtype=dtype)
+    return ends if align_corners else ends * (count - 1) / count
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
@@ -15,18 +31,40 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     rank = len(size) - 2
     if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1):
         raise ValueError(f"affine matrices of shape {list(theta.shape)} do not fit an output of size {list(size)}")
-    lines = [(2 * numbagrad.arange(n, dtype=theta.dtype) - (n - 1)) / max(n - bool(align_corners), 1) for n in size[2:]]
-    axes = numbagrad.meshgrid(lines, indexing="ij")
+    if not theta.dtype.is_floating_point or min(size) < 1:
+        raise ValueError(f"affine_grid needs floating-point matrices and positive sizes, but got {theta.dtype} and {list(size)}")
+    axes = numbagrad.meshgrid([_centres(n, theta.dtype, bool(align_corners)) for n in size[2:]], indexing="ij")
     points = numbagrad.stack([*axes[::-1], numbagrad.ones_like(axes[0])], -1)
     return (points.view(-1, rank + 1) @ theta.mT).view(size[0], *size[2:], rank)
 
 
-def _padded(position: Tensor, extent: int, padding_mode: str, align_corners: bool) -> Tensor:
-    """A fractional index, brought into the image unless the padding is zeros."""
-    if padding_mode == "reflection" and (span := extent - align_corners):
-        edge = 0 if align_corners else -0.5
-        position = ((position - edge + span) % (2 * span) - span).abs() + edge
-    return position if padding_mode == "zeros" else position.clamp(0, extent - 1)
+@pointwise(settings=2)
+def _position(x: Expr, extent: Expr, align_corners: bool, fused: bool) -> Expr:
+    """A coordinate as a fractional index. PyTorch fuses the product for planes, and not for volumes."""
+    if align_corners:
+        return (x + 1) * ((extent - 1) / 2)
+    return fma(x + 1, extent / 2, -0.5) if fused else (x + 1) * (extent / 2) - 0.5
+
+
+@pointwise(settings=3)
+def _brought_inside(position: Expr, extent: Expr, reflect: bool, align_corners: bool, nan_last: bool) -> Expr:
+    """On the border, as beyond it, there is no gradient. NaN goes to the first pixel or the last."""
+    last = extent - 1
+    if reflect:
+        margin, period = (0, 2 * last) if align_corners else (0.5, 2 * extent)
+        period = where(period > 0, period, 1)
+        distance = abs(position + margin)
+        rest = distance - trunc(distance / period) * period
+        position = where(2 * rest < period, rest, period - rest) - margin
+    if nan_last:
+        return where(position < last, where(position > 0, position, 0), last)
+    return where(position > 0, where(position < last, position, last), 0)
+
+
+def _padded(position: Tensor, extent: int, padding_mode: str, align_corners: bool, rank: int) -> Tensor:
+    if padding_mode == "zeros":
+        return position
+    return _brought_inside.call(position, extent, padding_mode == "reflection", align_corners, rank == 3)
 
 
 def _cubic(distance: Tensor, near: bool) -> Tensor:
@@ -42,6 +80,12 @@ def _cubic_taps(position: Tensor, inside: Callable[[Tensor], Tensor]) -> Taps:
     return [(inside(below + k), _cubic(k - part if k > 0 else part - k, k in (0, 1))) for k in range(-1, 3)]
 
 
+def _nearest_taps(position: Tensor) -> Taps:
+    """The weight of 1 keeps the grid in the graph, with a gradient of zero."""
+    nearest = position.round()
+    return [(nearest.detach(), nearest.clamp(1, 1))]
+
+
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
@@ -54,13 +98,15 @@ def grid_sample(
         raise RuntimeError(f"a grid of shape {list(grid.shape)} does not fit an input of shape {list(input.shape)}")
     if 0 in sizes or grid.dtype is not input.dtype or not input.dtype.is_floating_point:
         raise RuntimeError(f"grid_sample cannot read an input of {input._layout} with a grid of {grid._layout}")
-    aligned, coordinates = bool(align_corners), grid.flatten(1, -2).unbind(-1)[::-1]
-    positions = [(x * (n - aligned) + (n - 1)) / 2 for x, n in zip(coordinates, sizes, strict=True)]
-    pads = [functools.partial(_padded, extent=n, padding_mode=padding_mode, align_corners=aligned) for n in sizes]
+    aligned, rank, coordinates = bool(align_corners), len(sizes), grid.flatten(1, -2).unbind(-1)[::-1]
+    positions = [_position.call(x, n, aligned, rank == 2) for x, n in zip(coordinates, sizes, strict=True)]
+    pad = functools.partial(_padded, padding_mode=padding_mode, align_corners=aligned, rank=rank)
     if mode == "bicubic":
-        return weighted_pixels(input, list(map(_cubic_taps, positions, pads))).unflatten(2, outputs)
-    positions = [pad(x) for pad, x in zip(pads, positions, strict=True)]
-    if mode == "bilinear" and len(sizes) == 2:
+        taps = [_cubic_taps(x, functools.partial(pad, extent=n)) for x, n in zip(positions, sizes, strict=True)]
+        return weighted_pixels(input, taps).unflatten(2, outputs)
+    positions = list(map(pad, positions, sizes))
+    if mode == "bilinear" and rank == 2:
         return bilinear_read(input, *positions).unflatten(2, outputs)
-    taps = [linear_taps(x) if mode == "bilinear" else [(x.detach().round(), x * 0 + 1)] for x in positions]
+    positions = [x.nan_to_num(_OUTSIDE, _OUTSIDE, _OUTSIDE) for x in positions]
+    taps = [linear_taps(x) if mode == "bilinear" else _nearest_taps(x) for x in positions]
     return weighted_pixels(input, taps).unflatten(2, outputs)
