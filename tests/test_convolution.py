@@ -50,21 +50,22 @@ def test_convolution(case, dtype):
 
 
 @pytest.mark.parametrize(
-    ("make", "kept"),
+    "make",
     [
-        (lambda nn: nn.Conv2d(20, 7, 1), True),
-        (lambda nn: nn.Conv2d(20, 20, 3, 2, 1, groups=20), True),
-        (lambda nn: nn.ConvTranspose2d(20, 20, 3, 2, groups=20), True),
-        (lambda nn: nn.ConvTranspose2d(20, 3, 8, 8), True),
-        (lambda nn: nn.Conv2d(20, 7, 3), False),
+        lambda nn: nn.Conv2d(20, 7, 1),
+        lambda nn: nn.Conv2d(20, 20, 3, 2, 1, groups=20),
+        lambda nn: nn.ConvTranspose2d(20, 20, 3, 2, groups=20),
+        lambda nn: nn.ConvTranspose2d(20, 3, 8, 8),
+        lambda nn: nn.Conv2d(20, 7, 3, 2),
+        lambda nn: nn.Conv2d(20, 37, 3),
     ],
 )
-def test_channels_last(make, kept):
+def test_channels_last(make):
     def program(library):
         library.manual_seed(0)
         module, x = make(library.nn), normal(library, 2, 41, 35, 20, requires_grad=True)
         y = module(x.permute(0, 3, 1, 2))
-        assert y.is_contiguous(memory_format=library.channels_last) or not kept
+        assert y.is_contiguous(memory_format=library.channels_last)
         leaves = [x, *module.parameters()]
         return y, [gradients(library, seen, leaves, create_graph=True) for seen in (y, y.permute(0, 2, 3, 1))]
 
@@ -97,7 +98,7 @@ def test_other_layers_keep_channels_last(function, shape):
 
 
 def test_the_cases_reach_their_algorithms():
-    assert [_algorithm(geometry.of_convolution(*case[1:]), numbagrad.float32, False) for case in CONVOLUTIONS] == [
+    assert [_algorithm(geometry.of_convolution(*case[1:]), numbagrad.float32) for case in CONVOLUTIONS] == [
         case[0] for case in CONVOLUTIONS
     ]
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.device import (
+    CHANNELS_LAST,
     CPU,
     check_device,
     contiguous_format,
@@ -13,12 +14,13 @@ from numbagrad.core.device import (
     memory_format,
     preserve_format,
 )
-from numbagrad.core.layout import broadcast_shapes
+from numbagrad.core.layout import Layout, broadcast_shapes
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation import as_dtype, check_fits
+from numbagrad.ops.images import is_channels_last
 from numbagrad.ops.pointwise import TensorLike
 from numbagrad.ops.registry import method, op, publish_as
 
@@ -87,13 +89,15 @@ def to(
     layout = self._layout
     if type(dtype) is not dtypes.dtype:
         dtype = layout.dtype if dtype is None else as_dtype(dtype)
-    if (
-        dtype is layout.dtype
-        and not copy
-        and (memory_format in (None, preserve_format) or is_in_format(layout, memory_format))
-    ):
+    in_order = memory_format in (None, preserve_format) or memory_format is _order_of(layout)
+    if dtype is layout.dtype and in_order and not copy:
         return self
     return converted(self, dtype, memory_format)
+
+
+def _order_of(layout: Layout) -> memory_format:
+    """For `to`, which unlike `contiguous` lets gaps stay, and sets the strides of axes of size 1."""
+    return CHANNELS_LAST[layout.ndim] if is_channels_last(layout) else contiguous_format
 
 
 def _publish_cast(name: str, dtype: dtypes.dtype) -> None:

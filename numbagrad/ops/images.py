@@ -1,8 +1,8 @@
 """What the planners of convolution, pooling and resampling share: sizes, dtypes and orders in memory."""
 
 from numbagrad.core import dtypes
-from numbagrad.core.device import CHANNELS_LAST, is_in_format, layout_in_format
-from numbagrad.core.layout import Shape, layout_following
+from numbagrad.core.device import CHANNELS_LAST
+from numbagrad.core.layout import Layout, Shape, layout_of, strides_in_order
 from numbagrad.core.plan import Plan
 from numbagrad.core.steps import Ref
 from numbagrad.runtime import host
@@ -32,21 +32,39 @@ def working_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
     return dtype.arithmetic if dtype.is_floating_point else dtypes.int64
 
 
-def is_channels_last(x: Ref) -> bool:
-    """Whether the axes lie in that order, even with gaps, and not in the usual one as well."""
-    if x.layout.contiguous or x.ndim not in CHANNELS_LAST:
+def is_channels_last(x: Ref | Layout) -> bool:
+    """Whether PyTorch would give this order to what it makes from `x`.
+
+    The axes must lie in that order, perhaps with gaps. Those of size 1 count too, so `x` may be contiguous as well.
+    """
+    shape, strides = x.shape, x.strides
+    if len(shape) not in CHANNELS_LAST or not 0 < strides[1] <= strides[-1] or 0 in shape:
         return False
-    dense = layout_following(x.shape, x.dtype, [x.layout])
-    return not dense.contiguous and is_in_format(dense, CHANNELS_LAST[x.ndim])
+    reach = 0
+    for axis in _innermost_first(len(shape))[:-1]:
+        if strides[axis] < reach:
+            return False
+        reach = strides[axis] * shape[axis]
+    return strides[1] != reach <= strides[0]
+
+
+def _innermost_first(ndim: int) -> Shape:
+    return (1, *range(ndim - 1, 1, -1), 0)
+
+
+def images_layout(shape: Shape, dtype: dtypes.dtype, channels_last: bool) -> Layout:
+    return layout_of(shape, dtype, strides_in_order(shape, _innermost_first(len(shape))) if channels_last else None)
 
 
 def empty_images(plan: Plan, shape: Shape, dtype: dtypes.dtype, channels_last: bool) -> Ref:
-    return plan.allocate(layout_in_format(shape, dtype, CHANNELS_LAST[len(shape)] if channels_last else None))
+    return plan.allocate(images_layout(shape, dtype, channels_last))
 
 
 def as_images(plan: Plan, x: Ref, dtype: dtypes.dtype, channels_last: bool) -> Ref:
     """In this dtype and order, by a copy if it is not so already."""
     if not channels_last:
         return plan.contiguous(x, dtype)
-    fits = x.dtype is dtype and is_in_format(x.layout, CHANNELS_LAST[x.ndim])
-    return x if fits else plan.assign(empty_images(plan, x.shape, dtype, True), x)
+    wanted = images_layout(x.shape, dtype, True)
+    if x.dtype is dtype and x.permute(*_innermost_first(x.ndim)[::-1]).layout.contiguous:
+        return x.view(x.shape, wanted.strides)
+    return plan.assign(plan.allocate(wanted), x)

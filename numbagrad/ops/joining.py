@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.device import CHANNELS_LAST, is_in_format, layout_in_format
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, wrap_dim
 from numbagrad.core.plan import Plan
@@ -13,8 +12,9 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation import empty
+from numbagrad.ops.images import empty_images, is_channels_last
 from numbagrad.ops.registry import op
-from numbagrad.ops.views import at_least, sizes_from, with_axis, without
+from numbagrad.ops.views import at_least, reshaped, sizes_from, with_axis, without
 
 _GROUP, _SMALL = 32, 4096
 
@@ -30,10 +30,7 @@ def _checked(name: str, operands: Sequence[Any]) -> tuple[list[Ref], dtypes.dtyp
 
 def _joined(plan: Plan, parts: list[Ref], axis: int, dtype: dtypes.dtype) -> Ref:
     shape = (*parts[0].shape[:axis], sum([x.shape[axis] for x in parts]), *parts[0].shape[axis + 1 :])
-    order = CHANNELS_LAST.get(len(shape))
-    if order and any(x.layout.contiguous or not is_in_format(x.layout, order) for x in parts):
-        order = None
-    out, start = plan.allocate(layout_in_format(shape, dtype, order)), 0
+    out, start = empty_images(plan, shape, dtype, all(map(is_channels_last, parts))), 0
     for x in parts:
         plan.assign(out.narrow(axis, start, x.shape[axis]), x)
         start += x.shape[axis]
@@ -82,6 +79,9 @@ def _stack(plan: Plan, *args: Any) -> Ref:
             )
     axis = wrap_dim(args[-1], parts[0].ndim + 1)
     plan.derive(lambda needs, grad: grad.unbind(axis))
+    if axis < parts[0].ndim and all(map(is_channels_last, parts)):  # PyTorch's is a view of what `cat` gives
+        shape = parts[0].shape
+        return reshaped(plan, _joined(plan, parts, axis, dtype), (*shape[:axis], len(parts), *shape[axis:]))
     return _joined(plan, [with_axis(x, axis) for x in parts], axis, dtype)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from numbagrad.core.device import CHANNELS_LAST, is_in_format
 from numbagrad.core.formula import compute
 from numbagrad.core.layout import Shape
 from numbagrad.core.loop import Number, Store
@@ -12,7 +13,7 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, sqrt, variable
-from numbagrad.ops.images import empty_images, is_channels_last
+from numbagrad.ops.images import as_images, empty_images, is_channels_last
 from numbagrad.ops.reducing import Reduction, identity, in_arithmetic, require_floating
 from numbagrad.ops.registry import publish_as
 from numbagrad.ops.standardising import Geometry, Statistics, standardise, tied
@@ -53,7 +54,8 @@ def _row_norm(
         )
     _check(plan, x, shape, weight=weight, bias=bias)
     geometry = Geometry.of_rows(math.prod(x.shape[: -len(shape)]), math.prod(shape), centred)
-    return standardise(plan, x, weight, bias, eps, geometry)[0]
+    out = standardise(plan, x, weight, bias, eps, geometry)[0]
+    return as_images(plan, out, x.dtype, not centred and is_channels_last(x))
 
 
 def _in_groups(x: Ref, groups: int, channels_last: bool) -> Geometry:
@@ -106,9 +108,15 @@ for _function in (group_norm, layer_norm, rms_norm):
     publish_as(_function.__name__, _function, method=False)
 
 
+def _keeps_channels_last(x: Ref) -> bool:
+    """Batch norm looks first for either order without gaps, whatever the strides of axes of size 1."""
+    order = CHANNELS_LAST.get(x.ndim)
+    return order is not None and not x.layout.contiguous and (is_in_format(x.layout, order) or is_channels_last(x))
+
+
 def _across_batch(x: Ref) -> Geometry:
     over, n = Reduction(x.shape, (0, *range(2, x.ndim))), math.prod(x.shape[2:])
-    sweep, last = (0,) if n < _SMALLEST_PLANE else over.axes, is_channels_last(x)
+    sweep, last = (0,) if n < _SMALLEST_PLANE else over.axes, _keeps_channels_last(x)
     planes = (x.shape[0], x.shape[1], 1, n) if x.numel and n >= _SMALLEST_PLANE and not last else None
     return Geometry(over, over.kept, sweep, planes=planes, channels_last=last)
 
@@ -180,7 +188,7 @@ def _rescale(plan: Plan, x: Ref, centre: Ref, scale: Ref, weight: Ref | None, bi
     value, m, s, w, b = [y and cast(variable(i, y.dtype.name), scale.dtype.name) for i, y in enumerate(inputs)]
     assert value is not None and m is not None and s is not None
     value = (value - m) * (s if w is None else s * w)
-    out = empty_images(plan, x.shape, x.dtype, is_channels_last(x))
+    out = empty_images(plan, x.shape, x.dtype, _keeps_channels_last(x))
     compute(plan, x.shape, inputs, Store(out, cast(value if b is None else value + b, x.dtype.name)))
     return out
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numbagrad.core import dtypes
+from numbagrad.core.device import layout_like
 from numbagrad.core.layout import Shape
 from numbagrad.core.loop import Input
 from numbagrad.core.plan import Plan
@@ -15,7 +16,7 @@ from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.images import empty_images, is_channels_last
 from numbagrad.ops.registry import op
-from numbagrad.ops.resampling import Matrix, resampler
+from numbagrad.ops.resampling import Matrix, Order, Resampling, resampler
 
 
 def _pairs(amounts: Shape, ndim: int) -> list[tuple[int, int]]:
@@ -33,8 +34,11 @@ def surrounded(plan: Plan, x: Ref, pairs: Sequence[tuple[int, int]], value: Inpu
     if any(x.shape[axis] + min(before, 0) + min(after, 0) < 0 for axis, (before, after) in axes):
         raise RuntimeError(f"negative padding {list(pairs)} is more than there is of shape {list(x.shape)}")
     shape = x.shape[: x.ndim - len(pairs)] + tuple([x.shape[axis] + sum(pair) for axis, pair in axes])
-    out = inner = empty_images(plan, shape, x.dtype, is_channels_last(x))
-    borders = []
+    if all(max(pair) <= 0 for pair in pairs):  # a crop is a clone of a part, in whatever order that is
+        out = plan.allocate(layout_like(x.view(shape, x.strides).layout, x.dtype, None))
+    else:
+        out = empty_images(plan, shape, x.dtype, is_channels_last(x))
+    inner, borders = out, []
     for axis, (before, after) in axes:
         kept = x.shape[axis] + min(before, 0) + min(after, 0)
         x, first = x.narrow(axis, max(-before, 0), kept), max(before, 0)
@@ -61,7 +65,7 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0) -> Tens
 
 
 @resampler
-def _copy_edges(sizes: Shape, dtype: dtypes.dtype, amounts: Shape, mode: str) -> list[Matrix]:
+def _copy_edges(sizes: Shape, dtype: dtypes.dtype, amounts: Shape, mode: str) -> Resampling:
     matrices = []
     for n, (before, after) in zip(sizes, _pairs(amounts, len(sizes)), strict=True):
         most = {"reflect": n - 1, "circular": n}.get(mode, math.inf)
@@ -74,7 +78,7 @@ def _copy_edges(sizes: Shape, dtype: dtypes.dtype, amounts: Shape, mode: str) ->
         else:
             sources = n - 1 - abs(n - 1 - abs(at)) if mode == "reflect" else at.clip(0, n - 1)
         matrices.append(Matrix.of_taps(n, sources))
-    return matrices
+    return Resampling(matrices, dtype, Order.CONTIGUOUS if mode == "circular" else Order.OF_INPUT)
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
@@ -89,4 +93,4 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     if not 1 <= rank <= 3 or input._layout.ndim - rank not in (1, 2):
         _pairs(tuple(pad), input._layout.ndim)  # a list of the wrong length has an error of its own
         raise NotImplementedError(f"{mode} padding {list(pad)} is not supported for a {input.ndim}D input")
-    return _copy_edges(input.contiguous() if mode == "circular" else input, rank, tuple(pad), mode)
+    return _copy_edges(input, rank, tuple(pad), mode)

@@ -15,7 +15,7 @@ from numbagrad.core.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.convolution.geometry import MAX_EXTENT, Sizes, per_axis
 from numbagrad.ops.images import as_images, ceil_div, empty_images, is_channels_last, lanes_of, working_dtype
-from numbagrad.ops.resampling import Matrix, resampler
+from numbagrad.ops.resampling import Matrix, Order, Resampling, resampler
 from numbagrad.runtime.kernel import Kernel
 
 _MAXIMUM, _SMALL_PLANES = Kernel("pooling.maximum"), Kernel("pooling.small_planes")
@@ -148,8 +148,13 @@ def _gather(plan: Plan, x: Ref, positions: Ref, plane: Shape, channels_last: boo
     return _move(plan, _GATHER, x, positions, positions.shape, plane, channels_last)
 
 
+def _averaging(matrices: list[Matrix], dtype: dtypes.dtype) -> Resampling:
+    """As in PyTorch, averages over volumes do not keep `channels_last_3d`."""
+    return Resampling(matrices, dtype, Order.CONTIGUOUS if len(matrices) == 3 else Order.OF_INPUT)
+
+
 @resampler
-def _average(sizes: Shape, dtype: dtypes.dtype, count_padding: bool, divisor: int | None, *window: Any) -> list[Matrix]:
+def _average(sizes: Shape, dtype: dtypes.dtype, count_padding: bool, divisor: int | None, *window: Any) -> Resampling:
     matrices: list[Matrix] = []
     for n, outputs, taps, stride, padding, _ in _windows(sizes, *window):
         sources = np.arange(outputs)[:, None] * stride - padding + np.arange(taps)
@@ -157,16 +162,11 @@ def _average(sizes: Shape, dtype: dtypes.dtype, count_padding: bool, divisor: in
         counts = (sources < n + padding if count_padding else used).sum(1, keepdims=True)
         scale = 1 / counts if divisor is None else 1 if matrices else 1 / divisor
         matrices.append(Matrix.of_taps(n, sources, scale, used))
-    return matrices
+    return _averaging(matrices, dtype)
 
 
 def hashable(setting: Any) -> Any:
     return tuple(setting) if isinstance(setting, list) else setting
-
-
-def _flat_or_contiguous(x: Tensor, rank: int) -> Tensor:
-    """As in PyTorch, averages over volumes do not keep `channels_last_3d`."""
-    return x.contiguous() if rank == 3 else x
 
 
 def avg_pool(
@@ -175,7 +175,6 @@ def avg_pool(
     check_images(x._layout.shape, x._layout.dtype, rank)
     if divisor == 0:
         raise RuntimeError("divisor must be not zero")
-    x = _flat_or_contiguous(x, rank)
     window = (hashable(kernel), hashable(stride), hashable(padding), 1, ceil_mode)
     if x._layout.dtype.is_floating_point:
         return _average(x, rank, count_padding, divisor, *window)
@@ -187,14 +186,14 @@ def avg_pool(
 
 
 @resampler
-def _adaptive_average(sizes: Shape, dtype: dtypes.dtype, wanted: Any) -> list[Matrix]:
+def _adaptive_average(sizes: Shape, dtype: dtypes.dtype, wanted: Any) -> Resampling:
     matrices = []
     for n, outputs in zip(sizes, _adaptive_sizes(sizes, wanted), strict=True):
         steps = np.arange(outputs)[:, None]
         first, last = steps * n // max(outputs, 1), -(-(steps + 1) * n // max(outputs, 1))
         sources = first + np.arange((last - first).max(initial=0))
         matrices.append(Matrix.of_taps(n, sources, 1 / (last - first), sources < last))
-    return matrices
+    return _averaging(matrices, dtype)
 
 
 def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any) -> Tensor:
@@ -204,5 +203,7 @@ def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any) -> Tensor:
     if not layout.dtype.is_floating_point:
         raise NotImplementedError(f'"adaptive_avg_pool" not implemented for {layout.dtype}')
     if output_size == 1 or output_size == (1,) * rank:
+        if layout.ndim == rank + 2 and is_channels_last(layout):  # later layers go by these strides
+            return x.movedim(1, -1).mean((1, 2, 3)[:rank], True).movedim(-1, 1)
         return x.mean((-3, -2, -1)[-rank:], True)
-    return _adaptive_average(_flat_or_contiguous(x, rank), rank, output_size)
+    return _adaptive_average(x, rank, output_size)

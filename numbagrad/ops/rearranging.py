@@ -12,6 +12,7 @@ from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ops.images import empty_images, is_channels_last
 from numbagrad.ops.moves import as_bits
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.views import reshaped, sizes_from
@@ -155,7 +156,7 @@ def _roll(plan: Plan, x: Ref, shifts: Shape, dims: Shape) -> Ref:
     if dims and not x.ndim:
         raise IndexError(f"Dimension specified as {dims[0]} but tensor has no dimensions")
     plan.derive(lambda needs, grad: (_roll(grad, tuple([-shift for shift in shifts]), dims),))
-    out = plan.empty(x.shape, x.dtype)
+    out = empty_images(plan, x.shape, x.dtype, bool(dims) and is_channels_last(x))
     if not x.numel:
         return out
     target, source = (out, x) if dims else (out.view((x.numel,)), reshaped(plan, x, (x.numel,)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import math
 from collections.abc import Callable
@@ -65,11 +66,22 @@ class Matrix(NamedTuple):
         return (first, last) if last - first >= 4 else (-1, -1)
 
 
-class Resampling:
-    """A matrix for each of the last axes. Their entries are held in two tensors, which the primitive is given."""
+class Order(enum.Enum):
+    """What makes a result and its gradient channels-last: nothing, the input, or each one's own operand."""
 
-    def __init__(self, matrices: list[Matrix], dtype: dtypes.dtype) -> None:
-        self.matrices, self.dtype, self.passes = matrices, dtype, list(matrices)
+    CONTIGUOUS, OF_INPUT, OF_OPERAND = range(3)
+
+
+class Resampling:
+    """A matrix for each of the last axes. Their entries are held in two tensors, which the primitive is given.
+
+    The gradient is the transpose of `back`, if that is given, and otherwise of this.
+    """
+
+    def __init__(
+        self, matrices: list[Matrix], dtype: dtypes.dtype, order: Order, back: Resampling | None = None
+    ) -> None:
+        self.matrices, self.dtype, self.order, self.back, self.passes = matrices, dtype, order, back, list(matrices)
         self.inputs, self.outputs = tuple([m.inputs for m in matrices]), tuple([m.outputs for m in matrices])
         self.selects = all(matrix.only_copies() for matrix in matrices)
         if self.selects:
@@ -89,10 +101,11 @@ class Resampling:
 
     @functools.cached_property
     def transposed(self) -> Resampling:
-        return Resampling([matrix.transposed() for matrix in self.matrices], self.dtype)
+        source = self.back or self
+        return Resampling([matrix.transposed() for matrix in source.matrices], self.dtype, source.order)
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return _resample(x, self.indices, self.weights, self)
+    def __call__(self, x: Tensor, channels_last: bool | None = None) -> Tensor:
+        return _resample(x, self.indices, self.weights, self, channels_last)
 
 
 def _best_flattened(matrices: list[Matrix]) -> bool:
@@ -106,15 +119,15 @@ def _best_flattened(matrices: list[Matrix]) -> bool:
     )
 
 
-def resampler(matrices: Callable[..., list[Matrix]]) -> Callable[..., Tensor]:
-    """Turns `matrices(shape, dtype, *settings)`, which is called once for them all, into `op(x, rank, *settings)`.
+def resampler(make: Callable[..., Resampling]) -> Callable[..., Tensor]:
+    """Turns `make(shape, dtype, *settings)`, which is called once for them all, into `op(x, rank, *settings)`.
 
     `shape` is that of the last `rank` axes.
     """
 
     @functools.lru_cache(maxsize=256)
     def prepared(shape: Shape, dtype: dtypes.dtype, *settings: Any) -> Resampling:
-        return Resampling(matrices(shape, working_dtype(dtype), *settings), working_dtype(dtype))
+        return make(shape, working_dtype(dtype), *settings)
 
     return lambda x, rank, *settings: prepared(x._layout.shape[-rank:], x._layout.dtype, *settings)(x)
 
@@ -142,18 +155,21 @@ def _tables(indices: Ref, weights: Ref, matrices: list[Matrix]) -> list[Table]:
     return tables
 
 
-@primitive(settings=1)
-def _resample(plan: Plan, x: Ref, indices: Ref, weights: Ref, how: Resampling) -> Ref:
-    plan.derive(lambda needs, grad: (how.transposed(grad),))
+@primitive(settings=2)
+def _resample(plan: Plan, x: Ref, indices: Ref, weights: Ref, how: Resampling, last: bool | None) -> Ref:
+    if last is None:
+        last = how.order is not Order.CONTIGUOUS and is_channels_last(x)
+    plan.derive(lambda needs, grad: (how.transposed(grad, last if how.order is Order.OF_INPUT else None),))
     leading = x.shape[: x.ndim - len(how.inputs)]
     if not x.numel or not math.prod(how.outputs):
         return plan.full(leading + how.outputs, 0, x.dtype)
-    last, tables = len(leading) == 2 and is_channels_last(x), _tables(indices, weights, how.passes)
-    inner = x.shape[1] if last else 1
-    source = as_images(plan, x, how.dtype, last).view((math.prod(leading) // inner, *[t.inputs for t in tables], inner))
-    result = _select(plan, source, tables, how) if how.selects and not last else _combine(plan, source, tables, how)
-    if not last:
-        return plan.contiguous(result.view(leading + how.outputs), x.dtype)
+    tables, inner = _tables(indices, weights, how.passes), x.shape[1] if last and len(leading) == 2 else 1
+    source = as_images(plan, x, how.dtype, inner > 1).view(
+        (math.prod(leading) // inner, *[t.inputs for t in tables], inner)
+    )
+    result = _select(plan, source, tables, how) if how.selects and inner == 1 else _combine(plan, source, tables, how)
+    if inner == 1:
+        return as_images(plan, result.view(leading + how.outputs), x.dtype, last)
     images = result.view((leading[0], *how.outputs, inner)).permute(0, x.ndim - 1, *range(1, x.ndim - 1))
     return as_images(plan, images, x.dtype, True)
 

@@ -1,9 +1,12 @@
 """Moving elements between the channels and the pixels."""
 
+import math
+
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.images import empty_images, is_channels_last
 from numbagrad.ops.registry import op
 from numbagrad.ops.views import reshaped
 
@@ -20,16 +23,17 @@ def _shuffle(plan: Plan, x: Ref, factor: int, to_pixels: bool) -> Ref:
         raise RuntimeError(f"{plan.name} cannot divide shape {list(x.shape)} by a factor of {factor}")
     plan.derive(lambda needs, grad: (_shuffle(grad, factor, not to_pixels),))
     if to_pixels:
-        out = plan.empty((*batch, channels // factor**2, height * factor, width * factor), x.dtype)
+        shape = (*batch, channels // factor**2, height * factor, width * factor)
     else:
-        out = plan.empty((*batch, channels * factor**2, height // factor, width // factor), x.dtype)
+        shape = (*batch, channels * factor**2, height // factor, width // factor)
+    out = empty_images(plan, shape, x.dtype, x.ndim == 4 and is_channels_last(x))
     if out.numel:
         deep, wide = (x, out) if to_pixels else (out, x)
-        planes, (rows, columns) = wide.numel // (wide.shape[-2] * wide.shape[-1]), deep.shape[-2:]
-        deep = reshaped(plan, deep, (planes, factor, factor, rows, columns))
-        wide = reshaped(plan, wide, (planes, rows, factor, columns, factor)).permute(0, 2, 4, 1, 3)
+        planes, (rows, columns) = (math.prod(batch), wide.shape[-3]), deep.shape[-2:]
+        deep = reshaped(plan, deep, (*planes, factor, factor, rows, columns))
+        wide = reshaped(plan, wide, (*planes, rows, factor, columns, factor)).permute(0, 1, 3, 5, 2, 4)
         for j in range(factor):  # so that loops run along the rows, and not along the factor
-            target, source = (part.narrow(2, j, 1) for part in ((wide, deep) if to_pixels else (deep, wide)))
+            target, source = (part.narrow(3, j, 1) for part in ((wide, deep) if to_pixels else (deep, wide)))
             plan.assign(target, source)
     return out
 

@@ -45,6 +45,7 @@ def rrelu(
         raise RuntimeError(f"rrelu: the lower bound {lower} should be less than or equal to the upper bound {upper}")
     slope: Tensor | float = (lower + upper) / 2
     if training:  # only the elements that need a slope draw one, which keeps the stream PyTorch's
+        input = input if inplace else input.contiguous()
         leaks = input <= 0
         draws = input.new_empty(int(leaks.sum()), dtype=float64).uniform_(lower, upper)
         slope = input.new_ones(input.shape).masked_scatter_(leaks, draws.to(input.dtype))

@@ -4,6 +4,7 @@ from numbagrad.core.device import contiguous_format
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from numbagrad.ops.folding import fold, unfold
+from numbagrad.ops.images import is_channels_last
 from numbagrad.ops.padding import pad
 from numbagrad.ops.shuffling import pixel_shuffle, pixel_unshuffle
 
@@ -17,4 +18,7 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     """Interleave the groups of channels of (batch, channels, *size)."""
     if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
         raise RuntimeError(f"cannot shuffle the channels of shape {list(input.shape)} in {groups} groups")
+    if is_channels_last(input._layout):
+        pixels = input.movedim(1, -1).unflatten(-1, (groups, -1)).mT
+        return pixels.clone(memory_format=contiguous_format).flatten(-2).movedim(-1, 1)
     return input.unflatten(1, (groups, -1)).transpose(1, 2).clone(memory_format=contiguous_format).flatten(1, 2)

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.core import dtypes
+from numbagrad.core.device import CHANNELS_LAST, is_in_format
 from numbagrad.core.layout import Shape
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.pooling import adaptive_avg_pool
-from numbagrad.ops.resampling import Matrix, resampler
+from numbagrad.ops.resampling import Matrix, Order, Resampling, resampler
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
 
@@ -36,11 +37,15 @@ _FILTERS: dict[str, tuple[Callable[[Array], Array], int]] = {
 }
 
 
-def _nearest(n: int, steps: Array, scale: Any, exact: bool) -> Matrix:
-    if len(steps) in (n, 2 * n) and not exact:
-        scale = n / len(steps)
-    at = ((steps + 0.5 * exact) * scale).astype("float32")
-    return Matrix.of_taps(n, np.minimum(at.astype("int64"), n - 1))
+def _nearest(n: int, outputs: int, scale: Any, exact: bool, by_pixel: bool) -> Matrix:
+    """PyTorch has two kernels, which round differently. `by_pixel` also ignores the scale for sizes of n and 2n."""
+    steps = np.arange(outputs, dtype=scale.dtype)[:, None]
+    if exact:
+        centres = (steps.astype("float64") + 0.5) * float(scale)
+        at = centres if by_pixel else (centres - 0.5).astype(scale.dtype).astype("float64") + 0.5
+    else:
+        at = steps // (outputs // n) if by_pixel and outputs in (n, 2 * n) else steps * scale
+    return Matrix.of_taps(n, np.minimum(at.astype("float32").astype("int64"), n - 1))
 
 
 def _interpolated(n: int, at: Array, cubic: bool) -> Matrix:
@@ -62,32 +67,65 @@ def _antialiased(n: int, centres: Array, scale: float, mode: str) -> Matrix:
     return Matrix.of_taps(n, sources, weights / np.where(total, total, 1), sources < last)
 
 
+def _scale(n: int, outputs: int, factor: float | None, real: Any, corners: bool = False) -> Any:
+    """The distance between outputs, rounded as PyTorch rounds it."""
+    if corners:
+        return real(n - 1) / real(outputs - 1) if outputs > 1 else real(0)
+    return real(1 / factor) if factor else real(n) / real(outputs)
+
+
+def _smooth(n: int, outputs: int, scale: Any, mode: str, corners: bool, antialias: bool) -> Matrix:
+    steps = np.arange(outputs, dtype=scale.dtype)[:, None]
+    if antialias:
+        return _antialiased(n, (steps + 0.5) * scale, float(scale), mode)
+    return _interpolated(n, steps * scale if corners else (steps + 0.5) * scale - 0.5, mode == "bicubic")
+
+
+# Where a fractional scale leaves a size as it is, or just doubles it, PyTorch's gradients go by other rules than its
+# results. Both are followed here.
+
+
 @resampler
-def _resize(
+def _resize_nearest(
+    sizes: Shape, dtype: dtypes.dtype, wanted: Shape, factors: Any, exact: bool, by_pixel: bool
+) -> Resampling:
+    def matrices(by_pixel: bool) -> list[Matrix]:
+        real, axes = np.float32 if by_pixel else np.dtype(dtype.name).type, zip(sizes, wanted, factors, strict=True)
+        return [_nearest(n, m, _scale(n, m, factor, real), exact, by_pixel) for n, m, factor in axes]
+
+    back = Resampling(matrices(True), dtype, Order.CONTIGUOUS if len(sizes) == 3 else Order.OF_OPERAND)
+    return Resampling(matrices(by_pixel), dtype, Order.OF_OPERAND, back)
+
+
+@resampler
+def _resize_smoothly(
     sizes: Shape, dtype: dtypes.dtype, wanted: Shape, factors: Any, mode: str, corners: bool, antialias: bool
-) -> list[Matrix]:
-    if min(*sizes, *wanted) < 1:
-        raise RuntimeError(f"Input and output sizes should be greater than 0, but got {list(sizes)} and {list(wanted)}")
-    # Positions are rounded as PyTorch rounds them, which decides the nearest element.
-    real: Any = np.float64 if dtype is dtypes.float64 and mode in _SMOOTH_RANKS else np.float32
-    matrices = []
-    for axis, (n, outputs) in enumerate(zip(sizes, wanted, strict=True)):
-        steps = np.arange(outputs, dtype=real)[:, None]
-        if corners:
-            scale = real(n - 1) / real(outputs - 1) if outputs > 1 else real(0)
-        else:
-            scale = real(1 / factors[axis]) if factors else real(n) / real(outputs)
-        if mode not in _SMOOTH_RANKS:
-            matrices.append(_nearest(n, steps, scale, mode == "nearest-exact"))
-        elif n == outputs and (antialias or mode != "bicubic"):
-            matrices.append(Matrix.of_taps(n, np.arange(n)[:, None]))
-        elif antialias:
-            matrices.append(_antialiased(n, (steps + 0.5) * scale, float(scale), mode))
-        else:
-            matrices.append(
-                _interpolated(n, steps * scale if corners else (steps + 0.5) * scale - 0.5, mode == "bicubic")
-            )
-    return matrices
+) -> Resampling:
+    def matrices(keep_equal_axes: bool) -> list[Matrix]:
+        return [
+            Matrix.of_taps(n, np.arange(n)[:, None])
+            if n == m and keep_equal_axes
+            else _smooth(n, m, _scale(n, m, factor, np.dtype(dtype.name).type, corners), mode, corners, antialias)
+            for n, m, factor in zip(sizes, wanted, factors, strict=True)
+        ]
+
+    cubic, back = mode == "bicubic" and not antialias, None
+    if cubic or antialias:
+        back = Resampling(matrices(cubic and sizes == wanted), dtype, Order.CONTIGUOUS if cubic else Order.OF_OPERAND)
+    return Resampling(matrices(not cubic), dtype, Order.OF_OPERAND, back)
+
+
+def _resize(x: Tensor, wanted: Shape, factors: Any, mode: str, corners: bool, antialias: bool) -> Tensor:
+    layout, rank = x._layout, len(wanted)
+    if min(*layout.shape[2:], *wanted) < 1:
+        raise RuntimeError(
+            f"Input and output sizes should be greater than 0, but got {list(layout.shape[2:])} and {list(wanted)}"
+        )
+    if mode in _SMOOTH_RANKS:
+        return _resize_smoothly(x, rank, wanted, factors, mode, corners, antialias)
+    small = rank == 2 and sum(wanted) <= 128
+    by_pixel = small or (rank > 1 and layout.shape[1] > 3 and is_in_format(layout, CHANNELS_LAST[rank + 2]))
+    return _resize_nearest(x, rank, wanted, factors, mode == "nearest-exact", by_pixel)
 
 
 def _for_each_axis(value: Any, rank: int, name: str) -> tuple[Any, ...]:
@@ -138,12 +176,13 @@ def interpolate(
     _check_mode(rank, mode, align_corners, antialias)
     if mode == "area":
         return adaptive_avg_pool(input, rank, wanted)
-    settings = (wanted, None if recompute_scale_factor else factors, mode, bool(align_corners), antialias)
+    scales = factors if factors and not recompute_scale_factor else (None,) * rank
+    settings = (wanted, scales, mode, bool(align_corners), antialias)
     if dtype.is_floating_point:
-        return _resize(input, rank, *settings)
+        return _resize(input, *settings)
     if dtype is not dtypes.uint8:
         raise NotImplementedError(f'"interpolate" not implemented for {dtype}')
-    return _resize(input.float(), rank, *settings).round().clamp(0, 255).to(dtype)
+    return _resize(input.float(), *settings).round().clamp(0, 255).to(dtype)
 
 
 def upsample(

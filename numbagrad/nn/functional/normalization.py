@@ -23,8 +23,6 @@ def batch_norm(
         raise ValueError(f"batch_norm eps must be positive in training and non-negative otherwise, but got {eps}")
     if input._layout.shape == (0,):
         return input.clone()
-    if not input._layout.contiguous and not (input.ndim > 3 and input.movedim(1, -1).is_contiguous()):
-        input = input.contiguous()  # the result keeps only channels_last, so that `view` and dropout act as in PyTorch
     if training:
         return channel_norm(input, weight, bias, eps, running_mean, running_var, momentum, True)
     return frozen_norm(input, weight, bias, eps, running_mean, running_var)

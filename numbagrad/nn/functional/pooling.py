@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numbagrad.core.device import channels_last
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops import pooling
 from numbagrad.ops.convolution.geometry import Sizes
+from numbagrad.ops.images import is_channels_last
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -104,7 +106,8 @@ def _of_rank(rank: int) -> list[Callable[..., Any]]:
         window = (_each(x, rank) for x in (kernel_size, stride or kernel_size, padding))
         size = _unpooled_size(input.shape[-rank:], *window, output_size=output_size)
         planes = input.new_zeros((*input.shape[:-rank], math.prod(size)))
-        return planes.scatter_(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, size)
+        result = planes.scatter_(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, size)
+        return result.to(memory_format=channels_last) if rank == 2 and is_channels_last(input._layout) else result
 
     functions: list[Callable[..., Any]] = [
         max_pool,

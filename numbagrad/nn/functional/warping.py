@@ -32,7 +32,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1):
         raise ValueError(f"affine matrices of shape {list(theta.shape)} do not fit an output of size {list(size)}")
     if not theta.dtype.is_floating_point or min(size) < 1:
-        raise ValueError(f"affine_grid needs floating-point matrices and positive sizes, but got {theta.dtype} and {list(size)}")
+        raise ValueError(f"affine_grid needs floats and positive sizes, but got {theta.dtype} and {list(size)}")
     axes = numbagrad.meshgrid([_centres(n, theta.dtype, bool(align_corners)) for n in size[2:]], indexing="ij")
     points = numbagrad.stack([*axes[::-1], numbagrad.ones_like(axes[0])], -1)
     return (points.view(-1, rank + 1) @ theta.mT).view(size[0], *size[2:], rank)

@@ -20,24 +20,35 @@ from numbagrad.ops.registry import publish_as
 Gradients = tuple[Tensor | None, ...]
 
 
-def _algorithm(shapes: Geometry, dtype: dtypes.dtype, channels_last: bool) -> ModuleType:
-    if patches.wins(shapes, dtype, channels_last):
-        return patches
-    return next((special for special in (depthwise, winograd) if special.wins(shapes, dtype)), direct)
+def _algorithm(shapes: Geometry, dtype: dtypes.dtype) -> ModuleType:
+    return next((special for special in (patches, depthwise, winograd) if special.wins(shapes, dtype)), direct)
+
+
+def _with_order(shapes: Geometry, x: Ref, weight: Ref) -> Geometry:
+    """PyTorch's results are channels-last if either operand is, with exceptions for lines and for volumes."""
+    if x.ndim == 3:  # the weight alone decides, as an image of one row
+        (outputs, inputs, taps), (*outer, step) = weight.shape, weight.strides
+        last = is_channels_last(weight.view((outputs, inputs, 1, taps), (*outer, taps * step, step)))
+    else:
+        last = is_channels_last(x) or is_channels_last(weight)
+    if last and x.ndim == 5:  # only where it would call oneDNN
+        large = max(shapes.groups, x.shape[0]) > 1 or min(weight.shape[3:]) > 3 or math.prod(x.shape[:4]) > 20480
+        last = large and x.dtype is dtypes.float32
+    return shapes._replace(channels_last=last)
 
 
 def _apply(plan: Plan, shapes: Geometry, which: str, shape: Shape, a: Ref, b: Ref, *bias: Ref | None) -> Ref:
     """`a` holds images. So does the result or, for a weight gradient, `b`."""
     if not (a.numel and b.numel and math.prod(shape)):
         return direct.fill(plan, plan.empty(shape, a.dtype), bias[0] if bias else None)
-    dtype, last = working_dtype(a.dtype), is_channels_last(a)
-    algorithm = _algorithm(shapes, dtype, last)
-    last &= algorithm in (patches, depthwise)  # the others take and give contiguous images
+    dtype = working_dtype(a.dtype)
+    algorithm = _algorithm(shapes, dtype)
+    last = shapes.channels_last and algorithm in (patches, depthwise)  # the others take and give contiguous images
     of_weight = which == "weight_gradient"
     out = empty_images(plan, shape, dtype, last and not of_weight)
     operands = as_images(plan, a, dtype, last), as_images(plan, b, dtype, last and of_weight)
     getattr(algorithm, which)(plan, shapes, *operands, *[x and plan.contiguous(x, dtype) for x in bias], out)
-    return as_images(plan, out, a.dtype, last and not of_weight)
+    return as_images(plan, out, a.dtype, shapes.channels_last)
 
 
 @primitive()
@@ -134,7 +145,7 @@ def _convolution(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, rank: int, *
     _check_operands(x, weight, bias, rank)
     shapes = geometry.of_convolution(x.shape, weight.shape, *settings)
     _check_bias(bias, shapes.output[1])
-    return _plan_forward(plan, x, weight, bias, shapes)
+    return _plan_forward(plan, x, weight, bias, _with_order(shapes, x, weight))
 
 
 @primitive(settings=6)
@@ -142,7 +153,7 @@ def _transposed_convolution(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, r
     _check_operands(x, weight, bias, rank)
     shapes = geometry.of_transposed(x.shape, weight.shape, *settings)
     _check_bias(bias, shapes.input[1])
-    return _plan_input_gradient(plan, x, weight, bias, shapes)
+    return _plan_input_gradient(plan, x, weight, bias, _with_order(shapes, x, weight))
 
 
 def _of_rank(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:

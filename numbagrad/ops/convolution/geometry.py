@@ -22,6 +22,7 @@ class Geometry(NamedTuple):
     padding: Shape
     dilation: Shape
     groups: int
+    channels_last: bool = False  # the order of the result and of the gradients
 
 
 def per_axis(value: Sizes, rank: int, name: str, least: int = 0) -> Shape:

@@ -12,14 +12,14 @@ from numbagrad.ops.views import reshaped
 MANY_TAPS = 64  # each would be a pass of its own in the direct kernel's input gradient
 
 
-def wins(shapes: Geometry, dtype: dtypes.dtype, channels_last: bool) -> bool:
+def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
     """If the windows are rows as they lie, or are large enough to pay for a copy."""
     axes = zip(shapes.input[2:], shapes.output[2:], shapes.weight[2:], shapes.stride, strict=True)
     tiles = all(size == outputs * taps and (outputs == 1 or stride == taps) for size, outputs, taps, stride in axes)
     if not tiles or any(shapes.padding) or max(*shapes.dilation, shapes.groups) > 1 or not dtype.is_floating_point:
         return False
     taps = math.prod(shapes.weight[2:])
-    return math.prod(shapes.output[2:]) == 1 or (channels_last and taps == 1) or taps >= MANY_TAPS
+    return math.prod(shapes.output[2:]) == 1 or (shapes.channels_last and taps == 1) or taps >= MANY_TAPS
 
 
 def _windows(images: Ref, shapes: Geometry) -> Ref:
