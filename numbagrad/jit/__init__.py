@@ -1,32 +1,46 @@
-"""TorchScript's decorators, which hand back what they are given: the code runs as ordinary Python."""
+"""TorchScript's ways in. What they make behaves as PyTorch's does, but its code runs as ordinary Python."""
 
 import builtins
 import typing
 from typing import Any, Final
 
 from numbagrad import hints, submodules
+from numbagrad.jit.snapshot import Snapshot
+from numbagrad.jit.tracing import ScriptFunction, ScriptModule, TracerWarning, is_tracing, trace, trace_module
 from numbagrad.nn import Module
 from numbagrad.outside import Unsupported
 
-__all__ = ["Final", "ScriptModule", "annotate", "export", "ignore", "is_scripting", "is_tracing", "script", "trace"]
+__all__ = [
+    "Final",
+    "ScriptModule",
+    "annotate",
+    "export",
+    "ignore",
+    "is_scripting",
+    "is_tracing",
+    "script",
+    "trace",
+    "trace_module",
+]
 
-script = trace = export = unused = interface = script_method = script_if_tracing = hints.unchanged
+export = unused = interface = script_method = script_if_tracing = hints.unchanged
 _overload = _overload_method = hints.unchanged
-is_scripting = is_tracing = hints.no
+is_scripting = hints.no
 submodules.also_as(__name__, "annotations")
 Dict, List, Optional, Tuple = dict, list, typing.Optional, tuple
 
 
-class ScriptModule(Module):
-    """A base class of older programs."""
+def script(obj: Any, *args: Any, **options: Any) -> Any:
+    """A function or class as it is. Of a module, a copy with a mode and settings of its own, on the same tensors.
 
-
-class TracerWarning(Warning):
-    """Never given, but often silenced."""
+    The other arguments help PyTorch to infer types.
+    """
+    copied = builtins.isinstance(obj, Module) and not builtins.isinstance(obj, ScriptModule)
+    return Snapshot(functions=False)(obj) if copied else obj
 
 
 def ignore(drop: Any = False, **kwargs: Any) -> Any:
-    return drop if callable(drop) else script
+    return drop if callable(drop) else hints.unchanged
 
 
 def annotate(the_type: Any, the_value: Any) -> Any:
