@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from heapq import heappop, heappush
 from itertools import takewhile
 from operator import is_not, itemgetter
@@ -16,6 +17,7 @@ from numbagrad.core.tensor import Tensor, alias_of, edge_to, last_write
 from numbagrad.runtime.abi import grad_mode
 
 Deliver: TypeAlias = Callable[[dict[Any, Tensor]], None]  # takes complete gradients out of the dict that it is given
+_finishing: ContextVar[dict[Any, Any] | None] = ContextVar("finishing", default=None)  # of the pass that is running
 
 
 def propagate(
@@ -57,12 +59,18 @@ def backpropagate(
     """Add what `propagate` finds to each tensor's `.grad`."""
     finishing: dict[Any, Callable[[], object]] = {}
     deliver = functools.partial(accumulate, targets, create_graph, finishing)
-    token = grad_mode.set(create_graph)
+    outer, token = _finishing.get(), grad_mode.set(create_graph)
+    _finishing.set(finishing)
     try:
         deliver(propagate(roots, grads, targets, retain_graph, create_graph, deliver))
-        for hook in finishing.values():
-            hook()
+        _finishing.set(outer)
+        for key, hook in finishing.items():
+            if outer is None or isinstance(key, int):
+                hook()
+            else:  # one that leaves share is for all their gradients, so it waits for the pass that started this one
+                outer[key] = hook
     finally:
+        _finishing.set(outer)
         grad_mode.reset(token)
 
 
