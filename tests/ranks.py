@@ -7,6 +7,8 @@ import os
 import signal
 import sys
 import time
+import warnings
+from unittest import mock
 
 import numbagrad as torch
 from numbagrad import distributed as dist
@@ -113,23 +115,153 @@ def compiled_collectives(rank):
     raises(RuntimeError, "all_gather_object", gather)
 
 
-def unused_parameters_and_buffers(rank):
-    weights = nn.ParameterList([torch.ones(()) for _ in range(3)])
-    weights.register_buffer("count", torch.tensor(rank + 5))
+class Scaled(nn.Module):
+    """The gradient of `w` is `b * x`, and of `own` is `x`."""
+
+    def __init__(self, rank):
+        super().__init__()
+        self.w, self.own = nn.Parameter(torch.ones(())), nn.Parameter(torch.tensor(1.0 + rank))
+        self.b, self.kept = nn.Buffer(torch.tensor(1.0 + rank)), nn.Buffer(torch.tensor(rank))
+
+    def forward(self, x):
+        return (self.w * self.b + self.own) * x
+
+
+def timing(rank):
+    """Each gradient is what PyTorch gives on two ranks."""
+    x = torch.tensor(1.0 + rank, requires_grad=True)
+
+    def twice(model):
+        y = model(x)
+        y.backward(retain_graph=True)
+        y.backward()
+
+    def inner(model):
+        model.module(x).backward()
+
+    def inner_after_a_call(model):
+        model(x)
+        inner(model)
+
+    def only_forward_inside(model):
+        with model.no_sync():
+            y = model(x)
+        y.backward()
+
+    def only_backward_inside(model):
+        y = model(x)
+        with model.no_sync():
+            y.backward()
+
+    def two_calls(model):
+        (model(x) + model(x)).backward()
+
+    local = 1 + rank
+    expected = {twice: 1.5 + local, inner: local, inner_after_a_call: 1.5, only_forward_inside: local}
+    for program, gradient in (expected | {only_backward_inside: 1.5, two_calls: 3}).items():
+        program(model := DistributedDataParallel(Scaled(rank)))
+        assert model.module.w.grad.item() == gradient, program.__name__
+
+
+def buffers(rank):
+    """Each list is what rank 1 sees in PyTorch."""
+    x, model = torch.ones(()), DistributedDataParallel(Scaled(rank))
+    modes = [torch.enable_grad, torch.no_grad, torch.no_grad, torch.enable_grad, model.no_sync, model.no_sync]
+    for run in (model, torch.compile(model, fullgraph=True)):
+        seen = []
+        for mode in [*modes, torch.enable_grad, torch.enable_grad] * 2:
+            model.module.b.fill_(1 + rank)
+            with mode():
+                seen.append(run(x).item() - 1)
+        assert seen == ([1, 1, 2, 2, 1, 2, 2, 1] * 2 if rank else [1] * 16), seen
+    for options, expected in [
+        ({"forward_sync_buffers": False}, [1, 2]),
+        ({"broadcast_buffers": False}, [2, 2]),
+        ({"broadcast_buffers": False, "forward_sync_buffers": True}, [1, 1]),
+    ]:
+        with warnings.catch_warnings(action="ignore"):
+            model = DistributedDataParallel(Scaled(rank), **options)
+        first = model.module.b.item()
+        model.module.b.fill_(1 + rank)
+        assert [first, model(x).item() - 1] == (expected if rank else [1, 1]), options
+
+
+def evaluating_alone(rank):
+    model = DistributedDataParallel(Scaled(rank))
+    model.module.large = nn.Buffer(torch.full((10**5,), float(rank)))
+    for _ in range(2):  # the last letter is never read
+        model(torch.ones(())).backward()
+        if rank == 0:
+            with torch.no_grad():
+                model(torch.ones(()))
+        dist.barrier()
+    assert not model.module.large.any()
+
+
+def ignored_members(rank):
+    module = Scaled(rank)
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, ["own", "kept"])
+    model = copy.deepcopy(DistributedDataParallel(module))
+    model(torch.tensor(1.0 + rank)).backward()
+    module = model.module
+    assert [x.item() for x in (module.own, module.own.grad, module.kept, module.w.grad)] == [1 + rank] * 2 + [rank, 1.5]
+
+
+def unused_parameters(rank):
+    class Chosen(nn.ParameterList):
+        def forward(self, index):
+            return self[index] * 2
+
+    weights = Chosen([torch.ones(()) for _ in range(3)])
     model = DistributedDataParallel(weights, find_unused_parameters=True)
-    assert weights.count.item() == 5
-    weights.count += rank + 1
-    (weights[rank] * 2).backward()
-    assert [weights[0].grad.item(), weights[1].grad.item(), weights[2].grad, weights.count.item()] == [1, 1, None, 6]
+    model(rank).backward()
+    assert [weights[0].grad.item(), weights[1].grad.item(), weights[2].grad] == [1, 1, None]
     model.find_unused_parameters = False
-    raises(RuntimeError, "2 did not receive a gradient", weights[0].exp().backward)
+    raises(RuntimeError, "2 did not receive a gradient", model(0).backward)
     raises(RuntimeError, "same model", DistributedDataParallel, nn.Linear(2, 2 + rank))
+    raises(NotImplementedError, "mixed_precision", lambda: DistributedDataParallel(weights, mixed_precision=True))
+    raises(NotImplementedError, "register_comm_hook", model.register_comm_hook, None, print)
+
+
+def nested_backward(rank):
+    class Recomputed(torch.autograd.Function):
+        """As a reversible network does."""
+
+        @staticmethod
+        def forward(ctx, x, layer):
+            ctx.x, ctx.layer = x.detach().requires_grad_(), layer
+            return layer(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            with torch.enable_grad():
+                ctx.layer(ctx.x).backward(grad)
+            return ctx.x.grad, None
+
+    class Chain(nn.Sequential):
+        def forward(self, x):
+            return Recomputed.apply(Recomputed.apply(x, self[0]), self[1])
+
+    model = DistributedDataParallel(Chain(Scaled(0), Scaled(0)))
+    model(torch.tensor(1.0 + rank, requires_grad=True)).backward()
+    assert [p.grad.item() for p in model.parameters()] == [3] * 4
+
+
+def in_pieces(rank):
+    with mock.patch.object(importlib.import_module("numbagrad.distributed.world"), "PIECE_BYTES", 10):
+        collectives(rank)
+        timing(rank)
+        model = DistributedDataParallel(nn.BatchNorm1d(7))
+        model.module.running_mean += torch.arange(7) * (1 - rank)
+        model.eval()(torch.ones(1, 7))
+        assert model.module.running_mean.tolist() == list(range(7))
 
 
 def working(rank):
     assert (dist.get_world_size(), os.environ["LOCAL_RANK"]) == (2, str(rank))
     assert torch.get_num_threads() == max(CORES // 2, 1)
-    for check in (collectives, compiled_collectives, accumulation, unused_parameters_and_buffers, training):
+    checks = collectives, compiled_collectives, accumulation, timing, buffers, ignored_members, unused_parameters
+    for check in (*checks, nested_backward, in_pieces, training, evaluating_alone):
         check(rank)
     dist.destroy_process_group()
     assert torch.get_num_threads() == CORES and not dist.is_initialized()

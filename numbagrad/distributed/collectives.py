@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import numbagrad
 from numbagrad.core import dtypes
 from numbagrad.core.loop import Number
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.distributed.world import ProcessGroup, world
+from numbagrad.distributed.world import ProcessGroup, pieces, world
 from numbagrad.kernels.expr import cast
 
 
@@ -47,46 +48,77 @@ def _combine(op: ReduceOp, values: NDArray[Any], _: NDArray[Any]) -> None:
     group, name = world(), {ReduceOp.AVG: "SUM", ReduceOp.PRODUCT: "PROD"}.get(op, op.name)
     if values.dtype.kind == "b":
         name = "LXOR" if name == "BXOR" else "LAND" if name in ("PROD", "MIN", "BAND") else "LOR"
-    group.wait(group.ranks.Iallreduce(group.mpi.IN_PLACE, values, getattr(group.mpi, name)))
+    for part in pieces(values):
+        group.wait(group.ranks.Iallreduce(group.mpi.IN_PLACE, values[part], getattr(group.mpi, name)))
 
 
-def _spread(root: int, values: NDArray[Any], _: NDArray[Any]) -> None:
-    world().wait(world().ranks.Ibcast(values.view(np.uint8), root))
+def _spread(root: int, values: NDArray[Any], _: object = None) -> None:
+    for part in pieces(values):
+        world().wait(world().ranks.Ibcast(values[part].view(np.uint8), root))
 
 
 def _collect(own: NDArray[Any], everyone: NDArray[Any]) -> None:
-    world().wait(world().ranks.Iallgather(own.view(np.uint8), everyone.view(np.uint8)))
+    group = world()
+    rows = everyone.reshape(group.size(), own.size)
+    for part in pieces(own, group.size()):
+        received = np.ascontiguousarray(rows[:, part])  # the rows themselves, if one piece is all
+        group.wait(group.ranks.Iallgather(own[part].view(np.uint8), received.view(np.uint8)))
+        rows[:, part] = received
 
 
 def _exchange(
-    plan: Plan, tensors: Sequence[Ref], dtype: dtypes.dtype, send: Callable[..., None], divisor: int = 1
+    plan: Plan, tensors: Sequence[Ref], dtype: dtypes.dtype, send: Callable[..., None], *more: Ref, divisor: Any = None
 ) -> None:
-    """Send tensors as one flat message, and overwrite them with what comes back."""
-    if len(tensors) == 1 and tensors[0].layout.contiguous and tensors[0].dtype is dtype and divisor == 1:
+    """Send tensors as one flat message, and overwrite them with what comes back. `send` also reads `more`."""
+    if len(tensors) == 1 and tensors[0].layout.contiguous and tensors[0].dtype is dtype and divisor is None:
         flat = tensors[0].view((tensors[0].numel,))
-        return plan.callback(send, [flat], [flat])
+        return plan.callback(send, [*more, flat], [flat])
     flat, parts, start = plan.empty((sum(x.numel for x in tensors),), dtype), [], 0
     for x in tensors:
         parts.append(plan.assign(flat.view(x.shape, None, start), x))
         start += x.numel
-    plan.callback(send, [flat], [flat])
+    plan.callback(send, [*more, flat], [flat])
     for x, part in zip(tensors, parts, strict=True):
-        if divisor == 1:
+        if divisor is None:
             plan.assign(x, part)
         else:
-            plan.loop(x, lambda total, count: total / cast(count, total.dtype), part, Number(divisor, int))
+            plan.loop(x, lambda total, count: total / cast(count, total.dtype), part, divisor)
 
 
 @primitive(settings=1)
-def _all_reduce(plan: Plan, *args: Any) -> None:
-    *tensors, op = args
-    dtype = tensors[0].dtype
+def _all_reduce(plan: Plan, tensor: Ref, op: ReduceOp) -> None:
+    dtype = tensor.dtype
     if op in ((ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR) if dtype.is_floating_point else (ReduceOp.AVG,)):
         raise RuntimeError(f"Cannot use {op} with a {dtype} tensor")
-    divisor = world().size() if op is ReduceOp.AVG else 1
-    _exchange(
-        plan, tensors, dtype.arithmetic if dtype.is_floating_point else dtype, functools.partial(_combine, op), divisor
-    )
+    divisor = Number(world().size(), int) if op is ReduceOp.AVG else None
+    wide = dtype.arithmetic if dtype.is_floating_point else dtype
+    _exchange(plan, [tensor], wide, functools.partial(_combine, op), divisor=divisor)
+
+
+@primitive()
+def average(plan: Plan, ranks: Ref, *tensors: Ref) -> None:
+    """Average a bucket over `ranks`, a tensor that holds either the number of all the ranks, or 1 to do nothing."""
+
+    def add_up(count: NDArray[Any], values: NDArray[Any], out: NDArray[Any]) -> None:
+        if count.item() > 1:
+            _combine(ReduceOp.SUM, values, out)
+
+    _exchange(plan, tensors, tensors[0].dtype.arithmetic, add_up, ranks, divisor=ranks)
+
+
+@primitive(settings=2)
+def follow(plan: Plan, due: Ref, *args: Any) -> None:
+    """If `due` holds True, overwrite a bucket with rank 0's. Only if `patient` does rank 0 wait for the others."""
+    *tensors, topic, patient = args
+
+    def send(flag: NDArray[Any], values: NDArray[Any], _: object) -> None:
+        group = world()
+        if flag.item() and group.rank():
+            group.job.read(values.view(np.uint8), topic, group.timeout)
+        elif flag.item():
+            group.job.post(values.view(np.uint8), topic, group.timeout if patient else None)
+
+    _exchange(plan, tensors, tensors[0].dtype, send, due)
 
 
 @primitive(settings=1)
@@ -119,11 +151,6 @@ def buckets(tensors: Sequence[Tensor], limit: float) -> list[list[Tensor]]:
         bucket.append(tensor.detach() if tensor.requires_grad else tensor)
         filling[tensor.dtype] = bucket, used + nbytes
     return found
-
-
-def average_all(tensors: Sequence[Tensor], bucket_bytes: float) -> None:
-    for bucket in buckets(tensors, bucket_bytes):
-        _all_reduce(*bucket, ReduceOp.AVG)
 
 
 def broadcast_all(tensors: Sequence[Tensor], bucket_bytes: float) -> None:
@@ -187,14 +214,19 @@ def all_gather_object(object_list: list[Any], obj: Any, group: ProcessGroup | No
     """Fill a list with each rank's object. They travel pickled, so the ranks must trust each other."""
     own, sizes = np.frombuffer(pickle.dumps(obj), np.uint8), np.empty(world(group).size(), np.int64)
     _collect(np.array([own.size], np.int64), sizes)
-    everyone = np.empty(sizes.sum(), np.uint8)
-    world().wait(world().ranks.Iallgatherv(own, [everyone, sizes.tolist()]))
-    object_list[:] = [pickle.loads(part.tobytes()) for part in np.split(everyone, sizes.cumsum()[:-1])]
+    everyone = np.empty((len(sizes), sizes.max()), np.uint8)
+    _collect(np.pad(own, (0, sizes.max() - own.size)), everyone)
+    object_list[:] = [pickle.loads(row[:size].data) for row, size in zip(everyone, sizes, strict=True)]
 
 
-def broadcast_object_list(object_list: list[Any], src: int = 0, group: ProcessGroup | None = None) -> None:
+def broadcast_object_list(
+    object_list: list[Any], src: int = 0, group: ProcessGroup | None = None, device: Any = None
+) -> None:
     """Overwrite every rank's list with that of rank `src`."""
-    gathered: list[Any] = []
-    all_gather_object(gathered, object_list if _check_root(src, group) == world().rank() else None)
-    if src != world().rank():
-        object_list[:] = gathered[src]
+    numbagrad.empty(0, device=device)  # which refuses any but the CPU
+    own = _check_root(src, group) == world().rank()
+    pickled = pickle.dumps(object_list) if own else b""
+    _spread(src, size := np.array([len(pickled)], np.int64))
+    _spread(src, data := np.frombuffer(pickled, np.uint8) if own else np.empty(size.item(), np.uint8))
+    if not own:
+        object_list[:] = pickle.loads(data.data)

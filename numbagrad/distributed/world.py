@@ -5,18 +5,29 @@ import datetime
 import faulthandler
 import functools
 import importlib.util
+import itertools
 import os
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numbagrad.distributed import lookout
 from numbagrad.extras import needing
 from numbagrad.runtime import host, threads
 
 _SPIN_SECONDS = 0.1  # after which a waiting rank sleeps between polls. A message moves only while it is polled
+PIECE_BYTES = 2**30  # of one message, since MPI counts in C ints
+_COLLECTIVES, _LETTERS = range(2)
+
+
+def pieces(values: NDArray[Any], share: int = 1) -> Iterator[slice]:
+    """The parts of a flat array to send in turn, if a message holds `share` such parts."""
+    step = max(PIECE_BYTES // (values.itemsize * share), 1)
+    return (slice(start, start + step) for start in range(0, values.size, step))
 
 
 class _Job:
@@ -24,36 +35,57 @@ class _Job:
 
     MPI waits for ever on a rank that has exited. So a rank that exits tells the others how many collectives it took
     part in, and one that is waiting on a later collective raises.
+
+    Letters from rank 0 are counted likewise. They travel apart from the collectives, so that rank 0 can post one long
+    before the others read it.
     """
 
     def __init__(self) -> None:
         with needing("mpi4py mpich", "distributed"):
             from mpi4py import MPI
         self.mpi: Any = MPI
-        self.ranks, self.farewells = self.mpi.COMM_WORLD.Dup(), self.mpi.COMM_WORLD.Dup()
-        self.finished, self.waiting, self.pid = 0, False, os.getpid()
-        self.departed: dict[int, int] = {}
+        self.ranks, self.letters, self.farewells = (self.mpi.COMM_WORLD.Dup() for _ in range(3))
+        self.finished, self.waiting, self.pid = [0, 0], False, os.getpid()
+        self.departed: dict[int, list[int]] = {}
+        self.posted: list[Any] = []  # the requests of letters that may not have arrived
+        self.topics = itertools.count()
         atexit.register(self.leave)
 
-    def wait(self, request: Any, timeout: float) -> None:
+    def wait(self, requests: list[Any], timeout: float, kind: int = _COLLECTIVES) -> None:
         self.waiting, start = True, time.monotonic()
-        while not request.Test():
+        while not self.mpi.Request.Testall(requests):
             if (waited := time.monotonic() - start) > _SPIN_SECONDS:
                 self.listen()
-                for rank, count in self.departed.items():
-                    if count <= self.finished:
+                for rank, counts in self.departed.items():
+                    if counts[kind] <= self.finished[kind]:
                         raise RuntimeError(f"rank {rank} has exited, and rank {self.ranks.rank} was waiting for it")
                 if waited > timeout:
                     raise RuntimeError(f"rank {self.ranks.rank} timed out after waiting {timeout} s for the others")
                 time.sleep(0.001)
         self.waiting = False
-        self.finished += 1
+        self.finished[kind] += 1
+
+    def post(self, data: NDArray[np.uint8], topic: int, timeout: float | None) -> None:
+        """Send rank 0's bytes to the others. With a timeout, wait until they have gone."""
+        self.posted = [request for request in self.posted if not request.Test()]
+        for part in pieces(data):
+            letter = data[part].copy()
+            sends = [self.letters.Isend(letter, rank, topic) for rank in range(1, self.ranks.size)]
+            if timeout is None:
+                self.posted += sends
+                self.finished[_LETTERS] += 1
+            else:
+                self.wait(sends, timeout, _LETTERS)
+
+    def read(self, data: NDArray[np.uint8], topic: int, timeout: float) -> None:
+        for part in pieces(data):
+            self.wait([self.letters.Irecv(data[part], 0, topic)], timeout, _LETTERS)
 
     def listen(self) -> None:
-        message = np.zeros(2, np.int64)
+        message = np.zeros(3, np.int64)
         while self.farewells.Iprobe():
             self.farewells.Recv(message)
-            self.departed[int(message[0])] = int(message[1])
+            self.departed[int(message[0])] = message[1:].tolist()
 
     def leave(self) -> None:
         if os.getpid() != self.pid or self.mpi.Is_finalized():
@@ -64,12 +96,16 @@ class _Job:
             if self.ranks.size > 1:
                 self.ranks.Abort(1)
             return
-        message = np.array([self.ranks.rank, self.finished], np.int64)
+        message = np.array([self.ranks.rank, *self.finished], np.int64)
         sends = [self.farewells.Isend(message, rank) for rank in range(self.ranks.size)]
         while len(self.departed) < self.ranks.size:
             self.listen()
             time.sleep(0.001)
-        self.mpi.Request.Waitall(sends)
+        unread, status = self.departed[0][_LETTERS] - self.finished[_LETTERS], self.mpi.Status()
+        for _ in range(unread):  # MPI cannot end with messages under way
+            self.letters.Probe(status=status)
+            self.letters.Recv(bytearray(status.count), 0, status.tag)
+        self.mpi.Request.Waitall(sends + self.posted)
 
 
 _job = functools.cache(_Job)
@@ -97,7 +133,7 @@ class ProcessGroup:
 
     def wait(self, request: Any) -> None:
         """Finish a collective, or raise if it never can."""
-        self.job.wait(request, self.timeout)
+        self.job.wait([request], self.timeout)
 
     def share_host(self) -> None:
         """Divide the cores among the ranks that may run on them, and set the variables that `torchrun` would."""
@@ -164,8 +200,12 @@ def init_process_group(
     group.WORLD = joined
 
 
-def destroy_process_group(chosen: ProcessGroup | None = None, /) -> None:
-    threads.set_num_threads(world(chosen).earlier_threads)
+def destroy_process_group(group: ProcessGroup | None = None) -> None:
+    threads.set_num_threads(world(group).earlier_threads)
+    _forget_world()
+
+
+def _forget_world() -> None:
     group.WORLD = None
 
 

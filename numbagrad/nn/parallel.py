@@ -2,23 +2,32 @@
 
 import contextlib
 import functools
+import warnings
 import weakref
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NoReturn
 
+import numbagrad
 from numbagrad.autograd.hooks import hooks_after_accumulation
+from numbagrad.core import observer
+from numbagrad.core.modes import is_grad_enabled
+from numbagrad.core.plan import Plan
+from numbagrad.core.primitive import primitive
+from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributed import collectives
 from numbagrad.distributed.world import ProcessGroup, world
 from numbagrad.nn.modules.module import Module
-from numbagrad.ops.construction import tensor
+
+_TOPICS = 2**15  # the tags that every MPI has
 
 
 class DistributedDataParallel(Module):
-    """Starts every rank from rank 0's parameters, and averages their gradients at the end of each `backward`.
+    """Starts every rank from rank 0's parameters and buffers, and averages their gradients.
 
-    That is also when rank 0's buffers are copied to the others, if `broadcast_buffers`. A parameter that some pass
-    leaves without a gradient needs `find_unused_parameters`. The other options of PyTorch's change no result.
+    A call first takes rank 0's buffers, and then has the next `backward` end by averaging. After a call under `no_sync`
+    or `no_grad`, neither that averaging nor the next call's copying happens. A parameter that some pass leaves without
+    a gradient needs `find_unused_parameters`. The options that tune PyTorch's buckets change no result.
     """
 
     def __init__(
@@ -27,7 +36,7 @@ class DistributedDataParallel(Module):
         device_ids: Any = None,
         output_device: Any = None,
         dim: int = 0,
-        broadcast_buffers: bool = True,
+        broadcast_buffers: bool | None = None,
         init_sync: bool = True,
         process_group: ProcessGroup | None = None,
         bucket_cap_mb: float | None = None,
@@ -35,74 +44,190 @@ class DistributedDataParallel(Module):
         check_reduction: bool = False,
         gradient_as_bucket_view: bool = False,
         static_graph: bool = False,
+        delay_all_reduce_named_params: Any = None,
+        param_to_hook_all_reduce: Any = None,
+        mixed_precision: Any = None,
+        device_mesh: Any = None,
+        skip_all_reduce_unused_params: bool = False,
+        bucket_cap_mb_list: list[int] | None = None,
+        batched_grad_copy: bool = False,
+        forward_sync_buffers: bool | None = None,
     ) -> None:
         super().__init__()
         world(process_group)
         if device_ids or output_device is not None:
             raise ValueError(f"device_ids and output_device are for GPUs, but got {device_ids} and {output_device}")
-        self.module, self.broadcast_buffers = module, broadcast_buffers
-        self.find_unused_parameters = find_unused_parameters or static_graph
-        self.bucket_bytes_cap = int((25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
-        self.require_backward_grad_sync = True
-        if not self._trained():
+        for name, value in {"mixed_precision": mixed_precision, "device_mesh": device_mesh}.items():
+            if value is not None:
+                _refuse(name)
+        if (delay_all_reduce_named_params is None) != (param_to_hook_all_reduce is None):
+            raise ValueError("delay_all_reduce_named_params and param_to_hook_all_reduce need to be set together")
+        if broadcast_buffers is not None:
+            warnings.warn("broadcast_buffers is deprecated: use forward_sync_buffers", FutureWarning, stacklevel=2)
+        with_buffers = broadcast_buffers is None or broadcast_buffers
+        self.module, self.device_ids, self.output_device, self.dim = module, None, None, dim
+        self.parameters_to_ignore = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+        self.forward_sync_buffers = with_buffers if forward_sync_buffers is None else forward_sync_buffers
+        self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
+        megabytes = max(bucket_cap_mb_list) if bucket_cap_mb_list else 25 if bucket_cap_mb is None else bucket_cap_mb
+        self.bucket_bytes_cap, self.require_backward_grad_sync = int(megabytes * 2**20), True
+        if not _trained(self):
             raise RuntimeError("DistributedDataParallel is not needed when a module has no parameter to train.")
         if init_sync:
-            self._start_alike([*module.parameters(), *(module.buffers() if broadcast_buffers else ())])
-        self._attach()
+            buffers = _shared(self, module.named_buffers()) if with_buffers or self.forward_sync_buffers else {}
+            _start_alike([*_shared(self, module.named_parameters()).values(), *buffers.values()], self.bucket_bytes_cap)
+        _attach(self)
 
-    def _trained(self) -> list[Tensor]:
-        return [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+    @staticmethod
+    def _set_params_and_buffers_to_ignore_for_model(module: Module, params_and_buffers_to_ignore: Any) -> None:
+        """Name the members that each rank keeps to itself, before the module is wrapped."""
+        module._ddp_params_and_buffers_to_ignore = params_and_buffers_to_ignore
 
-    def _start_alike(self, state: list[Tensor]) -> None:
-        outlines: list[Any] = []
-        collectives.all_gather_object(outlines, [f"{x.dtype.name}{list(x.shape)}" for x in state])
-        for rank, outline in enumerate(outlines):
-            if outline != outlines[0]:
-                raise RuntimeError(f"every rank needs the same model, but 0 has {outlines[0]} and {rank} has {outline}")
-        collectives.broadcast_all(state, self.bucket_bytes_cap)
+    @property
+    def process_group(self) -> ProcessGroup:
+        return world()
 
-    def _attach(self) -> None:
-        hook = functools.partial(_synchronise, weakref.ref(self))  # weakly: the parameters hold the hook
-        for parameter in self._trained():
-            hooks_after_accumulation(parameter)[DistributedDataParallel, id(self)] = hook
+    @property
+    def broadcast_buffers(self) -> bool:
+        return self.forward_sync_buffers
+
+    @broadcast_buffers.setter
+    def broadcast_buffers(self, wanted: bool) -> None:
+        self.forward_sync_buffers = wanted
+
+    @property
+    def require_forward_param_sync(self) -> bool:
+        return bool(self.reducer.buffers_due)
+
+    @require_forward_param_sync.setter
+    def require_forward_param_sync(self, due: bool) -> None:
+        self.reducer.buffers_due.fill_(due)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "reducer"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._attach()
+        super().__setstate__({"parameters_to_ignore": set(), "static_graph": False} | state)
+        if "broadcast_buffers" in state:  # its name in version 0.1
+            self.forward_sync_buffers = vars(self).pop("broadcast_buffers")
+        _attach(self)
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.module(*args, **kwargs)
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        averaging = is_grad_enabled() and self.require_backward_grad_sync
+        if self.forward_sync_buffers:
+            self._sync_buffers()
+        if averaging:
+            self.reducer.ranks_due.fill_(self.reducer.ranks)
+        output = self._run_ddp_forward(*inputs, **kwargs)
+        self.require_forward_param_sync = averaging
+        return output
+
+    def _run_ddp_forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self.module(*inputs, **kwargs)
+
+    def _sync_buffers(self) -> None:
+        """With no gradients, rank 0 does not wait for the others, so it can evaluate alone."""
+        buffers = list(_shared(self, self.module.named_buffers()).values())
+        if buffers and (observer.current() or self.require_forward_param_sync):
+            with _unnoticed(buffers):
+                for bucket in collectives.buckets(buffers, self.bucket_bytes_cap):
+                    collectives.follow(self.reducer.buffers_due, *bucket, self.reducer.topic, is_grad_enabled())
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Let backward passes accumulate gradients on each rank. The next one outside averages their sum."""
+        """The gradients of calls made inside it accumulate on each rank. The next one outside averages their sum."""
         earlier, self.require_backward_grad_sync = self.require_backward_grad_sync, False
         try:
             yield
         finally:
             self.require_backward_grad_sync = earlier
 
+    def register_comm_hook(self, state: Any, hook: Any) -> NoReturn:
+        _refuse("register_comm_hook")
 
-def _synchronise(reference: weakref.ref[DistributedDataParallel]) -> None:
-    if (model := reference()) is None or not model.require_backward_grad_sync:
+    def join(self, *args: Any, **kwargs: Any) -> NoReturn:
+        _refuse("join")
+
+
+class _Reducer:
+    """What a call leaves to the next backward pass and the next call. It is in tensors, which `compile` follows."""
+
+    def __init__(self) -> None:
+        joined = numbagrad.distributed.is_initialized()  # a saved model may be opened by a lone process
+        self.ranks, self.topic = (world().size(), next(world().job.topics) % _TOPICS) if joined else (1, 0)
+        self.ranks_due = numbagrad.tensor(1)  # how many the next backward pass averages over
+        self.buffers_due = numbagrad.tensor(joined)
+
+
+def _refuse(name: str) -> NoReturn:
+    raise NotImplementedError(f"numbagrad does not support DistributedDataParallel's {name}")
+
+
+def _shared(model: DistributedDataParallel, members: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: member for name, member in members if name not in model.parameters_to_ignore}
+
+
+def _trained(model: DistributedDataParallel) -> dict[str, Tensor]:
+    return {name: p for name, p in _shared(model, model.module.named_parameters()).items() if p.requires_grad}
+
+
+def _start_alike(state: list[Tensor], bucket_bytes: int) -> None:
+    outlines: list[Any] = []
+    collectives.all_gather_object(outlines, [f"{x.dtype.name}{list(x.shape)}" for x in state])
+    for rank, outline in enumerate(outlines):
+        if outline != outlines[0]:
+            raise RuntimeError(f"every rank needs the same model, but 0 has {outlines[0]} and {rank} has {outline}")
+    collectives.broadcast_all(state, bucket_bytes)
+
+
+def _attach(model: DistributedDataParallel) -> None:
+    model.reducer = _Reducer()
+    hook = functools.partial(_average, weakref.ref(model))  # weakly: the parameters hold the hook
+    for parameter in _trained(model).values():
+        hooks_after_accumulation(parameter)[DistributedDataParallel, id(model)] = hook
+
+
+@contextlib.contextmanager
+def _unnoticed(buffers: list[Tensor]) -> Iterator[None]:
+    """Writes that do not count, as in PyTorch, so that an earlier call's backward pass may still read the buffers."""
+    marks = [(buffer._storage, buffer._storage.version, buffer._storage.written) for buffer in buffers]
+    yield
+    for storage, version, written in marks:
+        storage.version, storage.written = version, written
+
+
+def _average(reference: weakref.ref[DistributedDataParallel]) -> None:
+    if (model := reference()) is None:
         return
-    trained = model._trained()
-    if model.find_unused_parameters:
+    ranks, trained = model.reducer.ranks_due, _trained(model)
+    searching = model.find_unused_parameters or model.static_graph
+    if (searching or not observer.current()) and ranks.item() == 1:  # a recording must hold the steps for either case
+        return
+    if searching:
         trained = _used_anywhere(trained)
-    if len(grads := [p.grad for p in trained if p.grad is not None]) < len(trained):
-        names = [name for name, p in model.module.named_parameters() if p.requires_grad and p.grad is None]
-        raise RuntimeError(f"{', '.join(names)} did not receive a gradient: pass find_unused_parameters=True")
-    collectives.average_all(grads, model.bucket_bytes_cap)
-    if model.broadcast_buffers:
-        collectives.broadcast_all(list(model.module.buffers()), model.bucket_bytes_cap)
+    if missing := [name for name, parameter in trained.items() if parameter.grad is None]:
+        _complain_if_due(ranks, ", ".join(missing))
+    grads = [parameter.grad for parameter in trained.values() if parameter.grad is not None]
+    for bucket in collectives.buckets(grads, model.bucket_bytes_cap):
+        collectives.average(ranks, *bucket)
+    ranks.fill_(1)
 
 
-def _used_anywhere(parameters: list[Tensor]) -> list[Tensor]:
+@primitive(settings=1)
+def _complain_if_due(plan: Plan, ranks: Ref, names: str) -> None:
+    def check(count: Any) -> None:
+        if count.item() > 1:
+            raise RuntimeError(f"{names} did not receive a gradient: pass find_unused_parameters=True")
+
+    plan.callback(check, [ranks], [])
+
+
+def _used_anywhere(parameters: dict[str, Tensor]) -> dict[str, Tensor]:
     """Those that have a gradient on any rank. Where they have none, they get zeros."""
-    flags = tensor([parameter.grad is not None for parameter in parameters])
+    flags = numbagrad.tensor([parameter.grad is not None for parameter in parameters.values()])
     collectives.all_reduce(flags, collectives.ReduceOp.MAX)
-    used = [parameter for parameter, flag in zip(parameters, flags.tolist(), strict=True) if flag]
-    for parameter in used:
+    used = {name: parameters[name] for name, flag in zip(parameters, flags.tolist(), strict=True) if flag}
+    for parameter in used.values():
         if parameter.grad is None:
             parameter.grad = parameter.new_zeros(parameter.shape)
     return used
@@ -115,5 +240,5 @@ class DataParallel(Module):
         super().__init__()
         self.module, self.device_ids = module, list[int]()
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.module(*args, **kwargs)
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self.module(*inputs, **kwargs)
