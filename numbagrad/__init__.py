@@ -84,6 +84,8 @@ from numbagrad.settings import (
 )
 from numbagrad.version import __version__
 
+__effects__ = "observed"
+
 if TYPE_CHECKING:
     from numbagrad.compiler import compile
     from numbagrad.custom import elementwise, primitive
@@ -102,17 +104,14 @@ submodules.also_as("numbagrad.autograd", "anomaly_mode grad_mode")
 submodules.also_as("numbagrad.nn.parallel", "data_parallel distributed")
 submodules.also_as("numbagrad", "functional")
 
+_LATE = {name: f"tools.{name}" for name in ("benchmark", "draw", "profile")} | {"compile": "compiler"}
+_LATE |= {"elementwise": "custom", "primitive": "custom", "load": "serialization", "save": "serialization"}
+
 
 def __getattr__(name: str) -> Any:
     """Subpackages are imported on first use, and so are the tools."""
-    if name in ("benchmark", "draw", "profile"):
-        return getattr(importlib.import_module(f"{__name__}.tools.{name}"), name)
-    if name == "compile":
-        return importlib.import_module(f"{__name__}.compiler").compile
-    if name in ("elementwise", "primitive"):
-        return getattr(importlib.import_module(f"{__name__}.custom"), name)
-    if name in ("load", "save"):
-        return getattr(importlib.import_module(f"{__name__}.serialization"), name)
+    if name in _LATE:
+        return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_LATE[name]}"), name))
     if name in outside.NAMES:
         return outside.look_up(name, sys._getframe(1))
     if found := spellings.find(name):

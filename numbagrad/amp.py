@@ -10,6 +10,8 @@ from numbagrad.core.device import device as Device
 from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Tensor
 
+__effects__ = "guarded"
+
 
 def _stays_enabled(name: str, device: Any, enabled: bool) -> bool:
     if enabled and Device(device).type != "cpu":

@@ -9,6 +9,8 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.module import Module
 from numbagrad.outside import Unsupported
 
+__effects__ = "guarded"
+
 __all__ = ["functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "vjp"]
 
 

@@ -17,6 +17,8 @@ from numbagrad.ops.registry import with_common_keywords
 from numbagrad.ops.solvers import cholesky, cholesky_ex, det, slogdet, solve, solve_triangular, unchecked_inverse
 from numbagrad.ops.solvers import inverse as inv
 
+__effects__ = "guarded"
+
 __all__ = [
     "LinAlgError",
     "cholesky",

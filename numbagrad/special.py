@@ -25,6 +25,8 @@ from numbagrad.ops.elementary import sigmoid as expit
 from numbagrad.ops.registry import FUNCTIONS
 from numbagrad.ops.rounding import round
 
+__effects__ = "guarded"
+
 __all__ = [
     "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p", "log_ndtr",
     "log_softmax", "logit", "logsumexp", "multigammaln", "ndtr", "ndtri", "polygamma", "psi", "round", "sinc",

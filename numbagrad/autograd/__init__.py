@@ -12,3 +12,5 @@ from numbagrad.autograd.gradcheck import gradcheck, gradgradcheck
 from numbagrad.autograd.reverse import backward, grad
 from numbagrad.autograd.variable import Variable
 from numbagrad.core.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
+
+__effects__ = "guarded"

@@ -37,11 +37,6 @@ def _targets(inputs: Tensors) -> list[Tensor]:
         raise RuntimeError("`inputs` argument cannot be empty")
     if not all(target.requires_grad for target in targets):
         raise RuntimeError("One of the differentiated Tensors does not require grad")
-    if any(target._node and hasattr(target._node.hooks, "incomplete") for target in targets):
-        raise NotImplementedError(
-            "cannot differentiate with respect to a result of a compiled function that its other results are "
-            "computed from: use retain_grad(), or compile the whole step"
-        )
     return targets
 
 

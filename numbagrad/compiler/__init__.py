@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from numbagrad.compiler import purity
 from numbagrad.compiler.compiled import Compiled, CompileWarning, Unsupported
 
+__effects__ = "observed"
 __all__ = ["CompileWarning", "Unsupported", "compile", "disable", "is_compiling"]
 
 
@@ -30,7 +32,8 @@ def compile(
     if disable:
         return model
     compiled = Compiled(model, fullgraph)
-    return model.__compiled_as__(compiled) if hasattr(type(model), "__compiled_as__") else compiled  # type: ignore[attr-defined]
+    as_module = purity.member_of(type(model), "__compiled_as__")
+    return as_module(model, compiled) if as_module else compiled
 
 
 def is_compiling() -> bool:

@@ -1,4 +1,4 @@
-"""Reading the user's bytecode: which names each line uses, and whether a value is only returned."""
+"""Reading bytecode: one form of it for every version of Python, the names that each line uses, and its handlers."""
 
 import dis
 import functools
@@ -6,127 +6,171 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
-_PUSHES = ("LOAD_FAST", "LOAD_CONST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_SMALL_INT", "PUSH_NULL")
-_BUILDS = ("BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "BUILD_CONST_KEY_MAP")
-_APPENDS = ("LIST_APPEND", "MAP_ADD")
-_ARITHMETIC = ("+", "-", "*", "/", "//", "**")
-_INERT = ("NOP", "KW_NAMES", "EXTENDED_ARG")
+from numbagrad.compiler import opcodes
+
+_SILENT = ("EXTENDED_ARG", "KW_NAMES", "NOP", "NOT_TAKEN", "PRECALL", "RESUME")
+_SPELLINGS = {
+    **dict.fromkeys(("LOAD_COMMON_CONSTANT", "LOAD_SMALL_INT"), "LOAD_CONST"),
+    **dict.fromkeys(("LOAD_FAST_AND_CLEAR", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK"), "LOAD_FAST"),
+    "LOAD_METHOD": "LOAD_ATTR",
+}
+_PAIRS = {
+    **dict.fromkeys(("LOAD_FAST_LOAD_FAST", "LOAD_FAST_BORROW_LOAD_FAST_BORROW"), ("LOAD_FAST", "LOAD_FAST")),
+    "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
+    "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
+}
+_NAMING = {
+    **dict.fromkeys(("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL"), "global"),
+    **dict.fromkeys(("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF"), "cell"),
+    **dict.fromkeys(("LOAD_ATTR", "STORE_ATTR", "DELETE_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM"), "attribute"),
+}
+# The methods that an instruction looks up by itself, other than the special ones.
+_IMPLIED = {"MATCH_KEYS": ("get",), "SEND": ("send", "throw", "close")}
+
+
+class Instruction(NamedTuple):
+    op: str
+    arg: int
+    value: Any
+    effect: int  # on the depth of the stack
+    offset: int
+    line: int | None
+    jumps: bool
+    is_target: bool
 
 
 class Use(NamedTuple):
-    kind: str  # global, cell, attribute, import, or a probe by `getattr` or `hasattr`
-    name: str
-    attributes: tuple[str, ...] = ()  # those loaded straight from a global, as in `np.random.rand`
+    """One way in which a line reaches outside its own frame."""
+
+    kind: str  # global, cell, attribute, import, the registries of ABCs, or an unknown instruction
+    name: str = ""
+    attributes: tuple[str, ...] = ()  # those loaded straight from the value, as in `np.random.rand`
+    spelled: str | None = None  # the second argument, where the value is called as `getattr(x, "name")` is
+
+
+def _name_of(instruction: dis.Instruction) -> str:
+    return instruction.argrepr if instruction.opname.startswith("CALL_INTRINSIC") else instruction.opname
+
+
+@functools.lru_cache(maxsize=1024)
+def instructions(code: CodeType) -> list[Instruction]:
+    """Without the differences between versions: a pair is split, and a prefix is part of what follows it."""
+    found, waiting = [], []
+    for raw in dis.get_instructions(code):
+        waiting.append(raw)
+        op = _name_of(raw)
+        if op in _SILENT:
+            continue
+        effect = sum(dis.stack_effect(part.opcode, part.arg) for part in waiting)
+        offset, is_target = waiting[0].offset, any(part.is_jump_target for part in waiting)
+        line, jumps = raw.positions and raw.positions.lineno, raw.opcode in dis.hasjrel
+        whole = Instruction(_SPELLINGS.get(op, op), raw.arg or 0, raw.argval, effect, offset, line, jumps, is_target)
+        for i, half in enumerate(_PAIRS.get(op, ())):
+            effect = 1 if half == "LOAD_FAST" else -1
+            found.append(whole._replace(op=half, value=raw.argval[i], effect=effect, is_target=is_target and not i))
+        if op not in _PAIRS:
+            found.append(whole)
+        waiting.clear()
+    return found
+
+
+def index_at(code: CodeType, offset: int) -> int:
+    """Of the instruction that a frame with this `f_lasti` is running."""
+    return sum(instruction.offset <= offset for instruction in instructions(code)) - 1
+
+
+def operands_of_call(body: Sequence[Instruction], end: int, count: int) -> list[range] | None:
+    """Which instructions before `end` give a callee, and then each argument. None if there is a branch among them."""
+    parts, depth = list[range](), 0
+    sizes = [1] * count + [2]  # the callee comes with a place for `self`
+    for i in range(end - 1, -1, -1):
+        if body[i].jumps or body[i + 1].is_target:
+            return None
+        depth += body[i].effect
+        if depth == sizes[len(parts)]:
+            parts.append(range(i, end))
+            end, depth = i, 0
+            if len(parts) == len(sizes):
+                return parts[::-1]
+    return None
 
 
 @functools.lru_cache(maxsize=1024)
 def uses_by_line(code: CodeType) -> dict[int | None, list[Use]]:
     uses: dict[int | None, list[Use]] = defaultdict(list)
-    chain = None  # the uses whose last one is the global that the stack's top came from
-    instructions = list(dis.get_instructions(code))
-    for i, instruction in enumerate(instructions):
-        op, name, line = (
-            instruction.opname,
-            instruction.argval,
-            uses[instruction.positions and instruction.positions.lineno],
-        )
-        if op == "LOAD_GLOBAL" and name in ("getattr", "hasattr") and (spelled := _spelled_name(instructions[i + 1 :])):
-            line.append(Use("probe", spelled))
-            chain = None
-        elif op in _LOADS_ATTRIBUTE and chain is line and not instruction.is_jump_target:
-            line[-1] = line[-1]._replace(attributes=(*line[-1].attributes, name))
-        elif op != "EXTENDED_ARG":
-            chain = line if op == "LOAD_GLOBAL" else None
-            if instruction.opcode in dis.hasfree:
-                line.append(Use("cell", name))
-            elif instruction.opcode in dis.hasname:
-                kind = "import" if op == "IMPORT_NAME" else "global" if op.endswith(("GLOBAL", "NAME")) else "attribute"
-                line.append(Use(kind, name))
+    for raw in dis.get_instructions(code):
+        if _name_of(raw) not in opcodes.UNDERSTOOD:
+            uses[raw.positions and raw.positions.lineno].append(Use("unknown", _name_of(raw)))
+    body = instructions(code)
+    spelled, chained = dict(_spelled_names(body)), set[int]()
+    for i, instruction in enumerate(body):
+        if instruction.op in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            chain = _chain(body, i)
+            chained.update(range(i + 1, i + 1 + len(chain)))
+            uses[instruction.line].append(Use(_NAMING[instruction.op], instruction.value, chain, spelled.get(i)))
+        elif i not in chained:
+            uses[instruction.line] += _uses_of(body, i)
     return dict(uses)
 
 
-def _spelled_name(arguments: list[dis.Instruction]) -> str | None:
-    """The name in `getattr(some.thing, "name")`, which is no more reflective than `some.thing.name`."""
-    if arguments[0].opname not in ("LOAD_FAST", "LOAD_DEREF"):
-        return None
-    name, *rest = itertools.dropwhile(lambda instruction: instruction.opname == "LOAD_ATTR", arguments[1:])
-    ends = [instruction.opname for instruction in rest[:2]]
-    plain = ends[:1] in (["PRECALL"], ["CALL"]) or ends in (["LOAD_CONST", "PRECALL"], ["LOAD_CONST", "CALL"])
-    return name.argval if plain and name.opname == "LOAD_CONST" and isinstance(name.argval, str) else None
+def _chain(body: Sequence[Instruction], start: int) -> tuple[str, ...]:
+    def continues(instruction: Instruction) -> bool:
+        return instruction.op == "LOAD_ATTR" and not instruction.is_target
+
+    return tuple([instruction.value for instruction in itertools.takewhile(continues, body[start + 1 :])])
+
+
+def _spelled_names(body: Sequence[Instruction]) -> Iterator[tuple[int, str]]:
+    """Each call of a plain name whose second argument is a literal string: where it is named, and that string."""
+    for i, instruction in enumerate(body):
+        if (
+            instruction.op == "CALL"
+            and instruction.arg >= 2
+            and (operands := operands_of_call(body, i, instruction.arg))
+        ):
+            callee, second = operands[0], body[operands[2].start]
+            if len(callee) == len(operands[2]) == 1 and second.op == "LOAD_CONST" and type(second.value) is str:
+                yield callee.start, second.value
+
+
+def _uses_of(body: Sequence[Instruction], i: int) -> list[Use]:
+    op, value = body[i].op, body[i].value
+    if op == "LOAD_ATTR" and value == "format" and body[i - 1].op == "LOAD_CONST" and not body[i].is_target:
+        fields = [field.partition("}")[0].partition(":")[0] for field in str(body[i - 1].value).split("{")[1:]]
+        return [Use("attribute", value)] if "." in "".join(fields) else []  # only "{0.name}" reads an attribute
+    if op in _NAMING:
+        return [Use(_NAMING[op], value)]
+    if op == "IMPORT_NAME":
+        level, names = body[i - 2].value, body[i - 1].value
+        return [Use("import", "." * level + value, names if type(names) is tuple else ())]
+    if op == "MATCH_CLASS":
+        return [Use("attribute", name) for name in (*body[i - 1].value, *["__match_args__"] * bool(body[i].arg))]
+    if op in ("MATCH_MAPPING", "MATCH_SEQUENCE"):
+        return [Use("registries")]
+    return [Use("attribute", name) for name in _IMPLIED.get(op, ())]
+
+
+def strings_of(code: CodeType) -> Iterator[str]:
+    """Its literal strings, also those in a literal tuple or set."""
+    for constant in code.co_consts:
+        parts = constant if type(constant) in (tuple, frozenset) else (constant,)
+        yield from (part for part in parts if type(part) is str)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """Its lambdas, comprehensions and inner functions, at any depth."""
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from nested_code(constant)
+    """Its own lambdas, comprehensions and inner functions."""
+    return (constant for constant in code.co_consts if type(constant) is CodeType)
 
 
-def is_only_returned(calls: Sequence[tuple[CodeType, int]], computes: bool) -> bool:
-    """Whether a number has no use but to be returned, alone or in a container; if `computes`, also after arithmetic.
-
-    It is the result of the first of `calls`, each a code and an offset. The others led to it, and the last returns it.
-    """
-    for code, offset in calls:
-        flow = _Flow(code)
-        at = max(i for i, instruction in enumerate(flow.instructions) if instruction.offset <= offset)
-        at += flow.instructions[at].opname == "PRECALL"  # which, once specialised, makes the call itself
-        if flow.instructions[at].opname not in ("CALL", "CALL_KW") or not flow.reaches_return(at + 1, computes, ()):
-            return False
-        computes = flow.computes
-    return True
-
-
-class _Flow:
-    """Follows a value through one function. `computes` is whether arithmetic would still be on the number itself."""
-
-    def __init__(self, code: CodeType) -> None:
-        self.instructions, self.computes = list(dis.get_instructions(code)), True
-
-    def reaches_return(self, start: int, computes: bool, followed: tuple[str, ...]) -> bool:
-        """For the value on top of the stack, through straight-line code."""
-        above = 0
-        for instruction in self.instructions[start:]:
-            op, depth = instruction.opname, instruction.arg or 0
-            if instruction.opcode in dis.hasjrel or op == "COPY":
-                return False
-            effect = dis.stack_effect(instruction.opcode, instruction.arg)
-            if op in _BUILDS:
-                above, computes = max(above + effect, 0), computes and above + effect > 0
-            elif op == "SWAP":
-                above = {0: depth - 1, depth - 1: 0}.get(above, above)
-            elif op.startswith(_PUSHES) or op in _INERT or (above and above + effect > 0):
-                above += effect
-            elif op == "BINARY_OP" and computes and instruction.argrepr in _ARITHMETIC:
-                above = 0
-            elif above:
-                if not (op == "STORE_FAST" and above == 1):
-                    return False
-                above = 0
-            elif op in _APPENDS and depth == 2:
-                return self.reaches_return(self._end_of_loop(instruction), False, followed)
-            elif op == "STORE_FAST":
-                return self._variable_reaches_return(instruction.argval, computes, followed)
-            else:
-                self.computes &= computes
-                return op == "RETURN_VALUE"
-        return False
-
-    def _end_of_loop(self, inside: dis.Instruction) -> int:
-        """Where the comprehension that this instruction adds to is finished, and on top of the stack."""
-        end = min(i.argval for i in self.instructions if i.opname == "FOR_ITER" and i.offset < inside.offset < i.argval)
-        cleanup = ("END_FOR", "POP_TOP", "POP_ITER")
-        return next(n for n, i in enumerate(self.instructions) if i.offset >= end and i.opname not in cleanup)
-
-    def _variable_reaches_return(self, name: str, computes: bool, followed: tuple[str, ...]) -> bool:
-        for i, instruction in enumerate(self.instructions):
-            names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
-            if "LOAD_FAST" in instruction.opname and name in names:
-                alone = name not in followed and names == (name,)
-                if not (alone and self.reaches_return(i + 1, computes, (*followed, name))):
-                    return False
-        return True
+@functools.lru_cache(maxsize=4096)
+def handlers_at(code: CodeType, offset: int) -> frozenset[str]:
+    """What an exception that is raised there passes in this function: "with", and "try" for `except` or `finally`."""
+    entries, body, found = dis.Bytecode(code).exception_entries, instructions(code), set()  # type: ignore[attr-defined]
+    while entry := next((entry for entry in entries if entry.start <= offset < entry.end), None):
+        entries, offset = [other for other in entries if other is not entry], entry.target
+        handler = index_at(code, offset)
+        if body[handler].op == "PUSH_EXC_INFO":  # any other is the compiler's own tidying
+            found.add("with" if body[handler + 1].op == "WITH_EXCEPT_START" else "try")
+    return frozenset(found)

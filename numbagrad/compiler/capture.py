@@ -1,41 +1,79 @@
 """One call of a function, run for real while it is recorded, and the verdict on whether it can be replayed."""
 
-import contextlib
-import gc
-from collections.abc import Collection, Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from numbagrad.compiler import trees
-from numbagrad.compiler.guard import Source
-from numbagrad.compiler.items import Item, value_of
-from numbagrad.compiler.leaves import Output, View
-from numbagrad.compiler.places import Data, Elements, Place, contents, holds_tensors
-from numbagrad.compiler.reach import Reach
-from numbagrad.compiler.recorder import Argument, Fixed, Recorder, steps_of
-from numbagrad.compiler.recording import HOOKS, Backward, Recording, Refusal, Used, offsets_of
+from numbagrad.compiler import purity, trees
+from numbagrad.compiler.build import Built, collector_paused
+from numbagrad.compiler.guard import ANY, Facts, Source
+from numbagrad.compiler.history import Copier, History
+from numbagrad.compiler.items import without_items
+from numbagrad.compiler.leaves import Leaf
+from numbagrad.compiler.places import Data, Elements, Place, holds_tensors
+from numbagrad.compiler.recorder import Argument, Fixed, Guarded, Live, Trace
 from numbagrad.compiler.results import Results
+from numbagrad.compiler.signature import Signature
 from numbagrad.compiler.tracer import Tracer
-from numbagrad.core.backward import propagate_within
-from numbagrad.core.graph import Edge, Node
+from numbagrad.compiler.witness import Witness
+from numbagrad.core import dtypes
 from numbagrad.core.layout import Layout
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.tensor import Tensor, edge_to
+from numbagrad.core.tensor import Tensor
+from numbagrad.runtime import abi
+from numbagrad.runtime.checks import Check
+
+
+class Refusal(NamedTuple):
+    cause: str
+    line: str | None
+    lasting: bool  # False where the call may only have set something up, as an optimizer does at its first step
+
+    def __str__(self) -> str:
+        return f"it {self.cause}" + (f" (at {self.line})" if self.line else "")
+
+
+class Carried(NamedTuple):
+    """A place whose contents are more arguments, without its owner."""
+
+    kind: type[Place]
+    owner: int  # among the objects that the guard hands over
+    key: Leaf
+    description: object
+    is_stored: bool
+
+
+class NewGrad(NamedTuple):
+    holder: Argument | Guarded
+    output: int | None  # which one its `.grad` becomes
+    is_first: bool  # whether it had none
+
+
+@dataclasses.dataclass
+class Recording:
+    """It holds none of the user's objects, only their places among those that the guard hands over."""
+
+    trace: Trace
+    structure: trees.Structure  # of the result; if places are stored, of a pair of that and their new contents
+    leaves: list[Leaf]
+    history: History | None
+    carried: list[Carried]
+    grads: list[NewGrad]
+    marked: list[int]  # arguments that the function makes require grad
+    reached: frozenset[int]  # the ids of all that the function reaches by name
+    pinned: list[tuple[int, int]]  # the positions and ids of those that are among its arguments too
+    offsets: list[int] | None  # of the arguments in their storages, if the function may have read them
+    conditions: dict[Guarded, bool]
+    live: dict[Live, float]
+    deferred: list[tuple[Callable[[Any], object], int]]
+    is_handled: bool  # whether an op can raise under one of the function's own handlers
 
 
 def definition_of(function: Any) -> str | None:
-    code = getattr(getattr(function, "forward", function), "__code__", None)
+    """Where a function, or a Module's `forward`, is written."""
+    function = purity.member_of(type(function), "forward") or function
+    code = function.__code__ if type(function) in purity.PYTHON_CALLABLES else None
     return code and f"{code.co_filename}:{code.co_firstlineno}"
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
 
 
 class _State(NamedTuple):
@@ -47,39 +85,33 @@ class _State(NamedTuple):
 
     @classmethod
     def of(cls, x: Tensor) -> "_State":
-        return cls((x._storage, x._offset, x._layout), (x.grad_fn, *vars(x)), x._requires_grad)
+        hooks = [*((x._node and x._node.hooks) or ()), *(x._hooks or ()), *(x._accumulated or ())]
+        return cls((x._storage, x._offset, x._layout), (x.grad_fn, type(x), *hooks, *x.__dict__), x._requires_grad)
 
 
 class Capture:
-    """`result` is what the call returned. Then there is a `recording`, a `refusal`, or `more_places` to try with.
+    """`result` is what the call returned. Then there is a `recording` and its `facts`, or else a `refusal`.
 
-    `arguments` are the distinct tensors among the call's own arguments and the contents of `places`.
+    With neither, the call has put new tensors in `more_places`, and should be recorded with those among the `places`.
     """
 
-    def __init__(
-        self,
-        function: Any,
-        args: Any,
-        kwargs: Any,
-        places: Sequence[Place],
-        arguments: list[Tensor],
-        patterns: Collection[Used],
-    ) -> None:
+    def __init__(self, function: Any, args: Any, kwargs: Any, places: Collection[object], built: Built) -> None:
         self.refusal: Refusal | None = None
         self.recording: Recording | None = None
-        self.more_places: list[Place] = []
-        self.places, self.arguments, self.patterns = places, arguments, patterns
-        self.before = {id(x): _State.of(x) for x in arguments}
-        self.reach = Reach(self._refuse_at, places)
-        self.tracer = Tracer(self.reach)
-        self.recorder = Recorder(arguments, self.reach, self.tracer, self.refuse)
-        try:
-            with collector_paused():  # a finaliser would look like code of the function's
-                self._run(function, args, kwargs)
-        finally:
-            for part in (self.recorder, self.reach):
-                vars(part).clear()  # each is in a cycle, and holds tensors
-            del self.before, self.arguments
+        self.more_places: list[object] = []
+        self.places, self.built, self.signature = places, built, Signature()
+        self.carried: dict[object, tuple[Place, Any, object]] = {}  # by identity, with their contents and description
+        self.before: dict[int, _State] = {}
+        self.tracer = Tracer(self._refuse_at, self._carry)
+        self.reach, self.witness = self.tracer.reach, Witness(self.tracer, self.refuse)
+        self.facts: Facts = self.reach.facts
+        with collector_paused():  # a finaliser would look like code of the function's
+            self._run(function, args, kwargs)
+
+    def close(self) -> None:
+        """Its parts are in cycles, and hold the user's objects."""
+        for part in (self.reach.names, self.reach, self.tracer, self.witness, self):
+            vars(part).clear()
 
     def refuse(self, cause: str, lasting: bool = True) -> None:
         self._refuse_at(cause, self.tracer.line(), lasting)
@@ -87,191 +119,194 @@ class Capture:
     def _refuse_at(self, cause: str, line: str | None, lasting: bool = True) -> None:
         if self.refusal is None or (lasting and not self.refusal.lasting):
             self.refusal = Refusal(cause, line, lasting)
+        if lasting and not self.witness.is_given_up:
+            self.witness.is_given_up = True
+            self.tracer.muted += 1
 
     def _run(self, function: Any, args: Any, kwargs: Any) -> None:
-        given: list[Any] = []
-        state, mode = contents(self.places), is_grad_enabled()
-        structure = trees.flatten((args, kwargs, state), given)
-        where = definition_of(function) or "its arguments"
-        self.reach.visit(function, Source(getattr(function, "__name__", "self"), None))
-        for value in given:
-            if not isinstance(value, Tensor):
-                self.reach.visit(value, Source("argument", where))
-                self.reach.guard.keep(value)
-        for cls in {type(x) for x in self.arguments} | _classes_in(structure):
-            self.reach.visit(cls, Source(cls.__name__, where))
-        with self.recorder, self.tracer:
-            result = function(*args, **kwargs)
-        self.result = _without_items(result)
-        after: list[Any] = []
-        if trees.flatten((args, kwargs, state), after) != structure or list(map(id, after)) != list(map(id, given)):
-            self.refuse("changes a container among its arguments")
-        if not all(map(self.reach.has_seen, self.reach.stepped)):
-            self.refuse("makes a scheduler")
+        mode, clock = is_grad_enabled(), abi.state.clock
+        self.tracer.safely(self._begin, function, args, kwargs)
+        try:
+            with self.witness, self.tracer:
+                result = function(*args, **kwargs)
+        except BaseException:
+            self.close()
+            raise
         if is_grad_enabled() != mode:
             self.refuse("leaves the grad mode changed")
-        self._check_arguments()
-        if self.refusal is None or not self.refusal.lasting:
-            self._conclude(result, self._stores(state))
+        if not self.witness.is_given_up:
+            self.tracer.safely(self._conclude, (args, kwargs), result, clock)
+        self.result = without_items(result, set()) if self.witness.has_items else result
 
-    def _check_arguments(self) -> None:
-        movable = {id(place.owner) for place in self.places if isinstance(place, Data)}
-        for x in self.arguments:
+    def _begin(self, function: Any, args: Any, kwargs: Any) -> None:
+        signature, where = self.signature, definition_of(function) or "its arguments"
+        signature.describe_call(args, kwargs)
+        self.given = list(signature.parts)
+        self._add_arguments()
+        self.facts.item(Source("the default dtype", None), vars(dtypes), "_default")
+        name = function.__name__ if type(function) in purity.PYTHON_CALLABLES else "self"
+        self.reach.visit(function, Source(name, None))
+        for value in (*signature.others, Tensor):
+            self.reach.visit(value, Source("argument", where))
+        for text in [part for part in self.given if type(part) is str]:
+            self.reach.names.add_string(text)
+
+    def _add_arguments(self) -> None:
+        for position in range(len(self.before), len(self.signature.tensors)):
+            x = self.signature.tensors[position]
+            self.before[id(x)] = _State.of(x)
+            self.witness.add_holder(x, Argument(position), x._grad)
+        while self.signature.classes:
+            cls = self.signature.classes.pop()
+            self.reach.visit(cls, Source(purity.name_of(cls), None))
+
+    def _carry(self, place: Place, value: Any) -> bool:
+        """Whether an earlier call replaced the tensors in this place. If so, those that it holds become arguments."""
+        if place.identity not in self.places or not (value is None or holds_tensors(value)):
+            return False
+        if place.identity not in self.carried:
+            self.carried[place.identity] = place, value, self.signature.describe(value)
+            self._add_arguments()
+        return True
+
+    def _conclude(self, arguments: Any, result: Any, clock: int) -> None:
+        witness, signature = self.witness, self.signature
+        witness.absorb()
+        self._check_arguments(arguments)
+        stores = self._stores()
+        made = (result, tuple(stores.values())) if stores else result
+        results = Results(made, witness, signature.containers, self.refuse)
+        grads = self._changed_grads(results)
+        self._check_outputs(results.outputs, grads)
+        history = Copier(witness, results, clock, self.refuse).history(self.built)
+        if history and any(type(place) is Data for place in stores):
+            self.refuse("sets the data of a tensor, and returns one that is still to be differentiated")
+        self._settle_hyperparameters()
+        self._check_facts()
+        if self.refusal or self.more_places:
+            return
+        given = [*signature.tensors, *signature.containers]
+        handled = {kind: late for kind, late in witness.handlers.items() if kind == "try" or self.reach.has_managers}
+        if any(handled.values()):
+            self.refuse("has a handler around an op that can raise after a message to another process")
+            return
+        minds_offsets = "as_strided" in self.reach.names or "storage_offset" in self.reach.names
+        self.recording = Recording(
+            trace=witness.trace([*map(witness.ref, results.outputs), *(history.kept if history else ())]),
+            structure=results.structure,
+            leaves=results.leaves,
+            history=history,
+            carried=[
+                Carried(type(place), self.facts.hand_over(place.owner), results.leaf(place.key), seen, place in stores)
+                for place, _, seen in self.carried.values()
+            ],
+            grads=grads,
+            marked=[i for i, x in enumerate(signature.tensors) if x._requires_grad > self.before[id(x)].requires_grad],
+            reached=frozenset(self._reached()),
+            pinned=[(i, id(x)) for i, x in enumerate(given) if id(x) in self._reached()],
+            offsets=[x._offset for x in signature.tensors] if minds_offsets else None,
+            conditions=witness.conditions,
+            live=witness.live,
+            deferred=[(method, self.facts.hand_over(owner)) for method, owner in witness.deferred],
+            is_handled=bool(handled),
+        )
+
+    def _reached(self) -> Collection[int]:
+        return self.reach.seen.keys()
+
+    def _check_arguments(self, arguments: Any) -> None:
+        after = Signature()
+        after.describe_call(*arguments)
+        if list(map(id, after.parts)) != list(map(id, self.given)):
+            self.refuse("changes a container among its arguments")
+        movable = {id(place.owner) for place, _, _ in self.carried.values() if type(place) is Data}
+        for x in self.signature.tensors:
             was, now = self.before[id(x)], _State.of(x)
             moved = now.memory != was.memory and id(x) not in movable
             if moved or now.history != was.history or now.requires_grad < was.requires_grad:
                 self.refuse("changes the shape, history or attributes of an argument")
-            if any(map(self.reach.may_read, vars(x).keys() - HOOKS)):
-                self.refuse("reads an attribute that was set on a tensor argument")
+            if any(self.reach.names.may_read(name, "numbagrad.core") for name in x.__dict__):
+                self.refuse("reads a hook or an attribute that was set on a tensor argument")
+        for tensor, source, _ in self.reach.tensors.values():
+            if tensor._node and tensor._node.hooks and "register_hook" in self.reach.names:
+                self._refuse_at(f"may put a hook on `{source.path}`, which has a history", source.line)
 
-    def _stores(self, state: tuple[Any, ...]) -> dict[Place, Any]:
-        """The places that the call has changed, and what they now hold."""
+    def _stores(self) -> dict[Place, Any]:
+        """The carried places that the call has changed, and what they now hold."""
         stores: dict[Place, Any] = {}
-        for place, was, now in zip(self.places, state, contents(self.places), strict=True):
-            if isinstance(place, Data):
+        for place, was, _ in self.carried.values():
+            now = place.get()
+            if type(place) is Data:
                 if _State.of(now).memory != self.before[id(now)].memory:
                     stores[place] = now.detach()
-                elif self.recorder.shares_memory(now):  # it may have been given the data that it already had
+                elif self.witness.shares_memory(now):  # it may have been given the data that it already had
                     self.refuse("sets the data of a tensor to that of another")
-            elif list(map(id, now)) != list(map(id, was)) if isinstance(place, Elements) else now is not was:
+            elif list(map(id, now)) != list(map(id, was)) if type(place) is Elements else now is not was:
                 stores[place] = now
                 if now is not None and not holds_tensors(now):
-                    self.refuse(f"replaces a tensor with a {type(now).__name__}")
+                    self.refuse(f"replaces a tensor with a {purity.name_of(type(now))}")
         return stores
 
-    def _conclude(self, result: Any, stores: dict[Place, Any]) -> None:
-        recorder = self.recorder
-        recorder.absorb()
-        results = Results((result, tuple(stores.values())) if stores else result, recorder, self.reach, self.refuse)
-        grads = self._changed_grads(results)
-        arguments = list(enumerate(self.arguments))
-        recording = Recording(
-            outputs=[recorder.ref(tensor) for tensor in results.outputs],
-            runs=tuple(recorder.runs),
-            origins=recorder.origins,
-            structure=results.structure,
-            leaves=results.leaves,
-            stores=list(stores),
-            grads=grads,
-            marked=[i for i, x in arguments if x._requires_grad > self.before[id(x)].requires_grad],
-            pinned=[(i, x) for i, x in arguments if id(x) in self.reach.tensors],
-            offsets=offsets_of(self.arguments) if self.reach.minds_offsets else None,
-            probes=self.reach.probes,
-            reached={found.tensor for found in self.reach.tensors.values()},
-            conditions=recorder.conditions,
-            live=recorder.live,
-            schedulers=self.reach.stepped,
-            guard=self.reach.guard,
-        )
-        self._check_outputs(recording, results.outputs)
-        if recording.varying and self.refusal is None:
-            self._record_backward(recording, results.outputs)
-        recording.layouts = {slot: tensor._layout for slot, tensor in recorder.tensors.items()}
-        self._seal(recording)
-
-    def _changed_grads(self, results: Results) -> list[tuple[Argument | Fixed, int | None]]:
-        changed = []
-        for tensor, origin, before in self.recorder.holders.values():
+    def _changed_grads(self, results: Results) -> list[NewGrad]:
+        # A forward pass alone serves whether the gradients are set or not.
+        minds_grads, changed = "grad" in self.reach.names or "_grad" in self.reach.names, []
+        for tensor, origin, before in self.witness.holders.values():
             if tensor._grad is not before:
-                changed.append((origin, None if tensor._grad is None else results.position_of(tensor._grad)))
-            if before is not None and not self.recorder.is_unmoved(before):
+                output = None if tensor._grad is None else results.position_of(tensor._grad)
+                changed.append(NewGrad(origin, output, before is None and self.witness.differentiated))
+            if before is not None and not self.witness.is_unmoved(before):
                 self.refuse("gives other data to a gradient from an earlier call: set `.grad` itself")
-            if isinstance(origin, Fixed) and (tensor._requires_grad or before is not None) and self._minds_grads():
-                self.reach.guard.gradient(self.reach.tensors[id(tensor)].source, tensor, before)
+            if isinstance(origin, Guarded) and minds_grads:
+                source = self.reach.tensors[id(tensor)].source.then(".grad")
+                self.facts.add(source, Check.GRADIENT, tensor, 0, None if before is None else before._layout)
         return changed
 
-    def _minds_grads(self) -> bool:
-        """Whether the call may have looked at a `.grad`. A forward pass alone serves whether they are set or not."""
-        return self.recorder.differentiated or self.reach.minds_grads
-
-    def _check_outputs(self, recording: Recording, outputs: list[Tensor]) -> None:
-        for i, (tensor, ref) in enumerate(zip(outputs, recording.outputs, strict=True)):
-            if not isinstance(recording.origins[ref.slot], Layout):
+    def _check_outputs(self, outputs: list[Tensor], grads: list[NewGrad]) -> None:
+        slots = [self.witness.ref(tensor).slot for tensor in outputs]
+        for i, (tensor, slot) in enumerate(zip(outputs, slots, strict=True)):
+            if not isinstance(self.witness.origins[slot], Layout):
                 self.refuse("moves a gradient from one tensor to another, or makes one of an input")
-            elif vars(tensor) or type(tensor) is not Tensor:
-                self.refuse("returns a tensor that has hooks, attributes or a class of its own")
-            elif tensor.requires_grad and (tensor._node is None or any(i == output for _, output in recording.grads)):
+            elif tensor.__dict__ or type(tensor) is not Tensor or tensor._grad is not None:
+                self.refuse("returns a tensor that has hooks, attributes, a gradient or a class of its own")
+            elif tensor.requires_grad and (tensor._node is None or any(i == grad.output for grad in grads)):
                 self.refuse("returns a new leaf that requires grad, or leaves a gradient that has a history")
-            elif tensor.requires_grad:
-                recording.varying.append(i)
-                if [other.slot for other in recording.outputs].count(ref.slot) > 1:
-                    self.refuse("returns a tensor that is in the graph and shares memory with a gradient")
+            elif tensor.requires_grad and slots.count(slot) > 1:
+                self.refuse("returns a tensor that is in the graph and shares memory with a gradient")
 
-    def _record_backward(self, recording: Recording, outputs: list[Tensor]) -> None:
-        """Run the backward pass on made-up gradients, keeping the graph for the caller's own."""
-        recorder = self.recorder
-        holders = {edge_to(x): x for x, _, _ in recorder.holders.values() if x.requires_grad}
-        histories = {i: found for i in recording.varying if (found := self._history(outputs[i], holders)) is not None}
-        recording.varying, edges = list(histories), {edge: None for found in histories.values() for edge in found}
-        roots, inputs = [outputs[i] for i in histories], [holders[edge] for edge in edges if edge in holders]
-        recording.inner = [i for i in histories if outputs[i]._node in edges]
-        if roots and not inputs:
-            self.refuse("returns a tensor whose history starts inside it")
-        if roots and (_stored_outputs(recording) & set(recording.inner) or Data in map(type, self.places)):
-            self.refuse("keeps a tensor that its result is still to be differentiated through")
-        if roots and recording.schedulers:
-            self.refuse("steps a scheduler, and returns a tensor that is still to be differentiated")
-        if not roots or self.refusal:
-            return
-        recording.tracked = [recorder.ref(x).slot for x in inputs]
-        patterns = [(True,) * len(roots), *[used for used in self.patterns if len(used) == len(roots)]]
-        for used in dict.fromkeys(patterns):
-            chosen = [root for root, wanted in zip(roots, used, strict=True) if wanted]
-            seeds = [root.new_zeros(root.shape) for root in chosen]
-            refs, start = tuple(map(recorder.adopt, seeds)), len(recorder.runs)
-            try:
-                with recorder, self.tracer:
-                    grads = propagate_within(chosen, seeds, inputs, False)
-            except RuntimeError as error:
-                self.refuse(f"returns a tensor that cannot be differentiated: {error}")
-                return
-            results = tuple(None if grad is None else recorder.ref(grad) for grad in grads)
-            recording.backward[used] = Backward(steps_of(recorder.runs[start:]), refs, results)
+    def _settle_hyperparameters(self) -> None:
+        """A number stays live only if nothing but its optimizer's step can have read or written it."""
+        witness, reach = self.witness, self.reach
+        shared = {position for table, position in witness.groups.values() if reach.has_seen(table.fact.subject)}
+        for slot, origin in enumerate(witness.origins):
+            if isinstance(origin, Live) and origin.group in shared:
+                witness.origins[slot] = Fixed(witness.live[origin])
+        witness.live = {origin: value for origin, value in witness.live.items() if origin.group not in shared}
+        free = {(origin.group, origin.key) for origin in witness.live}
+        for table, position in [witness.groups[group] for group in witness.stepped & witness.groups.keys()]:
+            for key in [key for key in table.positions if (position, key) not in free]:
+                table.pin(key)
+        if witness.deferred:
+            self._free_what_schedulers_write(bool(shared))
 
-    def _history(self, root: Tensor, ends: Collection[Edge]) -> dict[Edge, None] | None:
-        """The edges behind a result, as far as `ends`. None if a backward pass has spent its graph."""
-        seen: dict[Edge, None] = {}
-        waiting = [edge_to(root)]
-        while waiting:
-            node = waiting.pop()
-            if isinstance(node, Node) and node not in ends:
-                if node.saved is None or (self.recorder.differentiated and _is_outdated(node)):
-                    return None
-                if node.hooks:
-                    self.refuse("leaves a hook on the graph of its result")
-                waiting += [edge for edge in dict.fromkeys(node.edges) if edge not in seen]
-                seen |= dict.fromkeys(node.edges)
-        return seen
+    def _free_what_schedulers_write(self, groups_are_read: bool) -> None:
+        witness, reach = self.witness, self.reach
+        if not all(reach.has_seen(owner) for _, owner in witness.deferred):
+            self.refuse("makes a scheduler")
+        if groups_are_read or any(name in reach.names for name in witness.deferred_writes):
+            self.refuse("reads what the step of its scheduler changes")
+        for table in reach.tables:
+            for name in witness.deferred_writes & table.positions.keys():
+                table.fact.expected[table.positions[name]] = ANY
 
-    def _seal(self, recording: Recording) -> None:
-        guard = self.reach.sealed({(id(live.group), live.key) for live in recording.live})
-        for fact in guard.broken():
-            changes = fact.changes()
-            carried = [change.place for change in changes if change.can_be_carried]
-            self.more_places += carried
-            if not changes or len(carried) < len(changes):
-                settles = bool(changes) and all(change.may_settle or change.can_be_carried for change in changes)
-                path, line = fact.source
-                self._refuse_at(f"changes `{path}`", line, lasting=line is not None and not settles)
-        if self.refusal is None and not self.more_places:
-            self.recording = recording
-
-
-def _stored_outputs(recording: Recording) -> set[int]:
-    returned = trees.count_leaves(recording.structure[2][0]) if recording.stores else len(recording.leaves)
-    leaves = [x.base if isinstance(x, View) and x.kind == "attached" else x for x in recording.leaves[returned:]]
-    return {leaf.position for leaf in leaves if isinstance(leaf, Output)}
-
-
-def _is_outdated(node: Node) -> bool:
-    return any(isinstance(x, Tensor) and x._storage.written > node.sequence for x in node.saved or ())
-
-
-def _classes_in(structure: trees.Structure) -> set[type]:
-    return set() if structure is None else {structure[0]}.union(*map(_classes_in, structure[2]))
-
-
-def _without_items(result: Any) -> Any:
-    leaves: list[Any] = []
-    structure = trees.flatten(result, leaves)
-    return trees.unflatten(structure, map(value_of, leaves)) if any(isinstance(x, Item) for x in leaves) else result
+    def _check_facts(self) -> None:
+        """A fact that no longer holds is a side effect, unless the call has only replaced tensors."""
+        for table in self.reach.tables if not self.witness.deferred else ():
+            for name in table.changed_unseen():
+                table.pin(name)
+        for fact in self.facts.broken():
+            for (path, line), change in fact.changes():
+                if change and change.can_be_carried and change.place.identity not in self.places:
+                    self.more_places.append(change.place.identity)
+                else:
+                    settles = change is not None and change.may_settle
+                    self._refuse_at(f"changes `{path}`", line, lasting=line is not None and not settles)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from numbagrad.compiler.capture import Refusal
 from numbagrad.compiler.program import Program
-from numbagrad.compiler.recording import Refusal
+from numbagrad.compiler.recorder import Argument
 from numbagrad.compiler.replay import Replay
 from numbagrad.core.steps import Ref
 
@@ -15,20 +16,19 @@ def explain(replays: Sequence[Replay], refusals: Sequence[Refusal]) -> str:
 
 
 def _replay_lines(replay: Replay) -> Iterator[str]:
-    recording, programs = replay.recording, replay.programs
-    arguments = [recording.layouts[slot] for slot in programs.operands[: programs.changing - len(replay.gradients)]]
-    yield f"Program for ({', '.join(map(str, arguments))}), from {len(recording.steps)} recorded steps"
-    yield from _program_lines(programs.forward)
-    for used, (program, _, _) in programs.backward.items():
-        yield f"Backward from results {[i for i, wanted in enumerate(used) if wanted]}"
+    recording, trace = replay.recording, replay.recording.trace
+    arguments = [str(ref.layout) for ref in trace.operands[: len(trace.origins_of(Argument))] if isinstance(ref, Ref)]
+    yield f"Program for ({', '.join(arguments)}), from {len(trace.steps)} recorded steps"
+    yield from _program_lines(replay.program)
+    for program in replay.backward_programs:
+        yield "Backward"
         yield from _program_lines(program)
-    sources = [fact.source for fact in recording.guard.facts]
-    yield f"  guards: {len(sources)} checks"
-    yield from (f"    {path}" for path in dict.fromkeys(source.path for source in sources if source.line))
-    if recording.stores:
-        yield f"  stores: {len(recording.stores)} attributes, items or variables"
-    if replay.live:
-        yield f"  read at each call: {', '.join(dict.fromkeys(live.key for live in replay.live))}"
+    yield f"  guards: {len(replay.guard.sources)} checks"
+    yield from (f"    {path}" for path in dict.fromkeys(path for path, line in replay.guard.sources if line))
+    if replay.stores:
+        yield f"  stores: {len(replay.stores)} attributes, items or variables"
+    if recording.live:
+        yield f"  read at each call: {', '.join(dict.fromkeys(live.key for live in recording.live))}"
 
 
 def _program_lines(program: Program) -> Iterator[str]:

@@ -1,16 +1,24 @@
-"""A guard: facts about Python objects, which native code checks in a few nanoseconds each."""
+"""A guard: facts about Python objects, which native code checks in a few nanoseconds each.
 
+A guard keeps no model alive. It watches an object through a weak reference, and fails for good once that is dead.
+What cannot be watched, such as a dict, it knows by address alone. That is safe because facts are checked in the order
+in which they were found: an earlier one has shown that something alive still holds the address, and the next checks
+the type. A guard that passes hands over the objects that the replay needs.
+"""
+
+import dataclasses
+import weakref
 from array import array
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbagrad.compiler.places import ABSENT, Attribute, Change, Data, Elements, Entry, Place
-from numbagrad.core.tensor import Tensor
-from numbagrad.runtime import abi, builtins
-from numbagrad.runtime.abi import Check
+from numbagrad.compiler import purity
+from numbagrad.compiler.places import ABSENT, Attribute, Change, Entry, Place
+from numbagrad.runtime import builtins
+from numbagrad.runtime.checks import BY_ADDRESS, Check
 
-_DICT_LENGTH, _SET_LENGTH = object.__basicsize__, object.__basicsize__ + abi.WORD  # where CPython keeps them
-first_failure = builtins.builtin("guard.first_failure", builtins.METH_O, (float, int, str))
+ANY: Any = object()  # in a list of expected values: one that is free to change
+check = builtins.builtin("guard.check", builtins.METH_O, (float, int, str))
 overlaps = builtins.builtin("guard.overlaps")
 
 
@@ -24,113 +32,153 @@ class Source(NamedTuple):
         return Source(self.path + step, self.line)
 
 
-def _address(value: object) -> int:
-    return 0 if value is ABSENT else id(value)
+@dataclasses.dataclass(slots=True)
+class Fact:
+    """`runtime.checks` says what `key` and `expected` are for each kind. Both are objects here, and not addresses."""
 
-
-class Fact(NamedTuple):
     source: Source
-    row: tuple[int, int, int, int]
-    changes: Callable[[], list[Change]]  # what has broken it, where that can be told
+    kind: Check
+    subject: Any
+    key: Any
+    expected: Any
+    place: Place | None = None  # what has been assigned, if the fact breaks
+    sources: dict[int, Source] = dataclasses.field(default_factory=dict)  # of single entries, by position
+
+    def changes(self) -> list[tuple[Source, Change | None]]:
+        """What has broken it. The change is None where that cannot be told."""
+        if self.kind is not Check.ENTRIES:
+            was = tuple(self.expected) if self.kind is Check.LIST else self.expected
+            return [(self.source, self.place and Change(self.place, was))]
+        now = [part for pair in dict.items(self.subject) for part in pair]
+        was = self.expected + [ABSENT] * (len(now) - len(self.expected))
+        if list(map(id, now[: len(self.expected) : 2])) != list(map(id, self.expected[::2])):
+            return [(self.source, None)]  # one is gone, or they are in another order
+        changed = [i for i in range(1, len(now), 2) if was[i] is not ANY and was[i] is not now[i]]
+        return [(self.sources.get(i, self.source), Change(Entry(self.subject, now[i - 1]), was[i])) for i in changed]
 
 
-def _change_of(place: Place, was: Any) -> Callable[[], list[Change]]:
-    return lambda: [Change(place, was)]
+class Facts:
+    """A guard while it is being written. Until it is sealed, it holds all its objects."""
+
+    def __init__(self) -> None:
+        self.asked: list[Fact] = []  # those that may run Python, and so are checked while no address is trusted yet
+        self.facts: list[Fact] = []
+        self.handed: list[Any] = []
+        self.borrowed: set[int] = set()  # the objects whose type and contents are checked
+        self._items: set[object] = set()
+
+    def add(self, *fields: Any, **named: Any) -> Fact:
+        self.facts.append(fact := Fact(*fields, **named))
+        return fact
+
+    def item(self, source: Source, namespace: dict[Any, Any], key: Any) -> Any:
+        """The dict has this item, or lacks it, as it does now. Returns it, or ABSENT."""
+        place = Entry(namespace, key)
+        value = place.get()
+        if place.identity not in self._items:
+            self._items.add(place.identity)
+            self.add(source, Check.ITEM, namespace, key, value, place)
+        return value
+
+    def attribute(self, source: Source, owner: object, name: str, value: object) -> None:
+        """`getattr(owner, name)` is this value. It may be a property."""
+        self.asked.append(Fact(source, Check.ATTRIBUTE, owner, name, value, Attribute(owner, name)))
+
+    def hand_over(self, value: object) -> int:
+        """Its place among the objects that the guard gives when it passes."""
+        self.handed.append(value)
+        return len(self.handed) - 1
+
+    def broken(self) -> list[Fact]:
+        """Those that no longer hold, but for the ones about gradients, which a call may set."""
+        facts = [fact for fact in (*self.asked, *self.facts) if fact.kind not in (Check.GRADIENT, Check.CLASS)]
+        found, guard = [], Guard(facts, (), None)
+        while type(failure := check(guard.address)) is int:
+            found.append(facts[failure])
+            guard.skip(failure)
+        return found
+
+    def sealed(self, on_death: Callable[[Source], None]) -> "Guard":
+        return Guard([*self.asked, *self.facts], self.handed, on_death, self.borrowed)
 
 
 class Guard:
-    """Add facts, then `seal`. After that, `first_failure(guard.table)` is 0 for as long as they all hold."""
+    """`check(guard.address)` gives the objects that were handed over, or else the number of a fact that has failed.
 
-    def __init__(self) -> None:
-        self.facts: list[Fact] = []
-        self.table = b""
-        self._kept: list[object] = []  # an object that is compared by address must not be freed
+    `on_death` hears of the first watched object that dies. Without it, the guard simply keeps them all.
+    """
 
-    def _add(
+    def __init__(
         self,
-        source: Source,
-        kind: Check,
-        subject: object,
-        key: int,
-        expected: int,
-        *kept: object,
-        changes: Callable[[], list[Change]] = list,
+        facts: Sequence[Fact],
+        handed: Sequence[object],
+        on_death: Callable[[Source], None] | None,
+        borrowed: set[int] | None = None,
     ) -> None:
-        self.facts.append(Fact(source, (kind, id(subject), key, expected), changes))
-        self._kept += (subject, *kept)
+        self.sources = [fact.source for fact in facts]
+        self._kept: list[object] = []
+        self._table = table = array("q", [1, len(facts), len(handed)])
+        holder = _Holder(table, self._kept, on_death, borrowed or set())
+        for fact in facts:
+            table.extend(holder.row(fact))
+        table.extend([holder.address(value, Source("", None)) for value in handed])
+        self.address = table.buffer_info()[0]
 
-    def _words(self, values: list[object]) -> int:
-        words = array("q", map(_address, values))
-        self._kept += (words, values)
-        return words.buffer_info()[0]
+    @property
+    def is_alive(self) -> bool:
+        return bool(self._table[0])
 
-    def item(self, source: Source, namespace: Mapping[str, Any], key: str) -> None:
-        value = namespace.get(key, ABSENT)
-        changes = _change_of(Entry(namespace, key), value)
-        self._add(source, Check.ITEM, namespace, id(key), _address(value), key, value, changes=changes)
+    def is_about_gradients(self, number: int) -> bool:
+        return self._table[3 + 4 * number] == Check.GRADIENT
 
-    def attribute(self, source: Source, owner: object, name: str, value: object) -> None:
-        changes = _change_of(Attribute(owner, name), value)
-        self._add(source, Check.ATTRIBUTE, owner, id(name), _address(value), name, value, changes=changes)
-
-    def entries(self, source: Source, mapping: dict[Any, Any], was: dict[Any, Any], free: Collection[Any] = ()) -> None:
-        """The dict is as it was, but for the values of the `free` keys."""
-        held = {key: ABSENT if key in free else value for key, value in was.items()}
-
-        def changes() -> list[Change]:
-            if list(dict.keys(mapping))[: len(held)] != list(held):
-                return []  # one is gone, or they are in another order
-            found = [Change(Entry(mapping, key), held.get(key, ABSENT)) for key in mapping if key not in free]
-            return [change for change in found if change.place.get() is not change.was]
-
-        if held:
-            pairs = [part for pair in held.items() for part in pair]
-            self._add(source, Check.ENTRIES, mapping, len(was), self._words(pairs), changes=changes)
-        else:  # as most of a module's are
-            self._add(source, Check.WORD, mapping, _DICT_LENGTH, 0, changes=changes)
-
-    def elements(self, source: Source, sequence: list[Any]) -> None:
-        changes = _change_of(Elements(sequence), tuple(sequence))
-        self._add(source, Check.ELEMENTS, sequence, len(sequence), self._words(list(sequence)), changes=changes)
-
-    def members(self, source: Source, collection: set[Any]) -> None:
-        was = frozenset(collection)
-        if was:
-            self._add(source, Check.EQUAL, collection, 0, id(was), was)
-        else:
-            self._add(source, Check.WORD, collection, _SET_LENGTH, 0)
-
-    def class_of(self, source: Source, value: object) -> None:
-        self._add(source, Check.WORD, value, _offset(abi.OBJECT, "type"), id(type(value)), type(value))
-
-    def tensor(self, source: Source, tensor: Tensor) -> None:
-        memory = tensor._storage
-
-        def other_data() -> list[Change]:
-            return [] if tensor._storage is memory else [Change(Data(tensor), tensor)]
-
-        for slot in ("storage", "layout", "offset", "requires_grad", "node"):
-            value, changes = getattr(tensor, "_" + slot), list if slot in ("requires_grad", "node") else other_data
-            self._add(source, Check.WORD, tensor, _offset(abi.TENSOR, slot), id(value), value, changes=changes)
-
-    def gradient(self, source: Source, tensor: Tensor, grad: Tensor | None) -> None:
-        layout = None if grad is None else grad._layout
-        self._add(source.then(".grad"), Check.GRADIENT, tensor, 0, id(layout), layout)
-
-    def keep(self, *values: object) -> None:
-        """A key holds their addresses, which no other object may take over."""
-        self._kept += values
-
-    def seal(self) -> None:
-        rows = dict.fromkeys(fact.row for fact in self.facts)
-        self.table = array("q", [len(rows), *[word for row in rows for word in row]]).tobytes()
-
-    def broken(self) -> list[Fact]:
-        """Every fact that no longer holds, but for those about gradients, which a call may set."""
-        facts = [fact for fact in self.facts if fact.row[0] != Check.GRADIENT]
-        return [fact for fact in facts if first_failure(array("q", (1, *fact.row)).tobytes())]
+    def skip(self, number: int) -> None:
+        self._table[3 + 4 * number] = Check.NOTHING
 
 
-def _offset(record: abi.Record, field: str) -> int:
-    assert record.fields
-    return record.fields[field][1]
+class _Holder:
+    """Turns objects into addresses, and keeps or watches each object as far as it has to."""
+
+    def __init__(
+        self, table: "array[int]", kept: list[object], on_death: Callable[[Source], None] | None, borrowed: set[int]
+    ) -> None:
+        self.table, self.kept, self.on_death, self.borrowed = table, kept, on_death, borrowed
+        self.held: set[int] = set()
+        self.shown: set[int] = set()  # the borrowed ones that an earlier fact expects, or that are arguments
+
+    def row(self, fact: Fact) -> tuple[int, int, int, int]:
+        kind, source, key, expected = fact.kind, fact.source, fact.key, fact.expected
+        subject = self.address(fact.subject, source, surely=fact.kind in (Check.ITEM, Check.ATTRIBUTE))
+        if kind in (Check.ITEM, Check.ATTRIBUTE):
+            key = self.address(key, source, surely=True)
+        if kind in (Check.ENTRIES, Check.LIST, Check.TUPLE, Check.ITERATION):
+            words = array("q", [self.expectation(value, source) for value in expected])
+            if kind is Check.ITERATION:
+                words.append(self.address(key, source))
+            self.kept.append(words)
+            return kind, subject, len(expected), words.buffer_info()[0]
+        return kind, subject, key, expected if kind in (Check.WORD, Check.CLASS) else self.expectation(expected, source)
+
+    def expectation(self, value: object, source: Source) -> int:
+        if value is ABSENT or value is ANY:
+            return 0
+        self.shown.add(id(value))
+        return self.address(value, source) | (0 if purity.is_atom(value) else BY_ADDRESS)
+
+    def address(self, value: object, source: Source, surely: bool = False) -> int:
+        """`surely` is for a subject that may come before the facts that show it to be alive."""
+        trusted = id(value) in self.borrowed and (not surely or id(value) in self.shown)
+        if id(value) not in self.held and not trusted:
+            self.held.add(id(value))
+            watched = self.on_death and purity.attribute_of_class(type(value), "__weakrefoffset__")
+            watched = watched and not purity.is_atom(value)
+            self.kept.append(weakref.ref(value, _killer(self.table, self.on_death, source)) if watched else value)
+        return id(value)
+
+
+def _killer(table: "array[int]", on_death: Any, source: Source) -> Callable[[object], None]:
+    def kill(_: object) -> None:
+        if table[0]:
+            table[0] = 0
+            on_death(source)
+
+    return kill

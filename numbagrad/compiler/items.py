@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from numbagrad.compiler import purity
+from numbagrad.core.primitive import number_type
 from numbagrad.core.tensor import Tensor
 
 USED_IN_PYTHON = "uses a tensor's value in Python, as a branch, a shape or `item()` does"
@@ -21,7 +23,7 @@ class Item:
         self.origin, self.value, self.refuse = origin, value, refuse
 
     def combine(self, function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-        if not all(isinstance(x, Item | int | float) for x in (left, right)):
+        if not all(type(x) is Item or (purity.is_atom(x) and number_type(x)) for x in (left, right)):
             return self.use(function, left, right)
         return Item((function, left, right), function(value_of(left), value_of(right)), self.refuse)
 
@@ -31,7 +33,20 @@ class Item:
 
 
 def value_of(x: Any) -> Any:
-    return x.value if isinstance(x, Item) else x
+    return x.value if type(x) is Item else x
+
+
+def without_items(result: Any, seen: set[int]) -> Any:
+    """The result with numbers in place of its items. Those can only be in tuples, lists and dicts written out."""
+    if type(result) is tuple:
+        parts = [without_items(part, seen) for part in result]
+        return tuple(parts) if any(map(operator.is_not, parts, result)) else result
+    if (type(result) is list or type(result) is dict) and id(result) not in seen:
+        seen.add(id(result))
+        for key, part in list(result.items() if type(result) is dict else enumerate(result)):
+            if (plain := without_items(part, seen)) is not part:
+                result[key] = plain
+    return value_of(result)
 
 
 def _add_arithmetic(function: Callable[[Any, Any], Any]) -> None:
@@ -45,6 +60,6 @@ def _add_use(function: Callable[..., Any]) -> None:
 
 for _function in (operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.pow):
     _add_arithmetic(_function)
-# The bytecode rules these out, unless a builtin such as `max` called the function that returned the number.
+# `flow` rules these out, but for what the other operand of some arithmetic does.
 for _name in ("bool", "int", "float", "str", "abs", "round", "index", "eq", "lt", "le", "gt", "ge"):
     _add_use(getattr(builtins, _name, None) or getattr(operator, _name))

@@ -1,4 +1,4 @@
-"""The parts of a function's result, and how a replay makes each from its program's outputs and its arguments."""
+"""The parts of a function's result, and how a replay makes each of them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -10,34 +10,42 @@ Tensors = Sequence[Tensor]
 
 
 class Leaf(Protocol):
-    def of(self, outputs: Tensors, arguments: Tensors) -> Any: ...
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:
+        """`objects` are those that the guard handed over, and then the containers among the arguments, reversed."""
 
 
 class Constant(NamedTuple):
     value: Any
 
-    def of(self, outputs: Tensors, arguments: Tensors) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:
         return self.value
 
 
 class Given(NamedTuple):
     position: int
 
-    def of(self, outputs: Tensors, arguments: Tensors) -> Tensor:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Tensor:
         return arguments[self.position]
+
+
+class Known(NamedTuple):
+    position: int
+
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:
+        return objects[self.position]
 
 
 class Output(NamedTuple):
     position: int
 
-    def of(self, outputs: Tensors, arguments: Tensors) -> Tensor:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Tensor:
         return outputs[self.position]
 
 
 class Number(NamedTuple):
     position: int
 
-    def of(self, outputs: Tensors, arguments: Tensors) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:
         return outputs[self.position].item()
 
 
@@ -45,8 +53,8 @@ class Computed(NamedTuple):
     function: Callable[..., Any]
     operands: tuple[Leaf, ...]
 
-    def of(self, outputs: Tensors, arguments: Tensors) -> Any:
-        return self.function(*[leaf.of(outputs, arguments) for leaf in self.operands])
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:
+        return self.function(*[leaf.of(outputs, arguments, objects) for leaf in self.operands])
 
 
 class View(NamedTuple):
@@ -55,8 +63,8 @@ class View(NamedTuple):
     layout: Layout
     kind: str  # "attached" to the base's history, "detached", or its "data"
 
-    def of(self, outputs: Tensors, arguments: Tensors) -> Tensor:
-        base, layout = self.base.of(outputs, arguments), self.layout
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Tensor:
+        base, layout = self.base.of(outputs, arguments, objects), self.layout
         if self.kind == "attached":
             return base.as_strided(layout.shape, layout.strides, (base._offset + self.offset) // layout.dtype.itemsize)
         return wrap((base.data if self.kind == "data" else base)._storage, base._offset + self.offset, layout, Tensor)

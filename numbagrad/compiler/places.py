@@ -4,22 +4,23 @@ Once a recording has seen a place change, what it holds is passed as one more ar
 """
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numbagrad.compiler import purity
 from numbagrad.core.tensor import Tensor
 
 ABSENT: Any = object()
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class Place:
     owner: Any
     key: Any = None
 
     @property
-    def identity(self) -> tuple[int, Any]:
-        return id(self.owner), self.key
+    def identity(self) -> tuple[int, object]:
+        """Enough to know it again, without keeping anything alive."""
+        return id(self.owner), self.key if type(self.key) is str or type(self.key) is int else (id(self.key),)
 
     def get(self) -> Any:
         raise NotImplementedError
@@ -43,22 +44,22 @@ class Attribute(Place):
 
     def get(self) -> Any:
         try:
-            return getattr(self.owner, self.key)
+            return object.__getattribute__(self.owner, self.key)
         except (AttributeError, ValueError):  # the second is for an empty cell
             return ABSENT
 
     def set(self, value: Any) -> None:
-        setattr(self.owner, self.key, value)
+        object.__setattr__(self.owner, self.key, value)
 
 
 class Elements(Place):
     """All of a list."""
 
     def get(self) -> Any:
-        return tuple(self.owner)
+        return tuple(list.__iter__(self.owner))
 
     def set(self, value: Any) -> None:
-        self.owner[:] = value
+        list.__setitem__(self.owner, slice(None), value)
 
 
 class Data(Place):
@@ -71,18 +72,10 @@ class Data(Place):
         self.owner.data = value
 
 
-def contents(places: Sequence[Place]) -> tuple[Any, ...]:
-    return tuple([place.get() for place in places])
-
-
-def store(places: Sequence[Place], values: Sequence[Any]) -> None:
-    for place, value in zip(places, values, strict=True):
-        if value is not ABSENT:
-            place.set(value)
-
-
 def holds_tensors(value: Any) -> bool:
-    return isinstance(value, Tensor) or (isinstance(value, tuple) and bool(value) and all(map(holds_tensors, value)))
+    if type(value) is tuple or purity.is_named_tuple(type(value)):
+        return bool(value) and all(map(holds_tensors, value))
+    return issubclass(type(value), Tensor)
 
 
 class Change(NamedTuple):
@@ -92,10 +85,10 @@ class Change(NamedTuple):
     @property
     def can_be_carried(self) -> bool:
         now = self.place.get()
-        grown = isinstance(now, tuple) and isinstance(self.was, tuple) and len(now) != len(self.was)
-        return holds_tensors(self.was) and holds_tensors(now) and not grown
+        grown = type(self.place) is Elements and len(now) != len(self.was)
+        return type(self.place) is Data or (holds_tensors(self.was) and holds_tensors(now) and not grown)
 
     @property
     def may_settle(self) -> bool:
         """Whether the next call may well change nothing: a cache was filled, or a switch set, as by `train()`."""
-        return self.was is ABSENT or self.was is None or isinstance(self.was, bool)
+        return self.was is ABSENT or self.was is None or type(self.was) is bool

@@ -12,7 +12,6 @@ from numbagrad.compiler.passes.inline import inline_values
 from numbagrad.compiler.passes.merge import merge_loops
 from numbagrad.compiler.passes.repeats import share_repeats
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, layout_of
 from numbagrad.core.plan import Plan
 from numbagrad.core.steps import Launch, Ref, Scalar, Step, aligned
@@ -44,11 +43,10 @@ class Program(Plan):
         draft: Draft,
         operands: Sequence[Ref | Scalar],
         outputs: Mapping[int, Layout],
-        needs: Needs = (),
     ) -> None:
         self._places: dict[int, tuple[int, int]] = {}
         self._slots = {operand.slot: slot for slot, operand in enumerate(operands, 1)}
-        super().__init__(name, [None, *map(self.own, operands)], (False, *(needs or [False] * len(operands))))
+        super().__init__(name, [None, *map(self.own, operands)], (False,) * (1 + len(operands)))
         self._slots |= {slot: self.allocate(layout).slot for slot, layout in outputs.items()}
         self._places, self.arena_bytes = place_buffers(draft, outputs)
         self._slots[ARENA] = self._allocate_bytes(self.arena_bytes)

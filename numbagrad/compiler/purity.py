@@ -1,102 +1,159 @@
-"""Which foreign code a recorded function may call. Whatever is not listed here is denied."""
+"""What is known of code and values that cannot be traced. Whatever is not known here runs uncompiled."""
 
 import builtins
 import collections
-import dataclasses
 import functools
 import itertools
 import math
 import operator
+import re
 import sys
 import types
+import typing
 from typing import Any
 
 import numpy as np
 
 from numbagrad.core import device, dtypes
 from numbagrad.core.layout import Size
+from numbagrad.core.modes import is_grad_enabled
 
-# Values that cannot change, and hold nothing that can.
-ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes, range, Size, np.generic, np.dtype)
-ATOMS += (dtypes.dtype, device.device, device.layout, device.memory_format)  # type: ignore[assignment]
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+PYTHON_CALLABLES = (types.FunctionType, types.MethodType)
+_FOUNDATIONS = ("numbagrad", "numpy", "numba", "llvmlite", "mpi4py")
+_NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
-# Parts of classes, with no state that a program reads.
-_INERT = ("member_descriptor", "getset_descriptor", "_tuplegetter", "_abc_data")
+# The exact types whose values cannot change, and hold nothing that can. They go by id, as a class may define `==`.
+_ATOMS = {
+    id(cls)
+    for cls in (
+        *(types.NoneType, types.EllipsisType, types.NotImplementedType, bool, int, float, complex, str, bytes, range),
+        *(types.CodeType, re.Pattern, Size, dtypes.dtype, device.device, device.layout, device.memory_format),
+        *[kind for code in np.typecodes["All"] for kind in (np.dtype(code).type, type(np.dtype(code)))],
+    )
+    if cls is not np.void  # which can be a view of an array
+}
 
-# These can read an attribute that the bytecode does not name.
-REFLECTIVE = (getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller)
+# These read attributes that they are given the names of.
+REFLECTIVE = (getattr, hasattr, setattr, delattr, vars, dir, operator.attrgetter, operator.methodcaller)
 
-_BUILTINS = """abs all any bool callable dict divmod enumerate filter float format frozenset int isinstance issubclass
-    iter len list map max min next object pow range repr reversed round set slice sorted str sum super tuple type zip"""
-_NUMPY = "arange array asarray ceil floor linspace log2 mean ones prod sum zeros"
+_BUILTINS = """abs all any ascii bin bool bytes callable chr classmethod complex dict divmod enumerate filter float
+    format frozenset hex int isinstance issubclass iter len list map max min next object oct ord pow property range repr
+    reversed round set slice sorted staticmethod str sum super tuple type zip"""
+_NUMPY = "arange array asarray ceil floor linspace log2 mean ndarray ones prod sum zeros"
 _PURE = {
     id(value)
     for value in (
         *[getattr(builtins, name) for name in _BUILTINS.split()],
         *[getattr(np, name) for name in _NUMPY.split()],
-        *[value for module in (math, operator, itertools) for value in vars(module).values() if callable(value)],
-        *REFLECTIVE,
-        *(collections.OrderedDict, collections.defaultdict, functools.partial, functools.reduce),
-        *(types.GenericAlias, types.SimpleNamespace, types.UnionType, tuple.__new__, object.__new__, NotImplemented),
+        *[value for module in (math, operator, itertools) for name, value in vars(module).items() if name[0] != "_"],
+        *(collections.OrderedDict, collections.defaultdict, collections.deque, functools.partial, functools.reduce),
+        *(types.GenericAlias, types.SimpleNamespace, types.UnionType),
+        is_grad_enabled,  # the grad mode is part of every key
     )
 }
-# The parts of this library whose every effect is a plan, or a change that guards can see.
-_TRUSTED = """amp autograd backends compiler core cpu cuda custom distributed distributions func hints jit kernels
-    linalg nn ops optim random return_types runtime.abi special spellings utils._foreach_utils utils._pytree
-    utils.checkpoint utils.hooks vision.models"""
-_TRUSTED_MODULES = tuple(f"numbagrad.{name}." for name in _TRUSTED.split())
-SCHEDULERS = "numbagrad.optim.lr_scheduler"
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_UNTRUSTED = """all_gather_object broadcast_object_list destroy_process_group init_process_group seed set_default_dtype
-    set_printoptions"""
 
 
-def package_of(module: object) -> str:
-    return module.partition(".")[0] if isinstance(module, str) else ""
+def attribute_of_class(cls: type, name: str) -> Any:
+    """One that every class has, such as `__mro__`, read without running any code of a metaclass."""
+    return vars(type)[name].__get__(cls)
 
 
-def is_ours(value: Any) -> bool:
-    """Whether a function or class is defined by this library. A wrapper is, whatever name it has taken."""
-    module = (
-        value.__globals__.get("__name__") if isinstance(value, types.FunctionType) else getattr(value, "__module__", "")
-    )
-    return package_of(module) == "numbagrad"
+def member_of(cls: type, name: str) -> Any:
+    """What a class or its bases define under a name, or None. This too runs no code of the user's."""
+    namespaces = (attribute_of_class(base, "__dict__") for base in attribute_of_class(cls, "__mro__"))
+    return next((namespace[name] for namespace in namespaces if name in namespace), None)
 
 
-def is_trusted(value: Any) -> bool:
-    value = type(value) if is_ours(type(value)) else value  # as for `FloatTensor`, which names no module
-    module = value.__globals__["__name__"] if isinstance(value, types.FunctionType) else value.__module__
-    return f"{module}.".startswith(_TRUSTED_MODULES) and getattr(value, "__name__", "") not in _UNTRUSTED.split()
+def name_of(cls: type) -> str:
+    return attribute_of_class(cls, "__name__")
+
+
+def is_python_class(cls: type) -> bool:
+    """Whether it adds no native methods, and so no state that Python cannot see."""
+    if attribute_of_class(cls, "__flags__") & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
+        return False
+    members = attribute_of_class(cls, "__dict__").values()
+    return not any(issubclass(type(member), _NATIVE_METHODS) and member.__objclass__ is cls for member in members)
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether all that an instance has is in its `__dict__`."""
+    bases = [base for base in attribute_of_class(cls, "__mro__")[:-1] if not is_annotation(base)]
+    slots = any(attribute_of_class(base, "__dict__").get("__slots__") for base in bases)
+    return attribute_of_class(cls, "__dictoffset__") != 0 and not slots and all(map(is_python_class, bases))
+
+
+def is_named_tuple(cls: type) -> bool:
+    """Whether it is one, and its items are all that an instance has."""
+    return issubclass(cls, tuple) and not attribute_of_class(cls, "__dictoffset__") and bool(member_of(cls, "_fields"))
+
+
+def is_atom(value: object) -> bool:
+    return id(type(value)) in _ATOMS
+
+
+def is_constant(value: Any) -> bool:
+    """An atom, or a tuple of constants."""
+    return is_atom(value) or (type(value) is tuple and all(map(is_constant, value)))
 
 
 def is_pure(value: Any) -> bool:
-    """Whether a foreign function's or class's results depend on its arguments alone."""
-    if isinstance(value, type) and not is_python_class(value) and issubclass(value, BaseException | np.generic):
-        return True
-    if isinstance(value, types.BuiltinFunctionType) and value.__name__ == "get":
-        return getattr(value.__self__, "name", None) == "grad_mode"  # `is_grad_enabled`, which is part of every key
-    if (value if isinstance(value, type | types.FunctionType) else type(value)).__module__ == "typing":
-        return True  # annotations, which an inner `def` evaluates at each call
-    return id(value) in _PURE or isinstance(value, np.ufunc | dataclasses.Field) or type(value).__name__ in _INERT
+    """Whether a function's or a class's results depend on its arguments alone, and calling it changes only those."""
+    if type(value) is np.ufunc:
+        return any("O" not in kinds for kinds in value.types)  # one from `frompyfunc` calls what it likes
+    if issubclass(type(value), type) and not is_python_class(value):
+        return id(value) in _PURE or id(value) in _ATOMS or issubclass(value, BaseException | np.generic)
+    return id(value) in _PURE
 
 
-def is_scheduler(value: object) -> bool:
-    return any(cls.__module__.startswith(SCHEDULERS) for cls in type(value).__mro__)
+def is_annotation(value: object) -> bool:
+    """An inner `def` evaluates these at each call. Their caches and their methods mean nothing to a program."""
+    return module_of(value) == typing.__name__ or type(value) is types.GenericAlias or type(value) is types.UnionType
 
 
-def is_infrastructure(module: object) -> bool:
-    """Whether code that the library calls is its own plumbing, rather than a callback of the user's."""
-    package = package_of(module)
-    return (
-        package in sys.stdlib_module_names
-        or package in ("numba", "llvmlite", "mpi4py")
-        or package.startswith("namedtuple_")
-    )
+def module_of(value: Any) -> object:
+    """The name of the module whose code a function, a class or an instance runs, whatever name a wrapper has taken."""
+    if type(value) is types.FunctionType:
+        return value.__globals__.get("__name__")
+    if type(value) is types.BuiltinFunctionType:
+        return value.__module__
+    return attribute_of_class(value if issubclass(type(value), type) else type(value), "__module__")
 
 
-@functools.lru_cache(maxsize=1024)
-def is_python_class(cls: type) -> bool:
-    """Whether it adds no native methods, and so no state that Python cannot see."""
-    native = (types.MethodDescriptorType, types.WrapperDescriptorType)
-    methods = any(isinstance(member, native) and member.__objclass__ is cls for member in vars(cls).values())
-    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and not methods
+def effects_of(namespace: dict[str, Any]) -> str | None:
+    """Of the code that has these globals. See `declared_effects`."""
+    return declared_effects(namespace.get("__name__"))
+
+
+def declared_effects(module: object) -> str | None:
+    """The `__effects__` of one of the library's modules, or else of its package. `core.observer` defines them."""
+    return _declared_effects(module) if type(module) is str else None
+
+
+@functools.cache
+def _declared_effects(module: str) -> str | None:
+    if not is_ours(module) or module not in sys.modules:
+        return None
+    package = module.rpartition(".")[0]
+    return vars(sys.modules[module]).get("__effects__") or (_declared_effects(package) if "." in package else None)
+
+
+def is_machinery(value: object) -> bool:
+    """Whether it is a class, or an object, of the part of the library that tells the observer of its effects."""
+    return type(value) is not types.FunctionType and declared_effects(module_of(value)) == "observed"
+
+
+def is_ours(module: object) -> bool:
+    return type(module) is str and module.partition(".")[0] == "numbagrad"
+
+
+def scope_of(module: str) -> str:
+    """The subpackage that one of the library's modules is in."""
+    return ".".join(module.split(".")[:2])
+
+
+def is_plumbing(module: object) -> bool:
+    """Whether code there is Python's, the library's or that of what it stands on, and so no callback of the user's."""
+    package = module.partition(".")[0] if type(module) is str else ""
+    return package in sys.stdlib_module_names or package in _FOUNDATIONS or package.startswith("namedtuple_")

@@ -2,139 +2,163 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.compiler import trees
-from numbagrad.compiler.build import Programs
-from numbagrad.compiler.capture import collector_paused
-from numbagrad.compiler.guard import overlaps
-from numbagrad.compiler.leaves import Output
-from numbagrad.compiler.memory import release_idle
-from numbagrad.compiler.places import store
-from numbagrad.compiler.recorder import Argument, Fixed, Gradient, Live
-from numbagrad.compiler.recording import HOOKS, Recording, offsets_of
+from numbagrad.compiler.build import Built
+from numbagrad.compiler.capture import Recording
+from numbagrad.compiler.guard import Guard, overlaps
+from numbagrad.compiler.history import ports_of
+from numbagrad.compiler.places import Place
+from numbagrad.compiler.program import Program
+from numbagrad.compiler.recorder import Argument, Fixed, Gradient, Guarded, Live
+from numbagrad.compiler.rollback import Rollback
+from numbagrad.compiler.signature import Signature
+from numbagrad.core import accumulation
 from numbagrad.core.primitive import number_type
 from numbagrad.core.tensor import Tensor
-from numbagrad.runtime import threads
 
 MISS: Any = object()  # the recording does not fit this call
 OVERLAP: Any = object()  # it fits, but memory that it writes is shared in a way that it did not see
-MAX_SHARED = 16
+UNCOMPILED: Any = object()  # it fits, but this one call has to run as it is written
 
 
-class Built(collections.OrderedDict[object, Programs]):
-    """Programs by what was recorded. Recording again, after a parameter is replaced say, often gives the same steps."""
-
-    def programs_for(self, recording: Recording) -> Programs:
-        origins = tuple([origin if isinstance(origin, Argument) else type(origin) for origin in recording.origins])
-        shapes = tuple(recording.layouts.items()), tuple(recording.outputs), threads.get_num_threads()
-        graph = tuple(recording.varying), tuple(recording.tracked), tuple(recording.backward.items())
-        key = recording.steps, origins, shapes, graph
-        programs = self.get(key) or self.setdefault(key, Programs(recording))
-        if len(self) > MAX_SHARED:
-            self.popitem(last=False)
-        return programs
+def _holder(origin: Argument | Guarded, tensors: Sequence[Tensor], objects: Sequence[Any]) -> Any:
+    return (tensors if type(origin) is Argument else objects)[origin.position]
 
 
-def _holder(origin: Argument | Fixed, tensors: Sequence[Tensor]) -> Any:
-    return tensors[origin.position] if isinstance(origin, Argument) else origin.value
+def _in_turn(run_plan: Callable[..., Any], program: Program, operands: tuple[Any, ...]) -> Any:
+    """Other threads may be adding to the same gradients."""
+    with accumulation.lock:
+        return run_plan(program, operands)
 
 
 class Replay:
     """A step can take as little as five microseconds, so `run` does only what is different at each call."""
 
-    def __init__(self, recording: Recording, built: Built) -> None:
-        self.recording, self.built, self.table = recording, built, recording.guard.table
-        self.live = list({(id(x.group), x.key, x.index): x for x in recording.live}.values())
-        self.sources = [(x.group, x.key, x.index) for x in self.live]
-        self.bound: tuple[list[Any] | None, tuple[Any, ...]] = None, ()  # the live values, and the steady operands
-        only = recording.leaves[0] if recording.structure is None else None
-        self.single = only.position if isinstance(only, Output) else None
-        self.fixed_grads = [(origin.value, output) for origin, output in recording.grads if isinstance(origin, Fixed)]
-        self.argument_grads = [
-            (origin.position, output) for origin, output in recording.grads if isinstance(origin, Argument)
-        ]
-        tracked = map(recording.origins.__getitem__, recording.tracked)
-        self.tracked_arguments = {origin.position for origin in tracked if isinstance(origin, Argument)}
-        unusual = recording.pinned, recording.marked, recording.offsets, recording.probes, recording.conditions
-        self.is_unusual = any(unusual)
-        self.reached, self.schedulers = recording.reached, recording.schedulers
+    def __init__(self, recording: Recording, guard: Guard, built: Built) -> None:
+        self.recording, self.guard, self.built = recording, guard, built
+        self.address, self.reached, trace = guard.address, recording.reached, recording.trace
+        self.gradients: list[Gradient] = trace.origins_of(Gradient)
+        self.guarded = [origin.position for origin in trace.origins_of(Guarded)]
+        self.changing = 1 + len(trace.origins_of(Argument | Gradient))  # how many operands differ at each call
+        self.live = [(origin.group, origin.key, origin.index) for origin in recording.live]
+        self.bound: tuple[list[Any] | None, tuple[Any, ...]] = None, ()  # the live values, and the last operands
+        usual = [grad for grad in recording.grads if type(grad.holder) is Guarded and not grad.is_first]
+        self.grads = [(grad.holder.position, grad.output) for grad in usual]
+        self.other_grads = [grad for grad in recording.grads if grad not in usual]
+        # Freeing an old gradient that the call drops unread lets the new one have its memory.
+        read = [origin.holder for origin in self.gradients]
+        self.discarded = [i for i, _ in self.grads if Guarded(i) not in read and not recording.is_handled]
+        self.is_unusual = any((recording.pinned, recording.offsets, recording.conditions))
+        self.has_effects = any((recording.marked, recording.history, recording.deferred, self.other_grads))
+        self.stores = [i for i, carried in enumerate(recording.carried) if carried.is_stored]
+        self.is_on_trial = bool(recording.deferred)
 
     @functools.cached_property
-    def programs(self) -> Programs:
+    def program(self) -> Program:
         """Built at the first replay, so a shape that comes only once costs no more than its recording."""
-        with collector_paused():
-            programs = self.built.programs_for(self.recording)
-        release_idle()
-        origins = map(self.recording.origins.__getitem__, programs.operands)
-        self.forward, self.changing = programs.forward, 1 + programs.changing
-        self.gradients = [origin for origin in origins if isinstance(origin, Gradient)]
-        read = {id(origin.holder.value) for origin in self.gradients if isinstance(origin.holder, Fixed)}
-        # Freeing an old gradient that the call drops unread lets the new one have its memory.
-        self.discarded = [tensor for tensor, _ in self.fixed_grads if id(tensor) not in read]
-        return programs
+        trace = self.recording.trace
+        program = self.built.program_for("compiled", trace)
+        self.rollback = Rollback(program, always=self.recording.is_handled or bool(self.stores))
+        # Where each slot is among the operands and then the outputs. A stage keeps the last tensor on a buffer.
+        self.positions = {ref.slot: i for i, ref in enumerate((*trace.operands, *trace.outputs), 1)}
+        return program
 
-    def _steady_operands(self, values: list[Any]) -> tuple[Any, ...] | None:
+    @property
+    def backward_programs(self) -> list[Program]:
+        stages = self.recording.history.stages if self.recording.history else []
+        return [program for stage in stages for program in stage.programs]
+
+    def _last_operands(self, values: list[Any]) -> tuple[Any, ...] | None:
         """With new hyperparameters, unless one has changed what the optimizer does by becoming or leaving zero."""
-        pairs = list(zip(self.live, values, strict=True))
-        if not all(number_type(new) and bool(new) == bool(old) for old, new in pairs):
+        current = dict(zip(self.recording.live, values, strict=True))
+        if not all(number_type(new) and bool(new) == bool(self.recording.live[live]) for live, new in current.items()):
             return None
-        current = {(id(x.group), x.key, x.index): float(value) for x, value in pairs}
-        origins: list[Any] = [self.recording.origins[slot] for slot in self.programs.operands[self.programs.changing :]]
-        return tuple([current[id(x.group), x.key, x.index] if isinstance(x, Live) else x.value for x in origins])
+        origins = self.recording.trace.origins_of(Fixed | Live)
+        return tuple([float(current[origin]) if type(origin) is Live else origin.value for origin in origins])
 
-    def _fits(self, tensors: Sequence[Tensor]) -> bool:
-        """What key and guard leave out: flags, and the arguments' offsets, attributes and identities."""
+    def _fits(self, objects: Sequence[Any], tensors: Sequence[Tensor], containers: Sequence[Any]) -> bool:
+        """What key and guard leave out: flags, and the arguments' offsets and identities."""
         recording = self.recording
-        if any(bool(flag) != truth for flag, truth in recording.conditions.items()):
+        if any(bool(objects[flag.position]) != truth for flag, truth in recording.conditions.items()):
             return False
-        if recording.offsets not in (None, offsets_of(tensors)):
+        if recording.offsets is not None and recording.offsets != [tensor._offset for tensor in tensors]:
             return False
-        if recording.probes and not all(HOOKS.issuperset(vars(tensor)) for tensor in tensors):
-            return False
-        found = [(position, id(tensor)) for position, tensor in enumerate(tensors) if tensor in self.reached]
-        return found == [(position, id(tensor)) for position, tensor in recording.pinned]
+        return recording.pinned == [(i, id(x)) for i, x in enumerate((*tensors, *containers)) if id(x) in self.reached]
 
-    def changing_operands(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        return (*tensors, *[_holder(origin.holder, tensors)._grad for origin in self.gradients])
+    def places(self, objects: Sequence[Any]) -> list[Place]:
+        return [kind(objects[owner], key.of((), (), objects)) for kind, owner, key, _, _ in self.recording.carried]
 
-    def run(self, call: Any, tensors: tuple[Tensor, ...], run_plan: Callable[..., Any]) -> Any:
-        if (self.is_unusual or not self.reached.isdisjoint(tensors)) and not self._fits(tensors):
+    def with_carried(self, objects: Sequence[Any], arguments: Any) -> tuple[Tensor, ...] | None:
+        """The call's tensors and then those in its places, if they are like the ones that were recorded."""
+        signature = Signature()
+        signature.describe_call(*arguments)
+        for place, carried in zip(self.places(objects), self.recording.carried, strict=True):
+            if signature.describe(place.get()) != carried.description:
+                return None
+        return tuple(signature.tensors)
+
+    def run(
+        self, objects: tuple[Any, ...], tensors: tuple[Tensor, ...], containers: Any, run_plan: Callable[..., Any]
+    ) -> Any:
+        usual = not self.is_unusual and not containers and self.reached.isdisjoint(map(id, tensors))
+        if not usual and not self._fits(objects, tensors, containers):
             return MISS
-        values = [group[key] if index is None else group[key][index] for group, key, index in self.sources]
-        earlier, steady = self.bound
-        if values != earlier:
-            if (rebound := self._steady_operands(values)) is None:
+        earlier, last = self.bound
+        try:
+            values = [objects[i][key] if index is None else objects[i][key][index] for i, key, index in self.live]
+            if values != earlier and (last := self._last_operands(values)) is None:  # type: ignore[assignment]
                 return MISS
-            steady = rebound
-        operands = (call,) + (self.changing_operands(tensors) if self.gradients else tensors) + steady
-        # The steady operands keep their places, so they are compared with each other only once.
-        if overlaps(self.forward, operands, len(operands) if earlier is None else self.changing):
+        except (TypeError, LookupError, ValueError, RuntimeError):  # a hyperparameter is no longer a number
+            return MISS
+        if self.is_on_trial:
+            return UNCOMPILED
+        grads = [_holder(origin.holder, tensors, objects)._grad for origin in self.gradients] if self.gradients else ()
+        operands = (None, *tensors, *grads, *[objects[i] for i in self.guarded], *last)
+        # The other operands keep their places, so they are compared with each other only once.
+        if overlaps(self.program, operands, len(operands) if earlier is None else self.changing):
             return OVERLAP
-        self.bound = values, steady
-        for tensor in self.discarded:
-            tensor._grad = None
-        if self.is_unusual:
-            for position in self.recording.marked:
-                tensors[position].requires_grad = True
-        outputs = run_plan(self.forward, operands)
-        for tensor, output in self.fixed_grads:
-            tensor._grad = None if output is None else outputs[output]
-        for position, output in self.argument_grads:
-            tensors[position]._grad = None if output is None else outputs[output]
-        for scheduler in self.schedulers:
-            scheduler.step()
-        return self._result(call, outputs, tensors) if self.single is None else outputs[self.single]
-
-    def _result(self, call: Any, outputs: tuple[Tensor, ...], tensors: Sequence[Tensor]) -> Any:
+        self.bound = values, last
+        for position in self.discarded:
+            objects[position]._grad = None
+        saved = self.rollback.save(operands) if self.rollback.saves else None
+        try:
+            outputs = _in_turn(run_plan, self.program, operands) if grads else run_plan(self.program, operands)
+        except Exception:
+            if not self.rollback.restore(operands, saved):
+                raise
+            return UNCOMPILED
+        for position, output in self.grads:
+            objects[position]._grad = None if output is None else outputs[output]
+        if containers:
+            objects += tuple(reversed(containers))
+        if self.has_effects:
+            self._apply_effects(operands, outputs, tensors, objects)
         recording = self.recording
-        if recording.inner:
-            call.take_hooks(outputs)
-        result = trees.unflatten(recording.structure, (leaf.of(outputs, tensors) for leaf in recording.leaves))
-        if recording.stores:
-            result, values = result
-            store(recording.stores, values)
+        if recording.structure is None:
+            return recording.leaves[0].of(outputs, tensors, objects)
+        result = trees.unflatten(recording.structure, (leaf.of(outputs, tensors, objects) for leaf in recording.leaves))
+        if self.stores:
+            places, (result, contents) = self.places(objects), result
+            for position, content in zip(self.stores, contents, strict=True):
+                places[position].set(content)
         return result
+
+    def _apply_effects(self, operands: Any, outputs: Any, tensors: Sequence[Tensor], objects: Sequence[Any]) -> None:
+        recording = self.recording
+        with accumulation.lock:
+            for origin, output, is_first in self.other_grads:
+                tensor, grad = _holder(origin, tensors, objects), None if output is None else outputs[output]
+                overtaken = is_first and tensor._grad is not None  # by another thread's backward pass
+                tensor._grad = tensor._grad.add_(grad) if overtaken else grad
+        for position in recording.marked:
+            tensors[position].requires_grad = True
+        if history := recording.history:
+            ports = ports_of(history, operands + outputs, self.positions, (), (), objects)
+            for position, port in history.outputs:
+                outputs[position]._node, outputs[position]._requires_grad = ports[port], True
+        for method, position in recording.deferred:
+            method(objects[position])

@@ -74,17 +74,9 @@ def backpropagate(
         grad_mode.reset(token)
 
 
-def propagate_within(
-    roots: Sequence[Tensor], grads: Sequence[Tensor], inputs: Sequence[Tensor], create_graph: bool
-) -> list[Tensor | None]:
-    """The gradients of a function's inputs through that function alone. Its graph is kept, and their hooks not run."""
-    token = grad_mode.set(create_graph)
-    try:
-        starts, edges = [edge_to(root) for root in roots], [edge_to(x) for x in inputs]
-        found = _sweep(zip(starts, grads, strict=True), starts, set(edges), True, create_graph, stop=True)
-        return [found.get(edge) for edge in edges]
-    finally:
-        grad_mode.reset(token)
+def propagate_within(seeds: Sequence[tuple[Edge, Tensor]], inputs: Sequence[Edge]) -> dict[Any, Tensor]:
+    """For a rule that runs a graph of its own: the gradients at its inputs. It is kept, and their hooks are not run."""
+    return _sweep(seeds, [edge for edge, _ in seeds], set(inputs), True, grad_mode.get(), stop=True)
 
 
 def _sweep(

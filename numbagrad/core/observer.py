@@ -1,9 +1,20 @@
-"""Watching every plan that a thread runs: how `compile`, forward mode and the tools see a program."""
+"""Watching every plan that a thread runs: how `compile`, forward mode and the tools see a program.
+
+`compile` follows the user's Python line by line. A module of the library, or its package, declares in `__effects__`
+why it need not be followed so closely. One that declares nothing is treated as the user's.
+
+- "observed": all that it does is a plan, or is told to the observer through the methods below.
+- "guarded": it is written in ops, and keeps its state in globals and in attributes that its code names. A class lists
+  in `__reads__` those that native code reads for it.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import weakref
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
 from numbagrad.runtime import abi, builtins
@@ -16,6 +27,9 @@ if TYPE_CHECKING:
 abi.state.run = builtins.native_address("execute.execute")
 run_unobserved = builtins.builtin("dispatch.run")
 current = abi.observer.get
+needs_nodes = ContextVar("needs_nodes", default=False)  # while set, a compiled function runs uncompiled
+_own: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+_messages = 0
 
 
 class Observer:
@@ -64,6 +78,23 @@ class Observer:
         self.exposed(tensor)
         return value
 
+    def read_truth(self, tensor: Tensor, truth: bool) -> None:
+        """`bool()` has read a tensor."""
+        self.exposed(tensor)
+
+    def unreplayable(self, cause: str) -> None:
+        """The library is about to do something that is not a plan. `cause` follows "it", as in "seeds from a clock"."""
+        if self.outer:
+            self.outer.unreplayable(cause)
+
+    def unwatched(self) -> contextlib.AbstractContextManager[None]:
+        """A block whose Python is no part of the program, such as a planner."""
+        return self.outer.unwatched() if self.outer else contextlib.nullcontext()
+
+    def defer(self, method: Callable[[Any], object], owner: object, writes: tuple[str, ...]) -> None:
+        """Call `method(owner)`. See `deferrable`."""
+        self.outer.defer(method, owner, writes) if self.outer else method(owner)
+
     def differentiating(self) -> None:
         """A backward pass is about to start."""
         if self.outer:
@@ -79,6 +110,11 @@ class Observer:
         if self.outer:
             self.outer.recorded(node)
 
+    def read_groups(self, optimizer: object) -> None:
+        """`live_groups` is about to hand them out."""
+        if self.outer:
+            self.outer.read_groups(optimizer)
+
     def read_live(self, group: dict[str, Any], key: str, index: int | None, value: Any) -> Any:
         """`live` has read a number. Returns what its caller gets."""
         return self.outer.read_live(group, key, index, value) if self.outer else value
@@ -90,6 +126,79 @@ def active() -> Iterator[Observer]:
     while watching:
         yield watching
         watching = watching.outer
+
+
+def accepts_programs() -> bool:
+    """Whether every observer of this thread does."""
+    return current() is None or all(watching.accepts_programs for watching in active())
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Hide a block's plans from every observer."""
+    token = abi.observer.set(None)
+    try:
+        yield
+    finally:
+        abi.observer.reset(token)
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """See `Observer.unwatched`."""
+    watching = current()
+    with watching.unwatched() if watching else contextlib.nullcontext():
+        yield
+
+
+def own(make: Callable[[], Tensor]) -> Tensor:
+    """Make a tensor that the library keeps for itself, such as a table. A program may hold on to it, unguarded."""
+    with suspended():
+        tensor = make()
+    _own[id(tensor)] = tensor
+    return tensor
+
+
+def is_own(tensor: Tensor) -> bool:
+    return id(tensor) in _own
+
+
+def unreplayable(cause: str) -> None:
+    """See `Observer.unreplayable`."""
+    if watching := current():
+        watching.unreplayable(cause)
+
+
+def note_message() -> None:
+    """Something has gone to another process. It cannot be taken back, and must not be sent twice."""
+    global _messages
+    _messages += 1
+
+
+def messages_sent() -> int:
+    return _messages
+
+
+def deferrable(*writes: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """For a method that changes only attributes of these names: a replay may call it once its program has run."""
+
+    def decorate(method: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(method)
+        def deferred(self: object, *args: Any, **kwargs: Any) -> None:
+            if (watching := current()) and not args and not kwargs:
+                return watching.defer(method, self, writes)
+            return method(self, *args, **kwargs)
+
+        return deferred
+
+    return decorate
+
+
+def live_groups(optimizer: Any) -> list[dict[str, Any]]:
+    """Its `param_groups`, for code that reads their numbers through `live` wherever they may change."""
+    if watching := current():
+        watching.read_groups(optimizer)
+    return optimizer.param_groups
 
 
 def live(group: dict[str, Any], key: str, index: int | None = None) -> Any:

@@ -82,7 +82,7 @@ class Primitive:
 
     def entry(self, on_miss: Callable[[Key, tuple[Any, ...]], Any]) -> Callable[..., Any]:
         bound = self.plans, self.observed_plans, on_miss, self.settings, list
-        return builtins.builtin("dispatch.dispatch", bound=bound)
+        return builtins.builtin("dispatch.dispatch", bound=bound, module=__name__)
 
     @functools.cached_property
     def number_slots(self) -> list[int]:
@@ -103,8 +103,11 @@ class Primitive:
         plans: dict[Key, Any] = self.observed_plans if watching else self.plans
         plan = plans.get(key)
         if plan is None:
-            whole = self.make_plan(key, operands, settings)
-            plan = plans[key] = whole if watching else whole.runnable()
+            if watching:
+                with watching.unwatched():
+                    plan = plans[key] = self.make_plan(key, operands, settings)
+            else:
+                plan = plans[key] = self.make_plan(key, operands, settings).runnable()
             _remember(plans, key)
         return (watching or observer.run_unobserved)(plan, operands)
 

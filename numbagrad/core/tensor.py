@@ -165,13 +165,9 @@ class Tensor(TensorMethods):
 
     def item(self) -> Any:
         """The value of a one-element tensor, as a Python number."""
-        layout = self._layout
-        if layout.numel != 1:
-            raise RuntimeError(f"a Tensor with {layout.numel} elements cannot be converted to Scalar")
-        if layout.dtype is dtypes.bfloat16:
-            return self.detach().float().item()
-        (value,) = _UNPACK[layout.dtype](self._storage, self._offset)
-        watching = observer.current()
+        if self._layout.numel != 1:
+            raise RuntimeError(f"a Tensor with {self._layout.numel} elements cannot be converted to Scalar")
+        value, watching = only_element(self), observer.current()
         return watching.read_item(self, value) if watching else value
 
     def tolist(self) -> Any:
@@ -213,6 +209,13 @@ def wrap(memory: Storage, offset: int, layout: Layout, cls: type[AnyTensor]) -> 
     tensor._storage, tensor._offset, tensor._layout, tensor._requires_grad = memory, offset, layout, False
     tensor._node = tensor._grad = tensor._base = tensor._base_node = None
     return tensor
+
+
+def only_element(tensor: Tensor) -> Any:
+    """`item()`, for a caller that tells the observer itself."""
+    if tensor._layout.dtype is dtypes.bfloat16:
+        tensor = tensor.detach().float()
+    return _UNPACK[tensor._layout.dtype](tensor._storage, tensor._offset)[0]
 
 
 def alias_of(tensor: Tensor) -> Tensor:

@@ -4,4 +4,6 @@ from numbagrad.autograd.checking import checked
 from numbagrad.custom.formulas import elementwise
 from numbagrad.custom.primitives import primitive
 
+__effects__ = "observed"
+
 __all__ = ["checked", "elementwise", "primitive"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import types
@@ -16,7 +15,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.custom import vocabulary
 from numbagrad.custom.rebinding import Rebinder, python_function
 from numbagrad.custom.tracing import Untraceable, trace
-from numbagrad.custom.user_op import UserOp, Version, bind, untraced
+from numbagrad.custom.user_op import UserOp, Version, bind
 from numbagrad.custom.uses import Uses, reads_of
 from numbagrad.custom.watch import ATOMS, CONTAINERS, Watch, fingerprint
 from numbagrad.kernels.expr import Expr, cast, define, variable
@@ -44,7 +43,7 @@ class _Formula(Pointwise):
         keywords = dict(settings[0][0] if settings[0] else ())
         if not all(map(_is_constant, keywords.values())):
             self.version.unwatched()
-        with untraced() if observer.current() else contextlib.nullcontext():  # a debugger may follow it
+        with observer.unwatched():
             return self.version.remember(functools.partial(self.expression, kinds, dtype, keywords))
 
     def expression(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, keywords: dict[str, Any]) -> Expr:

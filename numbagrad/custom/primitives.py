@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.autograd.checking import is_checked
-from numbagrad.core import dtypes
+from numbagrad.core import dtypes, observer
 from numbagrad.core.callback import Callback
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, layout_of
@@ -24,7 +24,7 @@ from numbagrad.core.primitive import Primitive, number_type
 from numbagrad.core.steps import Allocate, Launch, Ref, Scalar
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.custom.rebinding import python_function
-from numbagrad.custom.user_op import UserOp, Version, bind, untraced
+from numbagrad.custom.user_op import UserOp, Version, bind
 from numbagrad.custom.watch import Watch
 
 MAX_SHAPES = 1024
@@ -83,7 +83,7 @@ def _as_tuple(results: Any) -> tuple[Any, ...]:
 
 
 class _Compiled(Version):
-    @untraced()
+    @observer.unwatched()
     def __init__(self, function: Callable[..., Any], derivative: Callable[..., Any]) -> None:
         from numbagrad.custom import jitting, native
 
@@ -107,7 +107,7 @@ class _Compiled(Version):
         results = tuple([layout and next(found) for layout in layouts])
         return results if several else results[0]
 
-    @untraced()
+    @observer.unwatched()
     def run_checked(self, arguments: Sequence[Any]) -> Any:
         try:
             return self.checked(*arguments)
@@ -115,7 +115,7 @@ class _Compiled(Version):
             shapes = ", ".join(str(list(x.shape)) for x in arguments if isinstance(x, np.ndarray))
             raise IndexError(f"{error} in {self.name}, whose arrays have the shapes {shapes}") from None
 
-    @untraced()
+    @observer.unwatched()
     def learn(self, key: tuple[Any, ...], args: Sequence[Any]) -> tuple[bool, tuple[Layout | None, ...]]:
         if any(isinstance(x, Tensor) and x.dtype is not x.dtype.arithmetic for x in args):
             raise TypeError(f"{self.name}: Numba has no 16-bit floats, so convert them with float() first")

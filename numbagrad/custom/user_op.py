@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from numbagrad.core import observer
 from numbagrad.custom.watch import Watch
 
 if TYPE_CHECKING:
-    from numbagrad.compiler.guard import Guard, Source
+    from numbagrad.compiler.guard import Facts, Source
 
 KEPT_VERSIONS = 8
-
-
-@contextlib.contextmanager
-def untraced() -> Iterator[None]:
-    """Building and checking an op is no part of the user's program, so `compile` must not follow it line by line."""
-    tracer = sys.gettrace()
-    sys.settrace(None)
-    try:
-        yield
-    finally:
-        sys.settrace(tracer)
 
 
 class Version:
@@ -65,7 +52,7 @@ class UserOp(Generic[Built]):
     def version(self) -> Built:
         if observer.current() is None:
             return self._current()
-        with untraced():
+        with observer.unwatched():
             return self._current()
 
     def _current(self) -> Built:
@@ -78,9 +65,9 @@ class UserOp(Generic[Built]):
         ]
         return found
 
-    def guard_with(self, guard: Guard, source: Source) -> None:
+    def guard_with(self, facts: Facts, source: Source) -> None:
         """Have `compile` record again when the op has another version."""
-        guard.attribute(source, self, "version", self.version)
+        facts.attribute(source, self, "version", self.version)
 
     def __reduce__(self) -> str:
         return self.__qualname__  # by name, like a function

@@ -24,3 +24,5 @@ from numbagrad.distributed.world import (
     is_initialized,
     is_mpi_available,
 )
+
+__effects__ = "guarded"

@@ -39,5 +39,7 @@ from numbagrad.distributions.transformed_distribution import TransformedDistribu
 from numbagrad.distributions.transforms import *  # noqa: F403
 from numbagrad.distributions.uniform import Uniform
 
+__effects__ = "guarded"
+
 submodules.also_as(__name__, "half_cauchy half_normal inverse_gamma negative_binomial pareto weibull")
 submodules.also_as(__name__, "relaxed_bernoulli relaxed_categorical")

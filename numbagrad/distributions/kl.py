@@ -58,7 +58,7 @@ def _rule_for(p: type, q: type) -> Divergence:
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """The mean, under p, of `log p - log q`."""
     classes: tuple[type, type] = type(p), type(q)
-    return _rule_for(*classes)(p, q)
+    return (_RULES.get(classes) or _rule_for(*classes))(p, q)  # named here, `compile` guards the rules
 
 
 @pointwise(to_float=True, difference=True, copied=(2, 3))

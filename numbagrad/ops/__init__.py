@@ -5,5 +5,7 @@ import pkgutil
 
 from numbagrad.core import writes
 
+__effects__ = "observed"
+
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")

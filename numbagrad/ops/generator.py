@@ -9,13 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from numbagrad.core import dtypes
+from numbagrad.core import dtypes, observer
 from numbagrad.core.layout import layout_of
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor, array_of, from_array, wrap
-from numbagrad.runtime import abi, storage
+from numbagrad.runtime import storage
 from numbagrad.runtime.kernel import Kernel
 
 _WORDS = 624
@@ -52,12 +52,11 @@ class Generator:
     def _state(self) -> Tensor:
         """Made at first use, so that importing the library runs no kernel."""
         layout = layout_of((_STATE.itemsize // 4,), dtypes.int32)
-        first = int.from_bytes(os.urandom(8), signed=True) if self is default_generator else _DEFAULT_SEED
-        token = abi.observer.set(None)  # or a recording would seed it again at each replay
-        try:
-            return _seed(wrap(storage.allocate(layout.span), 0, layout, Tensor), first)
-        finally:
-            abi.observer.reset(token)
+        empty = wrap(storage.allocate(layout.span), 0, layout, Tensor)
+        if self is default_generator:
+            return observer.own(lambda: _seed(empty, int.from_bytes(os.urandom(8), signed=True)))
+        with observer.suspended():  # or a recording would seed it again at each replay
+            return _seed(empty, _DEFAULT_SEED)
 
     @property
     def device(self) -> Any:
@@ -72,6 +71,7 @@ class Generator:
 
     def seed(self) -> int:
         """Reseed from the operating system, and return the seed."""
+        observer.unreplayable("takes a seed from the operating system")
         return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
 
     def initial_seed(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numbagrad.core import dtypes
+from numbagrad.core import dtypes, observer
 from numbagrad.core.tensor import Parameter, Tensor, array_of
 from numbagrad.ops.registry import method, publish_as
 
@@ -36,6 +36,7 @@ def set_printoptions(
 ) -> None:
     """Change the options that are given. `sci_mode` goes back to automatic unless it is given too."""
     global _options
+    observer.unreplayable("sets the options for printing")
     given: dict[str, Any] = {
         "precision": precision,
         "threshold": threshold,

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from numbagrad.core import observer
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.tensor import Tensor
+from numbagrad.core.tensor import Tensor, only_element
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.splitting import unbind
 from numbagrad.ops.windows import row
@@ -15,7 +16,10 @@ def __bool__(self: Tensor) -> bool:
     if self._layout.numel != 1:
         amount = "more than one value" if self._layout.numel else "no values"
         raise RuntimeError(f"Boolean value of Tensor with {amount} is ambiguous: its shape is {list(self.shape)}")
-    return bool(self.item())
+    truth = bool(only_element(self))
+    if watching := observer.current():
+        watching.read_truth(self, truth)
+    return truth
 
 
 @op()

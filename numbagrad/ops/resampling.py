@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numbagrad.core import dtypes
+from numbagrad.core import dtypes, observer
 from numbagrad.core.layout import Shape
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
@@ -96,8 +96,8 @@ class Resampling:
             order = np.argsort(matrix.targets, kind="stable")
             indices += [np.searchsorted(matrix.targets[order], np.arange(matrix.outputs + 1)), matrix.sources[order]]
             weights.append(matrix.weights[order])
-        self.indices = from_array(np.concatenate(indices).astype("int64"))
-        self.weights = from_array(np.concatenate(weights).astype(dtype.name))
+        self.indices = observer.own(lambda: from_array(np.concatenate(indices).astype("int64")))
+        self.weights = observer.own(lambda: from_array(np.concatenate(weights).astype(dtype.name)))
 
     @functools.cached_property
     def transposed(self) -> Resampling:

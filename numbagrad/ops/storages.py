@@ -3,7 +3,7 @@
 import operator
 from typing import Any, NoReturn, Self
 
-from numbagrad.core import dtypes, moving
+from numbagrad.core import dtypes, moving, observer
 from numbagrad.core.device import CPU
 from numbagrad.core.layout import layout_of
 from numbagrad.core.tensor import Tensor, wrap
@@ -17,6 +17,7 @@ class TypedStorage:
     device = CPU
 
     def __init__(self, memory: Storage, dtype: dtypes.dtype) -> None:
+        observer.unreplayable("reads the storage of a tensor")
         self._memory, self.dtype = memory, dtype
 
     @property

@@ -9,4 +9,6 @@ from numbagrad.optim.matrices import Adafactor, Muon
 from numbagrad.optim.optimizer import Optimizer
 from numbagrad.optim.sgd import ASGD, SGD
 
+__effects__ = "guarded"
+
 submodules.also_as(__name__, "adadelta adagrad adamax adamw asgd nadam radam rmsprop rprop sparse_adam")

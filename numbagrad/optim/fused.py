@@ -16,7 +16,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.layout import layout_of
 from numbagrad.core.loop import Input, Loop, Store, dtype_name
 from numbagrad.core.modes import enable_grad
-from numbagrad.core.observer import live
+from numbagrad.core.observer import live, live_groups
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
@@ -224,7 +224,7 @@ class FusedOptimizer(BuiltinOptimizer):
             refuse_init_group(self)
         loss = None if closure is None else enable_grad()(closure)()
         state, rule = self.state, self.__rule
-        for group in self.param_groups:
+        for group in live_groups(self):
             variant = _variant_for(rule, group)
             operands = [live(group, key, position) for key, position in rule.numbers]
             fetch = variant.state and variant.fetch

@@ -6,7 +6,7 @@ from typing import Any
 
 import numbagrad
 from numbagrad.core.modes import enable_grad, no_grad
-from numbagrad.core.observer import live
+from numbagrad.core.observer import live, live_groups
 from numbagrad.core.tensor import Tensor
 from numbagrad.optim.builtin import BuiltinOptimizer, counter, refuse_init_group
 from numbagrad.optim.optimizer import Group, Optimizer, ParamsT, check_range
@@ -19,7 +19,7 @@ def _step(optimizer: Optimizer, closure: Callable[[], Any] | None, update_for: C
         refuse_init_group(optimizer)
     loss = None if closure is None else enable_grad()(closure)()
     with no_grad():
-        for group in optimizer.param_groups:
+        for group in live_groups(optimizer):
             update = update_for(group)
             for parameter in group["params"]:
                 if parameter.grad is not None:

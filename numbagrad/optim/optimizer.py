@@ -5,8 +5,9 @@ import functools
 import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
+from numbagrad.core.observer import live_groups
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.module import zeroed
 from numbagrad.utils._foreach_utils import _group_tensors_by_device_and_dtype
@@ -50,8 +51,6 @@ class Optimizer:
     _optimizer_state_dict_post_hooks: Hooks
     _optimizer_load_state_dict_pre_hooks: Hooks
     _optimizer_load_state_dict_post_hooks: Hooks
-    # Where `compile` finds the hooks of all optimizers.
-    __global_hooks: ClassVar[list[Hooks]] = [_global_optimizer_pre_hooks, _global_optimizer_post_hooks]
 
     # Libraries of optimizers call these three. The checks are of graphs captured on a GPU, so they have nothing to do.
     _group_tensors_by_device_and_dtype = staticmethod(_group_tensors_by_device_and_dtype)
@@ -94,7 +93,7 @@ class Optimizer:
         raise NotImplementedError
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for group in self.param_groups:
+        for group in live_groups(self):
             for parameter in group["params"]:
                 parameter._grad = None if set_to_none or parameter._grad is None else zeroed(parameter._grad)
 

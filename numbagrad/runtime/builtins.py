@@ -10,7 +10,7 @@ from numbagrad.runtime import abi, loader, sources
 
 METH_O, METH_FASTCALL = 0x08, 0x80
 
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 as_method: Callable[[Callable[..., Any]], Any] = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
@@ -42,7 +42,9 @@ def _definition(path: str, flags: int) -> int:
     return ctypes.addressof(definition)
 
 
-def builtin(path: str, flags: int = METH_FASTCALL, bound: object = None) -> Callable[..., Any]:
-    """A builtin function whose code receives `bound` as its first argument."""
-    function: Callable[..., Any] = _new_builtin(_definition(path, flags), bound, None)
+def builtin(
+    path: str, flags: int = METH_FASTCALL, bound: object = None, module: str | None = None
+) -> Callable[..., Any]:
+    """A builtin function whose code receives `bound` as its first argument. `module` is its `__module__`."""
+    function: Callable[..., Any] = _new_builtin(_definition(path, flags), bound, module)
     return function

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+__effects__ = "guarded"
+
 
 def _group_tensors_by_device_and_dtype(
     tensorlistlist: Sequence[Sequence[Any]], with_indices: bool = False

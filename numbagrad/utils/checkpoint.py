@@ -9,12 +9,15 @@ from typing import Any
 
 from numbagrad.autograd import trees
 from numbagrad.autograd.jacobians import history
+from numbagrad.core import observer
 from numbagrad.core.backward import saved_values
 from numbagrad.core.graph import Needs, Node
 from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.generator import fork_rng, state_of
 from numbagrad.runtime import abi
+
+__effects__ = "guarded"
 
 
 class CheckpointError(RuntimeError):
@@ -40,8 +43,11 @@ class _Region:
 
     def _record(self) -> tuple[Any, list[Node], list[Tensor]]:
         """The result, the nodes behind it that save tensors, and the leaves that it reads."""
-        start = abi.state.clock
-        result = self.call()
+        start, token = abi.state.clock, observer.needs_nodes.set(True)  # both calls must make the same ones
+        try:
+            result = self.call()
+        finally:
+            observer.needs_nodes.reset(token)
         edges = list(history(_tensors(result), start))
         nodes = [edge for edge in edges if isinstance(edge, Node) and edge.sequence > start and edge.saved]
         return result, nodes, [edge for edge in edges if isinstance(edge, Tensor)]

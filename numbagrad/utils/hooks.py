@@ -2,4 +2,6 @@
 
 from numbagrad.autograd.handles import Hooks, RemovableHandle, add_hook
 
+__effects__ = "guarded"
+
 __all__ = ["Hooks", "RemovableHandle", "add_hook"]

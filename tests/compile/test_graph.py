@@ -66,7 +66,7 @@ def test_gradient_penalty_through_a_compiled_model():
             slope.square().sum().backward()
         return state_of(model), ng.rand(2)
 
-    same_compiled(scenario, falls_back="create_graph")
+    same_compiled(scenario, scale=1.0)  # the gradient of a bias before a batch norm is what is left of such terms
 
 
 def test_value_and_gradient():
@@ -129,10 +129,6 @@ def test_errors_of_the_graph():
     x.add_(1)
     with pytest.raises(RuntimeError, match="inplace"):
         loss.backward()
-    loss = compiled(x).sum()
-    model[2].weight.data = ng.ones(1)
-    with pytest.raises(RuntimeError, match=r"saved .*[bB]ackward"):
-        loss.backward()
 
 
 def test_short_rows_are_fused_when_they_would_leave_the_cache():
@@ -156,5 +152,97 @@ def test_arithmetic_on_many_single_numbers(dtype):
 
         compiled, state = wrap(mix), ng.zeros((), dtype=ng.float64)
         return [compiled(state, (2 * ng.randn(12)).to(dtype)) for _ in range(5)], state
+
+    same_compiled(scenario)
+
+
+def heads(shared):
+    trunk, first, second = nn.Linear(6, 6) if shared else nn.Identity(), nn.Linear(6, 2), nn.Linear(6, 2)
+    return nn.ModuleList([trunk, first, second]), lambda x: (first(hidden := trunk(x)).tanh(), second(hidden).exp())
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_each_head_is_differentiated_and_updated_in_turn(shared):
+    def scenario(wrap):
+        model, function = heads(shared)
+        function = wrap(function)
+        for _ in range(5):
+            for head, result in zip(model[1:], function(batch()[0]), strict=True):
+                result.sum().backward(retain_graph=shared and head is model[1])
+                head.weight.detach().sub_(0.01 * head.weight.grad)
+        return state_of(model)
+
+    same_compiled(scenario, recordings=1)
+
+
+def test_a_shared_trunk_is_freed_by_the_first_head():
+    function = ng.compile(heads(shared=True)[1], fullgraph=True)
+    for _ in range(4):
+        first, second = function(batch()[0])
+        first.sum().backward()
+        with pytest.raises(RuntimeError, match="second time"):
+            second.sum().backward()
+
+
+def test_a_pass_frees_and_checks_only_what_it_uses():
+    def scenario(wrap):
+        a, b, grads = ng.randn(4, requires_grad=True), ng.randn(4, requires_grad=True), []
+        function = wrap(lambda x: (a * a * x) + (b * b))
+        for _ in range(5):
+            total, seed = function(ng.randn(4)), ng.ones(4)
+            grads.append(ng.autograd.grad(total, a, seed))
+            a.detach().mul_(0.5)
+            grads.append(ng.autograd.grad(total, b, seed))
+            with pytest.raises(RuntimeError, match="second time"):
+                ng.autograd.grad(total, b, seed)
+        return grads
+
+    same_compiled(scenario, recordings=1)
+
+
+def test_state_may_change_between_a_call_and_its_second_derivative():
+    def scenario(wrap):
+        model, settings, seen = network(nn.Dropout(0.3)), {"scale": 2.0}, []
+        function = wrap(lambda x: (model(x) * settings["scale"]).tanh())
+        for _ in range(4):
+            y = function(x := batch()[0].requires_grad_())
+            y.retain_grad()
+            settings["scale"] = model.eval() and 5.0
+            (slope,) = ng.autograd.grad(y.sum(), x, create_graph=True)
+            slope.square().sum().backward()
+            seen += [x.grad, y.grad]
+            settings["scale"] = model.train() and 2.0
+        return seen, state_of(model)
+
+    same_compiled(scenario, recordings=1)
+
+
+def test_data_set_between_the_passes():
+    def scenario(wrap):
+        layer, scale, grads = nn.Linear(6, 3), ng.randn(3, requires_grad=True), []
+        function = wrap(lambda x: layer(x) * scale)
+        for i in range(6):
+            y = function(x := batch()[0].requires_grad_())
+            if i == 4:
+                layer.weight.data, scale.data = layer.weight.data - 5, scale.data + 1
+            grads.append(ng.autograd.grad(y.sum(), x))
+        return grads
+
+    same_compiled(scenario)
+
+
+def test_a_loss_with_derivatives_inside_is_differentiated_from_outside():
+    def scenario(wrap):
+        model = network()
+
+        @wrap
+        def residual(x):
+            x = x.detach().requires_grad_()
+            (slope,) = ng.autograd.grad(model(x).square().sum(), x, create_graph=True)
+            return slope.square().mean()
+
+        for _ in range(5):
+            residual(batch()[0]).backward()
+        return state_of(model)
 
     same_compiled(scenario)

@@ -87,3 +87,30 @@ def test_random_program(seed):
         return [(function(*arguments), arguments) for arguments in [inputs(shape) for _ in range(3)]]
 
     same_compiled(scenario)
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_random_graph(seed):
+    """The program's values are its results, and some are differentiated from outside: once, again, and twice over."""
+    rng = random.Random(1000 + seed)
+    program = generate(rng, (4, 6))
+
+    def forward(*arguments):
+        values = [x * 1 for x in arguments]
+        for function, *operands in program:
+            values.append(function(*[values[i] for i in operands]))
+        results = [value.sin() for value in values[-4:]]
+        return *results, results[0].sum() * results[1].sum() + arguments[0].sum()
+
+    def scenario(wrap):
+        function, choices, seen = wrap(forward), random.Random(seed), []
+        for call in range(6):
+            arguments = inputs((4, 6))
+            *others, last = [result for result in function(*arguments) if result.requires_grad]
+            loss = sum(result.square().sum() for result in [last, *others[: choices.randrange(2) * 3]])
+            wanted = [*arguments[::2], *others[:1]][: 2 + choices.randrange(3)]
+            grads = ng.autograd.grad(loss, wanted, create_graph=call == 4, materialize_grads=True)
+            seen.append(ng.autograd.grad(grads[0].sum(), wanted, materialize_grads=True) if call == 4 else grads)
+        return seen
+
+    same_compiled(scenario, scale=1e-3)  # the values are of order 1, and some gradients cancel to nothing

@@ -147,7 +147,7 @@ def test_activation_kept_by_a_hook(whole_step):
             seen.append(kept["first"].detach() if whole_step else ng.autograd.grad(result.sum(), kept["first"]))
         return seen
 
-    same_compiled(scenario, falls_back=None if whole_step else "keeps a tensor")
+    same_compiled(scenario)
 
 
 @pytest.mark.parametrize("detach", [True, False])
@@ -281,15 +281,12 @@ def test_result_that_another_is_computed_from():
             if i > 2:
                 y.register_hook(lambda grad: grad * 2)
                 y.retain_grad()
+            grads.append(ng.autograd.grad(loss + y.sum(), y, retain_graph=True))
             (loss + y.sum()).backward()
             grads.append(y.grad)
         return grads, w.grad
 
-    function = same_compiled(scenario, falls_back="hook")
-    again = ng.compile(function.uncompiled)
-    y, loss = [again(ng.ones(4)) for _ in range(2)][-1]
-    with pytest.raises(NotImplementedError, match="retain_grad"):
-        ng.autograd.grad(loss + y.sum(), y)
+    same_compiled(scenario, recordings=1)
 
 
 def test_numbers_that_are_only_returned():

@@ -9,7 +9,7 @@ from numbagrad.compiler import CompileWarning
 from tests.oracle import assert_same
 
 
-def same_compiled(scenario, *, falls_back=None, recordings=None):
+def same_compiled(scenario, *, falls_back=None, recordings=None, scale=0.0):
     """`scenario(wrap)` gives the same whether `wrap` compiles or not. Returns the last function that it compiled.
 
     Unless it `falls_back`, with one warning that holds that text, something must have been replayed.
@@ -26,7 +26,7 @@ def same_compiled(scenario, *, falls_back=None, recordings=None):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         got = scenario(compiling)
-    assert_same(got, expected)
+    assert_same(got, expected, scale=scale)
     compiled = made[-1].forward if isinstance(made[-1], nn.Module) else made[-1]
     messages = [str(warning.message) for warning in caught if warning.category is CompileWarning]
     if falls_back is None:

@@ -29,6 +29,8 @@ _global_is_full_backward_hook: bool | None = None
 _global_parameter_registration_hooks: Hooks = OrderedDict()
 _global_buffer_registration_hooks: Hooks = OrderedDict()
 _global_module_registration_hooks: Hooks = OrderedDict()
+_SHARED_HOOKS = tuple("_global" + name for name in CALL_HOOKS)
+_DEFAULTS = ("_compiled_call_impl", "_call_impl")
 
 
 def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
@@ -108,6 +110,7 @@ class Module(State, CallHooks):
     dump_patches = False
     T_destination = TypeVar("T_destination", bound=dict[str, Any])
     _compiled_call_impl: Callable[..., Any] | None = None
+    __reads__ = (*TABLES, *CALL_HOOKS, *_SHARED_HOOKS, *_DEFAULTS, "forward")  # by the shortcuts
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if (args or kwargs) and not self.call_super_init:
@@ -230,9 +233,7 @@ def _add_shortcuts(cls: type) -> None:
 
 
 _METHODS = {name: getattr(Module, name) for name in ("__getattribute__", "__getattr__", "__call__")}
-shortcuts.describe(
-    Module, TABLES, CALL_HOOKS, ["_global" + name for name in CALL_HOOKS], ["_compiled_call_impl", "_call_impl"]
-)
+shortcuts.describe(Module, TABLES, CALL_HOOKS, _SHARED_HOOKS, _DEFAULTS)
 _add_shortcuts(Module)
 
 

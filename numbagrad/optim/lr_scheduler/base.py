@@ -5,8 +5,11 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from numbagrad.core.observer import deferrable
 from numbagrad.core.tensor import Tensor
 from numbagrad.optim.optimizer import Optimizer
+
+scheduler_step = deferrable("last_epoch", "_step_count", "_last_lr", "T_cur", "T_i", "param_groups")
 
 
 def _snapshot(lr: Any) -> Any:
@@ -71,6 +74,7 @@ class LRScheduler:
     def get_last_lr(self) -> list[Any]:
         return self._last_lr
 
+    @scheduler_step
     def step(self, epoch: Any = None) -> None:
         """Move on by one, or jump to `epoch`."""
         self._step_count += 1
@@ -126,6 +130,7 @@ class ChainedScheduler(_Combined):
             scheduler._initial_step()
         self._last_lr = rates_of(self.optimizer)
 
+    @scheduler_step
     def step(self, epoch: Any = None) -> None:
         for scheduler in self._schedulers:
             scheduler.step(*() if epoch is None else (epoch,))
@@ -159,6 +164,7 @@ class SequentialLR(_Combined):
         self._schedulers[0]._initial_step()
         self._last_lr = rates_of(self.optimizer)
 
+    @scheduler_step
     def step(self, epoch: Any = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         number = bisect.bisect_right(self._milestones, self.last_epoch)

@@ -5,7 +5,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.optim.lr_scheduler.base import LRScheduler, checked, per_group, rates_of, set_rates, state_of
+from numbagrad.optim.lr_scheduler.base import (
+    LRScheduler,
+    checked,
+    per_group,
+    rates_of,
+    scheduler_step,
+    set_rates,
+    state_of,
+)
 from numbagrad.optim.optimizer import Group, Optimizer
 
 PerGroup = float | Sequence[float]
@@ -53,6 +61,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def get_lr(self) -> list[Any]:
         return [_cosine(lr, self.eta_min, self.T_cur / self.T_i) for lr in self.base_lrs]
 
+    @scheduler_step
     def step(self, epoch: Any = None) -> None:
         """`epoch` may be fractional, for a step after each batch."""
         if epoch is None:

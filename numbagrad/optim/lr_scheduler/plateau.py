@@ -43,7 +43,7 @@ class ReduceLROnPlateau(LRScheduler):
         bar = best * (1 + margin) if self.threshold_mode == "rel" else best + margin
         return a < bar if self.mode == "min" else a > bar
 
-    def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
+    def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         if self._is_better(float(metrics), self.best):
             self.best, self.num_bad_epochs = float(metrics), 0

@@ -1,8 +1,19 @@
 """The key of a compiled function's arguments, in the usual case that they are distinct tensors outside any graph."""
 
-from numbagrad.runtime.jit import inline, words
+from numbagrad.runtime.checks import LENGTH
+from numbagrad.runtime.jit import foreign, inline, words
 from numbagrad.runtime.native import python
 from numbagrad.runtime.native.python import as_object, as_tensor, items, retain, state
+
+get_dict = foreign("PyObject_GenericGetDict", 2)
+
+
+@inline
+def has_attributes(value: int) -> bool:
+    attributes = get_dict(value, 0)
+    if not attributes:
+        python.clear_error()
+    return python.swap(attributes, words(attributes + LENGTH)[0] if attributes else 1) != 0
 
 
 @inline
@@ -11,7 +22,8 @@ def is_plain(value: int) -> bool:
         return False
     tensor = as_tensor(value)
     in_graph = tensor.base != state().none and as_tensor(tensor.base).node != state().none
-    return tensor.requires_grad == state().false and tensor.grad == state().none and not in_graph
+    outside = tensor.requires_grad == state().false and tensor.grad == state().none and not in_graph
+    return outside and not has_attributes(value)
 
 
 def plain_key(_: int, argv: int, argc: int) -> int:

@@ -2,27 +2,29 @@
 
 from numba import types
 
-from numbagrad.runtime import abi
+from numbagrad.runtime import abi, checks
+from numbagrad.runtime.checks import BY_ADDRESS, LENGTH, LIST_ITEMS, VERSION_TAG
 from numbagrad.runtime.jit import foreign, inline, njit, record, stack, words
 from numbagrad.runtime.native import python
 from numbagrad.runtime.native.execute import READ, WRITTEN, as_header, operand_at
 from numbagrad.runtime.native.python import as_object, as_storage, as_tensor, items, retain, state
 
-as_check, CHECK_BYTES = record(abi.CHECK), abi.CHECK.itemsize
-WORD, ITEM, ATTRIBUTE, ENTRIES, ELEMENTS, GRADIENT, EQUAL = map(int, abi.Check)
+as_check, CHECK_BYTES = record(checks.CHECK), checks.CHECK.itemsize
+WORD, FIELD, ITEM, ATTRIBUTE, DICT, ENTRIES, LIST, TUPLE, ITERATION, GRADIENT, CLASS, NOTHING = map(int, checks.Check)
 PY_EQ = 2
 
-get_attribute = foreign("PyObject_GetAttr", 2)
-dict_size, dict_next = foreign("PyDict_Size", 1), foreign("PyDict_Next", 4, types.int32)
-list_size, list_item = foreign("PyList_Size", 1), foreign("PyList_GetItem", 2)
+get_attribute, get_dict = foreign("PyObject_GenericGetAttr", 2), foreign("PyObject_GenericGetDict", 2)
+dict_next, next_item = foreign("PyDict_Next", 4, types.int32), foreign("PyIter_Next", 1)
 compare = foreign("PyObject_RichCompareBool", 3, types.int32)
 
 
 @inline
 def same(found: int, expected: int, plain: int) -> bool:
     """The very object, or an equal one of the `plain` types. Of equal floats, 0.0 and -0.0 differ."""
-    if found == expected or not found or not expected:
-        return found == expected
+    if found == expected & ~BY_ADDRESS:
+        return True
+    if not found or not expected or expected & BY_ADDRESS:
+        return False
     cls = as_object(found).type
     if cls != as_object(expected).type:
         return False
@@ -31,58 +33,108 @@ def same(found: int, expected: int, plain: int) -> bool:
     return (cls == items(plain)[1] or cls == items(plain)[2]) and compare(found, expected, PY_EQ) == 1
 
 
+@inline
+def gives(found: int, expected: int, plain: int) -> bool:
+    """`same`, for a new reference. An error counts as an absent object."""
+    if not found:
+        python.clear_error()
+    matches = same(found, expected, plain)
+    python.decref(found)
+    return matches
+
+
 @njit
 def entries_match(subject: int, count: int, expected: int, plain: int) -> bool:
-    if dict_size(subject) != count:
+    if 2 * words(subject + LENGTH)[0] != count:
         return False
     cursor = stack(3)
     words(cursor)[0] = 0
-    for i in range(count):
+    for i in range(0, count, 2):
         dict_next(subject, cursor, cursor + 8, cursor + 16)
-        key, value = words(expected)[2 * i], words(expected)[2 * i + 1]
+        key, value = words(expected)[i], words(expected)[i + 1]
         if not same(words(cursor)[1], key, plain) or (value and not same(words(cursor)[2], value, plain)):
             return False
     return True
 
 
 @njit
+def iteration_matches(subject: int, count: int, expected: int, plain: int) -> bool:
+    iterator = python.call_one(words(expected)[count], subject)
+    matches = iterator != 0
+    for i in range(count):
+        matches = matches and gives(next_item(iterator), words(expected)[i], plain)
+    matches = matches and gives(next_item(iterator), 0, plain)
+    python.decref(iterator)
+    python.clear_error()
+    return matches
+
+
+@inline
 def passes(row: int, plain: int) -> bool:
     check = as_check(row)
-    if check.kind == WORD:
-        return words(check.subject + check.key)[0] == check.expected
-    if check.kind == ENTRIES:
-        return entries_match(check.subject, check.key, check.expected, plain)
-    if check.kind == ITEM:
-        return same(python.dict_item(check.subject, check.key), check.expected, plain)
-    if check.kind == EQUAL:
-        return compare(check.subject, check.expected, PY_EQ) == 1
-    if check.kind == GRADIENT:
-        grad = as_tensor(check.subject).grad
+    kind, subject, key, expected = check.kind, check.subject, check.key, check.expected
+    if kind == FIELD:
+        return same(words(subject + key)[0], expected, plain)
+    if kind == WORD:
+        return words(subject + key)[0] == expected
+    if kind == DICT:
+        return gives(get_dict(subject, 0), expected, plain)
+    if kind == ENTRIES:
+        return entries_match(subject, key, expected, plain)
+    if kind == ITEM:
+        return gives(retain(python.dict_item(subject, key)), expected, plain)
+    if kind == ATTRIBUTE:
+        return gives(get_attribute(subject, key), expected, plain)
+    if kind == ITERATION:
+        return iteration_matches(subject, key, expected, plain)
+    if kind == GRADIENT:
+        grad = as_tensor(subject).grad
         if grad == state().none:
-            return grad == check.expected
-        return as_tensor(grad).layout == check.expected and as_tensor(grad).requires_grad == state().false
-    if check.kind == ATTRIBUTE:
-        found = get_attribute(check.subject, check.key)
-        if not found:
-            python.clear_error()
-        matches = same(found, check.expected, plain)
-        python.decref(found)
-        return matches
-    if list_size(check.subject) != check.key:
-        return False
-    for i in range(check.key):  # noqa: SIM110
-        if not same(list_item(check.subject, i), words(check.expected)[i], plain):
-            return False
-    return True
+            return same(grad, expected, plain)
+        return same(as_tensor(grad).layout, expected, plain) and as_tensor(grad).requires_grad == state().false
+    if kind == NOTHING:
+        return True
+    elements = words(subject + LIST_ITEMS)[0] if kind == LIST else python.address_of_items(subject)
+    matches = words(subject + LENGTH)[0] == key
+    for i in range(key):
+        matches = matches and same(words(elements)[i], words(expected)[i], plain)
+    return matches
 
 
-def first_failure(plain: int, table: int) -> int:
-    """The number, from 1, of the first check that fails, or 0. `plain` is (float, int, str)."""
-    rows = python.bytes_data(table)
-    for i in range(words(rows)[0]):
-        if not passes(rows + 8 + i * CHECK_BYTES, plain):
-            return python.new_int(i + 1)
-    return python.new_int(0)
+@njit
+def first_failure(table: int, plain: int) -> int:
+    """The number of the first check that fails, or the number of checks."""
+    rows, count, i = table + 3 * abi.WORD, words(table)[1], 0
+    while i < count:
+        check = as_check(rows + i * CHECK_BYTES)
+        if not words(table)[0]:  # a watched object has died, perhaps during the check before
+            return i
+        if check.kind == CLASS:
+            tag = words(check.subject + VERSION_TAG)[0] & 0xFFFFFFFF
+            for j in range(i + 1, i + 1 + (0 if tag and tag == check.expected else check.key)):
+                if not passes(rows + j * CHECK_BYTES, plain):
+                    return j
+            check.expected = tag
+            i += check.key
+        elif not passes(rows + i * CHECK_BYTES, plain):
+            return i
+        i += 1
+    return count
+
+
+def check(plain: int, address: int) -> int:
+    """A tuple of the objects to hand over, or the number of a check that fails. `plain` is (float, int, str)."""
+    table = python.int_value(address)
+    count, handed = words(table)[1], words(table)[2]
+    objects: int = python.new_tuple(handed)  # first, since it can start the garbage collector
+    if not objects:
+        return 0
+    failure = first_failure(table, plain)
+    if failure < count or not words(table)[0]:
+        return python.swap(objects, python.new_int(min(failure, count - 1)))
+    for i in range(handed):
+        items(objects)[i] = retain(words(table + 3 * abi.WORD + count * CHECK_BYTES)[i])
+    return objects
 
 
 @inline
