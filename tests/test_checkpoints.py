@@ -146,6 +146,27 @@ def without_its_hook(t, layer):
     return before, layer(t.ones(1))
 
 
+def flow(t):
+    d = t.distributions
+    parts = [
+        d.AffineTransform(0.0, 2.0, 1),
+        d.ReshapeTransform((2,), (2, 1)),
+        d.IndependentTransform(d.ExpTransform(1), 2),
+    ]
+    return d.TransformedDistribution(d.Normal(t.zeros(2), 1.0), d.ComposeTransform(parts))
+
+
+def mixture(t):
+    return t.distributions.MixtureSameFamily(
+        t.distributions.Categorical(t.ones(2)), t.distributions.Normal(t.arange(2.0), 1.0)
+    )
+
+
+def spectral(t):
+    t.manual_seed(0)
+    return t.nn.utils.spectral_norm(t.nn.Linear(2, 2))
+
+
 def call(t, function):
     return function(normal(t, 2, 2))
 
@@ -170,6 +191,9 @@ THINGS = {
     "hidden method": (tagged, lambda t, x: (x.norm, x.index)),
     "handle": (holding_a_handle, without_its_hook),
     "transform": (lambda t: t.distributions.LogNormal(0.0, 1.0), lambda t, x: x.log_prob(t.ones(1))),
+    "transforms of events": (flow, lambda t, x: x.log_prob(normal(t, 3, 2, 1).exp())),
+    "mixture": (mixture, lambda t, x: x.log_prob(t.ones(1))),
+    "spectral norm": (spectral, lambda t, x: (x.load_state_dict(x.state_dict()), call(t, x))[1]),
     "scheduler": (
         lambda t: t.optim.lr_scheduler.CyclicLR(t.optim.SGD([t.ones(1)]), 0.1, 0.2, 4),
         lambda t, x: (x.optimizer.step(), x.step(), x.get_last_lr())[2],
@@ -210,9 +234,22 @@ def test_the_default_allows_what_pytorch_allows(name):
         assert_same(THINGS[name][1](numbagrad, loaded(data)), THINGS[name][1](torch, loaded(data, torch)))
 
 
+def test_a_generator_in_the_legacy_format():
+    data = saved(numbagrad, numbagrad.Generator().manual_seed(3), _use_new_zipfile_serialization=False)
+    assert loaded(data, weights_only=False).initial_seed() == 3 and b"torch._C" not in data
+
+
 def test_what_is_left_out_is_not_taken_for_its_namesake():
     with pytest.raises(CheckpointError, match=r"quantized\.modules\.linear\.Linear"):
         loaded(with_pickle(lambda _: b"ctorch.nn.quantized.modules.linear\nLinear\n."), weights_only=False)
+
+
+@pytest.mark.parametrize("weights_only", [True, False])
+def test_kinds_of_tensors_that_are_left_out(weights_only):
+    x = torch.eye(2)
+    for kind, tensor in {"complex": x.cfloat(), "sparse": x.to_sparse(), "meta": x.to("meta")}.items():
+        with pytest.raises(CheckpointError, match=f"holds {kind} tensors"):
+            loaded(saved(torch, tensor), weights_only=weights_only)
 
 
 def test_a_missing_class_is_not_blamed_on_the_file():

@@ -1,6 +1,7 @@
 """The base class of transforms, and the ways to invert and combine them."""
 
 import copy
+import inspect
 import itertools
 import math
 from collections.abc import Sequence
@@ -21,12 +22,20 @@ class Transform:
     domain: Any = constraints.real
     codomain: Any = constraints.real
     sign: Any  # of the slope, for a monotone function of one variable
-    _last: tuple[Any, Any] = (None, None)  # the cached input and output, which PyTorch's pickles lack
 
     def __init__(self, cache_size: int = 0) -> None:
         if cache_size not in (0, 1):
             raise ValueError(f"cache_size must be 0 or 1, not {cache_size}")
-        self._cache_size, self._last = cache_size, (None, None)
+        self._cache_size = cache_size
+        self._last: tuple[Any, Any] = (None, None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """PyTorch's pickle of a built-in transform has its arguments, but not what we derive from them."""
+        vars(self).update({"_last": (None, None)} | state)
+        if "_last" not in state and _is_built_in(self):
+            given = {name.removeprefix("_"): value for name, value in state.items()}
+            kind = type(self)
+            kind.__init__(self, **{name: given[name] for name in inspect.signature(kind).parameters})
 
     @property
     def event_dim(self) -> int:
@@ -72,7 +81,7 @@ class Transform:
 
     def __eq__(self, other: object) -> bool:
         """Built-in transforms are equal if their parameters are. Any other is equal only to itself."""
-        if type(self) is not type(other) or not type(self).__module__.startswith(f"{__package__}."):
+        if type(self) is not type(other) or not _is_built_in(self):
             return self is other
         pairs = [(x, vars(other)[name]) for name, x in vars(self).items() if not name.startswith("_")]
         pairs = [(a.event_dim, b.event_dim) if isinstance(a, constraints.Constraint) else (a, b) for a, b in pairs]
@@ -80,6 +89,10 @@ class Transform:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+
+def _is_built_in(transform: Transform) -> bool:
+    return type(transform).__module__.startswith(f"{__package__}.")
 
 
 class _InverseTransform(Transform):

@@ -26,6 +26,12 @@ class MixtureSameFamily(Distribution):
         self._axis = -1 - len(component_distribution.event_shape)  # of the components, in a sample of them all
         super().__init__(components[:-1], component_distribution.event_shape, validate_args)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_event_ndims" in state:  # PyTorch's pickle
+            parts = state["_mixture_distribution"], state["_component_distribution"]
+            MixtureSameFamily.__init__(self, *parts, state.get("_validate_args"))
+
     def expand(self, batch_shape: Sizes, _instance: Any = None) -> Any:
         components = self.component_distribution.expand((*batch_shape, self.component_distribution.batch_shape[-1]))
         return MixtureSameFamily(self.mixture_distribution.expand(batch_shape), components, self._validate_args)

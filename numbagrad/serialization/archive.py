@@ -61,9 +61,10 @@ def read(file: IO[bytes], reader: Reader) -> Any:
 def _archive_here(file: IO[bytes]) -> tuple[zipfile.ZipFile, int]:
     """The archive at the stream's position, and its end. A zip is read from its end, so later ones are met first."""
     start, end = file.tell(), length_of(file)
+    source: IO[bytes] | Prefix = file
     while True:
         try:
-            archive = zipfile.ZipFile(Prefix(file, end))
+            archive = zipfile.ZipFile(source)
         except zipfile.BadZipFile as error:
             raise CheckpointError(f"it is truncated or damaged: its zip directory cannot be read ({error})") from error
         first = min(entry.header_offset for entry in archive.infolist())
@@ -71,4 +72,4 @@ def _archive_here(file: IO[bytes]) -> tuple[zipfile.ZipFile, int]:
             return archive, end
         if not start < first < end:
             raise CheckpointError("it is truncated or damaged: it has no zip directory of its own")
-        end = first
+        source, end = Prefix(file, first), first

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import operator
+import re
 import types
 from typing import Any
 
@@ -60,6 +61,14 @@ OBJECTS: dict[Name, Any] = _WRITTEN | {
     **{("torch._utils", str(order)): order for order in memory_format},
     **{("torch.cuda", name): kind for name, kind in _TYPES.items()},
 }
+_LEFT_OUT = {
+    "[Cc]omplex": "complex",
+    "_rebuild_sparse": "sparse",
+    "_rebuild_qtensor": "quantised",
+    "_rebuild_nested": "nested",
+    "_rebuild_meta": "meta",
+    "float[48]_|uint(32|64)": "narrow float or wide unsigned",
+}
 _NAMES = {id(value): name for name, value in _WRITTEN.items()} | {id(Generator): ("torch._C", "Generator")}
 _FUNCTION_NAMES = {id(function): ("torch", name) for name, function in reversed(FUNCTIONS.items())}
 
@@ -74,6 +83,20 @@ def name_in_pytorch(value: Any) -> Name | None:
             if getattr(importlib.import_module(f"numbagrad.{package}"), name, None) is value:
                 return f"torch.{package}", name
     return _FUNCTION_NAMES.get(id(value)) if callable(value) else None
+
+
+class _IdleHook:
+    """Stands for the hooks with which PyTorch's `spectral_norm` tells its state dicts from those before 1.0."""
+
+    def __call__(self, *args: Any) -> None:
+        pass
+
+
+def check_supported(module: str, name: str) -> None:
+    """Refuse a kind of tensor by its name. Trusting the file would not help, so it must not be called unsafe."""
+    for pattern, kind in _LEFT_OUT.items() if module in ("torch", "torch._utils") else ():
+        if re.match(pattern, name):
+            raise CheckpointError(f"it holds {kind} tensors ({module}.{name}), which numbagrad does not support")
 
 
 def _public(module: str, name: str) -> Name:
@@ -94,6 +117,8 @@ def find_counterpart(module: str, name: str) -> Any:
     """Our version of something of PyTorch's or torchvision's, from the nearest package that has it."""
     if name == "_VariableFunctionsClass":  # whose attributes are the top-level functions
         return numbagrad
+    if name in ("SpectralNormStateDictHook", "SpectralNormLoadStateDictPreHook"):
+        return _IdleHook
     if module == "torch.return_types" and hasattr(return_types, name):
         return lambda items, unnamed=None: getattr(return_types, name)(items)
     public, member = _public(module, name)

@@ -81,6 +81,7 @@ class _Renaming:
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) in names.OBJECTS:
             return names.OBJECTS[module, name]
+        names.check_supported(module, name)
         return self.find_other(module, name)
 
     def find_other(self, module: str, name: str) -> Any:

@@ -57,7 +57,9 @@ class _Writer(pickle._Pickler):
 
     def save(self, value: Any, save_persistent_id: bool = True) -> None:
         pickler: Any = super()
-        if id(value) not in self.memo and (name := names.name_in_pytorch(value)):
+        # In the legacy format a generator's state is ours, which would crash PyTorch's class.
+        ours = self.legacy and value is Generator
+        if not ours and id(value) not in self.memo and (name := names.name_in_pytorch(value)):
             self.write(pickle.GLOBAL + "{}\n{}\n".format(*name).encode())
             pickler.memoize(value)
         else:
