@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import io
 import pickle
 
 import pytest
@@ -116,6 +117,33 @@ def test_every_override_that_pytorch_calls_is_called(name):
 
     for ours, theirs in zip(calls(numbagrad), calls(torch), strict=True):
         assert ours >= theirs
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(("writer", "reader"), [(numbagrad, torch), (torch, numbagrad)])
+def test_a_whole_layer_runs_in_the_other_library(name, writer, reader):
+    def run(lib, layer):
+        lib.manual_seed(0)
+        with lib.no_grad():
+            result = layer.eval()(*inputs(lib))
+        return result[1] if isinstance(result, tuple) else result
+
+    arguments, inputs = LAYERS[name]
+    layer, file = getattr(writer.nn, name)(*arguments), io.BytesIO()
+    writer.save(layer, file)
+    assert b"numbagrad." not in file.getvalue()
+    loaded = reader.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert all(isinstance(module, reader.nn.Module) for module in loaded.modules())
+    results = {writer: run(writer, layer), reader: run(reader, loaded)}
+    assert_same(results[numbagrad], results[torch])
+
+
+@pytest.mark.parametrize("norm", ["weight_norm", "spectral_norm"])
+def test_a_normalised_layer_runs_in_pytorch(norm):
+    layer, file = getattr(nn.utils, norm)(nn.Linear(4, 2)), io.BytesIO()
+    numbagrad.save(layer, file)
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert_same(layer(normal(numbagrad, 3, 4)), loaded(normal(torch, 3, 4)))
 
 
 def released(layer, *absent, **added):

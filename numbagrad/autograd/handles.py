@@ -20,14 +20,18 @@ class RemovableHandle:
             self.id = next(_ids)
 
     def remove(self) -> None:
-        for table in self.__getstate__()[1]:
-            table.pop(self.id, None)
+        for reference in self._tables:
+            if (table := reference()) is not None:
+                table.pop(self.id, None)
 
-    def __getstate__(self) -> tuple[int, list[Hooks]]:
-        return self.id, [table for reference in self._tables if (table := reference()) is not None]
+    def __getstate__(self) -> tuple[Hooks, int, tuple[Hooks, ...]]:
+        """As PyTorch keeps it: the hooks, the id, and the dicts of options."""
+        tables = [reference() for reference in self._tables]
+        hooks, *options = [OrderedDict() if table is None else table for table in tables] or [OrderedDict()]
+        return hooks, self.id, tuple(options)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        if not isinstance(state[0], int):  # PyTorch's: the hooks, the id, and perhaps the dicts of options
+        if not isinstance(state[0], int):  # version 0.1 put the id first, and older PyTorch had no options
             state = state[1], [state[0], *(state[2] if len(state) > 2 else ())]
         self.id, self._tables = state[0], [weakref.ref(table) for table in state[1] if table is not None]
 

@@ -71,6 +71,13 @@ _LEFT_OUT = {
 }
 _NAMES = {id(value): name for name, value in _WRITTEN.items()} | {id(Generator): ("torch._C", "Generator")}
 _FUNCTION_NAMES = {id(function): ("torch", name) for name, function in reversed(FUNCTIONS.items())}
+_PARTS_OF_LAYERS = {
+    "NonDynamicallyQuantizableLinear": "nn.modules.linear",
+    "RemovableHandle": "utils.hooks",
+    "SpectralNorm": "nn.utils.spectral_norm",
+    "WeightNorm": "nn.utils.weight_norm",
+    "_WrappedHook": "nn.modules.module",
+}
 
 
 def name_in_pytorch(value: Any) -> Name | None:
@@ -82,6 +89,8 @@ def name_in_pytorch(value: Any) -> Name | None:
         for package in ("nn", "nn.functional", "optim", "optim.lr_scheduler", "utils.data"):
             if getattr(importlib.import_module(f"numbagrad.{package}"), name, None) is value:
                 return f"torch.{package}", name
+        if name in _PARTS_OF_LAYERS:
+            return f"torch.{_PARTS_OF_LAYERS[name]}", name
     return _FUNCTION_NAMES.get(id(value)) if callable(value) else None
 
 

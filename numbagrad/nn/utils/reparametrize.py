@@ -48,14 +48,14 @@ class _Computed:
     name: str
     suffixes: tuple[str, ...]
 
-    def compute(self, module: Module) -> Tensor:
+    def compute_weight(self, module: Module) -> Tensor:
         raise NotImplementedError
 
     def members(self, module: Module) -> list[Any]:
         return [getattr(module, self.name + suffix) for suffix in self.suffixes]
 
     def __call__(self, module: Module, inputs: object) -> None:
-        setattr(module, self.name, self.compute(module))
+        setattr(module, self.name, self.compute_weight(module))
 
     def install(self, module: AnyModule, *members: Tensor) -> AnyModule:
         if self.name not in module._parameters:
@@ -72,7 +72,7 @@ class _Computed:
     def remove(cls, module: AnyModule, name: str) -> AnyModule:
         for key, hook in module._forward_pre_hooks.items():
             if isinstance(hook, cls) and hook.name == name:
-                setattr(module, name, Parameter(hook.compute(module).detach()))
+                setattr(module, name, Parameter(hook.compute_weight(module).detach()))
                 for suffix in hook.suffixes:
                     delattr(module, name + suffix)
                 del module._forward_pre_hooks[key]
@@ -86,7 +86,7 @@ class WeightNorm(_Computed):
     def __init__(self, name: str, dim: int) -> None:
         self.name, self.dim = name, dim
 
-    def compute(self, module: Module) -> Tensor:
+    def compute_weight(self, module: Module) -> Tensor:
         g, v = self.members(module)
         return v * (g / lengths(v, self.dim))
 
@@ -107,7 +107,7 @@ class SpectralNorm(_Computed):
     def __init__(self, name: str, n_power_iterations: int, dim: int, eps: float) -> None:
         self.name, self.n_power_iterations, self.dim, self.eps = name, n_power_iterations, dim, eps
 
-    def compute(self, module: Module) -> Tensor:
+    def compute_weight(self, module: Module) -> Tensor:
         weight, u, v = self.members(module)
         # Copies, since the next call overwrites these before this one's backward pass may have run.
         return weight / u.clone().dot(as_matrix(weight, self.dim) @ v.clone())
