@@ -11,6 +11,7 @@ import collections
 import functools
 import gc
 import operator
+import sys
 import types
 import weakref
 from collections.abc import Callable
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from numbagrad.compiler.reach import Reach
 
 Rule = Callable[["Reach", Any, Source], None]
-ROUTINES = (types.FunctionType, types.BuiltinFunctionType)
 _FUNCTION_SLOTS = ("__code__", "__defaults__", "__kwdefaults__", "__doc__", "__module__", "__name__", "__qualname__")
 
 
@@ -171,6 +171,10 @@ RULES: dict[type, Rule] = {
     types.WrapperDescriptorType: _method,
     **dict.fromkeys((types.BuiltinFunctionType, types.MethodWrapperType), _bound_method),
 }
+if _frozendict := vars(sys.modules["builtins"]).get("frozendict"):  # from Python 3.15
+    RULES[_frozendict] = lambda reach, value, source: _elements(
+        reach, [part for pair in _frozendict.items(value) for part in pair], source
+    )
 _RULED = set(map(id, RULES))
 # Another object of the same class and contents at the same address would serve as well as one of these.
 _INTERCHANGEABLE = (object, dict, collections.defaultdict, list, tuple, types.SimpleNamespace)

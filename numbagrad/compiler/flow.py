@@ -54,7 +54,7 @@ def _value_of(frame: FrameType, name: str) -> object:
 
 def _calls_directly(frame: FrameType, inner: CodeType) -> bool:
     """Whether no builtin stands between the two, as `sorted` does in `sorted(map(inner, xs))`."""
-    if purity.effects_of(frame.f_globals) or inner.co_name in ("<listcomp>", "<dictcomp>"):
+    if purity.declared_effects(frame.f_globals.get("__name__")) or inner.co_name in ("<listcomp>", "<dictcomp>"):
         return True
     callee = _callee(frame)
     if len(callee) != 1:

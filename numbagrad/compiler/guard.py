@@ -48,7 +48,7 @@ class Fact:
         """What has broken it. The change is None where that cannot be told."""
         if self.kind is not Check.ENTRIES:
             was = tuple(self.expected) if self.kind is Check.LIST else self.expected
-            return [(self.source, self.place and Change(self.place, was))]
+            return [(self.source, Change(self.place, was) if self.place else None)]
         now = [part for pair in dict.items(self.subject) for part in pair]
         was = self.expected + [ABSENT] * (len(now) - len(self.expected))
         if list(map(id, now[: len(self.expected) : 2])) != list(map(id, self.expected[::2])):

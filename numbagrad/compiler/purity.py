@@ -21,6 +21,7 @@ from numbagrad.core.modes import is_grad_enabled
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 PYTHON_CALLABLES = (types.FunctionType, types.MethodType)
 _FOUNDATIONS = ("numbagrad", "numpy", "numba", "llvmlite", "mpi4py")
+_CACHED = type(functools.cache(len))
 _NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 # The exact types whose values cannot change, and hold nothing that can. They go by id, as a class may define `==`.
@@ -29,6 +30,7 @@ _ATOMS = {
     for cls in (
         *(types.NoneType, types.EllipsisType, types.NotImplementedType, bool, int, float, complex, str, bytes, range),
         *(types.CodeType, re.Pattern, Size, dtypes.dtype, device.device, device.layout, device.memory_format),
+        getattr(builtins, "sentinel", types.NoneType),  # from Python 3.15
         *[kind for code in np.typecodes["All"] for kind in (np.dtype(code).type, type(np.dtype(code)))],
     )
     if cls is not np.void  # which can be a view of an array
@@ -121,11 +123,6 @@ def module_of(value: Any) -> object:
     return attribute_of_class(value if issubclass(type(value), type) else type(value), "__module__")
 
 
-def effects_of(namespace: dict[str, Any]) -> str | None:
-    """Of the code that has these globals. See `declared_effects`."""
-    return declared_effects(namespace.get("__name__"))
-
-
 def declared_effects(module: object) -> str | None:
     """The `__effects__` of one of the library's modules, or else of its package. `core.observer` defines them."""
     return _declared_effects(module) if type(module) is str else None
@@ -137,6 +134,13 @@ def _declared_effects(module: str) -> str | None:
         return None
     package = module.rpartition(".")[0]
     return vars(sys.modules[module]).get("__effects__") or (_declared_effects(package) if "." in package else None)
+
+
+def effects_of_function(value: Any) -> str | None:
+    """None unless it is one of the library's functions. Its caches never change a result."""
+    function = value.__wrapped__ if type(value) is _CACHED else value
+    is_function = type(function) is types.FunctionType or type(function) is types.BuiltinFunctionType
+    return declared_effects(module_of(function)) if is_function else None
 
 
 def is_machinery(value: object) -> bool:

@@ -36,6 +36,15 @@ def attributes_of(value: object) -> dict[str, Any]:
     return _dict_at(id(value), None)
 
 
+def _offsets(example: object, *names: str) -> dict[str, int]:
+    """Where objects of its type keep these attributes, found by looking for the example's own."""
+    words = list((ctypes.c_int64 * (type(example).__basicsize__ // abi.WORD)).from_address(id(example)))
+    return {name: abi.WORD * words.index(id(getattr(example, name))) for name in names}
+
+
+_CLASS_OFFSETS = _offsets(type("Name", (), {"__qualname__": "Qualified"}), "__name__", "__qualname__", "__bases__")
+
+
 class Reached(NamedTuple):
     tensor: Tensor
     source: Source
@@ -83,7 +92,7 @@ class Reach:
 
     def visit(self, value: Any, source: Source) -> None:
         """Guard a value and all that can be read through it. The fact that it is there must have been added."""
-        if type(value) is str:
+        if type(value) is str and not source.path.endswith(("__name__", "__qualname__")):
             self.names.add_string(value)
         if value is ABSENT or id(value) in self.seen or purity.is_atom(value):
             return
@@ -156,11 +165,7 @@ class Reach:
             self.visit(typing.get_origin(value), source)
         elif issubclass(cls, type):
             self._class(value, source)
-        elif (
-            callable(value)
-            and cls in contents.ROUTINES
-            and (effects := purity.declared_effects(purity.module_of(value)))
-        ):
+        elif effects := purity.effects_of_function(value):
             self._library_function(value, effects, Source(source.path, None))
         elif (kind := self.kind_of(cls)).is_guardable:
             self._instance(value, kind, source)
@@ -187,12 +192,11 @@ class Reach:
             return
         source = Source(purity.name_of(cls), source.line)
         (namespace,) = gc.get_referents(attribute_of_class(cls, "__dict__"))
-        tagged, start = self.facts.add(source, Check.CLASS, cls, 0, 0), len(self.facts.facts)
         self.facts.add(source, Check.FIELD, cls, TYPE, type(cls))
-        for name in ("__name__", "__qualname__", "__bases__"):
-            self.facts.add(source, Check.ATTRIBUTE, cls, name, attribute_of_class(cls, name))
-        table, tagged.key = self.table(namespace, source), len(self.facts.facts) - start
-        self._follow_names(table, kind, source)
+        for name, offset in _CLASS_OFFSETS.items():
+            self.facts.add(source, Check.FIELD, cls, offset, attribute_of_class(cls, name))
+        self.facts.add(source, Check.CLASS, cls, 1, 0)
+        self._follow_names(self.table(namespace, source), kind, source)
         for related in (*attribute_of_class(cls, "__bases__"), type(cls)):
             self.visit(related, source)
         self.has_managers |= "__exit__" in namespace and not kind.effects and cls is not contextlib.nullcontext

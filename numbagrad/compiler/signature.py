@@ -11,7 +11,8 @@ from numbagrad.compiler import purity
 from numbagrad.compiler.reach import attributes_of
 from numbagrad.core.tensor import Tensor
 
-_OPENED = weakref.WeakKeyDictionary[type, bool]({list: True, dict: True, OrderedDict: True})
+_OPENED: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()  # whether each class is taken apart
+_OPENED.update({list: True, dict: True, OrderedDict: True})
 
 
 class Signature:

@@ -201,6 +201,8 @@ GUARDABLE = {
     "Thing.level": ("Meta.level += 1",),
     "len(Thing)": ("Meta.__len__ = lambda cls, n=len(Thing): n + 1",),
     "len(type(thing).__name__)": ("Thing.__name__ += 'x'",),
+    "len(repr(Base))": ("Base.__qualname__ += 'x'", "Base.__module__ += 'x'"),
+    "Other.level": ("Other.__class__ = type('Higher', (Meta,), {'level': Other.level + 1})",),
     "isinstance(config, Interface)": ("Interface.register(Config)",),
     "isinstance(manager, Described)": ("manager.__class__ = type('Both', (Described, Manager), {})",),
     "thing.method()": (
