@@ -95,6 +95,16 @@ def test_distributions(name, what):
             check_writes(forward, 4 if what == "kl" else 3, f"{name} tracking {tracked}")
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+def test_recurrent_layers(kind, batch_first):
+    def forward(t):
+        layer, x = getattr(t.nn, kind)(8, 8, batch_first=batch_first), normal(t, 4, 3, 8, requires_grad=True)
+        return layer(x), [x, *layer.parameters()], [x]
+
+    check_writes(forward, 1, kind)
+
+
 @pytest.mark.parametrize("shapes", [[(4, 3)] * 3, [(3,), (4, 3), (4, 1)], [(4, 1), (3,), ()]], ids=str)
 def test_higher_orders_see_through_what_is_saved_instead(shapes):
     def program(t):

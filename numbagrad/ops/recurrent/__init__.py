@@ -90,6 +90,9 @@ def recurrence(plan: Plan, *args: Any) -> list[Ref]:
     layer.run(_FORWARD[kind], cells, [unprojected, c, out, gates[0], memory[0], previous[0]], before, after)
     if (kind, given.x.ndim, given.x.dtype.name, w_hr) != ("LSTM", 3, "float32", None):  # PyTorch's one fused case
         plan.pin(given.w_ih, given.w_hh, given.w_hr)
+    if saving and given.x.ndim == 3:
+        # Backward needs the steps in order. PyTorch too keeps only that copy of a batch-first input.
+        given = given._replace(x=plan.contiguous(given.x))
     plan.derive(rule, gates[0], (memory if GATES[kind] > 1 else gates)[0], previous[0], out if w_hr else None, *given)
     results = [out, h, c][: 2 + (kind == "LSTM")]
     return [layer.converted(result, given.x.dtype) for result in results]
