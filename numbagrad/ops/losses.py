@@ -13,7 +13,7 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, cast, constant, define, maximum, require, where
 from numbagrad.kernels.powers import log1p, softplus
-from numbagrad.kernels.vmath import exp, exp_nonpositive, log
+from numbagrad.kernels.vmath import exp, log, sigmoid
 from numbagrad.ops.pointwise import Pointwise
 from numbagrad.ops.reducing import require_floating
 
@@ -97,8 +97,9 @@ def binary_cross_entropy(x: Expr, target: Expr, weight: Expr | None) -> Expr:
 
 
 def _logit_slopes(g: Expr, out: Expr, x: Expr, y: Expr, boost: Expr) -> tuple[Expr, Expr, Expr]:
-    yes, no, odds = boost * y, 1 - y, exp_nonpositive(where(x > 0, -x, x))  # `abs` would lose the curvature at 0
-    slope = where(x > 0, no - yes * odds, no * odds - yes) / (1 + odds)
+    yes, no = boost * y, 1 - y
+    tail = (yes + no) * sigmoid(where(x > 0, -x, x))  # `abs` would lose the curvature at 0
+    slope = where(x > 0, no - tail, tail - yes)
     return g * slope, g * ((boost - 1) * softplus(-x) - x), g * y * softplus(-x)
 
 
