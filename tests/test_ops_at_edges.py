@@ -166,6 +166,11 @@ def test_a_source_of_no_elements_joins_the_graph(name):
     agree(program)
 
 
+@pytest.mark.parametrize("name", ["pinv", "matrix_rank"])
+def test_two_kinds_of_tolerance_are_refused(name):
+    both_raise(lambda library: getattr(library.linalg, name)(library.eye(2), 0.1, rtol=0.2))
+
+
 def test_counts_need_no_gradient():
     agree(lambda library: normal(library, 9, requires_grad=True).histc(3).numpy())
 

@@ -98,17 +98,17 @@ def test_rows_of_any_length(name, shape):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint8"])
 @pytest.mark.parametrize("n", [7, 100, 1000])
-def test_order_is_stable(dtype, n):
+def test_stable_sorts_and_topk(dtype, n):
     array = np.random.default_rng(n).integers(-40, 40, (3, n)).astype(dtype)
     if array.dtype.kind == "f":
         array[0, ::5], array[1, 1], array[1, 2] = nan, inf, -inf
     x = numbagrad.from_numpy(array)
     for descending in (False, True):
         values, indices = torch.from_numpy(array).sort(descending=descending, stable=True)
-        assert_same(x.sort(descending=descending), (values, indices))
-        assert_same(x.t().sort(0, descending), (values.t(), indices.t()))
+        assert_same(x.sort(descending=descending, stable=True), (values, indices))
+        assert_same(x.t().sort(0, descending, stable=True), (values.t(), indices.t()))
         for k in (0, 1, 5, n // 20, n // 2):
-            assert_same(x.topk(k, largest=descending), (values[:, :k], indices[:, :k]))
+            assert_same(x.topk(k, largest=descending), torch.from_numpy(array).topk(k, largest=descending))
     agree(lambda library: library.from_numpy(array).median(1))
 
 

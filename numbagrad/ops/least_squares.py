@@ -110,6 +110,8 @@ def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool) -> 
 @with_common_keywords
 def pinv(A: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None) -> Tensor:
     """The Moore-Penrose inverse."""
+    if rcond is not None and (atol is not None or rtol is not None):
+        raise TypeError("linalg.pinv takes either rcond, or atol and rtol")
     return _pinv(*_with_tolerances(A, atol, rtol if rcond is None else rcond), hermitian)[0]
 
 
@@ -133,6 +135,8 @@ def _matrix_rank(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bo
 
 @with_common_keywords
 def matrix_rank(A: Tensor, tol: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None) -> Tensor:
+    if tol is not None and (atol is not None or rtol is not None):
+        raise TypeError("linalg.matrix_rank takes either tol, or atol and rtol")
     atol, rtol = (atol, rtol) if tol is None else (tol, 0.0)
     return _matrix_rank(*_with_tolerances(A, atol, rtol), hermitian)
 
