@@ -119,6 +119,12 @@ def test_errors_are_in_proportion_to_the_terms(case, dtype):
         assert_proportionate(case, drawn(rng, case, kinds, dtype))
 
 
+@pytest.mark.parametrize("case", [*CASES, MANY_WEIGHTS], ids=lambda case: str(case[1:3]))
+def test_channels_last(case):
+    arrays = drawn(np.random.default_rng(0), case, (framed, dense, spiked))
+    assert_proportionate(case, [array.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2) for array in arrays])
+
+
 @pytest.mark.parametrize("kinds", [(spiked, dense, framed), (rectified, sparse, one_hot)])
 def test_weights_that_are_transformed_in_chunks(kinds):
     assert_proportionate(MANY_WEIGHTS, drawn(np.random.default_rng(0), MANY_WEIGHTS, kinds))

@@ -14,7 +14,7 @@ import operator
 from numbagrad.kernels import expr
 from numbagrad.kernels.expr import Expr
 from numbagrad.kernels.simd import any_lane, formula, load, splat
-from numbagrad.runtime.jit import Value, inline
+from numbagrad.runtime.jit import Value, advance, inline
 
 # Energies are raised and scaled, so that the product of two cannot underflow. Values under 1e-14 then do not pass.
 FLOOR, SCALE = 2.0**-90, 2.0**27
@@ -39,7 +39,8 @@ def _is_coarse(x: Expr) -> Expr:
     return expr.rint(x * 256).eq(x * 256)
 
 
-squares, energy, lesser, is_coarse, magnitude = map(formula, (_squares, _energy, _lesser, _is_coarse, abs))
+squares, energy, lesser = formula(_squares), formula(_energy), formula(_lesser)
+is_coarse, magnitude = formula(_is_coarse), formula(Expr.__abs__)
 
 
 @formula
@@ -59,49 +60,52 @@ def weakest_tap(*taps: Expr) -> Expr:
 
 
 @inline
-def tile_energy(square: Value, side: int) -> Value:
-    """`square` is (pointer, row step, column step, first column, width), with zeros outside that width."""
+def column_of(square: Value, j: int, side: int) -> Value:
+    """The magnitudes in each of a column's four runs of three, and its sum of squares. It has four or six rows.
+
+    `square` is (pointer, row step, column step, first column, width), with zeros outside that width.
+    """
     corner, row, column, left, width = square
-    total = splat(corner, 0)
-    for j in range(side):
-        if 0 <= left + j < width:
-            at = j * column
-            part = squares(
-                load(corner, at), load(corner, at + row), load(corner, at + 2 * row), load(corner, at + 3 * row)
-            )
-            if side == 6:
-                part += squares(load(corner, at + 4 * row), load(corner, at + 5 * row))
-            total += part
+    top, e = advance(corner, j * column), splat(corner, 0)
+    if not 0 <= left + j < width:
+        return e, e, e, e, e
+    a, b, c, d, f = load(top, 0), load(top, row), load(top, 2 * row), load(top, 3 * row), e
+    if side == 6:
+        e, f = load(top, 4 * row), load(top, 5 * row)
+    upper, lower = magnitude(b) + magnitude(c), magnitude(d) + magnitude(e)
+    return (
+        magnitude(a) + upper,
+        upper + magnitude(d),
+        magnitude(c) + lower,
+        lower + magnitude(f),
+        squares(a, b, c, d, e, f),
+    )
+
+
+@inline
+def tile_energy(square: Value, side: int) -> Value:
+    total = column_of(square, 0, side)[4]
+    for j in range(1, side):
+        total += column_of(square, j, side)[4]
     return energy(total)
 
 
 @inline
-def column_sums(square: Value, j: int) -> Value:
-    """The magnitudes in each of the four runs of three, down a column of six."""
-    corner, row, column, left, width = square
-    if not 0 <= left + j < width:
-        zero = splat(corner, 0)
-        return zero, zero, zero, zero
-    at = j * column
-    upper = magnitude(load(corner, at + row)), magnitude(load(corner, at + 2 * row))
-    lower = magnitude(load(corner, at + 3 * row)), magnitude(load(corner, at + 4 * row))
-    first, last = magnitude(load(corner, at)), magnitude(load(corner, at + 5 * row))
-    above, below = upper[0] + upper[1], lower[0] + lower[1]
-    return first + above, above + lower[0], upper[1] + below, below + last
-
-
-@inline
-def weakest_window(square: Value, rows: int, columns: int) -> Value:
-    """The least sum of magnitudes in the windows of a tile, which has so many rows and columns of outputs."""
-    a, b, least = column_sums(square, 0), column_sums(square, 1), splat(square[0], math.inf)
+def weakest_and_energy(square: Value, rows: int, columns: int) -> Value:
+    """The least sum of magnitudes in the windows of a tile with so many rows and columns of outputs, and its energy."""
+    a, b = column_of(square, 0, 6), column_of(square, 1, 6)
+    total, least = a[4] + b[4], splat(square[0], math.inf)
     for j in range(4):
-        if j < columns:
-            c = column_sums(square, j + 2)
-            for i in range(4):
-                if i < rows:
-                    least = lesser(a[i] + b[i] + c[i], least)
-            a, b = b, c
-    return least
+        c = column_of(square, j + 2, 6)
+        sums = a[0] + b[0] + c[0], a[1] + b[1] + c[1], a[2] + b[2] + c[2], a[3] + b[3] + c[3]
+        if j < columns and rows >= 4:
+            least = lesser(lesser(lesser(sums[0], sums[1]), lesser(sums[2], sums[3])), least)
+        elif j < columns:
+            least = lesser(
+                lesser(sums[0], sums[1] if rows > 1 else least), lesser(sums[2] if rows > 2 else least, least)
+            )
+        a, b, total = b, c, total + c[4]
+    return least, energy(total)
 
 
 @inline

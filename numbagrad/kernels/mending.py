@@ -5,8 +5,8 @@ import math
 from numbagrad.kernels.bounds import GRADIENT_NOISE, SCALE, is_coarse, magnitude
 from numbagrad.kernels.gemm import multiply_panel
 from numbagrad.kernels.matmul import only_if
-from numbagrad.kernels.rows import load_every, transpose
-from numbagrad.kernels.simd import any_lane, lanes, load, splat, store, sum_lanes
+from numbagrad.kernels.rows import channels_to_lanes, transpose
+from numbagrad.kernels.simd import any_lane, first_lanes, lanes, load, splat, store, sum_lanes
 from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit, word
 
 ZERO, COARSE, FINE = range(3)  # what a channel holds
@@ -24,18 +24,18 @@ def stage_filters(weight: Value, channels: Value, outputs: Value, panel: int, ta
 
 
 @inline
-def stage_patch(images: Value, channels: Value, image: int, top: int, left: int, pitch: int, target: Pointer) -> None:
-    """The six rows that a tile of outputs reads from each channel, with zeros for padding."""
-    source, depth, height, width, above, before, _ = images
-    for i in range(6):
-        line = top - above + i
-        row = advance(source, ((image * depth + channels[0]) * height + line) * width)
-        size, j = width if 0 <= line < height else 0, 0
-        while j < 6:
-            for c in range(channels[1]):
-                pixels = load_every(advance(row, c * height * width), left - before + j, 1, size, 0)
-                store(target, (c * 6 + i) * pitch + j, pixels)
-            j += lanes(source)
+def stage_patch(images: Value, channels: Value, image: int, top: int, left: int, job: Value, target: Pointer) -> None:
+    """What a tile of outputs reads, as a square of 36 vectors for each vector of channels. Padding is zeros."""
+    (source, depth, height, width, above, before, _), size = images, lanes(target)
+    top, left, whole = top - above, left - before, (source, depth, height * width, job.channels_last)
+    first, last = max(left, 0), min(left + 6, width)
+    for c in range(0, channels[1], size):
+        square = advance(target, 36 * c)
+        for i in range(36):
+            store(square, i * size, splat(target, 0))
+        for y in range(max(top, 0), min(top + 6, height)):
+            row = advance(square, (6 * (y - top) + first - left) * size)
+            channels_to_lanes(whole, (image, channels[0] + c, y * width + first), last - first, row)
 
 
 @njit
@@ -48,10 +48,10 @@ def mend_tiles(
     """
     doubtful, offsets, patch, filters = scratch
     size = lanes(products)
-    pitch, columns = ceil_div(6, size) * size, ceil_div(outputs[1], size) * size
+    columns = ceil_div(outputs[1], size) * size
     for p in range(9 * job.mended):
-        tap = 8 - p % 9 if weight[3] else p % 9
-        offsets[p] = (p // 9 * 6 + tap // 3) * pitch + tap % 3
+        tap, (vector, lane) = 8 - p % 9 if weight[3] else p % 9, divmod(p // 9, size)
+        offsets[p] = (36 * vector + tap // 3 * 6 + tap % 3) * size + lane
     for channel in range(0, job.inputs, job.mended):
         channels = (channel, min(job.mended, job.inputs - channel))
         stage_filters(weight, channels, outputs, job.panel, filters)
@@ -60,9 +60,9 @@ def mend_tiles(
                 continue
             down, across = divmod(tile, job.across)
             image, top = divmod(row + down, job.down)
-            stage_patch(images, channels, image, 4 * top, 4 * across, pitch, patch)
+            stage_patch(images, channels, image, 4 * top, 4 * across, job, patch)
             for i in range(4):
-                a = (advance(patch, i * pitch), word(1), offsets)
+                a = (advance(patch, 6 * i * size), size, offsets)
                 c = (advance(products, tile * job.panel + 4 * i * job.product_point), job.product_point)
                 start = only_if(c, channel > 0)
                 multiply_panel(word(4), columns, (9 * channels[1], a, (filters, job.panel), c, start, (patch, word(0))))
@@ -135,6 +135,17 @@ def settle(images: Value, grads: Value, batch: int, place: Value, estimate: floa
     return sum_lanes(total)
 
 
+@inline
+def any_doubtful(taps: Pointer, terms: Pointer, enough: float) -> bool:
+    """The test of `mend_weights`, for a whole filter without a branch."""
+    found, i = not (terms[8] > enough) | (abs(taps[8]) > enough), 0
+    while i < 8:
+        sound = (load(terms, i, 8 - i) > enough) | (magnitude(load(taps, i, 8 - i)) > enough)
+        found |= any_lane(~sound & first_lanes(taps, 8 - i))
+        i += lanes(taps)
+    return found
+
+
 @njit
 def mend_weights(images: Value, grads: Value, batch: int, evidence: Value, out: Pointer, start: int, stop: int) -> None:
     """An item is one output channel of a weight gradient.
@@ -151,6 +162,6 @@ def mend_weights(images: Value, grads: Value, batch: int, evidence: Value, out: 
             if max(ours, theirs) == COARSE or enough != enough:
                 enough = like(out, math.inf)
             taps, terms = advance(out, 9 * number), advance(sampled, 9 * number)
-            for tap in range(9):
+            for tap in range(9 if any_doubtful(taps, terms, enough) else 0):
                 if not (terms[tap] > enough or abs(taps[tap]) > enough):
                     taps[tap] = settle(images, grads, batch, (output, channel, tap), taps[tap], enough)

@@ -1,7 +1,8 @@
 """3x3 convolution by Winograd's F(4x4, 3x3), with 36 products for each 4x4 tile of output instead of 144.
 
 Vectors run along the channels, so every transform is elementwise, and each of a tile's 36 points is a matrix product
-over the channels. Images are transposed on the way in and out. `ops.convolution.winograd` describes the arguments.
+over the channels. Contiguous images are transposed on the way in and out.
+`ops.convolution.winograd` describes the arguments.
 
 Two more planes go through the same products as the points, and give the bounds by which `bounds` judges each result.
 """
@@ -11,12 +12,12 @@ from typing import Any
 
 from numba import types
 
-from numbagrad.kernels.bounds import filter_energy, outweighs, tile_energy, weakest_tap, weakest_window
+from numbagrad.kernels.bounds import filter_energy, outweighs, tile_energy, weakest_and_energy, weakest_tap
 from numbagrad.kernels.emit import Emitter
 from numbagrad.kernels.expr import Expr, fma, variable
 from numbagrad.kernels.matmul import gemm, only_if
 from numbagrad.kernels.mending import mend_tiles
-from numbagrad.kernels.rows import inside, prefetch_part, transpose
+from numbagrad.kernels.rows import channels_to_lanes, inside, lanes_to_channels, prefetch_part, transpose
 from numbagrad.kernels.simd import lanes, load, splat, store, vector_of
 from numbagrad.runtime import vectors
 from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
@@ -117,6 +118,9 @@ def runs_at(images: Value, channel: int, channels: int, row: int, job: Value) ->
     """Roughly the memory of a block from this row of tiles on, to prefetch between the products of its neighbour."""
     source, depth, height, width = images[:4]
     (image, top), area = divmod(row, job.down), height * width
+    if job.channels_last:
+        corner = advance(source, (image * area + 4 * top * width) * depth + channel)
+        return corner, 4 * job.rows * width, depth, channels
     corner = advance(source, (image * depth + channel) * area + 4 * top * width)
     if job.rows >= job.down:
         return corner, job.rows // job.down, depth * area, channels * area
@@ -144,9 +148,8 @@ def transform_rows(
         for i in range(high * width, lines * width):
             store(pixels, i * size, splat(pixels, 0))
         for c in range(0, channels, size):
-            planes = advance(source, ((image * depth + channel + c) * height + first + low) * width)
-            middle = advance(pixels, low * width * size)
-            transpose(planes, height * width, middle, size, min(size, channels - c), (high - low) * width, middle)
+            place, middle = (image, channel + c, (first + low) * width), advance(pixels, low * width * size)
+            channels_to_lanes((source, depth, height * width, job.channels_last), place, (high - low) * width, middle)
             tile = advance(points, (row - rows[0]) * job.across * step + c)
             for i in range(count):
                 for j in range(job.across):
@@ -154,13 +157,15 @@ def transform_rows(
                     square = (advance(pixels, (4 * i * width + left) * size), width * size, size, left, width)
                     if halo:
                         transform_data(square, points_of(tile, point), None)
-                        store(tile, ENERGY * point, tile_energy(square, 6))
                     else:
                         transform_gradient(square, points_of(tile, point), None)
-                        store(tile, ENERGY * point, tile_energy(square, 4))
                     if windows:
                         outputs = height + 2 * above - 2 - 4 * (top + i), width + 2 * before - 2 - 4 * j
-                        store(tile, WEAKEST * point, weakest_window(square, *outputs))
+                        weakest, energy = weakest_and_energy(square, *outputs)
+                        store(tile, WEAKEST * point, weakest)
+                    else:
+                        energy = tile_energy(square, 6) if halo else tile_energy(square, 4)
+                    store(tile, ENERGY * point, energy)
                     tile = advance(tile, step)
         row += count
 
@@ -229,9 +234,8 @@ def restore_rows(products: Pointer, panel: int, rows: Value, job: Value, bias: V
                     else:
                         restore_output(points_of(tile, job.product_point), square, added)
                     number += 1
-            planes = advance(result, ((image * job.outputs + channel) * height + 4 * top) * width)
-            lines = min(4 * count, height - 4 * top)
-            transpose(pixels, size, planes, height * width, lines * width, channels, spare)
+            lines, images = min(4 * count, height - 4 * top), (result, job.outputs, height * width, job.channels_last)
+            lanes_to_channels(pixels, lines * width, images, (image, channel, 4 * top * width), spare)
         row += count
 
 

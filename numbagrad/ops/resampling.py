@@ -93,9 +93,9 @@ class Resampling:
             self.passes = [functools.reduce(Matrix.then, matrices)]
         indices, weights = [], []
         for matrix in self.passes:
-            order = np.argsort(matrix.targets, kind="stable")
-            indices += [np.searchsorted(matrix.targets[order], np.arange(matrix.outputs + 1)), matrix.sources[order]]
-            weights.append(matrix.weights[order])
+            ranks = np.argsort(matrix.targets, kind="stable")
+            indices += [np.searchsorted(matrix.targets[ranks], np.arange(matrix.outputs + 1)), matrix.sources[ranks]]
+            weights.append(matrix.weights[ranks])
         self.indices = observer.own(lambda: from_array(np.concatenate(indices).astype("int64")))
         self.weights = observer.own(lambda: from_array(np.concatenate(weights).astype(dtype.name)))
 

@@ -43,8 +43,9 @@ def _apply(plan: Plan, shapes: Geometry, which: str, shape: Shape, a: Ref, b: Re
         return direct.fill(plan, plan.empty(shape, a.dtype), bias[0] if bias else None)
     dtype = working_dtype(a.dtype)
     algorithm = _algorithm(shapes, dtype)
-    last = shapes.channels_last and algorithm in (patches, depthwise)  # the others take and give contiguous images
     of_weight = which == "weight_gradient"
+    either_order = algorithm in (patches, depthwise) or (algorithm is winograd and not of_weight)
+    last = shapes.channels_last and either_order  # the rest work on contiguous copies
     out = empty_images(plan, shape, dtype, last and not of_weight)
     operands = as_images(plan, a, dtype, last), as_images(plan, b, dtype, last and of_weight)
     getattr(algorithm, which)(plan, shapes, *operands, *[x and plan.contiguous(x, dtype) for x in bias], out)

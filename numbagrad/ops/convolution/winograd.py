@@ -1,4 +1,7 @@
-"""Plans for the kernels of `kernels.winograd`, and the choice of when they win. All tensors are contiguous."""
+"""Plans for the kernels of `kernels.winograd`, and the choice of when they win.
+
+The two tensors of images in a call are both contiguous or, except for a weight gradient, both channels-last.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -21,7 +24,7 @@ _WEIGHT_GRADIENT = Kernel("winograd.weight_gradient")
 _CLASSIFY, _SAMPLE, _MEND_WEIGHTS = (Kernel(f"mending.{name}") for name in ("classify", "sample", "mend_weights"))
 
 POINTS, PLANES = 36, 38  # the two more planes hold bounds
-MENDED_BYTES = 1 << 14  # of the filters that doubtful tiles take at a time
+MENDED_BYTES = 20 << 10  # of the filters that doubtful tiles take at a time
 BLOCK_BYTES = 1 << 18  # of transformed tiles, unless large weights need more of them to be worth reading
 CACHED_WEIGHTS = 1 << 19  # bytes of transformed weights that stay in the L2 cache
 # Weights beyond this, that only a few tiles will read, are not worth a trip through memory in their transformed size.
@@ -46,6 +49,7 @@ class Job(NamedTuple):
     mended: int  # input channels that are summed together for doubtful tiles
     shares: int = 1
     distant_weights: bool = False  # too many for the L2 cache
+    channels_last: bool = False
 
 
 def _tiles(images: Shape) -> int:
@@ -75,7 +79,7 @@ def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype, tiles: in
     if rows > down:
         rows -= rows % down
     data, products, weights = (spread(n, dtype) for n in (rows * across * step, rows * across * panel, step * panel))
-    mended = evenly(inputs, MENDED_BYTES // (9 * panel * dtype.itemsize))
+    mended = evenly(ceil_div(inputs, lanes), MENDED_BYTES // (9 * panel * lanes * dtype.itemsize)) * lanes
     return Job(batch, down, across, inputs, outputs, rows, panel, step, data, products, weights, mended)
 
 
@@ -89,7 +93,7 @@ def _scratch(job: Job, dtype: dtypes.dtype) -> tuple[int | Scratch, ...]:
 def _mending_scratch(job: Job, dtype: dtypes.dtype) -> tuple[Scratch, ...]:
     """Marks for the tiles, offsets of the taps, a tile's inputs, and filters."""
     tables = [Scratch(dtypes.int64, length) for length in (job.rows * job.across, 9 * job.mended)]
-    return *tables, *[Scratch(dtype, job.mended * length) for length in (6 * max(lanes_of(dtype), 8), 9 * job.panel)]
+    return *tables, *[Scratch(dtype, job.mended * length) for length in (POINTS, 9 * job.panel)]
 
 
 def _work(job: Job, dtype: dtypes.dtype) -> float:
@@ -107,7 +111,8 @@ def _convolve(plan: Plan, x: Ref, weight: Ref, flip: bool, padding: Shape, bias:
         job = job._replace(shares=panels)
     elif blocks < 4 * threads:
         job = job._replace(shares=min(threads // math.gcd(blocks, threads), panels))
-    job = job._replace(distant_weights=not chunked and transformed > CACHED_WEIGHTS)
+    last = not (x.layout.contiguous and out.layout.contiguous)
+    job = job._replace(distant_weights=not chunked and transformed > CACHED_WEIGHTS, channels_last=last)
     filters, ready = (weight, weight.strides[1], weight.strides[0], flip), weight
     if not chunked:
         ready, taps = plan.empty((panels * PLANES * job.weight_point,), dtype), Scratch(dtype, 9 * lanes_of(dtype))
