@@ -36,8 +36,9 @@ class _Formula(Pointwise):
 
     def bind_and_call(self, *args: Any, **kwargs: Any) -> Tensor:
         bound = bind(self.signature, args, kwargs)
-        settings = tuple(bound.kwargs.items())
-        return self.call(*bound.args, (settings, fingerprint(settings)) if settings else ())  # 2 is not 2.0 here
+        keywords = bound.kwargs
+        settings = tuple(keywords.items())
+        return self.call(*bound.args, (settings, *map(fingerprint, keywords.values())))  # 2 is not 2.0 here
 
     def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[Any, ...]) -> Expr:
         keywords = dict(settings[0][0] if settings[0] else ())
@@ -119,7 +120,7 @@ class _Translator(Rebinder):
         return copy
 
     def whole(self, value: Any, uses: Uses) -> Any:
-        if uses.attributes and not (type(value) in (*ATOMS, *CONTAINERS) or isinstance(value, np.ndarray | np.generic)):
+        if uses.attributes and not (type(value) in ATOMS | CONTAINERS or isinstance(value, np.ndarray | np.generic)):
             self.version.unwatched()
         return self(value)
 
@@ -138,12 +139,14 @@ class _Traced(Version):
     """If the formula reads anything that cannot be watched, each call traces it again to see if it has changed."""
 
     def __init__(self, op: Elementwise) -> None:
-        super().__init__(Watch())
+        self.watch = Watch()
         self.traces: list[tuple[Callable[[], Expr], bytes]] = []
         self.formula = _Translator(self).formula(op)
+        self.holds = self.watch.checker()
+        self.is_current = self.holds if self.reusable else self.traces_the_same
 
     def unwatched(self) -> None:
-        self.reusable = False
+        self.reusable, self.is_current = False, self.traces_the_same
 
     def remember(self, tracing: Callable[[], Expr]) -> Expr:
         value = tracing()
@@ -155,12 +158,11 @@ class _Traced(Version):
         self.traces.append((tracing, value.digest))
         return value
 
-    def is_current(self) -> bool:
-        return self.watch.holds() and (self.reusable or self.traces_the_same())
-
     def traces_the_same(self) -> bool:
+        if len(self.traces) > MAX_RETRACED or not self.holds():
+            return False
         try:
-            return len(self.traces) <= MAX_RETRACED and all(again().digest == was for again, was in self.traces)
+            return all(again().digest == was for again, was in self.traces)
         except Exception:  # the next version raises it, if the call needs that trace
             return False
 

@@ -87,10 +87,11 @@ class _Compiled(Version):
     def __init__(self, function: Callable[..., Any], derivative: Callable[..., Any]) -> None:
         from numbagrad.custom import jitting, native
 
-        super().__init__(Watch())
+        watch = Watch()
         self.native, self.name, self.derivative = native, function.__name__, derivative
         self.signature = inspect.signature(python_function(function) or function)
-        self.fast, self.checked = (jitting.Jitter(self.watch, checked).main(function) for checked in (False, True))
+        self.fast, self.checked = (jitting.Jitter(watch, checked).main(function) for checked in (False, True))
+        self.is_current = watch.checker()
         self.entry_for = functools.cache(functools.partial(native.entry_for, self.fast))
         self.call = Primitive(self.plan, 2, self.name).call
         self.results: dict[tuple[Any, ...], tuple[bool, tuple[Layout | None, ...]]] = {}

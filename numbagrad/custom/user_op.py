@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from numbagrad.core import observer
-from numbagrad.custom.watch import Watch
 
 if TYPE_CHECKING:
     from numbagrad.compiler.guard import Facts, Source
@@ -19,13 +18,8 @@ KEPT_VERSIONS = 8
 class Version:
     """An op as it is for one state of the Python values that its function reads."""
 
+    is_current: Callable[[], bool]
     reusable = True  # whether `is_current` is enough to tell that an earlier state has come back
-
-    def __init__(self, watch: Watch) -> None:
-        self.watch = watch
-
-    def is_current(self) -> bool:
-        return self.watch.holds()
 
 
 def bind(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
@@ -50,19 +44,17 @@ class UserOp(Generic[Built]):
 
     @property
     def version(self) -> Built:
-        if observer.current() is None:
-            return self._current()
-        with observer.unwatched():
-            return self._current()
-
-    def _current(self) -> Built:
         versions = self._versions
-        if versions and versions[0].is_current():
-            return versions[0]
-        found = next((earlier for earlier in versions[1:] if earlier.is_current()), None) or self._build()
-        self._versions = [found, *[other for other in versions if other is not found and other.reusable]][
-            :KEPT_VERSIONS
-        ]
+        if observer.current():
+            with observer.unwatched():
+                return self._find()
+        return versions[0] if versions and versions[0].is_current() else self._find()
+
+    def _find(self) -> Built:
+        versions = self._versions
+        found = next((earlier for earlier in versions if earlier.is_current()), None) or self._build()
+        others = [other for other in versions if other is not found and other.reusable]
+        self._versions = [found, *others[: KEPT_VERSIONS - 1]]
         return found
 
     def guard_with(self, facts: Facts, source: Source) -> None:

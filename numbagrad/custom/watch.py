@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 
 ABSENT: Any = object()
-ATOMS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
-CONTAINERS = (tuple, list, dict, set, frozenset)
+ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
+CONTAINERS = {tuple, list, dict, set, frozenset}
 
 
 def fingerprint(value: Any, by_place: bool = False) -> Any:
     """Equal only for values that no function can tell apart. With `by_place`, an array's contents do not count."""
     kind = type(value)
     if kind in ATOMS:
-        return kind, repr(value) if kind in (float, complex) else value
-    if isinstance(value, np.ndarray | np.generic):
-        placed = by_place and isinstance(value, np.ndarray)
-        return kind, value.dtype, value.shape, (id(value), value.strides) if placed else value.tobytes()
+        return kind, repr(value) if kind is float or kind is complex else value
     if kind in CONTAINERS or isinstance(value, tuple):
         return kind, *[fingerprint(part, by_place) for part in (value.items() if kind is dict else value)]
+    if isinstance(value, np.ndarray) and by_place:
+        return kind, value.dtype, value.shape, value.strides, id(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return kind, value.dtype, value.shape, value.tobytes()
     if kind is types.MethodType:  # a new one is made at each read
         return kind, fingerprint(value.__func__), id(value.__self__), value.__self__
     return kind, id(value), value  # this keeps it alive, so that nothing else gets its id
@@ -46,7 +47,6 @@ class Watch:
     def __init__(self) -> None:
         self.scope: dict[str, Any] = {"fingerprint": fingerprint, "attempt": _attempt, "ABSENT": ABSENT}
         self.conditions: dict[str, None] = {}
-        self.check: Callable[[], bool] | None = None
 
     def place_of(self, value: object) -> str:
         """An expression for this very object."""
@@ -61,20 +61,21 @@ class Watch:
         return value
 
     def require(self, condition: str) -> None:
-        self.conditions[condition], self.check = None, None
+        self.conditions[condition] = None
 
     def hold(self, place: str, value: Any, by_place: bool = False) -> None:
         """Require that the place keeps this value, or gets an equal one."""
+        if type(value) is dict and all(type(key) is str for key in value):  # such as defaults: quicker one by one
+            same_keys = f"type({place}) is dict and [*{place}] == {self.place_of(list(value))}"
+            self.require(same_keys if value else f"{place} == {{}}")
+            for key, item in value.items():
+                self.hold(f"{place}[{key!r}]", item, by_place)
+            return
         alike = f"fingerprint({place}, {by_place}) == {self.place_of(fingerprint(value, by_place))}"
-        if type(value) is dict and not value:
-            self.require(f"{place} == {{}}")
-        else:
-            self.require(alike if is_mutable(value) else f"({place} is {self.place_of(value)} or {alike})")
+        self.require(alike if is_mutable(value) else f"({place} is {self.place_of(value)} or {alike})")
 
-    def holds(self) -> bool:
-        if self.check is None:
-            self.check = eval("lambda: " + " and ".join(["True", *self.conditions]), self.scope)
-        try:
-            return self.check()
-        except Exception:  # a place is gone
-            return False
+    def checker(self) -> Callable[[], bool]:
+        """The function that says whether all the conditions hold. A place may be gone, and raise."""
+        conditions = " and ".join(["True", *self.conditions])
+        exec(f"def holds():\n try: return {conditions}\n except Exception: return False", self.scope)
+        return self.scope["holds"]

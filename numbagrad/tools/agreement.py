@@ -43,7 +43,7 @@ def _values(x: Any) -> tuple[NDArray[Any], float]:
     """As an array, with the precision of its dtype."""
     if "bfloat16" in str(getattr(x, "dtype", "")):
         return x.detach().float().numpy(), 2.0**-7
-    array = x.detach().numpy() if hasattr(x, "detach") else np.asarray(x)
+    array = x.numpy(force=True) if hasattr(x, "detach") else np.asarray(x)
     return array, float(np.finfo(array.dtype).eps) if array.dtype.kind == "f" else 0.0
 
 
