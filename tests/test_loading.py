@@ -159,6 +159,18 @@ def test_an_epoch_goes_on_after_a_timeout():
     assert [x for x in drain(batches, RuntimeError, 1000) if x != "error"] == [[0], [1], [2], [3]]
 
 
+def test_an_interrupted_read_does_not_end_the_epoch_in_silence(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    batches = iter(data.DataLoader(range(4), num_workers=1))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("multiprocessing.connection.Connection.recv_bytes", interrupt)
+        next(batches)
+    with pytest.raises(RuntimeError, match="loses the rest of the epoch"):
+        next(batches)
+
+
 def test_the_other_workers_go_on_when_one_dies(tmp_path):
     def collate(batch):
         if batch == [1] and not (tmp_path / "died").exists():
