@@ -139,6 +139,23 @@ def test_a_derivative_reads_the_state_of_its_forward_call():
     assert [numbagrad.autograd.grad(y, x)[0].item() for y in (earlier, outer(x))] == [20, 30]
 
 
+@pytest.mark.filterwarnings("ignore:.*runs uncompiled")
+@pytest.mark.parametrize("way", ["tensor", "attribute", "method"])
+def test_state_that_the_compiled_function_itself_sets(way, session):
+    held, config = tensor(0), session["config"]
+    formulas = {"tensor": lambda x: x * held.item(), "attribute": lambda x: x * config.rate}
+    op = numbagrad.elementwise(formulas.get(way, lambda x: config.scale(x)))
+
+    @numbagrad.compile
+    def step(x, rate):
+        held.copy_(x)
+        config.rate = rate
+        return op(x)
+
+    for value in (2.0, 2.0, 2.0, 2.0, 2.0, 3.0, 3.0, 2.0):
+        assert step(tensor(value), 0.0 if way == "tensor" else value).item() == value**2
+
+
 def test_a_formula_may_call_itself():
     @numbagrad.elementwise
     def power(x, *, n):
