@@ -54,7 +54,7 @@ class UserOp(Generic[Built]):
         versions = self._versions
         found = next((earlier for earlier in versions if earlier.is_current()), None) or self._build()
         others = [other for other in versions if other is not found and other.reusable]
-        self._versions = [found, *others[: KEPT_VERSIONS - 1]]
+        versions[:] = [found, *others[: KEPT_VERSIONS - 1]]  # in place, as `compile` guards the attributes
         return found
 
     def guard_with(self, facts: Facts, source: Source) -> None:
