@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.oracle import agree, gradients
+import numbagrad
+from tests.oracle import agree, assert_same, gradients
 
 
 def tied(shape, distinct, dtype):
@@ -74,3 +75,13 @@ def test_each_widest_gap_gets_the_whole_gradient():
         return results, gradients(lib, results, [a, b])
 
     agree(program)
+
+
+def test_compiled_calls_do_not_share_the_keys_that_they_use_up():
+    def orders(x):
+        return x.sort(descending=True), x.topk(7), x.topk(9, sorted=False), x.argsort(descending=True)
+
+    compiled = numbagrad.compile(orders, fullgraph=True)
+    for distinct in range(3, 7):
+        x = numbagrad.tensor(tied((4, 50), distinct, "float32"))
+        assert_same(compiled(x), orders(x), 0)
