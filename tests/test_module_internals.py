@@ -177,6 +177,17 @@ def call_impl_is_overridden(lib):
 
 
 @case
+def every_kind_of_forward(lib):
+    def echo(*args, **kwargs):
+        return len(args), kwargs
+
+    kinds = [echo, staticmethod(echo), classmethod(echo), property(lambda self: echo)]
+    modules = [type("Kind", (lib.nn.Module,), {"forward": kind})() for kind in kinds] + [lib.nn.ReLU()]
+    modules[-1].forward = echo
+    return [module(*range(count), key=1) for module in modules for count in (0, 7, 8, 30)]
+
+
+@case
 def a_childs_walk_is_overridden(lib):
     class Closed(lib.nn.Sequential):
         def named_modules(self, memo=None, prefix="", remove_duplicate=True):

@@ -8,6 +8,7 @@ later, CPython fills the slot afresh, and the shortcut is gone.
 
 import ctypes
 import sys
+import types
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
@@ -22,7 +23,8 @@ _FIELDS = """call str getattro setattro as_buffer flags doc traverse clear richc
     methods members getset base dict descr_get descr_set dictoffset init alloc new free is_gc bases mro"""
 CLASS = abi._record(_FIELDS, after=type.__dictoffset__ - abi.WORD * _FIELDS.split().index("dict"))
 KNOWN = abi._record(
-    "str dict ordered_dict forward tables hooks namespace shared_hooks defaults python_attribute python_call"
+    "str dict ordered_dict function forward tables hooks namespace shared_hooks defaults attribute "
+    "python_attribute python_call"
 )
 KNOWN_SYMBOL = "numbagrad_modules"
 
@@ -50,9 +52,10 @@ def describe(
     """
     known, slots = _view(_known_address, KNOWN), _view(id(base), CLASS)
     known["python_attribute"], known["python_call"] = slots["getattro"], slots["call"]
+    known["attribute"] = builtins.native_address("members.attribute")
     objects: dict[str, object] = {"str": str, "dict": dict, "ordered_dict": OrderedDict, "forward": "forward"}
     objects |= {"tables": _interned(tables), "hooks": _interned(hooks), "shared_hooks": _interned(shared_hooks)}
-    objects["namespace"] = vars(sys.modules[base.__module__])
+    objects |= {"function": types.FunctionType, "namespace": vars(sys.modules[base.__module__])}
     objects["defaults"] = tuple(part for name in _interned(defaults) for part in (name, getattr(base, name)))
     for field, value in objects.items():
         known[field] = abi.immortal(value)

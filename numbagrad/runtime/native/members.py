@@ -3,16 +3,20 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
 
-from numbagrad.runtime.jit import I8, I64, call, foreign, inline, intrinsic, record, word
+from numbagrad.runtime.jit import I8, I64, call, foreign, inline, intrinsic, record, stack, word, words
 from numbagrad.runtime.native.python import as_object, clear_error, decref, items, retain, swap
 from numbagrad.runtime.shortcuts import CLASS, KNOWN, KNOWN_SYMBOL
 
 as_class, _as_known = record(CLASS), record(KNOWN)
 get_attribute, instance_dict = foreign("PyObject_GetAttr", 2), foreign("PyObject_GenericGetDict", 2)
 lookup, call_object = foreign("PyDict_GetItemWithError", 2), foreign("PyObject_Call", 3)
-tuple_size, is_true = foreign("PyTuple_Size", 1), foreign("PyObject_IsTrue", 1, types.int32)
+tuple_size, dict_size, call_vector = (
+    foreign("PyTuple_Size", 1),
+    foreign("PyDict_Size", 1),
+    foreign("PyObject_VectorcallDict", 4),
+)
+_UNKNOWN, _MAX_ARGUMENTS = 1, 8
 
 
 @intrinsic
@@ -30,14 +34,20 @@ def known() -> Any:
 
 
 @inline
-def may_define(cls: int, name: int) -> bool:
-    """Whether the class or a base may have the name. Asking the class itself would raise when it does not."""
+def definition(cls: int, name: int) -> int:
+    """What the class or a base has under the name, 0 or `_UNKNOWN`. Asking the class would raise if it has nothing."""
     bases = as_class(cls).mro
     for i in range(tuple_size(bases) - 1):  # the last is `object`, whose names no member can have
         namespace = as_class(items(bases)[i]).dict  # a built-in class may keep its own elsewhere
-        if not namespace or lookup(namespace, name):
-            return True
-    return False
+        found = lookup(namespace, name) if namespace else _UNKNOWN
+        if found:
+            return found
+    return 0
+
+
+@inline
+def is_plain_dict(value: int) -> bool:
+    return value != 0 and (as_object(value).type == known().dict or as_object(value).type == known().ordered_dict)
 
 
 @inline
@@ -45,7 +55,7 @@ def member(attributes: int, name: int) -> int:
     """A borrowed reference to the entry in the first table that has one. 0 if none does, or one is no plain dict."""
     for i in range(tuple_size(known().tables)):
         table = lookup(attributes, items(known().tables)[i])
-        if not table or (as_object(table).type != known().dict and as_object(table).type != known().ordered_dict):
+        if not is_plain_dict(table):
             return 0
         found = lookup(table, name)
         if found:
@@ -60,7 +70,7 @@ def attribute(module: int, name: int) -> int:
         return 0
     found = 0
     if as_object(name).type == known().str and not (
-        lookup(attributes, name) or may_define(as_object(module).type, name)
+        lookup(attributes, name) or definition(as_object(module).type, name)
     ):
         found = retain(member(attributes, name))
     decref(attributes)
@@ -71,7 +81,7 @@ def attribute(module: int, name: int) -> int:
 def all_empty(namespace: int, names: int) -> bool:
     for i in range(tuple_size(names)):
         table = lookup(namespace, items(names)[i])
-        if not table or is_true(table):
+        if not is_plain_dict(table) or dict_size(table):
             return False
     return True
 
@@ -94,8 +104,28 @@ def invoke(module: int, args: int, kwargs: int) -> int:
     plain = all_empty(attributes, known().hooks) and all_empty(known().namespace, known().shared_hooks)
     for i in range(0, tuple_size(known().defaults), 2):
         plain = plain and inherits(module, attributes, items(known().defaults)[i], items(known().defaults)[i + 1])
+    own_forward = lookup(attributes, known().forward)
     decref(attributes)
     if not plain:
         return call(known().python_call, (module, args, kwargs))
+    return call_bound(module, args, kwargs) if own_forward else call_method(module, args, kwargs)
+
+
+@inline
+def call_bound(module: int, args: int, kwargs: int) -> int:
     forward = get_attribute(module, known().forward)
     return swap(forward, call_object(forward, args, kwargs)) if forward else 0
+
+
+@inline
+def call_method(module: int, args: int, kwargs: int) -> int:
+    """The same for the class's `forward`. An ordinary function need not be bound first."""
+    cls, count = as_object(module).type, tuple_size(args)
+    forward = definition(cls, known().forward) if as_class(cls).getattro == known().attribute else 0
+    if forward <= _UNKNOWN or as_object(forward).type != known().function or count >= _MAX_ARGUMENTS:
+        return call_bound(module, args, kwargs)
+    vector = stack(_MAX_ARGUMENTS)
+    words(vector)[0] = module
+    for i in range(count):
+        words(vector)[i + 1] = items(args)[i]
+    return swap(retain(forward), call_vector(forward, vector, count + 1, kwargs))
