@@ -88,6 +88,19 @@ def training(rank):
     assert_close(train(torch.compile(DistributedDataParallel(network(rank))), shares), expected)
 
 
+def training_with_buffers(rank):
+    def model():
+        torch.manual_seed(rank)
+        return DistributedDataParallel(nn.Sequential(nn.Linear(5, 3, bias=False), nn.BatchNorm1d(3)))
+
+    batches = [(torch.randn(4, 5) + rank, torch.randint(3, (4,))) for _ in range(5)]
+    plain, whole_step, wrapped = model(), model(), model()
+    train(plain, batches)
+    train(whole_step, batches, lambda step: torch.compile(step, fullgraph=True))
+    train(torch.compile(wrapped, fullgraph=True), batches)
+    assert_close([whole_step.state_dict(), wrapped.state_dict()], [plain.state_dict()] * 2)
+
+
 def accumulation(rank):
     model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
 
@@ -106,7 +119,7 @@ def accumulation(rank):
 def compiled_collectives(rank):
     def step(x, number):
         dist.barrier()
-        return x + 1
+        return x + dist.get_rank() / dist.get_world_size()
 
     compiled = torch.compile(step, fullgraph=True)
     for i in range(4):
@@ -261,9 +274,11 @@ def working(rank):
     assert (dist.get_world_size(), os.environ["LOCAL_RANK"]) == (2, str(rank))
     assert torch.get_num_threads() == max(CORES // 2, 1)
     checks = collectives, compiled_collectives, accumulation, timing, buffers, ignored_members, unused_parameters
-    for check in (*checks, nested_backward, in_pieces, training, evaluating_alone):
+    for check in (*checks, nested_backward, in_pieces, training, training_with_buffers, evaluating_alone):
         check(rank)
+    model = DistributedDataParallel(Scaled(rank))
     dist.destroy_process_group()
+    assert copy.deepcopy(model)(torch.ones(())).item() == model(torch.ones(())).item() == 2
     assert torch.get_num_threads() == CORES and not dist.is_initialized()
     print(f"rank {rank} passed")
 

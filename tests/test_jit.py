@@ -132,3 +132,13 @@ def test_a_hook_passes_tensors_through_a_global():
         return lib.jit.trace(model, normal(lib, 2, 3))(normal(lib, 4, 3, seed=1))
 
     agree(program)
+
+
+@pytest.mark.parametrize("way", ["trace", "script"])
+def test_the_result_compiles(way):
+    model, x = network(numbagrad).eval(), normal(numbagrad, 8, 3)
+    made = numbagrad.jit.trace(model, x) if way == "trace" else numbagrad.jit.script(model)
+    compiled = numbagrad.compile(made, fullgraph=True)
+    for _ in range(3):
+        model[0].bias.data.add_(1)
+        numbagrad.testing.assert_close(compiled(x), model(x))

@@ -119,7 +119,7 @@ class Witness(Recorder):
         self.has_items = True
         return item
 
-    def read_truth(self, tensor: Tensor, truth: bool) -> None:
+    def read_truth(self, tensor: Tensor, truth: bool) -> bool:
         """A replay can test a flag first, if it is the same tensor at every call and nothing has written it yet."""
         self.absorb()
         holder = self.holders.get(id(tensor))
@@ -127,8 +127,9 @@ class Witness(Recorder):
             written = {run.moved(ref).slot for run in self.runs for step in run.steps for ref in step.writes}
             if self.ref(tensor).slot not in written:
                 self.conditions[holder.origin] = truth
-                return
+                return truth
         self.refuse(USED_IN_PYTHON)
+        return truth
 
     def read_groups(self, optimizer: object) -> None:
         if not self.tracer.muted:

@@ -78,9 +78,10 @@ class Observer:
         self.exposed(tensor)
         return value
 
-    def read_truth(self, tensor: Tensor, truth: bool) -> None:
-        """`bool()` has read a tensor."""
+    def read_truth(self, tensor: Tensor, truth: bool) -> bool:
+        """`bool()` has read a tensor. Returns what its caller gets."""
         self.exposed(tensor)
+        return truth
 
     def unreplayable(self, cause: str) -> None:
         """The library is about to do something that is not a plan. `cause` follows "it", as in "seeds from a clock"."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import numbagrad
-from numbagrad.core import dtypes
+from numbagrad.core import dtypes, observer
 from numbagrad.core.loop import Number
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
@@ -212,6 +212,7 @@ def barrier(group: ProcessGroup | None = None, async_op: bool = False, device_id
 
 def all_gather_object(object_list: list[Any], obj: Any, group: ProcessGroup | None = None) -> None:
     """Fill a list with each rank's object. They travel pickled, so the ranks must trust each other."""
+    observer.unreplayable("sends Python objects with all_gather_object")
     own, sizes = np.frombuffer(pickle.dumps(obj), np.uint8), np.empty(world(group).size(), np.int64)
     _collect(np.array([own.size], np.int64), sizes)
     everyone = np.empty((len(sizes), sizes.max()), np.uint8)
@@ -223,6 +224,7 @@ def broadcast_object_list(
     object_list: list[Any], src: int = 0, group: ProcessGroup | None = None, device: Any = None
 ) -> None:
     """Overwrite every rank's list with that of rank `src`."""
+    observer.unreplayable("sends Python objects with broadcast_object_list")
     numbagrad.empty(0, device=device)  # which refuses any but the CPU
     own = _check_root(src, group) == world().rank()
     pickled = pickle.dumps(object_list) if own else b""

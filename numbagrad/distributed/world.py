@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numbagrad.core import observer
 from numbagrad.distributed import lookout
 from numbagrad.extras import needing
 from numbagrad.runtime import host, threads
@@ -52,6 +53,7 @@ class _Job:
         atexit.register(self.leave)
 
     def wait(self, requests: list[Any], timeout: float, kind: int = _COLLECTIVES) -> None:
+        observer.note_message()
         self.waiting, start = True, time.monotonic()
         while not self.mpi.Request.Testall(requests):
             if (waited := time.monotonic() - start) > _SPIN_SECONDS:
@@ -72,6 +74,7 @@ class _Job:
             letter = data[part].copy()
             sends = [self.letters.Isend(letter, rank, topic) for rank in range(1, self.ranks.size)]
             if timeout is None:
+                observer.note_message()
                 self.posted += sends
                 self.finished[_LETTERS] += 1
             else:
@@ -123,13 +126,14 @@ class ProcessGroup:
         finally:
             faulthandler.cancel_dump_traceback_later()
         self.mpi, self.ranks = self.job.mpi, self.job.ranks
+        self._rank, self._size = self.ranks.rank, self.ranks.size  # as plain numbers, which `compile` can guard
         self.earlier_threads = threads.get_num_threads()
 
     def rank(self) -> int:
-        return self.ranks.rank
+        return self._rank
 
     def size(self) -> int:
-        return self.ranks.size
+        return self._size
 
     def wait(self, request: Any) -> None:
         """Finish a collective, or raise if it never can."""
@@ -185,6 +189,7 @@ def init_process_group(
     rank: int = -1,
 ) -> None:
     """Join the ranks that `mpiexec` started. MPI finds them, so `init_method` is unused, and "gloo" also means MPI."""
+    observer.unreplayable("calls init_process_group")
     if is_initialized():
         raise ValueError("trying to initialize the default process group twice!")
     if backend not in (None, "mpi", "gloo"):
@@ -201,6 +206,7 @@ def init_process_group(
 
 
 def destroy_process_group(group: ProcessGroup | None = None) -> None:
+    observer.unreplayable("calls destroy_process_group")
     threads.set_num_threads(world(group).earlier_threads)
     _forget_world()
 

@@ -10,6 +10,7 @@ from numbagrad.jit.tracing import ScriptFunction, ScriptModule, TracerWarning, i
 from numbagrad.nn import Module
 from numbagrad.outside import Unsupported
 
+__effects__ = "guarded"
 __all__ = [
     "Final",
     "ScriptModule",

@@ -75,6 +75,9 @@ class _Reads(Observer):
         value = super().read_item(tensor, value)
         return self._as_before(site, value) if (site := _asker(_NUMBERS)) else value
 
+    def read_truth(self, tensor: Tensor, truth: bool) -> bool:
+        return self.read_item(tensor, truth)
+
     def exposed(self, tensor: Tensor) -> None:
         super().exposed(tensor)
         if site := _asker(_ARRAYS):

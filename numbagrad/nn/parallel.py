@@ -16,7 +16,7 @@ from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributed import collectives
-from numbagrad.distributed.world import ProcessGroup, world
+from numbagrad.distributed.world import ProcessGroup, is_initialized, world
 from numbagrad.nn.modules.module import Module
 
 _TOPICS = 2**15  # the tags that every MPI has
@@ -114,10 +114,11 @@ class DistributedDataParallel(Module):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         averaging = is_grad_enabled() and self.require_backward_grad_sync
-        if self.forward_sync_buffers:
+        ranks = world().size() if is_initialized() else 1  # a lone process may run a model that it has loaded
+        if self.forward_sync_buffers and ranks > 1:
             self._sync_buffers()
         if averaging:
-            self.reducer.ranks_due.fill_(self.reducer.ranks)
+            self.reducer.ranks_due.fill_(ranks)
         output = self._run_ddp_forward(*inputs, **kwargs)
         self.require_forward_param_sync = averaging
         return output
@@ -153,10 +154,9 @@ class _Reducer:
     """What a call leaves to the next backward pass and the next call. It is in tensors, which `compile` follows."""
 
     def __init__(self) -> None:
-        joined = numbagrad.distributed.is_initialized()  # a saved model may be opened by a lone process
-        self.ranks, self.topic = (world().size(), next(world().job.topics) % _TOPICS) if joined else (1, 0)
+        self.topic = next(world().job.topics) % _TOPICS if is_initialized() else 0
         self.ranks_due = numbagrad.tensor(1)  # how many the next backward pass averages over
-        self.buffers_due = numbagrad.tensor(joined)
+        self.buffers_due = numbagrad.tensor(True)
 
 
 def _refuse(name: str) -> NoReturn:

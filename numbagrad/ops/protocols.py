@@ -16,10 +16,8 @@ def __bool__(self: Tensor) -> bool:
     if self._layout.numel != 1:
         amount = "more than one value" if self._layout.numel else "no values"
         raise RuntimeError(f"Boolean value of Tensor with {amount} is ambiguous: its shape is {list(self.shape)}")
-    truth = bool(only_element(self))
-    if watching := observer.current():
-        watching.read_truth(self, truth)
-    return truth
+    truth, watching = bool(only_element(self)), observer.current()
+    return watching.read_truth(self, truth) if watching else truth
 
 
 @op()
