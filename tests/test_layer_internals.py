@@ -251,6 +251,26 @@ def test_a_recurrent_layer_computes_with_the_weights_that_it_is_handed(way):
     agree(program)
 
 
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_a_step_of_a_recurrent_layer_with_computed_weights_compiles(norm):
+    def trained(wrap):
+        numbagrad.manual_seed(0)
+        layer, x = norm(nn.GRU(4, 3), "weight_hh_l0"), normal(numbagrad, 5, 2, 4)
+        optimizer = numbagrad.optim.SGD(layer.parameters(), 0.1)
+
+        @wrap
+        def step():
+            optimizer.zero_grad()
+            layer(x)[0].square().sum().backward()
+            optimizer.step()
+
+        for _ in range(5):
+            step()
+        return layer(x)[0]
+
+    assert_same(trained(numbagrad.compile(fullgraph=True)), trained(lambda step: step))
+
+
 def test_an_encoders_blocks_get_masks_to_add():
     def program(lib):
         class Biased(lib.nn.TransformerEncoderLayer):

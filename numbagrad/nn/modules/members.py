@@ -169,7 +169,7 @@ class Members:
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         found: dict[int, Any] = {}
-        usual = _is_usual(self, "named_parameters") and _is_usual(self, "_named_members")
+        usual = is_usual(self, "named_parameters") and is_usual(self, "_named_members")
         if recurse and usual and _collect_parameters(self, found, set()):
             yield from found.values()
         else:
@@ -216,7 +216,7 @@ def _make_room(module: Members, kind: str, name: str, value: object, table: str,
 
 def _assign_buffer(module: Members, name: str, value: Any, persistent: bool) -> None:
     """Older subclasses override `register_buffer` without its last argument."""
-    if _is_usual(module, "register_buffer") or "persistent" in inspect.signature(module.register_buffer).parameters:
+    if is_usual(module, "register_buffer") or "persistent" in inspect.signature(module.register_buffer).parameters:
         module.register_buffer(name, value, persistent)
     elif persistent:
         module.register_buffer(name, value)
@@ -232,9 +232,9 @@ def _through(hooks: dict[int, Any], module: Members, name: str, member: Any) -> 
     return member
 
 
-def _is_usual(module: Members, method: str) -> bool:
-    """Whether neither its class nor the module itself overrides the method."""
-    return getattr(type(module), method) is getattr(Members, method) and method not in module.__dict__
+def is_usual(module: Members, method: str, base: type = Members) -> bool:
+    """Whether neither its class nor the module itself overrides the base's method."""
+    return getattr(type(module), method) is getattr(base, method) and method not in module.__dict__
 
 
 def _collect_parameters(module: Members, found: dict[int, Any], visited: set[int]) -> bool:

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numbagrad
+from numbagrad.core import observer
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn import init
+from numbagrad.nn.modules.members import is_usual
 from numbagrad.nn.modules.module import Module
 from numbagrad.nn.modules.utils import unusual
 from numbagrad.nn.utils.rnn import PackedSequence
@@ -98,7 +100,7 @@ class RNNBase(Module):
 
     def _init_flat_weights(self) -> None:
         """A call computes with `_flat_weights`, which libraries assign. It is listed anew once an attribute changes."""
-        _list_weights(self, [getattr(self, name, None) for name in self._flat_weights_names])
+        _list_weights(self, _attributes(self))
         self.flatten_parameters()
 
     def _weights_have_changed(self) -> bool:
@@ -131,9 +133,9 @@ class RNNBase(Module):
         _list_weights(self, _stored_weights(self))
 
     def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
-        layout, dtype, rank = input._layout, self._flat_weights[0]._layout.dtype, 3 if batch_sizes is None else 2
-        if layout.dtype is not dtype:
-            raise ValueError(f"input must have the type {dtype}, got type {input.dtype}")
+        layout, first, rank = input._layout, self._flat_weights[0], 3 if batch_sizes is None else 2
+        if first is not None and layout.dtype is not first._layout.dtype:
+            raise ValueError(f"input must have the type {first.dtype}, got type {input.dtype}")
         if layout.ndim != rank or layout.shape[-1] != self.input_size:
             raise RuntimeError(f"expected a {rank}D input of {self.input_size} features, but got {list(input.shape)}")
 
@@ -154,18 +156,20 @@ class RNNBase(Module):
         return hx if permutation is None else _each(hx, lambda state: state.index_select(1, permutation))
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
-        self._update_flat_weights()
+        weights = _weights_for_call(self)
         if self.mode == "LSTM" and hx is not None and (isinstance(hx, Tensor) or len(hx) != 2):
             raise RuntimeError("LSTM expects its state as a pair (h_0, c_0)")
         if isinstance(input, PackedSequence):
-            data, hx = _run(self, input.data, hx, *input[1:])
+            data, hx = _run(self, weights, input.data, hx, *input[1:])
             return PackedSequence(data, *input[1:]), hx
         if input.ndim == 3:
-            return _run(self, input, hx)
+            return _run(self, weights, input, hx)
         if input.ndim != 2:
             raise ValueError(f"{type(self).__name__}: Expected input to be 2D or 3D, got {input.ndim}D instead")
         axis = 0 if self.batch_first else 1
-        output, hx = _run(self, input.unsqueeze(axis), None if hx is None else _each(hx, lambda x: x.unsqueeze(1)))
+        output, hx = _run(
+            self, weights, input.unsqueeze(axis), None if hx is None else _each(hx, lambda x: x.unsqueeze(1))
+        )
         return output.squeeze(axis), _each(hx, lambda state: state.squeeze(1))
 
     def extra_repr(self) -> str:
@@ -190,6 +194,19 @@ def _check_settings(layer: RNNBase, dropout: Any) -> None:
         raise ValueError(f"proj_size has to be from 0 to below {layer.hidden_size}, but got {layer.proj_size}")
 
 
+def _attributes(layer: RNNBase) -> list[Any]:
+    return [getattr(layer, name, None) for name in layer._flat_weights_names]
+
+
+def _weights_for_call(layer: RNNBase) -> list[Any]:
+    """Weights that are computed change at every call. `compile` could not replay listing them, so it is put off."""
+    listing = ("_update_flat_weights", "_init_flat_weights", "flatten_parameters")
+    if observer.current() and all(is_usual(layer, method, RNNBase) for method in listing):
+        return _attributes(layer) if layer._weights_have_changed() else layer._flat_weights
+    layer._update_flat_weights()
+    return layer._flat_weights
+
+
 def _list_weights(layer: RNNBase, weights: list[Any]) -> None:
     layer._flat_weights = weights
     layer._flat_weight_refs = [None if weight is None else weakref.ref(weight) for weight in weights]
@@ -211,7 +228,13 @@ def _state_shape(layer: RNNBase, x: Tensor, sizes: Tensor | None, width: int) ->
 
 
 def _run(
-    layer: RNNBase, x: Tensor, hx: Any, sizes: Tensor | None = None, order: Any = None, inverse: Any = None
+    layer: RNNBase,
+    weights: list[Any],
+    x: Tensor,
+    hx: Any,
+    sizes: Tensor | None = None,
+    order: Any = None,
+    inverse: Any = None,
 ) -> tuple[Tensor, Any]:
     """For a batch, or the parts of a PackedSequence."""
     paired, swapped = layer.mode == "LSTM", layer.batch_first and sizes is None
@@ -221,12 +244,14 @@ def _run(
     else:
         hx = layer.permute_hidden(hx, order)
     layer.check_forward_args(x, hx, sizes)
-    x, states = _layers(layer, x.transpose(0, 1) if swapped else x, list(hx) if paired else [hx], sizes)
+    x, states = _layers(layer, weights, x.transpose(0, 1) if swapped else x, list(hx) if paired else [hx], sizes)
     return x.transpose(0, 1) if swapped else x, layer.permute_hidden(tuple(states) if paired else states[0], inverse)
 
 
-def _layers(layer: RNNBase, x: Tensor, states: list[Tensor], sizes: Tensor | None) -> tuple[Tensor, list[Tensor]]:
-    directions, flat, batch = 2 if layer.bidirectional else 1, layer._flat_weights, states[0]._layout.shape[1]
+def _layers(
+    layer: RNNBase, flat: list[Any], x: Tensor, states: list[Tensor], sizes: Tensor | None
+) -> tuple[Tensor, list[Tensor]]:
+    directions, batch = 2 if layer.bidirectional else 1, states[0]._layout.shape[1]
     count = layer.num_layers * directions
     each = len(flat) // count
     initial: list[Any] = [state.split(1) if count > 1 else (state,) for state in states] + [(None,) * count]
