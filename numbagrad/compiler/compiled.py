@@ -95,7 +95,7 @@ class Compiled:
             if type(objects) is int:
                 self._changed = replay.guard.sources[objects]
                 continue
-            given = replay.with_carried(objects, (args, kwargs)) if replay.recording.carried else tensors
+            given = replay.with_carried(objects, (args, kwargs)) if replay.carries else tensors
             result = (
                 MISS if given is None else replay.run(objects, given, containers, watching or observer.run_unobserved)
             )

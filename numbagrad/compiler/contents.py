@@ -187,9 +187,9 @@ class Kind:
         mro = [base for base in attribute_of_class(cls, "__mro__") if not purity.is_annotation(base) or base is cls]
         natives = [base for base in mro if id(base) in _RULED or not purity.is_python_class(base)]
         self.native = native = natives[0]
-        self.module: Any = purity.module_of(cls)
+        self.module = purity.module_of(cls)
         self.effects = purity.declared_effects(self.module)
-        modules: list[Any] = [purity.module_of(base) for base in mro]
+        modules = [purity.module_of(base) for base in mro]
         self.scopes = {purity.scope_of(module) for module in modules if purity.declared_effects(module)}
         namespaces = [attribute_of_class(base, "__dict__") for base in mro]
         self.is_descriptor = any("__get__" in namespace for namespace in namespaces)

@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 from numbagrad.compiler import purity
 from numbagrad.compiler.places import ABSENT, Attribute, Change, Entry, Place
 from numbagrad.runtime import builtins
-from numbagrad.runtime.checks import BY_ADDRESS, Check
+from numbagrad.runtime.checks import BY_ADDRESS, LENGTH, Check
 
 ANY: Any = object()  # in a list of expected values: one that is free to change
 check = builtins.builtin("guard.check", builtins.METH_O, (float, int, str))
-overlaps = builtins.builtin("guard.overlaps")
 
 
 class Source(NamedTuple):
@@ -150,13 +149,15 @@ class _Holder:
         subject = self.address(fact.subject, source, surely=fact.kind in (Check.ITEM, Check.ATTRIBUTE))
         if kind in (Check.ITEM, Check.ATTRIBUTE):
             key = self.address(key, source, surely=True)
+        if kind is Check.ENTRIES and not expected:  # as most of a module's are
+            return Check.ZERO, subject, LENGTH, 0
         if kind in (Check.ENTRIES, Check.LIST, Check.TUPLE, Check.ITERATION):
             words = array("q", [self.expectation(value, source) for value in expected])
             if kind is Check.ITERATION:
                 words.append(self.address(key, source))
             self.kept.append(words)
             return kind, subject, len(expected), words.buffer_info()[0]
-        return kind, subject, key, expected if kind in (Check.WORD, Check.CLASS) else self.expectation(expected, source)
+        return kind, subject, key, expected if kind in (Check.ZERO, Check.CLASS) else self.expectation(expected, source)
 
     def expectation(self, value: object, source: Source) -> int:
         if value is ABSENT or value is ANY:

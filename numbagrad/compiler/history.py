@@ -4,13 +4,14 @@ The nodes are parted into stages by which results lead to them. So a result that
 shares a trunk with another, has a node of its own, as it does uncompiled. An `autograd.Function` is a stage by itself.
 """
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.autograd.hooks import producer
 from numbagrad.compiler.build import Built
-from numbagrad.compiler.leaves import Constant
+from numbagrad.compiler.leaves import picker
 from numbagrad.compiler.results import Results
 from numbagrad.compiler.stages import DEAD_END, Blueprint, Kept, Saved, Stage
 from numbagrad.compiler.witness import Witness
@@ -20,13 +21,28 @@ from numbagrad.core.steps import Ref
 from numbagrad.core.tensor import Tensor, edge_to, root_of
 
 
-class History(NamedTuple):
+@dataclasses.dataclass
+class History:
     """A replay lists the edges of the `tracked` slots, and each stage adds its ports to that list."""
 
     tracked: list[int]
     stages: list[Stage]
     outputs: list[tuple[int, int]]  # the position of each output that is in the graph, and that of its port
     kept: list[Ref]  # the buffers that the stages read, as more outputs
+
+    def locate(self, positions: dict[int, int]) -> None:
+        """Learn where each slot's tensor is among the program's operands and then its outputs."""
+        self._tracked = picker([positions[slot] for slot in self.tracked])
+        for stage in self.stages:
+            stage.pick_kept = picker([positions[slot] for slot, _ in stage.kept])
+
+    def attach(self, operands: tuple[Any, ...], outputs: tuple[Tensor, ...], objects: Sequence[Any]) -> None:
+        """Put a replay's outputs in the graph."""
+        links, memory = [x._node or x for x in self._tracked(operands)], operands + outputs
+        for stage in self.stages:
+            links += stage.attach(links, memory, objects)
+        for position, port in self.outputs:
+            outputs[position]._node, outputs[position]._requires_grad = links[port], True
 
 
 class _Contents(NamedTuple):
@@ -145,8 +161,7 @@ class Copier:
 
     def _part(self, value: Any, table: dict[Any, int], kept: dict[Kept, int]) -> Any:
         if not issubclass(type(value), Tensor):
-            leaf = self.results.leaf(value)
-            return leaf if not isinstance(value, tuple) else Constant(value)
+            return self.results.leaf(value)
         witness, ref = self.witness, self.witness.ref(value)
         if isinstance(layout := witness.origins[ref.slot], Layout):
             self.kept.setdefault(ref.slot, Ref(ref.slot, 0, layout))
@@ -156,11 +171,3 @@ class Copier:
         else:
             how = "detach" if value._storage is witness.owner_of(value).tensor._storage else "data"
         return Saved(kept.setdefault(Kept(ref.slot, how), len(kept)), ref, table[edge_to(value)])
-
-
-def ports_of(history: History, memory: Sequence[Tensor], positions: dict[int, int], *given: Any) -> list[Edge]:
-    """Add a replay's stages to the graph. `memory` has its operands and outputs, at the `positions` of their slots."""
-    links: list[Edge] = [edge_to(memory[positions[slot]]) for slot in history.tracked]
-    for stage in history.stages:
-        links += stage.attach(links, memory, positions, given)
-    return links

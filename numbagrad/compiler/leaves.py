@@ -1,5 +1,6 @@
 """The parts of a function's result, and how a replay makes each of them."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -7,6 +8,13 @@ from numbagrad.core.layout import Layout
 from numbagrad.core.tensor import Tensor, wrap
 
 Tensors = Sequence[Tensor]
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Gives these items of a tuple, as a tuple."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 class Leaf(Protocol):

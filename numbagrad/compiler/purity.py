@@ -114,7 +114,7 @@ def is_annotation(value: object) -> bool:
     return module_of(value) == typing.__name__ or type(value) is types.GenericAlias or type(value) is types.UnionType
 
 
-def module_of(value: Any) -> object:
+def module_of(value: Any) -> Any:
     """The name of the module whose code a function, a class or an instance runs, whatever name a wrapper has taken."""
     if type(value) is types.FunctionType:
         return value.__globals__.get("__name__")

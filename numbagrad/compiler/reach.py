@@ -43,6 +43,7 @@ def _offsets(example: object, *names: str) -> dict[str, int]:
 
 
 _CLASS_OFFSETS = _offsets(type("Name", (), {"__qualname__": "Qualified"}), "__name__", "__qualname__", "__bases__")
+_FUNCTION_OFFSETS = _offsets(lambda a=0, *, b=0: None, "__code__", "__defaults__", "__kwdefaults__")
 
 
 class Reached(NamedTuple):
@@ -124,7 +125,11 @@ class Reach:
         """Guard and visit an attribute that is not in a dict."""
         place = Attribute(owner, name)
         if not self.carry(place, value := place.get()):
-            self.facts.add(source, Check.ATTRIBUTE, owner, name, value, place)
+            offset = _FUNCTION_OFFSETS.get(name) if type(owner) is types.FunctionType else None
+            if offset:  # the same, and quicker
+                self.facts.add(source, Check.FIELD, owner, offset, ABSENT if value is None else value, place)
+            else:
+                self.facts.add(source, Check.ATTRIBUTE, owner, name, value, place)
             self.visit(value, source)
 
     def slots(self, owner: object, names: Collection[str], scopes: Collection[str], source: Source) -> None:
@@ -192,9 +197,8 @@ class Reach:
             return
         source = Source(purity.name_of(cls), source.line)
         (namespace,) = gc.get_referents(attribute_of_class(cls, "__dict__"))
-        self.facts.add(source, Check.FIELD, cls, TYPE, type(cls))
-        for name, offset in _CLASS_OFFSETS.items():
-            self.facts.add(source, Check.FIELD, cls, offset, attribute_of_class(cls, name))
+        if not purity.is_ours(kind.module):
+            self._class_fields(cls, source)
         self.facts.add(source, Check.CLASS, cls, 1, 0)
         self._follow_names(self.table(namespace, source), kind, source)
         for related in (*attribute_of_class(cls, "__bases__"), type(cls)):
@@ -202,6 +206,12 @@ class Reach:
         self.has_managers |= "__exit__" in namespace and not kind.effects and cls is not contextlib.nullcontext
         if kind.effects:
             self._declared_reads(kind, namespace.get("__reads__", ()))
+
+    def _class_fields(self, cls: type, source: Source) -> None:
+        """What its tag does not cover."""
+        self.facts.add(source, Check.FIELD, cls, TYPE, type(cls))
+        for name, offset in _CLASS_OFFSETS.items():
+            self.facts.add(source, Check.FIELD, cls, offset, attribute_of_class(cls, name))
 
     def _declared_reads(self, kind: Kind, names: Collection[str]) -> None:
         """The attributes, and the globals of its file, that native code reads for a class of the library."""
@@ -225,7 +235,7 @@ class Reach:
         contents.RULES[kind.native](self, value, source)
         self.slots(value, kind.slots, kind.scopes, source)
         if kind.dict_offset > 0 and not ctypes.c_void_p.from_address(id(value) + kind.dict_offset).value:
-            self.facts.add(source, Check.WORD, value, kind.dict_offset, 0)  # as for most functions: no dict is made
+            self.facts.add(source, Check.ZERO, value, kind.dict_offset, 0)  # as for most functions: no dict is made
         elif kind.dict_offset and cls is not types.ModuleType:
             self._own_attributes(value, kind, source)
 

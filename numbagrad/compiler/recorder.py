@@ -51,6 +51,10 @@ class Live:
     key: str
     index: int | None
 
+    def read(self, objects: Sequence[Any]) -> Any:
+        value = objects[self.group][self.key]
+        return value if self.index is None else value[self.index]
+
 
 class LiveNumber(float):
     """The value of one, on its way to a primitive."""

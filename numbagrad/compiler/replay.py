@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from array import array
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from numbagrad.compiler import trees
+from numbagrad.compiler import purity, trees
 from numbagrad.compiler.build import Built
-from numbagrad.compiler.capture import Recording
-from numbagrad.compiler.guard import Guard, overlaps
-from numbagrad.compiler.history import ports_of
+from numbagrad.compiler.capture import NewGrad, Recording
+from numbagrad.compiler.guard import Guard
+from numbagrad.compiler.leaves import Output, picker
 from numbagrad.compiler.places import Place
 from numbagrad.compiler.program import Program
 from numbagrad.compiler.recorder import Argument, Fixed, Gradient, Guarded, Live
@@ -19,20 +22,31 @@ from numbagrad.compiler.signature import Signature
 from numbagrad.core import accumulation
 from numbagrad.core.primitive import number_type
 from numbagrad.core.tensor import Tensor
+from numbagrad.runtime import builtins
 
 MISS: Any = object()  # the recording does not fit this call
 OVERLAP: Any = object()  # it fits, but memory that it writes is shared in a way that it did not see
 UNCOMPILED: Any = object()  # it fits, but this one call has to run as it is written
+_overlaps, _set_grads = builtins.builtin("guard.overlaps"), builtins.builtin("guard.set_grads")
+
+
+def _pairs(grads: Sequence[NewGrad]) -> bytes:
+    pairs = [(grad.holder.position, -1 if grad.output is None else grad.output) for grad in grads]
+    return array("q", [number for pair in pairs for number in pair]).tobytes()
+
+
+def _reader(live: Collection[Live]) -> Callable[[Sequence[Any]], object]:
+    """Gives the entries of the optimizers' groups that these are in."""
+    keys = {one.group: [other.key for other in live if other.group == one.group] for one in live}
+    groups = [(group, operator.itemgetter(*names)) for group, names in keys.items()]
+    if len(groups) == 1:
+        ((group, read),) = groups
+        return lambda objects: read(objects[group])
+    return lambda objects: [read(objects[group]) for group, read in groups]
 
 
 def _holder(origin: Argument | Guarded, tensors: Sequence[Tensor], objects: Sequence[Any]) -> Any:
     return (tensors if type(origin) is Argument else objects)[origin.position]
-
-
-def _in_turn(run_plan: Callable[..., Any], program: Program, operands: tuple[Any, ...]) -> Any:
-    """Other threads may be adding to the same gradients."""
-    with accumulation.lock:
-        return run_plan(program, operands)
 
 
 class Replay:
@@ -42,19 +56,21 @@ class Replay:
         self.recording, self.guard, self.built = recording, guard, built
         self.address, self.reached, trace = guard.address, recording.reached, recording.trace
         self.gradients: list[Gradient] = trace.origins_of(Gradient)
-        self.guarded = [origin.position for origin in trace.origins_of(Guarded)]
+        self.guarded = picker([origin.position for origin in trace.origins_of(Guarded)])
         self.changing = 1 + len(trace.origins_of(Argument | Gradient))  # how many operands differ at each call
-        self.live = [(origin.group, origin.key, origin.index) for origin in recording.live]
-        self.bound: tuple[list[Any] | None, tuple[Any, ...]] = None, ()  # the live values, and the last operands
+        self.numbers = _reader(recording.live)
+        self.bound: tuple[object, tuple[Any, ...]] = None, ()  # the live numbers, and the last operands
         usual = [grad for grad in recording.grads if type(grad.holder) is Guarded and not grad.is_first]
-        self.grads = [(grad.holder.position, grad.output) for grad in usual]
-        self.other_grads = [grad for grad in recording.grads if grad not in usual]
+        self.grads, self.other_grads = _pairs(usual), [grad for grad in recording.grads if grad not in usual]
         # Freeing an old gradient that the call drops unread lets the new one have its memory.
-        read = [origin.holder for origin in self.gradients]
-        self.discarded = [i for i, _ in self.grads if Guarded(i) not in read and not recording.is_handled]
+        kept = [grad.holder for grad in (usual if recording.is_handled else self.gradients)]
+        self.discarded = _pairs([grad._replace(output=None) for grad in usual if grad.holder not in kept])
+        self.carries = bool(recording.carried)
         self.is_unusual = any((recording.pinned, recording.offsets, recording.conditions))
         self.has_effects = any((recording.marked, recording.history, recording.deferred, self.other_grads))
         self.stores = [i for i, carried in enumerate(recording.carried) if carried.is_stored]
+        only = recording.leaves[0] if recording.structure is None and not self.has_effects else None
+        self.single = only.position if type(only) is Output else None  # the usual result of a training step
         self.is_on_trial = bool(recording.deferred)
 
     @functools.cached_property
@@ -63,8 +79,8 @@ class Replay:
         trace = self.recording.trace
         program = self.built.program_for("compiled", trace)
         self.rollback = Rollback(program, always=self.recording.is_handled or bool(self.stores))
-        # Where each slot is among the operands and then the outputs. A stage keeps the last tensor on a buffer.
-        self.positions = {ref.slot: i for i, ref in enumerate((*trace.operands, *trace.outputs), 1)}
+        if self.recording.history:  # of the outputs that lie in one buffer, the last is the one that is kept whole
+            self.recording.history.locate({ref.slot: i for i, ref in enumerate((*trace.operands, *trace.outputs), 1)})
         return program
 
     @property
@@ -72,13 +88,15 @@ class Replay:
         stages = self.recording.history.stages if self.recording.history else []
         return [program for stage in stages for program in stage.programs]
 
-    def _last_operands(self, values: list[Any]) -> tuple[Any, ...] | None:
-        """With new hyperparameters, unless one has changed what the optimizer does by becoming or leaving zero."""
-        current = dict(zip(self.recording.live, values, strict=True))
-        if not all(number_type(new) and bool(new) == bool(self.recording.live[live]) for live, new in current.items()):
-            return None
+    def _last_operands(self, objects: Sequence[Any]) -> tuple[Any, ...]:
+        """With new hyperparameters. One that becomes or leaves zero changes what the optimizer does."""
+        for live, recorded in self.recording.live.items():
+            number = live.read(objects)
+            plain = purity.is_constant(objects[live.group][live.key]) and number_type(number)
+            if not plain or bool(number) != bool(recorded):
+                raise ValueError(f"the program was not recorded for {live.key}={number!r}")
         origins = self.recording.trace.origins_of(Fixed | Live)
-        return tuple([float(current[origin]) if type(origin) is Live else origin.value for origin in origins])
+        return tuple([float(origin.read(objects)) if type(origin) is Live else origin.value for origin in origins])
 
     def _fits(self, objects: Sequence[Any], tensors: Sequence[Tensor], containers: Sequence[Any]) -> bool:
         """What key and guard leave out: flags, and the arguments' offsets and identities."""
@@ -88,6 +106,9 @@ class Replay:
         if recording.offsets is not None and recording.offsets != [tensor._offset for tensor in tensors]:
             return False
         return recording.pinned == [(i, id(x)) for i, x in enumerate((*tensors, *containers)) if id(x) in self.reached]
+
+    def _gradients_of(self, tensors: Sequence[Tensor], objects: Sequence[Any]) -> list[Tensor]:
+        return [_holder(origin.holder, tensors, objects)._grad for origin in self.gradients]
 
     def places(self, objects: Sequence[Any]) -> list[Place]:
         return [kind(objects[owner], key.of((), (), objects)) for kind, owner, key, _, _ in self.recording.carried]
@@ -107,40 +128,55 @@ class Replay:
         usual = not self.is_unusual and not containers and self.reached.isdisjoint(map(id, tensors))
         if not usual and not self._fits(objects, tensors, containers):
             return MISS
-        earlier, last = self.bound
-        try:
-            values = [objects[i][key] if index is None else objects[i][key][index] for i, key, index in self.live]
-            if values != earlier and (last := self._last_operands(values)) is None:  # type: ignore[assignment]
-                return MISS
-        except (TypeError, LookupError, ValueError, RuntimeError):  # a hyperparameter is no longer a number
-            return MISS
         if self.is_on_trial:
             return UNCOMPILED
-        grads = [_holder(origin.holder, tensors, objects)._grad for origin in self.gradients] if self.gradients else ()
-        operands = (None, *tensors, *grads, *[objects[i] for i in self.guarded], *last)
-        # The other operands keep their places, so they are compared with each other only once.
-        if overlaps(self.program, operands, len(operands) if earlier is None else self.changing):
-            return OVERLAP
-        self.bound = values, last
-        for position in self.discarded:
-            objects[position]._grad = None
-        saved = self.rollback.save(operands) if self.rollback.saves else None
+        earlier, last = self.bound
         try:
-            outputs = _in_turn(run_plan, self.program, operands) if grads else run_plan(self.program, operands)
-        except Exception:
-            if not self.rollback.restore(operands, saved):
-                raise
+            if (numbers := self.numbers(objects)) != earlier:
+                last = self._last_operands(objects)
+        except (
+            TypeError,
+            LookupError,
+            ValueError,
+            RuntimeError,
+        ):  # a hyperparameter has changed in more than its value
+            return MISS
+        grads = self._gradients_of(tensors, objects) if self.gradients else ()
+        operands = (None, *tensors, *grads, *self.guarded(objects), *last)
+        # The other operands keep their places, so they are compared with each other only once.
+        if _overlaps(self.program, operands, len(operands) if earlier is None else self.changing):
+            return OVERLAP
+        if earlier is None or last is not self.bound[1]:
+            self.bound = numbers, last
+        _set_grads(self.discarded, objects, ())
+        if not (grads or self.rollback.saves):
+            outputs = run_plan(self.program, operands)
+        elif (outputs := self._run_with_care(operands, run_plan)) is UNCOMPILED:
             return UNCOMPILED
-        for position, output in self.grads:
-            objects[position]._grad = None if output is None else outputs[output]
-        if containers:
-            objects += tuple(reversed(containers))
+        _set_grads(self.grads, objects, outputs)
+        if self.single is not None:
+            return outputs[self.single]
+        objects += tuple(containers[::-1])
         if self.has_effects:
             self._apply_effects(operands, outputs, tensors, objects)
-        recording = self.recording
-        if recording.structure is None:
-            return recording.leaves[0].of(outputs, tensors, objects)
-        result = trees.unflatten(recording.structure, (leaf.of(outputs, tensors, objects) for leaf in recording.leaves))
+        return self._result(outputs, tensors, objects)
+
+    def _run_with_care(self, operands: tuple[Any, ...], run_plan: Callable[..., Any]) -> Any:
+        # Other threads may be adding to the same gradients.
+        with accumulation.lock if self.gradients else contextlib.nullcontext():
+            saved = self.rollback.save(operands) if self.rollback.saves else None
+            try:
+                return run_plan(self.program, operands)
+            except Exception:
+                if saved is None or not self.rollback.restore(operands, saved):
+                    raise
+        return UNCOMPILED
+
+    def _result(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor], objects: Sequence[Any]) -> Any:
+        structure, leaves = self.recording.structure, self.recording.leaves
+        if structure is None:
+            return leaves[0].of(outputs, tensors, objects)
+        result = trees.unflatten(structure, (leaf.of(outputs, tensors, objects) for leaf in leaves))
         if self.stores:
             places, (result, contents) = self.places(objects), result
             for position, content in zip(self.stores, contents, strict=True):
@@ -149,16 +185,14 @@ class Replay:
 
     def _apply_effects(self, operands: Any, outputs: Any, tensors: Sequence[Tensor], objects: Sequence[Any]) -> None:
         recording = self.recording
-        with accumulation.lock:
-            for origin, output, is_first in self.other_grads:
+        for origin, output, is_first in self.other_grads:
+            with accumulation.lock:
                 tensor, grad = _holder(origin, tensors, objects), None if output is None else outputs[output]
                 overtaken = is_first and tensor._grad is not None  # by another thread's backward pass
                 tensor._grad = tensor._grad.add_(grad) if overtaken else grad
         for position in recording.marked:
             tensors[position].requires_grad = True
-        if history := recording.history:
-            ports = ports_of(history, operands + outputs, self.positions, (), (), objects)
-            for position, port in history.outputs:
-                outputs[position]._node, outputs[position]._requires_grad = ports[port], True
+        if recording.history:
+            recording.history.attach(operands, outputs, objects)
         for method, position in recording.deferred:
             method(objects[position])

@@ -26,7 +26,7 @@ class Rollback:
 
     def restore(self, operands: Sequence[Any], saved: Any) -> bool:
         """Whether all is now as it was. What another process has received cannot be taken back."""
-        if saved is None or saved[0] != observer.messages_sent():
+        if saved[0] != observer.messages_sent():
             return False
         _, versions, copies = saved
         with observer.suspended():

@@ -10,12 +10,14 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import operator
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.compiler import trees
 from numbagrad.compiler.build import Built
+from numbagrad.compiler.leaves import picker
 from numbagrad.compiler.program import Program
 from numbagrad.compiler.recorder import Argument, Fixed, Outside, Recorder, Trace
 from numbagrad.core import observer
@@ -28,6 +30,7 @@ from numbagrad.core.tensor import Tensor, wrap
 from numbagrad.runtime import abi
 
 MAX_ROUTES = 8
+_ALIASES: dict[str, Any] = {"detach": Tensor.detach, "data": operator.attrgetter("data")}
 
 
 class Kept(NamedTuple):
@@ -77,7 +80,7 @@ class _Pending:
 
     kept: list[Tensor]
     inputs: tuple[Edge, ...]
-    given: tuple[Any, ...]  # what a Leaf is made from
+    objects: Sequence[Any]  # from the guard, which a Function's context may hold
     clock: int  # its rebuilt nodes take the sequence numbers after this
     node: Any = None  # a weak reference
     freed: frozenset[int] = frozenset()  # the nodes that earlier passes would have freed
@@ -90,7 +93,7 @@ class _Route:
     frees: frozenset[int]
     reads: list[int]  # the kept tensors that must not have been overwritten
     trace: Trace | None = None
-    positions: Sequence[int | None] = ()  # of each input's gradient among the trace's outputs
+    pick_grads: Any = None  # each input's, from the outputs of the trace followed by None
     constants: Sequence[Any] = ()
     program: Program | None = None
     is_refused: bool = False
@@ -102,6 +105,8 @@ class Stage:
     ) -> None:
         """`inputs` are places in a replay's list of edges. `ports` are the nodes that the outside has edges to."""
         self.inputs, self.kept, self.blueprints, self.ports, self.built = inputs, kept, blueprints, ports, built
+        self.pick_inputs, self.pick_kept = picker(inputs), picker(())  # the second is set when the program is built
+        self.aliases = [(i, _ALIASES[how]) for i, (_, how) in enumerate(kept) if how in _ALIASES]
         self.routes: dict[object, _Route] = {}
         self.is_foreign = any(blueprint.derivative.foreign for blueprint in blueprints)
         self.freeable = frozenset(i for i, blueprint in self._numbered() if blueprint.is_freed)
@@ -112,15 +117,13 @@ class Stage:
     def _numbered(self) -> list[tuple[int, Blueprint]]:
         return list(enumerate(self.blueprints, 1 + len(self.inputs)))
 
-    def attach(self, links: list[Edge], memory: Sequence[Tensor], positions: dict[int, int], given: Any) -> list[Any]:
+    def attach(self, links: list[Edge], memory: Sequence[Tensor], objects: Sequence[Any]) -> list[Any]:
         """Add it to the graph, and return its ports."""
-        kept = [memory[positions[slot]] for slot, _ in self.kept]
-        for i, (_, how) in enumerate(self.kept):
-            if how != "itself":
-                kept[i] = kept[i].detach() if how == "detach" else kept[i].data
-        inputs, clock = tuple([links[i] for i in self.inputs]), abi.state.clock
+        kept, inputs, clock = list(self.pick_kept(memory)), tuple(self.pick_inputs(links)), abi.state.clock
+        for i, alias in self.aliases:
+            kept[i] = alias(kept[i])
         abi.state.clock = clock + len(self.blueprints)
-        pending = _Pending(kept, inputs, given if self.is_foreign else ((), (), ()), clock)
+        pending = _Pending(kept, inputs, objects if self.is_foreign else (), clock)
         if self.is_foreign:  # its backward is the user's Python, which has to run at every pass
             return [*map(self.rebuilt(pending).__getitem__, self.ports)]
         node = Node(self.derivative, inputs, (self, pending))
@@ -142,7 +145,7 @@ class Stage:
 
         table: list[Any] = [None, *pending.inputs]
         for sequence, (derivative, edges, structure, parts) in enumerate(self.blueprints, pending.clock + 1):
-            values = (tensor(part) if type(part) is Saved else part.of(*pending.given) for part in parts)
+            values = (tensor(part) if type(part) is Saved else part.of((), (), pending.objects) for part in parts)
             saved, context = trees.unflatten(structure, values)
             derivative = _with_context(derivative, context) if derivative.foreign else derivative
             node = Node(derivative, tuple([table[edge] for edge in edges]), saved)
@@ -186,18 +189,18 @@ class Stage:
             for i, grad in enumerate(found):
                 if grad is not None and not isinstance(recorder.origins[recorder.ref(grad).slot], Layout):
                     found[i] = grad.clone()  # a program's results are its own
-        outputs = {recorder.ref(grad): None for grad in found if grad is not None}
-        route.positions = [grad if grad is None else list(outputs).index(recorder.ref(grad)) for grad in found]
-        trace = recorder.trace(list(outputs))
+        outputs = list(dict.fromkeys(recorder.ref(grad) for grad in found if grad is not None))
+        route.pick_grads = picker([len(outputs) if x is None else outputs.index(recorder.ref(x)) for x in found])
+        trace = recorder.trace(outputs)
         route.constants, route.trace = [fixed.value for fixed in trace.origins_of(Fixed)], trace
         return found
 
     def replay(self, route: _Route, pending: _Pending, grads: list[Any]) -> list[Any]:
         assert route.trace
         route.program = route.program or self.built.program_for("compiled_backward", route.trace)
-        seeds = [grad for grad in grads if grad is not None]
+        seeds = [grad for grad in grads if grad is not None] if self.derivative.ports else grads
         results = observer.run(route.program, (None, *pending.kept, *seeds, *route.constants))
-        return [None if position is None else results[position] for position in route.positions]
+        return route.pick_grads((*results, None))
 
     @property
     def programs(self) -> list[Program]:
@@ -223,7 +226,10 @@ def _rule(needs: Needs, grad: Any, stage: Stage, pending: _Pending) -> list[Tens
 
 
 def _is_changed(kept: list[Tensor], route: _Route, newest: int) -> bool:
-    return any(kept[i]._storage.written > newest for i in route.reads)
+    for i in route.reads:  # noqa: SIM110  (a generator would take as long as a small program)
+        if kept[i]._storage.written > newest:
+            return True
+    return False
 
 
 def _as_node(edge: Edge) -> Node | None:

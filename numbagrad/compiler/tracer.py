@@ -22,6 +22,7 @@ from numbagrad.compiler.reach import Reach
 from numbagrad.core import observer
 
 _IMPORTING = importlib._bootstrap._find_and_load.__code__  # type: ignore[attr-defined]
+_INSIDE = ("numbagrad.core", "numbagrad.kernels")
 _IMPORT = __import__
 _ASKING_ABC = (abc.ABCMeta.__instancecheck__.__code__, abc.ABCMeta.__subclasscheck__.__code__)
 
@@ -226,7 +227,9 @@ class Tracer:
 
     def _library_global(self, namespace: dict[str, Any], use: Use) -> None:
         """Programs patch these, and fill them with hooks. Machinery, and what is Python's own, need no visit."""
-        source = Source(use.name, None)
+        source, value = Source(use.name, None), namespace[use.name]
+        if callable(value) and (use.name[0] == "_" or purity.scope_of(purity.module_of(value) or "") in _INSIDE):
+            return  # nothing that a program would patch
         value = self.reach.item(namespace, use.name, source)
         for name in use.attributes:
             if type(value) is not types.ModuleType or not purity.is_ours(value.__name__):

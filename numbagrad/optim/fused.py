@@ -16,7 +16,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.layout import layout_of
 from numbagrad.core.loop import Input, Loop, Store, dtype_name
 from numbagrad.core.modes import enable_grad
-from numbagrad.core.observer import live, live_groups
+from numbagrad.core.observer import live, live_groups, unwatched
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
 from numbagrad.core.steps import Ref, Scalar
@@ -264,5 +264,6 @@ def _variant_for(rule: type[Rule], group: Group) -> _Variant:
 
 
 @functools.cache
+@unwatched()
 def _variant_of(rule: type[Rule], switches: tuple[str, ...]) -> _Variant:
     return _Variant(rule, frozenset(switches))

@@ -14,7 +14,7 @@ BY_ADDRESS = 1
 
 # Where CPython keeps things, in bytes from the start of an object.
 TYPE = object.__basicsize__ - abi.WORD
-LENGTH = CELL_CONTENTS = object.__basicsize__  # the first is of a list, a tuple or a dict
+LENGTH = CELL_CONTENTS = object.__basicsize__  # the first is of a list, a tuple, a dict or bytes
 LIST_ITEMS = LENGTH + abi.WORD
 VERSION_TAG = type.__dictoffset__ + 15 * abi.WORD  # `tp_version_tag`, from `tp_dict`
 
@@ -22,7 +22,7 @@ VERSION_TAG = type.__dictoffset__ + 15 * abi.WORD  # `tp_version_tag`, from `tp_
 class Check(enum.IntEnum):
     """What `subject`, `key` and `expected` hold for each kind of check."""
 
-    WORD = 0  # the word at `subject + key` is the number `expected`
+    ZERO = 0  # the word at `subject + key` is 0
     FIELD = 1  # it is the object `expected`
     ITEM = 2  # so is dict[key]
     ATTRIBUTE = 3  # so is `object.__getattribute__(subject, key)`, which never calls a `__getattr__`

@@ -10,7 +10,7 @@ from numbagrad.runtime.native.execute import READ, WRITTEN, as_header, operand_a
 from numbagrad.runtime.native.python import as_object, as_storage, as_tensor, items, retain, state
 
 as_check, CHECK_BYTES = record(checks.CHECK), checks.CHECK.itemsize
-WORD, FIELD, ITEM, ATTRIBUTE, DICT, ENTRIES, LIST, TUPLE, ITERATION, GRADIENT, CLASS, NOTHING = map(int, checks.Check)
+_, FIELD, ITEM, ATTRIBUTE, DICT, ENTRIES, LIST, TUPLE, ITERATION, GRADIENT, CLASS, NOTHING = map(int, checks.Check)
 PY_EQ = 2
 
 get_attribute, get_dict = foreign("PyObject_GenericGetAttr", 2), foreign("PyObject_GenericGetDict", 2)
@@ -69,20 +69,19 @@ def iteration_matches(subject: int, count: int, expected: int, plain: int) -> bo
     return matches
 
 
-@inline
+@njit
 def passes(row: int, plain: int) -> bool:
     check = as_check(row)
     kind, subject, key, expected = check.kind, check.subject, check.key, check.expected
-    if kind == FIELD:
-        return same(words(subject + key)[0], expected, plain)
-    if kind == WORD:
-        return words(subject + key)[0] == expected
+    if kind <= FIELD:
+        return kind == FIELD and same(words(subject + key)[0], expected, plain)
     if kind == DICT:
         return gives(get_dict(subject, 0), expected, plain)
     if kind == ENTRIES:
         return entries_match(subject, key, expected, plain)
     if kind == ITEM:
-        return gives(retain(python.dict_item(subject, key)), expected, plain)
+        found = python.dict_item(subject, key)
+        return same(found, expected, plain) if found else gives(0, expected, plain)
     if kind == ATTRIBUTE:
         return gives(get_attribute(subject, key), expected, plain)
     if kind == ITERATION:
@@ -101,6 +100,15 @@ def passes(row: int, plain: int) -> bool:
     return matches
 
 
+@inline
+def holds(row: int, plain: int) -> bool:
+    """Most checks are of one word, and pass without a call."""
+    check = as_check(row)
+    if check.kind <= FIELD and words(check.subject + check.key)[0] == check.expected & ~BY_ADDRESS:
+        return True
+    return passes(row, plain)
+
+
 @njit
 def first_failure(table: int, plain: int) -> int:
     """The number of the first check that fails, or the number of checks."""
@@ -112,11 +120,11 @@ def first_failure(table: int, plain: int) -> int:
         if check.kind == CLASS:
             tag = words(check.subject + VERSION_TAG)[0] & 0xFFFFFFFF
             for j in range(i + 1, i + 1 + (0 if tag and tag == check.expected else check.key)):
-                if not passes(rows + j * CHECK_BYTES, plain):
+                if not holds(rows + j * CHECK_BYTES, plain):
                     return j
             check.expected = tag
             i += check.key
-        elif not passes(rows + i * CHECK_BYTES, plain):
+        elif not holds(rows + i * CHECK_BYTES, plain):
             return i
         i += 1
     return count
@@ -135,6 +143,17 @@ def check(plain: int, address: int) -> int:
     for i in range(handed):
         items(objects)[i] = retain(words(table + 3 * abi.WORD + count * CHECK_BYTES)[i])
     return objects
+
+
+def set_grads(_: int, argv: int, argc: int) -> int:
+    """`set_grads(pairs, tensors, grads)`: for each pair of words, `tensors[i].grad = grads[j]`, or None if j is -1."""
+    pairs, tensors, grads = words(argv)[0], items(words(argv)[1]), items(words(argv)[2])
+    numbers = words(python.bytes_data(pairs))
+    for i in range(0, words(pairs + LENGTH)[0] // abi.WORD, 2):
+        tensor = as_tensor(tensors[numbers[i]])
+        earlier, tensor.grad = tensor.grad, retain(state().none if numbers[i + 1] < 0 else grads[numbers[i + 1]])
+        python.decref(earlier)
+    return retain(state().none)
 
 
 @inline
