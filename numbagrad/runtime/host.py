@@ -49,11 +49,11 @@ def cgroup_quotas(root: Path, membership: Path) -> list[int]:
         lines = []
     unified = version_1 = Path()
     for line in lines:
-        _, controllers, group = line.split(":", 2)
+        _, controllers, path = line.split(":", 2)
         if not controllers:
-            unified = Path(group.lstrip("/"))
+            unified = Path(path.lstrip("/"))
         elif "cpu" in controllers.split(","):
-            version_1 = Path(group.lstrip("/"))
+            version_1 = Path(path.lstrip("/"))
     quotas = [_quota(root / group, "cpu.max") for group in (unified, *unified.parents)]
     for group in (version_1, *version_1.parents):
         quotas.append(_quota(root / "cpu" / group, "cpu.cfs_quota_us", "cpu.cfs_period_us"))
