@@ -63,7 +63,6 @@ STORAGE = _record(
 HEADER = _record("operands buffers results returned saved steps scratch parallel unlock_gil derivative same_is_safe")
 OPERAND = _record("kind tracked span")
 RESULT = _record("slot offset layout role")
-CHECK = _record("kind subject key expected")
 STEP = _record("kernel arguments items parts parts_per_thread scratch")
 
 
@@ -75,18 +74,6 @@ class Role(enum.IntEnum):
     """How a result joins the graph. Any other value is the derivative of a port: one of several results."""
 
     CONSTANT, DIFFERENTIABLE = range(2)
-
-
-class Check(enum.IntEnum):
-    """A guard is a count and then rows of CHECK. What `subject`, `key` and `expected` hold depends on the kind."""
-
-    WORD = 0  # the word at `subject + key` is `expected`
-    ITEM = 1  # dict[key] is `expected`, which is 0 if there must be no such item
-    ATTRIBUTE = 2  # getattr(subject, key) is `expected`
-    ENTRIES = 3  # the dict has `key` entries: the (key, value) pairs at `expected`, where a value of 0 matches any
-    ELEMENTS = 4  # the list has `key` elements: those at `expected`
-    GRADIENT = 5  # the tensor's gradient has the layout `expected` and no history; or both are None
-    EQUAL = 6  # subject == expected
 
 
 class Fault(enum.IntEnum):
