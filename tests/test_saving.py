@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -230,3 +231,16 @@ def test_processes_that_share_a_path_see_whole_files(tmp_path):
         os.write(rival.stdin.fileno(), b"\n")
     assert [(rival.communicate(), rival.returncode)[1] for rival in rivals] == [0, 0, 0]
     assert path.stat().st_ino == inode and list(tmp_path.iterdir()) == [path]
+
+
+def test_threads_that_share_a_path_see_whole_files(tmp_path):
+    def save_and_load(count):
+        for _ in range(15):
+            numbagrad.save(weights(count), path)
+            assert count_in(path) in counts
+
+    counts, path = (1, 20_000, 90_000), tmp_path / "model.pt"
+    numbagrad.save(weights(1), path)
+    with ThreadPoolExecutor(len(counts)) as pool:
+        list(pool.map(save_and_load, counts))
+    assert list(tmp_path.iterdir()) == [path]

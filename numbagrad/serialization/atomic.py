@@ -6,25 +6,20 @@ import os
 import shutil
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 _CHUNK = 1 << 20
-_turn = threading.Lock()  # the locks on files keep out other processes, but not other threads
 
 if sys.platform != "win32":
     import fcntl
 
-    os.register_at_fork(after_in_child=lambda: globals().update(_turn=threading.Lock()))
-
 
 @contextlib.contextmanager
 def reading(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """As `open(path, "rb")`, but no other process's `writing` changes the file while it is open."""
-    with open(path, "rb") as file:
-        _lock(file, shared=True)
+    """As `open(path, "rb")`, but no `writing` changes the file while it is open."""
+    with open(path, "rb") as file, _lock(file, shared=True):
         yield file
 
 
@@ -65,8 +60,7 @@ def _rewriting(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         with open(new, "x+b") as draft:
             yield draft
             _sync(draft)
-            _lock(draft)
-            with _turn, _locked(path) as file:
+            with _lock(draft), _locked(path) as file:
                 _transfer(draft, file, target, new, earlier)
 
 
@@ -118,19 +112,23 @@ def _copy(source: BinaryIO, file: io.FileIO, start: int, stop: int) -> None:
 
 @contextlib.contextmanager
 def _locked(path: str | os.PathLike[str]) -> Iterator[io.FileIO]:
-    """The file at `path`, once no other process is rewriting it."""
+    """The file at `path`, once nothing else is reading or rewriting it."""
     while True:
-        with _open_existing(path) as file:
-            _lock(file)
+        with _open_existing(path) as file, _lock(file):
             if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):  # or else it was the other's draft
                 yield file
                 return
 
 
-def _lock(file: BinaryIO, shared: bool = False) -> None:
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError):  # some network file systems have no locks
-            fcntl.lockf(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+@contextlib.contextmanager
+def _lock(file: BinaryIO, shared: bool = False) -> Iterator[None]:
+    """Keeps out other threads as well as other processes."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # closing it would leave a forked child's copy locked
+        yield
 
 
 def _open_existing(path: str | os.PathLike[str]) -> io.FileIO:
