@@ -47,6 +47,7 @@ from numbagrad.core.dtypes import (
 )
 from numbagrad.core.layout import Size
 from numbagrad.core.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from numbagrad.core.observer import unwatched as _unwatched
 from numbagrad.core.tensor import Tensor
 from numbagrad.cuda import OutOfMemoryError
 from numbagrad.ops.generator import Generator
@@ -117,6 +118,7 @@ def __getattr__(name: str) -> Any:
     if found := spellings.find(name):
         globals()[name] = found
         return found
-    if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
-        return importlib.import_module(f"{__name__}.{name}")
+    with _unwatched():  # the import system's hooks may be anyone's
+        if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
+            return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -38,7 +38,7 @@ class Carried(NamedTuple):
 
     kind: type[Place]
     owner: int  # among the objects that the guard hands over
-    key: Leaf
+    key: int  # likewise
     description: object
     is_stored: bool
 
@@ -129,6 +129,8 @@ class Capture:
         try:
             with self.witness, self.tracer:
                 result = function(*args, **kwargs)
+            if not self.tracer.has_seen_calls:
+                self.refuse("was called by a debugger, where no code can be followed", lasting=False)
         except BaseException:
             self.close()
             raise
@@ -197,7 +199,13 @@ class Capture:
             leaves=results.leaves,
             history=history,
             carried=[
-                Carried(type(place), self.facts.hand_over(place.owner), results.leaf(place.key), seen, place in stores)
+                Carried(
+                    type(place),
+                    self.facts.hand_over(place.owner),
+                    self.facts.hand_over(place.key),
+                    seen,
+                    place in stores,
+                )
                 for place, _, seen in self.carried.values()
             ],
             grads=grads,
@@ -215,7 +223,7 @@ class Capture:
         return self.reach.seen.keys()
 
     def _check_arguments(self, arguments: Any) -> None:
-        after = Signature()
+        after, names = Signature(), self.reach.names
         after.describe_call(*arguments)
         if list(map(id, after.parts)) != list(map(id, self.given)):
             self.refuse("changes a container among its arguments")
@@ -225,10 +233,10 @@ class Capture:
             moved = now.memory != was.memory and id(x) not in movable
             if moved or now.history != was.history or now.requires_grad < was.requires_grad:
                 self.refuse("changes the shape, history or attributes of an argument")
-            if any(self.reach.names.may_read(name, "numbagrad.core") for name in x.__dict__):
+            if any(names.by_user(name) or (name in names and name in vars(Tensor)) for name in x.__dict__):
                 self.refuse("reads a hook or an attribute that was set on a tensor argument")
         for tensor, source, _ in self.reach.tensors.values():
-            if tensor._node and tensor._node.hooks and "register_hook" in self.reach.names:
+            if tensor._node and tensor._node.hooks and "register_hook" in names:
                 self._refuse_at(f"may put a hook on `{source.path}`, which has a history", source.line)
 
     def _stores(self) -> dict[Place, Any]:

@@ -81,7 +81,7 @@ class Compiled:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         watching = observer.current()
-        if (watching and not observer.accepts_programs()) or observer.needs_nodes.get():
+        if (watching and not observer.accepts_programs()) or observer.uncompiled.get():
             return self.uncompiled(*args, **kwargs)
         key, tensors, containers = None if kwargs else _plain_key(*args), args, ()
         if key is None:

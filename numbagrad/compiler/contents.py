@@ -19,8 +19,10 @@ from typing import TYPE_CHECKING, Any
 
 from numbagrad.compiler import purity
 from numbagrad.compiler.guard import ANY, Source
+from numbagrad.compiler.names import ANY_SCOPE
 from numbagrad.compiler.places import Elements, Entry
 from numbagrad.compiler.purity import attribute_of_class
+from numbagrad.core.tensor import Tensor
 from numbagrad.runtime import abi, builtins
 from numbagrad.runtime.checks import Check
 
@@ -191,6 +193,8 @@ class Kind:
         self.effects = purity.declared_effects(self.module)
         modules = [purity.module_of(base) for base in mro]
         self.scopes = {purity.scope_of(module) for module in modules if purity.declared_effects(module)}
+        if self.effects or issubclass(cls, Tensor):
+            self.scopes.add(ANY_SCOPE)
         namespaces = [attribute_of_class(base, "__dict__") for base in mro]
         self.is_descriptor = any("__get__" in namespace for namespace in namespaces)
         self.slots, hidden = _slots(mro[: mro.index(native) if native is not cls else 0], namespaces)

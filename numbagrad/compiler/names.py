@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 
 Follow = Callable[[str, str | None], None]  # takes a name, and the user's line that names it
+ANY_SCOPE = "*"
 
 # Native methods that read or write the attributes that they are told to, or all of them.
 _REFLECTIVE = frozenset(
@@ -49,8 +50,8 @@ def is_special(name: str) -> bool:
 class Names:
     """The user's code may read an attribute of anything. The library's reads only those of its own classes.
 
-    So a name in the library has a scope, the subpackage whose code it is in, and counts for the objects whose classes
-    come from there. A user's `self.step` in a Module is then not held still because an optimizer has a `step`.
+    So a name in the library has a scope, the subpackage whose code it is in, and counts for a user's subclass only if
+    a base comes from there. A `self.step` in a Module is then not held still because an optimizer has a `step`.
     """
 
     def __init__(self, refuse: Callable[[str, str | None], None]) -> None:
@@ -63,10 +64,10 @@ class Names:
         self._strings: set[str] = set()  # unguardable names that the code holds as text
 
     def __contains__(self, name: str) -> bool:
-        return name in self.lines or name in self._scopes or self.reflection is not None
+        return self.by_user(name) or name in self._scopes
 
-    def may_read(self, name: str, scope: str) -> bool:
-        return name in self.lines or scope in self._scopes.get(name, ()) or self.reflection is not None
+    def by_user(self, name: str) -> bool:
+        return name in self.lines or self.reflection is not None
 
     def watch(self, names: Iterable[str], scopes: Collection[str], follow: Follow) -> None:
         """Follow each of an object's attributes as soon as it is named. It may be followed more than once."""
@@ -97,9 +98,9 @@ class Names:
 
     def add_in(self, scope: str, name: str) -> None:
         if scope not in self._scopes[name]:
-            self._scopes[name].add(scope)
+            self._scopes[name] |= {scope, ANY_SCOPE}
             for scopes, follow in list(self._waiting.get(name, ())):
-                if scope in scopes:
+                if scope in scopes or ANY_SCOPE in scopes:
                     follow(name, None)
 
     def add_all(self, line: str) -> None:

@@ -111,7 +111,7 @@ class Replay:
         return [_holder(origin.holder, tensors, objects)._grad for origin in self.gradients]
 
     def places(self, objects: Sequence[Any]) -> list[Place]:
-        return [kind(objects[owner], key.of((), (), objects)) for kind, owner, key, _, _ in self.recording.carried]
+        return [kind(objects[owner], objects[key]) for kind, owner, key, _, _ in self.recording.carried]
 
     def with_carried(self, objects: Sequence[Any], arguments: Any) -> tuple[Tensor, ...] | None:
         """The call's tensors and then those in its places, if they are like the ones that were recorded."""

@@ -61,6 +61,11 @@ class Tracer:
         sys.settrace(self._earlier)
         del self._bottom
 
+    @property
+    def has_seen_calls(self) -> bool:
+        """At least that of its own `__exit__`, unless Python traces nothing because it is inside a trace function."""
+        return bool(self._ignored)
+
     def line(self) -> str | None:
         """Where the user's code is, leaving out any of Python's own that it has called."""
         own = (frame for frame in reversed(self.frames) if not purity.is_plumbing(frame.f_globals.get("__name__")))

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 abi.state.run = builtins.native_address("execute.execute")
 run_unobserved = builtins.builtin("dispatch.run")
 current = abi.observer.get
-needs_nodes = ContextVar("needs_nodes", default=False)  # while set, a compiled function runs uncompiled
+uncompiled = ContextVar("uncompiled", default=False)  # while set, a compiled function runs uncompiled
 _own: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 _messages = 0
 

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from numbagrad.core.modes import no_grad
-from numbagrad.core.observer import Observer
+from numbagrad.core.observer import Observer, uncompiled
 from numbagrad.core.tensor import Tensor
 from numbagrad.jit.snapshot import Snapshot, is_users
 from numbagrad.nn import Module
@@ -41,11 +41,12 @@ def is_tracing() -> bool:
 
 @contextlib.contextmanager
 def _as_traced() -> Iterator[None]:
-    token = _tracing.set(True)
+    token, other = _tracing.set(True), uncompiled.set(True)  # no guard sees the answer of `is_tracing`
     try:
         yield
     finally:
         _tracing.reset(token)
+        uncompiled.reset(other)
 
 
 def _asker(methods: tuple[str, ...]) -> Site | None:

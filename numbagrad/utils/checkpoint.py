@@ -43,11 +43,11 @@ class _Region:
 
     def _record(self) -> tuple[Any, list[Node], list[Tensor]]:
         """The result, the nodes behind it that save tensors, and the leaves that it reads."""
-        start, token = abi.state.clock, observer.needs_nodes.set(True)  # both calls must make the same ones
+        start, token = abi.state.clock, observer.uncompiled.set(True)  # both calls must make the same ones
         try:
             result = self.call()
         finally:
-            observer.needs_nodes.reset(token)
+            observer.uncompiled.reset(token)
         edges = list(history(_tensors(result), start))
         nodes = [edge for edge in edges if isinstance(edge, Node) and edge.sequence > start and edge.saved]
         return result, nodes, [edge for edge in edges if isinstance(edge, Tensor)]

@@ -237,6 +237,31 @@ def test_a_hook_put_on_an_argument():
     same_compiled(scenario, falls_back="argument")
 
 
+def test_a_hook_put_on_a_parameter_at_each_call():
+    def scenario(wrap):
+        w = ng.ones(3, requires_grad=True)
+        w.register_hook(lambda grad: grad + 1)
+        function = wrap(lambda: (w.register_hook(ng.sqrt), ng.autograd.grad(w.sum() * 9, w))[1])
+        return [function() for _ in range(5)]
+
+    same_compiled(scenario, falls_back="changes")
+
+
+def test_a_call_made_by_a_debugger_is_not_replayed():
+    state, seen = {"scale": 1.0}, []
+    function = ng.compile(lambda x: x * state["scale"])
+
+    def debugger(*_):
+        seen.append(function(ng.ones(())).item())
+
+    earlier = sys.gettrace()
+    sys.settrace(debugger)
+    (lambda: None)()
+    sys.settrace(earlier)
+    state["scale"] = 2.0
+    assert seen == [1] and function(ng.ones(())).item() == 2
+
+
 RATES = {
     "set and restored": lambda group, step: (group.update(lr=0.25), step(), group.update(lr=group["outer"])),
     "set to what it was": lambda group, step: (group.update(lr=0.5), step()),

@@ -220,7 +220,7 @@ def test_bad_label_raises_before_any_update():
     y[4] = 17
     with pytest.raises(IndexError, match="17"):
         step(x, y)
-    assert_same((model.state_dict(), optimizer.state_dict()["state"]), before, tolerance=1e-30)
+    assert_same((model.state_dict(), optimizer.state_dict()["state"]), before, tolerance=0)
 
 
 def test_optimizer_written_by_the_user():
