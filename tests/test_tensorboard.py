@@ -151,6 +151,17 @@ def test_default_folder_and_flush(tmp_path, monkeypatch):
         assert [(e.step, e.value) for e in EventAccumulator(writer.log_dir).Reload().Scalars("a")] == [(3, 2)]
 
 
+def test_nothing_is_lost_by_a_program_that_does_not_close(tmp_path):
+    program = f"""
+from numbagrad.utils.tensorboard import SummaryWriter
+writer = SummaryWriter({str(tmp_path)!r}, max_queue=500)
+for step in range(500):
+    writer.add_scalar("a", step, step)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert len(EventAccumulator(str(tmp_path)).Reload().Scalars("a")) == 500
+
+
 def test_video_and_labelled_boxes(tmp_path):
     clips = numbagrad.arange(3).view(1, 3, 1, 1, 1).expand(2, 3, 1, 4, 5) / 2
     with SummaryWriter(tmp_path) as writer:

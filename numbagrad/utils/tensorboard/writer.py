@@ -1,5 +1,6 @@
 """Writers of event files."""
 
+import atexit
 import os
 import socket
 import time
@@ -26,7 +27,13 @@ class FileWriter:
 
     def reopen(self) -> None:
         """Start a new file, as is needed after `close`."""
-        self.event_writer = EventFileWriter(*self._settings)
+        self.event_writer, self._process = EventFileWriter(*self._settings), os.getpid()
+        atexit.register(self._close_at_exit)
+
+    def _close_at_exit(self) -> None:
+        """The thread is a daemon, and would die with events in its queue. A forked child has no such thread."""
+        if self._process == os.getpid():
+            self.event_writer.close()
 
     def get_logdir(self) -> str:
         return self.event_writer.get_logdir()
@@ -44,6 +51,7 @@ class FileWriter:
         self.event_writer.flush()
 
     def close(self) -> None:
+        atexit.unregister(self._close_at_exit)
         self.event_writer.close()
 
 
