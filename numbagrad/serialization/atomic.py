@@ -4,16 +4,12 @@ import contextlib
 import io
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 _CHUNK = 1 << 20
-
-if sys.platform != "win32":
-    import fcntl
 
 
 @contextlib.contextmanager
@@ -124,10 +120,11 @@ def _locked(path: str | os.PathLike[str]) -> Iterator[io.FileIO]:
 def _lock(file: BinaryIO, shared: bool = False) -> Iterator[None]:
     """Keeps out other threads as well as other processes."""
     with contextlib.ExitStack() as stack:
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):  # some network file systems have no locks
-                fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-                stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # closing it would leave a forked child's copy locked
+        with contextlib.suppress(ImportError, OSError):  # Windows and some network file systems have no such locks
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # closing it would leave a forked child's copy locked
         yield
 
 
