@@ -173,7 +173,8 @@ RULES: dict[type, Rule] = {
     types.WrapperDescriptorType: _method,
     **dict.fromkeys((types.BuiltinFunctionType, types.MethodWrapperType), _bound_method),
 }
-if _frozendict := vars(sys.modules["builtins"]).get("frozendict"):  # from Python 3.15
+_frozendict: Any = vars(sys.modules["builtins"]).get("frozendict")  # from Python 3.15
+if _frozendict:
     RULES[_frozendict] = lambda reach, value, source: _elements(
         reach, [part for pair in _frozendict.items(value) for part in pair], source
     )
