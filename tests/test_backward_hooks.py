@@ -152,7 +152,7 @@ def test_threads_share_a_function_and_a_checkpoint():
         return 2 * grad * ctx.saved_tensors[0]
 
     x, square = numbagrad.ones(3, requires_grad=True), define(numbagrad, forward=forward, backward=backward)
-    y = checkpoint(lambda x: square(square(x)), square(x)).sum()
+    y = checkpoint(lambda x: square(square(x)), square(x), use_reentrant=False).sum()
     on_threads(lambda: [y.backward(retain_graph=True) for _ in range(20)], 2)
     assert x.grad.tolist() == [8 * 40] * 3
 

@@ -209,7 +209,7 @@ def written_view(x):
         lambda x: x.clone().tanh_(),
         lambda x: x.softmax(0),
         lambda x: x.exp().repeat(2).split(4)[0],
-        lambda x: numbagrad.utils.checkpoint.checkpoint(numbagrad.exp, x),
+        lambda x: numbagrad.utils.checkpoint.checkpoint(numbagrad.exp, x, use_reentrant=False),
         lambda x: numbagrad.func.jvp(numbagrad.exp, (x,), (x,))[1],
         SavesItsResult.apply,
         retaining,

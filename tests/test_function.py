@@ -261,7 +261,7 @@ def test_checkpoint_keeps_no_activations():
         hidden.append(weakref.ref(y := x * 2))
         return y.sin().sin()
 
-    y = checkpoint(block, leaf(numbagrad, 4)).sum()
+    y = checkpoint(block, leaf(numbagrad, 4), use_reentrant=False).sum()
     assert [reference() for reference in hidden] == [None]
     y.backward()
     assert [reference() for reference in hidden] == [None, None]
@@ -272,8 +272,8 @@ def test_checkpoint_keeps_no_activations():
 def test_checkpoint_notices_changes():
     x, functions = leaf(numbagrad, 4) * 2, [numbagrad.sin, numbagrad.exp]
     with pytest.raises(CheckpointError):
-        checkpoint(lambda x: functions.pop()(x), x).sum().backward()
-    y = checkpoint(numbagrad.sin, x)
+        checkpoint(lambda x: functions.pop()(x), x, use_reentrant=False).sum().backward()
+    y = checkpoint(numbagrad.sin, x, use_reentrant=False)
     x.add_(1)
     with pytest.raises(RuntimeError, match="inplace"):
         y.sum().backward()

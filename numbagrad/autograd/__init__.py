@@ -1,6 +1,6 @@
 """Automatic differentiation."""
 
-from numbagrad.autograd import forward_ad, functional
+from numbagrad.autograd import forward_ad, functional, node_hooks
 from numbagrad.autograd.anomaly import (
     detect_anomaly,
     is_anomaly_check_nan_enabled,

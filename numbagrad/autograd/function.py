@@ -176,6 +176,7 @@ def _record(
     rule = _Backward(cls, ctx, args, outputs, varying)
     derivative = Derivative(rule.name, rule, layouts, origins, len(varying) if len(varying) > 1 else None)
     derivative.expects, derivative.foreign = [None] * len(saved), True
+    derivative.tensors = [layout is not None for layout in rule.inputs]
     node = Node(derivative, tuple([edge_to(x) if isinstance(x, Tensor) else None for x in args]), tuple(saved))
     for index, i in enumerate(varying):
         history = Node(derivative.ports[index], (node,)) if derivative.ports else node

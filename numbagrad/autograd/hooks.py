@@ -42,7 +42,7 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Any:
 
 
 def hooks_after_accumulation(leaf: Tensor) -> OrderedDict[Any, Any]:
-    """What `backward` calls once every `.grad` is complete. A key that several leaves share is called once."""
+    """What `backward` calls once it has added to `.grad`. Under a key that is no int: once, as the pass ends."""
     if not leaf.requires_grad or not leaf.is_leaf:
         raise RuntimeError("post accumulate grad hooks can only be registered on leaf tensors that require gradient")
     if leaf._accumulated is None:
@@ -52,7 +52,7 @@ def hooks_after_accumulation(leaf: Tensor) -> OrderedDict[Any, Any]:
 
 @method()
 def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Any], None]) -> Any:
-    """Call `hook(self)` after each backward pass that adds to this leaf's `.grad`."""
+    """Call `hook(self)` as soon as a backward pass has added to this leaf's `.grad`."""
     leaf = weakref.ref(self)
     return add_hook(hooks_after_accumulation(self), lambda: hook(leaf()))
 

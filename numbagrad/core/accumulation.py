@@ -25,7 +25,7 @@ if hasattr(os, "register_at_fork"):
 def accumulate(
     targets: Sequence[Tensor] | None, create: bool, finishing: dict[Any, Callable[[], object]], found: dict[Any, Tensor]
 ) -> None:
-    """Move gradients out of `found` into each tensor's `.grad`, and note its hooks in `finishing`."""
+    """Move gradients out of `found` into each tensor's `.grad`, and run its hooks. Shared ones go in `finishing`."""
     held_once = object()
     with lock:
         for tensor in list(found) if targets is None else targets:
@@ -42,7 +42,19 @@ def accumulate(
             else:
                 total.add_(grad)
             if tensor._accumulated:
-                finishing.update(tensor._accumulated)
+                _after_accumulation(tensor._accumulated, finishing)
+
+
+def _after_accumulation(hooks: dict[Any, Callable[[], object]], finishing: dict[Any, Callable[[], object]]) -> None:
+    lock.release()  # a hook may wait for another thread's pass
+    try:
+        for key, hook in list(hooks.items()):
+            if isinstance(key, int):
+                hook()
+            else:
+                finishing[key] = hook
+    finally:
+        lock.acquire()
 
 
 def retain(tensor: Tensor, grad: Tensor) -> None:

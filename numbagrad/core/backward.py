@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from heapq import heappop, heappush
-from itertools import takewhile
+from itertools import compress, takewhile
 from operator import is_not, itemgetter
 from typing import Any, TypeAlias
 
 from numbagrad.core import observer
 from numbagrad.core.accumulation import accumulate, conform
-from numbagrad.core.graph import Derivative, Edge, Needs, Node
+from numbagrad.core.graph import AROUND, Derivative, Edge, Needs, Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.tensor import Tensor, alias_of, edge_to, last_write
 from numbagrad.runtime.abi import grad_mode
@@ -64,11 +64,11 @@ def backpropagate(
     try:
         deliver(propagate(roots, grads, targets, retain_graph, create_graph, deliver))
         _finishing.set(outer)
-        for key, hook in finishing.items():
-            if outer is None or isinstance(key, int):
+        if outer is None:
+            for hook in finishing.values():
                 hook()
-            else:  # one that leaves share is for all their gradients, so it waits for the pass that started this one
-                outer[key] = hook
+        else:  # they are for all the gradients, so they wait for the pass that started this one
+            outer.update(finishing)
     finally:
         _finishing.set(outer)
         grad_mode.reset(token)
@@ -99,24 +99,32 @@ def _sweep(
     useful = None if wanted is None else _useful_edges(starts, wanted)
     captured = {}
     owned: set[Edge] = set()  # the edges whose totals nothing else can see
-    leaves = None
+    leaves, awaited = None, False  # whether a hook is waiting for some leaf's `.grad`
     while queue:
         node = heappop(queue)[1]
         derivative, saved = node.derivative, node.saved
-        grad = totals.pop(node)
+        grad = totals.pop(node, None)
         if stop and node in wanted:  # type: ignore[operator]
-            captured[node] = grad
+            if grad is not None:
+                captured[node] = grad
             continue
-        if node.hooks or derivative.foreign:
+        if node.hooks or derivative.foreign or awaited or grad is None:
+            while queue and queue[0][1] is node:
+                heappop(queue)
+            if grad is None and not derivative.foreign:
+                _visit_regardless(queue, node, derivative.needs if useful is None else useful.get(node, ()))
+                continue
             if deliver:
                 parts = part = None  # a gradient that something else holds would be copied
                 leaves = _leaves_by_last_use(node, queue, totals) if leaves is None else leaves
                 _deliver_complete(leaves, node, totals, deliver)
-            if node.hooks:
-                grad = _run_hooks(node.hooks.values(), grad)
+            if node.hooks and grad is not None:
+                grad = _run_hooks([hook for key, hook in node.hooks.items() if key is not AROUND], grad)
+            if node.hooks and AROUND in node.hooks:
+                derivative = derivative.with_rule(functools.partial(node.hooks[AROUND], derivative.rule))
         needs = derivative.needs
         if useful is not None:
-            if node in wanted:  # type: ignore[operator]
+            if node in wanted and grad is not None:  # type: ignore[operator]
                 captured[node] = grad
             needs = useful.get(node, ())
             if not needs:
@@ -133,7 +141,9 @@ def _sweep(
             if derivative.consume and node in owned and not node.hooks and node not in captured:
                 rule = derivative.consume
             owned.add(edges[0])
-        parts = rule(needs, grad.as_list() if derivative.ports else grad, *saved)
+        if derivative.ports:
+            grad = [None] * len(derivative.ports) if grad is None else grad.as_list()
+        parts = rule(needs, grad, *saved)
         count = len(parts)
         for i, layout in derivative.tracked:
             if i < count and needs[i] and (part := parts[i]) is not None:
@@ -146,7 +156,18 @@ def _sweep(
                     totals[edge] = part
                     if type(edge) is Node:
                         heappush(queue, (-edge.sequence, edge))
-    return totals | captured
+                    elif edge._accumulated and int in map(type, edge._accumulated):  # type: ignore[union-attr]
+                        awaited = True
+            elif derivative.foreign:
+                _visit_regardless(queue, node, [need and k == i for k, need in enumerate(needs)])
+    return totals | captured if captured else totals
+
+
+def _visit_regardless(queue: list[tuple[int, Node]], node: Node, chosen: Sequence[bool]) -> None:
+    """Queue edges that get no gradient from a node, as every `Function` behind them runs. One may be there twice."""
+    for edge in compress(node.edges, chosen):
+        if type(edge) is Node:
+            heappush(queue, (-edge.sequence, edge))
 
 
 def _leaves_by_last_use(node: Node, queue: list[tuple[int, Node]], totals: dict[Any, Any]) -> list[tuple[Tensor, int]]:
@@ -277,6 +298,14 @@ def in_backward() -> bool:
     while frame and frame.f_code is not propagate.__code__ and frame.f_code is not backpropagate.__code__:
         frame = frame.f_back
     return frame is not None
+
+
+def has_targets() -> bool:
+    """Whether the backward pass that the caller is part of is for chosen tensors, and not for every leaf."""
+    frame = sys._getframe().f_back
+    while frame and frame.f_code is not propagate.__code__:
+        frame = frame.f_back
+    return frame is not None and frame.f_locals["targets"] is not None
 
 
 def differentiate(function: Callable[..., Any], needs: Needs, grad: Any, *operands: Any) -> list[Tensor | None]:

@@ -17,6 +17,7 @@ Needs: TypeAlias = tuple[bool, ...]
 Rule: TypeAlias = Callable[..., Sequence[Any]]
 Edge: TypeAlias = "Node | Tensor | None"
 RETAIN = "retain_grad"  # the key of that hook, which follows its tensor to each new node
+AROUND = "around"  # the key of the node's own hooks, as `hooks(rule, needs, grad, *saved)`. The others take a gradient
 
 
 class Derivative:
@@ -44,6 +45,7 @@ class Derivative:
         "ports",
         "reusable",
         "rule",
+        "tensors",
         "tracked",
     )
 
@@ -63,6 +65,7 @@ class Derivative:
         self.consume: Rule | None = None
         self.layouts = layouts  # of the operands that need a gradient
         self.needs: Needs = tuple([layout is not None for layout in layouts])
+        self.tensors: Sequence[bool] = self.needs  # which operands are tensors, with a gradient or without
         self.tracked: list[tuple[int, Layout | None]] = [(i, layout) for i, layout in enumerate(layouts) if layout]
         self.ports = None if results is None else [_port(name, index, results) for index in range(results)]
 
@@ -106,7 +109,7 @@ class Node(abi.NodeSlots):
     edges: tuple[Edge, ...]
     saved: tuple[Any, ...] | None  # None once a backward pass has freed it
     sequence: int
-    hooks: dict[Any, Callable[[Any], Any]] | None
+    hooks: dict[Any, Callable[..., Any]] | None
 
     def __init__(self, derivative: Derivative, edges: tuple[Edge, ...], saved: tuple[Any, ...] = ()) -> None:
         abi.state.clock = self.sequence = abi.state.clock + 1

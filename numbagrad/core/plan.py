@@ -182,6 +182,7 @@ class Plan(Runnable):
         derivative = Derivative(self.name, rule, layouts, tuple(self._origins(varying)), several)
         derivative.reusable, derivative.add_to = self.reusable, self.add_to
         derivative.expects = tuple([ref.layout if isinstance(ref, Ref) else None for ref in self.saved])
+        derivative.tensors = tuple([isinstance(x, Ref) for x in self.operands])
         return derivative
 
     def _origins(self, varying: list[Ref]) -> list[tuple[int, str, int]]:

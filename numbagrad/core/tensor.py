@@ -39,7 +39,7 @@ class Tensor(TensorMethods):
     _base: Tensor | None  # the tensor that this is a view of
     _base_node: Node | bool | None  # the base's node when the view's own was made; False for a view from `no_grad`
     _hooks: dict[Any, Callable[[Any], Any]] | None = None  # a leaf's; any other tensor's are on its node
-    _accumulated: OrderedDict[Any, Callable[[], object]] | None = None  # a leaf's hooks for the end of `backward`
+    _accumulated: OrderedDict[Any, Callable[[], object]] | None = None  # a leaf's hooks for once it has a `.grad`
     _relaid = (-1, 0)  # its version and `last_write` when `.data` last gave it another layout
 
     __array_priority__ = 1000  # so that `array * tensor` comes to us

@@ -4,16 +4,19 @@ import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numbagrad.autograd import trees
-from numbagrad.autograd.jacobians import history
+from numbagrad.autograd.function import Function
+from numbagrad.autograd.jacobians import as_tuple
+from numbagrad.autograd.reverse import backward
 from numbagrad.core import observer
-from numbagrad.core.backward import saved_values
-from numbagrad.core.graph import Needs, Node
-from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
-from numbagrad.core.tensor import Tensor
+from numbagrad.core.backward import has_targets, saved_values
+from numbagrad.core.graph import Edge, Needs, Node
+from numbagrad.core.modes import enable_grad, is_grad_enabled
+from numbagrad.core.plan import Plan
+from numbagrad.core.tensor import Tensor, edge_to
 from numbagrad.ops.generator import fork_rng, state_of
 from numbagrad.runtime import abi
 
@@ -32,34 +35,80 @@ def _outline(nodes: list[Node]) -> list[Any]:
     return [(node.name(), [layout and layout.shape for layout in node.derivative.layouts]) for node in nodes]
 
 
+class _Recomputed(Exception):
+    """Ends a second call, which has made all that backward needs."""
+
+
+class _Collector(observer.Observer):
+    """Lists a call's nodes that save tensors, and the leaves that it reads. It stops the call at `enough` nodes."""
+
+    def __init__(self, enough: int | None = None) -> None:
+        self.start, self.enough = abi.state.clock, enough
+        self.nodes: list[Node] = []
+        self.leaves: list[Tensor] = []
+        self.seen: set[Edge] = {None}
+
+    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+        before = abi.state.clock
+        results = super().__call__(plan, operands)
+        if abi.state.clock != before:
+            self.add_history(results)
+            self.stop_if_done()
+        return results
+
+    def recorded(self, node: Node) -> None:
+        super().recorded(node)
+        self.add([node])
+        self.stop_if_done()
+
+    def add_history(self, results: Any) -> None:
+        self.add([edge_to(x) for x in _tensors(results)])
+
+    def add(self, waiting: list[Edge]) -> None:
+        while waiting:
+            if (edge := waiting.pop()) in self.seen:
+                continue
+            self.seen.add(edge)
+            if isinstance(edge, Tensor):
+                self.leaves.append(edge)
+            elif edge is not None and edge.sequence > self.start:
+                waiting += edge.edges
+                if any(isinstance(value, Tensor) for value in edge.saved or ()):
+                    self.nodes.append(edge)
+
+    def stop_if_done(self) -> None:
+        if len(self.nodes) == self.enough:
+            raise _Recomputed
+
+
+@contextlib.contextmanager
+def _drawing_from(rng_state: Tensor | None) -> Iterator[None]:
+    with contextlib.nullcontext() if rng_state is None else fork_rng():
+        if rng_state is not None:
+            state_of(None).copy_(rng_state)
+        yield
+
+
 class _Region:
     """A call of a function. In place of its tensors, each of the call's nodes saves this."""
 
-    def __init__(self, call: Callable[[], Any], arguments: list[Tensor], preserve_rng_state: bool) -> None:
-        self.call, self.sources = call, arguments
-        self.rng_state = state_of(None).clone() if preserve_rng_state else None
+    def __init__(
+        self, call: Callable[[], Any], arguments: list[Tensor], rng_state: Tensor | None, early_stop: bool
+    ) -> None:
+        self.call, self.sources, self.rng_state, self.early_stop = call, arguments, rng_state, early_stop
         self.again: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         self.twins: dict[int, dict[int, Node]] = {}  # for each thread that runs a backward pass
 
-    def _record(self) -> tuple[Any, list[Node], list[Tensor]]:
-        """The result, the nodes behind it that save tensors, and the leaves that it reads."""
-        start, token = abi.state.clock, observer.uncompiled.set(True)  # both calls must make the same ones
-        try:
-            result = self.call()
-        finally:
-            observer.uncompiled.reset(token)
-        edges = list(history(_tensors(result), start))
-        nodes = [edge for edge in edges if isinstance(edge, Node) and edge.sequence > start and edge.saved]
-        return result, nodes, [edge for edge in edges if isinstance(edge, Tensor)]
-
     def run(self) -> Any:
         versions = [x._version for x in self.sources]
-        result, nodes, leaves = self._record()
-        self.sources, self.versions = self.sources + leaves, versions + [x._version for x in leaves]
-        self.outline = _outline(nodes)
-        for index, node in enumerate(nodes):
-            node.derivative = node.derivative.with_rule(functools.partial(_differentiate, index))
-            node.derivative.origins, node.saved = (), (self,)
+        with _Collector() as found:
+            found.add_history(result := self.call())
+        self.sources, self.versions = self.sources + found.leaves, versions + [x._version for x in found.leaves]
+        self.outline = _outline(found.nodes)
+        for index, node in enumerate(found.nodes):
+            if node.saved:
+                node.derivative = node.derivative.with_rule(functools.partial(_differentiate, index))
+                node.derivative.origins, node.saved = (), (self,)
         return result
 
     def twin(self, index: int) -> Node:
@@ -73,14 +122,12 @@ class _Region:
         for x, version in zip(self.sources, self.versions, strict=True):
             if x._version != version:
                 raise RuntimeError(f"a {x._layout} input of checkpoint() has been modified by an inplace operation")
-        with contextlib.ExitStack() as stack, enable_grad(), self.again:
-            if self.rng_state is not None:
-                stack.enter_context(fork_rng())
-                state_of(None).copy_(self.rng_state)
-            nodes = self._record()[1]
-        if _outline(nodes) != self.outline:
-            raise CheckpointError(f"checkpoint() recorded {self.outline} at first, but then {_outline(nodes)}")
-        return nodes
+        found = _Collector(len(self.outline) if self.early_stop else None)
+        with _drawing_from(self.rng_state), enable_grad(), self.again, found, contextlib.suppress(_Recomputed):
+            found.add_history(self.call())
+        if (outline := _outline(found.nodes)) != self.outline:
+            raise CheckpointError(f"checkpoint() recorded {self.outline} at first, but then {outline}")
+        return found.nodes
 
 
 def _differentiate(index: int, needs: Needs, grad: Any, region: _Region) -> Any:
@@ -89,6 +136,41 @@ def _differentiate(index: int, needs: Needs, grad: Any, region: _Region) -> Any:
     if not create_graph:
         twin.saved = None
     return twin.derivative.rule(needs, grad, *saved)
+
+
+class CheckpointFunction(Function):
+    """The reentrant kind: one node, whose rule calls the function again and runs a backward pass of its own."""
+
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:
+        if not any(ctx.needs_input_grad):
+            warnings.warn("None of the inputs have requires_grad=True. Gradients will be None", stacklevel=4)
+        ctx.function, ctx.rng_state = function, state_of(None).clone() if preserve_rng_state else None
+        ctx.constants = [None if isinstance(x, Tensor) else x for x in args]
+        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in args])
+        return function(*args)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if has_targets():
+            raise RuntimeError("checkpoint() needs use_reentrant=False for grad(), and for backward() with `inputs`")
+        args = [
+            constant if x is None else x.detach().requires_grad_(x.requires_grad)
+            for x, constant in zip(ctx.saved_tensors, ctx.constants, strict=True)
+        ]
+        with _drawing_from(ctx.rng_state), enable_grad():
+            results = as_tuple(ctx.function(*args))
+        used = [i for i, y in enumerate(results) if isinstance(y, Tensor) and y.requires_grad]
+        if not used:
+            raise RuntimeError("none of the results has requires_grad=True, so this checkpoint() is not necessary")
+        backward([results[i] for i in used], [grads[i] for i in used])
+        return None, None, *[x.grad if isinstance(x, Tensor) else None for x in args]
+
+
+def _is_reentrant(use_reentrant: bool | None) -> bool:
+    if use_reentrant is None:
+        warnings.warn("pass use_reentrant explicitly: it is True by default, but False is recommended", stacklevel=3)
+    return use_reentrant is None or use_reentrant
 
 
 def checkpoint(
@@ -104,21 +186,27 @@ def checkpoint(
 ) -> Any:
     """`function(*args, **kwargs)`, keeping only its arguments for the backward pass, which calls it again.
 
-    The second call draws the same random numbers if `preserve_rng_state`. `context_fn` gives a context manager for
-    each of the two calls. Both run to the end, whatever `early_stop` is, and a difference between them is always
-    reported in full. With `use_reentrant=True`, the result has a gradient only if one of `args` has, as in PyTorch.
+    The second call draws the same random numbers if `preserve_rng_state`. Unless `use_reentrant` is False, the first is
+    under `no_grad`, the result has a gradient only if one of `args` has, and the other options do not apply.
+
+    `context_fn` gives a context manager for each of the two calls. With `early_stop`, the second ends at the last op
+    that saves a tensor. Other ops or shapes in it are an error, whatever `determinism_check` and `debug` are.
     """
+    if _is_reentrant(use_reentrant):
+        if kwargs:
+            raise ValueError(f"Unexpected keyword arguments, which need use_reentrant=False: {', '.join(kwargs)}")
+        if context_fn or debug:
+            raise ValueError("`context_fn` and `debug` are only supported when use_reentrant=False")
+        return CheckpointFunction.apply(function, preserve_rng_state, *args)
     if determinism_check not in ("default", "none"):
         raise ValueError(f"determinism_check should be 'default' or 'none', but got {determinism_check!r}")
-    if not is_grad_enabled():
-        return function(*args, **kwargs)
-    if use_reentrant and not any(isinstance(x, Tensor) and x.requires_grad for x in args):
-        warnings.warn("None of the inputs have requires_grad=True. Gradients will be None", stacklevel=2)
-        with no_grad():
-            return function(*args, **kwargs)
-    region = _Region(functools.partial(function, *args, **kwargs), _tensors((args, kwargs)), preserve_rng_state)
-    first, region.again = context_fn() if context_fn else (region.again, region.again)
+    first, again = context_fn() if context_fn else (contextlib.nullcontext(), contextlib.nullcontext())
     with first:
+        if not is_grad_enabled():
+            return function(*args, **kwargs)
+        rng_state = state_of(None).clone() if preserve_rng_state else None
+        region = _Region(functools.partial(function, *args, **kwargs), _tensors((args, kwargs)), rng_state, early_stop)
+        region.again = again
         return region.run()
 
 
@@ -130,7 +218,7 @@ def checkpoint_sequential(
     **kwargs: Any,
 ) -> Any:
     """Call functions one after another, with a checkpoint around each segment of them but the last."""
-    layers = list(functions)
+    layers, use_reentrant = list(functions), _is_reentrant(use_reentrant)
     if not 1 <= segments <= len(layers):
         raise ValueError(f"cannot cut {len(layers)} functions into {segments} segments")
     size = len(layers) // segments

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad import autograd
+from numbagrad.autograd import node_hooks
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules import module as everywhere  # PyTorch's home for the hooks of all modules
@@ -54,7 +55,7 @@ class CallHooks:
         return add_hook(self._backward_hooks, hook, prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        """The older name. Its hook gets the gradients of the module's inputs, as a full one does."""
+        """The older kind. Its hook gets the gradients of the last op in `forward`, and not of the module's inputs."""
         self._is_full_backward_hook = one_kind(self._is_full_backward_hook, False)
         return add_hook(self._backward_hooks, hook)
 
@@ -155,6 +156,12 @@ def _tapped(values: tuple[Any, ...], change: Hook) -> tuple[Any, ...]:
     return _placed(values, positions, _tap().apply(change_present, *[values[i] for i in positions]))
 
 
+def _first_tensor(output: Any) -> Tensor:
+    while not isinstance(output, Tensor):
+        output = next(x for x in output.values() if isinstance(x, Tensor)) if isinstance(output, dict) else output[0]
+    return output
+
+
 class _BackwardHooks:
     """The backward hooks of one call."""
 
@@ -163,7 +170,7 @@ class _BackwardHooks:
         before = module._backward_pre_hooks or everywhere._global_backward_pre_hooks
         after = module._backward_hooks or everywhere._global_backward_hooks
         self.before = module._get_backward_pre_hooks() if before else []
-        self.after = [hook for kind in module._get_backward_hooks() for hook in kind] if after else []
+        self.after, self.older = module._get_backward_hooks() if after else ([], [])
         self.active = bool(self.before or self.after) and is_grad_enabled()
         self.grad_output: tuple[Any, ...] | None = None
 
@@ -173,11 +180,14 @@ class _BackwardHooks:
         return tapped
 
     def watch_output(self, output: Any) -> Any:
-        if not self.active:
-            return output
-        if isinstance(output, tuple):
-            return tuple.__new__(type(output), _tapped(output, self._enter))
-        return _tapped((output,), self._enter)[0]
+        if self.active and isinstance(output, tuple):
+            output = tuple.__new__(type(output), _tapped(output, self._enter))
+        elif self.active:
+            output = _tapped((output,), self._enter)[0]
+        if self.older and (node := _first_tensor(output).grad_fn):
+            for hook in self.older:
+                node_hooks.register_hook(node, functools.partial(hook, self.module))
+        return output
 
     def _enter(self, grad_output: tuple[Any, ...]) -> tuple[Any, ...]:
         self.grad_output = grad_output = self._through(self.before, grad_output)
