@@ -85,3 +85,13 @@ def test_compiled_calls_do_not_share_the_keys_that_they_use_up():
     for distinct in range(3, 7):
         x = numbagrad.tensor(tied((4, 50), distinct, "float32"))
         assert_same(compiled(x), orders(x), 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("n", [1, 2, 3, 20, 300])
+def test_kthvalue(n, dtype):
+    def program(t):
+        x = t.from_numpy(tied((6, n), 4, dtype))
+        return [x.kthvalue(k, 1) for k in (1, (n + 1) // 2, n)], x.kthvalue(3, 0, True)
+
+    agree(program)

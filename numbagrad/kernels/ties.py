@@ -1,7 +1,7 @@
 """Equal keys, in the order in which PyTorch leaves them when it is not asked to be stable.
 
-That order falls out of introsort, introselect and heap selection as C++ does them on Linux, so it takes making the same
-moves. They are made only where there are ties: elsewhere every method agrees, and `ordering`'s are quicker.
+That order falls out of introsort, introselect and heap selection as C++ does them on Linux, and of quickselect, so it
+takes making the same moves. They are made only where there are ties: elsewhere `ordering`'s agree, and are quicker.
 A `row` is a pair of arrays, the keys and their first positions, which move together.
 """
 
@@ -186,3 +186,47 @@ def after_topk(
             found = places
         for i in range(k):
             target[i] = found[i]
+
+
+@inline
+def put_in_order(row: Value, i: int, j: int) -> None:
+    if row[0][j] < row[0][i]:
+        swap(row, i, j)
+
+
+@njit
+def quickselect(row: Value, rank: int, n: int) -> None:
+    """The textbook's: the first, middle and last keys are put in order, and the outer two stop the scans."""
+    keys, low, last = row[0], 0, n - 1
+    while last - low > 1:
+        swap(row, low + (last - low) // 2, low + 1)
+        put_in_order(row, low + 1, last)
+        put_in_order(row, low, last)
+        put_in_order(row, low + 1, low)
+        pivot, up, down = keys[low], low + 2, last - 1
+        while True:
+            while keys[up] < pivot:
+                up += 1
+            while pivot < keys[down]:
+                down -= 1
+            if down < up:
+                break
+            swap(row, up, down)
+            up, down = up + 1, down - 1
+        swap(row, low, down)
+        low, last = up if down <= rank else low, down - 1 if down >= rank else last
+    if last > low:
+        put_in_order(row, low, last)
+
+
+@njit
+def after_kthvalue(keys: Pointer, found: Pointer, places: Pointer, n: int, rank: int, start: int, stop: int) -> None:
+    """Choose again in each row that has another key equal to the one found. The keys are used up."""
+    for item in range(start, stop):
+        source = advance(keys, item * n)
+        key, equal = source[found[item]], 0
+        for i in unsigned_range(0, n):
+            equal += source[i] == key
+        if equal > 1:
+            quickselect(numbered(source, places, n), rank, n)
+            found[item] = places[rank]

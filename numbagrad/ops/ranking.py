@@ -19,6 +19,7 @@ from numbagrad.runtime.kernel import Kernel
 _BY_COUNTING, _SMALLEST = Kernel("ordering.by_counting"), Kernel("ordering.smallest")
 _LOCATE, _PACK, _UNPACK = Kernel("ordering.locate"), Kernel("ordering.pack"), Kernel("ordering.unpack")
 _AFTER_SORT, _AFTER_TOPK = Kernel("ties.after_sort"), Kernel("ties.after_topk")
+_AFTER_KTHVALUE = Kernel("ties.after_kthvalue")
 SHORT_ROW, _FEW, _WIDEST_VECTOR = 256, 65, 16
 _LONGEST_STABLE, _SHORTEST_BY_RADIX = 16, 32768  # rows that PyTorch sorts stably without being asked
 
@@ -134,6 +135,15 @@ def _as_topk_does(ordered: bool, plan: Plan, x: Ref, descending: bool, first: in
     order = plan.contiguous(_stably(plan, keys, False, first, known))
     arguments = keys, order, out, _scratch_for_ties(n), (n, last, known, int(ordered))
     plan.launch(_AFTER_TOPK, *arguments, writes=(keys, out), items=x.numel // n, work=2 * order.numel + 0.2 * x.numel)
+    return out
+
+
+def as_kthvalue_does(plan: Plan, x: Ref, descending: bool, first: int, last: int) -> Ref:
+    """A single rank, with PyTorch's choice among ties."""
+    n, keys = x.shape[-1], integer_keys(plan, x, descending)
+    out = plan.copy(_stably(plan, keys, False, first, last))
+    arguments = keys, out, Scratch(dtypes.int64, n), n, first
+    plan.launch(_AFTER_KTHVALUE, *arguments, writes=(keys, out), items=out.numel, work=0.3 * x.numel)
     return out
 
 

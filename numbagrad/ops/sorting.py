@@ -12,7 +12,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.kernels.expr import Expr, ceil, floor, isnan, maximum, require, rint, where
 from numbagrad.ops.extrema import sending_to_index, sharing_among_ties
 from numbagrad.ops.pointwise import pointwise
-from numbagrad.ops.ranking import rank, sorting_order, top_indices, with_axis_last
+from numbagrad.ops.ranking import as_kthvalue_does, rank, sorting_order, top_indices, with_axis_last
 from numbagrad.ops.reducing import Reduction
 from numbagrad.ops.registry import op
 from numbagrad.ops.return_types import named_result
@@ -76,7 +76,7 @@ def _kthvalue(plan: Plan, x: Ref, k: int, dim: int, keepdim: bool) -> tuple[Ref,
     over.require_elements(plan.name)
     if not 1 <= k <= over.count:
         raise RuntimeError(f"kthvalue(): selected number k={k} out of range for dim {dim} of {list(x.shape)}")
-    return _chosen(plan, x, over, rank(plan, x, dim, False, k - 1, k))
+    return _chosen(plan, x, over, rank(plan, x, dim, False, k - 1, k, as_kthvalue_does))
 
 
 @op()
