@@ -125,3 +125,26 @@ def test_a_converted_model_drops_the_same_elements(first):
         return y, gradients(library, y, [model[0].weight, model[2].weight])
 
     agree(program)
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 4, 1), (2, 1, 1, 3), (1, 5, 1, 3), (2, 5, 1, 3)])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: x / 255,
+        lambda x: 1 - x,
+        lambda x: x - x[0],
+        lambda x: x + x,
+        lambda x: x.clamp(0, 1),
+        lambda x: x * (x > 0),
+        lambda x: x[[1, 0] if len(x) > 1 else [0]],
+        lambda x: x[:, [0]],
+    ],
+)
+def test_axes_of_size_one_decide_a_later_mask(shape, step):
+    def program(t):
+        t.manual_seed(0)
+        x = step(normal(t, *shape).permute(0, 3, 1, 2))
+        return x.stride(), t.nn.functional.dropout(t.conv2d(x, normal(t, 4, x.shape[1], 1, 1)))
+
+    agree(program)

@@ -167,6 +167,16 @@ def layout_following(shape: Shape, dtype: dtypes.dtype, sources: Sequence[Layout
     """A dense layout whose axes lie in memory in the order that the sources' do. Earlier sources have more say."""
     if all(source.contiguous for source in sources):
         return layout_of(shape, dtype)
+    return layout_by_strides(shape, dtype, sources)
+
+
+def has_unclear_order(shape: Shape) -> bool:
+    """Whether images of this shape can be contiguous and yet count as `channels_last`, by an axis of size 1."""
+    return len(shape) > 3 and 1 in shape
+
+
+def layout_by_strides(shape: Shape, dtype: dtypes.dtype, sources: Sequence[Layout]) -> Layout:
+    """`layout_following`, in which the strides of a contiguous source's axes of size 1 count too."""
     strides = [broadcast_strides(source, shape) for source in sources]
 
     def is_outside(a: int, b: int) -> bool | None:

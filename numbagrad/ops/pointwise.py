@@ -5,8 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from numbagrad.core import dtypes
+from numbagrad.core.device import channels_last, is_in_format, layout_in_format, layout_like
 from numbagrad.core.formula import Spared, compute
-from numbagrad.core.layout import Shape, broadcast_shapes, layout_following
+from numbagrad.core.layout import (
+    Layout,
+    Shape,
+    broadcast_shapes,
+    has_unclear_order,
+    layout_by_strides,
+    layout_following,
+)
 from numbagrad.core.loop import Store, dtype_name, loop_of
 from numbagrad.core.plan import Operand, Plan
 from numbagrad.core.primitive import Key, Primitive
@@ -19,6 +27,9 @@ Number: TypeAlias = bool | int | float
 TensorLike: TypeAlias = Tensor | Number
 # A Pointwise, then its arguments.
 Choice: TypeAlias = tuple[Any, ...]
+# PyTorch makes a 0-d tensor of a number that is given to these. To the others it is an option.
+_BROADCASTING_NUMBERS = {"add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "fmod", "where"}
+_BROADCASTING_NUMBERS |= {"eq", "ne", "lt", "le", "gt", "ge"}
 
 
 def result_dtype(operands: Sequence[Operand]) -> dtypes.dtype:
@@ -29,6 +40,20 @@ def result_dtype(operands: Sequence[Operand]) -> dtypes.dtype:
             if x
         ]
     )
+
+
+def _result_layout(shape: Shape, dtype: dtypes.dtype, sources: list[Layout], broadcasts_number: bool) -> Layout:
+    """PyTorch's strides even on axes of size 1, where they choose the order of a later convolution's result."""
+    if not has_unclear_order(shape):
+        return layout_following(shape, dtype, sources)
+    if not broadcasts_number and all(source.shape == shape for source in sources):
+        if all(source.contiguous for source in sources):
+            return layout_in_format(shape, dtype, None)
+        if all(is_in_format(source, channels_last) for source in sources) and len(shape) == 4:
+            return layout_in_format(shape, dtype, channels_last)
+        if all(source.dense and source.strides == sources[0].strides for source in sources):
+            return layout_like(sources[0], dtype, None)
+    return layout_by_strides(shape, dtype, sources)
 
 
 class Symbolic:
@@ -128,7 +153,8 @@ class Pointwise:
         operands, tensors, value = self.value_of(args)
         shape = broadcast_shapes(*[x.layout.shape for x in tensors])
         followed = [] if self.contiguous else [x.layout for x in tensors]
-        out = plan.allocate(layout_following(shape, dtypes.BY_NAME[value.dtype], followed))
+        broadcasts_number = self.name in _BROADCASTING_NUMBERS and len(tensors) < len(operands)
+        out = plan.allocate(_result_layout(shape, dtypes.BY_NAME[value.dtype], followed, broadcasts_number))
         self.compute(plan, shape, operands, Store(out, value))
         return out
 

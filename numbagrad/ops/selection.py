@@ -4,7 +4,17 @@ from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
-from numbagrad.core.layout import Layout, Shape, broadcast_shapes, layout_following, layout_of, padded, wrap_dim
+from numbagrad.core.layout import (
+    Layout,
+    Shape,
+    broadcast_shapes,
+    has_unclear_order,
+    layout_by_strides,
+    layout_following,
+    layout_of,
+    padded,
+    wrap_dim,
+)
 from numbagrad.core.loop import Number
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import primitive
@@ -142,10 +152,12 @@ class Subscripts(Selection):
     def layout_read(self, x: Ref) -> Layout:
         """The axes keep their order in memory, as in PyTorch. Convolutions and random draws depend on it."""
         sources = [index.layout for _, index in self.indices]
-        if self.name == "index" and not all(layout.contiguous for layout in (x.layout, *sources)):
-            walked = layout_of(self.shape, x.dtype, [0 if axis is None else x.strides[axis] for axis in self.walks])
-            return layout_following(self.shape, x.dtype, [walked, *sources])
-        return super().layout_read(x)
+        plain = all(layout.contiguous for layout in (x.layout, *sources)) and not has_unclear_order(self.shape)
+        if plain or self.name != "index":
+            return super().layout_read(x)
+        walked = layout_of(self.shape, x.dtype, [0 if axis is None else x.strides[axis] for axis in self.walks])
+        sources = [layout_of(padded(i.shape, walked.ndim), i.dtype) if i.contiguous else i for i in sources]
+        return layout_by_strides(self.shape, x.dtype, [walked, *sources])
 
 
 def as_element(value: Any, dtype: dtypes.dtype) -> Any:
