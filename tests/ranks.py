@@ -116,6 +116,15 @@ def accumulation(rank):
         assert model.module.weight.grad.item() == 6.5
 
 
+def unfreezing(rank):
+    layer = nn.Linear(1, 1)
+    layer.bias.requires_grad_(False)
+    model = DistributedDataParallel(layer)
+    layer.bias.requires_grad_()
+    (model(torch.ones(1)) * (1 + rank)).backward()
+    assert (layer.weight.grad.item(), layer.bias.grad.item()) == (1.5, 1 + rank)
+
+
 def compiled_collectives(rank):
     def step(x, number):
         dist.barrier()
@@ -274,7 +283,7 @@ def working(rank):
     assert (dist.get_world_size(), os.environ["LOCAL_RANK"]) == (2, str(rank))
     assert torch.get_num_threads() == max(CORES // 2, 1)
     checks = collectives, compiled_collectives, accumulation, timing, buffers, ignored_members, unused_parameters
-    for check in (*checks, nested_backward, in_pieces, training, training_with_buffers, evaluating_alone):
+    for check in (*checks, unfreezing, nested_backward, in_pieces, training, training_with_buffers, evaluating_alone):
         check(rank)
     model = DistributedDataParallel(Scaled(rank))
     dist.destroy_process_group()

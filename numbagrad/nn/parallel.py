@@ -153,7 +153,8 @@ class DistributedDataParallel(Module):
 class _Reducer:
     """What a call leaves to the next backward pass and the next call. It is in tensors, which `compile` follows."""
 
-    def __init__(self) -> None:
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = frozenset(names)  # of the parameters to average. As in PyTorch, one unfrozen later stays local
         self.topic = next(world().job.topics) % _TOPICS if is_initialized() else 0
         self.ranks_due = numbagrad.tensor(1)  # how many the next backward pass averages over
         self.buffers_due = numbagrad.tensor(True)
@@ -181,7 +182,7 @@ def _start_alike(state: list[Tensor], bucket_bytes: int) -> None:
 
 
 def _attach(model: DistributedDataParallel) -> None:
-    model.reducer = _Reducer()
+    model.reducer = _Reducer(_trained(model))
     hook = functools.partial(_average, weakref.ref(model))  # weakly: the parameters hold the hook
     for parameter in _trained(model).values():
         hooks_after_accumulation(parameter)[DistributedDataParallel, id(model)] = hook
@@ -199,7 +200,8 @@ def _unnoticed(buffers: list[Tensor]) -> Iterator[None]:
 def _average(reference: weakref.ref[DistributedDataParallel]) -> None:
     if (model := reference()) is None:
         return
-    ranks, trained = model.reducer.ranks_due, _trained(model)
+    ranks = model.reducer.ranks_due
+    trained = {name: parameter for name, parameter in _trained(model).items() if name in model.reducer.names}
     searching = model.find_unused_parameters or model.static_graph
     if (searching or not observer.current()) and ranks.item() == 1:  # a recording must hold the steps for either case
         return
