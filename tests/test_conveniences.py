@@ -203,3 +203,24 @@ def test_an_encoder_in_inference_zeroes_trailing_padding(padding):
             return encoder(normal(lib, 2, 3, 4), src_key_padding_mask=lib.tensor([padding, [0, 0, 0]]).bool())
 
     agree(program)
+
+
+def test_a_subclass_may_have_slots():
+    def program(t):
+        tagged, w = type("Tagged", (t.Tensor,), {"__slots__": ("tag",)}), t.ones(2, requires_grad=True)
+        x = (w * 2).as_subclass(tagged)
+        x.tag = 3
+        (x * tagged([1.0, 2.0])).sum().backward()
+        return x.tag, type(x + 1) is tagged, w.grad
+
+    agree(program)
+
+
+def test_flags_set_a_backend_for_a_block():
+    def program(t):
+        cudnn = t.backends.cudnn
+        with cudnn.flags(benchmark=True), t.backends.mkldnn.flags():
+            inside = cudnn.enabled, cudnn.benchmark, cudnn.deterministic, t.backends.mkldnn.enabled
+        return inside, cudnn.enabled, cudnn.benchmark, t.backends.mkldnn.enabled
+
+    agree(program)

@@ -223,3 +223,11 @@ def test_embedding_bag(mode):
         return results, gradients(t, results, [layer.weight])
 
     agree(program)
+
+
+def test_a_list_takes_tensors_of_one_element_as_numbers():
+    def program(t):
+        x, one = t.arange(25).view(5, 5), t.tensor([1])
+        return x[:, [0, t.tensor(2), one]], x[:, [one, one + 1]], x[[0, one] * 20], x[[[0, one], [2, 3]], 0]
+
+    agree(program)

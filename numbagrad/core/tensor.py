@@ -211,6 +211,14 @@ def wrap(memory: Storage, offset: int, layout: Layout, cls: type[AnyTensor]) -> 
     return tensor
 
 
+def recast(fresh: Tensor, cls: type[AnyTensor]) -> AnyTensor:
+    """To replace a tensor that nothing else holds yet. Assigning `__class__` would fail if `cls` has slots."""
+    twin = wrap(fresh._storage, fresh._offset, fresh._layout, usable(cls))
+    twin._node, twin._requires_grad = fresh._node, fresh._requires_grad
+    twin._base, twin._base_node = fresh._base, fresh._base_node
+    return twin
+
+
 def only_element(tensor: Tensor) -> Any:
     """`item()`, for a caller that tells the observer itself."""
     if tensor._layout.dtype is dtypes.bfloat16:

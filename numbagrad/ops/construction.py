@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from numbagrad.core import dtypes, observer
 from numbagrad.core.device import check_device, contiguous_format
 from numbagrad.core.layout import Layout, Shape, Size, layout_of
-from numbagrad.core.tensor import Tensor, from_array, usable, wrap
+from numbagrad.core.tensor import Tensor, from_array, recast, wrap
 from numbagrad.ops.copying import converted
 from numbagrad.ops.creation import as_dtype, configured, factory, filled
 from numbagrad.ops.registry import method, publish_as
@@ -275,9 +275,7 @@ def new(self: Tensor, *args: Any, device: Any = None) -> Tensor:
 def _construct(cls: Any, *args: Any, device: Any = None) -> Any:
     aliased = len(args) == 1 and isinstance(args[0], Tensor)
     result = from_sizes_or_data(args[0].dtype if aliased else dtypes.get_default_dtype(), args, device)
-    if type(result) is not cls:
-        result.__class__ = usable(cls)
-    return result
+    return result if type(result) is cls else recast(result, cls)
 
 
 publish_as("__new__", _construct, function=False)

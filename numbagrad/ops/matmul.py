@@ -185,9 +185,9 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 def __matmul__(self: Tensor, other: Any) -> Any:
     if not isinstance(other, Tensor):
         return self @ from_array(other) if isinstance(other, np.ndarray) else NotImplemented
-    if self._layout.ndim > 1 and other._layout.ndim > 1:
+    if self._layout.ndim == other._layout.ndim == 2:
         return matrix_product(self, other, False, False)
-    return _vector_product(self, other)
+    return (_batched_product if self._layout.ndim > 1 and other._layout.ndim > 1 else _vector_product)(self, other)
 
 
 @primitive()

@@ -9,7 +9,7 @@ import numpy as np
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import wrap_dim
-from numbagrad.core.tensor import Tensor, from_array, usable, wrap
+from numbagrad.core.tensor import Tensor, from_array, recast, usable, wrap
 from numbagrad.ops.creation import arange, as_dtype, configured, factory, ones
 from numbagrad.ops.joining import stack
 from numbagrad.ops.registry import method, op, publish_as
@@ -35,9 +35,7 @@ def isreal(input: Tensor) -> Tensor:
 @method()
 def as_subclass(self: Tensor, cls: Any) -> Any:
     """The same memory and history, as another subclass of Tensor."""
-    alias = self.view_as(self)
-    alias.__class__ = usable(cls)
-    return alias
+    return recast(self.view_as(self), cls)
 
 
 def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Any:

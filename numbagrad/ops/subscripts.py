@@ -33,6 +33,15 @@ def _items(index: Any) -> Sequence[Any]:
     return (index,)
 
 
+def _with_numbers(item: Any) -> Any:
+    """Nested lists, in which each tensor of one element has become its number."""
+    if isinstance(item, Tensor):
+        return item.item() if item._layout.numel == 1 else item
+    if isinstance(item, (list, tuple)) and set(map(type, item)) != {int}:
+        return [_with_numbers(part) for part in item]
+    return item
+
+
 def _plain(item: Any) -> Any:
     """An int, a slice, None, an ellipsis, a mask, or a tensor of indices with at least one axis."""
     if not isinstance(item, Tensor):
@@ -49,7 +58,7 @@ def _plain(item: Any) -> Any:
                 "only integers, slices (`:`), ellipsis (`...`), None and long or byte Variables are valid indices "
                 f"(got {type(item).__name__})"
             )
-        array = np.asarray(item)
+        array = np.asarray(item if isinstance(item, np.ndarray) else _with_numbers(item))
         if array.dtype.kind not in "biuf":
             raise TypeError(f"invalid index: a {type(item).__name__} of {array.dtype}")
         given = array.dtype.kind == "f" and array is item
