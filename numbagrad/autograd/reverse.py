@@ -7,6 +7,7 @@ from typing import Any
 from numbagrad.autograd.hooks import unexpanded
 from numbagrad.core.backward import backpropagate, propagate
 from numbagrad.core.tensor import Tensor, edge_to
+from numbagrad.ops.creation import filled
 from numbagrad.ops.registry import publish_as
 
 Tensors = Tensor | Iterable[Tensor] | Mapping[str, Tensor]
@@ -20,14 +21,15 @@ def _seeds(outputs: list[Tensor], grads: Any) -> list[Tensor]:
     grads = [None] * len(outputs) if grads is None else _listed(grads)
     if len(grads) != len(outputs):
         raise RuntimeError(f"got {len(outputs)} tensors and {len(grads)} gradients")
-    for i, (output, seed) in enumerate(zip(outputs, grads, strict=True)):
+    for i, output in enumerate(outputs):
+        seed, layout = grads[i], output._layout
         if not output.requires_grad:
             raise RuntimeError(f"element {i} of tensors does not require grad and does not have a grad_fn")
-        if seed is None and output._layout.numel != 1:
+        if seed is None and layout.numel != 1:
             raise RuntimeError(f"grad can be implicitly created only for scalar outputs, not {list(output.shape)}")
         if seed is not None and seed.shape != output.shape:
             raise RuntimeError(f"Mismatch in shape: grad_output[{i}] has {seed.shape}, output[{i}] has {output.shape}")
-        grads[i] = output.new_ones(output._layout.shape) if seed is None else seed.to(output._layout.dtype)
+        grads[i] = filled(1, layout.shape, layout.dtype, None) if seed is None else seed.to(layout.dtype)
     return grads
 
 

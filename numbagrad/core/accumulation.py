@@ -75,8 +75,9 @@ def _owned(grad: Tensor, leaf: Tensor, unshared: bool) -> Tensor:
     # Each count includes the argument that takes it. A view's base must have no other holder than the view.
     holders = 2 if grad._base is None else 3 if sys.getrefcount(grad._base) == 2 else 0
     unshared = unshared and sys.getrefcount(grad._storage) <= holders and grad._storage.owner is None
-    alike = grad._layout is leaf._layout or (grad._layout.contiguous and leaf._layout.contiguous)
-    if unshared and alike and grad._layout.dense and not grad._requires_grad:
+    layout = grad._layout
+    alike = leaf._layout.contiguous if layout.contiguous else layout is leaf._layout and layout.dense
+    if unshared and alike and not grad._requires_grad:
         return grad if grad._base is None else grad.detach()
     if leaf._layout.dense:
         return grad.new_empty_strided(leaf._layout.shape, leaf._layout.strides).copy_(grad)

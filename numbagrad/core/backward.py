@@ -40,9 +40,8 @@ def propagate(
         if watching and not create_graph and watching.carries_tangents:
             # Tangents pass only through the differentiable form of each rule.
             return {edge: grad.clone() for edge, grad in propagate(roots, grads, targets, retain_graph, True).items()}
-        starts = [edge_to(root) for root in roots]
         wanted = None if targets is None else {edge_to(target) for target in targets}
-        found = _sweep(zip(starts, grads, strict=True), starts, wanted, retain_graph, create_graph, deliver)
+        found = _sweep(list(map(edge_to, roots)), grads, wanted, retain_graph, create_graph, deliver)
         _run_leaf_hooks(found, deliver)
         return found
     finally:
@@ -76,12 +75,13 @@ def backpropagate(
 
 def propagate_within(seeds: Sequence[tuple[Edge, Tensor]], inputs: Sequence[Edge]) -> dict[Any, Tensor]:
     """For a rule that runs a graph of its own: the gradients at its inputs. It is kept, and their hooks are not run."""
-    return _sweep(seeds, [edge for edge, _ in seeds], set(inputs), True, grad_mode.get(), stop=True)
+    starts, grads = [edge for edge, _ in seeds], [grad for _, grad in seeds]
+    return _sweep(starts, grads, set(inputs), True, grad_mode.get(), stop=True)
 
 
 def _sweep(
-    seeds: Iterable[tuple[Edge, Tensor]],
     starts: list[Edge],
+    seeds: Sequence[Tensor],
     wanted: set[Edge] | None,
     retain: bool,
     create: bool,
@@ -92,7 +92,8 @@ def _sweep(
     queue: list[tuple[int, Node]] = []
     grad: Any
     parts: Any
-    for edge, grad in seeds:
+    for i, edge in enumerate(starts):
+        grad = seeds[i]
         if edge not in totals and type(edge) is Node:
             heappush(queue, (-edge.sequence, edge))
         totals[edge] = totals[edge] + grad if edge in totals else grad

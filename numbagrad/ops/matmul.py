@@ -197,8 +197,10 @@ def _linear(plan: Plan, x: Ref, weight: Ref, bias: Ref | None) -> Ref:
 
     def rule(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor | None, ...]:
         if not is_grad_enabled() and usual:
-            found = iter(_linear_backward(grad, x, weight, needs))
-            return tuple([next(found) if need else None for need in needs])
+            found: tuple[Tensor, ...] = _linear_backward(grad, x, weight, needs)
+            if not needs[1]:
+                return found[0] if needs[0] else None, None, found[-1] if needs[2] else None
+            return found if needs[0] else (None, *found)
         return (
             matrix_product(grad, weight, False, False) if needs[0] else None,
             matrix_product(_rows(grad), _rows(x), True, False) if needs[1] else None,
