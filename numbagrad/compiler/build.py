@@ -16,13 +16,14 @@ MAX_SHARED = 32
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    collecting = gc.isenabled()
-    gc.disable()
+    """By its threshold, which leaves `gc.enable` and `gc.disable` to the program."""
+    threshold = gc.get_threshold()[0]
+    gc.set_threshold(0)
     try:
         yield
     finally:
-        if collecting:
-            gc.enable()
+        if threshold and not gc.get_threshold()[0]:
+            gc.set_threshold(threshold)
 
 
 class Built(dict[object, Program]):

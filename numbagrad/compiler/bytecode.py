@@ -3,6 +3,7 @@
 import dis
 import functools
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import CodeType
@@ -44,7 +45,7 @@ class Instruction(NamedTuple):
 class Use(NamedTuple):
     """One way in which a line reaches outside its own frame."""
 
-    kind: str  # global, cell, attribute, import, the registries of ABCs, or an unknown instruction
+    kind: str  # global, cell, attribute, a test of one for None, import, the registries of ABCs, or unknown
     name: str = ""
     attributes: tuple[str, ...] = ()  # those loaded straight from the value, as in `np.random.rand`
     spelled: str | None = None  # the second argument, where the value is called as `getattr(x, "name")` is
@@ -109,21 +110,41 @@ def uses_by_line(code: CodeType) -> dict[int | None, list[Use]]:
         if instruction.op in ("LOAD_GLOBAL", "LOAD_DEREF"):
             chain = _chain(body, i)
             chained.update(range(i + 1, i + 1 + len(chain)))
-            uses[instruction.line].append(Use(_NAMING[instruction.op], instruction.value, chain, spelled.get(i)))
+            name = spelled.get(range(i, i + 1 + len(chain)))
+            uses[instruction.line].append(Use(_NAMING[instruction.op], instruction.value, chain, name))
         elif i not in chained:
             uses[instruction.line] += _uses_of(body, i)
     return dict(uses)
 
 
 def _chain(body: Sequence[Instruction], start: int) -> tuple[str, ...]:
-    def continues(instruction: Instruction) -> bool:
-        return instruction.op == "LOAD_ATTR" and not instruction.is_target
+    def continues(i: int) -> bool:
+        return body[i].op == "LOAD_ATTR" and not body[i].is_target and not _asks_for_history(body, i)
 
-    return tuple([instruction.value for instruction in itertools.takewhile(continues, body[start + 1 :])])
+    return tuple([body[i].value for i in itertools.takewhile(continues, range(start + 1, len(body)))])
 
 
-def _spelled_names(body: Sequence[Instruction]) -> Iterator[tuple[int, str]]:
-    """Each call of a plain name whose second argument is a literal string: where it is named, and that string."""
+def _asks_for_history(body: Sequence[Instruction], i: int) -> bool:
+    """Whether it is `x.grad_fn is None`, which tells no more than `x.is_leaf`."""
+    if (body[i].op, body[i].value) != ("LOAD_ATTR", "grad_fn"):
+        return False
+    after = body[i + 1]
+    return after.op.endswith("_NONE") or ((after.op, after.value, body[i + 2].op) == ("LOAD_CONST", None, "IS_OP"))
+
+
+def format_reads_attributes(template: str) -> bool:
+    """Only a field such as "{0.name}" or "{0[1].name}" can."""
+    return re.search(r"\{[^{}:]*[.[]", template) is not None
+
+
+def names_ahead(code: CodeType, offset: int) -> list[str]:
+    """Those in the rest of the line that a frame with this `f_lasti` is running."""
+    now, *later = instructions(code)[index_at(code, offset) :]
+    return [instruction.value for instruction in later if instruction.line == now.line and instruction.op in _NAMING]
+
+
+def _spelled_names(body: Sequence[Instruction]) -> Iterator[tuple[range, str]]:
+    """Each call whose second argument is a literal string: the instructions of its callee, and that string."""
     for i, instruction in enumerate(body):
         if (
             instruction.op == "CALL"
@@ -131,15 +152,18 @@ def _spelled_names(body: Sequence[Instruction]) -> Iterator[tuple[int, str]]:
             and (operands := operands_of_call(body, i, instruction.arg))
         ):
             callee, second = operands[0], body[operands[2].start]
-            if len(callee) == len(operands[2]) == 1 and second.op == "LOAD_CONST" and type(second.value) is str:
-                yield callee.start, second.value
+            if len(operands[2]) == 1 and second.op == "LOAD_CONST" and type(second.value) is str:
+                yield callee, second.value
 
 
 def _uses_of(body: Sequence[Instruction], i: int) -> list[Use]:
     op, value = body[i].op, body[i].value
     if op == "LOAD_ATTR" and value == "format" and body[i - 1].op == "LOAD_CONST" and not body[i].is_target:
-        fields = [field.partition("}")[0].partition(":")[0] for field in str(body[i - 1].value).split("{")[1:]]
-        return [Use("attribute", value)] if "." in "".join(fields) else []  # only "{0.name}" reads an attribute
+        return [Use("attribute", value)] if format_reads_attributes(str(body[i - 1].value)) else []
+    if _asks_for_history(body, i):
+        return [Use("test", value)]
+    if (op, value) == ("STORE_ATTR", "data"):
+        return [Use("attribute", value), Use("attribute", "set_")]  # to a tensor, they are much the same
     if op in _NAMING:
         return [Use(_NAMING[op], value)]
     if op == "IMPORT_NAME":

@@ -1,6 +1,7 @@
 """One call of a function, run for real while it is recorded, and the verdict on whether it can be replayed."""
 
 import dataclasses
+import types
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -47,6 +48,7 @@ class NewGrad(NamedTuple):
     holder: Argument | Guarded
     output: int | None  # which one its `.grad` becomes
     is_first: bool  # whether it had none
+    is_dropped: bool  # whether the one that it had is gone before any op that can raise
 
 
 @dataclasses.dataclass
@@ -66,13 +68,14 @@ class Recording:
     conditions: dict[Guarded, bool]
     live: dict[Live, float]
     deferred: list[tuple[Callable[[Any], object], int]]
-    is_handled: bool  # whether an op can raise under one of the function's own handlers
+    is_handled: bool  # whether an error must undo the replay: the function has a handler, or has done part of its work
 
 
 def definition_of(function: Any) -> str | None:
     """Where a function, or a Module's `forward`, is written."""
     function = purity.member_of(type(function), "forward") or function
-    code = function.__code__ if type(function) in purity.PYTHON_CALLABLES else None
+    function = function.__func__ if type(function) is types.MethodType else function
+    code = function.__code__ if type(function) is types.FunctionType else None
     return code and f"{code.co_filename}:{code.co_firstlineno}"
 
 
@@ -146,7 +149,7 @@ class Capture:
         self.given = list(signature.parts)
         self._add_arguments()
         self.facts.item(Source("the default dtype", None), vars(dtypes), "_default")
-        name = function.__name__ if type(function) in purity.PYTHON_CALLABLES else "self"
+        name = function.__name__ if type(function) is types.FunctionType else "self"
         self.reach.visit(function, Source(name, None))
         for value in (*signature.others, Tensor):
             self.reach.visit(value, Source("argument", where))
@@ -216,7 +219,7 @@ class Capture:
             conditions=witness.conditions,
             live=witness.live,
             deferred=[(method, self.facts.hand_over(owner)) for method, owner in witness.deferred],
-            is_handled=bool(handled),
+            is_handled=bool(handled) or witness.raises_late or len(witness.dropped) > 1,
         )
 
     def _reached(self) -> Collection[int]:
@@ -235,6 +238,12 @@ class Capture:
                 self.refuse("changes the shape, history or attributes of an argument")
             if any(names.by_user(name) or (name in names and name in vars(Tensor)) for name in x.__dict__):
                 self.refuse("reads a hook or an attribute that was set on a tensor argument")
+            if x.retains_grad and names.by_user("retain_grad"):
+                self.refuse("may call `retain_grad` on an argument", lasting=False)
+        if "set_" in names.lines:  # which leaves no trace where two tensors already have the same data
+            data = [(x.data_ptr(), x._layout) for x, _, _ in self.witness.holders.values() if x.numel()]
+            if len(set(data)) < len(data):
+                self.refuse("sets the data of a tensor to that of another", lasting=False)
         for tensor, source, _ in self.reach.tensors.values():
             if tensor._node and tensor._node.hooks and "register_hook" in names:
                 self._refuse_at(f"may put a hook on `{source.path}`, which has a history", source.line)
@@ -261,7 +270,8 @@ class Capture:
         for tensor, origin, before in self.witness.holders.values():
             if tensor._grad is not before:
                 output = None if tensor._grad is None else results.position_of(tensor._grad)
-                changed.append(NewGrad(origin, output, before is None and self.witness.differentiated))
+                is_dropped = all(id(tensor) in dropped for dropped in self.witness.dropped)
+                changed.append(NewGrad(origin, output, before is None and self.witness.differentiated, is_dropped))
             if before is not None and not self.witness.is_unmoved(before):
                 self.refuse("gives other data to a gradient from an earlier call: set `.grad` itself")
             if isinstance(origin, Guarded) and minds_grads:
@@ -300,9 +310,13 @@ class Capture:
         witness, reach = self.witness, self.reach
         if not all(reach.has_seen(owner) for _, owner in witness.deferred):
             self.refuse("makes a scheduler")
-        if groups_are_read or any(name in reach.names for name in witness.deferred_writes):
+        scope = purity.scope_of(purity.module_of(witness.deferred[0][0]))
+        is_listed = reach.names.by_library(scope, "vars") or reach.names.by_library(scope, "__dict__")
+        if groups_are_read or is_listed or any(name in reach.names for name in witness.deferred_writes):
             self.refuse("reads what the step of its scheduler changes")
-        for table in reach.tables:
+        for name in sorted(reach.data_names.intersection(self.tracer.late_names or ())):
+            self.refuse(f"reads `{name}` after its scheduler has run code of yours, which may change it")
+        for table in [table for table in reach.tables if scope in table.scopes]:
             for name in witness.deferred_writes & table.positions.keys():
                 table.fact.expected[table.positions[name]] = ANY
 

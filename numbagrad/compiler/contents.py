@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from numbagrad.compiler.reach import Reach
 
 Rule = Callable[["Reach", Any, Source], None]
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType)
 _FUNCTION_SLOTS = ("__code__", "__defaults__", "__kwdefaults__", "__doc__", "__module__", "__name__", "__qualname__")
 
 
@@ -105,6 +106,13 @@ def _referents(reach: Reach, value: object, source: Source) -> None:
         reach.visit(part, source)
 
 
+def _view(reach: Reach, view: object, source: Source) -> None:
+    """A view of a mapping holds nothing else."""
+    (mapping,) = gc.get_referents(view)
+    reach.facts.add(source, Check.FIELD, view, object.__basicsize__, mapping)
+    reach.visit(mapping, source)
+
+
 def _attribute_getter(reach: Reach, getter: Any, source: Source) -> None:
     for name in ".".join(getter.__reduce__()[1]).split("."):
         reach.names.add(name, source.line or source.path)
@@ -157,7 +165,7 @@ RULES: dict[type, Rule] = {
     set: _in_order(set),
     frozenset: _in_order(frozenset),
     collections.deque: _deque,
-    **dict.fromkeys((type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType), _referents),
+    **dict.fromkeys(_VIEWS, _view),
     **dict.fromkeys((slice, types.MethodType, type(builtins.as_method(len))), _referents),
     **dict.fromkeys((operator.itemgetter, operator.methodcaller), _referents),  # the second's class is reflective
     operator.attrgetter: _attribute_getter,
@@ -180,7 +188,7 @@ if _frozendict:
     )
 _RULED = set(map(id, RULES))
 # Another object of the same class and contents at the same address would serve as well as one of these.
-_INTERCHANGEABLE = (object, dict, collections.defaultdict, list, tuple, types.SimpleNamespace)
+_INTERCHANGEABLE = (object, dict, collections.defaultdict, list, tuple, types.SimpleNamespace, *_VIEWS)
 
 
 class Kind:
@@ -197,10 +205,12 @@ class Kind:
         if self.effects or issubclass(cls, Tensor):
             self.scopes.add(ANY_SCOPE)
         namespaces = [attribute_of_class(base, "__dict__") for base in mro]
+        # A namespace's `==` and `repr` read everything.
+        self.is_read_whole = native is types.SimpleNamespace or purity.member_of(cls, "__reads_all__") is True
         self.is_descriptor = any("__get__" in namespace for namespace in namespaces)
         self.slots, hidden = _slots(mro[: mro.index(native) if native is not cls else 0], namespaces)
         one_rule = id(native) in _RULED and all(issubclass(native, other) for other in natives)
-        self.is_guardable = one_rule and not hidden and (cls is native or native is not types.ModuleType)
+        self.is_guardable = one_rule and not hidden and (native is not types.ModuleType or purity.is_module_class(cls))
         has_weakrefs = attribute_of_class(cls, "__weakrefoffset__")
         self.is_borrowed = native in _INTERCHANGEABLE and cls is not object and not has_weakrefs
         self.dict_offset: int = attribute_of_class(cls, "__dictoffset__")  # negative if CPython manages the dict

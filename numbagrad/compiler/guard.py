@@ -64,6 +64,7 @@ class Facts:
         self.facts: list[Fact] = []
         self.handed: list[Any] = []
         self.borrowed: set[int] = set()  # the objects whose type and contents are checked
+        self.reached: list[tuple[object, Source]] = []  # no other object may come to have the address of one of these
         self._items: set[object] = set()
 
     def add(self, *fields: Any, **named: Any) -> Fact:
@@ -98,7 +99,7 @@ class Facts:
         return found
 
     def sealed(self, on_death: Callable[[Source], None]) -> "Guard":
-        return Guard([*self.asked, *self.facts], self.handed, on_death, self.borrowed)
+        return Guard([*self.asked, *self.facts], self.handed, on_death, self.borrowed, self.reached)
 
 
 class Guard:
@@ -113,6 +114,7 @@ class Guard:
         handed: Sequence[object],
         on_death: Callable[[Source], None] | None,
         borrowed: set[int] | None = None,
+        reached: Sequence[tuple[object, Source]] = (),
     ) -> None:
         self.sources = [fact.source for fact in facts]
         self._kept: list[object] = []
@@ -120,6 +122,8 @@ class Guard:
         holder = _Holder(table, self._kept, on_death, borrowed or set())
         for fact in facts:
             table.extend(holder.row(fact))
+        for value, source in reached:
+            holder.address(value, source)
         table.extend([holder.address(value, Source("", None)) for value in handed])
         self.address = table.buffer_info()[0]
 

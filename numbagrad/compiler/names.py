@@ -38,7 +38,7 @@ _INTERNALS = {
 }
 _OF_ARRAYS = {"ctypes", "dump", "tofile"}  # an array that the call has made still reaches memory and files by these
 # What differs between two tensors that have the same key or pass the same guard.
-_OF_TENSORS = {"_base", "_version", "data_ptr", "grad_fn", "is_set_to", "is_shared", "retains_grad"}
+_OF_TENSORS = {"_base", "_version", "data_ptr", "grad_fn", "is_set_to", "is_shared", "retains_grad", "share_memory_"}
 UNGUARDABLE = frozenset((_INTERNALS | _OF_ARRAYS | _OF_TENSORS) - _REFLECTIVE - set(_HARMLESS.split()))
 
 
@@ -69,6 +69,9 @@ class Names:
     def by_user(self, name: str) -> bool:
         return name in self.lines or self.reflection is not None
 
+    def by_library(self, scope: str, name: str) -> bool:
+        return scope in self._scopes.get(name, ())
+
     def watch(self, names: Iterable[str], scopes: Collection[str], follow: Follow) -> None:
         """Follow each of an object's attributes as soon as it is named. It may be followed more than once."""
         for name in names:
@@ -85,12 +88,12 @@ class Names:
         for name, line in list(self.lines.items()):
             follow(name, line)
 
-    def add(self, name: str, line: str) -> None:
+    def add(self, name: str, line: str, only_tested: bool = False) -> None:
+        if name in UNGUARDABLE and not only_tested:
+            self.refuse(f"reads `{name}`, which no guard can hold still", line)
         if name in self.lines:
             return
         self.lines[name] = line
-        if name in UNGUARDABLE:
-            self.refuse(f"reads `{name}`, which no guard can hold still", line)
         if name in _REFLECTIVE:
             self.add_all(line)
         for follow in [*[follow for _, follow in self._waiting.pop(name, ())], *self._listeners]:

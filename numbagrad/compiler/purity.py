@@ -111,7 +111,12 @@ def is_pure(value: Any) -> bool:
 
 def is_annotation(value: object) -> bool:
     """An inner `def` evaluates these at each call. Their caches and their methods mean nothing to a program."""
-    return module_of(value) == typing.__name__ or type(value) is types.GenericAlias or type(value) is types.UnionType
+    return module_of(value) == typing.__name__ or issubclass(type(value), types.GenericAlias | types.UnionType)
+
+
+def is_module_class(cls: type) -> bool:
+    """Python's own, or the library's stand-in for a module that it leaves out."""
+    return cls is types.ModuleType or (issubclass(cls, types.ModuleType) and is_ours(module_of(cls)))
 
 
 def module_of(value: Any) -> Any:

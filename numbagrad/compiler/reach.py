@@ -25,6 +25,7 @@ from numbagrad.runtime import abi
 from numbagrad.runtime.checks import CELL_CONTENTS, TYPE, Check
 
 MAX_VALUES = 100_000
+_DATA = (Tensor, dict, list, tuple, set, collections.deque)
 _TENSOR_OFFSETS = {"_" + name: field[1] for name, field in (abi.TENSOR.fields or {}).items()}
 _dict_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
@@ -58,6 +59,7 @@ class Table(NamedTuple):
     fact: Fact
     was: list[Any]  # its keys and values in turn, as they were first seen
     positions: dict[str, int]  # of the values in `was`, but for those that are carried
+    scopes: Collection[str]  # the library's subpackages that its owner's classes come from
 
     def pin(self, name: str) -> Any:
         position = self.positions[name]
@@ -84,6 +86,7 @@ class Reach:
         self.seen: dict[int, object] = {}
         self.tensors: dict[int, Reached] = {}
         self.tables: list[Table] = []
+        self.data_names: set[str] = set()  # those under which it has found a number, a tensor or a container
         self.has_managers = False  # whether a `with` can run an `__exit__` of the user's
         self._waiting: collections.deque[tuple[Any, Source]] = collections.deque()
         self._kinds: dict[int, Kind] = {}
@@ -95,9 +98,12 @@ class Reach:
         """Guard a value and all that can be read through it. The fact that it is there must have been added."""
         if type(value) is str and not source.path.endswith(("__name__", "__qualname__")):
             self.names.add_string(value)
+        if purity.is_atom(value) or issubclass(type(value), _DATA):
+            self.data_names.add(source.path.rpartition(".")[2])
         if value is ABSENT or id(value) in self.seen or purity.is_atom(value):
             return
         self.seen[id(value)] = value
+        self.facts.reached.append((value, source))
         self._waiting.append((value, source))
         if len(self.seen) > MAX_VALUES:
             self.refuse(f"reaches more than {MAX_VALUES} Python values through `{source.path}`", source.line)
@@ -144,14 +150,22 @@ class Reach:
             self.visit(self.item(vars(module), "__getattr__", source), source)
         return value
 
-    def table(self, mapping: dict[str, Any], source: Source) -> Table:
+    def namespace_attribute(self, namespace: types.SimpleNamespace, name: str, source: Source) -> Any:
+        """One attribute alone, for a namespace of which the call gets nothing else."""
+        attributes = attributes_of(namespace)
+        self.facts.borrowed.update((id(namespace), id(attributes)))
+        self.facts.add(source, Check.FIELD, namespace, TYPE, types.SimpleNamespace)
+        self.facts.add(source, Check.DICT, namespace, 0, attributes)
+        return self.item(attributes, name, source)
+
+    def table(self, mapping: dict[str, Any], source: Source, scopes: Collection[str] = ()) -> Table:
         was = [part for pair in dict.items(mapping) for part in pair]
         if not all(type(key) is str for key in was[::2]):
             self.refuse(f"reads `{source.path}`, which has names that are not strings", source.line)
         self.facts.borrowed.add(id(mapping))
         expected = [ANY if i % 2 else part for i, part in enumerate(was)]
         fact = self.facts.add(source, Check.ENTRIES, mapping, 0, expected)
-        self.tables.append(Table(fact, was, {was[i - 1]: i for i in range(1, len(was), 2)}))
+        self.tables.append(Table(fact, was, {was[i - 1]: i for i in range(1, len(was), 2)}, scopes))
         return self.tables[-1]
 
     def kind_of(self, cls: type) -> Kind:
@@ -236,12 +250,12 @@ class Reach:
         self.slots(value, kind.slots, kind.scopes, source)
         if kind.dict_offset > 0 and not ctypes.c_void_p.from_address(id(value) + kind.dict_offset).value:
             self.facts.add(source, Check.ZERO, value, kind.dict_offset, 0)  # as for most functions: no dict is made
-        elif kind.dict_offset and cls is not types.ModuleType:
+        elif kind.dict_offset and kind.native is not types.ModuleType:
             self._own_attributes(value, kind, source)
 
     def _own_attributes(self, value: object, kind: Kind, source: Source) -> None:
         self.facts.add(source, Check.DICT, value, 0, attributes := attributes_of(value))
-        table = self.table(attributes, source)
+        table = self.table(attributes, source, kind.scopes)
         for name, position in list(table.positions.items()):
             if self.carry(Entry(attributes, name), table.was[position]):
                 del table.positions[name]
@@ -266,7 +280,7 @@ class Reach:
                     follow(name, source.line)
             elif kind.effects and (purity.is_constant(value) or issubclass(type(value), Tensor)):
                 follow(name, None)  # the library may read a setting of its own classes by a computed name
-            if kind.native is types.SimpleNamespace:  # whose `==` and `repr` read everything
+            if kind.is_read_whole:
                 follow(name, source.line)
         self.names.watch(watched, kind.scopes, follow)
 

@@ -64,7 +64,9 @@ class Replay:
         self.grads, self.other_grads = _pairs(usual), [grad for grad in recording.grads if grad not in usual]
         # Freeing an old gradient that the call drops unread lets the new one have its memory.
         kept = [grad.holder for grad in (usual if recording.is_handled else self.gradients)]
-        self.discarded = _pairs([grad._replace(output=None) for grad in usual if grad.holder not in kept])
+        self.discarded = _pairs(
+            [grad._replace(output=None) for grad in usual if grad.is_dropped and grad.holder not in kept]
+        )
         self.carries = bool(recording.carried)
         self.is_unusual = any((recording.pinned, recording.offsets, recording.conditions))
         self.has_effects = any((recording.marked, recording.history, recording.deferred, self.other_grads))
@@ -157,9 +159,13 @@ class Replay:
         if self.single is not None:
             return outputs[self.single]
         objects += tuple(containers[::-1])
-        if self.has_effects:
-            self._apply_effects(operands, outputs, tensors, objects)
-        return self._result(outputs, tensors, objects)
+        if not self.has_effects:
+            return self._result(outputs, tensors, objects)
+        self._apply_effects(operands, outputs, tensors, objects)
+        result = self._result(outputs, tensors, objects)
+        for method, position in self.recording.deferred:  # last, since they may raise
+            method(objects[position])
+        return result
 
     def _run_with_care(self, operands: tuple[Any, ...], run_plan: Callable[..., Any]) -> Any:
         # Other threads may be adding to the same gradients.
@@ -185,7 +191,7 @@ class Replay:
 
     def _apply_effects(self, operands: Any, outputs: Any, tensors: Sequence[Tensor], objects: Sequence[Any]) -> None:
         recording = self.recording
-        for origin, output, is_first in self.other_grads:
+        for origin, output, is_first, _ in self.other_grads:
             with accumulation.lock:
                 tensor, grad = _holder(origin, tensors, objects), None if output is None else outputs[output]
                 overtaken = is_first and tensor._grad is not None  # by another thread's backward pass
@@ -194,5 +200,3 @@ class Replay:
             tensors[position].requires_grad = True
         if recording.history:
             recording.history.attach(operands, outputs, objects)
-        for method, position in recording.deferred:
-            method(objects[position])

@@ -23,6 +23,7 @@ class Results:
         self.outputs: list[Tensor] = []
         self._given = {id(container): Known(-1 - i) for i, container in enumerate(containers)}
         self._holders = {holder.origin: holder for holder in witness.holders.values()}
+        self._namespaces = {id(table.fact.subject) for table in self.reach.tables}  # as `vars` gives them
         self._positions: dict[int, int] = {}
         self._opened: set[int] = set()
         values: list[Any] = []
@@ -45,12 +46,15 @@ class Results:
     def _can_be_made_again(self, value: object) -> bool:
         """Whether it is a list, a dict or a plain object, such as a distribution, that the call made and holds once."""
         cls = type(value)
-        if purity.is_atom(value) or id(value) in self._given or id(value) in self._opened or self.reach.has_seen(value):
+        if purity.is_atom(value) or id(value) in self._given or id(value) in self._opened or self._was_there(value):
             return False
         self._opened.add(id(value))
         if cls is collections.OrderedDict:
             return not vars(value)
         return cls is list or cls is dict or (purity.is_plain_class(cls) and not callable(value))
+
+    def _was_there(self, value: object) -> bool:
+        return self.reach.has_seen(value) or id(value) in self._namespaces
 
     def _shared_bases(self, values: list[Any]) -> dict[int, Tensor]:
         """By slot, the tensors in the graph of which several results are views. Only those become outputs."""
@@ -71,7 +75,7 @@ class Results:
             return Constant(value)
         if id(value) in self._given:
             return self._given[id(value)]
-        if not self.reach.has_seen(value):
+        if not self._was_there(value):
             self.refuse(f"leaves behind a {purity.name_of(type(value))}, which a replay could not make again")
         return Known(self.reach.facts.hand_over(value))
 

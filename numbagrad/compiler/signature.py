@@ -18,7 +18,7 @@ _OPENED.update({list: True, dict: True, OrderedDict: True})
 class Signature:
     """Values that have the same description are alike to a recorded call, but for the contents of their tensors.
 
-    Tuples, lists, dicts and dataclasses are taken apart. Any other object counts by its identity, and is guarded.
+    Tuples, slices, lists, dicts and dataclasses are taken apart. Any other object counts by identity, and is guarded.
     """
 
     __slots__ = ("classes", "containers", "numbers", "others", "parts", "tensors")
@@ -41,6 +41,8 @@ class Signature:
             return self.numbers[id(value)]
         if cls is tuple:
             return 0, *map(self.describe, value)
+        if cls is slice:
+            return 1, *map(self.describe, (value.start, value.stop, value.step))
         if issubclass(cls, Tensor):
             return self._tensor(value)
         if purity.is_atom(value):

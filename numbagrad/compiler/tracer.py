@@ -38,6 +38,13 @@ def line_of(frame: FrameType) -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def _takes_a_name(value: object, attributes: list[str]) -> bool:
+    """Whether it is `getattr` or its like, whose second argument is the only attribute that it touches."""
+    if value is object:  # as in the `__init__` of a frozen dataclass
+        return attributes in (["__setattr__"], ["__getattribute__"], ["__delattr__"])
+    return not attributes and any(value is function for function in (getattr, hasattr, setattr, delattr))
+
+
 class Tracer:
     """Any debugger or coverage tool is put back afterwards. Code goes by id, since two that are equal may differ."""
 
@@ -51,6 +58,7 @@ class Tracer:
         self._cells: dict[int, dict[Use, str]] = defaultdict(dict)  # by code: the uses of its closure, and their lines
         self._done: set[object] = set()
         self._ignored: dict[int, CodeType] = {}
+        self.late_names: set[str] | None = None  # see `list_names`
 
     def __enter__(self) -> Self:
         self._earlier, self._bottom = sys.gettrace(), sys._getframe(1)
@@ -77,6 +85,12 @@ class Tracer:
         while frame is not None and frame is not self._bottom:
             yield frame
             frame = frame.f_back
+
+    def list_names(self) -> None:
+        """From here on, note in `late_names` each name that the user's code uses."""
+        ahead = [bytecode.names_ahead(frame.f_code, frame.f_lasti) for frame in self.frames]
+        self.late_names = set(self.late_names or ()).union(*ahead)
+        self._done.clear()
 
     def safely(self, action: Callable[..., Any], *args: Any) -> Any:
         """Do some of the recording's own work, unseen. A fault in it must not break code that works uncompiled."""
@@ -121,7 +135,8 @@ class Tracer:
         elif id(code) in self._functions or id(code) in self._parents:
             return self._enter_known(frame)
         elif not purity.is_plumbing(module) or (called_by_user and purity.is_ours(module)):
-            self.refuse(f"calls {code.co_qualname}, which no guard can keep watch on", self.line() or line_of(frame))
+            cause = f"calls {code.co_qualname}, which no guard can keep watch on"
+            self.refuse(cause, self.line() or line_of(frame), not purity.is_ours(module))  # ours may be newly imported
         return None
 
     def _enter_known(self, frame: FrameType) -> Callable[..., Any]:
@@ -161,8 +176,10 @@ class Tracer:
 
     def _use(self, frame: FrameType, use: Use, line: str) -> None:
         reach, source = self.reach, Source(use.name, line)
-        if use.kind == "attribute":
-            reach.names.add(use.name, line)
+        if self.late_names is not None:
+            self.late_names.update((use.name, *use.attributes))
+        if use.kind in ("attribute", "test"):
+            reach.names.add(use.name, line, only_tested=use.kind == "test")
         elif use.kind == "global":
             value = reach.item(frame.f_globals, use.name, source)
             self._follow(reach.item(frame.f_builtins, use.name, source) if value is ABSENT else value, use, source)
@@ -177,16 +194,23 @@ class Tracer:
             reach.facts.attribute(Source("the registries of ABCs", line), _REGISTRIES, "token", _REGISTRIES.token)
 
     def _follow(self, value: Any, use: Use, source: Source) -> None:
-        """Only the end of `np.linalg.norm` gets into the call's hands, so the modules on the way need no visit."""
+        """Only the end of `np.linalg.norm` gets into the call's hands, so the namespaces on the way need no visit."""
         attributes = list(use.attributes)
-        while attributes and type(value) is types.ModuleType:
+        while attributes and (read := self._reader(value, attributes[0])):
             source = source.then("." + attributes[0])
-            value = self.reach.module_attribute(value, attributes.pop(0), source)
-        if use.spelled and any(value is function for function in (getattr, hasattr, setattr, delattr)):
+            value = read(value, attributes.pop(0), source)
+        if use.spelled and _takes_a_name(value, attributes):
             value, attributes = None, [use.spelled]
+        if type(value) is str and attributes == ["format"] and not bytecode.format_reads_attributes(value):
+            attributes = []
         self.reach.visit(value, source)
         for name in attributes:
             self.reach.names.add(name, source.line or "")
+
+    def _reader(self, value: Any, name: str) -> Callable[[Any, str, Source], Any] | None:
+        if type(value) is types.SimpleNamespace and name in vars(value):
+            return self.reach.namespace_attribute
+        return self.reach.module_attribute if purity.is_module_class(type(value)) else None
 
     def _use_cell(self, code: CodeType, use: Use, line: str) -> None:
         """The variable is in the closure of a function that was reached, or else a local of one that made this."""

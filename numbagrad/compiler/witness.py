@@ -13,6 +13,7 @@ from numbagrad.compiler.reach import Table, attributes_of
 from numbagrad.compiler.recorder import STRAY, Argument, Gradient, Guarded, Live, LiveNumber, Outside, Recorder
 from numbagrad.compiler.tracer import Tracer
 from numbagrad.core import observer
+from numbagrad.core.backward import in_backward
 from numbagrad.core.graph import Node
 from numbagrad.core.plan import Plan
 from numbagrad.core.primitive import number_type
@@ -29,6 +30,15 @@ class Holder(NamedTuple):
     grad: Tensor | None  # as it was
 
 
+def _has_user_code(value: Any) -> bool:
+    """Whether a scheduler, or one of its settings, does."""
+    if type(value) in (list, tuple):
+        return any(map(_has_user_code, value))
+    if purity.member_of(type(value), "get_last_lr"):
+        return not purity.is_ours(purity.module_of(value)) or _has_user_code(list(attributes_of(value).values()))
+    return callable(value) and not purity.is_ours(purity.module_of(getattr(value, "__func__", value)))
+
+
 class Witness(Recorder):
     def __init__(self, tracer: Tracer, refuse: Callable[..., None]) -> None:
         super().__init__(refuse)
@@ -43,6 +53,8 @@ class Witness(Recorder):
         self.deferred: list[tuple[Callable[[Any], object], Any]] = []  # the methods that a replay calls, and on what
         self.deferred_writes: set[str] = set()
         self.handlers: dict[str, bool] = {}  # around ops that can raise; and whether a message was sent before one
+        self.dropped: set[frozenset[int]] = set()  # at each op that can raise: the holders whose gradients were gone
+        self.raises_late = False  # whether such an op follows an effect that a replay has only at its end
         self.differentiated = self.is_deferring = self.is_given_up = False
         self._watched: list[Node] = []  # the nodes of tensors from outside
         self._first_serial, self._first_message, self._absorbed = abi.state.allocations, observer.messages_sent(), 0
@@ -90,9 +102,17 @@ class Witness(Recorder):
             self.tracer.muted -= 1
 
     def places_of(self, plan: Plan, operands: tuple[Any, ...]) -> list[Any]:
-        if (handlers := self._handlers()) and any(map(can_raise, plan.steps)):
-            self.handlers |= dict.fromkeys(handlers, observer.messages_sent() != self._first_message)
+        if any(map(can_raise, plan.steps)):
+            self.handlers |= dict.fromkeys(self._handlers(), observer.messages_sent() != self._first_message)
+            if not in_backward():  # which only checks again what the forward pass has
+                self._note_what_an_error_leaves()
         return super().places_of(plan, operands)
+
+    def _note_what_an_error_leaves(self) -> None:
+        self.absorb()
+        changed = {key: one.tensor._grad for key, one in self.holders.items() if one.tensor._grad is not one.grad}
+        self.dropped.add(frozenset(changed))
+        self.raises_late |= bool(self.deferred) or any(grad is not None for grad in changed.values())
 
     def _handlers(self) -> set[str]:
         """The kinds of the user's handlers that an exception would meet if it were raised now."""
@@ -175,12 +195,22 @@ class Witness(Recorder):
         self.deferred_writes.update(writes)
         if "try" in self._handlers():
             self.refuse("steps a scheduler inside `try`")
+        if _has_user_code(owner):
+            self.tracer.safely(self._isolate_user_code)
         self.is_deferring = True
         try:
             with self.unwatched():
                 method(owner)
         finally:
             self.is_deferring = False
+
+    def _isolate_user_code(self) -> None:
+        """A replay runs it last, and unwatched. It must find there what it finds here, and not matter to the rest."""
+        for fact in self.reach.facts.broken() if len(self.deferred) == 1 else ():
+            for source, change in fact.changes():
+                if not (change and change.can_be_carried):
+                    self.refuse(f"changes `{source.path}` before a scheduler runs code of yours", lasting=False)
+        self.tracer.list_names()
 
     def differentiating(self) -> None:
         """A replay could not go on into the history of a tensor from outside, so a hook reports any pass that does."""

@@ -5,7 +5,7 @@ why it need not be followed so closely. One that declares nothing is treated as 
 
 - "observed": all that it does is a plan, or is told to the observer through the methods below.
 - "guarded": it is written in ops, and keeps its state in globals and in attributes that its code names. A class lists
-  in `__reads__` those that native code reads for it.
+  in `__reads__` those that native code reads for it, and sets `__reads_all__` if it computes their names.
 """
 
 from __future__ import annotations

@@ -171,7 +171,8 @@ def world(chosen: ProcessGroup | None = None) -> ProcessGroup:
 
 def is_available() -> bool:
     """Whether mpi4py is installed."""
-    return importlib.util.find_spec("mpi4py") is not None
+    with observer.unwatched():  # the import system's hooks may be anyone's
+        return importlib.util.find_spec("mpi4py") is not None
 
 
 is_mpi_available = is_available

@@ -328,7 +328,7 @@ def test_a_schedule_that_changes_what_the_step_reads_later():
 
         return [step() for _ in range(6)]
 
-    same_compiled(scenario, falls_back="changes `counts`")
+    same_compiled(scenario, falls_back="reads `counts` after its scheduler")
 
 
 def test_recording_calls_none_of_the_users_methods():

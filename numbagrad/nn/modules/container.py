@@ -214,6 +214,8 @@ def _describe(key: object, value: object, kind: str | None = None) -> str:
 class ParameterList(Module):
     """A list whose tensors become registered parameters."""
 
+    __reads_all__ = True
+
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
         self._size = 0
@@ -262,6 +264,8 @@ class _MissingKey(KeyError, AttributeError):
 
 class ParameterDict(Module):
     """A dict whose tensors become registered parameters. Those given in a plain dict are sorted by key."""
+
+    __reads_all__ = True
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
