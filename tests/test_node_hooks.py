@@ -3,7 +3,7 @@
 import pytest
 
 import numbagrad
-from tests.oracle import agree, both_raise, normal
+from tests.oracle import agree, assert_same, both_raise, normal
 from tests.test_function import define, leaf
 from tests.test_recomputation import checkpoint_of
 
@@ -154,3 +154,28 @@ def test_an_optimizer_steps_as_each_gradient_completes():
         return weights, events
 
     agree(program)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_older_hooks_and_checkpoints_run_under_compile(reentrant):
+    def program(wrap_forward, wrap_step):
+        numbagrad.manual_seed(0)
+        nn, total, seen = numbagrad.nn, numbagrad.zeros(()), []
+        model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Dropout(), nn.ReLU())
+        model[3].register_backward_hook(lambda _, grads, __: (seen.append(grads), (grads[0].clamp(min=0),))[1])
+
+        def block(x):
+            total.add_((y := model(x)).detach().sum())
+            return y
+
+        forward = wrap_forward(lambda x: checkpoint_of(numbagrad)(block, x, use_reentrant=reentrant))
+        step = wrap_step(lambda x: forward(x).sin().sum().backward())
+        for seed in range(4):
+            step(normal(numbagrad, 4, 3, requires_grad=True, seed=seed))
+        return model[0].weight.grad, model[1].running_var, total, seen
+
+    def plain(function):
+        return function
+
+    assert_same(program(numbagrad.compile, plain), program(plain, plain))
+    assert_same(program(plain, numbagrad.compile), program(plain, plain))
