@@ -3,7 +3,7 @@
 import builtins
 import sys
 import types
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -121,7 +121,7 @@ class Rebinder:
             source = function.__globals__
             if name not in source:  # it may be defined later, and then hide a builtin
                 watch.require(f"{name!r} not in {watch.place_of(source)}")
-                source = function.__builtins__  # type: ignore[attr-defined]
+                source = cast(Any, function).__builtins__
             namespace |= _present({name: self.at(f"{watch.place_of(source)}[{name!r}]", uses, name)})
         for name, cell, old in zip(code.co_freevars, cells, function.__closure__ or (), strict=True):
             value = self.at(f"{watch.place_of(old)}.cell_contents", reads.cells.get(name, Uses(whole=True)), name)
