@@ -95,3 +95,15 @@ def test_nearest_elements(shape, options, mode, dtype):
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 def test_smooth_modes_with_fractional_scales(mode, antialias, factors):
     agree(lambda lib: resized(lib, (1, 2, 5, 6), "float64", scale_factor=factors, mode=mode, antialias=antialias))
+
+
+@pytest.mark.parametrize("upstream", [-1.0, 1.0, float("nan")])
+def test_a_gradient_on_the_border_is_multiplied_by_zero(upstream):
+    def program(library):
+        grid = library.tensor([[[[-1.0, 0], [1, 0], [3, 0]]]], requires_grad=True)
+        image = library.tensor([[[[1.0, 2, 4, 8]]]])
+        result = library.nn.functional.grid_sample(image, grid, padding_mode="border", align_corners=True)
+        result.backward(library.full_like(result, upstream))
+        return repr(grid.grad[..., 0].tolist())
+
+    agree(program)

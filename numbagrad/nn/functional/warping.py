@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numbagrad
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr, fma, trunc, where
+from numbagrad.kernels.expr import Expr, cast, define, fma, trunc, where
 from numbagrad.ops.pointwise import pointwise
 from numbagrad.ops.warping import Taps, bilinear_read, linear_taps, weighted_pixels
 
@@ -46,6 +46,12 @@ def _position(x: Expr, extent: Expr, align_corners: bool, fused: bool) -> Expr:
     return fma(x + 1, extent / 2, -0.5) if fused else (x + 1) * (extent / 2) - 0.5
 
 
+@define(lambda g, out, clipped, position, last: (None, g * cast((position > 0) & (position < last), g.dtype), None))
+def _flat_outside(clipped: Expr, position: Expr, last: Expr) -> Expr:
+    """The gradient is multiplied by zero there, so it keeps its sign, and a NaN stays one."""
+    return clipped
+
+
 @pointwise(settings=3)
 def _brought_inside(position: Expr, extent: Expr, reflect: bool, align_corners: bool, nan_last: bool) -> Expr:
     """On the border, as beyond it, there is no gradient. NaN goes to the first pixel or the last."""
@@ -57,8 +63,8 @@ def _brought_inside(position: Expr, extent: Expr, reflect: bool, align_corners: 
         rest = distance - trunc(distance / period) * period
         position = where(2 * rest < period, rest, period - rest) - margin
     if nan_last:
-        return where(position < last, where(position > 0, position, 0), last)
-    return where(position > 0, where(position < last, position, last), 0)
+        return _flat_outside(where(position < last, where(position > 0, position, 0), last), position, last)
+    return _flat_outside(where(position > 0, where(position < last, position, last), 0), position, last)
 
 
 def _padded(position: Tensor, extent: int, padding_mode: str, align_corners: bool, rank: int) -> Tensor:
