@@ -18,6 +18,7 @@ _REFLECTIVE = frozenset(
         "__reduce__",
         "__reduce_ex__",
         "__setattr__",
+        "__setstate__",
         "format",
         "format_map",
     ]
