@@ -5,8 +5,10 @@ import sys
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from numbagrad import autograd, hints, nn, ops, outside, spellings, submodules
-from numbagrad.amp import (
+from numbagrad import autograd, nn, ops
+from numbagrad.autograd import is_anomaly_enabled
+from numbagrad.compat import amp, cuda, hints, module_paths, spellings, unsupported
+from numbagrad.compat.amp import (
     GradScaler,
     autocast,
     get_autocast_dtype,
@@ -14,7 +16,17 @@ from numbagrad.amp import (
     is_autocast_cpu_enabled,
     is_autocast_enabled,
 )
-from numbagrad.autograd import is_anomaly_enabled
+from numbagrad.compat.cuda import OutOfMemoryError
+from numbagrad.compat.settings import (
+    are_deterministic_algorithms_enabled,
+    get_float32_matmul_precision,
+    get_num_interop_threads,
+    is_deterministic_algorithms_warn_only_enabled,
+    set_float32_matmul_precision,
+    set_flush_denormal,
+    set_num_interop_threads,
+    use_deterministic_algorithms,
+)
 from numbagrad.core.device import (
     channels_last,
     channels_last_3d,
@@ -49,10 +61,7 @@ from numbagrad.core.layout import Size
 from numbagrad.core.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numbagrad.core.observer import unwatched as _unwatched
 from numbagrad.core.tensor import Tensor
-from numbagrad.cuda import OutOfMemoryError
-from numbagrad.ops.generator import Generator
-from numbagrad.ops.registry import FUNCTIONS as _FUNCTIONS
-from numbagrad.ops.types import (
+from numbagrad.ops.interop.type_queries import (
     BFloat16Tensor,
     BoolTensor,
     ByteTensor,
@@ -71,18 +80,10 @@ from numbagrad.ops.types import (
     set_default_device,
     set_default_tensor_type,
 )
+from numbagrad.ops.random.generator import Generator
+from numbagrad.ops.registry import FUNCTIONS as _FUNCTIONS
 from numbagrad.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from numbagrad.runtime.threads import get_num_threads, set_num_threads
-from numbagrad.settings import (
-    are_deterministic_algorithms_enabled,
-    get_float32_matmul_precision,
-    get_num_interop_threads,
-    is_deterministic_algorithms_warn_only_enabled,
-    set_float32_matmul_precision,
-    set_flush_denormal,
-    set_num_interop_threads,
-    use_deterministic_algorithms,
-)
 from numbagrad.version import __version__
 
 __effects__ = "observed"
@@ -101,9 +102,9 @@ else:
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
 newaxis = None
 
-submodules.also_as("numbagrad.autograd", "anomaly_mode grad_mode")
-submodules.also_as("numbagrad.nn.parallel", "data_parallel distributed")
-submodules.also_as("numbagrad", "functional")
+module_paths.also_as("numbagrad.autograd", "anomaly_mode grad_mode")
+module_paths.also_as("numbagrad.nn.parallel", "data_parallel distributed")
+module_paths.also_as("numbagrad", "functional")
 
 _LATE = {name: f"tools.{name}" for name in ("benchmark", "draw", "profile")} | {"compile": "compiler"}
 _LATE |= {"elementwise": "custom", "primitive": "custom", "load": "serialization", "save": "serialization"}
@@ -113,8 +114,8 @@ def __getattr__(name: str) -> Any:
     """Subpackages are imported on first use, and so are the tools."""
     if name in _LATE:
         return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_LATE[name]}"), name))
-    if name in outside.NAMES:
-        return outside.look_up(name, sys._getframe(1))
+    if name in unsupported.NAMES:
+        return unsupported.look_up(name, sys._getframe(1))
     if found := spellings.find(name):
         globals()[name] = found
         return found

@@ -10,7 +10,7 @@ import runpy
 import sys
 import types
 
-from numbagrad import dropin
+from numbagrad.compat import dropin
 
 
 def main(arguments: list[str]) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numbagrad.autograd.transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
+from numbagrad.compat.unsupported import Unsupported
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.module import Module
-from numbagrad.outside import Unsupported
 
 __effects__ = "guarded"
 

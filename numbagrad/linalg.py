@@ -7,15 +7,16 @@ from typing import Any
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Dims
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops import norms, products
-from numbagrad.ops.factorisations import eigh, eigvalsh, qr, svd, svdvals
-from numbagrad.ops.lapack import LinAlgError, check_matrices, per_matrix
-from numbagrad.ops.least_squares import lstsq, matrix_rank, pinv
-from numbagrad.ops.matmul import matmul
-from numbagrad.ops.matrix_functions import matrix_exp, matrix_power
+from numbagrad.ops.linalg import products
+from numbagrad.ops.linalg.decompositions import eigh, eigvalsh, qr, svd, svdvals
+from numbagrad.ops.linalg.lapack import LinAlgError, check_matrices, per_matrix
+from numbagrad.ops.linalg.least_squares import lstsq, matrix_rank, pinv
+from numbagrad.ops.linalg.matmul import matmul
+from numbagrad.ops.linalg.matrix_functions import matrix_exp, matrix_power
+from numbagrad.ops.linalg.solvers import cholesky, cholesky_ex, det, slogdet, solve, solve_triangular, unchecked_inverse
+from numbagrad.ops.linalg.solvers import inverse as inv
+from numbagrad.ops.reduce import norms
 from numbagrad.ops.registry import with_common_keywords
-from numbagrad.ops.solvers import cholesky, cholesky_ex, det, slogdet, solve, solve_triangular, unchecked_inverse
-from numbagrad.ops.solvers import inverse as inv
 
 __effects__ = "guarded"
 

@@ -1,6 +1,6 @@
 """Seeding and saving the default generator."""
 
-from numbagrad.ops.generator import (
+from numbagrad.ops.random.generator import (
     default_generator,
     fork_rng,
     get_rng_state,

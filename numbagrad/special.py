@@ -1,6 +1,7 @@
 """Special functions, under the names of `torch.special`."""
 
-from numbagrad.ops.elementary import (
+from numbagrad.ops.elementwise.rounding import round
+from numbagrad.ops.elementwise.transcendental import (
     digamma,
     entr,
     erf,
@@ -19,11 +20,10 @@ from numbagrad.ops.elementary import (
     xlog1py,
     xlogy,
 )
-from numbagrad.ops.elementary import lgamma as gammaln
-from numbagrad.ops.elementary import mvlgamma as multigammaln
-from numbagrad.ops.elementary import sigmoid as expit
+from numbagrad.ops.elementwise.transcendental import lgamma as gammaln
+from numbagrad.ops.elementwise.transcendental import mvlgamma as multigammaln
+from numbagrad.ops.elementwise.transcendental import sigmoid as expit
 from numbagrad.ops.registry import FUNCTIONS
-from numbagrad.ops.rounding import round
 
 __effects__ = "guarded"
 

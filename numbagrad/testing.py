@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.construction import as_tensor
+from numbagrad.ops.creation.from_data import as_tensor
 
 __all__ = ["assert_close"]
 

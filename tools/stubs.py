@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import numbagrad
-from numbagrad.kernels.expr import Expr
+from numbagrad.ir.expr import Expr
 from numbagrad.ops.registry import FUNCTIONS, METHODS
 
 PACKAGE = Path(numbagrad.__file__).parent
@@ -49,7 +49,10 @@ def definition(name, value, method):
     if not inspect.isfunction(value):  # a primitive, attached as an operator
         return f"def {name}({'self, ' * method}*args: Any) -> Tensor: ..."
     signature = inspect.signature(value)
-    elementwise = inspect.unwrap(value).__annotations__.get("return") in (Expr, numbagrad.ops.pointwise.Choice)
+    elementwise = inspect.unwrap(value).__annotations__.get("return") in (
+        Expr,
+        numbagrad.ops.elementwise.pointwise.Choice,
+    )
     parts, starred = [], False
     for i, parameter in enumerate(signature.parameters.values()):
         stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")

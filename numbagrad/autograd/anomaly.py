@@ -11,7 +11,7 @@ from numbagrad.autograd.hooks import producer
 from numbagrad.core import observer
 from numbagrad.core.backward import in_backward
 from numbagrad.core.graph import Needs, Node, Rule
-from numbagrad.core.plan import Plan
+from numbagrad.core.plans.plan import Plan
 from numbagrad.core.tensor import Tensor
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -20,7 +20,7 @@ from numbagrad.core.backward import stand_in
 from numbagrad.core.graph import Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
-from numbagrad.core.plan import Plan
+from numbagrad.core.plans.plan import Plan
 from numbagrad.core.tensor import Tensor
 
 

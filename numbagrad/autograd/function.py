@@ -14,7 +14,7 @@ from numbagrad.core.graph import Derivative, Needs, Node
 from numbagrad.core.layout import Layout, padded
 from numbagrad.core.modes import is_grad_enabled, no_grad
 from numbagrad.core.tensor import Tensor, alias_of, edge_to, root_of
-from numbagrad.ops.creation import zeros
+from numbagrad.ops.creation.factories import zeros
 from numbagrad.runtime import abi
 
 # Each `backward` or `jvp` that this thread is in, with its saved tensors. Nodes own those, and threads share nodes.

@@ -6,7 +6,7 @@ from typing import Any
 from numbagrad.autograd.reverse import grad
 from numbagrad.core.graph import Edge, Node
 from numbagrad.core.tensor import Tensor, edge_to
-from numbagrad.ops.joining import stack
+from numbagrad.ops.shape.concatenate import stack
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

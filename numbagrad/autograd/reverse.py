@@ -7,7 +7,7 @@ from typing import Any
 from numbagrad.autograd.hooks import unexpanded
 from numbagrad.core.backward import backpropagate, propagate
 from numbagrad.core.tensor import Tensor, edge_to
-from numbagrad.ops.creation import filled
+from numbagrad.ops.creation.factories import filled
 from numbagrad.ops.registry import publish_as
 
 Tensors = Tensor | Iterable[Tensor] | Mapping[str, Tensor]

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad.core.backward import propagate, stand_in
-from numbagrad.core.formula import compute
-from numbagrad.core.loop import Store, dtype_name
-from numbagrad.core.plan import Plan
-from numbagrad.core.primitive import primitive
-from numbagrad.core.steps import Ref
+from numbagrad.core.plans.formula import compute
+from numbagrad.core.plans.loop import Store, dtype_name
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor, root_of
-from numbagrad.kernels import calculus
-from numbagrad.kernels.expr import cast, constant, substitute, variable
+from numbagrad.ir import calculus
+from numbagrad.ir.expr import cast, constant, substitute, variable
 
 
 def by_transposing(

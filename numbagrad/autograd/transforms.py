@@ -13,7 +13,7 @@ from numbagrad.core.backward import stand_in
 from numbagrad.core.graph import Node
 from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.generator import get_rng_state, set_rng_state
+from numbagrad.ops.random.generator import get_rng_state, set_rng_state
 from numbagrad.runtime import abi
 
 Function: TypeAlias = Callable[..., Any]

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad.compiler import purity
 from numbagrad.compiler.compiled import Compiled, CompileWarning, Unsupported
+from numbagrad.compiler.guards import purity
 
 __effects__ = "observed"
 __all__ = ["CompileWarning", "Unsupported", "compile", "disable", "is_compiling"]

@@ -4,10 +4,10 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
+from numbagrad.compiler.capture.recorder import Trace
 from numbagrad.compiler.memory import release_idle
 from numbagrad.compiler.passes.draft import slots_of
 from numbagrad.compiler.program import Program, optimised
-from numbagrad.compiler.recorder import Trace
 from numbagrad.core.layout import Layout
 from numbagrad.runtime import threads
 

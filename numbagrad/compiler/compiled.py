@@ -13,16 +13,16 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad.compiler import opcodes, purity
 from numbagrad.compiler.build import Built
-from numbagrad.compiler.capture import Capture, Refusal, definition_of
+from numbagrad.compiler.capture.call import Capture, Refusal, definition_of
 from numbagrad.compiler.explain import explain
-from numbagrad.compiler.guard import Facts, Source, check
-from numbagrad.compiler.replay import MISS, OVERLAP, UNCOMPILED, Replay
-from numbagrad.compiler.signature import Signature
+from numbagrad.compiler.guards import opcodes, purity
+from numbagrad.compiler.guards.facts import Facts, Source, check
+from numbagrad.compiler.guards.signature import Signature
+from numbagrad.compiler.replay.run import MISS, OVERLAP, UNCOMPILED, Replay
 from numbagrad.core import observer
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.plan import Plan
+from numbagrad.core.plans.plan import Plan
 from numbagrad.runtime import builtins
 
 MAX_KINDS = 32  # of arguments: shapes, dtypes and Python values

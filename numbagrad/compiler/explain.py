@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from numbagrad.compiler.capture import Refusal
+from numbagrad.compiler.capture.call import Refusal
+from numbagrad.compiler.capture.recorder import Argument
 from numbagrad.compiler.program import Program
-from numbagrad.compiler.recorder import Argument
-from numbagrad.compiler.replay import Replay
-from numbagrad.core.steps import Ref
+from numbagrad.compiler.replay.run import Replay
+from numbagrad.core.plans.steps import Ref
 
 
 def explain(replays: Sequence[Replay], refusals: Sequence[Refusal]) -> str:

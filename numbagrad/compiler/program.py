@@ -13,8 +13,8 @@ from numbagrad.compiler.passes.merge import merge_loops
 from numbagrad.compiler.passes.repeats import share_repeats
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Layout, layout_of
-from numbagrad.core.plan import Plan
-from numbagrad.core.steps import Launch, Ref, Scalar, Step, aligned
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.steps import Launch, Ref, Scalar, Step, aligned
 
 
 def fuse_loops(draft: Draft) -> list[Step]:

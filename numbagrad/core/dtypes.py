@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from numbagrad.kernels.expr import BITS, UNSIGNED
+from numbagrad.ir.expr import BITS, UNSIGNED
 
 _BOOL, _INTEGER, _FLOAT = range(3)
 BY_NAME: dict[str, dtype] = {}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from numbagrad.core.tensor import Tensor
 
 Needs: TypeAlias = tuple[bool, ...]
+Gradients: TypeAlias = "Sequence[Tensor | None]"  # what a rule returns
 Rule: TypeAlias = Callable[..., Sequence[Any]]
 Edge: TypeAlias = "Node | Tensor | None"
 RETAIN = "retain_grad"  # the key of that hook, which follows its tensor to each new node

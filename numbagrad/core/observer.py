@@ -21,7 +21,7 @@ from numbagrad.runtime import abi, builtins
 
 if TYPE_CHECKING:
     from numbagrad.core.graph import Node
-    from numbagrad.core.plan import Plan
+    from numbagrad.core.plans.plan import Plan
     from numbagrad.core.tensor import Tensor
 
 abi.state.run = builtins.native_address("execute.execute")

@@ -5,7 +5,7 @@ from typing import Any
 
 from numbagrad.core.graph import Derivative, Needs, Node
 from numbagrad.core.layout import Layout
-from numbagrad.core.plan import Runnable
+from numbagrad.core.plans.plan import Runnable
 from numbagrad.core.tensor import Tensor, derive_from_base, edge_to, replace_node
 from numbagrad.runtime import abi
 

@@ -18,8 +18,8 @@ from numbagrad.custom.tracing import Untraceable, trace
 from numbagrad.custom.user_op import UserOp, Version, bind
 from numbagrad.custom.uses import Uses, reads_of
 from numbagrad.custom.watch import ATOMS, CONTAINERS, Watch, fingerprint
-from numbagrad.kernels.expr import Expr, cast, define, variable
-from numbagrad.ops.pointwise import Pointwise
+from numbagrad.ir.expr import Expr, cast, define, variable
+from numbagrad.ops.elementwise.pointwise import Pointwise
 
 Function = Callable[..., Any]
 MAX_RETRACED = 16

@@ -16,12 +16,12 @@ import numpy as np
 
 from numbagrad.autograd.checking import is_checked
 from numbagrad.core import dtypes, observer
-from numbagrad.core.callback import Callback
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, layout_of
-from numbagrad.core.plan import Operand, Plan
-from numbagrad.core.primitive import Primitive, number_type
-from numbagrad.core.steps import Allocate, Launch, Ref, Scalar
+from numbagrad.core.plans.callback import Callback
+from numbagrad.core.plans.plan import Operand, Plan
+from numbagrad.core.plans.primitive import Primitive, number_type
+from numbagrad.core.plans.steps import Allocate, Launch, Ref, Scalar
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.custom.rebinding import python_function
 from numbagrad.custom.user_op import UserOp, Version, bind

@@ -14,13 +14,13 @@ import numpy as np
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import layout_of
-from numbagrad.core.primitive import number_type
-from numbagrad.core.steps import Ref, Scalar
+from numbagrad.core.plans.primitive import number_type
+from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.custom import vocabulary
-from numbagrad.kernels import expr
-from numbagrad.kernels.expr import Expr, cast, constant, define, require, substitute, variable, walk
-from numbagrad.ops.pointwise import Pointwise, Symbolic
+from numbagrad.ir import expr
+from numbagrad.ir.expr import Expr, cast, constant, define, require, substitute, variable, walk
+from numbagrad.ops.elementwise.pointwise import Pointwise, Symbolic
 from numbagrad.ops.registry import METHODS
 
 MAX_PATHS = 128

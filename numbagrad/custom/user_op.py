@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from numbagrad.core import observer
 
 if TYPE_CHECKING:
-    from numbagrad.compiler.guard import Facts, Source
+    from numbagrad.compiler.guards.facts import Facts, Source
 
 KEPT_VERSIONS = 8
 

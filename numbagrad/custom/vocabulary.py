@@ -12,7 +12,7 @@ import numpy as np
 from numbagrad import special
 from numbagrad.core import dtypes
 from numbagrad.custom.watch import ATOMS
-from numbagrad.ops.pointwise import Symbolic
+from numbagrad.ops.elementwise.pointwise import Symbolic
 from numbagrad.ops.registry import FUNCTIONS
 
 _SAME_NAME = """
@@ -96,9 +96,9 @@ def translate(value: Any) -> Any:
 _PURE_BUILTINS = """abs all any bool dict divmod enumerate filter float frozenset int isinstance len list map max min
     pow range reversed round set slice sorted str sum tuple zip"""
 _PURE = {id(x) for x in (math, *vars(math).values(), *[getattr(builtins, name) for name in _PURE_BUILTINS.split()])}
-_PURE_FAMILIES = "activations arithmetic choices division elementary extrema logic rounding"
-_PURE_MODULES = {"numbagrad.special", "numbagrad.nn.functional.activation"} | {
-    f"numbagrad.ops.{name}" for name in _PURE_FAMILIES.split()
+_PURE_FAMILIES = "activations arithmetic division logic rounding transcendental where_clamp"
+_PURE_MODULES = {"numbagrad.special", "numbagrad.nn.functional.activation", "numbagrad.ops.reduce.extrema"} | {
+    f"numbagrad.ops.elementwise.{name}" for name in _PURE_FAMILIES.split()
 }
 
 

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 import numbagrad
 from numbagrad.core import dtypes, observer
-from numbagrad.core.loop import Number
-from numbagrad.core.plan import Plan
-from numbagrad.core.primitive import primitive
-from numbagrad.core.steps import Ref
+from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributed.world import ProcessGroup, pieces, world
-from numbagrad.kernels.expr import cast
+from numbagrad.ir.expr import cast
 
 
 class ReduceOp(enum.Enum):

@@ -1,6 +1,6 @@
 """Probability distributions, which draw what PyTorch's do for the same seed."""
 
-from numbagrad import submodules
+from numbagrad.compat import module_paths
 from numbagrad.distributions import constraints, transforms, utils
 from numbagrad.distributions.bernoulli import Bernoulli
 from numbagrad.distributions.beta import Beta
@@ -41,5 +41,5 @@ from numbagrad.distributions.uniform import Uniform
 
 __effects__ = "guarded"
 
-submodules.also_as(__name__, "half_cauchy half_normal inverse_gamma negative_binomial pareto weibull")
-submodules.also_as(__name__, "relaxed_bernoulli relaxed_categorical")
+module_paths.also_as(__name__, "half_cauchy half_normal inverse_gamma negative_binomial pareto weibull")
+module_paths.also_as(__name__, "relaxed_bernoulli relaxed_categorical")

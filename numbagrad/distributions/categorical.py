@@ -9,8 +9,8 @@ from numbagrad.distributions import constraints
 from numbagrad.distributions.distribution import Distribution, Sizes
 from numbagrad.distributions.families import one_of
 from numbagrad.distributions.utils import lazy_property, probs_to_logits
-from numbagrad.kernels.expr import Expr, where
-from numbagrad.ops.pointwise import pointwise
+from numbagrad.ir.expr import Expr, where
+from numbagrad.ops.elementwise.pointwise import pointwise
 
 
 @pointwise()

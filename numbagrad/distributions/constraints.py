@@ -5,8 +5,8 @@ from typing import Any
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr, floor, require
-from numbagrad.ops.pointwise import pointwise
+from numbagrad.ir.expr import Expr, floor, require
+from numbagrad.ops.elementwise.pointwise import pointwise
 
 
 class ViolatedError(ValueError):

@@ -3,8 +3,8 @@
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
 from numbagrad.distributions.distribution import Distribution, Sizes
-from numbagrad.ops.embedding import one_hot
-from numbagrad.ops.sampling import sample_dirichlet
+from numbagrad.ops.nn.embedding import one_hot
+from numbagrad.ops.random.distributions import sample_dirichlet
 
 
 def log_beta(concentration: Tensor) -> Tensor:

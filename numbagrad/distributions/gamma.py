@@ -7,7 +7,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
 from numbagrad.distributions.distribution import Distribution, Sizes
 from numbagrad.distributions.utils import broadcast_all
-from numbagrad.ops.sampling import standard_gamma
+from numbagrad.ops.random.distributions import standard_gamma
 
 
 class Gamma(Distribution):

@@ -8,9 +8,9 @@ import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions.distribution import Sizes
 from numbagrad.distributions.families import LocationScale
-from numbagrad.kernels.expr import Expr
-from numbagrad.kernels.vmath import exp
-from numbagrad.ops.pointwise import pointwise
+from numbagrad.ir.expr import Expr
+from numbagrad.ir.math.elementary import exp
+from numbagrad.ops.elementwise.pointwise import pointwise
 
 
 @pointwise(to_float=True, difference=True, copied=(2,))

@@ -27,10 +27,10 @@ from numbagrad.distributions.poisson import Poisson
 from numbagrad.distributions.transformed_distribution import TransformedDistribution
 from numbagrad.distributions.uniform import Uniform
 from numbagrad.distributions.utils import sum_rightmost
-from numbagrad.kernels import vmath
-from numbagrad.kernels.expr import Expr, where
+from numbagrad.ir.expr import Expr, where
+from numbagrad.ir.math import elementary
 from numbagrad.nn.functional import logsigmoid
-from numbagrad.ops.pointwise import pointwise
+from numbagrad.ops.elementwise.pointwise import pointwise
 
 Divergence = Callable[[Any, Any], Tensor]
 _RULES: dict[tuple[type, type], Divergence] = {}
@@ -64,7 +64,7 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
 @pointwise(to_float=True, difference=True, copied=(2, 3))
 def _normal_kl(p_loc: Expr, q_loc: Expr, p_scale: Expr, q_scale: Expr) -> Expr:
     ratio, distance = p_scale / q_scale, (p_loc - q_loc) / q_scale
-    return 0.5 * (ratio * ratio + distance * distance - 1) - vmath.log(ratio)
+    return 0.5 * (ratio * ratio + distance * distance - 1) - elementary.log(ratio)
 
 
 @pointwise()

@@ -6,9 +6,9 @@ import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions.distribution import Sizes
 from numbagrad.distributions.families import LocationScale
-from numbagrad.kernels import special, vmath
-from numbagrad.kernels.expr import Expr
-from numbagrad.ops.pointwise import pointwise
+from numbagrad.ir.expr import Expr
+from numbagrad.ir.math import elementary, special
+from numbagrad.ops.elementwise.pointwise import pointwise
 
 _LOG_SQRT_TAU = math.log(math.tau) / 2
 
@@ -16,7 +16,7 @@ _LOG_SQRT_TAU = math.log(math.tau) / 2
 @pointwise(to_float=True, difference=True, copied=(2,))
 def _normal_log_prob(x: Expr, loc: Expr, scale: Expr) -> Expr:
     z = (x - loc) / scale
-    return -0.5 * z * z - vmath.log(scale) - _LOG_SQRT_TAU
+    return -0.5 * z * z - elementary.log(scale) - _LOG_SQRT_TAU
 
 
 @pointwise(to_float=True, difference=True, copied=(2,))
@@ -26,7 +26,7 @@ def _normal_cdf(x: Expr, loc: Expr, scale: Expr) -> Expr:
 
 @pointwise(to_float=True)
 def _normal_entropy(scale: Expr) -> Expr:
-    return vmath.log(scale) + (0.5 + _LOG_SQRT_TAU)
+    return elementary.log(scale) + (0.5 + _LOG_SQRT_TAU)
 
 
 class Normal(LocationScale):

@@ -4,7 +4,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
 from numbagrad.distributions.categorical import OverCategories
 from numbagrad.distributions.distribution import Sizes
-from numbagrad.ops.embedding import one_hot
+from numbagrad.ops.nn.embedding import one_hot
 
 
 class OneHotCategorical(OverCategories):

@@ -1,7 +1,7 @@
-"""The kernels. They know pointers and extents, and nothing of tensors.
+"""The hand-written kernels. They know pointers and extents, and nothing of tensors.
 
-`expr`, `calculus`, `vmath`, `loops` and `tiling` describe and plan work, and import no Numba. The other modules are
-Numba code, imported only when one of their kernels has to be compiled.
+They are Numba code, imported only when one of them has to be compiled. The exception is `gemm.blocking`, whose sizes
+planners need too. A package here re-exports nothing, since the cache's keys follow imports only to modules.
 """
 
 __effects__ = "observed"  # they have none

@@ -11,9 +11,9 @@ import numbagrad
 from numbagrad.autograd.hooks import hooks_after_accumulation
 from numbagrad.core import observer
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.plan import Plan
-from numbagrad.core.primitive import primitive
-from numbagrad.core.steps import Ref
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributed import collectives
 from numbagrad.distributed.world import ProcessGroup, is_initialized, world

@@ -1,4 +1,4 @@
-"""The operations, one module for each family. Importing a module publishes its ops and attaches them to Tensor."""
+"""The operations, grouped by subject. Importing a module publishes its ops and attaches them to Tensor."""
 
 import importlib
 import pkgutil
@@ -7,5 +7,5 @@ from numbagrad.core import writes
 
 __effects__ = "observed"
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -1,6 +1,6 @@
 """Optimizers, and schedules for their learning rates."""
 
-from numbagrad import submodules
+from numbagrad.compat import module_paths
 from numbagrad.optim import lr_scheduler, swa_utils
 from numbagrad.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam, SparseAdam
 from numbagrad.optim.adaptive import Adadelta, Adagrad, RMSprop, Rprop
@@ -11,4 +11,4 @@ from numbagrad.optim.sgd import ASGD, SGD
 
 __effects__ = "guarded"
 
-submodules.also_as(__name__, "adadelta adagrad adamax adamw asgd nadam radam rmsprop rprop sparse_adam")
+module_paths.also_as(__name__, "adadelta adagrad adamax adamw asgd nadam radam rmsprop rprop sparse_adam")

@@ -4,8 +4,8 @@ import math
 from typing import Any, ClassVar
 
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels import vmath
-from numbagrad.kernels.expr import Expr, constant, fma, maximum, sqrt, where
+from numbagrad.ir.expr import Expr, constant, fma, maximum, sqrt, where
+from numbagrad.ir.math import elementary
 from numbagrad.optim.fused import FusedOptimizer, Number, Rule, Update
 from numbagrad.optim.optimizer import Group, ParamsT, check_range
 
@@ -14,7 +14,7 @@ Betas = tuple[float | Tensor, float | Tensor]
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
-    return vmath.exp(exponent * vmath.log(base))
+    return elementary.exp(exponent * elementary.log(base))
 
 
 class _AdamFamilyRule(Rule):
@@ -121,7 +121,9 @@ class _NAdamRule(_AdamFamilyRule):
     def formula(u: Update) -> Expr:
         lr, beta1, beta2, eps, _, momentum_decay = u.numbers
         step = u.count_step()
-        mu, next_mu = (beta1 * (1 - 0.5 * vmath.exp(t * momentum_decay * math.log(0.96))) for t in (step, step + 1))
+        mu, next_mu = (
+            beta1 * (1 - 0.5 * elementary.exp(t * momentum_decay * math.log(0.96))) for t in (step, step + 1)
+        )
         u["mu_product"] = product = u.counter("mu_product") * mu
         mean, square = _moments(u)
         root = sqrt(1 - _power(beta2, step))

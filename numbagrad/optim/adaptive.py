@@ -3,7 +3,7 @@
 from typing import Any
 
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr, constant, fma, maximum, minimum, sqrt, where
+from numbagrad.ir.expr import Expr, constant, fma, maximum, minimum, sqrt, where
 from numbagrad.optim.fused import FusedOptimizer, Number, Rule, Update, complete_state
 from numbagrad.optim.optimizer import Group, ParamsT, check_range
 

@@ -14,14 +14,14 @@ from typing import Any, ClassVar, NamedTuple
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import layout_of
-from numbagrad.core.loop import Input, Loop, Store, dtype_name
 from numbagrad.core.modes import enable_grad
 from numbagrad.core.observer import live, live_groups, unwatched
-from numbagrad.core.plan import Plan
-from numbagrad.core.primitive import primitive
-from numbagrad.core.steps import Ref, Scalar
+from numbagrad.core.plans.loop import Input, Loop, Store, dtype_name
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr, cast, fma, substitute, variable, variables, where
+from numbagrad.ir.expr import Expr, cast, fma, substitute, variable, variables, where
 from numbagrad.optim.builtin import BuiltinOptimizer, counter, refuse_init_group
 from numbagrad.optim.optimizer import Group, Optimizer, ParamsT
 

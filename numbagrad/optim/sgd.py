@@ -3,8 +3,8 @@
 from typing import Any
 
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels import vmath
-from numbagrad.kernels.expr import Expr, fma, maximum, where
+from numbagrad.ir.expr import Expr, fma, maximum, where
+from numbagrad.ir.math import elementary
 from numbagrad.optim.fused import FusedOptimizer, Number, Rule, Update
 from numbagrad.optim.optimizer import Group, ParamsT, check_range
 
@@ -58,7 +58,10 @@ class _ASGDRule(Rule):
     def formula(u: Update) -> Expr:
         lr, lambd, alpha, t0, weight_decay = u.numbers
         step, eta, mu = u.count_step(), u.counter("eta"), u.coefficient(u.counter("mu"))
-        u["eta"], u["mu"] = lr * vmath.exp(-alpha * vmath.log(1 + lambd * lr * step)), 1 / maximum(step - t0, 1)
+        u["eta"], u["mu"] = (
+            lr * elementary.exp(-alpha * elementary.log(1 + lambd * lr * step)),
+            1 / maximum(step - t0, 1),
+        )
         u.apply_weight_decay(weight_decay, lr)
         u.param *= u.coefficient(1 - lambd * eta)
         param = u.descend(eta, u.grad)

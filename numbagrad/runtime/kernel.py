@@ -13,7 +13,7 @@ from numbagrad.runtime.signature import Signature
 
 
 class Kernel:
-    """`Kernel("softmax.forward")` is that function of `numbagrad.kernels`.
+    """`Kernel("nn.softmax.forward")` is that function of `numbagrad.kernels`.
 
     With keywords it is a factory, whose result for them is the kernel: they are its compile-time constants.
     """

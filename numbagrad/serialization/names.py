@@ -8,13 +8,14 @@ import types
 from typing import Any
 
 import numbagrad
-from numbagrad import outside, return_types
+from numbagrad import return_types
+from numbagrad.compat import unsupported
 from numbagrad.core import dtypes
 from numbagrad.core.device import device, memory_format
 from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Parameter, Tensor
-from numbagrad.ops.copying import CASTS
-from numbagrad.ops.generator import Generator
+from numbagrad.ops.creation.copying import CASTS
+from numbagrad.ops.random.generator import Generator
 from numbagrad.ops.registry import FUNCTIONS
 from numbagrad.serialization import rebuilding
 from numbagrad.serialization.errors import CheckpointError
@@ -136,7 +137,7 @@ def find_counterpart(module: str, name: str) -> Any:
         package = ".".join(["numbagrad" if root == "torch" else "numbagrad.vision", *path[:depth]])
         try:
             return operator.attrgetter(member)(importlib.import_module(package))
-        except outside.Unsupported:  # so `nn.quantized.Linear` must not be taken for `nn.Linear`
+        except unsupported.Unsupported:  # so `nn.quantized.Linear` must not be taken for `nn.Linear`
             break
         except (ImportError, AttributeError):
             continue

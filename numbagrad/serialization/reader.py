@@ -12,7 +12,7 @@ import numpy as np
 
 from numbagrad.core import dtypes
 from numbagrad.core.device import check_device
-from numbagrad.ops.storages import TypedStorage, UntypedStorage
+from numbagrad.ops.interop.storages import TypedStorage, UntypedStorage
 from numbagrad.runtime import storage
 from numbagrad.serialization import names, rebuilding
 from numbagrad.serialization.errors import CheckpointError

@@ -6,7 +6,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.device import layout
 from numbagrad.core.layout import Shape, layout_of
 from numbagrad.core.tensor import Parameter, Tensor, from_array, wrap
-from numbagrad.ops.storages import TypedStorage
+from numbagrad.ops.interop.storages import TypedStorage
 from numbagrad.runtime import storage
 from numbagrad.serialization.errors import CheckpointError
 

@@ -11,8 +11,8 @@ from numbagrad.core.device import layout
 from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn.parameter import is_lazy
-from numbagrad.ops.generator import Generator
-from numbagrad.ops.storages import TypedStorage, UntypedStorage
+from numbagrad.ops.interop.storages import TypedStorage, UntypedStorage
+from numbagrad.ops.random.generator import Generator
 from numbagrad.serialization import names, rebuilding
 
 

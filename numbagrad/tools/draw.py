@@ -9,8 +9,8 @@ from numbagrad.autograd.hooks import producer
 from numbagrad.autograd.jacobians import history
 from numbagrad.core.graph import Edge, Node
 from numbagrad.core.layout import Layout
-from numbagrad.core.plan import Plan
-from numbagrad.core.steps import Call, Ref
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.steps import Call, Ref
 from numbagrad.core.tensor import Tensor, edge_to
 from numbagrad.extras import needing
 from numbagrad.nn.modules.module import Module

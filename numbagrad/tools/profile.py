@@ -13,8 +13,8 @@ import numpy as np
 
 from numbagrad.core import observer
 from numbagrad.core.backward import in_backward
-from numbagrad.core.plan import Plan
-from numbagrad.core.steps import Call, Launch, Ref, Step
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.steps import Call, Launch, Ref, Step
 from numbagrad.runtime.kernel import Kernel
 from numbagrad.tools import text
 

@@ -15,9 +15,9 @@ from numbagrad.core import observer
 from numbagrad.core.backward import has_targets, saved_values
 from numbagrad.core.graph import Edge, Needs, Node
 from numbagrad.core.modes import enable_grad, is_grad_enabled
-from numbagrad.core.plan import Plan
+from numbagrad.core.plans.plan import Plan
 from numbagrad.core.tensor import Tensor, edge_to
-from numbagrad.ops.generator import fork_rng, state_of
+from numbagrad.ops.random.generator import fork_rng, state_of
 from numbagrad.runtime import abi
 
 __effects__ = "guarded"

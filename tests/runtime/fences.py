@@ -5,7 +5,7 @@ import itertools
 import mmap
 
 from numbagrad.core.observer import Observer
-from numbagrad.core.steps import Ref, aligned, float_bits
+from numbagrad.core.plans.steps import Ref, aligned, float_bits
 
 PAGE, PROT_NONE = mmap.PAGESIZE, 0
 _KERNEL = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int64] * 3)

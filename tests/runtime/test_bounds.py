@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import numbagrad as ng
-from numbagrad.core.primitive import primitive
-from numbagrad.core.steps import Ref
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
 from tests.records import SIZES, all_records
 from tests.runtime import layers
 from tests.runtime.children import calling, finish, in_child, on_linux, start

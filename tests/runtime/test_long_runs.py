@@ -9,7 +9,7 @@ import pytest
 
 import numbagrad as ng
 from numbagrad import nn
-from numbagrad.core import primitive
+from numbagrad.core.plans import primitive
 from numbagrad.runtime import loader, storage
 from numbagrad.runtime.abi import state
 from tests.runtime.children import in_child, memory, on_linux

@@ -14,7 +14,7 @@ import pytest
 
 import numbagrad as ng
 from numbagrad import nn
-from numbagrad.core.primitive import primitive
+from numbagrad.core.plans.primitive import primitive
 from numbagrad.ops.registry import FUNCTIONS
 from numbagrad.runtime import abi
 from tests.runtime import layers

@@ -17,8 +17,8 @@ import pytest
 
 import numbagrad as ng
 from numbagrad import nn
-from numbagrad.core.primitive import primitive
-from numbagrad.core.steps import Launch
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Launch
 from numbagrad.runtime import abi, host, loader
 from tests.runtime import layers
 from tests.runtime.children import calling, finish, in_child, on_linux, python, start

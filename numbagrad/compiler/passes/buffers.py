@@ -9,8 +9,8 @@ import numpy as np
 from numbagrad.compiler.passes.chain import Chain
 from numbagrad.compiler.passes.draft import Draft
 from numbagrad.core.layout import Layout, broadcast_strides
-from numbagrad.core.loop import Loop
-from numbagrad.core.steps import Ref, Step, aligned
+from numbagrad.core.plans.loop import Loop
+from numbagrad.core.plans.steps import Ref, Step, aligned
 
 ARENA = -1  # the slot of that block
 

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagrad.compiler.passes.draft import Draft, can_raise
-from numbagrad.core import table
 from numbagrad.core.layout import broadcast_strides
-from numbagrad.core.loop import Index, Loop, Store
-from numbagrad.core.product import Product
-from numbagrad.core.steps import Allocate, Launch, Ref, Scalar, Step
+from numbagrad.core.plans import table
+from numbagrad.core.plans.loop import Index, Loop, Store
+from numbagrad.core.plans.product import Product
+from numbagrad.core.plans.steps import Allocate, Launch, Ref, Scalar, Step
 from numbagrad.runtime import threads
 from numbagrad.runtime.kernel import Kernel
 

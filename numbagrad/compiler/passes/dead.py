@@ -1,9 +1,9 @@
 """Drop the steps, and the stores of loops, whose results nothing reads."""
 
+from numbagrad.codegen import loops
 from numbagrad.compiler.passes.draft import Draft, can_raise, slots_of
-from numbagrad.core.loop import Loop, Store, loop_of
-from numbagrad.core.steps import Ref, Step
-from numbagrad.kernels import loops
+from numbagrad.core.plans.loop import Loop, Store, loop_of
+from numbagrad.core.plans.steps import Ref, Step
 
 
 def drop_dead(draft: Draft) -> list[Step]:

@@ -4,11 +4,11 @@ import collections
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from numbagrad.codegen import loops
 from numbagrad.core.layout import Layout
-from numbagrad.core.loop import Loop
-from numbagrad.core.product import Product
-from numbagrad.core.steps import Call, Ref, Scalar, Step
-from numbagrad.kernels import loops
+from numbagrad.core.plans.loop import Loop
+from numbagrad.core.plans.product import Product
+from numbagrad.core.plans.steps import Call, Ref, Scalar, Step
 
 
 class Draft(NamedTuple):

@@ -11,15 +11,15 @@ import functools
 import math
 from typing import NamedTuple, TypeAlias
 
+from numbagrad.codegen import loops
+from numbagrad.codegen.tiling import Axis, merge
 from numbagrad.compiler.passes.draft import can_raise
 from numbagrad.compiler.passes.sealing import Seals
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape, broadcast_strides, layout_of
-from numbagrad.core.loop import Index, Input, Loop, Number, Store, dtype_name, loop_of
-from numbagrad.core.steps import Ref, Scalar, Step
-from numbagrad.kernels import loops
-from numbagrad.kernels.expr import Expr, cast, variable, walk
-from numbagrad.kernels.tiling import Axis, merge
+from numbagrad.core.plans.loop import Index, Input, Loop, Number, Store, dtype_name, loop_of
+from numbagrad.core.plans.steps import Ref, Scalar, Step
+from numbagrad.ir.expr import Expr, cast, variable, walk
 from numbagrad.runtime import host
 
 # Beyond these, a loop takes long to compile and runs out of registers.

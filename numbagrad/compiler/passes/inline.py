@@ -17,8 +17,8 @@ from numbagrad.compiler.passes.fusion import (
     value_in_memory,
 )
 from numbagrad.core.layout import Shape
-from numbagrad.core.steps import Step
-from numbagrad.kernels.expr import substitute
+from numbagrad.core.plans.steps import Step
+from numbagrad.ir.expr import substitute
 
 MEMORY_COST = 0.25  # nanoseconds to write an element and read it back
 LARGE = 4096  # elements. A smaller value that several loops read is better left to `merge`

@@ -3,11 +3,11 @@
 import collections
 import math
 
+from numbagrad.codegen import frames
 from numbagrad.compiler.passes.draft import Draft, can_raise, slots_of
 from numbagrad.compiler.passes.fusion import Fusion, Symbols, is_safe_to_write, pays_to_join, value_in_memory
-from numbagrad.core.steps import Step
-from numbagrad.kernels import frames
-from numbagrad.kernels.expr import substitute
+from numbagrad.core.plans.steps import Step
+from numbagrad.ir.expr import substitute
 
 
 def merge_loops(draft: Draft, steps: list[Step | Fusion], symbols: Symbols) -> list[Step | Fusion]:

@@ -4,9 +4,9 @@ import collections
 from typing import Any
 
 from numbagrad.compiler.passes.draft import Draft, slots_of
-from numbagrad.core.loop import Loop
-from numbagrad.core.product import Product
-from numbagrad.core.steps import Call, Ref, Step
+from numbagrad.core.plans.loop import Loop
+from numbagrad.core.plans.product import Product
+from numbagrad.core.plans.steps import Call, Ref, Step
 
 
 def share_repeats(draft: Draft) -> list[Step]:

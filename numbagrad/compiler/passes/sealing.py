@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from numbagrad.core.loop import renumbered
-from numbagrad.kernels.expr import Expr, node, substitute, variables, walk
+from numbagrad.core.plans.loop import renumbered
+from numbagrad.ir.expr import Expr, node, substitute, variables, walk
 
 
 class Seals:

@@ -3,8 +3,8 @@
 from numbagrad.core.dtypes import float64
 from numbagrad.core.layout import wrap_dim
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops import activations
-from numbagrad.ops.activations import hardshrink, prelu
+from numbagrad.ops.elementwise import activations
+from numbagrad.ops.elementwise.activations import hardshrink, prelu
 
 __all__ = [
     "celu", "celu_", "elu", "elu_", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "hardtanh_",

@@ -5,9 +5,9 @@ import math
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.functional.dropout import dropout
-from numbagrad.ops.attention import scaled_dot_product_attention
-from numbagrad.ops.joining import cat
-from numbagrad.ops.matmul import linear
+from numbagrad.ops.linalg.matmul import linear
+from numbagrad.ops.nn.attention import scaled_dot_product_attention
+from numbagrad.ops.shape.concatenate import cat
 
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
 

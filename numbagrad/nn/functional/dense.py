@@ -1,6 +1,6 @@
 """Fully connected layers."""
 
-from numbagrad.ops.matmul import linear
-from numbagrad.ops.products import bilinear
+from numbagrad.ops.linalg.matmul import linear
+from numbagrad.ops.linalg.products import bilinear
 
 __all__ = ["bilinear", "linear"]

@@ -3,7 +3,7 @@
 import warnings
 
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.dropout import drop
+from numbagrad.ops.nn.dropout import drop
 
 __all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout"]
 

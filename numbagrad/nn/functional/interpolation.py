@@ -12,8 +12,8 @@ from numbagrad.core import dtypes
 from numbagrad.core.device import CHANNELS_LAST, is_in_format
 from numbagrad.core.layout import Shape
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.pooling import adaptive_avg_pool
-from numbagrad.ops.resampling import Matrix, Order, Resampling, resampler
+from numbagrad.ops.nn.pooling import adaptive_avg_pool
+from numbagrad.ops.nn.resampling import Matrix, Order, Resampling, resampler
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops import alignment, classification, losses
+from numbagrad.ops.nn import cross_entropy as classification
+from numbagrad.ops.nn import ctc, losses
 
 __all__ = [
     "binary_cross_entropy",
@@ -291,7 +292,7 @@ def ctc_loss(
     widest, batched = targets.shape[-1], log_probs.ndim == 3
     starts = numbagrad.arange(len(targets)) * widest if targets.ndim == 2 else lengths.cumsum(0) - lengths
     scores = log_probs if batched else log_probs.unsqueeze(1)
-    each = alignment.ctc_loss(scores, targets, starts, frames, lengths, widest, blank, zero_infinity)
+    each = ctc.ctc_loss(scores, targets, starts, frames, lengths, widest, blank, zero_infinity)
     each = each.where(each != math.inf, 0) if zero_infinity else each
     each = each / lengths.clamp_min(1) if reduction == "mean" else each
     return reduced(each if batched else each.squeeze(0), reduction)

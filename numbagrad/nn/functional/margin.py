@@ -7,7 +7,7 @@ import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.functional.distance import pairwise_distance
 from numbagrad.nn.functional.loss import chosen_reduction, nll_loss, reduced
-from numbagrad.ops import losses
+from numbagrad.ops.nn import losses
 
 __all__ = [
     "cosine_embedding_loss", "hinge_embedding_loss", "margin_ranking_loss", "multi_margin_loss", "triplet_margin_loss",

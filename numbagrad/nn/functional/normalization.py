@@ -1,8 +1,8 @@
 """Normalisation."""
 
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.normalisation import channel_norm, frozen_norm, group_norm, layer_norm, rms_norm
-from numbagrad.ops.norms import vector_norm
+from numbagrad.ops.nn.normalisation import channel_norm, frozen_norm, group_norm, layer_norm, rms_norm
+from numbagrad.ops.reduce.norms import vector_norm
 from numbagrad.ops.registry import write_out
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize", "rms_norm"]

@@ -4,7 +4,7 @@ import warnings
 
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.softmax import Mode, normalised_exp
+from numbagrad.ops.reduce.softmax import Mode, normalised_exp
 
 __all__ = ["gumbel_softmax", "log_softmax", "softmax", "softmin"]
 

@@ -2,8 +2,8 @@
 
 from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.creation import arange
-from numbagrad.ops.embedding import lookup, one_hot
+from numbagrad.ops.creation.factories import arange
+from numbagrad.ops.nn.embedding import lookup, one_hot
 
 __all__ = ["embedding", "embedding_bag", "one_hot"]
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 import numbagrad
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.expr import Expr, cast, define, fma, trunc, where
-from numbagrad.ops.pointwise import pointwise
-from numbagrad.ops.warping import Taps, bilinear_read, linear_taps, weighted_pixels
+from numbagrad.ir.expr import Expr, cast, define, fma, trunc, where
+from numbagrad.ops.elementwise.pointwise import pointwise
+from numbagrad.ops.nn.grid_sample import Taps, bilinear_read, linear_taps, weighted_pixels
 
 __all__ = ["affine_grid", "grid_sample"]
 

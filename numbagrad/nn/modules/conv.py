@@ -12,7 +12,7 @@ from numbagrad.nn import functional as F
 from numbagrad.nn import init
 from numbagrad.nn.modules.module import Module
 from numbagrad.nn.modules.utils import rank_among, repeated, unusual
-from numbagrad.ops.convolution.geometry import Sizes, reach
+from numbagrad.ops.nn.convolution.geometry import Sizes, reach
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 

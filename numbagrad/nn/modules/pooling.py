@@ -6,7 +6,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn.modules.module import Module
 from numbagrad.nn.modules.utils import rank_among, repeated, showing
-from numbagrad.ops.convolution.geometry import Sizes
+from numbagrad.ops.nn.convolution.geometry import Sizes
 
 __all__ = [
     "AdaptiveAvgPool1d",

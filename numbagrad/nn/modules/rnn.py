@@ -16,9 +16,9 @@ from numbagrad.nn.modules.members import is_usual
 from numbagrad.nn.modules.module import Module
 from numbagrad.nn.modules.utils import unusual
 from numbagrad.nn.utils.rnn import PackedSequence
-from numbagrad.ops.joining import cat
-from numbagrad.ops.matmul import linear
-from numbagrad.ops.recurrent import GATES, recurrence
+from numbagrad.ops.linalg.matmul import linear
+from numbagrad.ops.nn.recurrent import GATES, recurrence
+from numbagrad.ops.shape.concatenate import cat
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
 

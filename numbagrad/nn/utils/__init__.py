@@ -3,14 +3,14 @@
 import importlib
 from typing import Any
 
-from numbagrad import submodules
+from numbagrad.compat import module_paths
 from numbagrad.nn.utils.clip_grad import *  # noqa: F403
 from numbagrad.nn.utils.convert_parameters import *  # noqa: F403
 from numbagrad.nn.utils.reparametrize import *  # noqa: F403
 from numbagrad.nn.utils.reparametrize import SpectralNorm, WeightNorm
 from numbagrad.random import fork_rng
 
-submodules.also_as(__name__, "spectral_norm weight_norm")
+module_paths.also_as(__name__, "spectral_norm weight_norm")
 
 
 def skip_init(module_cls: Any, *args: Any, **kwargs: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops import clipping
+from numbagrad.ops.nn import clipping
 
 __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 

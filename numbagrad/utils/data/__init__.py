@@ -2,7 +2,7 @@
 
 import sys
 
-from numbagrad import submodules
+from numbagrad.compat import module_paths
 from numbagrad.utils.data import collate
 from numbagrad.utils.data.collate import default_collate, default_convert
 from numbagrad.utils.data.dataloader import DataLoader
@@ -27,5 +27,5 @@ from numbagrad.utils.data.sampler import (
     WeightedRandomSampler,
 )
 
-submodules.also_as(__name__, "_utils _utils.worker")
+module_paths.also_as(__name__, "_utils _utils.worker")
 sys.modules[f"{__name__}._utils.collate"] = collate

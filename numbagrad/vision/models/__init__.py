@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numbagrad.outside import Absent
+from numbagrad.compat.unsupported import Absent
 from numbagrad.vision.models.resnet import *  # noqa: F403
 from numbagrad.vision.models.vgg import *  # noqa: F403
 

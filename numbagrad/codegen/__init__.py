@@ -1,0 +1,3 @@
+"""From expressions to vector code: the loop generator, and the vectors that hand-written kernels use."""
+
+__effects__ = "observed"  # it has none

@@ -1,0 +1,20 @@
+"""The older spelling of `amp`, for CUDA. With no GPU both classes are disabled."""
+
+from typing import Any
+
+from numbagrad.compat import amp, module_paths
+
+custom_fwd, custom_bwd = amp.custom_fwd, amp.custom_bwd
+
+
+class autocast(amp.autocast):  # noqa: N801
+    def __init__(self, enabled: bool = True, dtype: Any = None, cache_enabled: bool = True) -> None:
+        super().__init__("cuda", dtype, enabled, cache_enabled)
+
+
+class GradScaler(amp.GradScaler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("cuda", *args, **kwargs)
+
+
+module_paths.also_as(__name__, "autocast_mode grad_scaler")

@@ -1,0 +1,57 @@
+"""Programs import from the files that PyTorch defines things in, which are not always ours."""
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+from types import ModuleType
+from typing import Any
+
+_IN_COMPAT = "accelerator amp backends cpu cuda jit mps types xpu"
+
+
+class Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Other names for modules and all below them. An alias is the very same module, so each class exists once."""
+
+    def __init__(self, real_names: dict[str, str]) -> None:
+        self.real_names = real_names
+
+    def real_name(self, name: str) -> str | None:
+        for alias, real in self.real_names.items():
+            if name == alias or name.startswith(alias + "."):
+                return real + name.removeprefix(alias)
+        return None
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        real = self.real_name(name)
+        if real is None:
+            return None
+        if real not in sys.modules and not importlib.util.find_spec(real):
+            raise ModuleNotFoundError(f"No module named '{name}' in numbagrad", name=name)
+        return importlib.machinery.ModuleSpec(name, self)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self.load(module.__name__)
+
+    def load(self, name: str) -> None:
+        """Import the module that an alias stands for, and put it under that name."""
+        real = self.real_name(name)
+        assert real
+        sys.modules[name] = importlib.import_module(real)
+        # Importing a loaded submodule afresh would overwrite any function of the same name in its package.
+        for loaded, module in list(sys.modules.items()):
+            if loaded.startswith(real + "."):
+                sys.modules.setdefault(name + loaded.removeprefix(real), module)
+
+
+def also_as(module: str, children: str) -> None:
+    """Make a module answer to these paths below itself: `optim.adamw.AdamW` is `optim.AdamW`."""
+    target = sys.modules[module]
+    for child in children.split():
+        sys.modules[f"{module}.{child}"] = target
+        vars(target).setdefault(child.rpartition(".")[2], target)
+
+
+sys.meta_path.insert(0, Aliases({f"numbagrad.{name}": f"numbagrad.compat.{name}" for name in _IN_COMPAT.split()}))
+sys.meta_path.insert(0, Aliases({"numbagrad.ops.interchange": "numbagrad.ops.interop.interchange"}))  # in old pickles

@@ -1,0 +1,1 @@
+"""The graph behind a compiled call's results, and the backward passes through it."""

@@ -1,0 +1,256 @@
+"""Records the steps of every plan that runs, with all their memory numbered in one series of slots."""
+
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from numbagrad.core.graph import Derivative
+from numbagrad.core.layout import Layout
+from numbagrad.core.observer import Observer, is_own
+from numbagrad.core.plans.loop import copy_loop
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.steps import Ref, Scalar, Step
+from numbagrad.core.tensor import Tensor, root_of
+
+STRAY = "uses a tensor that was made outside the recording, as by `from_numpy`"
+
+
+@dataclasses.dataclass(frozen=True)
+class Argument:
+    position: int  # among the call's tensors
+
+
+@dataclasses.dataclass(frozen=True)
+class Guarded:
+    """A tensor that is the same object at every call."""
+
+    position: int  # among the objects that the guard hands over
+
+
+@dataclasses.dataclass(frozen=True)
+class Gradient:
+    """The `.grad` that a tensor has when the call begins."""
+
+    holder: Argument | Guarded
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fixed:
+    """A number, or a tensor that belongs to the recording."""
+
+    value: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Live:
+    """A hyperparameter that is read again at every call."""
+
+    group: int  # among the objects that the guard hands over
+    key: str
+    index: int | None
+
+    def read(self, objects: Sequence[Any]) -> Any:
+        value = objects[self.group][self.key]
+        return value if self.index is None else value[self.index]
+
+
+class LiveNumber(float):
+    """The value of one, on its way to a primitive."""
+
+    origin: Live
+
+
+Origin = Argument | Gradient | Guarded | Fixed | Live | Layout  # of a slot. A Layout is a buffer of the program's own
+_OPERAND_ORDER = (Argument, Gradient, Guarded, Fixed | Live)
+
+
+class Run(NamedTuple):
+    """The steps of one plan, in its own slots. They are renumbered only if the recording is ever replayed."""
+
+    steps: Sequence[Step]
+    operands: list[Any]  # as Refs and Scalars of the recording
+    shift: int  # from the plan's slot for a buffer to the recording's
+
+    def moved(self, ref: Any) -> Any:
+        if ref.slot >= len(self.operands):
+            return Ref(ref.slot + self.shift, ref.offset, ref.layout)
+        place = self.operands[ref.slot]
+        return Ref(place.slot, place.offset + ref.offset, ref.layout) if type(ref) is Ref else place
+
+
+@dataclasses.dataclass
+class Trace:
+    """All that a program is built from."""
+
+    runs: list[Run]
+    origins: list[Origin]
+    operands: list[Ref | Scalar]  # each slot that is not a buffer, with those that differ from call to call first
+    outputs: list[Ref]
+
+    @functools.cached_property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple([step.rebind(run.moved) for run in self.runs for step in run.steps])
+
+    def origins_of(self, kind: Any) -> list[Any]:
+        """Those of the operands that are of a kind, in order."""
+        return [origin for operand in self.operands if isinstance(origin := self.origins[operand.slot], kind)]
+
+
+class Outside(NamedTuple):
+    """A tensor that was there before the recording began."""
+
+    tensor: Tensor  # an alias, as the tensor itself could be reshaped or given other data
+    origin: Origin
+
+
+class Recorder(Observer):
+    """Every tensor that a plan uses must come from an earlier plan, or lie in one that has been added as outside."""
+
+    def __init__(self, refuse: Callable[..., None]) -> None:
+        self.refuse = refuse
+        self.runs: list[Run] = []
+        self.origins: list[Origin] = []
+        self.operands: dict[int, Ref | Scalar] = {}  # by slot
+        self.views: set[Derivative] = set()  # of the plans that only make views
+        self.derivatives: set[Derivative] = set()  # of all the plans
+        self._plans_run = 0
+        self._buffers: dict[int, tuple[int, int]] = {}  # by storage serial: its slot and its address
+        self._outside: dict[int, list[Outside]] = defaultdict(list)  # by storage serial
+        self._owners: dict[int, tuple[Tensor, Outside]] = {}  # by id: a tensor from outside, or a view of it
+        self._slots: dict[object, int] = {}
+
+    def add_outside(self, tensor: Tensor, origin: Origin) -> Outside:
+        outside = Outside(tensor.detach(), origin)
+        self._outside[root_of(tensor._storage).serial].append(outside)
+        self.add_view(tensor, outside)
+        if isinstance(origin, Argument):
+            self.slot_of(outside)
+        return outside
+
+    def add_view(self, view: Tensor, outside: Outside) -> None:
+        """Say through which tensor it came, where several might share its memory."""
+        self._owners.setdefault(id(view), (view, outside))
+
+    def known_as(self, tensor: Tensor) -> Outside | None:
+        return self._owners[id(tensor)][1] if id(tensor) in self._owners else None
+
+    def is_unmoved(self, tensor: Tensor) -> bool:
+        """Whether a tensor from outside still has the memory that it came with."""
+        known = self.known_as(tensor)
+        return known is None or known.tensor.data_ptr() == tensor.data_ptr()
+
+    def shares_memory(self, tensor: Tensor) -> bool:
+        return len(self._outside[root_of(tensor._storage).serial]) > 1
+
+    def _slot(self, key: object, origin: Origin, operand: Callable[[int], Ref | Scalar]) -> int:
+        if key not in self._slots:
+            self._slots[key] = slot = len(self.origins)
+            self.origins.append(origin)
+            self.operands[slot] = operand(slot)
+        return self._slots[key]
+
+    def slot_of(self, outside: Outside) -> int:
+        return self._slot(id(outside), outside.origin, lambda slot: Ref(slot, 0, outside.tensor._layout))
+
+    def _scalar(self, value: Any, kind: type) -> Scalar:
+        number = _plain(value, kind)
+        key, origin = (value.origin,) * 2 if type(value) is LiveNumber else ((kind, repr(number)), Fixed(number))
+        return Scalar(self._slot(key, origin, lambda slot: Scalar(slot, kind)), kind)
+
+    def ref(self, tensor: Tensor) -> Ref:
+        """Where a tensor lies in the recording's memory."""
+        root = root_of(tensor._storage)
+        if root.serial in self._buffers:
+            slot, address = self._buffers[root.serial]
+            return Ref(slot, tensor.data_ptr() - address, tensor._layout)
+        outside = self.owner_of(tensor)
+        return Ref(self.slot_of(outside), tensor.data_ptr() - outside.tensor.data_ptr(), tensor._layout)
+
+    def owner_of(self, tensor: Tensor) -> Outside:
+        """The tensor from outside that this one lies in."""
+        start, span, known = tensor.data_ptr(), tensor._layout.span, self.known_as(tensor)
+        found = [
+            outside
+            for outside in ([known] if known else self._outside[root_of(tensor._storage).serial])
+            if not span or 0 <= start - outside.tensor.data_ptr() <= outside.tensor._layout.span - span
+        ]
+        # Those that are the same at every call keep their places among each other, so any of them will do.
+        if len(found) == 1 or (found and all(isinstance(outside.origin, Guarded | Fixed) for outside in found)):
+            return found[0]
+        if found or known:
+            self.refuse("uses memory that several of its inputs share, and cannot tell through which")
+        elif not is_own(tensor):
+            self.stray(tensor)
+        return known or self.add_outside(tensor, Fixed(tensor))
+
+    def stray(self, tensor: Tensor) -> None:
+        """A tensor that no plan made, and that lies in none from outside."""
+        self.refuse(STRAY)
+
+    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+        places = self.places_of(plan, operands)
+        self._plans_run = count = self._plans_run + bool(plan.steps)
+        result = super().__call__(plan, operands)
+        if self._plans_run == count:  # otherwise it made way for plans that copy its overlapping operands
+            self.record(plan, operands, places, result)
+        return result
+
+    def places_of(self, plan: Plan, operands: tuple[Any, ...]) -> list[Any]:
+        return [
+            self.ref(value) if isinstance(operand, Ref) else operand and self._scalar(value, operand.type)
+            for operand, value in zip(plan.operands, operands, strict=True)
+        ]
+
+    def record(self, plan: Plan, operands: tuple[Any, ...], places: list[Any], result: Any) -> None:
+        shift = len(self.origins) - len(places)
+        self.origins += plan.buffers
+        self.runs.append(Run(plan.steps, places, shift))
+        derivatives = (plan.derivative, *(plan.derivative.ports or ())) if plan.derivative else ()
+        self.derivatives.update(derivatives)
+        self.views.update(() if plan.steps else derivatives)
+        results = result if isinstance(result, tuple) else (result,)
+        for ref, tensor in [
+            *zip(plan.results, results, strict=True),
+            *zip(plan.saved, _saved_by(plan, results), strict=False),
+        ]:
+            if isinstance(ref, Ref) and ref.slot >= len(places):
+                self._buffers[tensor._storage.serial] = ref.slot + shift, tensor._storage.address
+            elif isinstance(ref, Ref) and (known := self.known_as(operands[ref.slot])):
+                self.add_view(tensor, known)
+
+    def created(self, tensor: Tensor) -> None:
+        """The program keeps the data, and copies it at each call, as the function may write or return the tensor."""
+        with self.outside():
+            kept = tensor.clone()
+        source = Ref(self.slot_of(self.add_outside(kept, Fixed(kept))), 0, kept._layout)
+        self._buffers[tensor._storage.serial] = len(self.origins), tensor._storage.address
+        self.origins.append(tensor._layout)
+        self.runs.append(Run([copy_loop(self.ref(tensor), source)], [], 0))
+
+    def exposed(self, tensor: Tensor) -> None:
+        self.refuse("reads a tensor's values in Python")
+        super().exposed(tensor)
+
+    def unreplayable(self, cause: str) -> None:
+        self.refuse(cause)
+
+    def trace(self, outputs: list[Ref]) -> Trace:
+        slots = [slot for kind in _OPERAND_ORDER for slot in self.operands if isinstance(self.origins[slot], kind)]
+        return Trace(self.runs, self.origins, [self.operands[slot] for slot in slots], outputs)
+
+
+def _plain(number: Any, kind: type) -> Any:
+    """Without its class, which may be the user's."""
+    return float.__float__(number) if isinstance(number, float) else kind(number)
+
+
+def _saved_by(plan: Plan, results: tuple[Tensor, ...]) -> tuple[Any, ...]:
+    """What the plan's node was given. Some of it is in no tensor that the caller sees."""
+    if not plan.derivative or not plan.saved:
+        return ()
+    node: Any = next(
+        x._node for x, ref in zip(results, plan.results, strict=True) if x._node and ref not in plan.constants
+    )
+    return (node.edges[0] if plan.derivative.ports else node).saved

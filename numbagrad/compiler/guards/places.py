@@ -1,0 +1,94 @@
+"""Places where a function keeps tensors between calls, as in `self.hidden = h.detach()`.
+
+Once a recording has seen a place change, what it holds is passed as one more argument, and stored as one more result.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from numbagrad.compiler.guards import purity
+from numbagrad.core.tensor import Tensor
+
+ABSENT: Any = object()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class Place:
+    owner: Any
+    key: Any = None
+
+    @property
+    def identity(self) -> tuple[int, object]:
+        """Enough to know it again, without keeping anything alive."""
+        return id(self.owner), self.key if type(self.key) is str or type(self.key) is int else (id(self.key),)
+
+    def get(self) -> Any:
+        raise NotImplementedError
+
+    def set(self, value: Any) -> None:
+        raise NotImplementedError
+
+
+class Entry(Place):
+    """An item of a dict, and so also an attribute or a global."""
+
+    def get(self) -> Any:
+        return dict.get(self.owner, self.key, ABSENT)
+
+    def set(self, value: Any) -> None:
+        dict.__setitem__(self.owner, self.key, value)
+
+
+class Attribute(Place):
+    """A slot, or the contents of a closure's cell."""
+
+    def get(self) -> Any:
+        try:
+            return object.__getattribute__(self.owner, self.key)
+        except (AttributeError, ValueError):  # the second is for an empty cell
+            return ABSENT
+
+    def set(self, value: Any) -> None:
+        object.__setattr__(self.owner, self.key, value)
+
+
+class Elements(Place):
+    """All of a list."""
+
+    def get(self) -> Any:
+        return tuple(list.__iter__(self.owner))
+
+    def set(self, value: Any) -> None:
+        list.__setitem__(self.owner, slice(None), value)
+
+
+class Data(Place):
+    """The memory of a tensor that is given other `.data`."""
+
+    def get(self) -> Any:
+        return self.owner
+
+    def set(self, value: Any) -> None:
+        self.owner.data = value
+
+
+def holds_tensors(value: Any) -> bool:
+    if type(value) is tuple or purity.is_named_tuple(type(value)):
+        return bool(value) and all(map(holds_tensors, value))
+    return issubclass(type(value), Tensor)
+
+
+class Change(NamedTuple):
+    place: Place
+    was: Any
+
+    @property
+    def can_be_carried(self) -> bool:
+        now = self.place.get()
+        grown = type(self.place) is Elements and len(now) != len(self.was)
+        return type(self.place) is Data or (holds_tensors(self.was) and holds_tensors(now) and not grown)
+
+    @property
+    def may_settle(self) -> bool:
+        """Whether the next call may well change nothing: a cache was filled, or a switch set, as by `train()`."""
+        return self.was is ABSENT or self.was is None or type(self.was) is bool

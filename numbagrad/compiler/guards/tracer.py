@@ -1,0 +1,270 @@
+"""Watching which code runs during a recording, and guarding the names that it is about to use.
+
+The user's code is followed line by line, and must have been reached before it runs. So is any code of Python's, or of
+a package, that the user's can reach. The library's own says in `__effects__` how far it has to be followed.
+"""
+
+import abc
+import importlib
+import importlib.util
+import sys
+import types
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, FunctionType
+from typing import Any, Self
+
+from numbagrad.compiler.guards import bytecode, purity
+from numbagrad.compiler.guards.bytecode import Use
+from numbagrad.compiler.guards.facts import Source
+from numbagrad.compiler.guards.places import ABSENT, Place
+from numbagrad.compiler.guards.reach import Reach
+from numbagrad.core import observer
+
+_IMPORTING = importlib._bootstrap._find_and_load.__code__  # type: ignore[attr-defined]
+_INSIDE = ("numbagrad.core", "numbagrad.kernels", "numbagrad.ir", "numbagrad.codegen")
+_IMPORT = __import__
+_ASKING_ABC = (abc.ABCMeta.__instancecheck__.__code__, abc.ABCMeta.__subclasscheck__.__code__)
+
+
+class _Registries:
+    token = property(lambda _: abc.get_cache_token())  # which changes when a class is registered with any ABC
+
+
+_REGISTRIES = _Registries()
+
+
+def line_of(frame: FrameType) -> str:
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _takes_a_name(value: object, attributes: list[str]) -> bool:
+    """Whether it is `getattr` or its like, whose second argument is the only attribute that it touches."""
+    if value is object:  # as in the `__init__` of a frozen dataclass
+        return attributes in (["__setattr__"], ["__getattribute__"], ["__delattr__"])
+    return not attributes and any(value is function for function in (getattr, hasattr, setattr, delattr))
+
+
+class Tracer:
+    """Any debugger or coverage tool is put back afterwards. Code goes by id, since two that are equal may differ."""
+
+    def __init__(self, refuse: Callable[..., None], carry: Callable[[Place, Any], bool]) -> None:
+        self.refuse, self.reach = refuse, Reach(refuse, carry, self._add_function)
+        self.frames: list[FrameType] = []  # those that are followed line by line, outermost first
+        self.muted = 0  # positive during work that is no part of the program
+        self._functions: dict[int, list[tuple[FunctionType, Source]]] = defaultdict(list)  # by their code
+        self._parents: dict[int, CodeType] = {}  # of the code of the functions that the call can make
+        self._entered: dict[int, CodeType] = {}
+        self._cells: dict[int, dict[Use, str]] = defaultdict(dict)  # by code: the uses of its closure, and their lines
+        self._done: set[object] = set()
+        self._ignored: dict[int, CodeType] = {}
+        self.late_names: set[str] | None = None  # see `list_names`
+
+    def __enter__(self) -> Self:
+        self._earlier, self._bottom = sys.gettrace(), sys._getframe(1)
+        sys.settrace(self._on_call)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        sys.settrace(self._earlier)
+        del self._bottom
+
+    @property
+    def has_seen_calls(self) -> bool:
+        """At least that of its own `__exit__`, unless Python traces nothing because it is inside a trace function."""
+        return bool(self._ignored)
+
+    def line(self) -> str | None:
+        """Where the user's code is, leaving out any of Python's own that it has called."""
+        own = (frame for frame in reversed(self.frames) if not purity.is_plumbing(frame.f_globals.get("__name__")))
+        return next(map(line_of, own), None)
+
+    def stack(self) -> Iterator[FrameType]:
+        """The frames of the recorded call, from the user's innermost outwards."""
+        frame = self.frames[-1] if self.frames else None
+        while frame is not None and frame is not self._bottom:
+            yield frame
+            frame = frame.f_back
+
+    def list_names(self) -> None:
+        """From here on, note in `late_names` each name that the user's code uses."""
+        ahead = [bytecode.names_ahead(frame.f_code, frame.f_lasti) for frame in self.frames]
+        self.late_names = set(self.late_names or ()).union(*ahead)
+        self._done.clear()
+
+    def safely(self, action: Callable[..., Any], *args: Any) -> Any:
+        """Do some of the recording's own work, unseen. A fault in it must not break code that works uncompiled."""
+        self.muted += 1
+        try:
+            with observer.suspended():
+                return action(*args)
+        except Exception as error:
+            self.refuse(f"cannot be followed: {error!r}", self.line())
+        finally:
+            self.muted -= 1
+
+    def _on_call(self, frame: FrameType, *_: Any) -> Callable[..., Any] | None:
+        if self.muted or id(frame.f_code) in self._ignored:
+            return None
+        handler = self.safely(self._enter, frame)
+        if handler == self._unmute:
+            self.muted, frame.f_trace_lines = self.muted + 1, False
+        return handler
+
+    def _unmute(self, frame: FrameType, event: str, _: Any) -> None:
+        self.muted -= event == "return"
+
+    def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
+        if event == "return":
+            self.frames.pop().f_trace = None  # or a generator would come back with it
+        elif not self.muted and (id(frame.f_code), id(frame.f_globals), frame.f_lineno) not in self._done:
+            self.safely(self._use_line, frame, frame.f_lineno)
+
+    def _enter(self, frame: FrameType) -> Callable[..., Any] | None:
+        code, module = frame.f_code, frame.f_globals.get("__name__")
+        called_by_user = bool(self.frames) and frame.f_back is self.frames[-1]
+        if code is _IMPORTING or code is _ASKING_ABC[0] or code is _ASKING_ABC[1]:
+            if called_by_user and code is _IMPORTING:
+                self.refuse("imports a module", self.line(), lasting=False)
+            elif called_by_user:
+                self._use(frame, Use("registries"), line_of(self.frames[-1]))
+            return self._unmute
+        if effects := purity.declared_effects(module):
+            self._ignored[id(code)] = code
+            self._enter_library(frame, effects)
+        elif id(code) in self._functions or id(code) in self._parents:
+            return self._enter_known(frame)
+        elif not purity.is_plumbing(module) or (called_by_user and purity.is_ours(module)):
+            cause = f"calls {code.co_qualname}, which no guard can keep watch on"
+            self.refuse(cause, self.line() or line_of(frame), not purity.is_ours(module))  # ours may be newly imported
+        return None
+
+    def _enter_known(self, frame: FrameType) -> Callable[..., Any]:
+        code = frame.f_code
+        self.frames.append(frame)
+        if id(code) not in self._entered:
+            self._entered[id(code)] = code
+            self._parents.update({id(inner): code for inner in bytecode.nested_code(code)})
+            for text in bytecode.strings_of(code):
+                self.reach.names.add_string(text)
+            for function, source in list(self._functions.get(id(code), ())):
+                self._hold(function, source)
+        self._use_line(frame, None)
+        self._use_line(frame, frame.f_lineno)
+        return self._on_event
+
+    def _add_function(self, function: FunctionType, source: Source) -> None:
+        code = function.__code__
+        source = Source(source.path, source.line or f"{code.co_filename}:{code.co_firstlineno}")
+        self._functions[id(code)].append((function, source))
+        if id(code) in self._entered:
+            self._hold(function, source)
+        for use, line in list(self._cells.get(id(code), {}).items()):
+            self._follow_cell(function, use, line)
+
+    def _hold(self, function: FunctionType, source: Source) -> None:
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            self.reach.slot(function, name, source)
+
+    def _use_line(self, frame: FrameType, number: int | None) -> None:
+        key = id(frame.f_code), id(frame.f_globals), number
+        if key not in self._done:
+            self._done.add(key)
+            line = self.line() or line_of(frame)
+            for use in bytecode.uses_by_line(frame.f_code).get(number, ()):
+                self._use(frame, use, line)
+
+    def _use(self, frame: FrameType, use: Use, line: str) -> None:
+        reach, source = self.reach, Source(use.name, line)
+        if self.late_names is not None:
+            self.late_names.update((use.name, *use.attributes))
+        if use.kind in ("attribute", "test"):
+            reach.names.add(use.name, line, only_tested=use.kind == "test")
+        elif use.kind == "global":
+            value = reach.item(frame.f_globals, use.name, source)
+            self._follow(reach.item(frame.f_builtins, use.name, source) if value is ABSENT else value, use, source)
+        elif use.kind == "cell":
+            self._use_cell(frame.f_code, use, line)
+        elif use.kind == "import":
+            self._use_import(frame, use, source)
+        elif use.kind != "registries":
+            self.refuse(f"has the instruction {use.name}, which guards do not understand", line)
+        elif use not in self._done:
+            self._done.add(use)
+            reach.facts.attribute(Source("the registries of ABCs", line), _REGISTRIES, "token", _REGISTRIES.token)
+
+    def _follow(self, value: Any, use: Use, source: Source) -> None:
+        """Only the end of `np.linalg.norm` gets into the call's hands, so the namespaces on the way need no visit."""
+        attributes = list(use.attributes)
+        while attributes and (read := self._reader(value, attributes[0])):
+            source = source.then("." + attributes[0])
+            value = read(value, attributes.pop(0), source)
+        if use.spelled and _takes_a_name(value, attributes):
+            value, attributes = None, [use.spelled]
+        if type(value) is str and attributes == ["format"] and not bytecode.format_reads_attributes(value):
+            attributes = []
+        self.reach.visit(value, source)
+        for name in attributes:
+            self.reach.names.add(name, source.line or "")
+
+    def _reader(self, value: Any, name: str) -> Callable[[Any, str, Source], Any] | None:
+        if type(value) is types.SimpleNamespace and name in vars(value):
+            return self.reach.namespace_attribute
+        return self.reach.module_attribute if purity.is_module_class(type(value)) else None
+
+    def _use_cell(self, code: CodeType, use: Use, line: str) -> None:
+        """The variable is in the closure of a function that was reached, or else a local of one that made this."""
+        if use.name not in code.co_freevars:
+            self._follow(None, use, Source(use.name, line))
+        elif use not in self._cells[id(code)]:
+            self._cells[id(code)][use] = line
+            for function, _ in list(self._functions.get(id(code), ())):
+                self._follow_cell(function, use, line)
+            if id(code) in self._parents:
+                self._use_cell(self._parents[id(code)], use, line)
+
+    def _follow_cell(self, function: FunctionType, use: Use, line: str) -> None:
+        cell = (function.__closure__ or ())[function.__code__.co_freevars.index(use.name)]
+        self._follow(self.reach.cell(cell, Source(use.name, line)), use, Source(use.name, line))
+
+    def _use_import(self, frame: FrameType, use: Use, source: Source) -> None:
+        if self.reach.item(frame.f_builtins, "__import__", source) is not _IMPORT:
+            self.refuse("imports while `__import__` is replaced", source.line)
+        package = self.reach.item(frame.f_globals, "__package__", source) if use.name[:1] in ("", ".") else None
+        name = importlib.util.resolve_name(use.name, package)
+        module = self.reach.item(sys.modules, name, source)
+        for attribute in use.attributes:
+            self._follow(module, Use("global", name, (attribute,)), source)
+            self.reach.item(sys.modules, f"{name}.{attribute}", source)  # where an import looks next
+        if not use.attributes:
+            self.reach.visit(self.reach.item(sys.modules, name.partition(".")[0], source), source)
+
+    def _enter_library(self, frame: FrameType, effects: str) -> None:
+        """The names in all its lines count at once, and only for the objects of its own subpackage."""
+        code, scope = frame.f_code, purity.scope_of(frame.f_globals["__name__"])
+        if effects == "observed":
+            if "_grad" in code.co_names or "grad" in code.co_names:  # the one thing that it may read unannounced
+                for instruction in bytecode.instructions(code):
+                    if instruction.op == "LOAD_ATTR" and instruction.value in ("_grad", "grad"):
+                        self.reach.names.add_in(scope, instruction.value)
+            return
+        for name in (*code.co_names, *bytecode.strings_of(code)):
+            self.reach.names.add_in(scope, name)
+        for use in (use for uses in bytecode.uses_by_line(code).values() for use in uses):
+            if use.kind == "global" and use.name in frame.f_globals:
+                self._library_global(frame.f_globals, use)
+
+    def _library_global(self, namespace: dict[str, Any], use: Use) -> None:
+        """Programs patch these, and fill them with hooks. Machinery, and what is Python's own, need no visit."""
+        source, value = Source(use.name, None), namespace[use.name]
+        if callable(value) and (use.name[0] == "_" or purity.scope_of(purity.module_of(value) or "") in _INSIDE):
+            return  # nothing that a program would patch
+        value = self.reach.item(namespace, use.name, source)
+        for name in use.attributes:
+            if type(value) is not types.ModuleType or not purity.is_ours(value.__name__):
+                break
+            value = self.reach.item(vars(value), name, source)
+        module = purity.module_of(value) or "builtins"  # a bound native method has none
+        ours = purity.declared_effects(module) and not purity.is_machinery(value)
+        if ours or not purity.is_plumbing(module) or issubclass(type(value), dict | list | set | tuple):
+            self.reach.visit(value, source)

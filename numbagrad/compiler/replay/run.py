@@ -1,0 +1,203 @@
+"""Replaying a recording: gather its operands, run its program, and hand back results and gradients."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from array import array
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from numbagrad.compiler.build import Built
+from numbagrad.compiler.capture import trees
+from numbagrad.compiler.capture.call import NewGrad, Recording
+from numbagrad.compiler.capture.leaves import Output, picker
+from numbagrad.compiler.capture.recorder import Argument, Fixed, Gradient, Guarded, Live
+from numbagrad.compiler.guards import purity
+from numbagrad.compiler.guards.facts import Guard
+from numbagrad.compiler.guards.places import Place
+from numbagrad.compiler.guards.signature import Signature
+from numbagrad.compiler.program import Program
+from numbagrad.compiler.replay.rollback import Rollback
+from numbagrad.core import accumulation
+from numbagrad.core.plans.primitive import number_type
+from numbagrad.core.tensor import Tensor
+from numbagrad.runtime import builtins
+
+MISS: Any = object()  # the recording does not fit this call
+OVERLAP: Any = object()  # it fits, but memory that it writes is shared in a way that it did not see
+UNCOMPILED: Any = object()  # it fits, but this one call has to run as it is written
+_overlaps, _set_grads = builtins.builtin("guard.overlaps"), builtins.builtin("guard.set_grads")
+
+
+def _pairs(grads: Sequence[NewGrad]) -> bytes:
+    pairs = [(grad.holder.position, -1 if grad.output is None else grad.output) for grad in grads]
+    return array("q", [number for pair in pairs for number in pair]).tobytes()
+
+
+def _reader(live: Collection[Live]) -> Callable[[Sequence[Any]], object]:
+    """Gives the entries of the optimizers' groups that these are in."""
+    keys = {one.group: [other.key for other in live if other.group == one.group] for one in live}
+    groups = [(group, operator.itemgetter(*names)) for group, names in keys.items()]
+    if len(groups) == 1:
+        ((group, read),) = groups
+        return lambda objects: read(objects[group])
+    return lambda objects: [read(objects[group]) for group, read in groups]
+
+
+def _holder(origin: Argument | Guarded, tensors: Sequence[Tensor], objects: Sequence[Any]) -> Any:
+    return (tensors if type(origin) is Argument else objects)[origin.position]
+
+
+class Replay:
+    """A step can take as little as five microseconds, so `run` does only what is different at each call."""
+
+    def __init__(self, recording: Recording, guard: Guard, built: Built) -> None:
+        self.recording, self.guard, self.built = recording, guard, built
+        self.address, self.reached, trace = guard.address, recording.reached, recording.trace
+        self.gradients: list[Gradient] = trace.origins_of(Gradient)
+        self.guarded = picker([origin.position for origin in trace.origins_of(Guarded)])
+        self.changing = 1 + len(trace.origins_of(Argument | Gradient))  # how many operands differ at each call
+        self.numbers = _reader(recording.live)
+        self.bound: tuple[object, tuple[Any, ...]] = None, ()  # the live numbers, and the last operands
+        usual = [grad for grad in recording.grads if type(grad.holder) is Guarded and not grad.is_first]
+        self.grads, self.other_grads = _pairs(usual), [grad for grad in recording.grads if grad not in usual]
+        # Freeing an old gradient that the call drops unread lets the new one have its memory.
+        kept = [grad.holder for grad in (usual if recording.is_handled else self.gradients)]
+        self.discarded = _pairs(
+            [grad._replace(output=None) for grad in usual if grad.is_dropped and grad.holder not in kept]
+        )
+        self.carries = bool(recording.carried)
+        self.is_unusual = any((recording.pinned, recording.offsets, recording.conditions))
+        self.has_effects = any((recording.marked, recording.history, recording.deferred, self.other_grads))
+        self.stores = [i for i, carried in enumerate(recording.carried) if carried.is_stored]
+        only = recording.leaves[0] if recording.structure is None and not self.has_effects else None
+        self.single = only.position if type(only) is Output else None  # the usual result of a training step
+        self.is_on_trial = bool(recording.deferred)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """Built at the first replay, so a shape that comes only once costs no more than its recording."""
+        trace = self.recording.trace
+        program = self.built.program_for("compiled", trace)
+        self.rollback = Rollback(program, always=self.recording.is_handled or bool(self.stores))
+        if self.recording.history:  # of the outputs that lie in one buffer, the last is the one that is kept whole
+            self.recording.history.locate({ref.slot: i for i, ref in enumerate((*trace.operands, *trace.outputs), 1)})
+        return program
+
+    @property
+    def backward_programs(self) -> list[Program]:
+        stages = self.recording.history.stages if self.recording.history else []
+        return [program for stage in stages for program in stage.programs]
+
+    def _last_operands(self, objects: Sequence[Any]) -> tuple[Any, ...]:
+        """With new hyperparameters. One that becomes or leaves zero changes what the optimizer does."""
+        for live, recorded in self.recording.live.items():
+            number = live.read(objects)
+            plain = purity.is_constant(objects[live.group][live.key]) and number_type(number)
+            if not plain or bool(number) != bool(recorded):
+                raise ValueError(f"the program was not recorded for {live.key}={number!r}")
+        origins = self.recording.trace.origins_of(Fixed | Live)
+        return tuple([float(origin.read(objects)) if type(origin) is Live else origin.value for origin in origins])
+
+    def _fits(self, objects: Sequence[Any], tensors: Sequence[Tensor], containers: Sequence[Any]) -> bool:
+        """What key and guard leave out: flags, and the arguments' offsets and identities."""
+        recording = self.recording
+        if any(bool(objects[flag.position]) != truth for flag, truth in recording.conditions.items()):
+            return False
+        if recording.offsets is not None and recording.offsets != [tensor._offset for tensor in tensors]:
+            return False
+        return recording.pinned == [(i, id(x)) for i, x in enumerate((*tensors, *containers)) if id(x) in self.reached]
+
+    def _gradients_of(self, tensors: Sequence[Tensor], objects: Sequence[Any]) -> list[Tensor]:
+        return [_holder(origin.holder, tensors, objects)._grad for origin in self.gradients]
+
+    def places(self, objects: Sequence[Any]) -> list[Place]:
+        return [kind(objects[owner], objects[key]) for kind, owner, key, _, _ in self.recording.carried]
+
+    def with_carried(self, objects: Sequence[Any], arguments: Any) -> tuple[Tensor, ...] | None:
+        """The call's tensors and then those in its places, if they are like the ones that were recorded."""
+        signature = Signature()
+        signature.describe_call(*arguments)
+        for place, carried in zip(self.places(objects), self.recording.carried, strict=True):
+            if signature.describe(place.get()) != carried.description:
+                return None
+        return tuple(signature.tensors)
+
+    def run(
+        self, objects: tuple[Any, ...], tensors: tuple[Tensor, ...], containers: Any, run_plan: Callable[..., Any]
+    ) -> Any:
+        usual = not self.is_unusual and not containers and self.reached.isdisjoint(map(id, tensors))
+        if not usual and not self._fits(objects, tensors, containers):
+            return MISS
+        if self.is_on_trial:
+            return UNCOMPILED
+        earlier, last = self.bound
+        try:
+            if (numbers := self.numbers(objects)) != earlier:
+                last = self._last_operands(objects)
+        except (
+            TypeError,
+            LookupError,
+            ValueError,
+            RuntimeError,
+        ):  # a hyperparameter has changed in more than its value
+            return MISS
+        grads = self._gradients_of(tensors, objects) if self.gradients else ()
+        operands = (None, *tensors, *grads, *self.guarded(objects), *last)
+        # The other operands keep their places, so they are compared with each other only once.
+        if _overlaps(self.program, operands, len(operands) if earlier is None else self.changing):
+            return OVERLAP
+        if earlier is None or last is not self.bound[1]:
+            self.bound = numbers, last
+        _set_grads(self.discarded, objects, ())
+        if not (grads or self.rollback.saves):
+            outputs = run_plan(self.program, operands)
+        elif (outputs := self._run_with_care(operands, run_plan)) is UNCOMPILED:
+            return UNCOMPILED
+        _set_grads(self.grads, objects, outputs)
+        if self.single is not None:
+            return outputs[self.single]
+        objects += tuple(containers[::-1])
+        if not self.has_effects:
+            return self._result(outputs, tensors, objects)
+        self._apply_effects(operands, outputs, tensors, objects)
+        result = self._result(outputs, tensors, objects)
+        for method, position in self.recording.deferred:  # last, since they may raise
+            method(objects[position])
+        return result
+
+    def _run_with_care(self, operands: tuple[Any, ...], run_plan: Callable[..., Any]) -> Any:
+        # Other threads may be adding to the same gradients.
+        with accumulation.lock if self.gradients else contextlib.nullcontext():
+            saved = self.rollback.save(operands) if self.rollback.saves else None
+            try:
+                return run_plan(self.program, operands)
+            except Exception:
+                if saved is None or not self.rollback.restore(operands, saved):
+                    raise
+        return UNCOMPILED
+
+    def _result(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor], objects: Sequence[Any]) -> Any:
+        structure, leaves = self.recording.structure, self.recording.leaves
+        if structure is None:
+            return leaves[0].of(outputs, tensors, objects)
+        result = trees.unflatten(structure, (leaf.of(outputs, tensors, objects) for leaf in leaves))
+        if self.stores:
+            places, (result, contents) = self.places(objects), result
+            for position, content in zip(self.stores, contents, strict=True):
+                places[position].set(content)
+        return result
+
+    def _apply_effects(self, operands: Any, outputs: Any, tensors: Sequence[Tensor], objects: Sequence[Any]) -> None:
+        recording = self.recording
+        for origin, output, is_first, _ in self.other_grads:
+            with accumulation.lock:
+                tensor, grad = _holder(origin, tensors, objects), None if output is None else outputs[output]
+                overtaken = is_first and tensor._grad is not None  # by another thread's backward pass
+                tensor._grad = tensor._grad.add_(grad) if overtaken else grad
+        for position in recording.marked:
+            tensors[position].requires_grad = True
+        if recording.history:
+            recording.history.attach(operands, outputs, objects)

@@ -1,0 +1,1 @@
+"""Primitives and their plans, from a planner's steps down to the table that the runtime runs."""

@@ -1,0 +1,53 @@
+"""A step that calls back into Python, for the few things that NumPy does better: LAPACK and sorting."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numbagrad.core.plans.steps import Allocate, Launch, Ref
+from numbagrad.runtime import builtins
+
+
+def _array_maker(ref: Ref) -> Callable[[int], NDArray[Any]]:
+    """The function from a plan's slots to the array. All that does not depend on the address is done once."""
+    layout, slot, offset = ref.layout, 8 * ref.slot, ref.offset
+    shape, dtype = layout.shape, np.dtype(layout.dtype.numpy)
+    strides = tuple([stride * dtype.itemsize for stride in layout.strides])
+    word_at = ctypes.c_int64.from_address
+    memory_at: Callable[[int], Any] = (ctypes.c_char * layout.span).from_address
+    return lambda slots: np.ndarray(shape, dtype, memory_at(word_at(slots + slot).value + offset), 0, strides)
+
+
+def _call(function: Callable[..., object], makers: list[Callable[[int], NDArray[Any]]], slots: int) -> None:
+    try:
+        function(*[make(slots) for make in makers])
+    except BaseException as error:
+        error.with_traceback(None)  # its frames hold arrays that are about to be freed
+        raise
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Callback:
+    """`function(*reads, *writes)` on NumPy arrays, which it must not keep. It fills the written ones."""
+
+    function: Callable[..., object]
+    reads: tuple[Ref, ...]
+    writes: tuple[Ref, ...]
+
+    @property
+    def name(self) -> str:
+        return "numpy"
+
+    def rebind(self, change: Callable[[Any], Any]) -> Callback:
+        return Callback(self.function, tuple(map(change, self.reads)), tuple(map(change, self.writes)))
+
+    def lower(self, allocate: Allocate) -> list[Launch]:
+        function = functools.partial(_call, self.function, [_array_maker(ref) for ref in self.reads + self.writes])
+        return [Launch(builtins.native_address("callback.call_python"), [id(function)], 1, 0.0, kept=function)]

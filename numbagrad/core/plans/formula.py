@@ -1,0 +1,274 @@
+"""Differentiable loops. A formula's derivative is another formula, fused with the upstream gradient and with the
+sum over broadcast axes, and run by this same code: so every order is there, and each is one pass over memory.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_following, padded
+from numbagrad.core.plans.loop import Index, Input, Number, Store, dtype_name, loop_of, renumbered
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref, Scalar
+from numbagrad.ir import calculus
+from numbagrad.ir.expr import Expr, cast, substitute, variable, variables
+
+
+class Spared(NamedTuple):
+    """The operands that may be overwritten before backward, because PyTorch's unfused ops do not keep them."""
+
+    copied: tuple[int, ...] = ()
+    difference: bool = False  # the first two as well, of which the formula reads only the difference
+
+
+_NONE_SPARED = Spared()
+
+
+def compute(
+    plan: Plan, shape: Shape, inputs: Sequence[Input | None], store: Store, spared: Spared = _NONE_SPARED
+) -> None:
+    """Add one loop to a plan, with its derivative. A reduction must be a sum or a mean.
+
+    The inputs are the plan's operands, in order, each in a shape that broadcasts to `shape`; then any Index or Number.
+    """
+    stores = [store]
+    if any(plan.needs) and store.target.dtype.is_floating_point:
+        stores += _derive(plan, shape, list(inputs), [store], [store.target], spared)
+    plan.steps.append(loop_of(plan.name, shape, inputs, stores))
+    plan.formula = shape, inputs, store
+
+
+class _Gradients(NamedTuple):
+    """The gradient of each operand that needs one. Variables number the inputs, then for each store its result,
+    its upstream gradient and the count that a mean divides by. `used` lists the inputs and results that are read.
+    """
+
+    values: dict[int, Expr]
+    used: list[int]
+
+
+@functools.lru_cache(maxsize=4096)
+def _gradients(
+    stores: tuple[tuple[Expr, str | None, str], ...], kinds: tuple[str, ...], needs: Needs, seeded: tuple[bool, ...]
+) -> _Gradients:
+    first, count = len(kinds), len(stores)
+    seeds, results = [], {}
+    for i, (value, reduction, dtype) in enumerate(stores):
+        seed = cast(variable(first + count + i, dtype), value.dtype)
+        if reduction == "mean":
+            seed = seed / cast(variable(first + 2 * count + i, "int64"), value.dtype)
+        if seeded[i]:
+            seeds.append((value, seed))
+        if not reduction and value.op in ("define", "sqrt"):
+            results[value] = variable(first + i, dtype)
+    wanted = [i for i, need in enumerate(needs) if need]
+    values = substitute(calculus.gradients(seeds, [variable(i, kinds[i]) for i in wanted]), results)
+    used = sorted(x.value for x in variables(values) if x.value < first + count)
+    return _Gradients(dict(zip(wanted, values, strict=True)), used)
+
+
+def _derive(
+    plan: Plan,
+    shape: Shape,
+    inputs: list[Any],
+    stores: Sequence[Store],
+    results: Sequence[Ref],
+    spared: Spared = _NONE_SPARED,
+) -> list[Store]:
+    """Give the plan its rule. Returns what else the loop must store for it."""
+    kinds = tuple([dtype_name(source) if source else "" for source in inputs])
+    outline = tuple([(store.value, store.reduction, store.target.dtype.name) for store in stores])
+    varying = (True,) * len(stores)
+    sources = [*inputs, *[store.target for store in stores]]
+    kept = [i for i in _gradients(outline, kinds, plan.needs, varying).used if isinstance(sources[i], Ref | Scalar)]
+    saved = [plan.operands[i] if i < len(inputs) else results[i - len(inputs)] for i in kept]
+    stand_ins, extra = _stand_ins(plan, shape, [i for i in kept if i < len(plan.operands)], spared)
+    saved = [stand_ins.get(i, operand) for i, operand in zip(kept, saved, strict=True)]
+    if (
+        0 in kept
+        and 0 not in stand_ins
+        and isinstance(inputs[0], Ref)
+        and stores[0].target.slot == 0
+        and plan.elementwise
+    ):
+        saved[0] = plan.copy(inputs[0])  # an in-place op is about to overwrite it
+    layouts = [operand.layout if isinstance(operand, Ref) else None for operand in plan.operands]
+    plan.derive(_Rule(plan.name, shape, sources, layouts, outline, kinds, kept, results[0].shape).__call__, *saved)
+    return extra
+
+
+def _stand_ins(plan: Plan, shape: Shape, kept: list[int], spared: Spared) -> tuple[dict[int, Ref], list[Store]]:
+    """What is saved in place of the spared operands, and the stores that fill those of the loop's size."""
+    wanted = (0, 1, *spared.copied) if spared.difference else spared.copied
+    refs = {i: x for i in kept if i in wanted and isinstance(x := plan.operands[i], Ref)}
+    values = {i: variable(i, x.dtype.name) for i, x in refs.items()}
+    found, stores = {}, []
+    if spared.difference and (pair := _subtractable(refs, shape)):
+        # Moving both by the same amount changes nothing, so one becomes the difference and the other zero.
+        whole, other = pair
+        values[whole] -= values.pop(other)
+        found[other] = plan.full((), 0, refs[other].dtype).expand(refs[other].shape)
+    for i, value in values.items():
+        x = refs[i]
+        if x.shape == shape and (value.op != "input" or not x.layout.expanded):
+            found[i] = plan.allocate(layout_following(shape, x.dtype, [x.layout]))
+            stores.append(Store(found[i], value))
+        else:
+            found[i] = plan.snapshot(x)
+    for i, stand_in in found.items():
+        plan.stand_in(stand_in, refs[i])
+    return found, stores
+
+
+def _subtractable(refs: dict[int, Ref], shape: Shape) -> tuple[int, int] | None:
+    """Operands 0 and 1, led by one whose shape and dtype can hold their difference."""
+    if 0 not in refs or 1 not in refs or not refs[0].dtype is refs[1].dtype is refs[0].dtype.arithmetic:
+        return None
+    return next(((i, 1 - i) for i in (0, 1) if refs[i].shape == shape and refs[i].dtype.is_floating_point), None)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Backward:
+    """A formula's backward pass, as the setting of `_backward`. Operands are placed by variable number."""
+
+    name: str
+    shape: Shape
+    operands: list[tuple[int, Shape]]  # each one's variable, and the shape in which it broadcasts
+    fixed: dict[int, Index | Number]
+    outputs: list[tuple[Expr, Shape, Layout]]  # each gradient, its broadcasting shape, and its operand's layout
+
+
+class _Rule:
+    """Calls `_backward` for just the gradients that are asked for and are not the upstream gradient itself."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: Shape,
+        sources: list[Any],
+        layouts: list[Layout | None],
+        outline: tuple[tuple[Expr, str | None, str], ...],
+        kinds: tuple[str, ...],
+        kept: list[int],
+        upstream: Shape,
+    ) -> None:
+        self.name, self.shape, self.sources, self.layouts = name, shape, sources, layouts
+        self.outline, self.kinds, self.kept = outline, kinds, kept
+        self.upstream = upstream  # the first result's shape, which may lack axes of extent 1 that the loop has
+        self.prepared: dict[object, tuple[_Backward | None, Callable[[Any], Any]]] = {}
+
+    def __call__(self, needs: Needs, grad: Any, *saved: Any) -> Any:
+        if type(grad) is list:
+            key: Any = (needs, tuple([part is not None for part in grad]))
+            backward, pick = self.prepared.get(key) or self.prepare(key, *key)
+            return pick((None, None, *_backward(*[part for part in grad if part is not None], *saved, backward)))
+        backward, pick = self.prepared.get(needs) or self.prepare(needs, needs, (True,))
+        return pick((None, grad) + _backward(grad, *saved, backward) if backward else (None, grad))
+
+    def prepare(self, key: object, needs: Needs, seeded: tuple[bool, ...]) -> Any:
+        first, count = len(self.kinds), len(self.outline)
+        shapes = [source.shape if isinstance(source, Ref) else () for source in self.sources]
+        outputs: list[tuple[Expr, Shape, Layout]] = []
+        positions = [0] * (len(needs) + 1)
+        for i, value in _gradients(self.outline, self.kinds, needs, seeded).values.items():
+            layout = self.layouts[i]
+            assert layout
+            if (
+                count == 1
+                and value.op == "input"
+                and not self.outline[0][1]
+                and layout.shape == self.shape == self.upstream
+                and value.value > first
+            ):
+                positions[i] = 1
+            else:
+                positions[i] = 2 + len(outputs)
+                outputs.append((value, padded(shapes[i], len(self.shape)), layout))
+        operands = [(first + count + i, shapes[first + i]) for i in range(count) if seeded[i]]
+        operands += [(i, shapes[i]) for i in self.kept]
+        fixed = {i: source for i, source in enumerate(self.sources) if isinstance(source, Index | Number)}
+        for i in range(count):
+            fixed[first + 2 * count + i] = Number(math.prod(self.shape) // (math.prod(shapes[first + i]) or 1), int)
+        backward = _Backward(self.name, self.shape, operands, fixed, outputs) if outputs else None
+        self.prepared[key] = backward, operator.itemgetter(*positions)
+        return self.prepared[key]
+
+
+@functools.lru_cache(maxsize=4096)
+def _placed(values: tuple[Expr, ...], numbers: tuple[int, ...]) -> list[Expr]:
+    """The values with variable `numbers[i]` renamed to i."""
+    return substitute(values, {x: variable(numbers.index(x.value), x.dtype) for x in variables(values)})
+
+
+@primitive(settings=1)
+def _backward(plan: Plan, *args: Any) -> list[Ref]:
+    *operands, backward = args
+    shape, places, fixed, outputs = backward.shape, backward.operands, backward.fixed, backward.outputs
+    plan.name = backward.name + "_backward"
+    inputs = [_placed_operand(x, form) for x, (_, form) in zip(operands, places, strict=True)] + list(fixed.values())
+    values = _placed(tuple([value for value, _, _ in outputs]), (*[number for number, _ in places], *fixed))
+    groups: dict[tuple[Shape, Shape], list[Store]] = {}
+    stores, results = [], []
+    for value, (_, form, layout) in zip(values, outputs, strict=True):
+        used = [inputs[i] for i in renumbered((value,))[0]]
+        reduced = any(n == 1 and extent != 1 for n, extent in zip(form, shape, strict=True))
+        own_shape = shape if reduced else _varying_shape(shape, used)
+        if value.op == "input" and not reduced and value.dtype == layout.dtype.name and len(outputs) == 1:
+            target = used[0]
+        else:
+            refs = [source.layout for source in used if isinstance(source, Ref) and not reduced]
+            target = plan.allocate(
+                layout_following(form if reduced else own_shape, layout.dtype, refs if own_shape == shape else [])
+            )
+            value = cast(value, layout.dtype.arithmetic.name) if reduced else value
+            groups.setdefault((own_shape, form), []).append(Store(target, value, "sum" if reduced else None))
+        stores.append(Store(target.expand(form), value, "sum" if reduced else None))
+        results.append(target.expand(form).with_ones(layout.shape))
+    # A gradient that reads no operand which needs one is a constant, even beside others that are not.
+    needed = {i for i, need in enumerate(plan.needs) if need}
+    varying = [i for i, value in enumerate(values) if needed.intersection(renumbered((value,))[0])]
+    plan.constant(*[result for i, result in enumerate(results) if i not in varying])
+    if varying:
+        _derive(plan, shape, inputs, [stores[i] for i in varying], [results[i] for i in varying])
+    for (own_shape, _), group in _merged(groups, shape).items():
+        plan.steps.append(loop_of(plan.name, own_shape, [_within(source, own_shape) for source in inputs], group))
+    return results
+
+
+def _placed_operand(operand: Ref | Scalar, form: Shape) -> Ref | Scalar:
+    if isinstance(operand, Ref) and [n for n in operand.shape if n != 1] != [n for n in form if n != 1]:
+        raise RuntimeError(f"a tensor saved for backward had shape {list(form)}, and now has {list(operand.shape)}")
+    return operand.with_ones(form) if isinstance(operand, Ref) else operand
+
+
+def _varying_shape(shape: Shape, inputs: list[Input]) -> Shape:
+    """The shape with 1 along the axes where no input changes. A gradient is computed once there, and expanded."""
+    if any(
+        isinstance(source, Index) or (isinstance(source, Ref) and source.shape == shape and source.layout.contiguous)
+        for source in inputs
+    ):
+        return shape
+    strides = [broadcast_strides(source.layout, shape) for source in inputs if isinstance(source, Ref)]
+    return tuple([n if not n or any(steps[axis] for steps in strides) else 1 for axis, n in enumerate(shape)])
+
+
+def _within(source: Input, shape: Shape) -> Input:
+    """An input cut down to a shape from `_varying_shape`."""
+    if not isinstance(source, Ref) or source.shape == shape:
+        return source
+    return source.view(tuple(map(min, source.shape, shape[len(shape) - source.ndim :])), source.strides)
+
+
+def _merged(groups: dict[tuple[Shape, Shape], list[Store]], shape: Shape) -> dict[tuple[Shape, Shape], list[Store]]:
+    """Full-sized gradients ride along with one of the reductions, which reads the same inputs."""
+    reduction = next((key for key in groups if key[1] != shape), None)
+    if reduction and (shape, shape) in groups:
+        groups[reduction] += groups.pop((shape, shape))
+    return groups

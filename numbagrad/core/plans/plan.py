@@ -1,0 +1,236 @@
+"""A plan: a primitive specialised for its operands' layouts. All checking and choosing happens once, here."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+from numbagrad.core import dtypes
+from numbagrad.core.graph import Derivative, Needs, Rule
+from numbagrad.core.layout import Layout, Shape, broadcast_shapes, layout_following, layout_of
+from numbagrad.core.plans.callback import Callback
+from numbagrad.core.plans.loop import Input, Loop, Number, Store, variables_for
+from numbagrad.core.plans.steps import Call, Error, Launch, Ref, Scalar, Step
+from numbagrad.core.plans.table import encode
+from numbagrad.ir.expr import Expr, cast
+from numbagrad.runtime import abi, storage
+from numbagrad.runtime.kernel import Kernel
+
+Operand: TypeAlias = Ref | Scalar | None
+
+
+class Runnable(abi.PlanSlots):
+    """As much of a plan as running it takes. The rest is dozens of objects for the garbage collector to visit."""
+
+    __slots__ = ("derivative", "elementwise", "errors", "kept", "name", "repeat")
+    table: bytes
+    name: str
+    derivative: Derivative | None
+    elementwise: bool  # an in-place write then may read the very elements that it writes
+    repeat: Callable[..., Any] | None  # calls the same primitive, with its settings, on other operands
+    errors: tuple[Error | None, ...]  # of each launch
+    kept: tuple[object, ...]  # what the table and the plan's key refer to
+
+
+class Plan(Runnable):
+    """A planner asks it for buffers, adds steps, says how to differentiate, and returns the Refs of the results.
+
+    Returning a Ref into an operand makes a view of it; returning the first operand after writing to it makes an
+    in-place op. `needs[i]` tells whether operand i needs a gradient.
+    """
+
+    def __init__(self, name: str, operands: Sequence[Operand], needs: Needs, rule: Rule | None = None) -> None:
+        self.name, self.operands, self.needs = name, operands, needs
+        self.buffers: list[Layout] = []
+        self.steps: list[Step] = []
+        self.results: tuple[Ref, ...] = ()
+        self.saved: tuple[Operand, ...] = ()
+        self.pinned: tuple[Ref, ...] = ()  # see `pin`
+        self.constants: list[Ref] = []
+        self.launches: list[Launch] = []
+        self.derivative, self.repeat, self.elementwise = None, None, False
+        self.reusable = False  # it saves only numbers that PyTorch would not free, so backward may pass again
+        self.add_to: Callable[..., None] | None = None  # see `Derivative`
+        self.formula: tuple[Shape, Sequence[Input | None], Store] | None = None  # what `compute` was given
+        self.facts: dict[str, object] = {}  # see `save`
+        self._rule = rule
+        self._copies: dict[Ref, int] = {}
+
+    def allocate(self, layout: Layout) -> Ref:
+        self.buffers.append(layout)
+        return Ref(len(self.operands) + len(self.buffers) - 1, 0, layout)
+
+    def empty(self, shape: Shape, dtype: dtypes.dtype) -> Ref:
+        return self.allocate(layout_of(shape, dtype))
+
+    def full(self, shape: Shape, value: float, dtype: dtypes.dtype) -> Ref:
+        return self.assign(self.empty(shape, dtype), Number(value, float if isinstance(value, float) else int))
+
+    def copy(self, source: Ref, dtype: dtypes.dtype | None = None) -> Ref:
+        """A contiguous copy. That of a whole operand can be saved in its place."""
+        result = self.assign(self.empty(source.shape, dtype or source.dtype), source)
+        if source in self.operands or source in self._copies:
+            self._copies[result] = self._copies.get(source, source.slot)
+        return result
+
+    def snapshot(self, operand: Ref) -> Ref:
+        """A copy to save in an operand's place, so that it may be overwritten. Repeated elements are copied once."""
+        shape = tuple([n if stride else min(n, 1) for n, stride in zip(operand.shape, operand.strides, strict=True)])
+        distinct = operand.view(shape, operand.strides)
+        buffer = self.allocate(layout_following(shape, operand.dtype, [distinct.layout]))
+        result = self.assign(buffer, distinct).expand(operand.shape)
+        self.stand_in(result, operand)
+        return result
+
+    def stand_in(self, saved: Ref, operand: Ref) -> None:
+        """For higher orders, a gradient with respect to this saved buffer passes unchanged to the operand."""
+        self._copies[saved] = operand.slot
+
+    def pin(self, *operands: Ref | None) -> None:
+        """Backward reads the memory that these have now, even if their `.data` is set in between.
+
+        PyTorch does so wherever its op saves a view of an operand, as `linear` does of its weight.
+        """
+        for operand in filter(None, operands):
+            self.pinned += (operand,)
+            self.stand_in(operand, operand)
+
+    def contiguous(self, source: Ref, dtype: dtypes.dtype | None = None) -> Ref:
+        fits = source.layout.contiguous and dtype in (None, source.dtype)
+        return source if fits else self.copy(source, dtype)
+
+    def assign(self, target: Ref, source: Input) -> Ref:
+        """Broadcast and convert `source` into `target`."""
+        return self.loop(target, lambda x: x, source)
+
+    def loop(self, target: Ref, formula: Callable[..., Expr], *inputs: Input, reduction: str | None = None) -> Ref:
+        """Store a formula of the inputs, converted to the target's dtype. It is not differentiated."""
+        shape = broadcast_shapes(target.shape, *[source.shape for source in inputs if isinstance(source, Ref)])
+        assert reduction or shape == target.shape, f"{list(shape)} does not fit {list(target.shape)}"
+        value = cast(formula(*variables_for(inputs)), (target.dtype.arithmetic if reduction else target.dtype).name)
+        self.steps.append(Loop(shape, inputs, (Store(target, value, reduction),), self.name))
+        return target
+
+    def launch(
+        self,
+        kernel: Kernel,
+        *arguments: Any,
+        writes: Sequence[Ref | None],
+        items: int = 1,
+        work: float = 0.0,
+        error: Error | None = None,
+        exclusive: bool = False,
+    ) -> None:
+        """Call `kernel(*arguments, start, stop)` over ranges of items, on as many threads as `work` is worth.
+
+        `work` is roughly the nanoseconds that all the items take on one thread. If the kernel returns
+        `failure(value)`, the call raises `error(value)`.
+        """
+        self.steps.append(Call(kernel, arguments, tuple([ref for ref in writes if ref]), items, work, error, exclusive))
+
+    def callback(self, function: Callable[..., object], reads: Sequence[Ref], writes: Sequence[Ref]) -> None:
+        self.steps.append(Callback(function, tuple(reads), tuple(writes)))
+
+    def save(self, *saved: Operand, **facts: object) -> None:
+        """What the primitive's rule gets after `grad`. Save only what it reads.
+
+        `facts` are plain data for its keyword-only parameters: settings, and the sizes that no saved tensor has.
+        """
+        self.saved, self.facts = saved, facts
+
+    def derive(self, rule: Rule, *saved: Operand) -> None:
+        """`save`, with a rule that is made for this plan, as a formula's is, in place of the primitive's."""
+        self._rule, self.saved, self.facts, self.formula = rule, saved, {}, None
+
+    def constant(self, *results: Ref) -> None:
+        """These results have no gradient. Those that are not floating point never do."""
+        self.constants += results
+
+    def lower(self) -> list[Launch]:
+        return [launch for step in self.steps for launch in step.lower(self.allocate)]
+
+    def finish(self, returned: Ref | Sequence[Ref] | None) -> None:
+        single = isinstance(returned, Ref)
+        self.results = (returned,) if isinstance(returned, Ref) else tuple(returned or ())
+        self.launches, count = self.lower(), len(self.operands)
+        self.written = {ref.slot for step in self.steps for ref in step.writes if ref.slot < count}  # operands
+        varying = []
+        if True in self.needs:
+            varying = [ref for ref in self.results if ref.layout.dtype.is_floating_point and ref not in self.constants]
+            self.derivative = self._derivative(varying) if varying else None
+        self._outline = single, varying
+        self._encode()
+
+    def _encode(self) -> None:
+        self.table, self.errors = encode(self, *self._outline), tuple([launch.error for launch in self.launches])
+
+    def runnable(self) -> Runnable:
+        """What is left of a finished plan that no observer will read."""
+        left = Runnable()
+        left.table, left.errors, left.name = self.table, self.errors, self.name
+        left.derivative, left.elementwise = self.derivative, self.elementwise
+        left.repeat = self.repeat if 0 in self.written else None
+        layouts = [ref.layout for ref in (*self.operands, *self.results, *self.saved) if type(ref) is Ref]
+        left.kept = (*layouts, *[launch.kept for launch in self.launches if launch.kept])
+        return left
+
+    def with_launches(self, launches: list[Launch]) -> Plan:
+        """A copy of a finished plan that runs these instead."""
+        changed = copy.copy(self)
+        changed.launches = launches
+        changed._encode()
+        return changed
+
+    def _derivative(self, varying: list[Ref]) -> Derivative:
+        rule = _knowing(self._rule, self.facts) if self._rule else functools.partial(_no_derivative, self.name)
+        layouts = tuple([x.layout if need and x else None for x, need in zip(self.operands, self.needs, strict=True)])
+        several = len(varying) if len(varying) > 1 else None
+        derivative = Derivative(self.name, rule, layouts, tuple(self._origins(varying)), several)
+        derivative.reusable, derivative.add_to = self.reusable, self.add_to and _knowing(self.add_to, self.facts)
+        derivative.expects = tuple([ref.layout if isinstance(ref, Ref) else None for ref in self.saved])
+        derivative.tensors = tuple([isinstance(x, Ref) for x in self.operands])
+        return derivative
+
+    def _origins(self, varying: list[Ref]) -> list[tuple[int, str, int]]:
+        origins = []
+        for position, ref in enumerate(self.saved):
+            if ref in varying:
+                origins.append((position, "result", varying.index(ref)))
+            elif ref in self._copies and self.needs[self._copies[ref]]:
+                origins.append((position, "operand", self._copies[ref]))
+        return origins
+
+
+def _knowing(rule: Any, facts: dict[str, object]) -> Any:
+    """As `functools.partial(rule, **facts)`, which would build a dict at each call. Spare facts are left out."""
+    if not facts:
+        return rule
+    bound = types.FunctionType(rule.__code__, rule.__globals__, None, rule.__defaults__, rule.__closure__)
+    bound.__kwdefaults__ = (rule.__kwdefaults__ or {}) | facts
+    return bound
+
+
+def _no_derivative(name: str, *_: Any) -> NoReturn:
+    raise NotImplementedError(f"the derivative for '{name}' is not implemented")
+
+
+def operand_changed(name: str, position: int) -> RuntimeError:
+    return RuntimeError(f"operand {position} of {name} is no longer the tensor that it was when the call began")
+
+
+def _fail(plan: Runnable, details: tuple[int, int]) -> NoReturn:
+    step, status = details
+    if step == abi.Fault.CHANGED:
+        raise operand_changed(plan.name, status)
+    if step == abi.Fault.OUT_OF_MEMORY:
+        raise storage.out_of_memory(status)
+    if step == abi.Fault.READ_ONLY:
+        raise RuntimeError(f"{plan.name} cannot write to a tensor that shares a read-only array's memory: clone() it")
+    error = plan.errors[step]
+    raise error(status >> 1) if error and status % 2 else RuntimeError(f"a kernel of {plan.name} raised an exception")
+
+
+abi.state.fail = abi.immortal(_fail)

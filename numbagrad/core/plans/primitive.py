@@ -1,0 +1,192 @@
+"""Primitives: a planner, the plans that it has made, and the native function that looks them up and runs them."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+from collections.abc import Callable
+from operator import is_not
+from typing import Any, TypeVar
+
+import numpy as np
+
+from numbagrad.core import dtypes, observer
+from numbagrad.core.graph import Rule
+from numbagrad.core.modes import is_grad_enabled
+from numbagrad.core.plans.plan import Operand, Plan, Runnable, operand_changed
+from numbagrad.core.plans.steps import Ref, Scalar
+from numbagrad.core.tensor import Parameter, Tensor, from_array
+from numbagrad.runtime import builtins
+
+MAX_PLANS = 32768  # a few kilobytes each. A model has a hundred or so for each length of sequence that it meets
+_ARRAYS = Tensor, np.ndarray, np.generic
+_SIMPLE = frozenset((float, int, bool, str, type(None), type, dtypes.dtype))
+_USUAL = frozenset((Tensor, Parameter, float, int, bool, type(None)))
+Key = tuple[object, ...]
+AnyRule = TypeVar("AnyRule", bound=Rule)
+_cached: collections.deque[tuple[dict[Key, Any], Key]] = collections.deque()
+
+
+class NotAnOperand(TypeError):
+    """An argument is neither a tensor nor a number."""
+
+
+def number_type(value: object) -> type | None:
+    if isinstance(value, bool):
+        return bool
+    if isinstance(value, int | np.integer):
+        return int
+    return float if isinstance(value, float | np.floating) else None
+
+
+def _as_operand(value: object, name: str) -> Any:
+    # A proxy can fool `isinstance`.
+    if value is None or issubclass(type(value), Tensor) or number_type(value):
+        return value
+    if isinstance(value, np.bool_):
+        return bool(value)
+    if isinstance(value, np.ndarray):
+        return from_array(value)
+    if isinstance(value, complex):
+        raise NotImplementedError(f"{name}(): numbagrad does not support complex numbers")
+    raise NotAnOperand(f"{name}(): expected a Tensor or a number, but got {type(value).__name__}")
+
+
+def _number_in(tensor: Tensor) -> Any:
+    if tensor._layout.numel != 1 or (tensor.requires_grad and is_grad_enabled()):
+        raise TypeError(f"expected a number, or a tensor of one that needs no gradient, but got {tensor._layout}")
+    return tensor.item()
+
+
+def _plain(setting: Any) -> Any:
+    """A setting in Python's own types, which can be part of a key. A tensor of one element stands for a number."""
+    if type(setting) is tuple or type(setting) is list:
+        return tuple(setting if _SIMPLE.issuperset(map(type, setting)) else map(_plain, setting))
+    if isinstance(setting, Tensor) and setting._layout.numel == 1:
+        return _number_in(setting)
+    return _plain(setting.tolist()) if isinstance(setting, _ARRAYS) else setting
+
+
+class Primitive:
+    """`planner(plan, *operands, *settings)` is called once for each combination of layouts and settings.
+
+    Operands are tensors, Python numbers or None, and reach it as Refs, Scalars and None. A parameter annotated
+    `Scalar` gets one for a tensor of one element too. The last `settings` arguments are hashable values that it gets
+    as they are. Settings that are equal (1, 1.0, True) share a plan.
+
+    `reverse` is its rule for the backward pass, which `reverse_of` fills in.
+    """
+
+    def __init__(self, planner: Callable[..., Any], settings: int = 0, name: str | None = None) -> None:
+        self.planner, self.settings, self.name = planner, settings, name or planner.__name__.lstrip("_")
+        self.plans: dict[Key, Runnable] = {}
+        self.observed_plans: dict[Key, Plan] = {}
+        self.reverse: Rule | None = None
+        self.call = self.entry(self.miss)
+
+    def entry(self, on_miss: Callable[[Key, tuple[Any, ...]], Any]) -> Callable[..., Any]:
+        bound = self.plans, self.observed_plans, on_miss, self.settings, list
+        return builtins.builtin("dispatch.dispatch", bound=bound, module=__name__)
+
+    @functools.cached_property
+    def number_slots(self) -> list[int]:
+        _, *parameters = inspect.signature(self.planner).parameters.values()
+        return [slot for slot, parameter in enumerate(parameters) if parameter.annotation in (Scalar, "Scalar")]
+
+    def miss(self, key: Key, args: tuple[Any, ...]) -> Any:
+        count = len(args) - self.settings
+        operands, settings = args[:count], _plain(args[count:]) if self.settings else ()
+        if not _USUAL.issuperset(map(type, operands)):
+            operands = tuple([_as_operand(value, self.name) for value in operands])
+            if any(map(is_not, operands, args)):
+                return self.call(*operands, *settings)
+        for slot in self.number_slots:
+            if isinstance(args[slot], Tensor):
+                return self.call(*args[:slot], _number_in(args[slot]), *args[slot + 1 :])
+        key, watching = key[:count] + settings, observer.current()
+        plans: dict[Key, Any] = self.observed_plans if watching else self.plans
+        plan = plans.get(key)
+        if plan is None:
+            if watching:
+                with watching.unwatched():
+                    plan = plans[key] = self.make_plan(key, operands, settings)
+            else:
+                plan = plans[key] = self.make_plan(key, operands, settings).runnable()
+            _remember(plans, key)
+        return (watching or observer.run_unobserved)(plan, operands)
+
+    def make_plan(self, key: Key, operands: tuple[Any, ...], settings: tuple[Any, ...]) -> Plan:
+        described: list[Operand] = []
+        needs = []
+        for slot, value in enumerate(operands):
+            if isinstance(value, Tensor):
+                layout = value._layout
+                if key[slot] is not layout and key[slot] is not layout.tracked:  # another thread has set `.data`
+                    raise operand_changed(self.name, slot)
+                described.append(Ref(slot, 0, layout))
+                needs.append(key[slot] is not layout)
+            else:
+                described.append(None if value is None else Scalar(slot, number_type(value) or float))
+                needs.append(False)
+        plan = Plan(self.name, described, tuple(needs), self.reverse)
+        plan.repeat = lambda *others: self.call(*others, *settings)
+        plan.finish(self.planner(plan, *described, *settings))
+        return plan
+
+    @functools.cached_property
+    def operator(self) -> Callable[..., Any]:
+        """The same as a method for a Python operator, which lets an operand of another type have its turn."""
+
+        def miss(key: Key, args: tuple[Any, ...]) -> Any:
+            try:
+                return NotImplemented if any(value is None for value in args) else self.miss(key, args)
+            except NotAnOperand:
+                return NotImplemented
+
+        method: Callable[..., Any] = builtins.as_method(self.entry(miss))
+        return method
+
+
+def primitive(settings: int = 0) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Turn a planner into the function that calls it, with positional arguments. See `Primitive`."""
+    return lambda planner: Primitive(planner, settings).call
+
+
+def primitive_of(call: Any) -> Primitive:
+    """The primitive behind a function that `primitive` has made."""
+    _, _, miss, *_ = call.__self__
+    return miss.__self__
+
+
+def reverse_of(*calls: Callable[..., Any]) -> Callable[[AnyRule], AnyRule]:
+    """Make a top-level function the rule of these primitives: `rule(needs, grad, *saved, **facts)`.
+
+    It gets what their planners give to `Plan.save`, and captures nothing. `Derivative` says what it returns.
+    """
+
+    def attach(rule: AnyRule) -> AnyRule:
+        for call in calls:
+            primitive_of(call).reverse = rule
+        return rule
+
+    return attach
+
+
+def _remember(plans: dict[Key, Any], key: Key) -> None:
+    _cached.append((plans, key))
+    if len(_cached) > MAX_PLANS:
+        _forget_oldest()
+
+
+def _forget_oldest() -> None:
+    plans, key = _cached.popleft()
+    plans.pop(key, None)
+
+
+def forget_plans() -> None:
+    while _cached:
+        _forget_oldest()
+
+
+dtypes.on_default_change.append(forget_plans)

@@ -1,0 +1,81 @@
+"""The step that multiplies batches of matrices."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import broadcast_strides
+from numbagrad.core.plans.steps import Allocate, Call, Launch, Ref, Scratch
+from numbagrad.kernels.gemm import blocking
+from numbagrad.runtime.kernel import Kernel
+
+_PRODUCT = Kernel("gemm.batched.product")
+_ROUTINES = {dtype: Kernel("gemm.serial.routine", dtype=dtype.name) for dtype in (dtypes.float32, dtypes.float64)}
+
+
+def gemm_arguments(dtype: dtypes.dtype) -> tuple[int, Scratch]:
+    """The routine and the scratch memory that a kernel needs to call `kernels.gemm.batched.gemm`."""
+    return _ROUTINES[dtype].address(), Scratch(dtype, blocking.SCRATCH_BYTES // dtype.itemsize)
+
+
+def product_work(multiply_adds: int, dtype: dtypes.dtype) -> float:
+    return multiply_adds * dtype.itemsize * blocking.NANOSECONDS_PER_BYTE
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Product:
+    """out = bias + a @ b, in float32 or float64, with up to two batch axes, over which all but `out` broadcast.
+
+    The rows of `out` and `bias` are contiguous. `bias` may be `out` itself.
+    """
+
+    out: Ref
+    a: Ref
+    b: Ref
+    bias: Ref | None = None
+    name: str = "matmul"
+
+    @property
+    def reads(self) -> tuple[Ref, ...]:
+        return (self.a, self.b, self.bias) if self.bias else (self.a, self.b)
+
+    @property
+    def writes(self) -> tuple[Ref, ...]:
+        return (self.out,)
+
+    def rebind(self, change: Callable[[Any], Any]) -> Product:
+        return Product(change(self.out), change(self.a), change(self.b), self.bias and change(self.bias), self.name)
+
+    def blocks(self) -> tuple[int, int]:
+        """The rows and columns of a work item. Whole rows keep each thread on the data that its loops will get."""
+        *batch, m, n = self.out.shape
+        panel = max(blocking.PANEL_BYTES // self.out.dtype.itemsize, 2 * blocking.DOT_COLUMNS)
+        if math.prod(batch) >= 8:
+            return m, n
+        # Each thread reads the whole of the operand that is not split, and has to transpose a B that is by columns.
+        if n > m and n >= 2 * panel and self.a.shape[-1] * n > 16384 and (m < 128 or self.b.strides[-1] != 1):
+            return m, panel
+        return min(m, 2 * blocking.TILE_ROWS if m > 48 else 4), n
+
+    def work(self) -> float:
+        *batch, m, n = self.out.shape
+        return math.prod(batch) * (20 + product_work(max(m, 8) * max(n, 16) * max(self.a.shape[-1], 4), self.out.dtype))
+
+    def lower(self, allocate: Allocate) -> list[Launch]:
+        out, k = self.out, self.a.shape[-1]
+        if not out.numel:
+            return []
+        outer, inner, m, n = (1, 1, *out.shape)[-4:]
+        rows, columns = self.blocks()
+        matrices = [
+            (ref, *broadcast_strides(ref.layout, (outer, inner, *shape))) if ref else (None, 0, 0, 0, 0)
+            for ref, shape in ((self.a, (m, k)), (self.b, (k, n)), (out, (m, n)), (self.bias, (m, n)))
+        ]
+        arguments = (*gemm_arguments(out.dtype), (inner, m, n, k, rows, columns), *matrices)
+        items = outer * inner * -(-m // rows) * -(-n // columns)
+        (launch,) = Call(_PRODUCT, arguments, (out,), items, self.work()).lower(allocate)
+        return [launch._replace(parts_per_thread=1 if outer * inner < 8 else launch.parts_per_thread)]

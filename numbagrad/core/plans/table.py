@@ -1,0 +1,108 @@
+"""Encodes a plan as the table of words that the native runtime runs. `runtime.abi` gives the format."""
+
+from __future__ import annotations
+
+from array import array
+from typing import TYPE_CHECKING
+
+from numbagrad.core.plans.steps import Launch, Ref, Scalar, aligned
+from numbagrad.runtime import abi, threads  # noqa: F401  (the pool must exist before a plan runs)
+
+if TYPE_CHECKING:
+    from numbagrad.core.plans.plan import Operand, Plan
+
+# In nanoseconds of work. Handing a part to another core and hearing back costs about half a microsecond.
+MIN_PART = 1500
+MIN_WITHOUT_GIL = 20_000
+_HEADER_WORDS, _STEP_WORDS = abi.HEADER.itemsize // abi.WORD, abi.STEP.itemsize // abi.WORD
+_ABSENT, _FLOAT, _INTEGER, _READ, _WRITTEN = map(int, abi.Operand)
+_CONSTANT, _DIFFERENTIABLE = map(int, abi.Role)
+
+
+def parts_of(launch: Launch) -> int:
+    return max(min(launch.items, int(launch.work // MIN_PART)), 1)
+
+
+def _operand_words(operand: Operand, written: set[int], need: bool) -> tuple[int, int, int]:
+    if operand is None:
+        return _ABSENT, 0, 0
+    if isinstance(operand, Scalar):
+        return _FLOAT if operand.type is float else _INTEGER, 0, 0
+    if operand.slot not in written:
+        return _READ, need, operand.layout.span
+    if not operand.layout.contiguous and operand.layout.expanded:
+        raise RuntimeError(
+            "unsupported operation: more than one element of the written-to tensor refers to a single memory "
+            f"location (shape {list(operand.shape)}, strides {list(operand.strides)}). Please clone() it first."
+        )
+    return _WRITTEN, need, operand.layout.span
+
+
+def _roles(plan: Plan, results: list[Ref], varying: list[Ref]) -> list[int]:
+    """Ports go by position, since results can be equal: the rows of an expanded tensor are."""
+    if not plan.derivative:
+        return [_CONSTANT] * len(results)
+    chosen, roles = set(varying), map(id, plan.derivative.ports or ())
+    return [next(roles, _DIFFERENTIABLE) if result in chosen else _CONSTANT for result in results]
+
+
+def _saved_sources(plan: Plan, results: list[Ref], written: set[int]) -> list[int]:
+    """An unpinned operand is saved as it is. Anything else becomes one more result, which only the node receives."""
+    sources = []
+    for ref in plan.saved if plan.derivative else ():
+        if ref is None:
+            sources.append(-1)
+        elif isinstance(ref, Scalar) or (ref in plan.operands and ref.slot not in written and ref not in plan.pinned):
+            sources.append(ref.slot)
+        else:
+            sources.append(len(plan.operands) + len(results))
+            results.append(ref)
+    return sources
+
+
+def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
+    """The plan keeps alive every object whose address is in its table."""
+    written, results, launches = plan.written, list(plan.results), plan.launches
+    saved = _saved_sources(plan, results, written)
+    words = [0] * _HEADER_WORDS
+    for operand, need in zip(plan.operands, plan.needs, strict=True):
+        words += _operand_words(operand, written, need)
+    words += [layout.span for layout in plan.buffers]
+    for result, role in zip(results, _roles(plan, results, varying), strict=True):
+        words += (result.slot, result.offset, id(result.layout), role)
+    words += saved
+    # Threads would race on the elements that an overlapping view holds twice.
+    racy = written and any(_repeats_elements(plan.operands[slot]) for slot in written)
+    position = len(words) + _STEP_WORDS * len(launches)
+    arguments: list[int] = []
+    most_scratch, parallel, work = 0, False, 0.0
+    for launch in launches:
+        parts, scratch = 1 if racy else parts_of(launch), aligned(launch.scratch)
+        words += (
+            launch.address,
+            (position + len(arguments)) * abi.WORD,
+            launch.items,
+            parts,
+            launch.parts_per_thread,
+            scratch,
+        )
+        arguments += launch.words
+        most_scratch, parallel, work = max(most_scratch, scratch), parallel or parts > 1, work + launch.work
+    words[:_HEADER_WORDS] = (
+        len(plan.operands),
+        len(plan.buffers),
+        len(results),
+        -1 if single else len(plan.results),
+        len(saved),
+        len(launches),
+        most_scratch,
+        parallel,
+        work >= MIN_WITHOUT_GIL,
+        id(plan.derivative) if plan.derivative else 0,
+        plan.elementwise and not plan.derivative,
+    )
+    return array("q", words + arguments).tobytes()
+
+
+def _repeats_elements(operand: Operand) -> bool:
+    return isinstance(operand, Ref) and not operand.layout.contiguous and operand.layout.may_overlap

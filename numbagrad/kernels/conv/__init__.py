@@ -1,0 +1,1 @@
+"""Convolution, by each of its methods."""

@@ -1,0 +1,131 @@
+"""Convolution of each channel by itself, with vectors along the channels. See `ops.nn.convolution.depthwise`."""
+
+from numbagrad.codegen.simd import fma, lanes, load, store
+from numbagrad.kernels.conv.rows import channels_to_lanes, clear, lanes_to_channels, transpose
+from numbagrad.runtime.jit import Pointer, Value, advance, inline, njit, word
+
+GROUP = 9  # sums that are taken together. Tables and results have room for a whole number of groups
+
+
+@njit
+def correlate(
+    image: Pointer, corners: Value, offsets: Value, factors: Pointer, start: Pointer, step: int, out: Pointer
+) -> None:
+    """out[i] = start[i * step] + the sum of image[corners[i] + offsets[j]] * factors[j], each of them a vector.
+
+    The tables are (pointer, length). With pixels as corners and taps as offsets this is the convolution, and the other
+    way round its weight gradient.
+    """
+    size, i = lanes(image), 0
+    while i < corners[1]:
+        c, first = advance(corners[0], i), advance(start, i * step)
+        t0, t1, t2 = load(first, 0), load(first, step), load(first, 2 * step)
+        t3, t4, t5 = load(first, 3 * step), load(first, 4 * step), load(first, 5 * step)
+        t6, t7, t8 = load(first, 6 * step), load(first, 7 * step), load(first, 8 * step)
+        for j in range(offsets[1]):
+            x, f = advance(image, offsets[0][j]), load(factors, j * size)
+            t0, t1, t2 = fma(load(x, c[0]), f, t0), fma(load(x, c[1]), f, t1), fma(load(x, c[2]), f, t2)
+            t3, t4, t5 = fma(load(x, c[3]), f, t3), fma(load(x, c[4]), f, t4), fma(load(x, c[5]), f, t5)
+            t6, t7, t8 = fma(load(x, c[6]), f, t6), fma(load(x, c[7]), f, t7), fma(load(x, c[8]), f, t8)
+        totals = (t0, t1, t2, t3, t4, t5, t6, t7, t8)
+        for k in range(GROUP):
+            store(out, (i + k) * size, totals[k])
+        i += GROUP
+
+
+@njit
+def tabulate(rows: int, row_step: int, columns: int, column_step: int, first: int, table: Pointer) -> None:
+    for i in range(rows):
+        for j in range(columns):
+            table[i * columns + j] = first + i * row_step + j * column_step
+    for i in range(GROUP):
+        table[rows * columns + i] = 0
+
+
+@inline
+def prepare(job: Value, y: Value, x: Value, scratch: Value) -> None:
+    pixels, taps, padded = scratch[:3]
+    size = lanes(padded)
+    pitch, sign = x.span * size, -1 if job.flipped else 1
+    last = (y.taps - 1) * y.dilation * pitch + (x.taps - 1) * x.dilation * size
+    tabulate(job.rows, y.stride * pitch, x.outputs, x.stride * size, word(0), pixels)
+    tabulate(y.taps, sign * y.dilation * pitch, x.taps, sign * x.dilation * size, last * job.flipped, taps)
+    clear(padded, y.span * pitch)
+
+
+@njit
+def stage(
+    source: Pointer, job: Value, image: int, channel: int, row: int, y: Value, x: Value, flat: Pointer, padded: Pointer
+) -> None:
+    """Transpose what a band of output rows reads into its place. Inputs lie `gap` apart, with zeros between."""
+    size, top = lanes(source), y.first + row * y.stride
+    low, high = max(-(-top // y.gap), 0), min(-(-(top + y.span) // y.gap), y.size)
+    left, right = max(-(-x.first // x.gap), 0), min(-(-(x.first + x.span) // x.gap), x.size)
+    images = (source, job.channels, y.size * x.size, job.channels_last)
+    channels_to_lanes(images, (image, channel, low * x.size), (high - low) * x.size, flat)
+    line = low
+    for i in range(y.span):
+        target = advance(padded, i * x.span * size)
+        if line < high and line * y.gap == top + i:
+            pixels = advance(flat, (line - low) * x.size * size)
+            for j in range(left, right):
+                store(target, (j * x.gap - x.first) * size, load(pixels, j * size))
+            line += 1
+        elif y.bands > 1:  # another band may have had an input here
+            clear(target, x.span * size)
+
+
+@njit
+def convolve(
+    source: Pointer,
+    weight: Pointer,
+    bias: Value,
+    out: Pointer,
+    job: Value,
+    axes: Value,
+    scratch: Value,
+    start: int,
+    stop: int,
+) -> None:
+    """An item is a band of rows of one vector of channels. `bias` is (pointer, whether there is one)."""
+    (y, x), (pixels, taps, padded, flat, filters, spare), size = axes, scratch, lanes(out)
+    area, window = y.outputs * x.outputs, y.taps * x.taps
+    prepare(job, y, x, scratch)
+    for item in range(start, stop):
+        image, rest = divmod(item, y.bands * job.vectors)
+        band, vector = divmod(rest, job.vectors) if job.channels_last else (rest % y.bands, rest // y.bands)
+        channel, row = vector * size, band * job.rows
+        count = min(size, job.channels - channel)
+        outputs = min(job.rows, y.outputs - row) * x.outputs
+        transpose(advance(weight, channel * window), window, filters, size, count, window, filters)
+        stage(source, job, image, channel, row, y, x, flat, padded)
+        store(spare, 0, load(bias[0], channel, count if bias[1] else 0))
+        correlate(padded, (pixels, outputs), (taps, window), filters, spare, word(0), flat)
+        lanes_to_channels(
+            flat, outputs, (out, job.channels, area, job.channels_last), (image, channel, row * x.outputs), spare
+        )
+
+
+@njit
+def weight_gradient(
+    source: Pointer, grad: Pointer, partial: Pointer, job: Value, axes: Value, scratch: Value, start: int, stop: int
+) -> None:
+    """An item is one vector of channels, over a share of all the images' bands. Each share has its own sums."""
+    (y, x), (pixels, taps, padded, flat, sums, spare), size = axes, scratch, lanes(grad)
+    area, window, bands = y.outputs * x.outputs, y.taps * x.taps, job.batch * y.bands
+    prepare(job, y, x, scratch)
+    for item in range(start, stop):
+        share, vector = divmod(item, job.vectors)
+        channel = vector * size
+        count = min(size, job.channels - channel)
+        clear(sums, (window + GROUP) * size)
+        for number in range(bands * share // job.shares, bands * (share + 1) // job.shares):
+            image, band = divmod(number, y.bands)
+            row = band * job.rows
+            outputs = min(job.rows, y.outputs - row) * x.outputs
+            stage(source, job, image, channel, row, y, x, flat, padded)
+            channels_to_lanes(
+                (grad, job.channels, area, job.channels_last), (image, channel, row * x.outputs), outputs, flat
+            )
+            correlate(padded, (taps, window), (pixels, outputs), flat, sums, size, sums)
+        transpose(sums, size, advance(partial, (share * job.channels + channel) * window), window, window, count, spare)

@@ -1,0 +1,242 @@
+"""Direct convolution, with vectors along the pixels. `ops.nn.convolution.direct` describes the arguments.
+
+A block of output pixels is computed from a staged copy of its input, a few channels at a time. The copy is padded,
+and laid out so that each tap's pixels are one contiguous run. A table of the runs' offsets then makes the convolution
+a matrix product with the weights just as they lie, and its weight gradient a set of dot products.
+"""
+
+from numbagrad.codegen.simd import lanes, load, prefetch, splat, store
+from numbagrad.kernels.conv.rows import copy_every, store_every
+from numbagrad.kernels.gemm.blocking import STREAMS, TILE_ROWS, TILE_VECTORS
+from numbagrad.kernels.gemm.microkernel import dot_tile
+from numbagrad.kernels.gemm.serial import multiply_panel
+from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit, word
+
+six_dots, four_dots, two_dots, one_dot = (dot_tile(rows, TILE_VECTORS) for rows in (TILE_ROWS, 4, 2, 1))
+
+
+@inline
+def locate(number: int, job: Value, axes: Value) -> Value:
+    """A block's first image, slice, row and column, then its numbers of images, rows and columns."""
+    z, y, x = axes
+    number, column = divmod(number, x.blocks)
+    number, row = divmod(number, y.blocks)
+    image, depth = divmod(number, z.outputs)
+    image, row, column = image * job.images, row * y.block, column * x.block
+    sizes = min(job.images, job.batch - image), min(y.block, y.outputs - row), min(x.block, x.outputs - column)
+    return (image, depth, row, column, *sizes)
+
+
+@njit
+def tabulate(job: Value, axes: Value, pitch: int, runs: Pointer, taps: Pointer) -> None:
+    """The offset of each tap's run in the staged copy and of its weight, for a chunk of channels."""
+    z, y, x = axes
+    count = 0
+    for k in range(z.taps):
+        for i in range(y.taps):
+            for j in range(x.taps):
+                plane = (k * y.period + i % y.period) * x.period + j % x.period
+                runs[count] = plane * job.plane + i // y.period * y.shift * pitch + j // x.period * x.shift
+                taps[count] = k * z.weight_step + i * y.weight_step + j * x.weight_step
+                count += 1
+    channel = z.taps * y.period * x.period * job.plane
+    for p in range(count, count * job.chunk):
+        runs[p], taps[p] = runs[p - count] + channel, taps[p - count] + job.weight_input
+    for p in range(TILE_VECTORS):  # the last tile of dot products reads a little further
+        runs[count * job.chunk + p] = 0
+
+
+@inline
+def stage_planes(source: Pointer, lines: Value, columns: Value, target: Pointer, shape: Value, channels: Value) -> None:
+    """`lines` and `columns` begin with the first, the step and the number that exist. `shape` is the target's rows,
+    columns and pitch, and `channels` their number and their strides in source and target.
+    """
+    (line, step, height), (left, stride, size, ahead), (rows, width, pitch) = lines, columns, shape
+    down, across = (rows, step * size, pitch, step), (channels[0], channels[1], channels[2], word(0))
+    inner, outer = (down, across) if 2 * rows >= channels[0] else (across, down)
+    for i in range(outer[0]):
+        row, place, c = advance(source, line * size + i * outer[1]), advance(target, i * outer[2]), 0
+        while c < width:
+            taken, numbers = (left + c * stride, stride, size, ahead), (line + i * outer[3], inner[3], height)
+            copy_every(row, taken, advance(place, c), width - c, inner[:3], numbers)
+            c += lanes(source)
+
+
+@njit
+def stage(source: Pointer, channels: int, block: Value, job: Value, axes: Value, target: Pointer) -> None:
+    """Copy what a block reads. Each staged plane is indexed by row, then image, then column."""
+    z, y, x = axes
+    image, depth, row, column, images, rows, columns = block
+    area, width, staged = y.size * x.size, columns + x.halo, z.taps * y.period * x.period * job.plane
+    shape, image_step = (rows + y.halo, width, images * width), job.groups * job.inputs * z.size * area
+    for channel in range(0, channels, STREAMS):
+        together = (min(STREAMS, channels - channel), z.size * area, staged)
+        plane = advance(target, channel * staged)
+        for k in range(z.taps):
+            layer = z.first + depth * z.stride + k * z.dilation
+            pixels = advance(source, image * image_step + (channel * z.size + layer) * area)
+            for i in range(y.period):
+                lines = (y.first + row * y.stride + i * y.dilation, y.stride, y.size if 0 <= layer < z.size else 0)
+                for j in range(x.period):
+                    across = (x.first + column * x.stride + j * x.dilation, x.stride, x.size, job.ahead)
+                    for n in range(images):
+                        origin, place = advance(pixels, n * image_step), advance(plane, n * width)
+                        stage_planes(origin, lines, across, place, shape, together)
+                    plane = advance(plane, job.plane)
+
+
+@inline
+def prefetch_weights(weight: Pointer, rows: int, channels: int, job: Value) -> None:
+    """A tile's weights are short runs that lie far apart."""
+    count, step, length = rows, job.weight_output, channels * job.weight_input
+    if job.weight_input > job.weight_output:
+        count, step, length = channels, job.weight_input, rows * job.weight_output
+    for i in range(count):
+        j = 0
+        while j < length:
+            prefetch(weight, i * step + j)
+            j += lanes(weight)
+
+
+@inline
+def corner_of(block: Value, job: Value, axes: Value) -> int:
+    z, y, x = axes
+    return (
+        job.out_first + block[0] * job.out_image + block[1] * z.out_step + block[2] * y.out_step + block[3] * x.out_step
+    )
+
+
+@njit
+def exchange(packed: Pointer, out: Pointer, channels: int, block: Value, job: Value, axes: Value, unpack: bool) -> None:
+    """Copy a block of output pixels, whose corner is at `out`, to or from the order of the staged planes."""
+    _, y, x = axes
+    images, rows, columns = block[4:]
+    size = lanes(out)
+    for channel in range(channels):
+        at = channel * job.span
+        for r in range(rows):
+            for n in range(images):
+                line, c = advance(out, channel * job.out_channel + n * job.out_image + r * y.out_step), 0
+                while c < columns:
+                    prefetch(line, c * x.out_step + TILE_ROWS * job.out_channel)
+                    if unpack:
+                        store_every(advance(line, c * x.out_step), x.out_step, load(packed, at + c), columns - c)
+                    else:
+                        store(packed, at + c, load(line, c, columns - c))
+                    c += size
+                at += columns
+
+
+@njit
+def correlate(
+    source: Pointer,
+    weight: Pointer,
+    bias: Value,
+    out: Pointer,
+    job: Value,
+    axes: Value,
+    scratch: Value,
+    start: int,
+    stop: int,
+) -> None:
+    """An item is a share of one group's output channels in one block. `bias` is (pointer, whether there is one)."""
+    runs, taps, staged, packed, initial = scratch
+    z, y, x = axes
+    size, area, volume, tabulated = lanes(out), z.taps * y.taps * x.taps, z.size * y.size * x.size, 0
+    panel = TILE_VECTORS * size
+    for item in range(start, stop):
+        number, share = divmod(item, job.shares)
+        number, group = divmod(number, job.groups)
+        block = locate(number, job, axes)
+        pitch, pixels = block[4] * block[6], block[4] * block[5] * block[6]
+        if pitch != tabulated:
+            tabulate(job, axes, pitch, runs, taps)
+            tabulated = pitch
+        first, last = share * job.share, min((share + 1) * job.share, job.outputs)
+        corner = advance(out, corner_of(block, job, axes) + group * job.outputs * job.out_channel)
+        for channel in range(0, job.inputs, job.chunk):
+            channels = min(job.chunk, job.inputs - channel)
+            stage(advance(source, (group * job.inputs + channel) * volume), channels, block, job, axes, staged)
+            for k in range(first, last, TILE_ROWS):
+                rows, result = min(TILE_ROWS, last - k), advance(corner, k * job.out_channel)
+                c, c_row = (
+                    (result, job.out_channel) if job.in_place else (advance(packed, (k - first) * job.span), job.span)
+                )
+                for i in range(0 if channel else rows):
+                    value = splat(out, bias[0][group * job.outputs + k + i] if bias[1] else like(out, 0))
+                    for j in range(TILE_VECTORS):
+                        store(initial, i * panel + j * size, value)
+                a = advance(
+                    weight,
+                    job.weight_first + group * job.weight_group + k * job.weight_output + channel * job.weight_input,
+                )
+                if job.many_weights:
+                    prefetch_weights(advance(a, 2 * TILE_ROWS * job.weight_output), TILE_ROWS, channels, job)
+                p = 0
+                while p < pixels:
+                    # A last panel of one vector would be slow, so it takes one more from its neighbour.
+                    columns = panel - size if panel < pixels - p <= panel + size else min(panel, pixels - p)
+                    b, target = (advance(staged, p), runs), (advance(c, p), c_row)
+                    before, ahead = target if channel else (initial, panel), (staged, word(0))
+                    multiply_panel(
+                        rows, columns, (channels * area, (a, job.weight_output, taps), b, target, before, ahead)
+                    )
+                    p += columns
+                if not job.in_place and channel + channels == job.inputs:
+                    exchange(c, result, rows, block, job, axes, True)
+
+
+@njit
+def weight_gradient(
+    source: Pointer, grad: Pointer, partial: Pointer, job: Value, axes: Value, scratch: Value, start: int, stop: int
+) -> None:
+    """An item is one chunk of one group's input channels, over a share of the blocks. Each share has its own sums."""
+    runs, taps, staged, packed = scratch
+    z, y, x = axes
+    area, volume, tabulated = z.taps * y.taps * x.taps, z.size * y.size * x.size, 0
+    blocks = ceil_div(job.batch, job.images) * z.outputs * y.blocks * x.blocks
+    c_row = job.weight_output
+    for item in range(start, stop):
+        rest, chunk = divmod(item, ceil_div(job.inputs, job.chunk))
+        share, group = divmod(rest, job.groups)
+        channel, first = chunk * job.chunk, blocks * share // job.shares
+        channels = min(job.chunk, job.inputs - channel)
+        sums = advance(partial, (share * job.groups + group) * job.weight_group + channel * area)
+        for number in range(first, blocks * (share + 1) // job.shares):
+            block = locate(number, job, axes)
+            pitch, pixels, add = block[4] * block[6], block[4] * block[5] * block[6], number > first
+            if pitch != tabulated:
+                tabulate(job, axes, pitch, runs, taps)
+                tabulated = pitch
+            stage(advance(source, (group * job.inputs + channel) * volume), channels, block, job, axes, staged)
+            corner, k = advance(grad, corner_of(block, job, axes) + group * job.outputs * job.out_channel), 0
+            while k < job.outputs:
+                left = job.outputs - k
+                rows = TILE_ROWS if left >= TILE_ROWS else 4 if left >= 4 else min(left, 2)
+                a, a_row = advance(corner, k * job.out_channel), job.out_channel
+                if not job.in_place:
+                    exchange(packed, a, rows, block, job, axes, False)
+                    a, a_row = packed, job.span
+                if job.many_weights:
+                    prefetch_weights(advance(sums, (k + rows) * c_row), TILE_ROWS, channels, job)
+                for p in range(0, channels * area, TILE_VECTORS):
+                    arguments = (
+                        channels * area - p,
+                        pixels,
+                        a,
+                        a_row,
+                        staged,
+                        advance(runs, p),
+                        advance(sums, k * c_row + p),
+                        c_row,
+                        add,
+                    )
+                    if rows == TILE_ROWS:
+                        six_dots(*arguments)
+                    elif rows == 4:
+                        four_dots(*arguments)
+                    elif rows == 2:
+                        two_dots(*arguments)
+                    else:
+                        one_dot(*arguments)
+                k += rows

@@ -1,0 +1,79 @@
+"""Batched matrix products, cut into blocks for the threads, and the call by which any kernel multiplies matrices."""
+
+from typing import Any
+
+from numbagrad.kernels.gemm.blocking import DOT_COLUMNS, DOT_ROWS
+from numbagrad.runtime.jit import Pointer, Value, address, advance, call, ceil_div, inline, intrinsic, njit
+
+
+@intrinsic
+def null_like(typing: Any, pointer: Any) -> Any:
+    return pointer(pointer), lambda context, builder, _, args: args[0].type(None)
+
+
+@inline
+def gemm(
+    routine: int,
+    m: int,
+    n: int,
+    k: int,
+    a: Value,
+    b: Value,
+    c: Value,
+    start: Value,
+    scratch: Pointer,
+    after: int = 0,
+) -> None:
+    """C = start + A @ B, on this thread. `routine` and `scratch` come from `core.plans.product.gemm_arguments`.
+
+    `a` and `b` are (pointer, row stride, column stride). `c` and `start` are (pointer, row stride), with contiguous
+    rows. `start` may be `c` itself, a bias with a row stride of 0, or (None, 0). If B is one of many packed panels
+    that come from memory, `after` is the address of the next, which is prefetched.
+    """
+    call(routine, (m, n, k, *a, *b, *c, address(start[0]), start[1], scratch, after))
+
+
+@inline
+def only_if(start: Value, wanted: bool) -> Value:
+    """A `start` for `gemm`, or a null one."""
+    return start if wanted else (null_like(start[0]), start[1])
+
+
+@inline
+def corner(matrices: Value, outer: int, inner: int, row: int, column: int) -> Pointer:
+    """Matrices are (pointer, two batch strides, row stride, column stride)."""
+    return advance(matrices[0], outer * matrices[1] + inner * matrices[2] + row * matrices[3] + column * matrices[4])
+
+
+@njit
+def product(
+    routine: int, scratch: Pointer, sizes: Value, a: Value, b: Value, c: Value, bias: Value, start: int, stop: int
+) -> None:
+    """An item is one block of one matrix of C. Neighbouring blocks are multiplied together, and share their packing."""
+    inner_batch, m, n, k, block_rows, block_columns = sizes
+    across, down = ceil_div(n, block_columns), ceil_div(m, block_rows)
+    # The routine may take dot products for a thin block, and they round differently. So that the result does not depend
+    # on where the threads' shares end, a thin block at the edge is never joined to its neighbours.
+    dots = a[4] == 1 and b[3] == 1
+    joined_down = down - (dots and m - (down - 1) * block_rows <= DOT_ROWS)
+    joined_across = across - (dots and n - (across - 1) * block_columns <= DOT_COLUMNS)
+    item = start
+    while item < stop:
+        matrix, block = divmod(item, across * down)
+        outer, inner = divmod(matrix, inner_batch)
+        row, column = divmod(block, across)
+        wide = max(min(stop - item, joined_across - column), 1)
+        tall = max(min((stop - item) // across, joined_down - row), 1) if wide == across else 1
+        i, j = row * block_rows, column * block_columns
+        gemm(
+            routine,
+            min(tall * block_rows, m - i),
+            min(wide * block_columns, n - j),
+            k,
+            (corner(a, outer, inner, i, 0), a[3], a[4]),
+            (corner(b, outer, inner, 0, j), b[3], b[4]),
+            (corner(c, outer, inner, i, j), c[3]),
+            (corner(bias, outer, inner, i, j), bias[3]),
+            scratch,
+        )
+        item += tall * wide

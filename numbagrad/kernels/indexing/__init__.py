@@ -1,0 +1,1 @@
+"""Moving the elements that indices or masks select."""

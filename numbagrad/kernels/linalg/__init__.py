@@ -1,0 +1,1 @@
+"""Factorisations, solves and other kernels on whole matrices."""

@@ -1,0 +1,1 @@
+"""The generator, and draws from distributions."""

@@ -1,0 +1,1 @@
+"""Running totals and counts. Plain reductions are generated loops."""

@@ -1,0 +1,255 @@
+"""New tensors that are filled by a rule."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.device import CPU, check_device, layout_in_format, layout_like, memory_format, strided
+from numbagrad.core.layout import Layout, Shape, layout_of
+from numbagrad.core.plans.loop import Index, Number
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import number_type, primitive
+from numbagrad.core.plans.steps import Ref, Scalar
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, cast, fma, where
+from numbagrad.ops.registry import Function, method, publish_as, write_out
+from numbagrad.ops.shape.views import sizes_from
+
+_PYTHON_TYPES = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool}
+
+
+def factory(definition: Function) -> Function:
+    """Publish a function that takes `dtype` and `**options`, and returns `configured(result, options)`."""
+    publish_as(definition.__name__, definition, method=False)
+    return definition
+
+
+def configured(tensor: Tensor, options: dict[str, Any]) -> Tensor:
+    """Apply the keywords that all factories share: device, requires_grad, layout, pin_memory and out."""
+    if not options or (len(options) == 1 and options.get("device") is CPU):
+        return tensor
+    return _configure(tensor, **options)
+
+
+def _configure(
+    tensor: Tensor,
+    device: Any = None,
+    requires_grad: bool = False,
+    layout: Any = None,
+    pin_memory: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    check_device(device)
+    if layout is not None and layout is not strided:
+        raise NotImplementedError(f"numbagrad does not support sparse tensors, but got layout={layout}")
+    if out is not None:
+        tensor = write_out(tensor, out)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+def as_dtype(given: Any, default: dtypes.dtype | None = None) -> dtypes.dtype:
+    """What a `dtype` argument means. With no default, None stands for the default floating-point type."""
+    if type(given) is dtypes.dtype:
+        return given
+    if given is None:
+        return default or dtypes.get_default_dtype()
+    if isinstance(given, type) and given in _PYTHON_TYPES:
+        return _PYTHON_TYPES[given]
+    if refusal := getattr(given, "refusal", None):  # see `outside`
+        raise refusal
+    if given is complex or getattr(given, "is_complex", False):
+        raise NotImplementedError(f"numbagrad does not support complex numbers, but got dtype={given}")
+    raise TypeError(f"dtype must be a torch.dtype, not {given!r}")
+
+
+def as_number(value: Any) -> Any:
+    """A Python number, from one, a NumPy scalar or a one-element tensor."""
+    if type(value) is float or type(value) is int:
+        return value
+    number = value.item() if hasattr(value, "item") else value
+    if isinstance(number, complex):
+        raise NotImplementedError("numbagrad does not support complex numbers")
+    if not number_type(number):
+        raise TypeError(f"expected a number, but got {type(value).__name__}")
+    return number
+
+
+def check_fits(value: Any, dtype: dtypes.dtype) -> None:
+    """Filling an integer tensor refuses a number that a cast would wrap. Negative ones may wrap into uint8."""
+    if not dtype.is_floating_point and dtype is not dtypes.bool and not isinstance(value, Tensor):
+        limit = 1 << (8 * dtype.itemsize - dtype.is_signed)
+        if not -limit <= value < limit:
+            raise RuntimeError(f"value {value} cannot be converted to type {dtype.name} without overflow")
+
+
+@primitive(settings=3)
+def filled(plan: Plan, value: Scalar | None, shape: Shape, dtype: Any, order: memory_format | None) -> Ref:
+    out = plan.allocate(layout_in_format(shape, as_dtype(dtype), order))
+    return plan.assign(out, value) if value else out
+
+
+@primitive(settings=3)
+def _filled_like(plan: Plan, value: Scalar | None, source: Layout, dtype: Any, order: memory_format | None) -> Ref:
+    out = plan.allocate(layout_like(source, as_dtype(dtype, source.dtype), order))
+    return plan.assign(out, value) if value else out
+
+
+@primitive(settings=3)
+def _empty_strided(plan: Plan, shape: Shape, strides: Shape | None, dtype: Any) -> Ref:
+    if strides is not None and len(strides) != len(shape):
+        raise RuntimeError(f"sizes {list(shape)} and strides {list(strides)} must have the same length")
+    return plan.allocate(layout_of(shape, as_dtype(dtype), strides))
+
+
+def _publish_constant(name: str, value: int | None) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """Publish `name`, `name_like` and `Tensor.new_name`."""
+
+    def new(*sizes: Any, size: Any = None, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor:
+        if not sizes and size is None:
+            raise TypeError(f"{name}() missing its size")
+        if options and dtype is None and options.get("out") is not None:
+            dtype = options["out"].dtype
+        return configured(filled(value, sizes_from(sizes) if size is None else size, dtype, memory_format), options)
+
+    def like(input: Tensor, *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor:
+        return configured(_filled_like(value, layout_of_argument(input), dtype, memory_format), options)
+
+    def beside(self: Tensor, *sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+        shape = sizes_from(sizes) if size is None else size
+        return configured(filled(value, shape, dtype or self._layout.dtype, None), options)
+
+    for function, pattern, publish in ((new, "{}", factory), (like, "{}_like", factory), (beside, "new_{}", method())):
+        function.__name__ = function.__qualname__ = pattern.format(name)
+        publish(function)
+    return new, like
+
+
+def layout_of_argument(input: Tensor) -> Layout:
+    if not isinstance(input, Tensor):
+        raise TypeError(f"argument 'input' must be Tensor, not {type(input).__name__}")
+    return input._layout
+
+
+empty, empty_like = _publish_constant("empty", None)
+zeros, zeros_like = _publish_constant("zeros", 0)
+ones, ones_like = _publish_constant("ones", 1)
+
+
+@factory
+def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    value = as_number(fill_value)
+    dtype = as_dtype(dtype, dtypes.of_number(type(value)))
+    check_fits(value, dtype)
+    return configured(filled(value, size, dtype, None), options)
+
+
+@factory
+def full_like(
+    input: Tensor, fill_value: Any, *, dtype: Any = None, memory_format: Any = None, **options: Any
+) -> Tensor:
+    source, value = layout_of_argument(input), as_number(fill_value)
+    check_fits(value, as_dtype(dtype, source.dtype))
+    return configured(_filled_like(value, source, dtype, memory_format), options)
+
+
+@method()
+def new_full(self: Tensor, size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    return full(size, fill_value, dtype=dtype or self._layout.dtype, **options)
+
+
+@factory
+def scalar_tensor(s: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    return full((), s, dtype=as_dtype(dtype), **options)
+
+
+@factory
+def empty_strided(size: Sequence[int], stride: Sequence[int], *, dtype: Any = None, **options: Any) -> Tensor:
+    return configured(_empty_strided(size, stride, dtype), options)
+
+
+@method()
+def new_empty_strided(
+    self: Tensor, size: Sequence[int], stride: Sequence[int] | None, *, dtype: Any = None, **options: Any
+) -> Tensor:
+    return configured(_empty_strided(size, stride, dtype or self._layout.dtype), options)
+
+
+def fill_identity(plan: Plan, x: Ref) -> Ref:
+    """Make each of x's matrices the identity."""
+    diagonal = x.view((*x.shape[:-2], min(x.shape[-2:])), (*x.strides[:-2], sum(x.strides[-2:])))
+    plan.assign(x, Number(0, int))
+    plan.assign(diagonal, Number(1, int))
+    return x
+
+
+@primitive(settings=3)
+def _eye(plan: Plan, rows: int, columns: int, dtype: Any) -> Ref:
+    return fill_identity(plan, plan.empty((rows, columns), as_dtype(dtype)))
+
+
+@factory
+def eye(n: int, m: int | None = None, *, dtype: Any = None, **options: Any) -> Tensor:
+    return configured(_eye(n, n if m is None else m, dtype), options)
+
+
+@primitive(settings=2)
+def _arange(plan: Plan, start: Scalar, step: Scalar, length: int, dtype: dtypes.dtype) -> Ref:
+    if dtype is dtypes.bool:
+        raise NotImplementedError('"arange" not implemented for torch.bool')
+    wide = "float64" if dtype.is_floating_point else "int64"
+    return plan.loop(
+        plan.empty((length,), dtype),
+        lambda a, d, i: cast(a, wide) + cast(d, wide) * cast(i, wide),
+        start,
+        step,
+        Index((1,)),
+    )
+
+
+@factory
+def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
+    if end is None:
+        start, end = 0, start
+    if not type(start) is type(end) is type(step) is int:
+        start, end, step = as_number(start), as_number(end), as_number(step)
+        if dtype is dtypes.int64 and math.isfinite(end - start):
+            start, end, step = int(start), int(end), int(step)
+    if not step or not math.isfinite(end - start) or (end - start) * step < 0:
+        raise RuntimeError(f"arange cannot go from {start} to {end} in steps of {step}")
+    whole = type(start + end + step) is int
+    length = -((start - end) // step) if whole else math.ceil((end - start) / step)
+    return configured(_arange(start, step, length, as_dtype(dtype, dtypes.int64 if whole else None)), options)
+
+
+@primitive(settings=2)
+def _linspace(plan: Plan, start: Scalar, end: Scalar, steps: int, dtype: dtypes.dtype) -> Ref:
+    working = dtype.arithmetic.name if dtype.is_floating_point else "float64"
+
+    def value(first: Expr, last: Expr, i: Expr, count: Expr, half: Expr) -> Expr:
+        # Counting from the nearer end makes both ends exact.
+        first, last = (cast(cast(x, dtype.name), working) for x in (first, last))
+        step = (last - first) / cast(count, working)
+        return where(i < half, fma(step, cast(i, working), first), fma(-step, cast(count - i, working), last))
+
+    counts = Number(max(steps - 1, 1), int), Number(max(steps // 2, 1), int)
+    return plan.loop(plan.empty((steps,), dtype), value, start, end, Index((1,)), *counts)
+
+
+@factory
+def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **options: Any) -> Tensor:
+    return configured(_linspace(_endpoint(start), _endpoint(end), operator.index(steps), as_dtype(dtype)), options)
+
+
+def _endpoint(value: Any) -> Any:
+    if isinstance(value, Tensor) and value.ndim:
+        raise RuntimeError(f"the ends of a range must be 0-dimensional, but got a tensor of shape {list(value.shape)}")
+    return value.detach() if isinstance(value, Tensor) else value
+
+
+@factory
+def logspace(start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any = None, **options: Any) -> Tensor:
+    dtype = as_dtype(dtype)
+    start, end = (x if dtype.is_floating_point else int(x) for x in (_endpoint(start), _endpoint(end)))
+    return configured((base ** linspace(start, end, steps, dtype=dtypes.float64)).to(dtype), options)

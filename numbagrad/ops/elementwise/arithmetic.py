@@ -1,0 +1,202 @@
+"""Sums, products and powers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.plans.plan import Operand
+from numbagrad.core.plans.primitive import number_type
+from numbagrad.core.plans.steps import Ref, Scalar
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir import expr
+from numbagrad.ir.expr import Expr, constant, define, fma, where
+from numbagrad.ir.math import powers
+from numbagrad.ops.elementwise.pointwise import Choice, Number, Pointwise, TensorLike, choosing, elementwise
+from numbagrad.ops.elementwise.promotion import Parametric, parametric
+from numbagrad.ops.registry import method, op
+
+
+def _check_alpha(dtype: dtypes.dtype, a: Operand, b: Operand, alpha: Operand) -> None:
+    if isinstance(alpha, Scalar) and alpha.type is bool and dtype is not dtypes.bool:
+        raise RuntimeError("Boolean alpha only supported for Boolean results.")
+    if isinstance(alpha, Scalar) and alpha.type is float and not dtype.is_floating_point:
+        raise RuntimeError("For integral input tensors, argument alpha must not be a floating point number.")
+
+
+def _check_subtraction(dtype: dtypes.dtype, a: Operand, b: Operand, alpha: Operand = None) -> None:
+    if any(isinstance(x, Ref) and x.dtype is dtypes.bool for x in (a, b)):
+        raise NotImplementedError("Subtraction with a bool tensor is not supported: use `~` or `^` instead.")
+    _check_alpha(dtype, a, b, alpha)
+
+
+_add = Pointwise(lambda a, b: a + b, name="add")
+_sub = Parametric(lambda a, b: a - b, 2, _check_subtraction, name="sub")
+_rsub = Parametric(lambda a, b: b - a, 2, _check_subtraction, tensors=(0,), name="rsub")
+_add_scaled = Parametric(lambda a, b, alpha: fma(b, alpha, a), 2, _check_alpha, name="add")
+_sub_scaled = Parametric(lambda a, b, alpha: fma(b, -alpha, a), 2, _check_subtraction, name="sub")
+
+_add.as_operator("add")
+_sub.as_operator("sub", reflected=False)
+_rsub.as_reflected("sub")
+_ONE = 1  # the default alpha, which is recognised by identity: any other one goes through the checks
+
+
+@choosing()
+def add(input: TensorLike, other: Any, _last: Tensor | None = None, *, alpha: Number = _ONE) -> Choice:
+    if _last is not None:  # the older form, `add(input, alpha, other)`
+        return _add_scaled, input, _last, other
+    return (_add, input, other) if alpha is _ONE else (_add_scaled, input, other, alpha)
+
+
+@choosing("subtract")
+def sub(input: TensorLike, other: Any, _last: Tensor | None = None, *, alpha: Number = _ONE) -> Choice:
+    if _last is not None:
+        return _sub_scaled, input, _last, other
+    return (_sub, input, other) if alpha is _ONE else (_sub_scaled, input, other, alpha)
+
+
+@choosing(inplace=False, method=False)
+def rsub(input: TensorLike, other: TensorLike, *, alpha: Number = _ONE) -> Choice:
+    return (_rsub, input, other) if alpha is _ONE else (_sub_scaled, other, input, alpha)
+
+
+@elementwise("multiply", operator="mul", numbers=(0, 1))
+def mul(input: Expr, other: Expr) -> Expr:
+    return input * other
+
+
+@elementwise("negative", operator="neg", accepts="if")
+def neg(input: Expr) -> Expr:
+    return -input
+
+
+@op("__pos__")
+def positive(input: Tensor) -> Tensor:
+    if input.dtype is dtypes.bool:
+        raise RuntimeError("The `+` operator, on a bool tensor is not supported.")
+    return input
+
+
+def _check_addcdiv(dtype: dtypes.dtype, _: Ref, tensor1: Ref, tensor2: Ref, value: Operand) -> None:
+    if not (tensor1.dtype.is_floating_point or tensor2.dtype.is_floating_point):
+        raise RuntimeError(f"addcdiv does not divide integers, and got {tensor1.dtype} and {tensor2.dtype}")
+
+
+_addcmul = Parametric(lambda x, a, b, value: fma(value * a, b, x), 3, accepts="if", name="addcmul")
+_addcdiv = Parametric(lambda x, a, b, value: x + value * a / b, 3, _check_addcdiv, name="addcdiv")
+
+
+@choosing()
+def addcmul(input: Tensor, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Choice:
+    return (_addcmul, input, tensor1, tensor2, value) if _last is None else (_addcmul, input, tensor2, _last, tensor1)
+
+
+@choosing()
+def addcdiv(input: Tensor, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Choice:
+    return (_addcdiv, input, tensor1, tensor2, value) if _last is None else (_addcdiv, input, tensor2, _last, tensor1)
+
+
+def _check_lerp(dtype: dtypes.dtype, input: Ref, end: Ref, weight: Operand) -> None:
+    for name, x in (("end", end), ("weight", weight)):
+        if isinstance(x, Ref) and x.dtype is not input.dtype and (x.ndim or name == "end"):
+            raise RuntimeError(f"expected dtype {input.dtype} for `{name}` but got dtype {x.dtype}")
+
+
+@parametric(2, check=_check_lerp, accepts="f")
+@define(lambda g, out, start, end, weight: (g * (1 - weight), g * weight, g * (end - start)))
+def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
+    near_start = abs(weight) < 0.5  # going from the nearer end makes both ends exact
+    return fma(where(near_start, weight, weight - 1), end - start, where(near_start, start, end))
+
+
+@choosing()
+def lerp(input: Tensor, end: Tensor, weight: TensorLike) -> Choice:
+    return _lerp, input, end, weight
+
+
+def _power(formula: Callable[[Expr], Expr], slope: Callable[[Expr], Expr | float]) -> Pointwise:
+    """A power with a known exponent, which is still an operand because it takes part in promotion."""
+    defined = define(lambda g, out, x: g * slope(x))(formula)
+    return Pointwise(lambda x, exponent: defined(x), bare=False, name="pow")
+
+
+@define(lambda g, out, x: g * -0.5 * (out * out * out))
+def _rsqrt(x: Expr) -> Expr:
+    return 1 / expr.sqrt(x)
+
+
+@define(lambda g, out, x: -g * (out * out))
+def _reciprocal(x: Expr) -> Expr:
+    return 1 / x
+
+
+_POWERS: dict[float, Pointwise] = {
+    0: Pointwise(lambda x, exponent: constant(1, x.dtype), bare=False, name="pow"),
+    1: Pointwise(lambda x, exponent: x, bare=False, name="pow"),
+    2: _power(lambda x: x * x, lambda x: 2 * x),
+    3: _power(lambda x: x * x * x, lambda x: 3 * (x * x)),
+    4: _power(lambda x: (x * x) * (x * x), lambda x: 4 * (x * x * x)),
+    0.5: _power(expr.sqrt, lambda x: 0.5 * _rsqrt(x)),
+    -0.5: _power(_rsqrt, lambda x: -0.5 * abs(_rsqrt(x) * _rsqrt(x) * _rsqrt(x))),
+    -1: _power(_reciprocal, lambda x: -_reciprocal(x * x)),
+    -2: _power(lambda x: 1 / (x * x), lambda x: -2 * _reciprocal(x * x * x)),
+}
+_pow = Pointwise(powers.power, bare=False, name="pow")
+_small_integer_pow = Pointwise(lambda x, n: powers.integer_power(x, n, 6), bare=False, name="pow")
+_rpow = Pointwise(lambda exponent, base: powers.power(base, exponent), bare=False, contiguous=True, name="pow")
+
+
+def _power_for(input: TensorLike, exponent: TensorLike) -> Pointwise:
+    if not isinstance(exponent, (int, float)):
+        return _pow
+    special = _POWERS.get(exponent)
+    layout = getattr(input, "_layout", None)  # a tensor's, or that of a symbol in a user's formula
+    if isinstance(exponent, int) and not (layout.dtype.is_floating_point if layout else number_type(input) is float):
+        if exponent < 0:
+            raise RuntimeError("Integers to negative integer powers are not allowed.")
+        return special or (_small_integer_pow if exponent < 64 else _pow)
+    return special or _pow
+
+
+@choosing()
+def pow(input: TensorLike, exponent: TensorLike) -> Choice:
+    return _power_for(input, exponent), input, exponent
+
+
+@method()
+def __pow__(self: Tensor, exponent: TensorLike) -> Tensor:
+    operator: Any = _power_for(self, exponent).primitive.operator
+    return operator.__func__(self, exponent)
+
+
+@method()
+def __ipow__(self: Tensor, exponent: TensorLike) -> Tensor:
+    return _power_for(self, exponent).inplace_primitive.operator(self, exponent)
+
+
+_rpow.as_reflected("pow")
+
+
+@op(inplace=True)
+def float_power(input: TensorLike, exponent: TensorLike) -> Tensor:
+    return pow(*[x.to(dtypes.float64) if isinstance(x, Tensor) else x for x in (input, exponent)])
+
+
+@choosing()
+def square(input: Tensor) -> Choice:
+    return _POWERS[2], input, 2
+
+
+@elementwise(to_float=True)
+def sqrt(input: Expr) -> Expr:
+    return expr.sqrt(input)
+
+
+@elementwise(to_float=True)
+def rsqrt(input: Expr) -> Expr:
+    return _rsqrt(input)
+
+
+@elementwise(to_float=True)
+def reciprocal(input: Expr) -> Expr:
+    return _reciprocal(input)

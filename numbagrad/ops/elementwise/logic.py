@@ -1,0 +1,159 @@
+"""Comparisons, tests of values, logic and bits."""
+
+import math
+
+from numbagrad.core import dtypes
+from numbagrad.core.plans.plan import Operand, Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir import expr
+from numbagrad.ir.expr import Expr, cast, constant
+from numbagrad.ops.elementwise.pointwise import elementwise
+from numbagrad.ops.elementwise.promotion import parametric
+from numbagrad.ops.registry import op
+
+
+@elementwise(operator="eq", numbers=(1,))
+def eq(input: Expr, other: Expr) -> Expr:
+    return input.eq(other)
+
+
+@elementwise("not_equal", operator="ne", numbers=(1,))
+def ne(input: Expr, other: Expr) -> Expr:
+    return input.ne(other)
+
+
+@elementwise("less", operator="lt", numbers=(1,))
+def lt(input: Expr, other: Expr) -> Expr:
+    return input < other
+
+
+@elementwise("less_equal", operator="le", numbers=(1,))
+def le(input: Expr, other: Expr) -> Expr:
+    return input <= other
+
+
+@elementwise("greater", operator="gt", numbers=(1,))
+def gt(input: Expr, other: Expr) -> Expr:
+    return input > other
+
+
+@elementwise("greater_equal", operator="ge", numbers=(1,))
+def ge(input: Expr, other: Expr) -> Expr:
+    return input >= other
+
+
+@elementwise(inplace=False)
+def isnan(input: Expr) -> Expr:
+    return expr.isnan(input)
+
+
+@elementwise(inplace=False)
+def isinf(input: Expr) -> Expr:
+    return abs(input).eq(math.inf) if input.is_float else constant(False, "bool")
+
+
+@elementwise(inplace=False)
+def isposinf(input: Expr) -> Expr:
+    return input.eq(math.inf) if input.is_float else constant(False, "bool")
+
+
+@elementwise(inplace=False)
+def isneginf(input: Expr) -> Expr:
+    return input.eq(-math.inf) if input.is_float else constant(False, "bool")
+
+
+@elementwise(inplace=False)
+def isfinite(input: Expr) -> Expr:
+    return abs(input) < math.inf if input.is_float else constant(True, "bool")
+
+
+def _check_same_dtype(dtype: dtypes.dtype, a: Ref, b: Ref, *tolerances: Operand) -> None:
+    if a.dtype is not b.dtype:
+        raise RuntimeError(f"{a.dtype} did not match {b.dtype}")
+
+
+@parametric(2, check=_check_same_dtype, to_float=True, settings=1)
+def _isclose(a: Expr, b: Expr, rtol: Expr, atol: Expr, equal_nan: bool) -> Expr:
+    error = abs(a - b)
+    close = a.eq(b) | ((error < math.inf) & (error <= atol + abs(rtol * b)))
+    return close | (expr.isnan(a) & expr.isnan(b)) if equal_nan else close
+
+
+@op()
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    for name, tolerance in (("rtol", rtol), ("atol", atol)):
+        if tolerance < 0:
+            raise RuntimeError(f"{name} must be greater than or equal to zero, but got {tolerance}")
+    if not (rtol or atol or equal_nan) and input.dtype is other.dtype:
+        return eq(input, other)  # exact for integers too large for a float
+    return _isclose.call(input, other, rtol, atol, equal_nan)
+
+
+@op()
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    return isclose(input, other, rtol, atol, equal_nan).all().item()
+
+
+@primitive()
+def _differences(plan: Plan, a: Ref, b: Ref) -> Ref:
+    plan.name, working = "equal", dtypes.promote_types(a.dtype, b.dtype).arithmetic.name
+    count = plan.empty((), dtypes.int64)
+    return plan.loop(count, lambda a, b: cast(a, working).ne(cast(b, working)), a, b, reduction="sum")
+
+
+@op()
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes and all the elements are equal."""
+    return input.shape == other.shape and not _differences(input, other).item()
+
+
+@elementwise()
+def logical_and(input: Expr, other: Expr) -> Expr:
+    return cast(input, "bool") & cast(other, "bool")
+
+
+@elementwise()
+def logical_or(input: Expr, other: Expr) -> Expr:
+    return cast(input, "bool") | cast(other, "bool")
+
+
+@elementwise()
+def logical_xor(input: Expr, other: Expr) -> Expr:
+    return cast(input, "bool") ^ cast(other, "bool")
+
+
+@elementwise()
+def logical_not(input: Expr) -> Expr:
+    return ~cast(input, "bool")
+
+
+@elementwise(operator="and", numbers=(0, 1), bare=False, accepts="bi")
+def bitwise_and(input: Expr, other: Expr) -> Expr:
+    return input & other
+
+
+@elementwise(operator="or", numbers=(0, 1), bare=False, accepts="bi")
+def bitwise_or(input: Expr, other: Expr) -> Expr:
+    return input | other
+
+
+@elementwise(operator="xor", numbers=(0, 1), bare=False, accepts="bi")
+def bitwise_xor(input: Expr, other: Expr) -> Expr:
+    return input ^ other
+
+
+@elementwise(operator="invert", accepts="bi")
+def bitwise_not(input: Expr) -> Expr:
+    return ~input
+
+
+@elementwise(operator="lshift", numbers=(0, 1), bare=False, accepts="i")
+def bitwise_left_shift(input: Expr, other: Expr) -> Expr:
+    return input << other
+
+
+@elementwise(operator="rshift", numbers=(0, 1), bare=False, accepts="i")
+def bitwise_right_shift(input: Expr, other: Expr) -> Expr:
+    return input >> other

@@ -1,0 +1,272 @@
+"""Elementwise primitives. A formula is all that one needs: broadcasting, promotion and derivatives are done here."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from numbagrad.core import dtypes
+from numbagrad.core.device import channels_last, is_in_format, layout_in_format, layout_like
+from numbagrad.core.layout import (
+    Layout,
+    Shape,
+    broadcast_shapes,
+    has_unclear_order,
+    layout_by_strides,
+    layout_following,
+)
+from numbagrad.core.plans.formula import Spared, compute
+from numbagrad.core.plans.loop import Store, dtype_name, loop_of
+from numbagrad.core.plans.plan import Operand, Plan
+from numbagrad.core.plans.primitive import Key, Primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, cast, variable
+from numbagrad.ops.registry import check_castable, publish_as, with_common_keywords
+
+Number: TypeAlias = bool | int | float
+TensorLike: TypeAlias = Tensor | Number
+# A Pointwise, then its arguments.
+Choice: TypeAlias = tuple[Any, ...]
+# PyTorch makes a 0-d tensor of a number that is given to these. To the others it is an option.
+_BROADCASTING_NUMBERS = {"add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "fmod", "where"}
+_BROADCASTING_NUMBERS |= {"eq", "ne", "lt", "le", "gt", "ge"}
+
+
+def result_dtype(operands: Sequence[Operand]) -> dtypes.dtype:
+    return dtypes.promote(
+        [
+            (not x.layout.ndim, x.layout.dtype) if isinstance(x, Ref) else (2, dtypes.of_number(x.type))
+            for x in operands
+            if x
+        ]
+    )
+
+
+def _result_layout(shape: Shape, dtype: dtypes.dtype, sources: list[Layout], broadcasts_number: bool) -> Layout:
+    """PyTorch's strides even on axes of size 1, where they choose the order of a later convolution's result."""
+    if not has_unclear_order(shape):
+        return layout_following(shape, dtype, sources)
+    if not broadcasts_number and all(source.shape == shape for source in sources):
+        if all(source.contiguous for source in sources):
+            return layout_in_format(shape, dtype, None)
+        if all(is_in_format(source, channels_last) for source in sources) and len(shape) == 4:
+            return layout_in_format(shape, dtype, channels_last)
+        if all(source.dense and source.strides == sources[0].strides for source in sources):
+            return layout_like(sources[0], dtype, None)
+    return layout_by_strides(shape, dtype, sources)
+
+
+class Symbolic:
+    """An operand that stands for an expression. An elementwise op on one extends the expression, and runs nothing."""
+
+    def apply(self, op: "Pointwise", args: tuple[Any, ...]) -> Any:
+        raise NotImplementedError
+
+
+class _Traceable(Primitive):
+    def __init__(self, op: "Pointwise") -> None:
+        super().__init__(op.plan_new, op.settings, op.name)
+        self.op = op
+
+    def miss(self, key: Key, args: tuple[Any, ...]) -> Any:
+        symbol = next((x for x in args if isinstance(x, Symbolic)), None)
+        return super().miss(key, args) if symbol is None else symbol.apply(self.op, args)
+
+
+class Pointwise:
+    """A formula of expressions as a primitive. `call(...)` makes a new tensor; `inplace(...)` writes the first operand.
+
+    The operands reach the formula in their promoted dtype, or as None, and then come `settings` plain values.
+    `to_float` promotes integers to the default dtype. `accepts` lists the categories that are allowed after that:
+    b, i and f. The operands at the positions in `masks` must be bool, and take no part in promotion. Those at the
+    positions in `tensors` may not be numbers, and unless `bare` is set some operand must be a tensor. The result's axes
+    lie in memory as the operands' do, unless PyTorch makes this op's `contiguous`. `copied` and `difference` are
+    those of `Spared`. The operands from position `constants` on have no derivative, and must not need one.
+    """
+
+    def __init__(
+        self,
+        formula: Callable[..., Expr],
+        *,
+        to_float: bool = False,
+        accepts: str = "bif",
+        masks: tuple[int, ...] = (),
+        tensors: tuple[int, ...] = (),
+        bare: bool = True,
+        contiguous: bool = False,
+        copied: tuple[int, ...] = (),
+        difference: bool = False,
+        constants: int | None = None,
+        settings: int = 0,
+        name: str | None = None,
+    ) -> None:
+        self.formula, self.name = formula, name or formula.__name__.lstrip("_")
+        self.to_float, self.accepts, self.masks, self.settings = to_float, accepts, masks, settings
+        self.tensors, self.bare, self.contiguous = tensors, bare, contiguous
+        self.spared, self.constants = Spared(copied, difference), constants
+        self.primitive = _Traceable(self)
+        self.call: Callable[..., Tensor] = self.primitive.call
+        self.inplace_primitive = Primitive(self.plan_inplace, settings, self.name)
+        self.inplace: Callable[..., Tensor] = self.inplace_primitive.call
+        self.into: Callable[..., Any] = Primitive(self.plan_into, settings, self.name).call
+        self.trace = functools.lru_cache(maxsize=256)(self._trace)
+
+    def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[Any, ...]) -> Expr:
+        if "bif"[dtype.category] not in self.accepts:
+            raise NotImplementedError(f'"{self.name}" not implemented for {dtype}')
+        if any(kinds[i] != "bool" for i in self.masks):
+            raise RuntimeError(f"{self.name} expected a boolean mask, but got dtype {kinds[self.masks[0]]}")
+        working = dtype.arithmetic.name
+        inputs = [
+            kind and cast(variable(i, kind), "bool" if i in self.masks else working) for i, kind in enumerate(kinds)
+        ]
+        value = self.formula(*inputs, *settings)
+        if value.dtype == "bool" and working != dtype.name:  # a number must be rounded to 16 bits to equal an element
+            value = self.formula(
+                *[cast(cast(x, dtype.name), x.dtype) if isinstance(x, Expr) else None for x in inputs], *settings
+            )
+        return cast(value, dtype.name) if value.dtype == working else value
+
+    def dtype_for(self, operands: tuple[Operand, ...]) -> dtypes.dtype:
+        return result_dtype([x for i, x in enumerate(operands) if i not in self.masks])
+
+    def value_of(self, args: tuple[Any, ...]) -> tuple[tuple[Operand, ...], list[Ref], Expr]:
+        count = len(args) - self.settings
+        operands = args[:count]
+        if not self.bare and not any(isinstance(x, Ref) for x in operands):
+            raise TypeError(f"{self.name}(): at least one argument must be a Tensor")
+        for i in self.tensors:
+            if not isinstance(operands[i], Ref):
+                raise TypeError(f"{self.name}(): argument {i + 1} must be a Tensor")
+        dtype = self.dtype_for(operands)
+        if self.to_float and not dtype.is_floating_point:
+            dtype = dtypes.get_default_dtype()
+        value = self.trace(tuple([x and dtype_name(x) for x in operands]), dtype, args[count:])
+        return operands, [x for x in operands if isinstance(x, Ref)], value
+
+    def compute(self, plan: Plan, shape: Shape, operands: Sequence[Operand], store: Store) -> None:
+        if self.constants and any(plan.needs[self.constants :]):
+            raise TypeError(f"{self.name}(): its options must be numbers, or tensors that need no gradient")
+        compute(plan, shape, operands, store, self.spared)
+
+    def plan_new(self, plan: Plan, *args: Any) -> Ref:
+        operands, tensors, value = self.value_of(args)
+        shape = broadcast_shapes(*[x.layout.shape for x in tensors])
+        followed = [] if self.contiguous else [x.layout for x in tensors]
+        broadcasts_number = self.name in _BROADCASTING_NUMBERS and len(tensors) < len(operands)
+        out = plan.allocate(_result_layout(shape, dtypes.BY_NAME[value.dtype], followed, broadcasts_number))
+        self.compute(plan, shape, operands, Store(out, value))
+        return out
+
+    def plan_inplace(self, plan: Plan, out: Ref, *args: Any) -> Ref:
+        operands, tensors, value = self.value_of((out, *args))
+        shape = broadcast_shapes(*[x.layout.shape for x in tensors])
+        if shape != out.shape:
+            raise RuntimeError(f"output with shape {list(out.shape)} doesn't match the broadcast shape {list(shape)}")
+        check_castable(dtypes.BY_NAME[value.dtype], out.dtype)
+        plan.elementwise = True
+        self.compute(plan, shape, operands, Store(out, cast(value, out.dtype.name)))
+        return out
+
+    def plan_into(self, plan: Plan, out: Ref, *args: Any) -> Ref | None:
+        """For `out=`. It leaves a gradient, a cast or a change of shape to the general way."""
+        operands, tensors, value = self.value_of(args)
+        shape = broadcast_shapes(*[x.layout.shape for x in tensors])
+        if any(plan.needs) or shape != out.shape or value.dtype != out.dtype.name:
+            return None
+        plan.elementwise = True
+        plan.steps.append(loop_of(plan.name, shape, operands, [Store(out, value)]))
+        return out
+
+    def as_operator(self, name: str, *, reflected: bool = True, inplace: bool = True) -> None:
+        """Make it the Python operator `__name__`."""
+        publish_as(f"__{name}__", self.primitive.operator, function=False)
+        if reflected:
+            swapped = Pointwise(
+                lambda a, b: self.formula(b, a), to_float=self.to_float, accepts=self.accepts, name=self.name
+            )
+            swapped.as_reflected(name)
+        if inplace:
+            publish_as(f"__i{name}__", self.inplace_primitive.operator, function=False)
+
+    def as_reflected(self, name: str) -> None:
+        """Make it `__rname__`, which like PyTorch's declines any arguments that it does not take."""
+        operator = self.primitive.operator.__func__  # type: ignore[attr-defined]
+
+        def reflected(self: Tensor, other: TensorLike, **unknown: object) -> Tensor:
+            if isinstance(self, (int, float)):
+                raise TypeError(f"__r{name}__ is a method of Tensor, but was called on a {type(self).__name__}")
+            return NotImplemented if unknown else operator(self, other)
+
+        publish_as(f"__r{name}__", reflected, function=False)
+
+
+def pointwise(**options: Any) -> Callable[[Callable[..., Expr]], Pointwise]:
+    """`Pointwise` as a decorator, for a formula that is not itself a public op."""
+    return lambda formula: Pointwise(formula, **options)
+
+
+def _publish(
+    names: str, new: Callable[..., Any], inplace: Callable[..., Any] | None, method: bool, function: bool
+) -> None:
+    publish_as(names, new, method=method, function=function)
+    if inplace:
+        vars(new)["inplace"] = inplace
+        publish_as(" ".join(name + "_" for name in names.split()), inplace, method=method, function=False)
+
+
+def elementwise(
+    aliases: str = "",
+    *,
+    operator: str = "",
+    inplace: bool = True,
+    method: bool = True,
+    function: bool = True,
+    numbers: tuple[int, ...] = (),
+    **options: Any,
+) -> Callable[[Callable[..., Expr]], Callable[..., Tensor]]:
+    """Publish a formula as an op whose arguments are all required. `options` are those of `Pointwise`.
+
+    The arguments at the positions in `numbers` may be Python numbers. The rest must be tensors.
+    """
+
+    def publish(formula: Callable[..., Expr]) -> Callable[..., Tensor]:
+        tensors = tuple([i for i in range(formula.__code__.co_argcount) if i not in numbers])
+        primitive = Pointwise(formula, tensors=tensors, **options)
+        public: Callable[..., Any] = with_common_keywords(formula, primitive.call, primitive.into)
+        in_place = with_common_keywords(formula, primitive.inplace) if inplace else None
+        _publish(f"{formula.__name__} {aliases}", public, in_place, method, function)
+        if operator:
+            binary = formula.__code__.co_argcount == 2
+            arithmetic = binary and operator not in ("eq", "ne", "lt", "le", "gt", "ge")
+            primitive.as_operator(operator, reflected=arithmetic, inplace=arithmetic)
+        return public
+
+    return publish
+
+
+def choosing(
+    aliases: str = "", *, inplace: bool = True, method: bool = True, function: bool = True
+) -> Callable[[Callable[..., Choice]], Callable[..., Tensor]]:
+    """Publish an elementwise op with options. The function checks them, and returns `(pointwise, *arguments)`."""
+
+    def publish(choose: Callable[..., Choice]) -> Callable[..., Tensor]:
+        @functools.wraps(choose)
+        def new(*args: Any, **kwargs: Any) -> Any:
+            choice = choose(*args, **kwargs)
+            return choice[0].call(*choice[1:])
+
+        @functools.wraps(choose)
+        def in_place(*args: Any, **kwargs: Any) -> Any:
+            choice = choose(*args, **kwargs)
+            return choice[0].inplace(*choice[1:])
+
+        def into(out: Tensor, *args: Any) -> Any:
+            choice = choose(*args)
+            return choice[0].into(out, *choice[1:])
+
+        public = with_common_keywords(new, into=into)
+        _publish(f"{choose.__name__} {aliases}", public, in_place if inplace else None, method, function)
+        return public
+
+    return publish

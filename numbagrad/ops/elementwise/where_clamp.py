@@ -1,0 +1,170 @@
+"""Choosing between values, element by element."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from numbagrad.core import dtypes
+from numbagrad.core.plans.plan import Operand
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir import expr
+from numbagrad.ir.expr import Expr, define, isnan
+from numbagrad.ops.elementwise.pointwise import Choice, TensorLike, choosing, elementwise, pointwise
+from numbagrad.ops.elementwise.promotion import parametric
+from numbagrad.ops.registry import op, publish_as
+
+
+@pointwise(masks=(0,))
+def _where(condition: Expr, a: Expr, b: Expr) -> Expr:
+    return expr.where(condition, a, b)
+
+
+@op(method=False)
+def where(condition: Tensor, input: TensorLike | None = None, other: TensorLike | None = None) -> Any:
+    """`input` where the condition holds, and `other` elsewhere. With no values, the indices where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    if input is None or other is None:
+        raise TypeError("where() takes either a condition alone, or a condition and two values")
+    return _where.call(condition, input, other)
+
+
+def _where_method(self: Tensor, condition: Tensor, other: TensorLike) -> Tensor:
+    return _where.call(condition, self, other)
+
+
+publish_as("where", _where_method, function=False)
+
+
+def _check_fill(dtype: dtypes.dtype, input: Ref, mask: Ref, value: Operand) -> None:
+    if isinstance(value, Ref) and value.ndim:
+        raise RuntimeError(f"masked_fill only supports a 0-dimensional value tensor, but got {list(value.shape)}")
+
+
+@parametric(1, check=_check_fill, masks=(1,), contiguous=True)
+def _masked_fill(x: Expr, mask: Expr, value: Expr) -> Expr:
+    return expr.where(mask, value, x)
+
+
+def _largest(dtype: dtypes.dtype) -> float:
+    if dtype is dtypes.bfloat16:
+        return (2 - 2**-7) * 2.0**127
+    return float(np.finfo(dtype.numpy).max) if dtype.is_floating_point else np.iinfo(dtype.numpy).max
+
+
+_LARGEST = {dtype: _largest(dtype) for dtype in dtypes.BY_NAME.values() if dtype is not dtypes.bool}
+
+
+@choosing()
+def masked_fill(input: Tensor, mask: Tensor, value: TensorLike) -> Choice:
+    dtype = input._layout.dtype
+    if isinstance(value, (int, float)) and (limit := _LARGEST.get(dtype)):
+        fits = -limit - 1 <= value <= limit or (dtype.is_floating_point and not math.isfinite(value))
+        if not fits:
+            raise RuntimeError(f"value {value} cannot be converted to type {dtype} without overflow")
+    return _masked_fill, input, mask, value
+
+
+def _shared(g: Expr, a_loses: Expr, b_loses: Expr, tie: Expr) -> tuple[Expr, Expr]:
+    share = expr.where(tie, g * 0.5, g)
+    return expr.where(a_loses, 0, share), expr.where(b_loses, 0, share)
+
+
+_maximum = define(lambda g, out, a, b: _shared(g, a < b, a > b, a.eq(b)))(expr.maximum)
+_minimum = define(lambda g, out, a, b: _shared(g, a > b, a < b, a.eq(b)))(expr.minimum)
+
+
+@elementwise(inplace=False)
+def maximum(input: Expr, other: Expr) -> Expr:
+    """NaN wins, and a tie shares the gradient."""
+    return _maximum(input, other)
+
+
+@elementwise(inplace=False)
+def minimum(input: Expr, other: Expr) -> Expr:
+    """NaN wins, and a tie shares the gradient."""
+    return _minimum(input, other)
+
+
+@elementwise(inplace=False)
+def fmax(input: Expr, other: Expr) -> Expr:
+    """NaN loses, and a tie's gradient goes to `input`."""
+    return expr.where((input >= other) | isnan(other), input, other)
+
+
+@elementwise(inplace=False)
+def fmin(input: Expr, other: Expr) -> Expr:
+    """NaN loses, and a tie's gradient goes to `input`."""
+    return expr.where((input <= other) | isnan(other), input, other)
+
+
+def _only(g: Expr, *conditions: Expr) -> tuple[Expr, ...]:
+    return tuple([expr.where(condition, g, 0) for condition in conditions])
+
+
+def _raised(x: Expr, low: Expr) -> Expr:
+    return expr.where(isnan(low), low, expr.where(x < low, low, x))
+
+
+def _lowered(x: Expr, high: Expr) -> Expr:
+    return expr.where(isnan(high), high, expr.where(x > high, high, x))
+
+
+_at_least = define(lambda g, out, x, low: _only(g, x >= low, x < low))(_raised)
+_at_most = define(lambda g, out, x, high: _only(g, x <= high, x > high))(_lowered)
+
+
+@define(
+    lambda g, out, x, low, high: _only(g, (x >= low) & (x <= high), (x < low) & (low < high), (x > high) | (high < low))
+)
+def _between(x: Expr, low: Expr, high: Expr) -> Expr:
+    return _lowered(_raised(x, low), high)
+
+
+@pointwise(tensors=(0,))
+def _clamp(x: Expr, low: Expr | None, high: Expr | None) -> Expr:
+    if low is not None:
+        return _at_least(x, low) if high is None else _between(x, low, high)
+    if high is None:
+        raise RuntimeError("clamp: at least one of 'min' or 'max' must not be None")
+    return _at_most(x, high)
+
+
+@choosing("clip")
+def clamp(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None) -> Choice:
+    return _clamp, input, min, max
+
+
+@choosing()
+def clamp_min(input: Tensor, min: TensorLike) -> Choice:
+    return _clamp, input, min, None
+
+
+@choosing()
+def clamp_max(input: Tensor, max: TensorLike) -> Choice:
+    return _clamp, input, None, max
+
+
+@define(lambda g, out, x, *replacements: (expr.where(abs(x) < math.inf, g, 0), None, None, None))
+def _replaced(x: Expr, nan: Expr, posinf: Expr, neginf: Expr) -> Expr:
+    return expr.where(isnan(x), nan, expr.where(x.eq(math.inf), posinf, expr.where(x.eq(-math.inf), neginf, x)))
+
+
+@parametric(1)
+def _nan_to_num(x: Expr, nan: Expr, posinf: Expr, neginf: Expr) -> Expr:
+    return _replaced(x, nan, posinf, neginf) if x.is_float else x
+
+
+@choosing()
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Choice:
+    limit = _LARGEST.get(input.dtype, 1)
+    return _nan_to_num, input, nan or 0.0, limit if posinf is None else posinf, -limit if neginf is None else neginf
+
+
+@elementwise()
+def heaviside(input: Expr, values: Expr) -> Expr:
+    return expr.where(input.eq(0), values, expr.cast(input > 0, input.dtype))

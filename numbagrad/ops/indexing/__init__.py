@@ -1,0 +1,1 @@
+"""Reading and writing the elements that subscripts, indices or masks select."""

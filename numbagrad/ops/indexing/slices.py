@@ -1,0 +1,194 @@
+"""Basic indexing: the view that integers, slices, None and an ellipsis describe.
+
+Its plan leaves out where it starts, so `x[i]` has one plan for every i. The start is added to the view afterwards.
+"""
+
+import math
+import operator
+from typing import Any, TypeAlias
+
+from numbagrad.core import dtypes
+from numbagrad.core.device import contiguous_format
+from numbagrad.core.layout import Layout, Shape, wrap_dim
+from numbagrad.core.observer import current as observed
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref, Scalar
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.indexing import moves
+from numbagrad.ops.registry import op
+
+# What becomes of each leading axis: DROP, a length, or (length, step). None adds an axis.
+Cuts: TypeAlias = tuple[int | tuple[int, int] | None, ...]
+DROP = -1
+
+
+def _cut(x: Ref, cuts: Cuts, corner: int) -> Ref:
+    """`corner` numbers the first element, in row-major order over the axes that are cut."""
+    kept: list[tuple[int, int]] = []
+    axis = 0
+    for cut in cuts:
+        if cut is None:
+            kept.append((1, x.shape[axis] * x.strides[axis] if axis < x.ndim else 1))
+            continue
+        length, step = cut if isinstance(cut, tuple) else (cut, 1)
+        if length != DROP:
+            kept.append((length, step * x.strides[axis]))
+        axis += 1
+    shape, strides = tuple([n for n, _ in kept]) + x.shape[axis:], tuple([s for _, s in kept]) + x.strides[axis:]
+    start = 0
+    for i in reversed(range(axis)):
+        corner, position = divmod(corner, x.shape[i] or 1)
+        start += position * x.strides[i]
+    return x.view(shape, strides, start)
+
+
+def _block(shape: Shape, cuts: Cuts) -> int:
+    """How many elements the axes that are not cut hold."""
+    return math.prod(shape[len(cuts) - cuts.count(None) :])
+
+
+@primitive(settings=2)
+def _index(plan: Plan, x: Ref, corner: Scalar, cuts: Cuts, planned_corner: int) -> Ref:
+    shape, block = x.shape, _block(x.shape, cuts)
+
+    def add_to(total: Tensor, grad: Tensor, corner: int) -> None:
+        _view(total, cuts, corner, corner * block).add_(grad)
+
+    def rule(needs: Any, grad: Tensor, corner: int) -> tuple[Tensor]:
+        return (_index_backward(grad, corner, cuts, shape, corner if observed() else None),)
+
+    plan.derive(rule, corner)
+    plan.reusable, plan.add_to = True, add_to
+    return _cut(x, cuts, planned_corner)
+
+
+@primitive(settings=3)
+def _index_backward(plan: Plan, grad: Ref, corner: Scalar, cuts: Cuts, shape: Shape, planned_corner: int | None) -> Ref:
+    whole, block = plan.full(shape, 0, grad.dtype), _block(shape, cuts)
+    part = _cut(whole, cuts, planned_corner or 0)
+    if planned_corner is None:
+        index = plan.assign(plan.empty((), dtypes.int64), corner)
+        moves.write(plan, whole, moves.Route(part.strides, index, block, whole.numel), grad, "set")
+    else:
+        plan.assign(part, grad)
+    plan.derive(lambda needs, grad, corner: (_view(grad.contiguous(), cuts, corner, corner * block),), corner)
+    plan.reusable = True
+    return whole
+
+
+def _view(x: Tensor, cuts: Cuts, corner: int, start: int) -> Tensor:
+    if observed():  # an observer must see the whole truth in the plan
+        return _index(x, corner, cuts, corner)
+    view = _index(x, corner, cuts, 0)
+    if start:
+        view._offset += start * x._layout.dtype.itemsize
+    return view
+
+
+def row(x: Tensor, index: int) -> Tensor:
+    layout = x._layout
+    if not layout.ndim:
+        raise IndexError("invalid index of a 0-dim tensor. Use `tensor.item()` to convert a 0-dim tensor to a number")
+    extent = layout.shape[0]
+    if not -extent <= index < extent:
+        raise moves.out_of_range(index, 0, extent)
+    index %= extent
+    return _view(x, (DROP,), index, index * layout.strides[0])
+
+
+def rows(x: Tensor, item: slice) -> Tensor:
+    layout = x._layout
+    if not layout.ndim or item.step is not None:
+        return window(x, (item,))
+    first, stop, _ = item.indices(layout.shape[0])
+    return _view(x, (stop - first if stop > first else 0,), first, first * layout.strides[0])
+
+
+def window(x: Tensor, items: Any) -> Any:
+    """The view, or None if an item is not one of the plain kinds."""
+    layout = x._layout
+    shape, strides, ndim = layout.shape, layout.strides, layout.ndim
+    cuts: list[Any] = []
+    axis = corner = start = 0
+    for item in items:
+        kind = type(item)
+        if kind is slice and axis < ndim:
+            extent = shape[axis]
+            first, stop, step = item.indices(extent)
+            if step == 1:
+                cuts.append(stop - first if stop > first else 0)
+            elif step > 0:
+                cuts.append((len(range(first, stop, step)), step))
+            else:
+                raise ValueError(f"step must be greater than zero, but is {step}")
+        elif kind is int and axis < ndim:
+            extent = shape[axis]
+            if not -extent <= item < extent:
+                raise moves.out_of_range(item, axis, extent)
+            first = item % extent
+            cuts.append(DROP)
+        elif item is None:
+            cuts.append(None)
+            continue
+        elif item is Ellipsis:
+            named = 0
+            for other in items:
+                if type(other) is int or type(other) is slice:
+                    named += 1
+                elif other is not None and other is not Ellipsis:
+                    return None
+            skipped = shape[axis : axis + max(ndim - named, 0)]
+            cuts += skipped
+            axis, corner = axis + len(skipped), corner * math.prod(skipped)
+            continue
+        elif kind is int or kind is slice:
+            raise IndexError(f"too many indices for tensor of dimension {ndim}")
+        else:
+            return None
+        axis, corner, start = axis + 1, corner * extent + first, start + first * strides[axis]
+    return _view(x, tuple(cuts), corner, start)
+
+
+def axis_of(x: Ref | Layout, dim: int, name: str) -> int:
+    if not x.ndim:
+        error = RuntimeError if name in ("narrow", "split") else IndexError
+        raise error(f"{name}() cannot be applied to a 0-dim tensor.")
+    return dim if type(dim) is int and 0 <= dim < x.ndim else wrap_dim(dim, x.ndim)
+
+
+@op()
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    layout, index = input._layout, operator.index(index)
+    axis = axis_of(layout, dim, "select")
+    extent = layout.shape[axis]
+    if not -extent <= index < extent:
+        raise IndexError(
+            f"select(): index {index} out of range for tensor of size {list(layout.shape)} at dimension {axis}"
+        )
+    index %= extent
+    return _view(input, (*layout.shape[:axis], DROP), index, index * layout.strides[axis])
+
+
+@op()
+def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
+    if type(start) is not int:
+        if isinstance(start, Tensor) and (
+            start.numel() != 1 or start.dtype.is_floating_point or start.dtype is dtypes.bool
+        ):
+            raise RuntimeError(f"start must be one integer, not {start._layout}")
+        start = operator.index(start)
+    layout, length = input._layout, operator.index(length)
+    axis = axis_of(layout, dim, "narrow")
+    extent = layout.shape[axis]
+    if not -extent <= start <= extent:
+        raise IndexError(f"start out of range (expected to be in range of [{-extent}, {extent}], but got {start})")
+    start += extent if start < 0 else 0
+    if not 0 <= length <= extent - start:
+        raise RuntimeError(f"start ({start}) + length ({length}) must be between the start and the size ({extent}).")
+    return _view(input, (*layout.shape[:axis], length), start, start * layout.strides[axis])
+
+
+@op()
+def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    return narrow(input, dim, start, length).clone(memory_format=contiguous_format)

@@ -1,0 +1,231 @@
+"""`x[...]`, for reading and assigning: a view for the basic items, then a selection by any tensors among them."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape
+from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ops.creation.factories import arange
+from numbagrad.ops.indexing.masks import coordinates, flat_nonzero
+from numbagrad.ops.indexing.selection import Subscripts, as_element, place, select
+from numbagrad.ops.indexing.slices import row, rows, window
+from numbagrad.ops.registry import method, op
+
+_ALL = slice(None)
+_MASKS, _INDICES = (dtypes.bool, dtypes.uint8), (dtypes.int64, dtypes.int32)
+_SHORT_LIST = 32
+
+
+def _items(index: Any) -> Sequence[Any]:
+    """PyTorch reads a short list as a tuple if it holds more than numbers."""
+    if isinstance(index, tuple):
+        return index
+    if type(index) is list and len(index) < _SHORT_LIST:
+        for item in index:
+            if type(item) is not int and (
+                item is None or item is Ellipsis or isinstance(item, Tensor | slice | Sequence | np.ndarray)
+            ):
+                return index
+    return (index,)
+
+
+def _with_numbers(item: Any) -> Any:
+    """Nested lists, in which each tensor of one element has become its number."""
+    if isinstance(item, Tensor):
+        return item.item() if item._layout.numel == 1 else item
+    if isinstance(item, (list, tuple)) and set(map(type, item)) != {int}:
+        return [_with_numbers(part) for part in item]
+    return item
+
+
+def _plain(item: Any) -> Any:
+    """An int, a slice, None, an ellipsis, a mask, or a tensor of indices with at least one axis."""
+    if not isinstance(item, Tensor):
+        if item is None or item is Ellipsis or type(item) is slice or type(item) is int:
+            return item
+        if isinstance(item, np.integer):
+            return int(item)
+        if type(item) is range:
+            return arange(item.start, item.start + len(item) * item.step, item.step)
+        if not isinstance(item, (np.ndarray, list, bool, np.bool_, Sequence)):
+            if hasattr(item, "__index__"):
+                return operator.index(item)
+            raise IndexError(
+                "only integers, slices (`:`), ellipsis (`...`), None and long or byte Variables are valid indices "
+                f"(got {type(item).__name__})"
+            )
+        array = np.asarray(item if isinstance(item, np.ndarray) else _with_numbers(item))
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"invalid index: a {type(item).__name__} of {array.dtype}")
+        given = array.dtype.kind == "f" and array is item
+        item = from_array(array, None if given or array.dtype.char in "?B" else dtypes.int64)
+    layout = item._layout
+    if layout.dtype in _MASKS or (layout.ndim and layout.dtype in _INDICES):
+        return item
+    if layout.ndim or layout.dtype.is_floating_point:
+        raise IndexError(f"tensors used as indices must be long, int, byte or bool tensors, not {layout.dtype}")
+    return item.item()
+
+
+def _width(item: Any) -> int:
+    """How many axes an item uses."""
+    if item is None or item is Ellipsis:
+        return 0
+    return item._layout.ndim if isinstance(item, Tensor) and item._layout.dtype in _MASKS else 1
+
+
+def _split(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor], Shape]:
+    """The view that the basic items give, the tensors among the items, and the axis of the view where each starts."""
+    items = [_plain(item) for item in items]
+    basic: list[Any] = []
+    tensors, axes, axis, whole = [], [], 0, True
+    for item in items:
+        if item is Ellipsis:
+            skipped = max(x.ndim - sum(map(_width, items)), 0)
+            basic += [_ALL] * skipped
+            axis += skipped
+        elif isinstance(item, Tensor):
+            width = _width(item)
+            tensors.append(item if width else item.view(1))
+            axes.append(axis)
+            basic += [_ALL] * width or [None]
+            axis, whole = axis + (width or 1), whole and width > 0
+        else:
+            basic.append(item)
+            axis, whole = axis + (type(item) is not int), whole and item == _ALL
+    view = x if whole and tensors and axis <= x._layout.ndim else window(x, basic)
+    return view, tensors, tuple(axes)
+
+
+def _check_mask(x: Tensor, mask: Tensor, axis: int) -> None:
+    shape = mask._layout.shape
+    if shape != x._layout.shape[axis : axis + len(shape)]:
+        raise IndexError(
+            f"The shape of the mask {list(shape)} does not match the shape of the indexed tensor "
+            f"{list(x.shape)} at index {axis}"
+        )
+
+
+def _without_masks(x: Tensor, tensors: list[Tensor], axes: Shape) -> tuple[Tensor, list[Tensor], Shape]:
+    """Turn each mask into indices: for each of its axes, or for all of them flattened where a view allows that."""
+    indices: list[Tensor] = []
+    where: list[int] = []
+    for tensor, axis in zip(tensors, axes, strict=True):
+        layout = tensor._layout
+        parts: Sequence[Tensor] = (tensor,)
+        if layout.dtype in _MASKS:
+            _check_mask(x, tensor, axis)
+            if len(tensors) == 1 and layout.ndim > 1 and x._layout.contiguous:
+                return x.flatten(axis, axis + layout.ndim - 1), [flat_nonzero(tensor)], axes
+            parts = coordinates(tensor)
+        indices += parts
+        where += range(axis, axis + len(parts))
+    return x, indices, tuple(where)
+
+
+def _only_indices(items: Sequence[Any]) -> tuple[list[Tensor], Shape] | None:
+    """The tensors and their axes in the usual case, which needs no view: int64 tensors and whole axes."""
+    tensors, axes = [], []
+    for axis, item in enumerate(items):
+        if type(item) is Tensor and item._layout.dtype is dtypes.int64 and item._layout.ndim:
+            tensors.append(item)
+            axes.append(axis)
+        elif type(item) is not slice or item != _ALL:
+            return None
+    return tensors, tuple(axes)
+
+
+@method()
+def __getitem__(self: Tensor, index: Any) -> Tensor:
+    kind = type(index)
+    if kind is int:
+        return row(self, index)
+    if kind is slice:
+        return rows(self, index)
+    if kind is np.ndarray or (kind is list and _items(index) is not index):
+        index = _plain(index)
+        kind = type(index)
+    if kind is Tensor and index._layout.ndim:
+        if index._layout.dtype is dtypes.int64:
+            return select(self, index, "index", Subscripts, (0,))
+        if index._layout.dtype is dtypes.bool:
+            _check_mask(self, index, 0)
+            return select(self.flatten(0, index._layout.ndim - 1), flat_nonzero(index), "index", Subscripts, (0,))
+    if kind is np.int64 or (kind is Tensor and index._layout.dtype is dtypes.int64):
+        return row(self, index.item())
+    items = index if kind is tuple else _items(index)
+    view = window(self, items)
+    if view is not None:
+        return view
+    if len(items) <= self._layout.ndim and (usual := _only_indices(items)):
+        return select(self, *usual[0], "index", Subscripts, usual[1])
+    view, tensors, axes = _split(self, items)
+    if not tensors:
+        return view
+    view, tensors, axes = _without_masks(view, tensors, axes)
+    return select(view, *tensors, "index", Subscripts, axes)
+
+
+@method()
+def __setitem__(self: Tensor, index: Any, value: Any) -> None:
+    if isinstance(value, np.generic):
+        value = value.item()
+    elif not isinstance(value, (Tensor, int, float)):
+        raise TypeError(f"can't assign a {type(value).__name__} to a tensor of {self.dtype}")
+    if type(index) is Tensor and index._layout.ndim and index._layout.dtype in (dtypes.int64, dtypes.bool):
+        _put(self, [index], (0,), value, False)
+        return
+    view = row(self, index) if type(index) is int else window(self, _items(index))
+    if view is None:
+        view, tensors, axes = _split(self, _items(index))
+        if tensors:
+            _put(view, tensors, axes, value, False)
+            return
+    if not isinstance(value, Tensor):
+        view.fill_(value)
+        return
+    if (extra := value._layout.ndim - view._layout.ndim) > 0 and value.shape[:extra].numel() == 1:
+        value = value.view(value.shape[extra:])
+    view.copy_(value)
+
+
+def _put(x: Tensor, tensors: list[Tensor], axes: Shape, value: Any, accumulate: bool) -> None:
+    single, mask = not isinstance(value, Tensor) or not value._layout.ndim, tensors[0]
+    masked = len(tensors) == 1 and mask._layout.dtype is dtypes.bool and not accumulate
+    if masked and not single and value._layout.numel == 1:
+        single, value = True, value.view(())
+    if single:
+        value = as_element(value, x.dtype)
+    if single and masked:
+        # Nothing has to be counted, so no shape depends on the mask's values.
+        _check_mask(x, mask, axes[0])
+        after = x._layout.ndim - axes[0] - mask._layout.ndim
+        x.masked_fill_(mask.view(mask._layout.shape + (1,) * after) if after else mask, value)
+        return
+    if len(tensors) > 1 or mask._layout.dtype in _MASKS:
+        x, tensors, axes = _without_masks(x, tensors, axes)
+    place(x, value, *tensors, "index_put", Subscripts, axes, "add" if accumulate else "set", True)
+
+
+@op()
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    if not isinstance(indices, (tuple, list)) or not all(isinstance(index, Tensor) for index in indices):
+        raise TypeError("index_put_(): argument 'indices' must be a tuple of Tensors")
+    if 0 < len(indices) <= input._layout.ndim and (usual := _only_indices(indices)):
+        _put(input, *usual, values, accumulate)
+        return input
+    items = [index.view(1) if not index.ndim and index.dtype in _INDICES else index for index in indices]
+    view, tensors, axes = _split(input, items)
+    if not tensors:
+        raise IndexError("index_put_(): at least one index must be given")
+    _put(view, tensors, axes, values, accumulate)
+    return input
+
+
+@op()
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    return index_put_(input.clone(), indices, values, accumulate)

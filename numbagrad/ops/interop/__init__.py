@@ -1,0 +1,1 @@
+"""Tensors as Python, NumPy and other processes see them."""

@@ -1,0 +1,75 @@
+"""Tensors as Python numbers and sequences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from numbagrad.core import observer
+from numbagrad.core.modes import is_grad_enabled
+from numbagrad.core.tensor import Tensor, only_element
+from numbagrad.ops.indexing.slices import row
+from numbagrad.ops.registry import method, op
+from numbagrad.ops.shape.split import unbind
+
+
+@method()
+def __bool__(self: Tensor) -> bool:
+    if self._layout.numel != 1:
+        amount = "more than one value" if self._layout.numel else "no values"
+        raise RuntimeError(f"Boolean value of Tensor with {amount} is ambiguous: its shape is {list(self.shape)}")
+    truth, watching = bool(only_element(self)), observer.current()
+    return watching.read_truth(self, truth) if watching else truth
+
+
+@op()
+def is_nonzero(input: Tensor) -> bool:
+    return bool(input)
+
+
+def _only_item(tensor: Tensor) -> Any:
+    if tensor._layout.numel != 1:
+        raise ValueError(f"only one element tensors can be converted to Python scalars, not {tensor._layout}")
+    return tensor.item()
+
+
+@method()
+def __float__(self: Tensor) -> float:
+    return float(_only_item(self))
+
+
+@method()
+def __int__(self: Tensor) -> int:
+    return int(_only_item(self))
+
+
+@method()
+def __index__(self: Tensor) -> int:
+    if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
+        raise TypeError(f"only integer tensors of a single element can be converted to an index, not {self._layout}")
+    return int(self.item())
+
+
+@method()
+def __format__(self: Tensor, format_spec: str) -> str:
+    return object.__format__(self, format_spec) if self._layout.ndim else format(self.item(), format_spec)
+
+
+@method()
+def __iter__(self: Tensor) -> Iterator[Tensor]:
+    if not self._layout.ndim:
+        raise TypeError("iteration over a 0-d tensor")
+    if self.requires_grad and is_grad_enabled():
+        return iter(unbind(self))  # one node, whose backward joins the rows' gradients
+    return (row(self, index) for index in range(len(self)))
+
+
+@method()
+def __reversed__(self: Tensor) -> Tensor:
+    return self.flip(0) if self.ndim else self
+
+
+@method()
+def __contains__(self: Tensor, element: Any) -> bool:
+    found: Any = self == element
+    if not isinstance(found, Tensor):
+        raise RuntimeError(f"Tensor.__contains__ only supports Tensor or scalar, not {type(element).__name__}")
+    return bool(found.any())

@@ -1,0 +1,161 @@
+"""Questions about types: of tensors, of results and of numbers' limits."""
+
+from typing import Any
+
+import numpy as np
+
+from numbagrad.core import dtypes
+from numbagrad.core.device import CPU, check_device, device, strided
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.creation.copying import CASTS
+from numbagrad.ops.creation.factories import as_dtype, layout_of_argument
+from numbagrad.ops.creation.from_data import from_sizes_or_data
+from numbagrad.ops.registry import method, publish_as
+
+
+class TensorType(type):
+    """`FloatTensor` and the like: calling one makes a tensor, and `isinstance` tests a tensor's dtype."""
+
+    dtype: dtypes.dtype
+
+    def __call__(cls, *args: Any, device: Any = None) -> Tensor:
+        return from_sizes_or_data(cls.dtype, args, device)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+
+
+_TYPES = {
+    dtype: TensorType(f"{name}Tensor", (), {"dtype": dtype, "is_cuda": False, "__module__": "numbagrad"})
+    for name, dtype in CASTS.items()
+}
+_BY_NAME = {f"torch.{kind.__name__}": dtype for dtype, kind in _TYPES.items()}
+BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = list(_TYPES.values())[:6]
+HalfTensor, BFloat16Tensor, FloatTensor, DoubleTensor = list(_TYPES.values())[6:]
+
+
+def _dtype_of_type(kind: Any) -> dtypes.dtype:
+    if isinstance(kind, str):
+        check_device("cuda" if kind.startswith("torch.cuda.") else None)
+        if kind not in _BY_NAME:
+            raise ValueError(f"invalid type: '{kind}'")
+        return _BY_NAME[kind]
+    return kind.dtype if isinstance(kind, TensorType) else as_dtype(None if kind is Tensor else kind)
+
+
+def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """The name of the tensor's type, or the tensor converted to another."""
+    if dtype is not None:
+        return self.to(_dtype_of_type(dtype))
+    return "torch.UInt16Tensor" if self.dtype is dtypes.uint16 else f"torch.{_TYPES[self.dtype].__name__}"
+
+
+def set_default_tensor_type(t: Any) -> None:
+    dtypes.set_default_dtype(_dtype_of_type(t))
+
+
+def set_default_device(device: Any) -> None:
+    check_device(device)
+
+
+def get_default_device() -> device:
+    return CPU
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, Tensor)
+
+
+def is_floating_point(input: Tensor) -> bool:
+    return layout_of_argument(input).dtype.is_floating_point
+
+
+def is_complex(input: Tensor) -> bool:
+    return layout_of_argument(input).dtype.is_complex
+
+
+def is_signed(input: Tensor) -> bool:
+    return layout_of_argument(input).dtype.is_signed
+
+
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    return input.shape == other.shape
+
+
+def numel(input: Tensor) -> int:
+    return layout_of_argument(input).numel
+
+
+@method()
+def element_size(self: Tensor) -> int:
+    return self._layout.dtype.itemsize
+
+
+@method()
+def get_device(self: Tensor) -> int:
+    return -1
+
+
+@method()
+def is_pinned(self: Tensor) -> bool:
+    return False
+
+
+@method()
+def pin_memory(self: Tensor) -> Tensor:
+    """There is no accelerator to copy to, so any memory will do."""
+    return self
+
+
+publish_as("type", _type, function=False)
+publish_as("ndimension", Tensor.dim, function=False)
+publish_as("nelement", Tensor.numel, function=False)
+for _function in (is_floating_point, is_complex, is_signed, is_same_size):
+    publish_as(_function.__name__, _function)
+publish_as("device", CPU, function=False)
+publish_as("layout", strided, function=False)
+publish_as("is_cpu", True, function=False)
+publish_as(
+    "is_cuda is_mps is_xpu is_meta is_sparse is_sparse_csr is_quantized is_nested is_mkldnn", False, function=False
+)
+publish_as("itemsize", property(element_size), function=False)
+publish_as("nbytes", property(lambda self: self.numel() * self.element_size()), function=False)
+
+
+class _Limits:
+    dtype: str
+    bits: int
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Limits) and self.dtype == other.dtype
+
+    def __repr__(self) -> str:
+        shown = [f"{name}={value:g}" for name, value in vars(self).items() if name not in ("bits", "dtype")]
+        return f"{type(self).__name__}({', '.join(shown)}, dtype={self.dtype})"
+
+
+class finfo(_Limits):  # noqa: N801
+    """The limits of a floating-point dtype."""
+
+    def __init__(self, type: Any = None) -> None:
+        dtype = as_dtype(type)
+        if not dtype.is_floating_point:
+            raise TypeError(f"finfo() requires a floating point input type. Use iinfo to handle '{dtype}'")
+        limits = np.finfo(np.float32 if dtype is dtypes.bfloat16 else dtype.numpy)
+        eps = 2.0**-7 if dtype is dtypes.bfloat16 else float(limits.eps)
+        largest = (2 - eps) * 2.0 ** (limits.maxexp - 1)
+        self.resolution = 10.0 ** -int(-np.log10(eps))
+        self.min, self.max, self.eps = -largest, largest, eps
+        self.smallest_normal = self.tiny = float(limits.tiny)
+        self.dtype, self.bits = dtype.name, 8 * dtype.itemsize
+
+
+class iinfo(_Limits):  # noqa: N801
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: Any) -> None:
+        dtype = as_dtype(type)
+        if dtype.is_floating_point or dtype is dtypes.bool:
+            raise TypeError(f"iinfo() requires an integer input type, not '{dtype}'")
+        limits = np.iinfo(dtype.numpy)
+        self.min, self.max, self.dtype, self.bits = limits.min, limits.max, dtype.name, limits.bits

@@ -1,0 +1,166 @@
+"""The QR, singular value and symmetric eigenvalue decompositions."""
+
+from typing import Any
+
+from numbagrad.core.backward import is_differentiated
+from numbagrad.core.graph import Needs
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.linalg import lapack
+from numbagrad.ops.linalg.lapack import check_matrices, identity_like
+from numbagrad.ops.linalg.matmul import multiply, transposed
+from numbagrad.ops.linalg.qr import Reflections
+from numbagrad.ops.linalg.solvers import solve_triangular
+from numbagrad.ops.registry import publish_as, with_common_keywords
+from numbagrad.ops.shape.concatenate import cat
+from numbagrad.return_types import named_result
+
+_QR, _Eigh = named_result("linalg_qr", "Q R"), named_result("linalg_eigh", "eigenvalues eigenvectors")
+_SVD, _LegacySVD = named_result("linalg_svd", "U S Vh"), named_result("svd", "U S V")
+Grads = list[Tensor | None]
+
+
+def _or_zeros(grads: Grads, *results: Tensor) -> list[Tensor]:
+    return [x.new_zeros(x.shape) if grad is None else grad for grad, x in zip(grads, results, strict=True)]
+
+
+def _qr_gradient(needs: Needs, grads: Grads, q: Tensor, r: Tensor) -> tuple[Tensor]:
+    k = r.shape[-2]
+    if q.shape[-1] != k or k > r.shape[-1]:
+        raise RuntimeError(
+            "linalg.qr: only mode='reduced' is differentiable, or 'complete' with no more rows than columns"
+        )
+    q_grad, r_grad = _or_zeros(grads, q, r)
+    if r.shape[-1] == k:
+        lower = (r @ r_grad.mT - q_grad.mT @ q).tril()
+        return (solve_triangular(r.mT, q_grad + q @ (lower + lower.tril(-1).mT), upper=False, left=False),)
+    rest, rest_grad = r[..., k:], r_grad[..., k:]  # the columns past the square part are Q.mT times the input's
+    (square,) = _qr_gradient(needs, [q_grad + q @ (rest @ rest_grad.mT), r_grad[..., :k]], q, r[..., :k])
+    return (cat([square, q @ rest_grad], -1),)
+
+
+@primitive(settings=1)
+def _qr(plan: Plan, a: Ref, mode: Any) -> list[Ref]:
+    check_matrices("qr", a)
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"qr received unrecognized mode '{mode}' but expected one of 'reduced', 'r' or 'complete'")
+    k, reflections = a.shape[-2] if mode == "complete" else min(a.shape[-2:]), Reflections(plan, a)
+    results = [plan.empty((0,), a.dtype) if mode == "r" else reflections.q(k), reflections.r(k)]
+    plan.derive(_qr_gradient, *results)
+    return results
+
+
+@with_common_keywords
+def qr(A: Tensor, mode: str = "reduced") -> Any:
+    return _QR(_qr(A, mode))
+
+
+def _gaps(values: Tensor) -> Tensor:
+    """values[j] - values[i], with 1 on the diagonal so that it can divide."""
+    return values.unsqueeze(-2) - values.unsqueeze(-1) + identity_like(values)
+
+
+def _eigh_gradient(needs: Needs, grads: Grads, values: Tensor, vectors: Tensor) -> tuple[Tensor]:
+    values_grad, vectors_grad = _or_zeros(grads[:1], values)[0], grads[1]
+    if vectors_grad is None:
+        return ((vectors * values_grad.unsqueeze(-2)) @ vectors.mT,)
+    turn = vectors.mT @ vectors_grad
+    return (vectors @ ((turn - turn.mT) / (2 * _gaps(values)) + values_grad.diag_embed()) @ vectors.mT,)
+
+
+@primitive(settings=2)
+def _eigh(plan: Plan, a: Ref, triangle: Any, with_vectors: bool) -> list[Ref]:
+    check_matrices("eigh", a, square=True)
+    if triangle not in ("L", "U", "l", "u"):
+        raise RuntimeError(f"Expected UPLO argument to be 'L' or 'U', but got {triangle}")
+    results = lapack.eigh(plan, a, triangle in "Uu", with_vectors)
+    plan.derive(_eigh_gradient, *results)
+    return results
+
+
+@with_common_keywords
+def eigh(A: Tensor, UPLO: str = "L") -> Any:
+    """A symmetric matrix's eigenvalues in ascending order, and its eigenvectors as columns."""
+    return _Eigh(_eigh(A, UPLO, True))
+
+
+@with_common_keywords
+def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
+    return _eigh(A, UPLO, is_differentiated(A))[0]
+
+
+def _svd_gradient(needs: Needs, grads: Grads, u: Tensor, s: Tensor, vh: Tensor) -> tuple[Tensor]:
+    k = s.shape[-1]
+    if u.shape[-1] != vh.shape[-2]:  # full matrices, whose extra vectors are arbitrary
+        u_grad, s_grad, vh_grad = _or_zeros(grads, u, s, vh)
+        cut = [u_grad[..., :k], s_grad, vh_grad[..., :k, :]]
+        grads = [None if whole is None else part for whole, part in zip(grads, cut, strict=True)]
+        u, vh = u[..., :k], vh[..., :k, :]
+    if grads[0] is None and grads[2] is None:
+        return ((u * _or_zeros(grads[1:2], s)[0].unsqueeze(-2)) @ vh,)
+    (u_grad, s_grad, vh_grad), row, column = _or_zeros(grads, u, s, vh), s.unsqueeze(-2), s.unsqueeze(-1)
+    left, right = u.mT @ u_grad, vh @ vh_grad.mT
+    turns = ((left - left.mT) * row + column * (right - right.mT)) / _gaps(s * s)
+    gradient = u @ (turns + s_grad.diag_embed()) @ vh
+    # The parts of the gradients that lie outside the span of the singular vectors.
+    if u.shape[-2] > k and grads[0] is not None:
+        gradient = gradient + ((u_grad - u @ left) / row) @ vh
+    if vh.shape[-1] > k and grads[2] is not None:
+        gradient = gradient + u @ ((vh_grad - right.mT @ vh) / column)
+    return (gradient,)
+
+
+def _svd_through_qr(plan: Plan, a: Ref, with_vectors: bool) -> list[Ref]:
+    """LAPACK also starts by reducing a long matrix to a triangle, but takes three times as long over it."""
+    tall, k = a.shape[-2] > a.shape[-1], min(a.shape[-2:])
+    reflections = Reflections(plan, a if tall else transposed(a))
+    triangle = reflections.r(k)
+    results = lapack.svd(plan, triangle if tall else transposed(triangle), False, with_vectors)
+    if with_vectors and tall:
+        results[0] = transposed(multiply(plan, transposed(results[0]), transposed(reflections.q(k))))
+    elif with_vectors:
+        results[2] = transposed(multiply(plan, reflections.q(k), transposed(results[2])))
+    return results
+
+
+@primitive(settings=2)
+def _svd(plan: Plan, a: Ref, full: bool, with_vectors: bool) -> list[Ref]:
+    check_matrices("svd", a)
+    short, long = sorted(a.shape[-2:])
+    if long >= max(2 * short, 64) and a.numel and not full:
+        results = _svd_through_qr(plan, a, with_vectors)
+    else:
+        results = lapack.svd(plan, a, full, with_vectors)
+    plan.derive(_svd_gradient, *results)
+    return results
+
+
+def _refuse_driver(driver: str | None) -> None:
+    if driver is not None:
+        raise RuntimeError(f"linalg.svd: driver={driver!r} is only supported on CUDA inputs")
+
+
+@with_common_keywords
+def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Any:
+    _refuse_driver(driver)
+    return _SVD(_svd(A, full_matrices, True))
+
+
+@with_common_keywords
+def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
+    _refuse_driver(driver)
+    return _svd(A, False, True)[1] if is_differentiated(A) else _svd(A, False, False)[0]
+
+
+def _legacy_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+    if not compute_uv:
+        u, v = (input.new_zeros(*input.shape[:-2], n, n) for n in input.shape[-2:])
+        return _LegacySVD((u, svdvals(input), v))
+    u, s, vh = _svd(input, not some, True)
+    return _LegacySVD((u, s, vh.mT))
+
+
+publish_as("svd", with_common_keywords(_legacy_svd))
+publish_as("qr", with_common_keywords(lambda input, some=True: qr(input, "reduced" if some else "complete")))

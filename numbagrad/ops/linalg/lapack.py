@@ -1,0 +1,100 @@
+"""What the linear algebra shares: its checks, its error, and steps that call NumPy's LAPACK."""
+
+import functools
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.linalg import _umath_linalg  # `np.linalg` would convert float32 to float64, and take twice as long
+from numpy.typing import NDArray
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, require
+from numbagrad.ops.creation.factories import fill_identity
+from numbagrad.ops.linalg.matmul import transposed
+
+Array: TypeAlias = NDArray[Any]
+# LAPACK's iterations may never end on a NaN or an infinity.
+_NOT_FINITE = "linalg.svd: The algorithm failed to converge because the input matrix contained non-finite values"
+
+
+class LinAlgError(RuntimeError):
+    """A matrix is singular or not positive definite, or a factorisation did not converge."""
+
+
+def check_matrices(name: str, a: Ref | Tensor, *others: Ref | Tensor, square: bool = False) -> None:
+    """Any others are right-hand sides for `a`."""
+    if min(x.ndim for x in (a, *others)) < 2 or (square and a.shape[-1] != a.shape[-2]):
+        kind, shapes = "square matrices" if square else "matrices", [list(x.shape) for x in (a, *others)]
+        raise RuntimeError(f"linalg.{name}: expected batches of {kind}, with at least 2 dimensions, but got {shapes}")
+    if a.dtype not in (dtypes.float32, dtypes.float64) or any(x.dtype is not a.dtype for x in others):
+        found = " and ".join(str(x.dtype) for x in (a, *others))
+        raise RuntimeError(f"linalg.{name}: expected tensors of one dtype, float32 or float64, but got {found}")
+    for b in others:
+        if b.shape[-2] != a.shape[-2]:
+            raise RuntimeError(f"linalg.{name}: Incompatible shapes of A {list(a.shape)} and B {list(b.shape)}")
+
+
+def by_columns(plan: Plan, shape: Shape, dtype: dtypes.dtype) -> Ref:
+    """New matrices whose columns are contiguous, as LAPACK's are."""
+    return transposed(plan.empty((*shape[:-2], shape[-1], shape[-2]), dtype))
+
+
+@np.errstate(all="ignore", invalid="raise")  # which is how NumPy's routines report a failure
+def _run(routine: np.ufunc, a: Array, *results: Array) -> Any:
+    try:
+        return routine(a, *results)
+    except FloatingPointError:
+        message = f"The algorithm failed to converge for an input of shape {list(a.shape)}"
+    raise LinAlgError(message)
+
+
+def eigh(plan: Plan, a: Ref, upper: bool, vectors: bool) -> list[Ref]:
+    """The eigenvalues, and the eigenvectors if they are wanted."""
+    results = [plan.empty(a.shape[:-1], a.dtype), *[by_columns(plan, a.shape, a.dtype) for _ in range(vectors)]]
+    routine = getattr(_umath_linalg, ("eigh_" if vectors else "eigvalsh_") + ("up" if upper else "lo"))
+    if a.numel:
+        plan.callback(functools.partial(_run, routine), [a], results)
+    return results
+
+
+def _finite(x: Expr) -> Expr:
+    return require(abs(x) < math.inf, x, LinAlgError, _NOT_FINITE)
+
+
+def svd(plan: Plan, a: Ref, full: bool, vectors: bool) -> list[Ref]:
+    """U, S and Vh, or S alone."""
+    (*batch, m, n), k = a.shape, min(a.shape[-2:])
+    results, routine = [plan.empty((*batch, k), a.dtype)], _umath_linalg.svd
+    if vectors:
+        u, vh = (
+            by_columns(plan, (*batch, *shape), a.dtype) for shape in ([(m, m), (n, n)] if full else [(m, k), (k, n)])
+        )
+        results, routine = [u, *results, vh], _umath_linalg.svd_f if full else _umath_linalg.svd_s
+    if a.numel:
+        checked = plan.loop(by_columns(plan, a.shape, a.dtype), _finite, a)
+        plan.callback(functools.partial(_run, routine), [checked], results)
+    elif vectors:
+        fill_identity(plan, u)
+        fill_identity(plan, vh)
+    return results
+
+
+def svd_of_array(a: Array) -> tuple[Array, Array, Array]:
+    """The reduced decomposition, for use inside a callback."""
+    if not np.isfinite(a).all():
+        raise LinAlgError(_NOT_FINITE)
+    return _run(_umath_linalg.svd_s, a)
+
+
+def identity_like(a: Tensor, n: int | None = None) -> Tensor:
+    return a.new_ones(a.shape[-1] if n is None else n).diag_embed()
+
+
+def per_matrix(x: Tensor) -> Tensor:
+    """One number for each matrix, in a shape that broadcasts over the matrices."""
+    return x.reshape(*x.shape, 1, 1)

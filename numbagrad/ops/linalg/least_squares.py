@@ -1,0 +1,159 @@
+"""The pseudo-inverse, the rank, and least squares."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from numbagrad.core import dtypes
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import broadcast_shapes
+from numbagrad.core.plans.loop import Index, Number
+from numbagrad.core.plans.plan import Operand, Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, cast, maximum, sqrt, where
+from numbagrad.ops.linalg import lapack
+from numbagrad.ops.linalg.cholesky_lu import substitute
+from numbagrad.ops.linalg.decompositions import svdvals
+from numbagrad.ops.linalg.lapack import Array, check_matrices
+from numbagrad.ops.linalg.matmul import transposed
+from numbagrad.ops.linalg.qr import Reflections
+from numbagrad.ops.linalg.solvers import are_vectors
+from numbagrad.ops.reduce.planning import Reduction
+from numbagrad.ops.registry import op, with_common_keywords
+from numbagrad.return_types import named_result
+
+_Lstsq = named_result("linalg_lstsq", "solution residuals rank singular_values")
+
+
+def _epsilon(a: Ref) -> float:
+    return float(np.finfo(a.dtype.numpy).eps)
+
+
+def _tolerances(plan: Plan, a: Ref, atol: Operand, rtol: Operand) -> tuple[Ref, Ref]:
+    """Each matrix's singular values count as zero up to the greater of atol, and rtol times the largest."""
+    absolute, relative = (plan.empty(a.shape[:-2], dtypes.float64) for _ in range(2))
+    plan.assign(absolute, atol or Number(0.0, float))
+    if rtol:
+        return absolute, plan.assign(relative, rtol)
+    usual = Number(_epsilon(a) * max(a.shape[-2:]), float)
+    return absolute, plan.loop(relative, lambda atol, usual: where(atol > 0, 0, usual), absolute, usual)
+
+
+def _with_tolerances(a: Tensor, atol: Any, rtol: Any) -> tuple[Tensor, Any, Any]:
+    """The operands, with the matrices broadcast against the tolerances."""
+    shapes = [x.shape for x in (atol, rtol) if isinstance(x, Tensor | np.ndarray)]
+    return a.expand(*broadcast_shapes(a.shape[:-2], *shapes), *a.shape[-2:]) if any(shapes) else a, atol, rtol
+
+
+def _squared_norms(plan: Plan, x: Ref) -> Ref:
+    over = Reduction(x.shape, (-2, -1), keepdim=False)
+    return over.result(over.reduce(plan, "sum", x.dtype, lambda x: x * x, x))
+
+
+def _rank_if_full(plan: Plan, a: Ref, inverse: Ref, atol: Ref, rtol: Ref) -> Ref:
+    """0 where there is doubt. The matrix's norm bounds its singular values from above, and the inverse's from below."""
+
+    def rank(squares: Expr, inverse_squares: Expr, atol: Expr, rtol: Expr, noise: Expr, full: Expr) -> Expr:
+        cutoff = maximum(atol, maximum(rtol, noise) * sqrt(cast(squares, "float64")))
+        return where(2 * cutoff * sqrt(cast(inverse_squares, "float64")) < 1, full, 0)
+
+    norms = _squared_norms(plan, a), _squared_norms(plan, inverse)
+    numbers = Number(16 * _epsilon(a), float), Number(min(a.shape[-2:]), int)
+    return plan.loop(plan.empty(atol.shape, dtypes.int64), rank, *norms, atol, rtol, *numbers)
+
+
+def _mend_deficient(a: Array, atol: Array, rtol: Array, inverse: Array, rank: Array, *_: Array) -> None:
+    if np.count_nonzero(rank) == rank.size:
+        return
+    doubtful = rank == 0
+    u, s, vh = lapack.svd_of_array(a[doubtful])
+    with np.errstate(all="ignore"):
+        kept = s > np.maximum(atol[doubtful], rtol[doubtful] * s[:, 0])[:, None]
+        inverse[doubtful] = (u * np.where(kept, 1 / s, 0)[:, None, :] @ vh).mT
+    rank[doubtful] = kept.sum(-1)
+
+
+def _inverse_by_qr(plan: Plan, a: Ref) -> Ref:
+    m, n = a.shape[-2:]
+    if m < n:
+        return plan.contiguous(transposed(_inverse_by_qr(plan, transposed(a))))
+    reflections = Reflections(plan, a)
+    return substitute(plan, reflections.reduced.narrow(a.ndim - 2, 0, n), transposed(reflections.q(n)), upper=True)
+
+
+def _pinv_gradient(needs: Needs, grad: Tensor, a: Tensor, p: Tensor) -> tuple[Tensor]:
+    if a.shape[-2] > a.shape[-1]:  # so that the square products are the small ones
+        return (_pinv_gradient(needs, grad.mT, a.mT, p.mT)[0].mT,)
+    inner, across = grad.mT @ p, p.mT @ p @ grad.mT
+    return ((inner - a @ p @ inner - inner.mT) @ p.mT + across - across @ p @ a,)
+
+
+@primitive(settings=1)
+def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool) -> tuple[Ref, Ref]:
+    """And the rank. QR is several times as quick as the SVD, which is kept for matrices that may lack full rank."""
+    check_matrices("pinv", a, square=hermitian)
+    tolerances, whole = _tolerances(plan, a, atol, rtol), a
+    if hermitian:
+        whole = plan.empty(a.shape, a.dtype)
+        plan.loop(whole, lambda x, mirrored, below: where(below < 0, mirrored, x), a, transposed(a), Index((1, -1)))
+    inverse = _inverse_by_qr(plan, whole)
+    rank = _rank_if_full(plan, whole, inverse, *tolerances)
+    if a.numel:
+        plan.callback(_mend_deficient, [whole, *tolerances, inverse, rank], [inverse, rank])
+    plan.derive(_pinv_gradient, a, inverse)
+    return inverse, rank
+
+
+@with_common_keywords
+def pinv(A: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None) -> Tensor:
+    """The Moore-Penrose inverse."""
+    if rcond is not None and (atol is not None or rtol is not None):
+        raise TypeError("linalg.pinv takes either rcond, or atol and rtol")
+    return _pinv(*_with_tolerances(A, atol, rtol if rcond is None else rcond), hermitian)[0]
+
+
+@op()
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    return pinv(input, rcond)
+
+
+@primitive(settings=1)
+def _matrix_rank(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool) -> Ref:
+    def counts(value: Expr, largest: Expr, atol: Expr, rtol: Expr) -> Expr:
+        return cast(abs(value), "float64") > maximum(atol, rtol * cast(largest, "float64"))
+
+    check_matrices("matrix_rank", a, square=hermitian)
+    (values,) = lapack.eigh(plan, a, False, vectors=False) if hermitian else lapack.svd(plan, a, False, vectors=False)
+    over = Reduction(values.shape, -1, keepdim=False)
+    tolerances = [x.view(over.kept) for x in _tolerances(plan, a, atol, rtol)]
+    largest = over.reduce(plan, "max", a.dtype, abs, values)
+    return over.result(over.reduce(plan, "sum", dtypes.int64, counts, values, largest, *tolerances))
+
+
+@with_common_keywords
+def matrix_rank(A: Tensor, tol: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None) -> Tensor:
+    if tol is not None and (atol is not None or rtol is not None):
+        raise TypeError("linalg.matrix_rank takes either tol, or atol and rtol")
+    atol, rtol = (atol, rtol) if tol is None else (tol, 0.0)
+    return _matrix_rank(*_with_tolerances(A, atol, rtol), hermitian)
+
+
+@with_common_keywords
+def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
+    """The X of least norm that minimises |A @ X - B|. The driver only chooses which other results are filled in."""
+    driver, vectors = (driver or "gelsy").lower(), are_vectors(A, B)
+    if driver not in ("gels", "gelsy", "gelsd", "gelss"):
+        raise RuntimeError(f"linalg.lstsq: driver should be one of gels, gelsy, gelsd and gelss, but is {driver!r}")
+    b = B.unsqueeze(-1) if vectors else B
+    check_matrices("lstsq", A, b)
+    inverse, rank = _pinv(*_with_tolerances(A, None, 0.0 if driver == "gels" else rcond), False)
+    solution, (m, n), nothing = inverse @ b, A.shape[-2:], A.new_empty(0)
+    batch = solution.shape[:-2]
+    rank = nothing.long() if driver == "gels" else rank.expand(batch).contiguous()
+    values = svdvals(A.detach()).expand(*batch, -1).contiguous() if driver in ("gelsd", "gelss") else nothing
+    determined = m > n and driver != "gelsy" and math.prod(batch) and bool((rank == n).all())
+    residuals = (A @ solution - b).square().sum(-2) if determined else nothing
+    return _Lstsq((solution.squeeze(-1) if vectors else solution, residuals, rank, values))

@@ -1,0 +1,238 @@
+"""Matrix products."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Shape, broadcast_shapes
+from numbagrad.core.modes import is_grad_enabled
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import Primitive, primitive
+from numbagrad.core.plans.product import Product
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ops.registry import method, op
+from numbagrad.ops.shape.views import reshaped
+
+# A product this deep for its size is cut along the depth, for the threads and for accuracy.
+_SLICE_DEPTH = 4096
+_TINY_PRODUCT = 32  # multiplications. A batch of these is quicker with a matrix in each lane than one after another
+
+
+def multiply(plan: Plan, a: Ref, b: Ref, bias: Ref | None = None) -> Ref:
+    """bias + a @ b as a new contiguous buffer, for planners. `a` and `b` have at least two axes, and one dtype."""
+    if a.shape[-1] != b.shape[-2]:
+        raise RuntimeError(f"mat1 and mat2 shapes cannot be multiplied ({_sizes(a.shape)} and {_sizes(b.shape)})")
+    if a.dtype is not b.dtype or (bias and bias.dtype is not a.dtype):
+        found = " and ".join(str(x.dtype) for x in (a, b, bias) if x)
+        raise RuntimeError(f"the operands of a product must have the same dtype, but got {found}")
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if bias and broadcast_shapes(bias.shape, shape) != shape:
+        raise RuntimeError(f"a bias of shape {list(bias.shape)} cannot be added to a product of shape {list(shape)}")
+    if a.dtype is not a.dtype.arithmetic:
+        wide = a.dtype.arithmetic
+        return plan.copy(
+            multiply(plan, plan.copy(a, wide), plan.copy(b, wide), bias and plan.copy(bias, wide)), a.dtype
+        )
+    out = plan.empty(shape, a.dtype)
+    multiply_into(plan, out, a, b, bias)
+    return out
+
+
+def _sizes(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def _multiply_by_loop(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
+    if a.dtype.name == "bool":
+        raise NotImplementedError('"matmul" not implemented for torch.bool')
+    left, right = a.with_ones((*a.shape, 1)), b.with_ones((*b.shape[:-2], 1, *b.shape[-2:]))
+    plan.loop(out.view((*out.shape[:-1], 1, out.shape[-1])), lambda x, y: x * y, left, right, reduction="sum")
+    if bias:
+        plan.loop(out, lambda x, y: x + y, out, bias)
+
+
+def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
+    """`multiply` with no checks, into a contiguous `out`. The dtype is one that has arithmetic."""
+    m, n, k = *out.shape[-2:], a.shape[-1]
+    tiny = m * n * k <= _TINY_PRODUCT and b.ndim > 2 and out.numel >= 16 * m * n
+    if tiny or m == n == 1 or not out.dtype.is_floating_point:
+        return _multiply_by_loop(plan, out, a, b, bias)
+    if bias and n > 1 and bias.expand(out.shape).strides[-1] != 1:
+        bias = plan.assign(out, bias)
+    if a.ndim > 2 and b.ndim == 2 and (not bias or bias.ndim <= 1) and a.numel:
+        rows = math.prod(a.shape[:-1])
+        out, a = out.view((rows, n)), reshaped(plan, a, (rows, k))
+    if out.ndim == 2 and n == 1 and a.strides[0] == 1 and a.strides[1] != 1 and not bias:
+        out, a, b = out.view((1, out.shape[0])), transposed(b), transposed(a)  # vectors then run along the result
+    if out.ndim == 2 and k >= 2 * _SLICE_DEPTH and out.numel <= 1024:
+        return _multiply_in_slices(plan, out, a, b, bias)
+    plan.steps.append(Product(*_with_two_batch_axes(plan, out, a, b, bias), plan.name))
+    return None
+
+
+def _multiply_in_slices(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
+    (m, n), (count, rest) = out.shape, divmod(a.shape[1], _SLICE_DEPTH)
+    partial = plan.empty((count + 1, m, n), out.dtype)
+    left = a.view((count, m, _SLICE_DEPTH), (_SLICE_DEPTH * a.strides[1], *a.strides))
+    right = b.view((count, _SLICE_DEPTH, n), (_SLICE_DEPTH * b.strides[0], *b.strides))
+    done = count * _SLICE_DEPTH
+    plan.steps.append(Product(partial.narrow(0, 0, count), left, right, None, plan.name))
+    plan.steps.append(
+        Product(partial.narrow(0, count, 1), a.narrow(1, done, rest), b.narrow(0, done, rest), bias, plan.name)
+    )
+    plan.loop(out, lambda x: x, partial, reduction="sum")
+
+
+def _with_two_batch_axes(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> tuple[Ref, Ref, Ref, Ref | None]:
+    if out.ndim <= 4:
+        return out, a, b, bias
+    batch = out.shape[:-2]
+
+    def folded(x: Ref) -> Ref:
+        return reshaped(plan, x.expand(batch + x.shape[-2:]), (math.prod(batch[:-1]), batch[-1], *x.shape[-2:]))
+
+    return folded(out), folded(a), folded(b), bias and folded(bias.expand(out.shape))
+
+
+def transposed(x: Ref) -> Ref:
+    return x.permute(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+
+
+def _plan_product(plan: Plan, a: Ref, b: Ref, transpose_a: bool, transpose_b: bool) -> Ref:
+    """Products of matrices, either of them transposed, which are closed under differentiation."""
+
+    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        return (
+            _left_gradient(grad, y, transpose_a, transpose_b) if needs[0] else None,
+            _right_gradient(grad, x, transpose_a, transpose_b, b.ndim) if needs[1] else None,
+        )
+
+    plan.name = "matmul"
+    out = multiply(plan, transposed(a) if transpose_a else a, transposed(b) if transpose_b else b)
+    plan.derive(rule, _saved(plan, a, out) if plan.needs[1] else None, _saved(plan, b, out) if plan.needs[0] else None)
+    return out
+
+
+def _saved(plan: Plan, x: Ref, product: Ref) -> Ref:
+    """PyTorch copies a batch that it broadcasts, so programs may overwrite one before backward."""
+    return plan.snapshot(x) if 1 < math.prod(x.shape[:-2]) < math.prod(product.shape[:-2]) else x
+
+
+matrix_product = Primitive(_plan_product, settings=2).call
+
+
+@primitive()
+def _batched_product(plan: Plan, a: Ref, b: Ref) -> Ref:
+    plan.pin(*([a] if b.ndim == 2 else [a, b]))
+    return _plan_product(plan, a, b, False, False)
+
+
+def _left_gradient(grad: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
+    return (
+        matrix_product(b, grad, transpose_b, True) if transpose_a else matrix_product(grad, b, False, not transpose_b)
+    )
+
+
+def _right_gradient(grad: Tensor, a: Tensor, transpose_a: bool, transpose_b: bool, ndim: int) -> Tensor:
+    if ndim == 2 and a._layout.ndim > 2 and not transpose_a:
+        a, grad = _rows(a), _rows(grad)  # one deep product, rather than a sum of one for each matrix
+    return (
+        matrix_product(grad, a, True, transpose_a) if transpose_b else matrix_product(a, grad, not transpose_a, False)
+    )
+
+
+def _rows(x: Tensor) -> Tensor:
+    shape = x._layout.shape
+    return x if len(shape) == 2 else x.reshape(math.prod(shape[:-1]), shape[-1])
+
+
+@primitive()
+def _vector_product(plan: Plan, a: Ref, b: Ref) -> Ref:
+    """A vector on the left is one row, and on the right one column. The result does not have that axis."""
+    if not a.ndim or not b.ndim:
+        raise RuntimeError(f"both arguments to matmul need to be at least 1D, but they are {a.ndim}D and {b.ndim}D")
+    left, right = a if a.ndim > 1 else a.with_ones((1, a.numel)), b if b.ndim > 1 else b.with_ones((b.numel, 1))
+    out = multiply(plan, left, right)
+
+    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        grad, of_a, of_b = grad.view(out.shape), None, None
+        if needs[0]:
+            of_a = matrix_product(grad, y.view(right.shape), False, True)
+        if needs[1] and b.ndim > 1:
+            of_b = matrix_product(x.view(left.shape), grad, True, False)
+        elif needs[1]:
+            of_b = _vector_product(grad.reshape(out.numel), _rows(x))
+        return of_a, of_b
+
+    plan.name = "matmul"
+    plan.pin(*[x for x, reshapes in ((a, a.ndim > 2 or (a.ndim, b.ndim) == (1, 2)), (b, b.ndim > 2)) if reshapes])
+    plan.derive(rule, a if plan.needs[1] else None, b if plan.needs[0] else None)
+    return out.view(out.shape[:-2] + a.shape[-2:-1] + b.shape[1:][-1:])
+
+
+@op()
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    left, right = input._layout.ndim, other._layout.ndim
+    if left == right == 2:
+        return matrix_product(input, other, False, False)
+    return _batched_product(input, other) if left > 1 and right > 1 else _vector_product(input, other)
+
+
+@method()
+def __matmul__(self: Tensor, other: Any) -> Any:
+    if not isinstance(other, Tensor):
+        return self @ from_array(other) if isinstance(other, np.ndarray) else NotImplemented
+    if self._layout.ndim == other._layout.ndim == 2:
+        return matrix_product(self, other, False, False)
+    return (_batched_product if self._layout.ndim > 1 and other._layout.ndim > 1 else _vector_product)(self, other)
+
+
+@primitive()
+def _linear(plan: Plan, x: Ref, weight: Ref, bias: Ref | None) -> Ref:
+    """x @ weight.T + bias, for an x of at least two axes and a weight of two."""
+    usual = bias is None or bias.shape == weight.shape[:1]
+
+    def rule(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor | None, ...]:
+        if not is_grad_enabled() and usual:
+            found: tuple[Tensor, ...] = _linear_backward(grad, x, weight, needs)
+            if not needs[1]:
+                return found[0] if needs[0] else None, None, found[-1] if needs[2] else None
+            return found if needs[0] else (None, *found)
+        return (
+            matrix_product(grad, weight, False, False) if needs[0] else None,
+            matrix_product(_rows(grad), _rows(x), True, False) if needs[1] else None,
+            grad,
+        )
+
+    plan.pin(*([weight] if x.ndim == 2 else [x, weight]))
+    plan.derive(rule, x if plan.needs[1] else None, weight if plan.needs[0] else None)
+    return multiply(plan, x, transposed(weight), bias)
+
+
+@primitive(settings=1)
+def _linear_backward(plan: Plan, grad: Ref, x: Ref, weight: Ref, needs: Needs) -> list[Ref]:
+    """The gradients that are needed, in one call."""
+    grad = plan.contiguous(grad) if grad.layout.expanded else grad
+    rows = reshaped(plan, grad, (math.prod(grad.shape[:-1]), grad.shape[-1]))
+    found = [multiply(plan, grad, weight)] if needs[0] else []
+    if needs[1]:
+        found.append(multiply(plan, transposed(rows), reshaped(plan, x, (rows.shape[0], x.shape[-1]))))
+    if needs[2]:
+        found.append(plan.loop(plan.empty(rows.shape[1:], rows.dtype), lambda g: g, rows, reduction="sum"))
+    return found
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input @ weight.T + bias"""
+    if input._layout.ndim > 1 and weight._layout.ndim == 2:
+        return _linear(input, weight, bias)
+    if input._layout.ndim == 1 and weight._layout.ndim == 2:
+        return _linear(input.view(1, input._layout.numel), weight, bias).view(weight._layout.shape[0])
+    if weight._layout.ndim != 1:
+        raise RuntimeError(
+            f"linear(): got an input of shape {list(input.shape)} and a weight of shape {list(weight.shape)}"
+        )
+    return matmul(input, weight) if bias is None else matmul(input, weight) + bias

@@ -1,0 +1,66 @@
+"""Steps for planners: the QR factorisation. NumPy's is only in float64, and takes three times as long as PyTorch's."""
+
+import math
+from typing import NamedTuple
+
+from numbagrad.core.plans.loop import Index
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.product import gemm_arguments, product_work
+from numbagrad.core.plans.steps import Ref, Scratch
+from numbagrad.ir.expr import where
+from numbagrad.ops.creation.factories import fill_identity
+from numbagrad.ops.linalg.lapack import by_columns
+from numbagrad.runtime.kernel import Kernel
+
+_FACTOR, _UPDATE = Kernel("linalg.qr.factor_block"), Kernel("linalg.qr.update")
+_ACCUMULATE = Kernel("linalg.qr.accumulate")
+_BLOCK, _GROUP = 32, 48  # the reflections that are applied together, and the columns of a work item
+
+
+class _Job(NamedTuple):
+    v: Ref
+    z: Ref
+    m: int
+    k: int  # the number of reflections
+    block: int
+    group: int
+    dots: Scratch
+    work: tuple[int, Scratch]
+
+
+class Reflections:
+    """The reflections that make each matrix of a batch upper triangular."""
+
+    def __init__(self, plan: Plan, a: Ref) -> None:
+        *batch, m, n = a.shape
+        k, dots = min(m, n), Scratch(a.dtype, _BLOCK * _GROUP)
+        v, z = (plan.full((*batch, k, m), 0, a.dtype) for _ in range(2))
+        self.plan, self.batch, self.matrices = plan, tuple(batch), math.prod(batch)
+        self.job = _Job(v, z, m, k, _BLOCK, _GROUP, dots, gemm_arguments(a.dtype))
+        self.reduced = plan.assign(by_columns(plan, a.shape, a.dtype), a)
+        for top in range(0, k, _BLOCK):
+            depth = min(_BLOCK, k - top)
+            rest, arguments = n - top - depth, (self.job, self.reduced, n, top)
+            work = self._work(4 * depth, top) + 100 * depth * self.matrices
+            plan.launch(_FACTOR, *arguments, writes=[self.reduced, v, z], items=self.matrices, work=work)
+            plan.launch(_UPDATE, *arguments, writes=[self.reduced], items=self._items(rest), work=self._work(rest, top))
+
+    def _items(self, columns: int) -> int:
+        return self.matrices * -(-columns // _GROUP)
+
+    def _work(self, columns: int, top: int) -> float:
+        """Of applying one block to so many columns."""
+        job = self.job
+        return self.matrices * (50 + product_work(2 * columns * min(_BLOCK, job.k) * (job.m - top), job.v.dtype))
+
+    def q(self, columns: int) -> Ref:
+        job = self.job
+        q = fill_identity(self.plan, by_columns(self.plan, (*self.batch, job.m, columns), job.v.dtype))
+        work = sum([self._work(columns - top, top) for top in range(0, job.k, _BLOCK)])
+        self.plan.launch(_ACCUMULATE, job, q, columns, writes=[q], items=self._items(columns), work=work)
+        return q
+
+    def r(self, rows: int) -> Ref:
+        top = self.reduced.narrow(len(self.batch), 0, rows)
+        r = by_columns(self.plan, top.shape, top.dtype)
+        return self.plan.loop(r, lambda x, below: where(below > 0, 0, x), top, Index((1, -1)))

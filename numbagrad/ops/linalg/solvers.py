@@ -1,0 +1,269 @@
+"""Linear systems, inverses and determinants."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbagrad.core.backward import differentiate
+from numbagrad.core.graph import Needs
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, where
+from numbagrad.ir.math import elementary
+from numbagrad.ops.creation.factories import fill_identity
+from numbagrad.ops.linalg.cholesky_lu import cholesky_factor, cholesky_substitute, lu_factor, lu_solve, substitute
+from numbagrad.ops.linalg.lapack import Array, check_matrices, identity_like, per_matrix, svd_of_array
+from numbagrad.ops.linalg.matmul import transposed
+from numbagrad.ops.registry import op, with_common_keywords
+from numbagrad.ops.shape.concatenate import cat
+from numbagrad.return_types import named_result
+
+_Slogdet = named_result("slogdet", "sign logabsdet")
+_CholeskyEx = named_result("linalg_cholesky_ex", "L info")
+_TriangularSolve = named_result("triangular_solve", "solution cloned_coefficient")
+
+
+@primitive(settings=2)
+def _solve_triangular(plan: Plan, a: Ref, b: Ref, upper: bool, unit: bool) -> Ref:
+    def rule(needs: Needs, grad: Tensor, a: Tensor, x: Tensor) -> tuple[Tensor | None, Tensor]:
+        b_grad = _solve_triangular(a.mT, grad, not upper, unit)
+        if not needs[0]:
+            return None, b_grad
+        full = -b_grad @ x.mT
+        return full.triu(int(unit)) if upper else full.tril(-int(unit)), b_grad
+
+    out = substitute(plan, a, b, upper, unit)
+    plan.derive(rule, a, out if plan.needs[0] else None)
+    return out
+
+
+@with_common_keywords
+def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
+    """X with A @ X = B, or X @ A = B if not `left`. Only one triangle of A is read."""
+    if left:
+        return _solve_triangular(A, B, upper, unitriangular)
+    check_matrices("solve_triangular", B)
+    return _solve_triangular(A.mT, B.mT, not upper, unitriangular).mT
+
+
+@op()
+def triangular_solve(
+    input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> Any:
+    solution = _solve_triangular(A.mT if transpose else A, input, upper != transpose, unitriangular)
+    return _TriangularSolve((solution, A.expand(*solution.shape[:-2], -1, -1).clone()))
+
+
+def _cholesky_gradient(needs: Needs, grad: Tensor, factor: Tensor) -> tuple[Tensor]:
+    lower = (factor.mT @ grad).tril()
+    half = _solve_triangular(factor.mT, (lower + lower.tril(-1).mT) * 0.5, True, False)
+    return (_solve_triangular(factor.mT, half.mT, True, False),)
+
+
+@primitive(settings=1)
+def _cholesky(plan: Plan, a: Ref, check: bool) -> list[Ref]:
+    results = cholesky_factor(plan, a, check)
+    plan.derive(_cholesky_gradient, results[0])
+    return results
+
+
+@with_common_keywords
+def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    factor, info = _cholesky(A.mT if upper else A, check_errors)
+    return _CholeskyEx((factor.mT if upper else factor, info))
+
+
+@op()
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """The lower triangular L with L @ L.mT = input, or its transpose."""
+    return _cholesky(input.mT, True)[0].mT if upper else _cholesky(input, True)[0]
+
+
+@op()
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """X with A @ X = input, where input2 is the Cholesky factor of A."""
+    return _cholesky_solve(input, input2.mT if upper else input2)
+
+
+@primitive()
+def _cholesky_solve(plan: Plan, b: Ref, lower: Ref) -> Ref:
+    def rule(needs: Needs, grad: Tensor, lower: Tensor, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        b_grad = _cholesky_solve(grad, lower)
+        if not needs[1]:
+            return b_grad, None
+        if x.shape[-1] < x.shape[-2]:  # few right-hand sides need no product of two square matrices
+            return b_grad, cat([b_grad, x], -1) @ (-cat([x, b_grad], -1).mT @ lower)
+        outer = -b_grad @ x.mT
+        return b_grad, (outer + outer.mT) @ lower
+
+    out = cholesky_substitute(plan, lower, b)
+    plan.derive(rule, lower, out if plan.needs[1] else None)
+    return out
+
+
+@op()
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    check_matrices("cholesky_inverse", input, square=True)
+    return cholesky_solve(identity_like(input), input, upper)
+
+
+@primitive(settings=1)
+def _solve(plan: Plan, a: Ref, b: Ref, lu: Ref | None, order: Ref | None, adjoint: bool) -> Ref:
+    """The gradients use the same factors again."""
+
+    def rule(needs: Needs, grad: Tensor, a: Tensor, x: Tensor, *factors: Tensor) -> tuple[Tensor | None, Tensor]:
+        b_grad = _solve(a, grad, *factors, not adjoint)
+        return None if not needs[0] else -x @ b_grad.mT if adjoint else -b_grad @ x.mT, b_grad
+
+    if lu is None or order is None:
+        lu, order, _ = lu_factor(plan, a, True)
+    out = lu_solve(plan, lu, order, b, adjoint)
+    plan.derive(rule, a, out if plan.needs[0] else None, lu, order)
+    return out
+
+
+def are_vectors(a: Tensor, b: Tensor) -> bool:
+    """Whether a right-hand side is a vector, or one for each matrix."""
+    return b.ndim == 1 or b.shape == a.shape[:-1]
+
+
+@with_common_keywords
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """X with A @ X = B, or X @ A = B if not `left`."""
+    if not are_vectors(A, B):
+        return _solve(A, B, None, None, False) if left else _solve(A, B.mT, None, None, True).mT
+    if not left:
+        raise RuntimeError(f"linalg.solve: left=False needs matrices, but B of shape {list(B.shape)} holds vectors")
+    return _solve(A, B.unsqueeze(-1), None, None, False).squeeze(-1)
+
+
+def _inverse(plan: Plan, lu: Ref, order: Ref) -> Ref:
+    return lu_solve(plan, lu, order, fill_identity(plan, plan.empty(lu.shape[-2:], lu.dtype)), False)
+
+
+@primitive(settings=1)
+def _inv(plan: Plan, a: Ref, lu: Ref | None, order: Ref | None, checked: bool) -> Ref:
+    out = _inverse(plan, lu, order) if lu and order else _inverse(plan, *lu_factor(plan, a, checked)[:2])
+    plan.derive(lambda needs, grad, inverse: (-inverse.mT @ grad @ inverse.mT,), out)
+    return out
+
+
+@op()
+def inverse(input: Tensor) -> Tensor:
+    return _inv(input, None, None, True)
+
+
+def unchecked_inverse(a: Tensor, lu: Tensor | None = None, order: Tensor | None = None) -> Tensor:
+    """From the LU factors, if they are at hand. A singular matrix's is not finite."""
+    return _inv(a, lu, order, False)
+
+
+def _over_pivots(plan: Plan, lu: Ref, reduction: str, formula: Callable[[Expr], Expr]) -> Ref:
+    pivots = lu.view(lu.shape[:-1], (*lu.strides[:-2], lu.strides[-2] + lu.strides[-1]))
+    out = plan.empty(lu.shape[:-2], lu.dtype)
+    plan.loop(out.view((*out.shape, 1)), formula, pivots, reduction=reduction)
+    return out
+
+
+def _products_of_others(values: Array) -> Array:
+    """Along the last axis, and with no division, since some may be zero."""
+    products = np.ones_like(values)
+    products[..., 1:] = values[..., :-1].cumprod(-1)
+    products[..., :-1] *= values[..., :0:-1].cumprod(-1)[..., ::-1]
+    return products
+
+
+def _mend_singular(a: Array, det: Array, cofactors: Array, *_: Array) -> None:
+    if np.count_nonzero(det) == det.size:
+        return
+    singular = (det == 0) & np.isfinite(a).all((-2, -1))
+    u, values, vh = svd_of_array(a[singular])
+    with np.errstate(all="ignore"):
+        others = _products_of_others(values)
+        cofactors[singular] = np.linalg.det(u @ vh)[:, None, None] * (u * others[:, None, :]) @ vh
+
+
+@primitive()
+def _cofactors(plan: Plan, a: Ref, lu: Ref, order: Ref, det: Ref) -> Ref:
+    """The determinant's gradient, which a singular matrix has too."""
+
+    out = plan.empty(a.shape, a.dtype)
+    plan.loop(out, lambda x, y: x * y, transposed(_inverse(plan, lu, order)), det.view((*det.shape, 1, 1)))
+    if out.numel:
+        plan.callback(_mend_singular, [a, det, out], [out])
+    plan.derive(lambda needs, grad, a: (_curvature(a, grad),), a)
+    return out
+
+
+def _curvature_by_svd(a: Array, direction: Array, out: Array) -> None:
+    """For a diagonal matrix, each second derivative is a product of all the elements but two."""
+    finite, eye = np.isfinite(a).all((-2, -1)), np.eye(a.shape[-1], dtype=bool)
+    u, values, vh = svd_of_array(a[finite].astype(np.float64))
+    with np.errstate(all="ignore"):
+        products = np.where(eye, 0, _products_of_others(np.where(eye, 1, values[:, None, :])))
+        turned = u.mT @ direction[finite] @ vh.mT
+        change = eye * (products @ np.diagonal(turned, 0, -2, -1)[..., None]) - products * turned.mT
+        out[~finite], out[finite] = np.nan, np.linalg.det(u @ vh)[:, None, None] * (u @ change @ vh)
+
+
+def _curvature_by_inverse(a: Tensor, direction: Tensor) -> Tensor:
+    inverse = unchecked_inverse(a).mT
+    trace = (direction * inverse).sum((-2, -1), True)
+    return per_matrix(_det(a)) * (trace * inverse - inverse @ direction.mT @ inverse)
+
+
+@primitive()
+def _curvature(plan: Plan, a: Ref, direction: Ref) -> Ref:
+    """The determinant's Hessian times a direction. The SVD keeps it right at and near a singular matrix."""
+
+    def rule(needs: Needs, grad: Tensor, a: Tensor, direction: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        of_a = differentiate(_curvature_by_inverse, (True, False), grad, a, direction)[0] if needs[0] else None
+        return of_a, _curvature(a, grad) if needs[1] else None
+
+    out = plan.empty(a.shape, a.dtype)
+    if out.numel:
+        plan.callback(_curvature_by_svd, [a, direction], [out])
+    plan.derive(rule, a, direction)
+    return out
+
+
+@primitive()
+def _det(plan: Plan, a: Ref) -> Ref:
+    def rule(needs: Needs, grad: Tensor, det: Tensor, *factored: Tensor) -> tuple[Tensor]:
+        return (per_matrix(grad) * _cofactors(*factored, det.detach()),)
+
+    lu, order, signs = lu_factor(plan, a, False)
+    plan.loop(signs, lambda x, y: x * y + 0.0, signs, _over_pivots(plan, lu, "prod", lambda x: x))
+    plan.derive(rule, signs, a, lu, order)
+    return signs
+
+
+@primitive()
+def _slogdet(plan: Plan, a: Ref) -> list[Ref]:
+    def rule(needs: Needs, grads: list[Tensor | None], a: Tensor, *factors: Tensor) -> tuple[Tensor]:
+        return (a.new_zeros(a.shape) if grads[1] is None else per_matrix(grads[1]) * unchecked_inverse(a, *factors).mT,)
+
+    lu, order, signs = lu_factor(plan, a, False)
+    pivot_signs = _over_pivots(plan, lu, "prod", lambda x: where(x > 0, 1, where(x < 0, -1, x)))
+    plan.derive(rule, a, lu, order)
+    plan.loop(signs, lambda x, y: x * y + 0.0, signs, pivot_signs)
+    return [signs, _over_pivots(plan, lu, "sum", lambda x: elementary.log(abs(x)))]
+
+
+@op()
+def det(input: Tensor) -> Tensor:
+    return _det(input)
+
+
+@op()
+def slogdet(input: Tensor) -> Any:
+    return _Slogdet(_slogdet(input))
+
+
+@op()
+def logdet(input: Tensor) -> Tensor:
+    sign, magnitude = _slogdet(input)
+    return magnitude + sign.detach().log()

@@ -1,0 +1,1 @@
+"""The primitives behind layers and losses. `nn.functional` gives them PyTorch's signatures."""

@@ -1,0 +1,106 @@
+"""Plans for the kernels of `kernels.conv.depthwise`: one filter for each channel, along one or two axes.
+
+The two tensors of images in a call are both contiguous, or both channels-last.
+"""
+
+import math
+from typing import NamedTuple
+
+from numbagrad.core import dtypes
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.steps import Ref, Scratch
+from numbagrad.ops.nn.convolution.direct import add_up, partial_sums, shares_of
+from numbagrad.ops.nn.convolution.geometry import Geometry, reach
+from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of
+from numbagrad.runtime.kernel import Kernel
+
+_CONVOLVE, _WEIGHT_GRADIENT = Kernel("conv.depthwise.convolve"), Kernel("conv.depthwise.weight_gradient")
+
+BAND_PIXELS = 1024
+BAND_BYTES = 1 << 17  # of all the channels, where they come last
+WIDEST = 1024  # longer rows fill the direct kernel's vectors, and would not fit the cache here
+ROOM = 16  # for the kernel's last group of sums
+
+
+class Axis(NamedTuple):
+    """Input `i` lies at position `i * gap`. Output `o` takes, with tap `t`, `first + o * stride + t * dilation`."""
+
+    size: int = 1
+    outputs: int = 1
+    taps: int = 1
+    first: int = 0
+    stride: int = 1
+    dilation: int = 1
+    gap: int = 1
+    span: int = 1  # the positions that a band reads
+    bands: int = 1
+
+
+class Job(NamedTuple):
+    batch: int
+    channels: int
+    vectors: int  # of channels
+    rows: int  # in a band
+    flipped: bool
+    channels_last: bool
+    shares: int = 1
+
+
+def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
+    if not shapes.groups == shapes.input[1] == shapes.output[1] >= lanes_of(dtype) // 2 or len(shapes.input) > 4:
+        return False
+    spans = reach(shapes.weight[2:], shapes.dilation)
+    width = shapes.input[-1] + 2 * shapes.padding[-1] + spans[-1]
+    return width <= WIDEST and width * math.prod(spans[:-1]) <= 8 * WIDEST and max(shapes.stride) <= 4
+
+
+def _cut(shapes: Geometry, transposed: bool, dtype: dtypes.dtype, channels_last: bool) -> tuple[Job, tuple[Axis, Axis]]:
+    axes = [Axis()]
+    for n, m, k, p, s, d in zip(
+        shapes.input[2:],
+        shapes.output[2:],
+        shapes.weight[2:],
+        shapes.padding,
+        shapes.stride,
+        shapes.dilation,
+        strict=True,
+    ):
+        axes.append(Axis(m, n, k, p - (k - 1) * d, 1, d, s) if transposed else Axis(n, m, k, -p, s, d))
+    y, x = axes[-2:]
+    x = x._replace(span=(x.outputs - 1) * x.stride + (x.taps - 1) * x.dilation + 1)
+    pixels = BAND_BYTES // (shapes.groups * dtype.itemsize) if channels_last else BAND_PIXELS
+    rows = evenly(y.outputs, max(min(pixels, BAND_PIXELS) // (x.span * y.stride), 2 * y.taps))
+    y = y._replace(span=(rows - 1) * y.stride + (y.taps - 1) * y.dilation + 1, bands=ceil_div(y.outputs, rows))
+    vectors = ceil_div(shapes.groups, lanes_of(dtype))
+    return Job(shapes.input[0], shapes.groups, vectors, rows, transposed, channels_last), (y, x)
+
+
+def _launch(
+    plan: Plan, kernel: Kernel, operands: tuple[object, ...], out: Ref, job: Job, axes: tuple[Axis, Axis], items: int
+) -> None:
+    (y, x), lanes = axes, lanes_of(out.dtype)
+    pixels, taps = job.rows * x.outputs + ROOM, y.taps * x.taps + ROOM
+    tables = (Scratch(dtypes.int64, pixels), Scratch(dtypes.int64, taps))
+    vectors = [Scratch(out.dtype, n * lanes) for n in (y.span * x.span, max(y.span * x.size, pixels), taps, lanes)]
+    work = job.batch * job.vectors * y.outputs * x.outputs * taps / 5
+    plan.launch(kernel, *operands, out, job, axes, (*tables, *vectors), writes=[out], items=items, work=work)
+
+
+def forward(
+    plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None, out: Ref, transposed: bool = False
+) -> None:
+    job, axes = _cut(shapes, transposed, x.dtype, not (x.layout.contiguous and out.layout.contiguous))
+    operands = (x, weight, (bias or weight, bias is not None))
+    _launch(plan, _CONVOLVE, operands, out, job, axes, job.batch * job.vectors * axes[0].bands)
+
+
+def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
+    forward(plan, shapes, grad, weight, bias, out, transposed=True)
+
+
+def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:
+    job, axes = _cut(shapes, False, x.dtype, not (x.layout.contiguous and grad.layout.contiguous))
+    job = job._replace(shares=shares_of(out, job.vectors, job.batch * axes[0].bands))
+    partial = partial_sums(plan, out, job.shares)
+    _launch(plan, _WEIGHT_GRADIENT, (x, grad), partial, job, axes, job.shares * job.vectors)
+    add_up(plan, out, partial)

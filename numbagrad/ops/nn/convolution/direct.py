@@ -1,0 +1,219 @@
+"""Plans for the direct kernels of `kernels.conv.direct`, which take any shape. All tensors are contiguous."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import contiguous_strides
+from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.product import product_work
+from numbagrad.core.plans.steps import Ref, Scratch
+from numbagrad.kernels.gemm.blocking import STREAMS, TILE_ROWS, TILE_VECTORS
+from numbagrad.ops.nn.convolution.geometry import MAX_EXTENT, Geometry
+from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of, spread
+from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.threads import get_num_threads
+
+_CORRELATE, _WEIGHT_GRADIENT = Kernel("conv.direct.correlate"), Kernel("conv.direct.weight_gradient")
+
+BLOCK_VECTORS = 32  # of output pixels
+DEPTH = 160  # taps in a chunk of channels, whose staged planes stay in the L2 cache
+PARTIAL_SUMS = 1 << 19  # how many elements the shares of a weight gradient may take together
+
+
+class Axis(NamedTuple):
+    """Output `o` takes, with tap `t`, the input at `first + o * stride + t * dilation`, if that is within `size`.
+
+    Taps that are `period` apart share a staged plane, in which they start `shift` apart. `halo` is what that adds to
+    a block.
+    """
+
+    size: int = 1
+    outputs: int = 1
+    taps: int = 1
+    first: int = 0
+    stride: int = 1
+    dilation: int = 1
+    weight_step: int = 0
+    out_step: int = 0
+    block: int = 1
+    blocks: int = 1
+    period: int = 1
+    shift: int = 0
+    halo: int = 0
+
+    def in_blocks(self, block: int, shared: bool) -> "Axis":
+        period = self.stride // math.gcd(self.stride, self.dilation)
+        shift = period * self.dilation // self.stride
+        halo = (self.taps - 1) // period * shift
+        if not shared or period * (block + halo) >= self.taps * block:
+            period, shift, halo = self.taps, 0, 0
+        return self._replace(block=block, blocks=ceil_div(self.outputs, block), period=period, shift=shift, halo=halo)
+
+
+class Job(NamedTuple):
+    """`inputs` and `outputs` are the channels of one group. Then come offsets and strides, and how the work is cut."""
+
+    batch: int
+    groups: int
+    inputs: int
+    outputs: int
+    weight_group: int
+    weight_output: int
+    weight_input: int
+    out_image: int
+    out_channel: int
+    weight_first: int = 0
+    out_first: int = 0
+    images: int = 1  # in a block
+    chunk: int = 1  # input channels that are staged together
+    plane: int = 0  # the stride between staged planes
+    span: int = 0  # and between the channels of a packed block of output
+    in_place: bool = True  # whether a block of output is contiguous as it lies, and needs no packing
+    ahead: int = 0  # how far on the input is prefetched
+    many_weights: bool = False  # too many for the L2 cache
+    shares: int = 1
+    share: int = 0
+
+
+def _forward_problem(shapes: Geometry) -> tuple[Job, list[Axis]]:
+    batch, (outputs, inputs, *kernel), groups = shapes.input[0], shapes.weight, shapes.groups
+    weight, out = contiguous_strides(shapes.weight), contiguous_strides(shapes.output)
+    job = Job(
+        batch, groups, inputs, outputs // groups, outputs // groups * weight[0], weight[0], weight[1], out[0], out[1]
+    )
+    firsts = [-padding for padding in shapes.padding]
+    fields = (shapes.input[2:], shapes.output[2:], kernel, firsts, shapes.stride, shapes.dilation, weight[2:], out[2:])
+    return job, list(map(Axis, *fields))
+
+
+def _phases(axis: Axis, step: int) -> Iterator[tuple[Axis, int, int]]:
+    """An input gradient along an axis: a convolution of stride 1 for each remainder of the position by the stride.
+
+    Each comes with the offsets of its first weight and first result. `step` is the input's stride in memory.
+    """
+    period = axis.stride // math.gcd(axis.stride, axis.dilation)
+    for first in range(min(period, axis.taps)):
+        taps = range(first, axis.taps, period)
+        quotient, position = divmod(axis.first + taps[-1] * axis.dilation, axis.stride)
+        if position < axis.size:
+            outputs, dilation = ceil_div(axis.size - position, axis.stride), period * axis.dilation // axis.stride
+            steps = -period * axis.weight_step, axis.stride * step
+            phase = Axis(axis.outputs, outputs, len(taps), -quotient, 1, dilation, *steps)
+            yield phase, taps[-1] * axis.weight_step, position * step
+
+
+def _merged(axes: list[Axis]) -> list[Axis]:
+    """Three axes. Where the window is a single pixel that moves over every one, the rows run on as one."""
+    while len(axes) > 1:
+        outer, inner = axes[-2:]
+        plain = all((a.taps, a.stride, a.first, a.size) == (1, 1, 0, a.outputs) for a in (outer, inner))
+        size = outer.size * inner.size
+        if not plain or outer.out_step != inner.size * inner.out_step or size >= MAX_EXTENT:
+            break
+        axes = [*axes[:-2], inner._replace(size=size, outputs=size)]
+    return [Axis()] * (3 - len(axes)) + axes
+
+
+def _blocked(job: Job, axes: list[Axis], dtype: dtypes.dtype, least: int) -> tuple[Job, tuple[Axis, Axis, Axis]]:
+    """Cut the output into blocks: parts of a row, whole rows or, if they have under `least` vectors, whole images."""
+    (z, y, x), lanes = _merged(axes), lanes_of(dtype)
+    pixels, area = BLOCK_VECTORS * lanes, y.outputs * x.outputs
+    images = evenly(job.batch, min(2 * least, BLOCK_VECTORS) * lanes // area) if area < least * lanes else 1
+    rows = evenly(y.outputs, pixels // x.outputs)
+    columns = min(ceil_div(evenly(x.outputs, pixels), lanes) * lanes, x.outputs)
+    z, y, x = z.in_blocks(1, False), y.in_blocks(rows, True), x.in_blocks(columns, rows == images == 1)
+    taps, volume = z.taps * y.taps * x.taps, z.size * y.size * x.size
+    job = job._replace(
+        images=images,
+        ahead=min(job.inputs, STREAMS) * volume,
+        many_weights=job.groups * job.weight_group * dtype.itemsize > 1 << 18,
+        chunk=evenly(job.inputs, DEPTH // taps),
+        plane=spread((rows + y.halo) * images * (columns + x.halo) + lanes, dtype),
+        span=spread(images * rows * columns + lanes, dtype),
+        in_place=images == 1 and x.out_step == 1 and (rows == 1 or y.out_step == columns),
+    )
+    return job, (z, y, x)
+
+
+def _blocks(job: Job, axes: tuple[Axis, Axis, Axis]) -> int:
+    return ceil_div(job.batch, job.images) * math.prod([axis.blocks for axis in axes])
+
+
+def _work(job: Job, axes: tuple[Axis, Axis, Axis], dtype: dtypes.dtype) -> float:
+    window = math.prod([axis.outputs * axis.taps for axis in axes])
+    return product_work(job.batch * job.groups * job.inputs * (job.outputs + 4) * window, dtype)
+
+
+def _scratch(job: Job, axes: tuple[Axis, Axis, Axis], dtype: dtypes.dtype, packed_rows: int) -> tuple[Scratch, ...]:
+    table = Scratch(dtypes.int64, job.chunk * math.prod([axis.taps for axis in axes]) + TILE_VECTORS)
+    staged = Scratch(dtype, job.chunk * math.prod([axis.period for axis in axes]) * job.plane)
+    return table, table, staged, Scratch(dtype, 0 if job.in_place else packed_rows * job.span)
+
+
+def _correlate(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, out: Ref, job: Job, unblocked: list[Axis]) -> None:
+    # Several small images share a block when that fills its vectors, or saves reading many weights for each.
+    lanes, area = lanes_of(x.dtype), math.prod([axis.outputs for axis in unblocked[-2:]])
+    alone = job.outputs < TILE_ROWS or (area % (TILE_VECTORS * lanes) == 0 and weight.numel < 1 << 17)
+    job, axes = _blocked(job, unblocked, x.dtype, 2 if alone else 6)
+    items, threads = job.groups * _blocks(job, axes), get_num_threads()
+    shares = threads // math.gcd(items, threads) if items < 4 * threads else 1
+    share = min(ceil_div(job.outputs, 2 * shares) * 2, job.outputs)
+    job = job._replace(shares=ceil_div(job.outputs, share), share=share)
+    scratch = (*_scratch(job, axes, x.dtype, share), Scratch(x.dtype, TILE_ROWS * TILE_VECTORS * lanes))
+    arguments = (x, weight, (bias or weight, bias is not None), out, job, axes, scratch)
+    plan.launch(_CORRELATE, *arguments, writes=[out], items=items * job.shares, work=_work(job, axes, x.dtype))
+
+
+def forward(plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
+    _correlate(plan, x, weight, bias, out, *_forward_problem(shapes))
+
+
+def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
+    (job, axes), steps = _forward_problem(shapes), contiguous_strides(shapes.input)
+    job = Job(
+        *job[:2], job.outputs, job.inputs, job.weight_group, job.weight_input, job.weight_output, steps[0], steps[1]
+    )
+    phases = [list(_phases(axis, step)) for axis, step in zip(axes, steps[2:], strict=True)]
+    if any(len(found) < min(axis.stride, axis.size) for found, axis in zip(phases, axes, strict=True)):
+        fill(plan, out, bias)  # no window reaches some positions
+    for phase in itertools.product(*phases):
+        parts, weight_offsets, out_offsets = zip(*phase, strict=True)
+        shifted = job._replace(weight_first=sum(weight_offsets), out_first=sum(out_offsets))
+        _correlate(plan, grad, weight, bias, out, shifted, list(parts))
+
+
+def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:
+    job, unblocked = _forward_problem(shapes)
+    job, axes = _blocked(job, unblocked, x.dtype, 16 if job.outputs >= TILE_ROWS else 2)
+    if not job.in_place:  # the gradient is packed again for each chunk
+        job = job._replace(chunk=evenly(job.inputs, 2 * job.chunk))
+    items = job.groups * ceil_div(job.inputs, job.chunk)
+    job = job._replace(shares=shares_of(out, items, _blocks(job, axes)))
+    partial = partial_sums(plan, out, job.shares)
+    arguments = (x, grad, partial, job, axes, _scratch(job, axes, x.dtype, TILE_ROWS))
+    plan.launch(
+        _WEIGHT_GRADIENT, *arguments, writes=[partial], items=items * job.shares, work=_work(job, axes, x.dtype)
+    )
+    add_up(plan, out, partial)
+
+
+def fill(plan: Plan, out: Ref, bias: Ref | None) -> Ref:
+    return plan.assign(out, bias.view(bias.shape + (1,) * (out.ndim - 2)) if bias else Number(0, int))
+
+
+def shares_of(gradient: Ref, items: int, blocks: int) -> int:
+    """Into how many shares a weight gradient's sum is cut. It depends on sizes alone, and so does the result."""
+    return max(min(ceil_div(16, items), blocks, PARTIAL_SUMS // gradient.numel), 1)
+
+
+def partial_sums(plan: Plan, gradient: Ref, shares: int) -> Ref:
+    return gradient if shares == 1 else plan.empty((shares, gradient.numel), gradient.dtype)
+
+
+def add_up(plan: Plan, gradient: Ref, partial: Ref) -> None:
+    if partial != gradient:
+        plan.loop(gradient.view((gradient.numel,)), lambda x: x, partial, reduction="sum")

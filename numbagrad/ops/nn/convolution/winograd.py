@@ -1,0 +1,164 @@
+"""Plans for the kernels of `kernels.conv.winograd`, and the choice of when they win.
+
+The two tensors of images in a call are both contiguous or, except for a weight gradient, both channels-last.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.product import gemm_arguments, product_work
+from numbagrad.core.plans.steps import Ref, Scratch
+from numbagrad.kernels.gemm.blocking import TILE_VECTORS
+from numbagrad.ops.linalg.matmul import multiply
+from numbagrad.ops.nn.convolution.direct import add_up, partial_sums, shares_of
+from numbagrad.ops.nn.convolution.geometry import Geometry
+from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of, spread
+from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.threads import get_num_threads
+
+_WEIGHTS, _CONVOLVE = Kernel("conv.winograd.transform_weights"), Kernel("conv.winograd.convolve")
+_WEIGHT_GRADIENT = Kernel("conv.winograd.weight_gradient")
+_CLASSIFY, _SAMPLE, _MEND_WEIGHTS = (
+    Kernel(f"conv.winograd_repair.{name}") for name in ("classify", "sample", "mend_weights")
+)
+
+POINTS, PLANES = 36, 38  # the two more planes hold bounds
+MENDED_BYTES = 20 << 10  # of the filters that doubtful tiles take at a time
+BLOCK_BYTES = 1 << 18  # of transformed tiles, unless large weights need more of them to be worth reading
+CACHED_WEIGHTS = 1 << 19  # bytes of transformed weights that stay in the L2 cache
+# Weights beyond this, that only a few tiles will read, are not worth a trip through memory in their transformed size.
+LARGE_WEIGHTS, FEW_TILES = 4 << 20, 128
+CHUNK_BYTES, CHUNK_TILES = 128, 64  # they are transformed as needed, for so many bytes of input channels and tiles
+
+
+class Job(NamedTuple):
+    """An image is `down` by `across` tiles, and a block has `rows` rows of them. Strides count elements."""
+
+    batch: int
+    down: int
+    across: int
+    inputs: int
+    outputs: int
+    rows: int
+    panel: int  # output channels that are multiplied together, and the stride between tiles of their products
+    data_step: int  # the same for input channels
+    data_point: int  # the strides between points
+    product_point: int
+    weight_point: int
+    mended: int  # input channels that are summed together for doubtful tiles
+    shares: int = 1
+    distant_weights: bool = False  # too many for the L2 cache
+    channels_last: bool = False
+
+
+def _tiles(images: Shape) -> int:
+    return images[0] * ceil_div(images[2], 4) * ceil_div(images[3], 4)
+
+
+def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
+    """Compares rough counts of vector operations, with the transforms of the tiles and of the weights."""
+    if shapes.weight[2:] != (3, 3) or max(*shapes.stride, *shapes.dilation, shapes.groups) > 1:
+        return False
+    if max(shapes.padding) > 2 or not dtype.is_floating_point:
+        return False
+    (batch, outputs, height, width), inputs, lanes = shapes.output, shapes.input[1], lanes_of(dtype)
+    tiles, vectors = _tiles(shapes.output), (ceil_div(inputs, lanes), ceil_div(outputs, lanes))
+    products = inputs * vectors[1] * (POINTS * tiles + 600)
+    direct = inputs * (outputs + 6) * 9 * ceil_div(batch * height * width, lanes)
+    return products + 300 * tiles * sum(vectors) < direct
+
+
+def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype, tiles: int = 0) -> Job:
+    """`staged` input channels are transformed together, for about `tiles` tiles if that is given."""
+    (batch, outputs, height, width), lanes = output, lanes_of(dtype)
+    down, across = ceil_div(height, 4), ceil_div(width, 4)
+    panel, step = min(ceil_div(outputs, lanes), TILE_VECTORS) * lanes, ceil_div(staged, lanes) * lanes
+    tiles = tiles or max(BLOCK_BYTES // (POINTS * (step + panel) * dtype.itemsize), 48 if step > panel else 24)
+    rows = evenly(batch * down, ceil_div(tiles, across))
+    if rows > down:
+        rows -= rows % down
+    data, products, weights = (spread(n, dtype) for n in (rows * across * step, rows * across * panel, step * panel))
+    mended = evenly(ceil_div(inputs, lanes), MENDED_BYTES // (9 * panel * lanes * dtype.itemsize)) * lanes
+    return Job(batch, down, across, inputs, outputs, rows, panel, step, data, products, weights, mended)
+
+
+def _scratch(job: Job, dtype: dtypes.dtype) -> tuple[int | Scratch, ...]:
+    lanes = lanes_of(dtype)
+    pixels = (4 * min(job.rows, job.down) + 2) * (4 * job.across + 2) * lanes
+    lengths = (pixels, max(lanes, 9) * lanes, PLANES * job.data_point, PLANES * job.product_point)
+    return *gemm_arguments(dtype), *[Scratch(dtype, length) for length in lengths]
+
+
+def _mending_scratch(job: Job, dtype: dtypes.dtype) -> tuple[Scratch, ...]:
+    """Marks for the tiles, offsets of the taps, a tile's inputs, and filters."""
+    tables = [Scratch(dtypes.int64, length) for length in (job.rows * job.across, 9 * job.mended)]
+    return *tables, *[Scratch(dtype, job.mended * length) for length in (POINTS, 9 * job.panel)]
+
+
+def _work(job: Job, dtype: dtypes.dtype) -> float:
+    return product_work(job.batch * job.down * job.across * POINTS * (job.inputs + 16) * (job.outputs + 16), dtype)
+
+
+def _convolve(plan: Plan, x: Ref, weight: Ref, flip: bool, padding: Shape, bias: Ref | None, out: Ref) -> None:
+    """`weight` is indexed by output and then input channel."""
+    (outputs, inputs, *_), dtype = weight.shape, x.dtype
+    transformed = 4 * weight.numel * dtype.itemsize
+    chunked = transformed > LARGE_WEIGHTS and inputs * dtype.itemsize > CHUNK_BYTES and _tiles(out.shape) <= FEW_TILES
+    job = _job(out.shape, inputs, CHUNK_BYTES // dtype.itemsize if chunked else inputs, dtype, CHUNK_TILES * chunked)
+    panels, blocks, threads = ceil_div(outputs, job.panel), ceil_div(job.batch * job.down, job.rows), get_num_threads()
+    if chunked:
+        job = job._replace(shares=panels)
+    elif blocks < 4 * threads:
+        job = job._replace(shares=min(threads // math.gcd(blocks, threads), panels))
+    last = not (x.layout.contiguous and out.layout.contiguous)
+    job = job._replace(distant_weights=not chunked and transformed > CACHED_WEIGHTS, channels_last=last)
+    filters, ready = (weight, weight.strides[1], weight.strides[0], flip), weight
+    if not chunked:
+        ready, taps = plan.empty((panels * PLANES * job.weight_point,), dtype), Scratch(dtype, 9 * lanes_of(dtype))
+        plan.launch(_WEIGHTS, filters, ready, job, taps, writes=[ready], items=panels * inputs, work=weight.numel / 3)
+    images, added = (x, *x.shape[1:], *padding, 2), (bias or weight, bias is not None)
+    scratch = (*_scratch(job, dtype), Scratch(dtype, PLANES * job.weight_point * chunked), _mending_scratch(job, dtype))
+    operands = (images, filters, ready, added, (out, *out.shape[1:]), job, scratch)
+    plan.launch(_CONVOLVE, *operands, writes=[out], items=blocks * job.shares, work=_work(job, dtype))
+
+
+def forward(plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
+    _convolve(plan, x, weight, False, shapes.padding, bias, out)
+
+
+def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
+    _convolve(plan, grad, weight.permute(1, 0, 2, 3), True, tuple([2 - p for p in shapes.padding]), bias, out)
+
+
+def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:
+    job = _job(grad.shape, x.shape[1], min(x.shape[1], TILE_VECTORS * lanes_of(x.dtype)), x.dtype)
+    items = ceil_div(job.inputs, job.data_step) * ceil_div(job.outputs, job.panel)
+    # Each share ends by transforming its sums, which costs as much as some eight tiles.
+    worthwhile = min(job.batch * job.down * job.across // 64, job.batch * job.down)
+    job = job._replace(shares=shares_of(out, items, max(worthwhile, min(2 // items, job.batch * job.down))))
+    noise = plan.empty(out.shape[:2], x.dtype)
+    partials = [partial_sums(plan, total, job.shares) for total in (out, noise)]
+    operands = (x, *x.shape[1:], *shapes.padding, 2), (grad, *grad.shape[1:], 0, 0, 0)
+    scratch = (*_scratch(job, x.dtype), Scratch(x.dtype, PLANES * job.weight_point))
+    arguments = (*operands, *partials, job, scratch)
+    plan.launch(_WEIGHT_GRADIENT, *arguments, writes=partials, items=items * job.shares, work=_work(job, x.dtype))
+    for total, partial in zip((out, noise), partials, strict=True):
+        add_up(plan, total, partial)
+    _mend_weights(plan, operands, noise, out, _work(job, x.dtype))
+
+
+def _mend_weights(plan: Plan, operands: tuple[Any, Any], noise: Ref, out: Ref, work: float) -> None:
+    """`work` is that of the whole gradient, as all of it may have to be done again."""
+    (outputs, inputs), (batch, _, *sizes) = noise.shape, operands[1][0].shape
+    kinds = plan.empty((inputs + outputs,), dtypes.int64)
+    plan.launch(_CLASSIFY, *operands, batch, kinds, writes=[kinds], items=kinds.numel, work=20.0 * kinds.numel)
+    # Noise grows as the root of the number of pixels, so a sample of about that many usually outweighs it.
+    pixels = batch * math.prod(sizes)
+    spacing = max(math.isqrt(pixels) // 2, 1)
+    samples = windows, factors = [plan.empty((pixels // spacing, n), out.dtype) for n in (9 * inputs, outputs)]
+    plan.launch(_SAMPLE, *operands, spacing, *samples, writes=samples, items=pixels // spacing, work=windows.numel)
+    evidence = kinds, noise, multiply(plan, factors.permute(1, 0), windows, None)
+    plan.launch(_MEND_WEIGHTS, *operands, batch, evidence, out, writes=[out], items=outputs, work=work)

@@ -1,0 +1,59 @@
+"""The loss of a sequence of labels over all its alignments with a longer one of frames."""
+
+import math
+
+from numbagrad.core import dtypes
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref, Scratch
+from numbagrad.ir.expr import where
+from numbagrad.ir.math import elementary
+from numbagrad.runtime.kernel import Kernel
+
+_LOSSES = Kernel("nn.ctc.losses")
+
+
+@primitive(settings=1)
+def _ctc_loss_backward(plan: Plan, grad: Ref, slopes: Ref, losses: Ref, zero_infinity: bool) -> Ref:
+    """It has no derivative, so a second order raises."""
+    return plan.loop(
+        plan.empty(slopes.shape, slopes.dtype),
+        lambda g, slope, loss: where(loss.eq(math.inf), 0, g * slope) if zero_infinity else g * slope,
+        grad.with_ones((*grad.shape, 1)),
+        slopes,
+        losses.with_ones((*grad.shape, 1)),
+    )
+
+
+@primitive(settings=3)
+def ctc_loss(
+    plan: Plan, scores: Ref, targets: Ref, starts: Ref, frames: Ref, lengths: Ref, widest: int, blank: int,
+    zero_infinity: bool,
+) -> Ref:  # fmt: skip
+    """For each sequence of (frames, batch, classes), with its `lengths` labels from `starts` in the flat targets.
+
+    As in PyTorch, the gradient is that of the logits behind `scores`, which `log_softmax` passes on unchanged.
+    """
+    longest, batch, classes = scores.shape
+    if scores.dtype not in (dtypes.float32, dtypes.float64):
+        raise NotImplementedError(f'"ctc_loss" not implemented for {scores.dtype}')
+    if not 0 <= blank < classes or not starts.shape == frames.shape == lengths.shape == (batch,):
+        raise RuntimeError(
+            f"ctc_loss: blank {blank} and lengths of shapes {list(frames.shape)} and {list(lengths.shape)} do not fit "
+            f"log_probs of shape {list(scores.shape)}"
+        )
+
+    def error(sequence: int) -> RuntimeError:
+        return RuntimeError(
+            f"ctc_loss: sequence {sequence} needs 0 to {longest} frames, and 0 to {widest} labels in [0, {classes}) "
+            f"that lie within the {targets.numel} targets"
+        )
+
+    scores, out = plan.contiguous(scores), plan.empty((batch,), scores.dtype)
+    slopes = plan.loop(plan.empty(scores.shape, scores.dtype), elementary.exp, scores) if plan.needs[0] else None
+    indices = [plan.contiguous(x, dtypes.int64) for x in (targets, starts, frames, lengths)]
+    cells = (longest + 1) * (2 * min(widest, longest) + 1)
+    arguments = (out, slopes, scores, *indices, Scratch(dtypes.float64, cells), *scores.shape, targets.numel, widest)
+    plan.launch(_LOSSES, *arguments, blank, writes=[out, slopes], items=batch, work=20.0 * batch * cells, error=error)
+    plan.derive(lambda needs, *saved: (_ctc_loss_backward(*saved, zero_infinity), None, None, None, None), slopes, out)
+    return out

@@ -1,0 +1,320 @@
+"""Random tensors from distributions beyond the uniform and the standard normal."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import broadcast_shapes
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref, Scalar, Scratch
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, cast, ceil, libm, maximum, minimum, require
+from numbagrad.ir.math import elementary
+from numbagrad.ir.math.trigonometry import tan
+from numbagrad.ir.math.variates import exponential, unit
+from numbagrad.ops.creation.factories import configured
+from numbagrad.ops.elementwise.pointwise import TensorLike
+from numbagrad.ops.indexing.gather_scatter import write_out_strictly
+from numbagrad.ops.random.draws import (
+    Sampler,
+    draw_coin_flips,
+    draw_like,
+    draw_normals,
+    draw_normals_singly,
+    floating,
+    like,
+    zero_gradients,
+)
+from numbagrad.ops.random.generator import Generator, state_of
+from numbagrad.ops.random.uniform_normal import DIGITS, check_std, normal_sampler
+from numbagrad.ops.registry import method, op, publish_as
+from numbagrad.runtime.kernel import Kernel
+
+_GAMMAS, _POISSONS, _SLOPES = (
+    Kernel("random.distributions.gammas"),
+    Kernel("random.distributions.poissons"),
+    Kernel("random.pathwise.slopes"),
+)
+_WINNERS, _CATEGORIES = Kernel("random.distributions.winners"), Kernel("random.distributions.categories")
+
+
+def _by_inversion(name: str, quantile: Callable[..., Expr], integers: bool = False) -> Sampler:
+    """A sampler that applies a formula to a float64 uniform and the parameters."""
+
+    def planner(plan: Plan, out: Ref, state: Ref, *parameters: Scalar) -> None:
+        if not integers:
+            floating(plan, out)
+        plan.loop(out, lambda bits, *rest: quantile(unit(bits), *rest), draw_like(plan, state, out, True), *parameters)
+
+    planner.__name__ = name
+    return Sampler(planner)
+
+
+_exponential = _by_inversion("exponential", lambda u, rate: exponential(u) / rate)
+_cauchy = _by_inversion("cauchy", lambda u, median, sigma: median + sigma * tan(math.pi * (u - 0.5)))
+_geometric = _by_inversion("geometric", lambda u, p: ceil(elementary.log(u) / libm("log1p", -p)), integers=True)
+
+
+@Sampler
+def _log_normal(plan: Plan, out: Ref, state: Ref, mean: Scalar, std: Scalar) -> None:
+    floating(plan, out)
+    plan.loop(
+        out, lambda z, mean, std: elementary.exp(z * std + mean), draw_normals_singly(plan, state, out), mean, std
+    )
+
+
+def _positive(function: str, name: str, value: float) -> float:
+    if not value > 0:
+        raise RuntimeError(f"{function} expects {name} > 0.0, but found {name}={value}")
+    return float(value)
+
+
+@method()
+def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    return _exponential.fill(self, state_of(generator), _positive("exponential_", "lambda", lambd))
+
+
+@method()
+def cauchy_(self: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    return _cauchy.fill(self, state_of(generator), float(median), _positive("cauchy_", "sigma", sigma))
+
+
+@method()
+def log_normal_(self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Tensor:
+    return _log_normal.fill(self, state_of(generator), float(mean), _positive("log_normal_", "std", std))
+
+
+@method()
+def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    if not 0 < p < 1:
+        raise RuntimeError(f"geometric_ expects p to be in (0, 1), but got p={p}")
+    return _geometric.fill(self, state_of(generator), float(p))
+
+
+@Sampler
+def _bernoulli(plan: Plan, out: Ref, state: Ref, p: Ref | Scalar) -> None:
+    if isinstance(p, Scalar):
+        plan.assign(out, draw_coin_flips(plan, state, like(plan, out, dtypes.bool), p))
+        return
+    working = floating(plan, p)
+    if broadcast_shapes(out.shape, p.shape) != out.shape:
+        raise RuntimeError(f"bernoulli_: probabilities of shape {list(p.shape)} do not fit {list(out.shape)}")
+
+    def formula(bits: Expr, p: Expr) -> Expr:
+        p = cast(p, working.name)
+        return unit(bits) < require((p >= 0) & (p <= 1), p, RuntimeError, "bernoulli expects all p to be in [0, 1]")
+
+    plan.elementwise = True
+    plan.loop(out, formula, draw_like(plan, state, out, working is dtypes.float64), p)
+
+
+def _probability(p: TensorLike) -> TensorLike:
+    if not isinstance(p, Tensor) and not 0 <= p <= 1:
+        raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}")
+    return p if isinstance(p, Tensor) else float(p)
+
+
+@method()
+def bernoulli_(self: Tensor, p: TensorLike = 0.5, *, generator: Generator | None = None) -> Tensor:
+    return _bernoulli.fill(self, state_of(generator), _probability(p))
+
+
+@op()
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    layout = input._layout
+    return _bernoulli.new(state_of(generator), input if p is None else _probability(p), layout.shape, layout.dtype)
+
+
+@primitive()
+def _normal(plan: Plan, mean: Ref | Scalar, std: Ref | Scalar, state: Ref) -> Ref:
+    tensors = [x for x in (mean, std) if isinstance(x, Ref)]
+    out = plan.empty(broadcast_shapes(*[x.shape for x in tensors]), tensors[0].dtype)
+    working = floating(plan, out).name
+
+    def formula(z: Expr, mean: Expr, std: Expr) -> Expr:
+        z, mean, std = (cast(x, working) for x in (z, mean, std))
+        return z * require(std >= 0, std, RuntimeError, "normal expects all elements of std >= 0.0") + mean
+
+    plan.derive(
+        lambda needs, grad: [grad.new_zeros(()).expand(x.shape) if isinstance(x, Ref) else None for x in (mean, std)]
+    )
+    noise = draw_normals(plan, state, plan.empty(out.shape, out.dtype), 0.0, 1.0)
+    return plan.loop(out, formula, noise, mean, std)
+
+
+@op(method=False)
+def normal(
+    mean: TensorLike, std: TensorLike = 1.0, size: Any = None, *, generator: Generator | None = None, **options: Any
+) -> Tensor:
+    state, std = state_of(generator), std if isinstance(std, Tensor) else check_std(std)
+    if size is not None:
+        return configured(
+            normal_sampler.new(state, float(mean), check_std(std), size, options.pop("dtype", None)), options
+        )
+    if options or not (isinstance(mean, Tensor) or isinstance(std, Tensor)):
+        raise TypeError("normal() takes a tensor as its mean or std, or else a size and a factory's keywords")
+    return _normal(mean, std, state)
+
+
+def _drawn_singly(plan: Plan, kernel: Kernel, parameter: Ref, state: Ref, error: Any = None) -> Ref:
+    floating(plan, parameter)
+    draws, count = plan.empty(parameter.shape, dtypes.float64), parameter.numel
+    values = plan.contiguous(parameter, dtypes.float64)
+    plan.launch(
+        kernel, state, draws, values, count, writes=[state, draws], work=30.0 * count, error=error, exclusive=True
+    )
+    return draws
+
+
+@primitive()
+def _poisson(plan: Plan, rate: Ref, state: Ref) -> Ref:
+    def error(position: int) -> RuntimeError:
+        return RuntimeError(f"invalid Poisson rate at element {position}: expected rate to be non-negative")
+
+    plan.derive(zero_gradients)
+    return plan.contiguous(_drawn_singly(plan, _POISSONS, rate, state, error), rate.dtype)
+
+
+@op(method=False)
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    return _poisson(input, state_of(generator))
+
+
+@primitive()
+def _pathwise_derivative(plan: Plan, *operands: Ref) -> Ref:
+    """Of draws, by the first of their two parameters, given the scores. See `kernels.random.pathwise`."""
+    out = plan.empty(operands[0].shape, dtypes.float64)
+    inputs = [plan.contiguous(x.expand(out.shape), dtypes.float64) for x in operands]
+    plan.launch(_SLOPES, out, *inputs, writes=[out], items=out.numel, work=200.0 * out.numel)
+    return out
+
+
+def _tiny(dtype: dtypes.dtype) -> float:
+    return 2.0 ** {"float16": -14, "float64": -1022}.get(dtype.name, -126)
+
+
+@primitive()
+def _standard_gamma(plan: Plan, shape: Ref, state: Ref) -> Ref:
+    def rule(needs: Needs, grad: Tensor, a: Tensor, x: Tensor) -> tuple[Tensor]:
+        a, x = a.double(), x.double()
+        return (grad * _pathwise_derivative(x, a, a.new_zeros(()), x.log() - a.digamma()),)
+
+    out = plan.empty(shape.shape, shape.dtype)
+    plan.derive(rule, shape, out)
+    return plan.loop(out, lambda x: maximum(x, _tiny(out.dtype)), _drawn_singly(plan, _GAMMAS, shape, state))
+
+
+@primitive()
+def _dirichlet(plan: Plan, concentration: Ref, state: Ref) -> Ref:
+    def rule(needs: Needs, grad: Tensor, a: Tensor, x: Tensor) -> tuple[Tensor]:
+        # Each component is a beta draw. When it moves, the others make room in proportion.
+        a, x = a.double(), x.double()
+        total = a.sum(-1, keepdim=True)
+        slope = _pathwise_derivative(x, a, total - a, x.log() - a.digamma() + total.digamma())
+        return (slope / (1 - x) * (grad - (grad * x).sum(-1, keepdim=True)),)
+
+    out, gammas = (
+        plan.empty(concentration.shape, concentration.dtype),
+        _drawn_singly(plan, _GAMMAS, concentration, state),
+    )
+    plan.loop(gammas, lambda x: maximum(x, _tiny(dtypes.float64)), gammas)
+    totals = plan.loop(plan.empty((*out.shape[:-1], 1), dtypes.float64), lambda x: x, gammas, reduction="sum")
+    below_one = 1 - 2.0 ** -DIGITS[out.dtype]
+    plan.derive(rule, concentration, out)
+    return plan.loop(out, lambda x, total: minimum(maximum(x / total, _tiny(out.dtype)), below_one), gammas, totals)
+
+
+def standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Gamma draws of unit rate, which can be differentiated by their shape."""
+    return _standard_gamma(input, state_of(generator))
+
+
+def sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Dirichlet draws along the last axis, which can be differentiated by their concentrations."""
+    if not input.ndim:
+        raise IndexError("a Dirichlet's concentration needs at least one dimension")
+    return _dirichlet(input, state_of(generator))
+
+
+publish_as("_standard_gamma", standard_gamma, method=False)
+publish_as("_sample_dirichlet", sample_dirichlet, method=False)
+
+
+def _weight(p: Expr) -> Expr:
+    p = p if p.dtype == "float64" else cast(p, "float32")
+    message = "probability tensor contains either `inf`, `nan` or element < 0"
+    return require((p >= 0) & (p < math.inf), p, RuntimeError, message)
+
+
+def _no_weight(row: int) -> RuntimeError:
+    return RuntimeError(f"invalid multinomial distribution (sum of probabilities <= 0) in row {row}")
+
+
+def _rows_and_width(weights: Ref) -> tuple[int, int]:
+    if not weights.dtype.is_floating_point:
+        raise RuntimeError(f"multinomial only supports floating-point dtypes for input, got: {weights.dtype}")
+    if weights.ndim not in (1, 2) or not 0 < weights.shape[-1] <= 2**24:
+        raise RuntimeError(f"prob_dist must be 1 or 2 dim, with 1 to 2**24 categories, but is {list(weights.shape)}")
+    return weights.numel // weights.shape[-1], weights.shape[-1]
+
+
+@primitive()
+def _race(plan: Plan, weights: Ref, state: Ref) -> tuple[Ref, Ref]:
+    """Each weight over an exponential draw, and each row's winner. The order of finish is a sample."""
+    (rows, width), stored = _rows_and_width(weights), weights.dtype.name
+
+    def score(p: Expr, bits: Expr) -> Expr:
+        p = _weight(p)
+        return cast(p / cast(cast(exponential(unit(bits)), stored), p.dtype), stored)
+
+    scores, winners = (
+        plan.empty(weights.shape, weights.dtype.arithmetic),
+        plan.empty((*weights.shape[:-1], 1), dtypes.int64),
+    )
+    plan.loop(scores, score, weights, draw_like(plan, state, weights, True))
+    plan.launch(
+        _WINNERS, winners, scores, width, writes=[winners], items=rows, work=0.5 * scores.numel, error=_no_weight
+    )
+    plan.constant(scores)
+    return scores, winners
+
+
+@primitive(settings=1)
+def _with_replacement(plan: Plan, weights: Ref, state: Ref, draws: int) -> Ref:
+    (rows, width), working = _rows_and_width(weights), weights.dtype.arithmetic
+    out, checked = plan.empty((*weights.shape[:-1], draws), dtypes.int64), plan.empty(weights.shape, working)
+    plan.loop(checked, _weight, weights)
+    uniforms = plan.loop(plan.empty(out.shape, dtypes.float64), unit, draw_like(plan, state, out, True))
+    arguments = (out, uniforms, checked, Scratch(working, width), width, draws)
+    work = rows * (width + 2.0 * draws * width.bit_length())
+    plan.launch(_CATEGORIES, *arguments, writes=[out], items=out.numel, work=work, error=_no_weight)
+    return out
+
+
+@op()
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    result = _multinomial(input, operator.index(num_samples), replacement, state_of(generator))
+    return result if out is None else write_out_strictly(out, result)
+
+
+def _multinomial(input: Tensor, draws: int, replacement: bool, state: Tensor) -> Tensor:
+    if draws == 1:
+        return _race(input, state)[1]
+    if draws <= 0:
+        raise RuntimeError(f"cannot sample n_sample <= 0 samples, but n_sample is {draws}")
+    if replacement:
+        return _with_replacement(input, state, draws)
+    if input.ndim and draws > input.shape[-1]:
+        raise RuntimeError(f"cannot sample {draws} of {input.shape[-1]} categories without replacement")
+    return _race(input, state)[0].topk(draws)[1]

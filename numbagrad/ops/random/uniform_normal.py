@@ -1,0 +1,213 @@
+"""Uniform, normal and integer random tensors."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref, Scalar
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, cast, fma, where
+from numbagrad.ir.math.variates import joined, unit
+from numbagrad.ops.creation.factories import as_dtype, configured, empty_like, factory
+from numbagrad.ops.random.draws import Sampler, draw_bits, draw_like, draw_normals, floating
+from numbagrad.ops.random.generator import Generator, state_of
+from numbagrad.ops.registry import method
+from numbagrad.ops.shape.views import sizes_from
+from numbagrad.runtime.kernel import Kernel
+
+_PERMUTATION, _LONG_PERMUTATION = (
+    Kernel("random.distributions.permutation"),
+    Kernel("random.distributions.long_permutation"),
+)
+DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+
+
+@Sampler
+def _uniform(plan: Plan, out: Ref, state: Ref, low: Scalar, high: Scalar) -> None:
+    working, stored = floating(plan, out), out.dtype.name
+
+    def formula(bits: Expr, low: Expr, high: Expr) -> Expr:
+        low, high = cast(low, working.name), cast(high, working.name)
+        value, limit = (cast(cast(x, stored), working.name) for x in (fma(unit(bits), high - low, low), high))
+        return where(value.eq(limit), low, value)  # rounding must not close the interval
+
+    plan.loop(out, formula, draw_like(plan, state, out, working is dtypes.float64), low, high)
+
+
+def _normal(plan: Plan, out: Ref, state: Ref, mean: Scalar, std: Scalar) -> None:
+    draw_normals(plan, state, out, mean, std)
+
+
+normal_sampler = Sampler(_normal)
+
+
+@Sampler
+def _narrow_integers(plan: Plan, out: Ref, state: Ref, low: Scalar, count: Scalar) -> None:
+    def formula(bits: Expr, low: Expr, count: Expr) -> Expr:
+        # Integer division does not vectorise. In float64 the quotient of 32-bit numbers has the right floor.
+        word = cast(bits, "int64") & 0xFFFFFFFF
+        return low + word - cast(cast(word, "float64") / cast(count, "float64"), "int64") * count
+
+    plan.loop(out, formula, draw_like(plan, state, out, False), low, count)
+
+
+@Sampler
+def _wide_integers(plan: Plan, out: Ref, state: Ref, low: Scalar, count: Scalar) -> None:
+    """`count` is unsigned, and 0 stands for 2**64."""
+
+    def formula(pair: Expr, low: Expr, count: Expr) -> Expr:
+        # An unsigned remainder from a signed division: this quotient is short by at most one.
+        bits, top = joined(pair), -(2**63)
+        rest = bits - where(count > 0, ((bits >> 1) & ~top) / count << 1, 0) * count
+        return low + where((rest ^ top) >= (count ^ top), rest - count, rest)
+
+    plan.loop(out, formula, draw_like(plan, state, out, True), low, count)
+
+
+@functools.cache
+def integer_limits(dtype: dtypes.dtype) -> tuple[int, int]:
+    """The first and last of the consecutive integers that a dtype holds."""
+    if dtype.is_floating_point:
+        return -(2 ** DIGITS[dtype]), 2 ** DIGITS[dtype]
+    bits = 1 if dtype is dtypes.bool else 8 * dtype.itemsize - dtype.is_signed
+    return -(2**bits) * dtype.is_signed, 2**bits - 1
+
+
+def _integers(low: int, high: int, dtype: dtypes.dtype) -> tuple[Sampler, int, int]:
+    """The sampler for a range, and its parameters."""
+    low, high = operator.index(low), operator.index(high)
+    if low >= high:
+        raise RuntimeError(f"random_ expects 'from' to be less than 'to', but got from={low} >= to={high}")
+    if dtype is not dtypes.int64 and not dtype.is_floating_point:
+        least, most = integer_limits(dtype)
+        if low < least or high - 1 > most:
+            raise RuntimeError(f"the range from {low} to {high} is out of bounds for {dtype}")
+    count = high - low
+    low = 0 if count == 2**64 else low  # then the bits are the number
+    return _narrow_integers if count < 2**28 else _wide_integers, low, count - 2**64 if count >= 2**63 else count
+
+
+@primitive(settings=2)
+def _randperm(plan: Plan, state: Ref, n: int, dtype: dtypes.dtype) -> Ref:
+    if n - 1 > integer_limits(dtype)[1]:
+        raise RuntimeError(f"n cannot be greater than {integer_limits(dtype)[1] + 1} for {dtype}, but is {n}")
+    order = plan.empty((n,), dtypes.int64)
+    if n < (2**32 - 1) // 20:
+        bits = draw_bits(plan, state, plan.empty((max(n - 1, 0),), dtypes.int32))
+        plan.launch(_PERMUTATION, order, bits, n, writes=[order], work=2.0 * n)
+    else:
+        plan.launch(_LONG_PERMUTATION, order, state, n, writes=[state, order], work=10.0 * n, exclusive=True)
+    return plan.contiguous(order, dtype)
+
+
+@method()
+def uniform_(
+    self: Tensor, a: float = 0.0, to: float = 1.0, *, generator: Generator | None = None, **named: float
+) -> Tensor:
+    """The lower end is called `from`, which Python reserves."""
+    low, high = float(named.pop("from", a)), float(to)
+    if named:
+        raise TypeError(f"uniform_() got an unexpected keyword argument '{next(iter(named))}'")
+    if not -math.inf < low <= high < math.inf:
+        raise RuntimeError(f"uniform_ expects to return a finite [from, to) range, but found from={low}, to={high}")
+    return _uniform.fill(self, state_of(generator), low, high)
+
+
+def check_std(std: Any) -> float:
+    if not std >= 0:
+        raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
+    return float(std)
+
+
+@method()
+def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    return normal_sampler.fill(self, state_of(generator), float(mean), check_std(std))
+
+
+@method()
+def random_(self: Tensor, *ends: int | None, generator: Generator | None = None, **named: int | None) -> Tensor:
+    """`random_()`, `random_(to)` or `random_(from, to)`, where a `to` of None is the dtype's limit."""
+    if named:
+        ends += tuple([named.pop(name) for name in ("from", "to") if name in named])
+    if named or len(ends) > 2:
+        raise TypeError("random_() takes no bounds, (to) or (from, to)")
+    low, high = ends if len(ends) == 2 else (0, ends[0] if ends else None)
+    dtype = self.dtype
+    sampler, low, count = _integers(low or 0, integer_limits(dtype)[1] + 1 if high is None else high, dtype)
+    if not ends and dtype is dtypes.int32:
+        sampler = _narrow_integers
+    return sampler.fill(self, state_of(generator), low, count)
+
+
+def _shape(size: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if not size and "size" not in options:
+        raise TypeError("missing required argument 'size'")
+    return sizes_from(size) if size else options.pop("size")
+
+
+@factory
+def rand(*size: Any, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
+    result = _uniform.new(state_of(generator), 0.0, 1.0, _shape(size, options), dtype)
+    return configured(result, options)
+
+
+@factory
+def randn(*size: Any, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
+    result = normal_sampler.new(state_of(generator), 0.0, 1.0, _shape(size, options), dtype)
+    return configured(result, options)
+
+
+def _bounds(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[int, int]:
+    """`(high)` or `(low, high)`, by position or by name."""
+    args = (options.pop("low"), *args) if "low" in options else args
+    args = (*args, options.pop("high")) if "high" in options else args
+    if not 1 <= len(args) <= 2:
+        raise TypeError(f"{name}() takes (high) or (low, high) as its bounds, but got {len(args)} of them")
+    return (0, args[0]) if len(args) == 1 else (args[0], args[1])
+
+
+@factory
+def randint(
+    *args: Any, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any
+) -> Tensor:
+    """`randint(low=0, high, size)`."""
+    args, size = (args, options.pop("size")) if "size" in options else (args[:-1], args[-1] if args else None)
+    if not isinstance(size, tuple | list):
+        raise TypeError(f"randint(): argument 'size' must be a tuple of ints, not {type(size).__name__}")
+    dtype = as_dtype(dtype, dtypes.int64)
+    sampler, low, count = _integers(*_bounds("randint", args, options), dtype)
+    result = sampler.new(state_of(generator), low, count, size, dtype)
+    return configured(result, options)
+
+
+@factory
+def randperm(
+    n: int, *, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any
+) -> Tensor:
+    result = _randperm(state_of(generator), operator.index(n), as_dtype(dtype, dtypes.int64))
+    return configured(result, options)
+
+
+def _like(input: Tensor, options: dict[str, Any]) -> Tensor:
+    return empty_like(input, dtype=options.pop("dtype", None), memory_format=options.pop("memory_format", None))
+
+
+@factory
+def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor:
+    return configured(_uniform.fill(_like(input, options), state_of(generator), 0.0, 1.0), options)
+
+
+@factory
+def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor:
+    return configured(normal_sampler.fill(_like(input, options), state_of(generator), 0.0, 1.0), options)
+
+
+@factory
+def randint_like(input: Tensor, *args: Any, generator: Generator | None = None, **options: Any) -> Tensor:
+    """`randint_like(input, low=0, high)`."""
+    bounds = _bounds("randint_like", args, options)
+    return configured(random_(_like(input, options), *bounds, generator=generator), options)

@@ -1,0 +1,60 @@
+"""Differences between neighbours, and integration by the trapezoidal rule."""
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import wrap_dim
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.registry import op
+from numbagrad.ops.shape.concatenate import cat
+
+
+def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    pairs = max(x.size(dim) - 1, 0)
+    return x.narrow(dim, 0, pairs), x.narrow(dim, x.size(dim) - pairs, pairs)
+
+
+@op()
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    if not input.ndim or n < 0:
+        raise RuntimeError(
+            f"diff expects at least one dim and a non-negative order, but got {list(input.shape)} and {n}"
+        )
+    if not n:
+        return input.clone()
+    if prepend is not None or append is not None:
+        input = cat([part for part in (prepend, input, append) if part is not None], dim)
+    for _ in range(min(n, max(input.shape[dim], 1))):  # by then the axis is empty
+        before, after = _neighbours(input, dim)
+        input = after ^ before if input.dtype is dtypes.bool else after - before
+    return input
+
+
+def _doubled_areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, int]:
+    """Twice each trapezoid's area, and the dim along which they lie, counted from the back."""
+    if dtypes.bool in (y.dtype, x is not None and x.dtype):
+        raise RuntimeError("trapezoid: received a bool input, which is not supported")
+    if x is not None and dx is not None:
+        raise TypeError(f"trapezoid: give x or dx, not both (dx is {dx})")
+    dim = wrap_dim(dim, y.ndim) - y.ndim
+    before, after = _neighbours(y, dim)
+    if x is None:
+        return (before + after) * (1 if dx is None else dx), dim
+    if x.ndim == 1 and len(x) != y.size(dim):
+        raise RuntimeError(f"trapezoid: there must be one x for each sample point, but got {len(x)} for {y.size(dim)}")
+    x = x.view(len(x), *[1] * (-1 - dim)) if x.ndim == 1 else x.view((1,) * (y.ndim - x.ndim) + x.shape)
+    return (before + after) * diff(x, dim=dim), dim
+
+
+@op("trapz", method=False)
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
+    if x is None and y.dtype is not dtypes.bool and y.size(dim) > 1:
+        return (y.sum(dim) - (y.select(dim, 0) + y.select(dim, -1)) * 0.5) * (1 if dx is None else dx)
+    areas, dim = _doubled_areas(y, x, dx, dim)
+    return areas.sum(dim) / 2 if y.size(dim) else areas.sum(dim).to(y.dtype)
+
+
+@op(method=False)
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
+    areas, dim = _doubled_areas(y, x, dx, dim)
+    return areas.cumsum(dim) / 2

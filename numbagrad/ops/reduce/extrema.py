@@ -1,0 +1,154 @@
+"""The largest and smallest elements, and where they are. NaN beats every number, and the first of a tie is chosen."""
+
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.graph import Needs, Rule
+from numbagrad.core.layout import Dims
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, cast, isnan, where
+from numbagrad.ops.reduce.planning import Reduction, Spread, identity, spread
+from numbagrad.ops.registry import op, write_out
+from numbagrad.return_types import named_result
+
+_Max, _Min, _MinMax = named_result("max"), named_result("min"), named_result("aminmax", "min max")
+
+
+def _matches(x: Expr, best: Expr) -> Expr:
+    return x.eq(best) | (isnan(x) & isnan(best))
+
+
+def _best(plan: Plan, x: Ref, over: Reduction, which: str) -> Ref:
+    over.require_elements(plan.name)
+    if x.dtype is dtypes.bool:
+        return plan.copy(over.reduce(plan, which, dtypes.uint8, identity, x), x.dtype)
+    return over.reduce(plan, which, x.dtype, identity, x)
+
+
+def _position_of(plan: Plan, x: Ref, best: Ref, over: Reduction) -> Ref:
+    """A second vectorised pass is quicker than carrying indices through the first."""
+    narrow = "int32" if over.count < 2**31 else "int64"
+
+    def candidate(x: Expr, best: Expr, position: Expr) -> Expr:
+        return where(x.eq(best) | isnan(x), cast(position, narrow), 2**31 - 1 if narrow == "int32" else 2**62)
+
+    found = over.reduce(plan, "min", dtypes.BY_NAME[narrow], candidate, x, best, over.position())
+    return over.finish(plan, dtypes.int64, identity, found)
+
+
+@primitive(settings=2)
+def _ties(plan: Plan, x: Ref, best: Ref, over: Reduction, matches: Any) -> Ref:
+    ties = over.reduce(plan, "sum", x.dtype.arithmetic, matches, x, best.with_ones(over.kept))
+    plan.constant(ties)
+    return ties
+
+
+def sharing_among_ties(over: Reduction, nan_matches: bool) -> Rule:
+    """The rule, of (x, result), that divides a gradient evenly among the elements that equal the result."""
+    matches = _matches if nan_matches else Expr.eq
+
+    def shared_backward(g: Expr, x: Expr, best: Expr, ties: Expr) -> Expr:
+        return g / ties * cast(matches(x, best), g.dtype)
+
+    how = Spread(over, shared_backward)
+
+    def rule(needs: Needs, grad: Tensor, x: Tensor, best: Tensor) -> tuple[Tensor]:
+        return (spread(grad, x, best, _ties(x, best, over, matches), how),)
+
+    return rule
+
+
+def _selected_backward(g: Expr, index: Expr, position: Expr) -> Expr:
+    return where(position.eq(index), g, 0)
+
+
+def sending_to_index(over: Reduction) -> Rule:
+    """The rule, of (indices), that gives a gradient to the one element that was chosen."""
+    how = Spread(over, _selected_backward, indexed=True)
+    return lambda needs, grad, indices: (spread(grad, indices, how),)
+
+
+@primitive(settings=4)
+def _extreme(plan: Plan, x: Ref, dim: Dims, keepdim: bool, which: str, name: str) -> Ref:
+    plan.name, over = name, Reduction(x.shape, dim, keepdim)
+    if dim in (None, ()) and not x.numel:
+        raise RuntimeError(f"{name}(): Expected reduction dim to be specified for an empty input of {list(x.shape)}")
+    best = over.result(_best(plan, x, over, which))
+    plan.derive(sharing_among_ties(over, nan_matches=name == which), x, best)
+    return best
+
+
+@primitive(settings=3)
+def _extreme_and_index(plan: Plan, x: Ref, dim: int, keepdim: bool, which: str) -> tuple[Ref, Ref]:
+    plan.name, over = which, Reduction(x.shape, _single(dim), keepdim)
+    best = _best(plan, x, over, which)
+    indices = _position_of(plan, x, best, over)
+    plan.derive(sending_to_index(over), indices)
+    return over.result(best), indices
+
+
+@primitive(settings=3)
+def _index_of_extreme(plan: Plan, x: Ref, dim: int | None, keepdim: bool, which: str) -> Ref:
+    plan.name, over = "arg" + which, Reduction(x.shape, _single(dim), keepdim)
+    if x.dtype is dtypes.bool:
+        raise RuntimeError(f"{plan.name}(): does not support bool input")
+    if dim is None and not x.numel:
+        raise IndexError(f"{plan.name}(): Expected reduction dim to be specified for an empty input of {list(x.shape)}")
+    return _position_of(plan, x, _best(plan, x, over, which), over)
+
+
+def _single(dim: int | None) -> int | None:
+    if isinstance(dim, tuple):
+        raise TypeError(f"dim must be an int, but is {dim}")
+    return dim
+
+
+@op()
+def max(input: Tensor, second: Any = None, keepdim: Any = None, *, dim: Any = None, other: Any = None) -> Any:
+    """The largest element; with a dim, (values, indices) along it; with a second tensor, their `maximum`."""
+    if other is not None or (keepdim is None and isinstance(second, Tensor)):
+        return Tensor.maximum(input, second if other is None else other)
+    if second is None and dim is None:
+        return _extreme(input, None, False, "max", "max")
+    return _Max(_extreme_and_index(input, dim if second is None else second, keepdim or False, "max"))
+
+
+@op()
+def min(input: Tensor, second: Any = None, keepdim: Any = None, *, dim: Any = None, other: Any = None) -> Any:
+    """The smallest element; with a dim, (values, indices) along it; with a second tensor, their `minimum`."""
+    if other is not None or (keepdim is None and isinstance(second, Tensor)):
+        return Tensor.minimum(input, second if other is None else other)
+    if second is None and dim is None:
+        return _extreme(input, None, False, "min", "min")
+    return _Min(_extreme_and_index(input, dim if second is None else second, keepdim or False, "min"))
+
+
+@op()
+def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    return _extreme(input, dim, keepdim, "max", "amax")
+
+
+@op()
+def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    return _extreme(input, dim, keepdim, "min", "amin")
+
+
+@op()
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Any = None) -> Any:
+    if out is not None and any(part.dtype is not input.dtype for part in out):
+        raise RuntimeError(f"Expected out tensors to have dtype {input.dtype}, but got {[part.dtype for part in out]}")
+    result = _MinMax([_extreme(input, dim, keepdim, which, "aminmax") for which in ("min", "max")])
+    return result if out is None else write_out(result, out)
+
+
+@op()
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _index_of_extreme(input, dim, keepdim, "max")
+
+
+@op()
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _index_of_extreme(input, dim, keepdim, "min")

@@ -1,0 +1,148 @@
+"""Counting into bins."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.plans.loop import Index, Number
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref, Scalar
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, cast, constant, fma, minimum, require, where
+from numbagrad.ops.elementwise.pointwise import TensorLike, pointwise
+from numbagrad.ops.reduce.planning import require_floating
+from numbagrad.ops.registry import op
+from numbagrad.ops.sort.searchsorted import bucketize
+from numbagrad.return_types import named_result
+from numbagrad.runtime.kernel import Kernel
+
+_TALLY = Kernel("reduce.counting.tally")
+_SHARE, _MAX_SHARES = 16384, 32
+_Histogram = named_result("histogram", "hist bin_edges")
+
+
+@primitive(settings=2)
+def _tally(plan: Plan, bins: Ref, weights: Ref | None, size: int, dtype: dtypes.dtype) -> Ref:
+    """Totals are kept in 64 bits, where float32 would stop counting at 2**24."""
+    if weights and weights.shape != bins.shape:
+        raise RuntimeError(f"weights should have the input's shape {list(bins.shape)}, but have {list(weights.shape)}")
+    shares, stride = (
+        max(min(bins.numel // max(_SHARE, 16 * size), _MAX_SHARES), 1),
+        size + 16,
+    )  # no cache line is shared
+    totals = plan.empty((shares, stride), dtypes.float64 if weights else dtypes.int64)
+    bins = plan.contiguous(bins, dtypes.int32 if bins.dtype.itemsize < 8 else dtypes.int64)
+    weights = weights and plan.contiguous(weights, dtypes.promote_types(weights.dtype, dtypes.float32))
+    sizes = bins.numel, -(-bins.numel // shares), size, stride
+    plan.launch(_TALLY, bins, weights, totals, sizes, writes=(totals,), items=shares, work=0.6 * bins.numel + size)
+    if shares == 1:
+        return plan.contiguous(totals.view((size,)), dtype)
+    summed = plan.loop(plan.empty((size,), totals.dtype), lambda x: x, totals.narrow(1, 0, size), reduction="sum")
+    return plan.contiguous(summed, dtype)
+
+
+@primitive()
+def _greatest_label(plan: Plan, labels: Ref) -> Ref:
+    """-1 if there are none."""
+
+    def checked(label: Expr) -> Expr:
+        return require(label >= 0, label, RuntimeError, "bincount only supports non-negative labels")
+
+    plan.name = "bincount"
+    if labels.dtype.is_floating_point or labels.dtype is dtypes.bool:
+        raise NotImplementedError(f'"bincount" not implemented for {labels.dtype}')
+    if labels.ndim != 1:
+        raise RuntimeError(f"bincount only supports 1-d labels, but got shape {list(labels.shape)}")
+    if not labels.numel:
+        return plan.full((), -1, dtypes.int64)
+    return plan.loop(plan.empty((), labels.dtype), checked, labels, reduction="max")
+
+
+@op()
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    if minlength < 0:
+        raise RuntimeError(f"bincount(): minlength must not be negative, but is {minlength}")
+    size = max(_greatest_label(input).item() + 1, minlength)
+    if weights is None or not input.numel():
+        return _tally(input, None, size, dtypes.int64)
+    dtype = dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64
+    return _tally(input, weights if weights.dtype is dtype else weights.to(dtype), size, dtype)
+
+
+def _widened(low: Expr, high: Expr, margin: Expr | float) -> tuple[Expr, Expr]:
+    """A range that has been checked, with a margin either side if it was a single point."""
+    low = require(
+        (abs(low) < math.inf) & (abs(high) < math.inf), low, RuntimeError, "a histogram's range is not finite"
+    )
+    low = require(~(low > high), low, RuntimeError, "a histogram's max must be larger than its min")
+    return where(low.eq(high), low - margin, low), where(low.eq(high), high + margin, high)
+
+
+@pointwise()
+def _even_bin(x: Expr, low: Expr, high: Expr, bins: Expr) -> Expr:
+    low, high = _widened(low, high, 1)
+    return cast(where((x >= low) & (x <= high), minimum((x - low) * bins / (high - low), bins - 1), -1), "int32")
+
+
+def _check_bins(name: str, x: Tensor, bins: int) -> None:
+    require_floating(name, x.dtype, NotImplementedError)
+    if not 0 < bins < 2**31:
+        raise RuntimeError(f"{name}(): bins must be from 1 to 2**31 - 1, but got {bins}")
+
+
+def _extent(x: Tensor) -> tuple[TensorLike, TensorLike]:
+    return x.detach().aminmax() if x.numel() else (0.0, 1.0)
+
+
+@op()
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Counts in equal bins from min to max or, if those are equal, over the range of the data."""
+    _check_bins("histc", input, bins)
+    input = input.detach() if input.requires_grad else input
+    places = _even_bin.call(input, *(_extent(input) if min == max else (min, max)), bins)
+    return _tally(places, None, bins, input.dtype)
+
+
+@primitive(settings=2)
+def _even_edges(plan: Plan, low: Ref | Scalar, high: Ref | Scalar, bins: int, dtype: dtypes.dtype) -> Ref:
+    def edge(*inputs: Expr) -> Expr:
+        """Each half is measured from its own end, so that both ends are exact."""
+        low, high, i, count = [cast(x, dtype.arithmetic.name) for x in inputs]
+        low, high = _widened(low, high, 0.5)
+        step = (high - low) / count
+        return where(2 * i < count, fma(step, i, low), fma(step, i - count, high))
+
+    return plan.loop(plan.empty((bins + 1,), dtype), edge, low, high, Index((1,)), Number(bins, int))
+
+
+@pointwise(masks=(1,))
+def _bin_between(edges_passed: Expr, at_end: Expr) -> Expr:
+    return edges_passed - where(at_end, 2, constant(1, edges_passed.dtype))
+
+
+@op()
+def histogram(
+    input: Tensor,
+    bins: int | Tensor = 100,
+    *,
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Any:
+    """`bins` is their number, or their edges. Each holds its left edge, and the last its right edge too."""
+    if isinstance(bins, Tensor):
+        if range is not None:
+            raise TypeError(f"histogram(): a range ({range}) cannot be given together with the bins' edges")
+        if bins.ndim != 1 or bins.dtype is not input.dtype:
+            raise RuntimeError(f"histogram(): the edges must be a vector of {input.dtype}, but are {bins._layout}")
+        _check_bins("histogram", input, len(bins) - 1)
+        edges = bins.clone()
+    else:
+        _check_bins("histogram", input, bins)
+        low, high = _extent(input) if range is None else range
+        edges = _even_edges(low, high, bins, input.dtype)
+    places = _bin_between.call(bucketize(input, edges, out_int32=True, right=True), input == edges[-1])
+    counts = _tally(places, weight, len(edges) - 1, input.dtype)
+    return _Histogram((counts / counts.sum() / edges.diff() if density else counts, edges))

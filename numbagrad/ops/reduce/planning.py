@@ -1,0 +1,99 @@
+"""What the planners of reductions share: the shapes involved, and the loop that spreads a gradient back over them."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Dims, Shape, layout_following, wrap_dims
+from numbagrad.core.plans.formula import compute
+from numbagrad.core.plans.loop import Index, Input, Loop, Store, variables_for
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.ir.expr import Expr, cast
+
+
+class Reduction:
+    """Some axes of a shape. Loops store totals in the `kept` shape, which has 1 for those axes."""
+
+    def __init__(self, shape: Shape, dim: Dims, keepdim: bool = True) -> None:
+        self.shape, self.axes = shape, wrap_dims(dim, len(shape))
+        self.kept = tuple([1 if axis in self.axes else n for axis, n in enumerate(shape)])
+        self.wanted = self.kept if keepdim else tuple([n for axis, n in enumerate(shape) if axis not in self.axes])
+        self.count = math.prod([shape[axis] for axis in self.axes])
+
+    def position(self) -> Index:
+        """Each element's flat index among those that it is reduced with."""
+        extents = [n if axis in self.axes else 1 for axis, n in enumerate(self.shape)]
+        return Index(tuple([math.prod(extents[i + 1 :]) if i in self.axes else 0 for i in range(len(extents))]))
+
+    def reduce(self, plan: Plan, how: str, dtype: dtypes.dtype, formula: Callable[..., Expr], *inputs: Input) -> Ref:
+        """The sum, mean, prod, max or min of a formula, in the kept shape. It is not differentiated."""
+        return plan.loop(plan.empty(self.kept, dtype), in_arithmetic(formula), *inputs, reduction=how)
+
+    def sums(self, plan: Plan, formula: Callable[..., tuple[Expr, ...]], *inputs: Input) -> list[Ref]:
+        """The sum of each of a formula's values, in one pass."""
+        values = in_arithmetic(formula)(*variables_for(inputs))
+        stores = [Store(plan.empty(self.kept, dtypes.BY_NAME[value.dtype]), value, "sum") for value in values]
+        plan.steps.append(Loop(self.shape, inputs, tuple(stores), plan.name))
+        return [store.target for store in stores]
+
+    def finish(self, plan: Plan, dtype: dtypes.dtype, formula: Callable[..., Expr], *inputs: Input) -> Ref:
+        """A formula of totals, in the shape that the caller asked for."""
+        return self.result(plan.loop(plan.empty(self.kept, dtype), in_arithmetic(formula), *inputs))
+
+    def result(self, totals: Ref) -> Ref:
+        return totals.view(self.wanted)
+
+    def require_elements(self, name: str) -> None:
+        """For the reductions that have no identity."""
+        if self.count:
+            return
+        if len(self.axes) > 1 or len(self.shape) == 0:
+            raise RuntimeError(f"{name}(): cannot reduce the empty dims of shape {list(self.shape)}: specify a dim")
+        raise IndexError(f"{name}(): Expected reduction dim {self.axes[0]} of {list(self.shape)} to have non-zero size")
+
+
+def in_arithmetic(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """The formula with its 16-bit floats widened."""
+    return lambda *inputs: formula(*[cast(x, dtypes.BY_NAME[x.dtype].arithmetic.name) for x in inputs])
+
+
+def identity(x: Expr) -> Expr:
+    return x
+
+
+def require_floating(name: str, dtype: dtypes.dtype, error: type[Exception] = RuntimeError) -> None:
+    if not dtype.is_floating_point:
+        raise error(f"{name}(): expected a floating point dtype, but got {dtype}")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Spread:
+    """A reduction's gradient as one differentiable loop over the input's shape: `spread(grad, *others, Spread(...))`.
+
+    Each operand is a number, or has the input's shape, the result's or none. The first gives the dtype. If `indexed`,
+    the formula's last argument is the position along the reduced axes.
+    """
+
+    over: Reduction
+    formula: Callable[..., Expr]
+    indexed: bool = False
+
+
+@primitive(settings=1)
+def spread(plan: Plan, *args: Any) -> Ref:
+    *operands, how = args
+    over, dtype = how.over, operands[0].dtype
+    inputs: list[Any] = [
+        x.with_ones(over.kept) if isinstance(x, Ref) and x.shape not in (over.shape, ()) else x for x in operands
+    ]
+    inputs += [over.position()] * how.indexed
+    value = cast(in_arithmetic(how.formula)(*variables_for(inputs)), dtype.name)
+    whole = [x.layout for x in inputs if isinstance(x, Ref) and x.shape == over.shape]
+    out = plan.allocate(layout_following(over.shape, dtype, whole))
+    plan.name = how.formula.__name__.strip("_")
+    compute(plan, over.shape, inputs, Store(out, value))
+    return out

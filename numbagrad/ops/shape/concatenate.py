@@ -1,0 +1,189 @@
+"""Joining tensors."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Shape, wrap_dim
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.creation.factories import empty
+from numbagrad.ops.nn.images import empty_images, is_channels_last
+from numbagrad.ops.registry import op
+from numbagrad.ops.shape.views import at_least, reshaped, sizes_from, with_axis, without
+
+_GROUP, _SMALL = 32, 4096
+
+
+def _checked(name: str, operands: Sequence[Any]) -> tuple[list[Ref], dtypes.dtype]:
+    if not operands:
+        raise (ValueError if name == "cat" else RuntimeError)(f"{name}() expects a non-empty list of Tensors")
+    for position, x in enumerate(operands):
+        if not isinstance(x, Ref):
+            raise TypeError(f"{name}(): expected Tensor as element {position}, but got {x and x.type.__name__}")
+    return list(operands), functools.reduce(dtypes.promote_types, {x.dtype for x in operands})
+
+
+def _joined(plan: Plan, parts: list[Ref], axis: int, dtype: dtypes.dtype) -> Ref:
+    shape = (*parts[0].shape[:axis], sum([x.shape[axis] for x in parts]), *parts[0].shape[axis + 1 :])
+    out, start = empty_images(plan, shape, dtype, all(map(is_channels_last, parts))), 0
+    for x in parts:
+        plan.assign(out.narrow(axis, start, x.shape[axis]), x)
+        start += x.shape[axis]
+    return out
+
+
+@primitive(settings=1)
+def _cat(plan: Plan, *args: Any) -> Ref:
+    operands, dtype = _checked("cat", args[:-1])
+    # An empty vector joins anything, so that a loop can start from `tensor([])`.
+    kept = [i for i, x in enumerate(operands) if x.shape != (0,)]
+    parts = [operands[i] for i in kept]
+    if not parts:
+        plan.derive(lambda needs, grad: (grad,) * len(needs))
+        return plan.empty((0,), dtype)
+    if not all(x.ndim for x in parts):
+        raise RuntimeError("zero-dimensional tensors cannot be concatenated: use stack()")
+    axis = wrap_dim(args[-1], parts[0].ndim)
+    for position, x in zip(kept, parts, strict=True):
+        if x.ndim != parts[0].ndim or without(x.shape, axis) != without(parts[0].shape, axis):
+            raise RuntimeError(
+                f"Sizes of tensors must match except in dimension {axis}. Expected {list(parts[0].shape)} "
+                f"but got {list(x.shape)} for tensor number {position} in the list."
+            )
+    sizes = tuple([x.shape[axis] for x in parts])
+
+    def rule(needs: Needs, grad: Tensor) -> Sequence[Tensor]:
+        pieces = grad.split(sizes, axis)
+        if len(kept) == len(needs):
+            return pieces
+        found = dict(zip(kept, pieces, strict=True))
+        return [found[i] if i in found else grad.new_zeros(0) for i in range(len(needs))]
+
+    plan.derive(rule)
+    return _joined(plan, parts, axis, dtype)
+
+
+@primitive(settings=1)
+def _stack(plan: Plan, *args: Any) -> Ref:
+    parts, dtype = _checked("stack", args[:-1])
+    for position, x in enumerate(parts):
+        if x.shape != parts[0].shape:
+            raise RuntimeError(
+                f"stack expects each tensor to be equal size, but got {list(parts[0].shape)} at entry 0 and "
+                f"{list(x.shape)} at entry {position}"
+            )
+    axis = wrap_dim(args[-1], parts[0].ndim + 1)
+    plan.derive(lambda needs, grad: grad.unbind(axis))
+    if axis < parts[0].ndim and all(map(is_channels_last, parts)):  # PyTorch's is a view of what `cat` gives
+        shape = parts[0].shape
+        return reshaped(plan, _joined(plan, parts, axis, dtype), (*shape[:axis], len(parts), *shape[axis:]))
+    return _joined(plan, [with_axis(x, axis) for x in parts], axis, dtype)
+
+
+def _listed(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not isinstance(tensors, (list, tuple)):
+        raise TypeError(f"argument 'tensors' must be tuple of Tensors, not {type(tensors).__name__}")
+    return tensors
+
+
+def _in_groups(join: Callable[..., Tensor], tensors: Sequence[Tensor], dim: int) -> Tensor:
+    """Join a long list. A plan has a step for each tensor, which is slow to make for every length of episode.
+
+    Small tensors are joined in groups that share one plan, at the price of a second copy.
+    """
+    layouts: set[Any] = {getattr(x, "_layout", None) for x in tensors}
+    if None in layouts or any(own.numel > _SMALL or own.dtype is not tensors[0].dtype for own in layouts):
+        return join(*tensors, dim)
+    groups = [join(*tensors[start : start + _GROUP], dim) for start in range(0, len(tensors), _GROUP)]
+    return cat(groups, dim)
+
+
+@op("concat concatenate", method=False)
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return _cat(*tensors, dim) if len(_listed(tensors)) <= _GROUP else _in_groups(_cat, tensors, dim)
+
+
+@op(method=False)
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return _stack(*tensors, dim) if len(_listed(tensors)) <= _GROUP else _in_groups(_stack, tensors, dim)
+
+
+def _some(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not _listed(tensors):
+        raise RuntimeError("expected a non-empty list of Tensors")
+    return tensors
+
+
+@op(method=False)
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    parts = at_least(1, _some(tensors))
+    return _cat(*parts, int(parts[0].ndim > 1))
+
+
+@op("row_stack", method=False)
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    return _cat(*at_least(2, _some(tensors)), 0)
+
+
+@op(method=False)
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    return _cat(*at_least(3, _some(tensors)), 2)
+
+
+@op(method=False)
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    return _cat(*[x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in _some(tensors)], 1)
+
+
+@primitive()
+def _block_diag(plan: Plan, *operands: Any) -> Ref:
+    blocks, dtype = _checked("block_diag", operands)
+    out = plan.full((sum([x.shape[0] for x in blocks]), sum([x.shape[1] for x in blocks])), 0, dtype)
+    places, row, column = [], 0, 0
+    for x in blocks:
+        rows, columns = x.shape
+        places.append(((0, row, rows), (1, column, columns)))
+        plan.assign(out.narrow(0, row, rows).narrow(1, column, columns), x)
+        row, column = row + rows, column + columns
+    plan.derive(lambda needs, grad: [grad.narrow(*down).narrow(*across) for down, across in places])
+    return out
+
+
+@op(method=False)
+def block_diag(*tensors: Tensor) -> Tensor:
+    if any(x.ndim > 2 for x in tensors):
+        raise RuntimeError(f"block_diag takes at most 2 dimensions, but got shapes {[list(x.shape) for x in tensors]}")
+    return _block_diag(*at_least(2, tensors)) if tensors else empty(1, 0)
+
+
+@primitive(settings=3)
+def _grid(plan: Plan, x: Ref, shape: Shape, axis: int, dtype: dtypes.dtype) -> Ref:
+    if x.ndim > 1 or x.dtype is not dtype:
+        raise RuntimeError(f"meshgrid expects 0-d or 1-d tensors of one dtype, but got {x.layout} beside {dtype}")
+    line = tuple([n if i == axis else 1 for i, n in enumerate(shape)])
+    plan.derive(lambda needs, grad: (grad.sum_to_size(line).reshape(x.shape),))
+    return x.with_ones(line).expand(shape)
+
+
+@op(method=False)
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    vectors = _some(sizes_from(tensors))
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f'meshgrid: indexing must be one of "xy" or "ij", but received: {indexing}')
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    shape = tuple([vectors[axis]._layout.numel for axis in axes])
+    return tuple([_grid(x, shape, axis, vectors[0].dtype) for x, axis in zip(vectors, axes, strict=True)])
+
+
+@op(method=False)
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    if any(x.ndim != 1 for x in tensors):
+        raise RuntimeError(f"cartesian_prod expects vectors, but got shapes {[list(x.shape) for x in tensors]}")
+    return tensors[0] if len(tensors) == 1 else stack(meshgrid(*tensors), -1).flatten(0, -2)

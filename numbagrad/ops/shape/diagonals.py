@@ -1,0 +1,110 @@
+"""Diagonals and triangles of matrices."""
+
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core.layout import wrap_dim
+from numbagrad.core.plans.formula import compute
+from numbagrad.core.plans.loop import Index, Number, Store, variables_for
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import cast, where
+from numbagrad.ops.creation.factories import as_dtype, configured, factory
+from numbagrad.ops.registry import method, op
+from numbagrad.ops.shape.strided import diagonal_of
+from numbagrad.runtime.kernel import Kernel
+
+_BAND = Kernel("indexing.gather_scatter.band")
+
+
+@primitive(settings=2)
+def _triangle(plan: Plan, x: Ref, diagonal: int, sign: int) -> Ref:
+    """Keep the elements on a diagonal and below it, or with a negative sign above it."""
+    if x.ndim < 2:
+        raise RuntimeError(f"tril and triu need at least 2 dimensions, but got shape {list(x.shape)}")
+    out, inputs = plan.empty(x.shape, x.dtype), (x, Index((-sign, sign)), Number(sign * diagonal, int))
+    value, distance, limit = variables_for(inputs)
+    kept = where(distance <= limit, cast(value, x.dtype.arithmetic.name), 0)
+    compute(plan, x.shape, inputs, Store(out, cast(kept, x.dtype.name)))
+    return out
+
+
+@op(inplace=True)
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    return _triangle(input, diagonal, 1)
+
+
+@op(inplace=True)
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return _triangle(input, diagonal, -1)
+
+
+@primitive(settings=5)
+def _indices(plan: Plan, rows: int, columns: int, offset: int, lower: bool, dtype: Any) -> Ref:
+    if rows < 0 or columns < 0:
+        raise RuntimeError(f"row and col must be non-negative, but got {rows} and {columns}")
+    cut = min(max(offset + lower, -rows), columns)  # in row r, the columns before r + cut are the lower part
+
+    def ramp(n: int) -> int:
+        return max(n, 0) * (n - 1) // 2
+
+    below = ramp(cut + rows) - ramp(cut) - ramp(cut + rows - columns) + ramp(cut - columns)
+    out = plan.empty((2, below if lower else rows * columns - below), dtypes.int64)
+    band = (-rows, cut) if lower else (cut, columns)
+    plan.launch(_BAND, out, out.shape[1], columns, *band, writes=[out], items=int(out.numel > 0), work=0.2 * out.numel)
+    return plan.contiguous(out, as_dtype(dtype, dtypes.int64))
+
+
+@factory
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor:
+    return configured(_indices(row, col, offset, True, dtype), options)
+
+
+@factory
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor:
+    return configured(_indices(row, col, offset, False, dtype), options)
+
+
+@primitive(settings=3)
+def _diag_embed(plan: Plan, x: Ref, offset: int, dim1: int, dim2: int) -> Ref:
+    if not x.ndim:
+        raise IndexError("diag_embed() cannot be applied to a 0-dim tensor.")
+    shape = list(x.shape[:-1])
+    for axis in sorted([wrap_dim(dim1, x.ndim + 1), wrap_dim(dim2, x.ndim + 1)]):
+        shape.insert(axis, x.shape[-1] + abs(offset))
+    out = plan.full(tuple(shape), 0, x.dtype)
+    plan.assign(diagonal_of(out, offset, dim1, dim2), x)
+    plan.derive(lambda needs, grad: (grad.diagonal(offset, dim1, dim2),))
+    return out
+
+
+@op()
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    return _diag_embed(input, offset, dim1, dim2)
+
+
+@op()
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"diag(): Supports 1D or 2D tensors. Got shape {list(input.shape)}")
+    return _diag_embed(input, diagonal, 0, 1) if input.ndim == 1 else input.diagonal(diagonal).clone()
+
+
+@op()
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    return _diag_embed(input.flatten(), offset, 0, 1)
+
+
+@method()
+def fill_diagonal_(self: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+    if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
+        raise RuntimeError(f"fill_diagonal_ needs a matrix, or dimensions of equal length, not {list(self.shape)}")
+    rows, columns = self.shape[:2]
+    for first in range(0, rows, columns + 1) if wrap else (0,):
+        line = self.diagonal(-first)
+        while line.ndim > 1:
+            line = line.diagonal()
+        line.fill_(fill_value)
+    return self

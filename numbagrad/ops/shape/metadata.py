@@ -1,0 +1,103 @@
+"""In-place changes to what a tensor is, which leave the contents of memory alone."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbagrad.core import moving, observer
+from numbagrad.core.device import layout_in_format
+from numbagrad.core.layout import Layout, contiguous_strides, layout_of
+from numbagrad.core.modes import enable_grad, is_grad_enabled
+from numbagrad.core.tensor import Tensor, replace_node
+from numbagrad.ops.interop.storages import TypedStorage, UntypedStorage
+from numbagrad.ops.registry import method, op, publish_as
+from numbagrad.ops.shape import strided, views
+from numbagrad.runtime import abi
+
+
+def _relayout(tensor: Tensor, offset: int, layout: Layout) -> Tensor:
+    """This counts as a write, so that no derivative meets a saved tensor in a shape that it did not expect."""
+    if watching := observer.current():
+        watching.exposed(tensor)
+    tensor._storage.version += 1
+    tensor._storage.written = abi.state.clock + 1
+    tensor._offset, tensor._layout = offset, layout
+    return tensor
+
+
+def _in_place(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(view)
+    def become_view(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if self.is_leaf and self.requires_grad and is_grad_enabled():
+            raise RuntimeError("a leaf Variable that requires grad is being used in an in-place operation.")
+        with enable_grad():
+            result = view(self, *args, **kwargs)
+        if self._node is not None:
+            replace_node(self, result._node)
+        return _relayout(self, result._offset, result._layout)
+
+    return become_view
+
+
+for _view in (views.t, views.transpose, views.swapaxes, views.squeeze, views.unsqueeze, strided.as_strided):
+    publish_as(f"{_view.__name__}_", _in_place(_view), function=False)
+publish_as("swapdims_", _in_place(views.transpose), function=False)
+
+
+@method()
+def resize_(self: Tensor, *sizes: Any, memory_format: Any = None) -> Tensor:
+    """Take a new shape over the same memory. If that is too short, it grows, for every tensor on it."""
+    layout = layout_in_format(views.sizes_from(sizes), self.dtype, memory_format)
+    if layout.shape == self.shape and memory_format is None:
+        return self
+    if self.requires_grad:
+        raise RuntimeError("cannot resize variables that require grad")
+    if layout.numel and self._offset + layout.span > self._storage.nbytes:
+        moving.resize(self, self._offset + layout.span)
+    return _relayout(self, self._offset, layout)
+
+
+@method()
+def resize_as_(self: Tensor, tensor: Tensor, memory_format: Any = None) -> Tensor:
+    return resize_(self, tensor.shape, memory_format=memory_format)
+
+
+@method()
+def set_(
+    self: Tensor,
+    source: Any = None,
+    storage_offset: int = 0,
+    size: Sequence[int] | None = None,
+    stride: Sequence[int] | None = None,
+) -> Tensor:
+    """Become a view of a storage or of another tensor's memory, or empty."""
+    if isinstance(source, TypedStorage):
+        source = TypedStorage(source._memory, self.dtype if type(source) is UntypedStorage else source.dtype).elements
+    source = self.new_empty(0) if source is None else source
+    if source.dtype is not self.dtype:
+        raise RuntimeError(f"Could not set tensor of type {source.dtype} to a tensor of type {self.dtype}")
+    if self.requires_grad and (is_grad_enabled() or not self.is_leaf):
+        raise RuntimeError("set_() cannot be used on a tensor that requires grad, but for a leaf under no_grad")
+    if size is not None:
+        strides = contiguous_strides(tuple(size)) if stride is None else stride
+        start, layout = source.storage_offset() + storage_offset, layout_of(size, self.dtype, strides)
+        if layout.numel and (needed := start * self.dtype.itemsize + layout.span) > source._storage.nbytes:
+            moving.resize(source, needed)
+        source = source.detach().as_strided(size, strides, start)
+    version = _relayout(self, self._offset, self._layout)._version
+    self._storage, self._base, self._base_node = source.data._storage, None, None  # the source has not been written
+    self._storage.version = version
+    return _relayout(self, source._offset, source._layout)
+
+
+@op()
+def detach_(input: Tensor) -> Tensor:
+    if input._base is not None:
+        raise RuntimeError("Can't detach views in-place. Use detach() instead.")
+    input._node, input._requires_grad = None, False
+    return input
+
+
+@op(method=False)
+def detach(input: Tensor) -> Tensor:
+    return input.detach()

@@ -1,0 +1,150 @@
+"""Cutting a tensor into views along an axis. The gradient joins those of the pieces."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbagrad.core.graph import Needs
+from numbagrad.core.layout import Shape
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.indexing.slices import axis_of, narrow
+from numbagrad.ops.registry import op, publish_as
+from numbagrad.ops.shape.concatenate import cat, stack
+from numbagrad.ops.shape.views import without
+
+MAX_PIECES = 2**26  # each is a Python object, so this many already take gigabytes
+
+
+def _numbered(count: int) -> range:
+    if count > MAX_PIECES:
+        raise RuntimeError(f"cannot cut a tensor into {count} pieces: the limit is {MAX_PIECES}")
+    return range(count)
+
+
+def _with_gradient_of_parts(plan: Plan, parts: list[Ref], join: Callable[..., Tensor], axis: int) -> list[Ref]:
+    def rule(needs: Needs, grad: Any) -> tuple[Tensor]:
+        grads = grad if type(grad) is list else [grad]
+        some = next(part for part in grads if part is not None)
+        zeros = {
+            shape: some.new_zeros(shape) for shape in {r.shape for r, g in zip(parts, grads, strict=True) if g is None}
+        }
+        return (join([zeros[r.shape] if g is None else g for r, g in zip(parts, grads, strict=True)], axis),)
+
+    plan.derive(rule)
+    return parts
+
+
+def _pieces(plan: Plan, x: Ref, axis: int, sizes: Sequence[int]) -> list[Ref]:
+    starts = itertools.accumulate(sizes, initial=0)
+    parts = [x.narrow(axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+    return _with_gradient_of_parts(plan, parts, cat, axis)
+
+
+def _sizes_up_to(size: int, extent: int) -> list[int]:
+    return [min(size, extent - i * size) for i in _numbered(-(-extent // size))] if extent else [0]
+
+
+@primitive(settings=2)
+def _split(plan: Plan, x: Ref, sizes: int | Shape, dim: int) -> list[Ref]:
+    axis = axis_of(x, dim, "split")
+    extent = x.shape[axis]
+    if not isinstance(sizes, tuple):
+        if sizes < 0 or (extent and not sizes):
+            raise RuntimeError(f"cannot split a dimension of size {extent} into pieces of size {sizes}")
+        return _pieces(plan, x, axis, _sizes_up_to(sizes, extent))
+    if sum(sizes) != extent or min(sizes, default=0) < 0:
+        raise RuntimeError(
+            f"split sizes {list(sizes)} must be non-negative and sum to {extent}, the size of dimension {dim}"
+        )
+    return _pieces(plan, x, axis, sizes)
+
+
+@op("split_with_sizes", method=False)
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    return _split(tensor, split_size_or_sections, dim)
+
+
+def _split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    return _split(self, split_size, dim)
+
+
+publish_as("split split_with_sizes", _split_method, function=False)
+
+
+@primitive(settings=2)
+def _chunk(plan: Plan, x: Ref, chunks: int, dim: int) -> list[Ref]:
+    axis = axis_of(x, dim, "split")
+    if chunks <= 0:
+        raise RuntimeError(f"chunk expects `chunks` to be greater than 0, got: {chunks}")
+    extent = x.shape[axis]
+    sizes = _sizes_up_to(-(-extent // chunks), extent) if extent else [0 for _ in _numbered(chunks)]
+    return _pieces(plan, x, axis, sizes)
+
+
+@op()
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    return _chunk(input, chunks, dim)
+
+
+@primitive(settings=1)
+def _unbind(plan: Plan, x: Ref, dim: int) -> list[Ref]:
+    axis = axis_of(x, dim, "unbind")
+    shape, strides = without(x.shape, axis), without(x.strides, axis)
+    rows = [x.view(shape, strides, index * x.strides[axis]) for index in _numbered(x.shape[axis])]
+    return _with_gradient_of_parts(plan, rows, stack, axis)
+
+
+@op()
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    return _unbind(input, dim)
+
+
+@primitive(settings=2)
+def _tensor_split(plan: Plan, x: Ref, cuts: int | Shape, dim: int) -> list[Ref]:
+    axis = axis_of(x, dim, "split")
+    extent = x.shape[axis]
+    if not isinstance(cuts, Sequence):
+        if cuts <= 0:
+            raise RuntimeError(f"number of sections must be larger than 0, got {cuts}")
+        return _pieces(plan, x, axis, [extent // cuts + (i < extent % cuts) for i in _numbered(cuts)])
+    spans = [range(extent)[start:stop] for start, stop in itertools.pairwise([0, *cuts, extent])]
+
+    def join(grads: Sequence[Tensor], axis: int) -> Tensor:
+        total = grads[0].new_zeros(x.shape)
+        for span, grad in zip(spans, grads, strict=True):  # cuts that are out of order make pieces overlap
+            narrow(total, axis, span.start, len(span)).add_(grad)
+        return total
+
+    return _with_gradient_of_parts(plan, [x.narrow(axis, span.start, len(span)) for span in spans], join, axis)
+
+
+@op()
+def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    cuts = indices_or_sections  # a vector of one element is still a list here
+    return _tensor_split(input, cuts.tolist() if isinstance(cuts, Tensor) else cuts, dim)
+
+
+def _split_evenly(input: Tensor, sections: Any, dim: int, rank: int) -> tuple[Tensor, ...]:
+    if input.ndim < rank:
+        raise RuntimeError(f"expected a tensor with at least {rank} dimensions, but got shape {list(input.shape)}")
+    if not isinstance(sections, Sequence) and (not sections or input.shape[dim] % sections):
+        raise RuntimeError(f"dimension {dim} of shape {list(input.shape)} is not divisible by {sections}")
+    return tensor_split(input, sections, dim)
+
+
+@op()
+def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    return _split_evenly(input, indices_or_sections, int(input.ndim > 1), 1)
+
+
+@op()
+def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    return _split_evenly(input, indices_or_sections, 0, 2)
+
+
+@op()
+def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    return _split_evenly(input, indices_or_sections, 2, 3)

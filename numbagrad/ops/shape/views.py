@@ -1,0 +1,320 @@
+"""Views: other layouts of the same memory. Their plans have no steps."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numbagrad.core import dtypes
+from numbagrad.core import layout as layouts
+from numbagrad.core.layout import Dims, Layout, Shape, Size, layout_of, wrap_dim, wrap_dims
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.registry import method, op, publish_as
+
+
+def sizes_from(args: Sequence[Any]) -> Any:
+    """`f(2, 3)` and `f((2, 3))` mean the same."""
+    return args[0] if len(args) == 1 and isinstance(args[0], (tuple, list)) else args
+
+
+def without(values: Shape, *axes: int) -> Shape:
+    return tuple([value for axis, value in enumerate(values) if axis not in axes])
+
+
+def _inferred(shape: Shape, numel: int) -> Shape:
+    known = math.prod([extent for extent in shape if extent != -1])
+    if shape.count(-1) > 1:
+        raise RuntimeError(f"only one dimension can be inferred, but the shape is {list(shape)}")
+    if -1 in shape and not known and not numel:
+        raise RuntimeError(f"cannot reshape tensor of 0 elements into shape {list(shape)}: -1 can be any value")
+    result = tuple([numel // (known or 1) if extent == -1 else extent for extent in shape])
+    if math.prod(result) != numel or min(shape, default=0) < -1:
+        raise RuntimeError(f"shape '{list(shape)}' is invalid for input of size {numel}")
+    return result
+
+
+def reshaped_strides(layout: Layout, shape: Shape) -> Shape | None:
+    """Strides that give a layout's elements, in order, in a new shape, if there are any."""
+    runs: list[list[int]] = []  # evenly spaced stretches, innermost first, as [length, stride]
+    for extent, stride in zip(layout.shape[::-1], layout.strides[::-1], strict=True):
+        if runs and runs[-1][0] * runs[-1][1] == stride:
+            runs[-1][0] *= extent
+        elif extent != 1:
+            runs.append([extent, stride])
+    strides: list[int] = []
+    left = step = 1
+    for extent in shape[::-1]:
+        if left == 1 and runs and (extent != 1 or not strides):
+            left, step = runs.pop(0)
+        if left % extent:
+            return None
+        strides.append(step)
+        left, step = left // extent, step * extent
+    return tuple(strides[::-1])
+
+
+def reshaped(plan: Plan, x: Ref, shape: Shape) -> Ref:
+    """A view if there is one, or else a copy, for use inside a planner."""
+    strides = None if x.layout.contiguous else reshaped_strides(x.layout, shape)
+    return x.view(shape, strides) if strides else plan.contiguous(x).view(shape)
+
+
+def _in_new_shape(plan: Plan, x: Ref, result: Ref) -> Ref:
+    plan.derive(lambda needs, grad: (_reshape(grad, x.shape, True),))
+    return result
+
+
+@primitive(settings=2)
+def _reshape(plan: Plan, x: Ref, shape: Shape, may_copy: bool) -> Ref:
+    result = reshaped(plan, x, _inferred(shape, x.numel))
+    if plan.steps and not may_copy:
+        raise RuntimeError(
+            f"view size {list(shape)} is not compatible with input tensor's size and stride ({x.layout}). "
+            "Use .reshape(...) instead."
+        )
+    return _in_new_shape(plan, x, result)
+
+
+@primitive(settings=1)
+def _reinterpret(plan: Plan, x: Ref, dtype: dtypes.dtype) -> Ref:
+    old, new, shape, strides = x.dtype.itemsize, dtype.itemsize, x.shape, x.strides
+    if old != new:
+        if not x.ndim or strides[-1] != 1 or any(n * old % new for n in (shape[-1], *strides[:-1])):
+            raise RuntimeError(f"cannot view {x.layout} as {dtype}: its rows are not whole, adjacent elements of that")
+        shape, strides = (*shape[:-1], shape[-1] * old // new), (*[n * old // new for n in strides[:-1]], 1)
+    result = Ref(x.slot, x.offset, layout_of(shape, dtype, strides))
+    plan.constant(result)
+    return result
+
+
+@method()
+def view(self: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    """The same elements in another shape, or the same bytes as another dtype."""
+    if len(shape) == 1:
+        if type(shape[0]) is dtypes.dtype:
+            dtype = shape[0]
+        elif isinstance(shape[0], (tuple, list)):
+            size = shape[0]
+    if dtype is None:
+        return _reshape(self, shape if size is None else size, False)
+    if self._offset % dtype.itemsize:
+        raise RuntimeError(f"cannot view a tensor that starts {self._offset} bytes into its storage as {dtype}")
+    return _reinterpret(self, dtype).detach()
+
+
+@method()
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    return _reshape(self, other._layout.shape, False)
+
+
+def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
+    return _reshape(input, sizes_from(sizes) if shape is None else shape, True)
+
+
+@method()
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    return _reshape(self, other._layout.shape, True)
+
+
+@primitive(settings=2)
+def _flatten(plan: Plan, x: Ref, start_dim: int, end_dim: int) -> Ref:
+    start, stop = wrap_dim(start_dim, x.ndim), wrap_dim(end_dim, x.ndim) + 1
+    if start >= stop:
+        raise RuntimeError(f"flatten() has invalid args: start_dim {start_dim} cannot come after end_dim {end_dim}")
+    shape = (*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
+    return _in_new_shape(plan, x, x if shape == x.shape else reshaped(plan, x, shape))
+
+
+@op()
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    return _flatten(input, start_dim, end_dim)
+
+
+@op()
+def ravel(input: Tensor) -> Tensor:
+    return _flatten(input.contiguous(), 0, -1)
+
+
+@primitive(settings=2)
+def _unflatten(plan: Plan, x: Ref, dim: int, sizes: Shape) -> Ref:
+    axis = wrap_dim(dim, x.ndim)
+    if not sizes or not x.ndim:
+        raise RuntimeError(f"cannot unflatten dimension {dim} of shape {list(x.shape)} into {list(sizes)}")
+    shape = x.shape[:axis] + _inferred(sizes, x.shape[axis]) + x.shape[axis + 1 :]
+    return _in_new_shape(plan, x, reshaped(plan, x, shape))
+
+
+@op()
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    return _unflatten(input, dim, sizes)
+
+
+@primitive(settings=1)
+def _squeeze(plan: Plan, x: Ref, dim: Dims) -> Ref:
+    axes = [axis for axis in wrap_dims(dim, x.ndim) if x.shape[axis] == 1 and dim != ()]
+    return _in_new_shape(plan, x, x.view(without(x.shape, *axes), without(x.strides, *axes)))
+
+
+@op()
+def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
+    return _squeeze(input, (dim, *more) if more else dim)
+
+
+def with_axis(x: Ref, axis: int) -> Ref:
+    stride = x.shape[axis] * x.strides[axis] if axis < x.ndim else 1
+    return x.view((*x.shape[:axis], 1, *x.shape[axis:]), (*x.strides[:axis], stride, *x.strides[axis:]))
+
+
+@primitive(settings=1)
+def _unsqueeze(plan: Plan, x: Ref, dim: int) -> Ref:
+    return _in_new_shape(plan, x, with_axis(x, wrap_dim(dim, x.ndim + 1)))
+
+
+@op()
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    return _unsqueeze(input, dim)
+
+
+def _grown(x: Tensor, rank: int) -> Tensor:
+    for dim in (0, 0, -1)[x.ndim : rank]:
+        x = _unsqueeze(x, dim)
+    return x
+
+
+def at_least(rank: int, tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [x if x.ndim >= rank else _grown(x, rank) for x in tensors]
+
+
+def _one_or_all(rank: int, tensors: Sequence[Any]) -> Any:
+    if len(tensors) == 1 and isinstance(tensors[0], Tensor):
+        return _grown(tensors[0], rank)
+    return tuple(at_least(rank, sizes_from(tensors)))
+
+
+@op(method=False)
+def atleast_1d(*tensors: Any) -> Any:
+    return _one_or_all(1, tensors)
+
+
+@op(method=False)
+def atleast_2d(*tensors: Any) -> Any:
+    return _one_or_all(2, tensors)
+
+
+@op(method=False)
+def atleast_3d(*tensors: Any) -> Any:
+    return _one_or_all(3, tensors)
+
+
+def _permuted(plan: Plan, x: Ref, axes: Sequence[int]) -> Ref:
+    inverse = tuple(sorted(range(x.ndim), key=axes.__getitem__))
+    plan.derive(lambda needs, grad: (_permute(grad, inverse),))
+    return x.permute(*axes)
+
+
+@primitive(settings=1)
+def _permute(plan: Plan, x: Ref, dims: Shape) -> Ref:
+    if len(dims) != x.ndim:
+        raise RuntimeError(f"permute: the ordering {list(dims)} does not match the dimensions of shape {list(x.shape)}")
+    return _permuted(plan, x, wrap_dims(dims, x.ndim))
+
+
+def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
+    return _permute(input, sizes_from(order) if dims is None else dims)
+
+
+@primitive(settings=2)
+def _transpose(plan: Plan, x: Ref, dim0: int, dim1: int) -> Ref:
+    a, b = wrap_dim(dim0, x.ndim), wrap_dim(dim1, x.ndim)
+    return _permuted(plan, x, [b if axis == a else a if axis == b else axis for axis in range(x.ndim)])
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    return _transpose(input, dim0, dim1)
+
+
+@op()
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    return _transpose(input, axis0, axis1)
+
+
+@primitive()
+def _reverse_axes(plan: Plan, x: Ref) -> Ref:
+    return _permuted(plan, x, range(x.ndim)[::-1])
+
+
+def t(input: Tensor) -> Tensor:
+    if input._layout.ndim > 2:
+        raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but got shape {list(input.shape)}")
+    return _reverse_axes(input)
+
+
+def adjoint(input: Tensor) -> Tensor:
+    if input._layout.ndim == 1:
+        raise RuntimeError("tensor.mT is only supported on matrices or batches of matrices. Got 1-D tensor.")
+    return _transpose(input, -2, -1) if input._layout.ndim else _reverse_axes(input)
+
+
+@primitive(settings=2)
+def _movedim(plan: Plan, x: Ref, source: Dims, destination: Dims) -> Ref:
+    old, new = (() if dims == () else wrap_dims(dims, x.ndim) for dims in (source, destination))
+    if len(old) != len(new):
+        raise RuntimeError(f"movedim: source {source} and destination {destination} must have as many dims")
+    axes = [axis for axis in range(x.ndim) if axis not in old]
+    for position, axis in sorted(zip(new, old, strict=True)):
+        axes.insert(position, axis)
+    return _permuted(plan, x, axes)
+
+
+@op("moveaxis")
+def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
+    return _movedim(input, source, destination)
+
+
+@primitive(settings=1)
+def _expand(plan: Plan, x: Ref, sizes: Shape) -> Ref:
+    extra = len(sizes) - x.ndim
+    if extra < 0 or any(size not in (-1, n) and n != 1 for size, n in zip(sizes[extra:], x.shape, strict=True)):
+        raise RuntimeError(
+            f"The expanded size {list(sizes)} must match the existing size {list(x.shape)} at non-singleton dimensions"
+        )
+    plan.derive(lambda needs, grad: (grad,))
+    return x.expand(
+        sizes[:extra] + tuple([n if size == -1 else size for size, n in zip(sizes[extra:], x.shape, strict=True)])
+    )
+
+
+@method()
+def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    return _expand(self, sizes_from(sizes) if size is None else size)
+
+
+@method()
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    return _expand(self, other._layout.shape)
+
+
+@op(method=False)
+def broadcast_tensors(*tensors: Any) -> tuple[Tensor, ...]:
+    tensors = sizes_from(tensors)
+    shape = layouts.broadcast_shapes(*[x._layout.shape for x in tensors])
+    return tuple([x if x._layout.shape == shape else _expand(x, shape) for x in tensors])
+
+
+@op(method=False)
+def broadcast_shapes(*shapes: Any) -> Any:
+    listed = [tuple(shape) if isinstance(shape, Sequence) else (shape,) for shape in shapes]
+    if any(n < 0 for shape in listed for n in shape):
+        raise ValueError(f"Attempting to broadcast a dimension with negative length: {listed}")
+    return Size(layouts.broadcast_shapes(*listed))
+
+
+# These are called too often to pay for `op`'s keywords, which they do not take.
+for _function in (reshape, permute, transpose, t, adjoint):
+    publish_as(_function.__name__, _function)
+publish_as("swapdims", transpose)
+publish_as("broadcast_to", expand)
+publish_as("T H", property(_reverse_axes), function=False)
+publish_as("mT mH", property(adjoint), function=False)

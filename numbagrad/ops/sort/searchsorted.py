@@ -1,0 +1,67 @@
+"""Finding places among sorted boundaries."""
+
+from numbagrad.core import dtypes
+from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.steps import Ref, Scalar, Scratch
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.elementwise.pointwise import TensorLike, result_dtype
+from numbagrad.ops.registry import op
+from numbagrad.runtime.kernel import Kernel
+
+_SEARCH = {right: Kernel("sort.keys.search", right=right) for right in (False, True)}
+_BATCH = 128
+
+
+@primitive(settings=2)
+def _searchsorted(plan: Plan, boundaries: Ref, values: Ref | Scalar, right: bool, int32: bool) -> Ref:
+    dtype = result_dtype([boundaries, values]).arithmetic
+    if dtype is dtypes.bool:
+        raise NotImplementedError('"searchsorted" not implemented for torch.bool')
+    values = plan.assign(plan.empty((), dtype), values) if isinstance(values, Scalar) else values
+    if boundaries.ndim != 1 and (
+        boundaries.ndim != values.ndim or boundaries.shape[:-1] != values.shape[:-1] or not values.ndim
+    ):
+        raise RuntimeError(
+            "searchsorted(): boundaries must have one dim, or match the values in all but the last, but got "
+            f"{list(boundaries.shape)} and {list(values.shape)}"
+        )
+    out, n = plan.empty(values.shape, dtypes.int32 if int32 else dtypes.int64), boundaries.shape[-1]
+    if not n:
+        return plan.assign(out, Number(0, int))
+    per_row = values.numel if boundaries.ndim == 1 else values.shape[-1]
+    arguments = plan.contiguous(boundaries, dtype), plan.contiguous(values, dtype), out
+    state, sizes = (Scratch(dtypes.int64, _BATCH),) * 2, (n, per_row, _BATCH)
+    plan.launch(
+        _SEARCH[bool(right)], *arguments, state, sizes, writes=(out,), items=out.numel, work=out.numel * n.bit_length()
+    )
+    return out
+
+
+@op(method=False)
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: TensorLike,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    if side not in (None, "right") and (side != "left" or right):
+        raise RuntimeError(f"searchsorted(): side must be 'left' or 'right' and agree with right={right}, not {side!r}")
+    if sorter is not None:
+        if sorter.shape != sorted_sequence.shape or sorter.dtype is not dtypes.int64:
+            raise RuntimeError(
+                f"searchsorted(): sorter must be int64{list(sorted_sequence.shape)}, not {sorter._layout}"
+            )
+        sorted_sequence = sorted_sequence.gather(-1, sorter)
+    return _searchsorted(sorted_sequence, input, right or side == "right", out_int32)
+
+
+@op(method=False)
+def bucketize(input: TensorLike, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    if boundaries.ndim != 1:
+        raise RuntimeError(f"boundaries tensor must be 1 dimension, but got shape {list(boundaries.shape)}")
+    return _searchsorted(boundaries, input, right, out_int32)
