@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import numbagrad
 from numbagrad.core import dtypes, observer
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref
@@ -52,7 +52,7 @@ def _combine(op: ReduceOp, values: NDArray[Any], _: NDArray[Any]) -> None:
         group.wait(group.ranks.Iallreduce(group.mpi.IN_PLACE, values[part], getattr(group.mpi, name)))
 
 
-def _spread(root: int, values: NDArray[Any], _: object = None) -> None:
+def _send_to_all(root: int, values: NDArray[Any], _: object = None) -> None:
     for part in pieces(values):
         world().wait(world().ranks.Ibcast(values[part].view(np.uint8), root))
 
@@ -90,7 +90,7 @@ def _all_reduce(plan: Plan, tensor: Ref, op: ReduceOp) -> None:
     dtype = tensor.dtype
     if op in ((ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR) if dtype.is_floating_point else (ReduceOp.AVG,)):
         raise RuntimeError(f"Cannot use {op} with a {dtype} tensor")
-    divisor = Number(world().size(), int) if op is ReduceOp.AVG else None
+    divisor = Immediate(world().size(), int) if op is ReduceOp.AVG else None
     wide = dtype.arithmetic if dtype.is_floating_point else dtype
     _exchange(plan, [tensor], wide, functools.partial(_combine, op), divisor=divisor)
 
@@ -124,7 +124,7 @@ def follow(plan: Plan, due: Ref, *args: Any) -> None:
 @primitive(settings=1)
 def _broadcast(plan: Plan, *args: Any) -> None:
     *tensors, root = args
-    _exchange(plan, tensors, tensors[0].dtype, functools.partial(_spread, root))
+    _exchange(plan, tensors, tensors[0].dtype, functools.partial(_send_to_all, root))
 
 
 @primitive()
@@ -228,7 +228,7 @@ def broadcast_object_list(
     numbagrad.empty(0, device=device)  # which refuses any but the CPU
     own = _check_root(src, group) == world().rank()
     pickled = pickle.dumps(object_list) if own else b""
-    _spread(src, size := np.array([len(pickled)], np.int64))
-    _spread(src, data := np.frombuffer(pickled, np.uint8) if own else np.empty(size.item(), np.uint8))
+    _send_to_all(src, size := np.array([len(pickled)], np.int64))
+    _send_to_all(src, data := np.frombuffer(pickled, np.uint8) if own else np.empty(size.item(), np.uint8))
     if not own:
         object_list[:] = pickle.loads(data.data)

@@ -15,13 +15,13 @@ BITS = {"bool": 8, "uint8": 8, "int8": 8, "uint16": 16, "int16": 16, "int32": 32
 BITS |= {"float16": 16, "bfloat16": 16, "float32": 32, "float64": 64}
 UNSIGNED = ("bool", "uint8", "uint16")
 
-Operand: TypeAlias = "Expr | float"
+Term: TypeAlias = "Expr | float"
 Formula = TypeVar("Formula", bound=Callable[..., Any])
 _interned: weakref.WeakValueDictionary[tuple[object, ...], Expr] = weakref.WeakValueDictionary()
 
 
-def _operator(op: str, swap: bool = False, result: str | None = None) -> Callable[[Expr, Operand], Expr]:
-    def method(self: Expr, other: Operand) -> Expr:
+def _operator(op: str, swap: bool = False, result: str | None = None) -> Callable[[Expr, Term], Expr]:
+    def method(self: Expr, other: Term) -> Expr:
         a, b = unify(other, self) if swap else unify(self, other)
         return node(op, result or a.dtype, a, b)
 
@@ -88,7 +88,7 @@ def variable(index: int, dtype: str) -> Expr:
     return node("input", dtype, value=index)
 
 
-def constant(value: Operand, dtype: str) -> Expr:
+def constant(value: Term, dtype: str) -> Expr:
     if isinstance(value, Expr):
         return value
     if dtype in ("float16", "bfloat16"):
@@ -98,7 +98,7 @@ def constant(value: Operand, dtype: str) -> Expr:
     )
 
 
-def unify(*operands: Operand) -> list[Expr]:
+def unify(*operands: Term) -> list[Expr]:
     dtypes = {operand.dtype for operand in operands if isinstance(operand, Expr)}
     if len(dtypes) != 1:
         raise TypeError(f"a formula's operands must have one dtype, but have {sorted(dtypes) or 'none'}: use cast")
@@ -106,18 +106,18 @@ def unify(*operands: Operand) -> list[Expr]:
     return [constant(operand, dtype) for operand in operands]
 
 
-def where(condition: Expr, a: Operand, b: Operand) -> Expr:
+def where(condition: Expr, a: Term, b: Term) -> Expr:
     a, b = unify(a, b)
     return node("where", a.dtype, cast(condition, "bool"), a, b)
 
 
-def fma(a: Operand, b: Operand, c: Operand) -> Expr:
+def fma(a: Term, b: Term, c: Term) -> Expr:
     """a * b + c, rounded once on a CPU that can. Nothing else is ever contracted."""
     a, b, c = unify(a, b, c)
     return node("fma", a.dtype, a, b, c) if a.is_float else a * b + c
 
 
-def copysign(magnitude: Operand, sign: Operand) -> Expr:
+def copysign(magnitude: Term, sign: Term) -> Expr:
     magnitude, sign = unify(magnitude, sign)
     return node("copysign", sign.dtype, magnitude, sign)
 
@@ -133,13 +133,13 @@ def isnan(x: Expr) -> Expr:
     return x.ne(x)
 
 
-def maximum(a: Operand, b: Operand) -> Expr:
+def maximum(a: Term, b: Term) -> Expr:
     """The larger one, or NaN if either is."""
     a, b = unify(a, b)
     return where(isnan(a), a, where(a > b, a, b))
 
 
-def minimum(a: Operand, b: Operand) -> Expr:
+def minimum(a: Term, b: Term) -> Expr:
     a, b = unify(a, b)
     return where(isnan(a), a, where(a < b, a, b))
 

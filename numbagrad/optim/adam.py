@@ -6,10 +6,16 @@ from typing import Any, ClassVar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, constant, fma, maximum, sqrt, where
 from numbagrad.ir.math import elementary
-from numbagrad.optim.fused import FusedOptimizer, Number, Rule, Update
+from numbagrad.optim.fused import FusedOptimizer, Hyperparameter, Rule, Update
 from numbagrad.optim.optimizer import Group, ParamsT, check_range
 
-_NUMBERS = (Number("lr"), Number("betas", 0), Number("betas", 1), Number("eps"), Number("weight_decay"))
+_NUMBERS = (
+    Hyperparameter("lr"),
+    Hyperparameter("betas", 0),
+    Hyperparameter("betas", 1),
+    Hyperparameter("eps"),
+    Hyperparameter("weight_decay"),
+)
 Betas = tuple[float | Tensor, float | Tensor]
 
 
@@ -18,7 +24,7 @@ def _power(base: Expr, exponent: Expr) -> Expr:
 
 
 class _AdamFamilyRule(Rule):
-    numbers: ClassVar[tuple[Number, ...]] = _NUMBERS
+    numbers: ClassVar[tuple[Hyperparameter, ...]] = _NUMBERS
     flags: ClassVar[tuple[str, ...]] = ("maximize", "decoupled_weight_decay")
 
 
@@ -115,7 +121,7 @@ class RAdam(_AdamFamily, rule=_RAdamRule):
 
 
 class _NAdamRule(_AdamFamilyRule):
-    numbers = (*_NUMBERS, Number("momentum_decay"))
+    numbers = (*_NUMBERS, Hyperparameter("momentum_decay"))
 
     @staticmethod
     def formula(u: Update) -> Expr:

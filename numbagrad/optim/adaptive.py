@@ -4,12 +4,18 @@ from typing import Any
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, constant, fma, maximum, minimum, sqrt, where
-from numbagrad.optim.fused import FusedOptimizer, Number, Rule, Update, complete_state
+from numbagrad.optim.fused import FusedOptimizer, Hyperparameter, Rule, Update, complete_state
 from numbagrad.optim.optimizer import Group, ParamsT, check_range
 
 
 class _RMSpropRule(Rule):
-    numbers = (Number("lr"), Number("alpha"), Number("eps"), Number("weight_decay"), Number("momentum"))
+    numbers = (
+        Hyperparameter("lr"),
+        Hyperparameter("alpha"),
+        Hyperparameter("eps"),
+        Hyperparameter("weight_decay"),
+        Hyperparameter("momentum"),
+    )
     flags = ("maximize", "centered")
     optional = ("weight_decay", "momentum")
 
@@ -45,7 +51,7 @@ class RMSprop(FusedOptimizer, rule=_RMSpropRule):
 
 
 class _AdagradRule(Rule):
-    numbers = (Number("lr"), Number("lr_decay"), Number("eps"), Number("weight_decay"))
+    numbers = (Hyperparameter("lr"), Hyperparameter("lr_decay"), Hyperparameter("eps"), Hyperparameter("weight_decay"))
 
     @staticmethod
     def formula(u: Update) -> Expr:
@@ -86,7 +92,7 @@ class Adagrad(FusedOptimizer, rule=_AdagradRule):
 
 
 class _AdadeltaRule(Rule):
-    numbers = (Number("lr"), Number("rho"), Number("eps"), Number("weight_decay"))
+    numbers = (Hyperparameter("lr"), Hyperparameter("rho"), Hyperparameter("eps"), Hyperparameter("weight_decay"))
 
     @staticmethod
     def formula(u: Update) -> Expr:
@@ -117,7 +123,13 @@ class Adadelta(FusedOptimizer, rule=_AdadeltaRule):
 
 class _RpropRule(Rule):
     # The rate only starts the step sizes off. Naming it here lets a compiled step outlast a change to it.
-    numbers = (Number("etas", 0), Number("etas", 1), Number("step_sizes", 0), Number("step_sizes", 1), Number("lr"))
+    numbers = (
+        Hyperparameter("etas", 0),
+        Hyperparameter("etas", 1),
+        Hyperparameter("step_sizes", 0),
+        Hyperparameter("step_sizes", 1),
+        Hyperparameter("lr"),
+    )
     optional = ()
 
     @staticmethod

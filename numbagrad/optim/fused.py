@@ -100,7 +100,7 @@ class Update:
         return Loop((), tuple([self.inputs[x.value] for x in used]), tuple(stores), name)
 
 
-class Number(NamedTuple):
+class Hyperparameter(NamedTuple):
     """A hyperparameter's key in its group, and its index if it is one of a pair."""
 
     key: str
@@ -110,7 +110,7 @@ class Number(NamedTuple):
 class Rule:
     """A formula, and the hyperparameters that it reads. Kept apart so that no name clashes with a subclass's."""
 
-    numbers: ClassVar[tuple[Number, ...]]
+    numbers: ClassVar[tuple[Hyperparameter, ...]]
     flags: ClassVar[tuple[str, ...]] = ("maximize",)  # booleans
     optional: ClassVar[tuple[str, ...]] = ("weight_decay",)  # numbers whose term is left out when they are zero
 

@@ -5,12 +5,17 @@ from typing import Any
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, fma, maximum, where
 from numbagrad.ir.math import elementary
-from numbagrad.optim.fused import FusedOptimizer, Number, Rule, Update
+from numbagrad.optim.fused import FusedOptimizer, Hyperparameter, Rule, Update
 from numbagrad.optim.optimizer import Group, ParamsT, check_range
 
 
 class _SGDRule(Rule):
-    numbers = (Number("lr"), Number("momentum"), Number("dampening"), Number("weight_decay"))
+    numbers = (
+        Hyperparameter("lr"),
+        Hyperparameter("momentum"),
+        Hyperparameter("dampening"),
+        Hyperparameter("weight_decay"),
+    )
     flags = ("maximize", "nesterov")
     optional = ("weight_decay", "momentum")
 
@@ -52,7 +57,13 @@ class SGD(FusedOptimizer, rule=_SGDRule):
 
 
 class _ASGDRule(Rule):
-    numbers = (Number("lr"), Number("lambd"), Number("alpha"), Number("t0"), Number("weight_decay"))
+    numbers = (
+        Hyperparameter("lr"),
+        Hyperparameter("lambd"),
+        Hyperparameter("alpha"),
+        Hyperparameter("t0"),
+        Hyperparameter("weight_decay"),
+    )
 
     @staticmethod
     def formula(u: Update) -> Expr:

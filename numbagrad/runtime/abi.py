@@ -66,7 +66,7 @@ RESULT = _record("slot offset layout role")
 STEP = _record("kernel arguments items parts parts_per_thread scratch")
 
 
-class Operand(enum.IntEnum):
+class OperandKind(enum.IntEnum):
     ABSENT, FLOAT, INTEGER, READ, WRITTEN = range(5)
 
 

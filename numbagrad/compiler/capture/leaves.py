@@ -50,7 +50,7 @@ class Output(NamedTuple):
         return outputs[self.position]
 
 
-class Number(NamedTuple):
+class ItemOf(NamedTuple):
     position: int
 
     def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:

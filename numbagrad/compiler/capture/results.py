@@ -7,7 +7,7 @@ from typing import Any
 
 from numbagrad.compiler.capture import trees
 from numbagrad.compiler.capture.items import USED_IN_PYTHON, Item
-from numbagrad.compiler.capture.leaves import Computed, Constant, Given, Known, Leaf, Number, Output, View
+from numbagrad.compiler.capture.leaves import Computed, Constant, Given, ItemOf, Known, Leaf, Output, View
 from numbagrad.compiler.capture.recorder import Argument, Gradient, Guarded
 from numbagrad.compiler.capture.witness import Witness
 from numbagrad.compiler.guards import purity
@@ -67,7 +67,7 @@ class Results:
     def leaf(self, value: Any) -> Leaf:
         if type(value) is Item:
             if isinstance(value.origin, Tensor):
-                return Number(self.position_of(value.origin))
+                return ItemOf(self.position_of(value.origin))
             function, *operands = value.origin
             return Computed(function, tuple(map(self.leaf, operands)))
         if issubclass(type(value), Tensor):

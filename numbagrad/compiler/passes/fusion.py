@@ -17,7 +17,7 @@ from numbagrad.compiler.passes.draft import can_raise
 from numbagrad.compiler.passes.sealing import Seals
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape, broadcast_strides, layout_of
-from numbagrad.core.plans.loop import Index, Input, Loop, Number, Store, dtype_name, loop_of
+from numbagrad.core.plans.loop import Immediate, Index, Input, Loop, Store, dtype_name, loop_of
 from numbagrad.core.plans.steps import Ref, Scalar, Step
 from numbagrad.ir.expr import Expr, cast, variable, walk
 from numbagrad.runtime import host
@@ -42,7 +42,7 @@ class Access(NamedTuple):
         return math.prod([n for n, stride in zip(shape, self.strides, strict=True) if stride]) * self.dtype.itemsize
 
 
-Source: TypeAlias = Access | Scalar | Number
+Source: TypeAlias = Access | Scalar | Immediate
 
 
 class Stored(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_following, padded
-from numbagrad.core.plans.loop import Index, Input, Number, Store, dtype_name, loop_of, renumbered
+from numbagrad.core.plans.loop import Immediate, Index, Input, Store, dtype_name, loop_of, renumbered
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scalar
@@ -36,7 +36,7 @@ def compute(
 ) -> None:
     """Add one loop to a plan, with its derivative. A reduction must be a sum or a mean.
 
-    The inputs are the plan's operands, in order, each in a shape that broadcasts to `shape`; then any Index or Number.
+    The inputs are the plan's operands, in order, each in a shape that broadcasts to `shape`; then any Index or Immediate.
     """
     stores = [store]
     if any(plan.needs) and store.target.dtype.is_floating_point:
@@ -141,7 +141,7 @@ class _Backward:
     name: str
     shape: Shape
     operands: list[tuple[int, Shape]]  # each one's variable, and the shape in which it broadcasts
-    fixed: dict[int, Index | Number]
+    fixed: dict[int, Index | Immediate]
     outputs: list[tuple[Expr, Shape, Layout]]  # each gradient, its broadcasting shape, and its operand's layout
 
 
@@ -193,9 +193,9 @@ class _Rule:
                 outputs.append((value, padded(shapes[i], len(self.shape)), layout))
         operands = [(first + count + i, shapes[first + i]) for i in range(count) if seeded[i]]
         operands += [(i, shapes[i]) for i in self.kept]
-        fixed = {i: source for i, source in enumerate(self.sources) if isinstance(source, Index | Number)}
+        fixed = {i: source for i, source in enumerate(self.sources) if isinstance(source, Index | Immediate)}
         for i in range(count):
-            fixed[first + 2 * count + i] = Number(math.prod(self.shape) // (math.prod(shapes[first + i]) or 1), int)
+            fixed[first + 2 * count + i] = Immediate(math.prod(self.shape) // (math.prod(shapes[first + i]) or 1), int)
         backward = _Backward(self.name, self.shape, operands, fixed, outputs) if outputs else None
         self.prepared[key] = backward, operator.itemgetter(*positions)
         return self.prepared[key]

@@ -23,14 +23,14 @@ class Index:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Number:
+class Immediate:
     """An input that is fixed for the plan but no part of the machine code, such as a count of elements."""
 
     value: float
     type: type
 
 
-Input: TypeAlias = Ref | Scalar | Index | Number
+Input: TypeAlias = Ref | Scalar | Index | Immediate
 
 
 class Store(NamedTuple):
@@ -102,16 +102,16 @@ def loop_of(name: str, shape: Shape, inputs: Sequence[Any] | Mapping[int, Input]
     return Loop(shape, tuple([inputs[i] for i in used]), tuple(stores), name)
 
 
-def _operand(source: Input, shape: Shape) -> lowering.Operand:
+def _operand(source: Input, shape: Shape) -> lowering.Stream:
     if isinstance(source, Ref):
         return lowering.in_memory(source, shape)
     still = (0,) * len(shape)
     if isinstance(source, Index):
-        return lowering.Operand(-1, 0, 1, (still + source.steps)[len(source.steps) :], "index")
+        return lowering.Stream(-1, 0, 1, (still + source.steps)[len(source.steps) :], "index")
     if isinstance(source, Scalar):
-        return lowering.Operand(source.slot, 0, 0, still, "scalar")
+        return lowering.Stream(source.slot, 0, 0, still, "scalar")
     bits = float_bits(source.value) if source.type is float else int(source.value)
-    return lowering.Operand(-1, bits, 0, still, "scalar")
+    return lowering.Stream(-1, bits, 0, still, "scalar")
 
 
 def _fill_with_identity(store: Store) -> Loop:

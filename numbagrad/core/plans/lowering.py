@@ -20,7 +20,7 @@ _ACCESSES: dict[float, str] = {0: "uniform", 1: "contiguous"} | {step: name for 
 Stores: TypeAlias = tuple[tuple[Ref, Expr, str | None], ...]  # each one's target, value and reduction
 
 
-class Operand(NamedTuple):
+class Stream(NamedTuple):
     slot: int  # -1 where the offset is itself the value
     offset: int
     itemsize: int
@@ -28,14 +28,14 @@ class Operand(NamedTuple):
     access: str | None = None  # where it does not follow from the strides
 
 
-def in_memory(ref: Ref, shape: Shape) -> Operand:
+def in_memory(ref: Ref, shape: Shape) -> Stream:
     slot, offset, layout = ref
     itemsize, strides = layout.dtype.itemsize, broadcast_strides(layout, shape)
-    return Operand(slot, offset, itemsize, tuple([stride * itemsize for stride in strides]))
+    return Stream(slot, offset, itemsize, tuple([stride * itemsize for stride in strides]))
 
 
 def launches(
-    axes: list[Axis], operands: list[Operand], stores: Stores, divisor: int, allocate: Allocate
+    axes: list[Axis], operands: list[Stream], stores: Stores, divisor: int, allocate: Allocate
 ) -> list[Launch]:
     """Axes come innermost first. The operands end with the stores' targets, and `divisor` is that of a mean."""
     cost, error = _cost_and_error(tuple([value for _, value, _ in stores]))
@@ -71,7 +71,7 @@ def launches(
 
 def _partial_results(
     tiles: Tiling, target: int, dtype: dtypes.dtype, allocate: Allocate
-) -> tuple[Operand, list[Axis], Shape]:
+) -> tuple[Stream, list[Axis], Shape]:
     """A buffer for what each tile leaves, the axes of the stage that reduces it, and its strides in this stage."""
     left = tiles.extents_left()
     buffer = allocate(layout_of(left[::-1], dtype))
@@ -87,7 +87,7 @@ def _partial_results(
     return partial, stage, (column, row, across, down, *steps[2:])
 
 
-def _accesses(tiles: Tiling, operands: list[Operand], strides: list[Shape], stores: int) -> tuple[str, ...]:
+def _accesses(tiles: Tiling, operands: list[Stream], strides: list[Shape], stores: int) -> tuple[str, ...]:
     accesses = [
         operand.access or _ACCESSES.get(steps[0] / operand.itemsize, "strided")
         for operand, steps in zip(operands, strides, strict=True)

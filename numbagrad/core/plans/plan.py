@@ -12,7 +12,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.graph import Derivative, Needs, Rule
 from numbagrad.core.layout import Layout, Shape, broadcast_shapes, layout_following, layout_of
 from numbagrad.core.plans.callback import Callback
-from numbagrad.core.plans.loop import Input, Loop, Number, Store, variables_for
+from numbagrad.core.plans.loop import Immediate, Input, Loop, Store, variables_for
 from numbagrad.core.plans.steps import Call, Error, Launch, Ref, Scalar, Step
 from numbagrad.core.plans.table import encode
 from numbagrad.ir.expr import Expr, cast
@@ -67,7 +67,7 @@ class Plan(Runnable):
         return self.allocate(layout_of(shape, dtype))
 
     def full(self, shape: Shape, value: float, dtype: dtypes.dtype) -> Ref:
-        return self.assign(self.empty(shape, dtype), Number(value, float if isinstance(value, float) else int))
+        return self.assign(self.empty(shape, dtype), Immediate(value, float if isinstance(value, float) else int))
 
     def copy(self, source: Ref, dtype: dtypes.dtype | None = None) -> Ref:
         """A contiguous copy. That of a whole operand can be saved in its place."""

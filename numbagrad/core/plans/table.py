@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 MIN_PART = 1500
 MIN_WITHOUT_GIL = 20_000
 _HEADER_WORDS, _STEP_WORDS = abi.HEADER.itemsize // abi.WORD, abi.STEP.itemsize // abi.WORD
-_ABSENT, _FLOAT, _INTEGER, _READ, _WRITTEN = map(int, abi.Operand)
+_ABSENT, _FLOAT, _INTEGER, _READ, _WRITTEN = map(int, abi.OperandKind)
 _CONSTANT, _DIFFERENTIABLE = map(int, abi.Role)
 
 

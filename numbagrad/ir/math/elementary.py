@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import TypeVar
 
-from numbagrad.ir.expr import Expr, Operand, bitcast, cast, constant, define, fma, where
+from numbagrad.ir.expr import Expr, Term, bitcast, cast, constant, define, fma, where
 from numbagrad.ir.math.coefficients import COTH, EXP, LOG, TANH
 from numbagrad.runtime import host
 
@@ -30,13 +30,13 @@ def bits_of(x: Expr) -> Expr:
     return bitcast(x, _INTEGER[x.dtype])
 
 
-def clipped(x: Expr, low: Operand | None, high: Operand | None) -> Expr:
+def clipped(x: Expr, low: Term | None, high: Term | None) -> Expr:
     """One instruction for each bound. NaN stays NaN."""
     x = x if low is None else where(x < low, low, x)
     return x if high is None else where(x > high, high, x)
 
 
-def polynomial(x: Expr, coefficients: Sequence[Operand]) -> Expr:
+def polynomial(x: Expr, coefficients: Sequence[Term]) -> Expr:
     """With the constant term first. Horner's rule, but a long one goes by pairs of terms to shorten the chain."""
     if len(coefficients) > 9:
         # The first terms stay out of the pairs, since they decide the rounding error.
@@ -45,7 +45,7 @@ def polynomial(x: Expr, coefficients: Sequence[Operand]) -> Expr:
     return _horner(x, coefficients)
 
 
-def _horner(x: Expr, coefficients: Sequence[Operand]) -> Expr:
+def _horner(x: Expr, coefficients: Sequence[Term]) -> Expr:
     total = constant(coefficients[-1], x.dtype)
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)
@@ -60,7 +60,7 @@ def pieces(value: Fraction, bits: int, count: int) -> list[float]:
     return [float(value // unit * unit), *pieces(value % unit, bits, count - 1)]
 
 
-def nearest_integer(x: Expr, factor: float, offset: Operand = 0) -> tuple[Expr, Expr]:
+def nearest_integer(x: Expr, factor: float, offset: Term = 0) -> tuple[Expr, Expr]:
     """`x * factor` rounded to an integer k: as a float, and as an integer whose low bits are those of `k + offset`."""
     shifter = offset + 1.5 * 2.0 ** MANTISSA_BITS[x.dtype]  # floats of this size are 1 apart
     shifted = fma(x, factor, shifter)
@@ -78,7 +78,7 @@ def ln2_pieces(x: Expr) -> list[float]:
     return pieces(_LN2, by_dtype(x, 15, 41), 2)
 
 
-def reduced_by_ln2(x: Expr, offset: Operand = 0) -> tuple[Expr, Expr]:
+def reduced_by_ln2(x: Expr, offset: Term = 0) -> tuple[Expr, Expr]:
     """r and 2 ** (k + offset), where x = k * ln(2) + r. That power must be a normal number."""
     k, biased = nearest_integer(x, 1 / math.log(2), offset + BIAS[x.dtype])
     high, low = ln2_pieces(x)

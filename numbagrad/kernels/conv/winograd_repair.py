@@ -1,4 +1,4 @@
-"""Direct sums, for the results of Winograd's method that `bounds` cannot vouch for."""
+"""Direct sums, for the results of Winograd's method that `winograd_bounds` cannot vouch for."""
 
 import math
 

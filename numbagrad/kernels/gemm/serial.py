@@ -202,7 +202,7 @@ def by_tiles(
 
 
 def routine(dtype: str) -> Callable[..., int]:
-    """See `matmul.gemm`, through which it is called."""
+    """See `batched.gemm`, through which it is called."""
     at = pointer_to(dtype)
 
     def product(

@@ -179,7 +179,9 @@ def _init_transposed(
     start(in_channels, out_channels, *window, groups, bias, padding_mode, device=device, dtype=dtype)
 
 
-def _spread(function: Any, rank: int, layer: _ConvTransposeNd, input: Tensor, size: Sequence[int] | None) -> Tensor:
+def _transposed_call(
+    function: Any, rank: int, layer: _ConvTransposeNd, input: Tensor, size: Sequence[int] | None
+) -> Tensor:
     stride, padding, dilation = layer.stride, layer.padding, layer.dilation
     extra = layer._output_padding(input, size, stride, padding, layer.kernel_size, rank, dilation)
     return function(input, layer.weight, layer.bias, stride, padding, extra, layer.groups, dilation)
@@ -191,7 +193,7 @@ class ConvTranspose1d(_ConvTransposeNd):
     __init__ = _init_transposed
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        return _spread(F.conv_transpose1d, 1, self, input, output_size)
+        return _transposed_call(F.conv_transpose1d, 1, self, input, output_size)
 
 
 class ConvTranspose2d(_ConvTransposeNd):
@@ -200,7 +202,7 @@ class ConvTranspose2d(_ConvTransposeNd):
     __init__ = _init_transposed
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        return _spread(F.conv_transpose2d, 2, self, input, output_size)
+        return _transposed_call(F.conv_transpose2d, 2, self, input, output_size)
 
 
 class ConvTranspose3d(_ConvTransposeNd):
@@ -209,4 +211,4 @@ class ConvTranspose3d(_ConvTransposeNd):
     __init__ = _init_transposed
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        return _spread(F.conv_transpose3d, 3, self, input, output_size)
+        return _transposed_call(F.conv_transpose3d, 3, self, input, output_size)

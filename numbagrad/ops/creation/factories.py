@@ -8,7 +8,7 @@ from typing import Any
 from numbagrad.core import dtypes
 from numbagrad.core.device import CPU, check_device, layout_in_format, layout_like, memory_format, strided
 from numbagrad.core.layout import Layout, Shape, layout_of
-from numbagrad.core.plans.loop import Index, Number
+from numbagrad.core.plans.loop import Immediate, Index
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import number_type, primitive
 from numbagrad.core.plans.steps import Ref, Scalar
@@ -179,8 +179,8 @@ def new_empty_strided(
 def fill_identity(plan: Plan, x: Ref) -> Ref:
     """Make each of x's matrices the identity."""
     diagonal = x.view((*x.shape[:-2], min(x.shape[-2:])), (*x.strides[:-2], sum(x.strides[-2:])))
-    plan.assign(x, Number(0, int))
-    plan.assign(diagonal, Number(1, int))
+    plan.assign(x, Immediate(0, int))
+    plan.assign(diagonal, Immediate(1, int))
     return x
 
 
@@ -233,7 +233,7 @@ def _linspace(plan: Plan, start: Scalar, end: Scalar, steps: int, dtype: dtypes.
         step = (last - first) / cast(count, working)
         return where(i < half, fma(step, cast(i, working), first), fma(-step, cast(count - i, working), last))
 
-    counts = Number(max(steps - 1, 1), int), Number(max(steps // 2, 1), int)
+    counts = Immediate(max(steps - 1, 1), int), Immediate(max(steps // 2, 1), int)
     return plan.loop(plan.empty((steps,), dtype), value, start, end, Index((1,)), *counts)
 
 

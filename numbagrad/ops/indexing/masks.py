@@ -6,7 +6,7 @@ from typing import Any
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, broadcast_shapes
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref
@@ -58,7 +58,7 @@ def _unravelled(plan: Plan, positions: Ref, shape: Shape) -> Ref:
     out = plan.empty((positions.numel, len(shape)), dtypes.int64)
     for axis, extent in enumerate(shape):
         column, block = out.view(positions.shape, (len(shape),), axis), math.prod(shape[axis + 1 :])
-        sizes = [Number(size, float) for size in (block, block * extent, extent)]
+        sizes = [Immediate(size, float) for size in (block, block * extent, extent)]
         plan.loop(column, _coordinate, positions, *sizes)
     return out
 

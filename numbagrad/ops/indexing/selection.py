@@ -15,7 +15,7 @@ from numbagrad.core.layout import (
     padded,
     wrap_dim,
 )
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scalar
@@ -174,14 +174,14 @@ def select(plan: Plan, x: Ref, *args: Any) -> Ref:
     *indices, plan.name, kind, where = args
     how, shape, selection = args[-3:], x.shape, kind(plan.name, x, indices, where)
     saved = map(plan.snapshot, indices) if selection.spares_indices and plan.needs[0] else indices
-    plan.derive(lambda needs, grad, *indices: (spread(grad, *indices, *how, shape),), *saved)
+    plan.derive(lambda needs, grad, *indices: (add_into_zeros(grad, *indices, *how, shape),), *saved)
     plan.add_to = lambda total, grad, *indices: place(total, grad, *indices, *how, "add", True)
     return selection.read(plan, x)
 
 
 @primitive(settings=4)
-def spread(plan: Plan, source: Ref, *args: Any) -> Ref:
-    """`spread(source, *indices, name, kind, where, shape)`: zeros, with the source added at the elements."""
+def add_into_zeros(plan: Plan, source: Ref, *args: Any) -> Ref:
+    """`add_into_zeros(source, *indices, name, kind, where, shape)`: zeros, with the source added at the elements."""
     *indices, name, kind, where, shape = args
     plan.name = name + "_backward"
     total = plan.full(shape, 0, source.dtype.arithmetic)
@@ -220,7 +220,7 @@ def place(plan: Plan, x: Ref, source: Ref | Scalar, *args: Any) -> Ref:
         plan.derive(rule, *read, *kept)
     _write(plan, out, selection, values, mode)
     if inplace and 0 in selection.shape:
-        plan.assign(x.view((0,)), Number(0, int))  # still a write, which gives x a history that leads to the source
+        plan.assign(x.view((0,)), Immediate(0, int))  # still a write, which gives x a history that leads to the source
     return out
 
 

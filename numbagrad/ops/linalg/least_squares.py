@@ -8,7 +8,7 @@ import numpy as np
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import broadcast_shapes
-from numbagrad.core.plans.loop import Index, Number
+from numbagrad.core.plans.loop import Immediate, Index
 from numbagrad.core.plans.plan import Operand, Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref
@@ -35,10 +35,10 @@ def _epsilon(a: Ref) -> float:
 def _tolerances(plan: Plan, a: Ref, atol: Operand, rtol: Operand) -> tuple[Ref, Ref]:
     """Each matrix's singular values count as zero up to the greater of atol, and rtol times the largest."""
     absolute, relative = (plan.empty(a.shape[:-2], dtypes.float64) for _ in range(2))
-    plan.assign(absolute, atol or Number(0.0, float))
+    plan.assign(absolute, atol or Immediate(0.0, float))
     if rtol:
         return absolute, plan.assign(relative, rtol)
-    usual = Number(_epsilon(a) * max(a.shape[-2:]), float)
+    usual = Immediate(_epsilon(a) * max(a.shape[-2:]), float)
     return absolute, plan.loop(relative, lambda atol, usual: where(atol > 0, 0, usual), absolute, usual)
 
 
@@ -61,7 +61,7 @@ def _rank_if_full(plan: Plan, a: Ref, inverse: Ref, atol: Ref, rtol: Ref) -> Ref
         return where(2 * cutoff * sqrt(cast(inverse_squares, "float64")) < 1, full, 0)
 
     norms = _squared_norms(plan, a), _squared_norms(plan, inverse)
-    numbers = Number(16 * _epsilon(a), float), Number(min(a.shape[-2:]), int)
+    numbers = Immediate(16 * _epsilon(a), float), Immediate(min(a.shape[-2:]), int)
     return plan.loop(plan.empty(atol.shape, dtypes.int64), rank, *norms, atol, rtol, *numbers)
 
 

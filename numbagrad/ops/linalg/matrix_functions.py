@@ -5,7 +5,7 @@ import operator
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
-from numbagrad.core.plans.loop import Index, Number
+from numbagrad.core.plans.loop import Immediate, Index
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.product import gemm_arguments, product_work
@@ -61,12 +61,12 @@ def _exponential(plan: Plan, a: Ref) -> Ref:
     a2 = multiply(plan, a1, a1)
     a3, a4 = multiply(plan, a2, a1), multiply(plan, a2, a2)
     norms = over.sums(plan, lambda x, y: (x * x, y * y), a3, a4)
-    halvings = over.finish(plan, dtypes.int64, _halvings, first, *norms, Number(reach, int))
+    halvings = over.finish(plan, dtypes.int64, _halvings, first, *norms, Immediate(reach, int))
     factor = over.finish(plan, a.dtype, lambda first, halvings: _two_to(first - halvings), first, halvings)
     plan.loop(a4, lambda x, factor: x * (factor * factor * factor * factor), a4, factor)
 
     def group(lowest: int) -> Ref:
-        coefficients = [Number(1 / math.factorial(lowest + i), float) for i in range(4)]
+        coefficients = [Immediate(1 / math.factorial(lowest + i), float) for i in range(4)]
         return plan.loop(plan.empty(a.shape, a.dtype), _four_terms, Index((1, -1)), factor, a1, a2, a3, *coefficients)
 
     total = group(terms - 4)

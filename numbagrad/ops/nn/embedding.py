@@ -11,7 +11,7 @@ from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr
 from numbagrad.ops.indexing import moves
-from numbagrad.ops.indexing.selection import Subscripts, place, spread
+from numbagrad.ops.indexing.selection import Subscripts, add_into_zeros, place
 
 
 class Rows(Subscripts):
@@ -28,7 +28,7 @@ def lookup(plan: Plan, weight: Ref, index: Ref, padding: int | None, by_frequenc
         raise RuntimeError(f"'weight' must be 2-D, but has shape {list(shape)}")
 
     def rule(needs: Needs, grad: Tensor, index: Tensor) -> tuple[Tensor]:
-        total = spread(grad, index, *ROWS, shape)
+        total = add_into_zeros(grad, index, *ROWS, shape)
         if by_frequency:
             total = total / place(grad.new_zeros((shape[0], 1)), 1, index, *ROWS, "add", True).clamp_min(1)
         if padding is not None:

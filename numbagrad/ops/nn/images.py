@@ -21,7 +21,7 @@ def lanes_of(dtype: dtypes.dtype) -> int:
     return host.VECTOR_BYTES // dtype.itemsize
 
 
-def spread(length: int, dtype: dtypes.dtype) -> int:
+def padded_stride(length: int, dtype: dtypes.dtype) -> int:
     """A stride for rows of this length: an odd number of cache lines, so that they fall into every cache set."""
     line = 64 // dtype.itemsize
     return (ceil_div(length, line) | 1) * line

@@ -7,7 +7,7 @@ from numbagrad.core.device import CHANNELS_LAST, is_in_format
 from numbagrad.core.layout import Shape
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.formula import compute
-from numbagrad.core.plans.loop import Number, Store
+from numbagrad.core.plans.loop import Immediate, Store
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scalar
@@ -132,7 +132,7 @@ def _track(plan: Plan, mean: Ref, var: Ref, stats: Statistics, count: int, momen
     if centre.shape[0] > 1:
         samples = Reduction(centre.shape, 0)
         centre, residue, variance = [samples.reduce(plan, "mean", x.dtype, identity, x) for x in stats[:3]]
-    mean, var, unbias = mean.with_ones(centre.shape), var.with_ones(centre.shape), Number(count / (count - 1), float)
+    mean, var, unbias = mean.with_ones(centre.shape), var.with_ones(centre.shape), Immediate(count / (count - 1), float)
     plan.loop(mean, lambda old, a, b, rate: _moved(old, a + b, rate), mean, centre, residue, momentum)
     plan.loop(var, lambda old, a, b, rate: _moved(old, a * cast(b, a.dtype), rate), var, variance, unbias, momentum)
 

@@ -12,7 +12,7 @@ from numbagrad.core.backward import differentiate
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, broadcast_shapes, layout_following
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.plans.loop import Input, Loop, Number, Store, variables_for
+from numbagrad.core.plans.loop import Immediate, Input, Loop, Store, variables_for
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scalar
@@ -157,10 +157,10 @@ def _forward_by_loops(
     if geometry.centred:
         _rough_centre(plan, x, stats.centre, sweep)
     else:
-        plan.assign(stats.centre, Number(0, int))
+        plan.assign(stats.centre, Immediate(0, int))
     (centre,) = _laid_out(plan, sweep, stats.centre)
     sums = _summed_to(plan, over.kept, sweep.sums(plan, deviations, x, centre))
-    inputs: tuple[Input, ...] = (*sums, Number(over.count, float), eps)
+    inputs: tuple[Input, ...] = (*sums, Immediate(over.count, float), eps)
     total, squares, count, small = [cast(value, x.dtype.name) for value in variables_for(inputs)]
     residue = total / count if geometry.centred else constant(0, x.dtype.name)
     variance = maximum(squares / count - residue * residue, 0)
@@ -220,7 +220,7 @@ def _backward_by_loops(
         return g * _score(*rest), g
 
     if all(geometry.affine[axis] == 1 for axis in sweep.axes):  # one sweep then serves the weights and the means
-        partials, count = sweep.sums(plan, terms, g, *scoring), Number(over.count, float)
+        partials, count = sweep.sums(plan, terms, g, *scoring), Immediate(over.count, float)
         totals = _summed_to(plan, geometry.affine, partials)
         means = [
             over.reduce(plan, "sum", x.dtype, lambda t, w, n: t * w / cast(n, t.dtype), partial, weight, count)

@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from numbagrad.core.layout import Shape
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref
@@ -36,7 +36,7 @@ def _window_view(padded: Ref, shapes: Geometry) -> Ref:
 def _unfold(plan: Plan, x: Ref, *window: Any) -> Ref:
     shapes = _windows(x.shape, *window)
     plan.derive(lambda needs, grad: (_fold(grad, x.shape[2:], *window),))
-    padded = surrounded(plan, x, [(p, p) for p in shapes.padding], Number(0, int)) if any(shapes.padding) else x
+    padded = surrounded(plan, x, [(p, p) for p in shapes.padding], Immediate(0, int)) if any(shapes.padding) else x
     columns = plan.copy(_window_view(padded, shapes))
     return columns.view((x.shape[0], math.prod(shapes.weight), math.prod(shapes.output[2:])))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import layout_following, layout_of
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import Primitive
 from numbagrad.core.plans.steps import Ref, Scalar, Scratch
@@ -101,7 +101,7 @@ def draw_normals_singly(plan: Plan, state: Ref, out: Ref) -> Ref:
 def draw_normals(plan: Plan, state: Ref, out: Ref, mean: Scalar | float, std: Scalar | float) -> Ref:
     dtype, count = floating(plan, out), out.numel
     if count < _BLOCK or not out.layout.contiguous:
-        parameters = [x if isinstance(x, Scalar) else Number(x, float) for x in (mean, std)]
+        parameters = [x if isinstance(x, Scalar) else Immediate(x, float) for x in (mean, std)]
         return plan.loop(out, lambda z, mean, std: z * std + mean, draw_normals_singly(plan, state, out), *parameters)
     # A last, partial block is made by drawing the final 16 elements again.
     whole = count - count % _BLOCK

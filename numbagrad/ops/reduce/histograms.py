@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.plans.loop import Index, Number
+from numbagrad.core.plans.loop import Immediate, Index
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scalar
@@ -114,7 +114,7 @@ def _even_edges(plan: Plan, low: Ref | Scalar, high: Ref | Scalar, bins: int, dt
         step = (high - low) / count
         return where(2 * i < count, fma(step, i, low), fma(step, i - count, high))
 
-    return plan.loop(plan.empty((bins + 1,), dtype), edge, low, high, Index((1,)), Number(bins, int))
+    return plan.loop(plan.empty((bins + 1,), dtype), edge, low, high, Index((1,)), Immediate(bins, int))
 
 
 @pointwise(masks=(1,))

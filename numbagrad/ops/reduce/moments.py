@@ -7,7 +7,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Dims
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref
@@ -47,7 +47,7 @@ def _dispersion(plan: Plan, x: Ref, dim: Dims, keepdim: bool, correction: float,
     if not freedom:
         warnings.warn(f"{name}(): degrees of freedom is <= 0 for {over.count} elements", stacklevel=2)
     mean = over.reduce(plan, "mean", x.dtype.arithmetic, identity, x)
-    totals, counts = over.sums(plan, deviations, x, mean), (Number(over.count, float), Number(freedom, float))
+    totals, counts = over.sums(plan, deviations, x, mean), (Immediate(over.count, float), Immediate(freedom, float))
     out = over.finish(plan, x.dtype, _deviation if name == "std" else _variance, *totals, *counts)
     how = Spread(over, _std_backward if name == "std" else _var_backward)
 

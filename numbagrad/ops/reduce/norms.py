@@ -6,7 +6,7 @@ from typing import Any
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Dims, wrap_dims
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref
@@ -57,8 +57,8 @@ def _norm(plan: Plan, x: Ref, p: float, dim: Dims, keepdim: bool) -> Ref:
         out = over.result(over.reduce(plan, "sum", x.dtype, lambda x: x.ne(0), x))
         plan.derive(lambda needs, grad: ())
     else:
-        total = over.reduce(plan, "sum", wide, _power, x, Number(p, float))
-        out = over.finish(plan, x.dtype, _power, total, Number(1 / p, float))
+        total = over.reduce(plan, "sum", wide, _power, x, Immediate(p, float))
+        out = over.finish(plan, x.dtype, _power, total, Immediate(1 / p, float))
         _derive(plan, Spread(over, _p_norm_backward), x, out, numbers=(float(p),))
     return out
 

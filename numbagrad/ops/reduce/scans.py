@@ -6,7 +6,7 @@ from typing import Any
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import wrap_dim
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scratch
@@ -65,7 +65,7 @@ def _shifted(plan: Plan, x: Ref, dim: int, reverse: bool, fill: float) -> Ref:
         return plan.full(x.shape, fill, x.dtype)
     out, axis = plan.empty(x.shape, x.dtype), wrap_dim(dim, x.ndim)
     rest = x.shape[axis] - 1
-    plan.assign(out.narrow(axis, rest if reverse else 0, 1), Number(fill, float))
+    plan.assign(out.narrow(axis, rest if reverse else 0, 1), Immediate(fill, float))
     plan.assign(out.narrow(axis, not reverse, rest), x.narrow(axis, reverse, rest))
     return out
 

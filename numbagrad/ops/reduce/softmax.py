@@ -9,7 +9,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Dims
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.plans.loop import Loop, Number, Store, variables_for
+from numbagrad.core.plans.loop import Immediate, Loop, Store, variables_for
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scratch
@@ -62,7 +62,7 @@ def _by_rows(plan: Plan, x: Ref, over: Reduction, mode: Mode, limit: float) -> t
 def _by_loops(plan: Plan, x: Ref, over: Reduction, mode: Mode, limit: float) -> tuple[Ref, Ref, Ref]:
     shifts = peaks = over.reduce(plan, "max", x.dtype, identity, x)
     if limit < math.inf:
-        shifts = plan.loop(plan.empty(over.kept, x.dtype), clamped, peaks, Number(limit, float))
+        shifts = plan.loop(plan.empty(over.kept, x.dtype), clamped, peaks, Immediate(limit, float))
     if mode is Mode.SOFTMAX:
         out, totals = plan.empty(x.shape, x.dtype), plan.empty(over.kept, x.dtype)
         value = exp_below(*variables_for((x, shifts)))

@@ -5,7 +5,7 @@ from typing import Any
 from numbagrad.core import dtypes
 from numbagrad.core.layout import wrap_dim
 from numbagrad.core.plans.formula import compute
-from numbagrad.core.plans.loop import Index, Number, Store, variables_for
+from numbagrad.core.plans.loop import Immediate, Index, Store, variables_for
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref
@@ -24,7 +24,7 @@ def _triangle(plan: Plan, x: Ref, diagonal: int, sign: int) -> Ref:
     """Keep the elements on a diagonal and below it, or with a negative sign above it."""
     if x.ndim < 2:
         raise RuntimeError(f"tril and triu need at least 2 dimensions, but got shape {list(x.shape)}")
-    out, inputs = plan.empty(x.shape, x.dtype), (x, Index((-sign, sign)), Number(sign * diagonal, int))
+    out, inputs = plan.empty(x.shape, x.dtype), (x, Index((-sign, sign)), Immediate(sign * diagonal, int))
     value, distance, limit = variables_for(inputs)
     kept = where(distance <= limit, cast(value, x.dtype.arithmetic.name), 0)
     compute(plan, x.shape, inputs, Store(out, cast(kept, x.dtype.name)))

@@ -120,6 +120,12 @@ def _flip_reverse(needs: Needs, grad: Tensor, *, dims: Shape) -> Gradients:
 
 @op()
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+    """A copy with the order of the elements reversed along each of `dims`.
+
+    >>> numbagrad.arange(6).view(2, 3).flip(1)
+    tensor([[2, 1, 0],
+            [5, 4, 3]])
+    """
     chosen = sizes_from(axes) if dims is None else dims
     return _flip(input, chosen if isinstance(chosen, (tuple, list)) else (chosen,))
 

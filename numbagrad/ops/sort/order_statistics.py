@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref
@@ -91,7 +91,7 @@ def _middle(plan: Plan, x: Ref, dim: int, over: Reduction, skip_nan: bool) -> Re
         numbers = over.reduce(plan, "sum", dtypes.int64, lambda x: ~isnan(x), x)
         plan.loop(numbers, lambda count: maximum(count - 1, 0) >> 1, numbers)
         return _select(plan, rank(plan, x, dim, False, 0, None), over, numbers)
-    n, half = Number(over.count, int), (over.count - 1) // 2
+    n, half = Immediate(over.count, int), (over.count - 1) // 2
     middle = rank(plan, x, dim, False, half, half + 1)
     nans = over.reduce(plan, "min", dtypes.int64, lambda x, i, n: where(isnan(x), i, n), x, over.position(), n)
     return plan.loop(nans, lambda nan, n, i: where(nan < n, nan, i), nans, n, middle)

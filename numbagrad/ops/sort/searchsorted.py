@@ -1,7 +1,7 @@
 """Finding places among sorted boundaries."""
 
 from numbagrad.core import dtypes
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scalar, Scratch
@@ -29,7 +29,7 @@ def _searchsorted(plan: Plan, boundaries: Ref, values: Ref | Scalar, right: bool
         )
     out, n = plan.empty(values.shape, dtypes.int32 if int32 else dtypes.int64), boundaries.shape[-1]
     if not n:
-        return plan.assign(out, Number(0, int))
+        return plan.assign(out, Immediate(0, int))
     per_row = values.numel if boundaries.ndim == 1 else values.shape[-1]
     arguments = plan.contiguous(boundaries, dtype), plan.contiguous(values, dtype), out
     state, sizes = (Scratch(dtypes.int64, _BATCH),) * 2, (n, per_row, _BATCH)

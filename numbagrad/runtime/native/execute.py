@@ -14,7 +14,7 @@ from numbagrad.runtime.native.python import as_node, as_object, as_storage, as_t
 as_header, as_operand, as_result, as_step = map(record, (abi.HEADER, abi.OPERAND, abi.RESULT, abi.STEP))
 HEADER_BYTES, OPERAND_BYTES = abi.HEADER.itemsize, abi.OPERAND.itemsize
 RESULT_BYTES, STEP_BYTES = abi.RESULT.itemsize, abi.STEP.itemsize
-_, FLOAT, INTEGER, READ, WRITTEN = map(int, abi.Operand)
+_, FLOAT, INTEGER, READ, WRITTEN = map(int, abi.OperandKind)
 CONSTANT, DIFFERENTIABLE = map(int, abi.Role)
 OUT_OF_MEMORY, READ_ONLY, CHANGED = map(int, abi.Fault)
 
@@ -117,7 +117,9 @@ def run_steps(plan: int, table: int, slots: int, storages: Pointer) -> bool:
     index, status = 0, 0
     while index < header.steps and not status:
         step = as_step(first + index * STEP_BYTES)
-        status = pool.spread(state().pool, threads, step, slots, table + step.arguments, as_storage(scratch).address)
+        status = pool.run_on_threads(
+            state().pool, threads, step, slots, table + step.arguments, as_storage(scratch).address
+        )
         index += 1
     if thread_state:
         python.acquire_gil(thread_state)

@@ -126,7 +126,7 @@ def work(thread: int) -> int:
 
 
 @njit
-def spread(pool: int, threads: int, step: Any, slots: int, arguments: int, scratch: int) -> int:
+def run_on_threads(pool: int, threads: int, step: Any, slots: int, arguments: int, scratch: int) -> int:
     """Run a step on up to `threads` threads, and return its status. A second caller runs it alone."""
     threads = min(threads, step.parts)
     if threads <= 1 or not replace(pool + POOL_BUSY, 0, 1):

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import contiguous_strides
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import product_work
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.kernels.gemm.blocking import STREAMS, TILE_ROWS, TILE_VECTORS
 from numbagrad.ops.nn.convolution.geometry import MAX_EXTENT, Geometry
-from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of, spread
+from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of, padded_stride
 from numbagrad.runtime.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 
@@ -132,8 +132,8 @@ def _blocked(job: Job, axes: list[Axis], dtype: dtypes.dtype, least: int) -> tup
         ahead=min(job.inputs, STREAMS) * volume,
         many_weights=job.groups * job.weight_group * dtype.itemsize > 1 << 18,
         chunk=evenly(job.inputs, DEPTH // taps),
-        plane=spread((rows + y.halo) * images * (columns + x.halo) + lanes, dtype),
-        span=spread(images * rows * columns + lanes, dtype),
+        plane=padded_stride((rows + y.halo) * images * (columns + x.halo) + lanes, dtype),
+        span=padded_stride(images * rows * columns + lanes, dtype),
         in_place=images == 1 and x.out_step == 1 and (rows == 1 or y.out_step == columns),
     )
     return job, (z, y, x)
@@ -202,7 +202,7 @@ def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -
 
 
 def fill(plan: Plan, out: Ref, bias: Ref | None) -> Ref:
-    return plan.assign(out, bias.view(bias.shape + (1,) * (out.ndim - 2)) if bias else Number(0, int))
+    return plan.assign(out, bias.view(bias.shape + (1,) * (out.ndim - 2)) if bias else Immediate(0, int))
 
 
 def shares_of(gradient: Ref, items: int, blocks: int) -> int:

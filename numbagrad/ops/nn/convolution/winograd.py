@@ -15,7 +15,7 @@ from numbagrad.kernels.gemm.blocking import TILE_VECTORS
 from numbagrad.ops.linalg.matmul import multiply
 from numbagrad.ops.nn.convolution.direct import add_up, partial_sums, shares_of
 from numbagrad.ops.nn.convolution.geometry import Geometry
-from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of, spread
+from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of, padded_stride
 from numbagrad.runtime.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 
@@ -80,7 +80,9 @@ def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype, tiles: in
     rows = evenly(batch * down, ceil_div(tiles, across))
     if rows > down:
         rows -= rows % down
-    data, products, weights = (spread(n, dtype) for n in (rows * across * step, rows * across * panel, step * panel))
+    data, products, weights = (
+        padded_stride(n, dtype) for n in (rows * across * step, rows * across * panel, step * panel)
+    )
     mended = evenly(ceil_div(inputs, lanes), MENDED_BYTES // (9 * panel * lanes * dtype.itemsize)) * lanes
     return Job(batch, down, across, inputs, outputs, rows, panel, step, data, products, weights, mended)
 

@@ -11,7 +11,7 @@ from numbagrad.core.backward import differentiate
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import layout_following
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.product import gemm_arguments, product_work

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from numbagrad.core import dtypes
-from numbagrad.core.plans.loop import Number
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Allocate, Call, Launch, Ref, Scalar, Scratch
@@ -151,7 +151,7 @@ class Layer:
 
     def state(self, width: int, initial: Ref | None) -> Ref:
         state = self.plan.empty((*self.state_shape, width), self.dtype)
-        return self.plan.assign(state, initial or Number(0.0, float))
+        return self.plan.assign(state, initial or Immediate(0.0, float))
 
     def temporary(self, width: int) -> Ref:
         return self.plan.empty((self.schedule.batch, width), self.dtype)

@@ -1,0 +1,21 @@
+"""The examples in the docstrings run, and print what they show."""
+
+import doctest
+import importlib
+from pathlib import Path
+
+import pytest
+
+import numbagrad
+
+ROOT = Path(__file__).parents[1]
+NAMES = {"numbagrad": numbagrad, "nn": numbagrad.nn, "F": numbagrad.nn.functional}  # which no example needs to import
+WITH_EXAMPLES = sorted(path for path in (ROOT / "numbagrad").rglob("*.py") if ">>> " in path.read_text())
+
+
+@pytest.mark.parametrize("name", [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in WITH_EXAMPLES])
+def test_examples(name):
+    numbagrad.manual_seed(0)
+    module = importlib.import_module(name.removesuffix(".__init__"))
+    failed, tried = doctest.testmod(module, globs=NAMES, optionflags=doctest.NORMALIZE_WHITESPACE, report=False)
+    assert not failed and tried == Path(module.__file__).read_text().count(">>> ")
