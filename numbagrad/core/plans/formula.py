@@ -36,7 +36,7 @@ def compute(
 ) -> None:
     """Add one loop to a plan, with its derivative. A reduction must be a sum or a mean.
 
-    The inputs are the plan's operands, in order, each in a shape that broadcasts to `shape`; then any Index or Immediate.
+    The inputs are the operands, in order, each in a shape that broadcasts to `shape`; then any Index or Immediate.
     """
     stores = [store]
     if any(plan.needs) and store.target.dtype.is_floating_point:
