@@ -1,13 +1,12 @@
 """Automatic differentiation for CPUs, compiled with Numba, behind PyTorch's API."""
 
 import importlib.util
-import sys
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from numbagrad import autograd, nn, ops
 from numbagrad.autograd import is_anomaly_enabled
-from numbagrad.compat import amp, cuda, hints, module_paths, spellings, unsupported
+from numbagrad.compat import amp, cuda, hints, module_paths, old_pickles, spellings, unsupported
 from numbagrad.compat.amp import (
     GradScaler,
     autocast,
@@ -61,6 +60,7 @@ from numbagrad.core.layout import Size
 from numbagrad.core.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numbagrad.core.observer import unwatched as _unwatched
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.interop.interchange import rebuild as _rebuild_tensor
 from numbagrad.ops.interop.type_queries import (
     BFloat16Tensor,
     BoolTensor,
@@ -106,6 +106,11 @@ module_paths.also_as("numbagrad.autograd", "anomaly_mode grad_mode")
 module_paths.also_as("numbagrad.nn.parallel", "data_parallel distributed")
 module_paths.also_as("numbagrad", "functional")
 
+_rebuild_tensor.__module__, _rebuild_tensor.__qualname__ = __name__, "_rebuild_tensor"  # as every pickled tensor has it
+module_paths.publish(__name__)
+for _path in ("nn.parameter", "nn.functional", "nn.utils", "autograd", "amp", "cuda.amp", "utils.hooks"):
+    module_paths.publish(f"{__name__}.{_path}")
+
 _LATE = {name: f"tools.{name}" for name in ("benchmark", "draw", "profile")} | {"compile": "compiler"}
 _LATE |= {"elementwise": "custom", "primitive": "custom", "load": "serialization", "save": "serialization"}
 
@@ -115,7 +120,7 @@ def __getattr__(name: str) -> Any:
     if name in _LATE:
         return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_LATE[name]}"), name))
     if name in unsupported.NAMES:
-        return unsupported.look_up(name, sys._getframe(1))
+        return unsupported.look_up(name)
     if found := spellings.find(name):
         globals()[name] = found
         return found

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from numbagrad.compat import module_paths
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Dims
 from numbagrad.core.tensor import Tensor
@@ -109,3 +110,6 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
         i = max(range(1, len(chain)), key=lambda i: len(chain[i]))
         chain[i - 1 : i + 1] = [chain[i - 1] @ chain[i]]
     return chain[0]
+
+
+module_paths.publish(__name__)

@@ -1,5 +1,6 @@
 """Special functions, under the names of `torch.special`."""
 
+from numbagrad.compat import module_paths
 from numbagrad.ops.elementwise.rounding import round
 from numbagrad.ops.elementwise.transcendental import (
     digamma,
@@ -35,3 +36,5 @@ __all__ = [
 
 psi = digamma
 softmax, log_softmax, logsumexp = FUNCTIONS["softmax"], FUNCTIONS["log_softmax"], FUNCTIONS["logsumexp"]
+
+module_paths.publish(__name__)

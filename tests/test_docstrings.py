@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import numbagrad
+from numbagrad.compat.module_paths import defined_in
 
 ROOT = Path(__file__).parents[1]
 NAMES = {"numbagrad": numbagrad, "nn": numbagrad.nn, "F": numbagrad.nn.functional}  # which no example needs to import
@@ -14,7 +15,10 @@ WITH_EXAMPLES = sorted(path for path in (ROOT / "numbagrad").rglob("*.py") if ">
 
 
 @pytest.mark.parametrize("name", [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in WITH_EXAMPLES])
-def test_examples(name):
+def test_examples(name, monkeypatch):
+    monkeypatch.setattr(
+        doctest.DocTestFinder, "_from_module", lambda _, module, x: defined_in(x) in (module.__name__, None)
+    )
     numbagrad.manual_seed(0)
     module = importlib.import_module(name.removesuffix(".__init__"))
     failed, tried = doctest.testmod(module, globs=NAMES, optionflags=doctest.NORMALIZE_WHITESPACE, report=False)

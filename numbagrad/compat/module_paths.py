@@ -5,9 +5,10 @@ import importlib.abc
 import importlib.machinery
 import importlib.util
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
+DEFINED_IN = "__defined_in__"
 _IN_COMPAT = "accelerator amp backends cpu cuda jit mps types xpu"
 
 
@@ -18,10 +19,10 @@ class Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.real_names = real_names
 
     def real_name(self, name: str) -> str | None:
-        for alias, real in self.real_names.items():
-            if name == alias or name.startswith(alias + "."):
-                return real + name.removeprefix(alias)
-        return None
+        alias = name
+        while alias and alias not in self.real_names:
+            alias = alias.rpartition(".")[0]
+        return self.real_names[alias] + name.removeprefix(alias) if alias else None
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         real = self.real_name(name)
@@ -53,5 +54,25 @@ def also_as(module: str, children: str) -> None:
         vars(target).setdefault(child.rpartition(".")[2], target)
 
 
+def publish(path: str) -> None:
+    """Have pickles name a namespace's classes and functions by it, so that their files are free to move.
+
+    The first namespace to publish one has it. Layers are left alone, as their files have PyTorch's names.
+    """
+    namespace = vars(importlib.import_module(path))
+    for name, value in namespace.items():
+        if not isinstance(value, type | FunctionType) or name[0] == "_" or DEFINED_IN in vars(value):
+            continue
+        if value.__module__.startswith("numbagrad.") and not value.__module__.startswith("numbagrad.nn.modules."):
+            setattr(value, DEFINED_IN, value.__module__)
+            value.__module__ = path
+            if namespace.get(value.__qualname__) is not value:  # it is here only under another name
+                value.__qualname__ = name
+
+
+def defined_in(value: object) -> Any:
+    """The module that a class or a function is written in, whichever has published it."""
+    return getattr(value, "__dict__", {}).get(DEFINED_IN) or getattr(value, "__module__", None)
+
+
 sys.meta_path.insert(0, Aliases({f"numbagrad.{name}": f"numbagrad.compat.{name}" for name in _IN_COMPAT.split()}))
-sys.meta_path.insert(0, Aliases({"numbagrad.ops.interchange": "numbagrad.ops.interop.interchange"}))  # in old pickles

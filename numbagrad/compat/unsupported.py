@@ -1,4 +1,4 @@
-"""The parts of PyTorch that numbagrad leaves out. Using one says so by name, and `hasattr` answers False.
+"""The parts of PyTorch that numbagrad leaves out. Using one says so by name, and `hasattr` is false but for dtypes.
 
 Programs import far more than they use, so any import from a module that is left out succeeds.
 """
@@ -6,9 +6,8 @@ Programs import far more than they use, so any import from a module that is left
 import dataclasses
 import importlib.abc
 import importlib.machinery
-import opcode
 import sys
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any, NoReturn
 
 from numbagrad.core.tensor import Tensor
@@ -105,9 +104,9 @@ class _AbsentDtype:
         return f"torch.{self.name}"
 
 
-def look_up(name: str, caller: FrameType) -> _AbsentDtype:
-    """Libraries list every dtype when they are imported. So `torch.complex64` is a stand-in, but not to `hasattr`."""
-    if name in _DTYPES.split() and opcode.opname[caller.f_code.co_code[caller.f_lasti]] == "LOAD_ATTR":
+def look_up(name: str) -> _AbsentDtype:
+    """Libraries list every dtype when they are imported, so a dtype that is left out has a stand-in."""
+    if name in _DTYPES.split():
         return _AbsentDtype(name)
     raise Unsupported(f"numbagrad.{name}", NAMES[name])
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad import special
+from numbagrad.compat.module_paths import defined_in
 from numbagrad.core import dtypes
 from numbagrad.custom.watch import ATOMS
 from numbagrad.ops.elementwise.pointwise import Symbolic
@@ -109,7 +110,7 @@ def is_stateless(value: Any) -> bool:
     if isinstance(value, type):
         return issubclass(value, Exception | np.generic)
     if isinstance(value, types.FunctionType | type(np.where) | np.ufunc):
-        module = getattr(value, "__module__", None)
+        module = defined_in(value)
         numpys = (module == "numpy" or isinstance(value, np.ufunc)) and value.__name__ in _EQUIVALENTS
         return numpys or module in _PURE_MODULES
     return False

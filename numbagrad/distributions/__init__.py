@@ -43,3 +43,4 @@ __effects__ = "guarded"
 
 module_paths.also_as(__name__, "half_cauchy half_normal inverse_gamma negative_binomial pareto weibull")
 module_paths.also_as(__name__, "relaxed_bernoulli relaxed_categorical")
+module_paths.publish(__name__)

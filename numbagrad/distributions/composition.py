@@ -92,7 +92,7 @@ class Transform:
 
 
 def _is_built_in(transform: Transform) -> bool:
-    return type(transform).__module__.startswith(f"{__package__}.")
+    return type(transform).__module__.startswith("numbagrad.")
 
 
 class _InverseTransform(Transform):

@@ -12,3 +12,4 @@ from numbagrad.optim.sgd import ASGD, SGD
 __effects__ = "guarded"
 
 module_paths.also_as(__name__, "adadelta adagrad adamax adamw asgd nadam radam rmsprop rprop sparse_adam")
+module_paths.publish(__name__)

@@ -10,6 +10,7 @@ from typing import Any
 import numbagrad
 from numbagrad import return_types
 from numbagrad.compat import unsupported
+from numbagrad.compat.module_paths import defined_in
 from numbagrad.core import dtypes
 from numbagrad.core.device import device, memory_format
 from numbagrad.core.layout import Size
@@ -85,7 +86,7 @@ def name_in_pytorch(value: Any) -> Name | None:
     """Layers go by `torch.nn.Linear`, which both libraries have wherever they define it."""
     if id(value) in _NAMES:
         return _NAMES[id(value)]
-    if isinstance(value, type | types.FunctionType) and str(value.__module__).startswith("numbagrad."):
+    if isinstance(value, type | types.FunctionType) and str(defined_in(value)).startswith("numbagrad."):
         name = value.__name__
         for package in ("nn", "nn.functional", "optim", "optim.lr_scheduler", "utils.data"):
             if getattr(importlib.import_module(f"numbagrad.{package}"), name, None) is value:

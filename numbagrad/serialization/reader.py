@@ -10,6 +10,8 @@ from typing import IO, Any, ClassVar
 
 import numpy as np
 
+from numbagrad.compat import old_pickles
+from numbagrad.compat.module_paths import defined_in
 from numbagrad.core import dtypes
 from numbagrad.core.device import check_device
 from numbagrad.ops.interop.storages import TypedStorage, UntypedStorage
@@ -52,8 +54,10 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
 def _allowed_by_name() -> dict[str, Any]:
     found = {}
     for entry in _allowed:
-        value, name = entry if isinstance(entry, tuple) else (entry, f"{entry.__module__}.{entry.__qualname__}")
+        value, name = entry if isinstance(entry, tuple) else (entry, f"{defined_in(entry)}.{entry.__qualname__}")
         found[name] = value
+        if value is entry:
+            found[f"{entry.__module__}.{entry.__qualname__}"] = value
         if alias := names.name_in_pytorch(value):
             found[".".join(alias)] = found[name.replace("numbagrad", "torch", 1)] = value
     return found
@@ -110,6 +114,7 @@ class _Unpickler(_Renaming, pickle._Unpickler):
 class _SafeUnpickler(_Unpickler):
     def find_other(self, module: str, name: str) -> Any:
         module, name = _compat_pickle.NAME_MAPPING.get((module, name), (module, name))  # protocol 2 has Python 2's
+        module = old_pickles.MOVED.get(module, module)
         known, path = _PLAIN | _allowed_by_name(), f"{_compat_pickle.IMPORT_MAPPING.get(module, module)}.{name}"
         if path not in known:
             raise CheckpointError(

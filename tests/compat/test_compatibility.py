@@ -1,6 +1,7 @@
 """docs/compatibility.md is true."""
 
 import importlib
+import operator
 import re
 
 import numpy as np
@@ -44,10 +45,19 @@ def test_what_is_outside_says_so(code):
         evaluate(numbagrad, code)
 
 
+DTYPES = {name for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
+
+
+def test_a_dtype_that_is_outside_is_the_same_however_it_is_reached():
+    from numbagrad import complex64
+
+    assert {complex64: "found"}[numbagrad.complex64] and operator.attrgetter("complex64")(numbagrad) == complex64
+
+
 def test_what_is_outside_can_be_imported_but_not_found():
     for modules, names, attributes in unsupported.FEATURES.values():
         assert not any(hasattr(importlib.import_module(f"numbagrad.{name}"), "anything") for name in modules.split())
-        assert not any(hasattr(numbagrad, name) for name in names.split())
+        assert {name for name in names.split() if hasattr(numbagrad, name)} == set(names.split()) & DTYPES
         assert not any(hasattr(numbagrad.ones(1), name) for name in attributes.split())
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagrad.compat.module_paths import DEFINED_IN
 from numbagrad.core import device, dtypes
 from numbagrad.core.layout import Size
 from numbagrad.core.modes import is_grad_enabled
@@ -125,7 +126,8 @@ def module_of(value: Any) -> Any:
         return value.__globals__.get("__name__")
     if type(value) is types.BuiltinFunctionType:
         return value.__module__
-    return attribute_of_class(value if issubclass(type(value), type) else type(value), "__module__")
+    cls = value if issubclass(type(value), type) else type(value)
+    return attribute_of_class(cls, "__dict__").get(DEFINED_IN) or attribute_of_class(cls, "__module__")
 
 
 def declared_effects(module: object) -> str | None:

@@ -1,5 +1,6 @@
 """Schedules for learning rates. Call a scheduler's `step` after the optimizer's."""
 
+from numbagrad.compat import module_paths
 from numbagrad.optim.lr_scheduler.base import ChainedScheduler, LRScheduler, SequentialLR
 from numbagrad.optim.lr_scheduler.cycles import CosineAnnealingLR, CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
 from numbagrad.optim.lr_scheduler.factors import (
@@ -16,3 +17,5 @@ from numbagrad.optim.lr_scheduler.plateau import ReduceLROnPlateau
 from numbagrad.optim.optimizer import Optimizer
 
 _LRScheduler = LRScheduler  # its older name
+
+module_paths.publish(__name__)

@@ -29,3 +29,5 @@ from numbagrad.utils.data.sampler import (
 
 module_paths.also_as(__name__, "_utils _utils.worker")
 sys.modules[f"{__name__}._utils.collate"] = collate
+
+module_paths.publish(__name__)
