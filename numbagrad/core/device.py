@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
-from typing import Any
+from typing import Any, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Layout, Shape, layout_following, layout_of, strides_in_order
@@ -49,6 +49,7 @@ class device:  # noqa: N801
 
 
 CPU = device("cpu")
+DeviceLike: TypeAlias = device | str | int | None
 
 
 def check_device(wanted: Any) -> None:
