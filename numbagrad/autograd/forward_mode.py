@@ -1,6 +1,7 @@
 """Forward mode: an observer that carries a tangent through each plan as it runs.
 
-No op has a forward rule: `tangents.py` derives one from its backward rule, and no graph outlives the op.
+It uses a plan's `forward` rule. Where there is none, `tangents.py` transposes the reverse rule, and no graph outlives
+the op.
 
 A tangent belongs to a tensor that is not a view, and is laid out as that tensor is. A view's tangent is then the same
 window on its base's tangent: views cost nothing, and a write through one is seen by all the others.
@@ -14,13 +15,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.autograd.hooks import producer
-from numbagrad.autograd.tangents import by_transposing, is_formula, of_formula, shares_memory
+from numbagrad.autograd.tangents import by_transposing, shares_memory
 from numbagrad.core import observer
 from numbagrad.core.backward import stand_in
 from numbagrad.core.graph import Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
 from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.primitive import Results
 from numbagrad.core.tensor import Tensor
 
 
@@ -62,9 +64,11 @@ class Level(observer.Observer):
             return (dual, None) if tangent is None else (dual.clone(), tangent.clone())
 
     def follows(self, value: object) -> bool:
+        """Whether it is a tensor that has a tangent at this level, or a view of one."""
         return isinstance(value, Tensor) and id(_owner(value)) in self._entries
 
     def tangent_of(self, tensor: Tensor) -> Tensor | None:
+        """A tensor's tangent, not a copy of it, or None."""
         entry = self._entries.get(id(_owner(tensor)))
         if entry is None or entry.tangent.dtype is not tensor.dtype:
             return None
@@ -97,15 +101,13 @@ class Level(observer.Observer):
             if node.saved and (tangent := (results if kind == "result" else operands)[index]) is not None:
                 self._attach(node.saved[position], tangent.clone().reshape(node.saved[position].shape))
 
-    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+    def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Results:
         if not any(map(self.follows, operands)) or not _computes_floats(plan):
             return super().__call__(plan, operands)
-        if plan.repeat is None:
+        if plan.primitive is None:
             raise NotImplementedError(f"forward mode cannot see into {plan.name}: call the uncompiled function")
         with self.outside():
             tangents = [self.tangent_of(x) if isinstance(x, Tensor) else None for x in operands]
-            if is_formula(plan):
-                return self._run_formula(plan, operands, tangents)
             if 0 in plan.written and any(ref.slot == 0 for ref in plan.results):
                 return self._run_in_place(plan, operands, tangents)
             returned, pushed = self._run(plan, operands, tangents)
@@ -114,15 +116,7 @@ class Level(observer.Observer):
                     self._attach(result, tangent)
             return returned
 
-    def _run_formula(self, plan: Plan, operands: tuple[Any, ...], tangents: list[Tensor | None]) -> Tensor:
-        result, tangent = observer.run(plan, operands), of_formula(*operands, *tangents, plan)
-        self._attach(result, tangent)
-        self._saved |= tangent._requires_grad
-        if result._node:
-            self.cover_saved(result._node, [tangent], tangents)
-        return result
-
-    def _run_in_place(self, plan: Plan, operands: tuple[Any, ...], tangents: list[Tensor | None]) -> Any:
+    def _run_in_place(self, plan: Plan, operands: tuple[Any, ...], tangents: list[Tensor | None]) -> Results:
         """Write to a copy first, since the rule may read what the write destroys."""
         target = operands[0]
         copies = [x.clone() if shares_memory(x, [target]) else x for x in operands]
@@ -139,9 +133,22 @@ class Level(observer.Observer):
 
     def _run(
         self, plan: Plan, operands: Sequence[Any], tangents: list[Tensor | None], in_place: bool = False
-    ) -> tuple[Any, list[Tensor | None]]:
+    ) -> tuple[Results, Sequence[Tensor | None]]:
         """Run a plan's primitive, just once as it may be random. Returns its results, and their tangents."""
-        assert plan.repeat
+        rule = plan.forward
+        if rule is None:
+            return self._run_and_transpose(plan, operands, tangents, in_place)
+        returned = plan.repeat(operands[0].clone(), *operands[1:]) if in_place else observer.run(plan, tuple(operands))
+        results = _listed(returned)
+        pushed = rule(plan, operands, tangents, results)
+        self._saved |= any(tangent is not None and tangent._requires_grad for tangent in pushed)
+        if plan.derivative:
+            self._cover_node(results, pushed, tangents)
+        return returned, pushed
+
+    def _run_and_transpose(
+        self, plan: Plan, operands: Sequence[Any], tangents: list[Tensor | None], in_place: bool
+    ) -> tuple[Results, Sequence[Tensor | None]]:
         tracked, recording = plan.derivative is not None, is_grad_enabled()
         keep = tracked or (recording and any(t is not None and t.requires_grad for t in tangents))
         self._saved |= keep
@@ -153,17 +160,22 @@ class Level(observer.Observer):
             returned = plan.repeat(inputs[0].clone() if in_place else inputs[0], *inputs[1:])
         results = _listed(returned)
         pushed = by_transposing(inputs, tangents, results, keep)
-        varying = [i for i, y in enumerate(results) if y._node]
-        if tracked and varying:
-            self.cover_saved(producer(results[varying[0]]._node)[0], [pushed[i] for i in varying], tangents)
-        elif varying:
+        if tracked:
+            self._cover_node(results, pushed, tangents)
+        elif any(y._node for y in results):
             results = tuple([self._forget_history(y) for y in results])
         return results if isinstance(returned, tuple) else results[0], pushed
+
+    def _cover_node(
+        self, results: Sequence[Tensor], pushed: Sequence[Tensor | None], tangents: Sequence[Tensor | None]
+    ) -> None:
+        if varying := [i for i, y in enumerate(results) if y._node]:
+            self.cover_saved(producer(results[varying[0]]._node)[0], [pushed[i] for i in varying], tangents)
 
     def _forget_history(self, result: Tensor) -> Tensor:
         if self.outer and self.outer.carries_tangents:
             with no_grad():
-                return result.clone()  # which also forgets that of its outer tangents
+                return result.clone()  # so that its tangents at outer levels lose their history too
         result._node, result._requires_grad = None, False
         return result
 
@@ -172,7 +184,7 @@ def _owner(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def _listed(returned: Any) -> tuple[Any, ...]:
+def _listed(returned: Results) -> tuple[Tensor, ...]:
     return returned if isinstance(returned, tuple) else (returned,)
 
 
@@ -194,6 +206,7 @@ def _laid_out(tangent: Tensor, layout: Layout) -> Tensor:
 
 
 def check_tangent(primal: Tensor, tangent: Tensor) -> None:
+    """Raise unless both are floating point, and of one shape."""
     if not (primal.dtype.is_floating_point and tangent.dtype.is_floating_point):
         raise ValueError(f"a primal and its tangent must be floating point, but got {primal.dtype}, {tangent.dtype}")
     if primal.shape != tangent.shape:

@@ -46,4 +46,5 @@ def _build(name: str, trace: Trace, buffers: dict[int, Layout]) -> Program:
     draft = optimised(trace.steps, buffers, slots_of(trace.operands), set(outputs))
     program = Program(name, draft, trace.operands, outputs)
     program.finish(list(map(program.own, trace.outputs)))
+    program.encode()
     return program

@@ -3,36 +3,44 @@
 import functools
 from typing import Any
 
-from numbagrad.core.graph import Derivative, Needs, Node
+from numbagrad.core.graph import Derivative, Gradients, Needs, Node
 from numbagrad.core.layout import Layout
-from numbagrad.core.plans.plan import Runnable
+from numbagrad.core.plans.plan import Runnable, with_facts
+from numbagrad.core.plans.primitive import Results
 from numbagrad.core.tensor import Tensor, derive_from_base, edge_to, replace_node
 from numbagrad.runtime import abi
 
+_LEAF_ADVICE = "write under no_grad(), or to a clone()"
 
-def _check_write(plan: Runnable, operands: tuple[Any, ...]) -> Any:
+
+def _check_write(plan: Runnable, operands: tuple[Any, ...]) -> Results:
     """Raise, or make the write from copies of the operands that it would overwrite, or return None to go ahead."""
     target, *others = operands
     if plan.derivative:
         check_history(target)
-        # The views in between may not hold all the elements of this one: `as_strided` can reach past its input.
+        # Link a view of a view straight to the base: `as_strided` can reach elements that the one between lacks.
         if target._base is not None and target._node and target._node.edges[0] is not target._base._node:
             derive_from_base(target)
     unsafe = [isinstance(other, Tensor) and _is_overwritten(plan, target, other) for other in others]
     if not any(unsafe):
         return None
-    assert plan.repeat
     return plan.repeat(target, *[other.clone() if copy else other for other, copy in zip(others, unsafe, strict=True)])
 
 
 def check_history(target: Tensor) -> None:
+    """Raise if autograd could not record a write to this tensor."""
     base = target._base
     if target._requires_grad and target._node is None:
-        raise RuntimeError("a leaf Variable that requires grad is being used in an in-place operation.")
+        raise RuntimeError(f"an in-place operation cannot change a leaf Variable that requires grad: {_LEAF_ADVICE}")
     if base is not None and base._requires_grad and base._node is None:
-        raise RuntimeError("a view of a leaf Variable that requires grad is being used in an in-place operation.")
+        raise RuntimeError(
+            f"an in-place operation cannot change a view of a leaf Variable that requires grad: {_LEAF_ADVICE}"
+        )
     if target._base_node is False:
-        raise RuntimeError("A view was created in no_grad mode and is being modified inplace with grad mode enabled.")
+        raise RuntimeError(
+            "this view was created in no_grad mode, so autograd cannot record an in-place write to it: take the view "
+            "and write to it in the same mode"
+        )
 
 
 def _is_overwritten(plan: Runnable, target: Tensor, other: Tensor) -> bool:
@@ -43,13 +51,14 @@ def _is_overwritten(plan: Runnable, target: Tensor, other: Tensor) -> bool:
         return not plan.elementwise or plan.derivative is not None
     if target._layout.dense and other._layout.dense:
         raise RuntimeError(
-            "unsupported operation: some elements of the input tensor and the written-to tensor refer to a single "
-            "memory location. Please clone() the tensor before performing the operation."
+            f"an input ({other._layout}) partly overlaps the tensor that is written ({target._layout}), so that a "
+            "single memory location would be both read and overwritten: clone() the input first"
         )
     return True
 
 
 def _moves(layout: Layout) -> list[tuple[int, int, int]]:
+    """The position from the end, the extent and the stride of each axis whose extent is not 1."""
     axes = enumerate(zip(layout.shape, layout.strides, strict=True), -layout.ndim)
     return [(axis, extent, stride) for axis, (extent, stride) in axes if extent != 1]
 
@@ -71,25 +80,30 @@ def set_history(target: Tensor, node: Node | None) -> Tensor:
 
 @functools.lru_cache(maxsize=256)
 def _overwrite_derivative(whole: Layout, part: Layout, has_history: bool) -> Derivative:
-    """Of a base as a function of its earlier self and of the new contents of a view."""
-
-    def laid_out(grad: Tensor) -> Tensor:
-        return grad.new_empty_strided(whole.shape, whole.strides).copy_(grad)
-
-    def consume(needs: Needs, grad: Tensor, start: int) -> tuple[Tensor | None, Tensor]:
-        earlier = grad if grad._layout is whole else laid_out(grad)
-        window = earlier.as_strided(part.shape, part.strides, earlier.storage_offset() + start)
-        contents = window.clone()
-        if needs[0]:
-            window.zero_()
-        return earlier if needs[0] else None, contents
-
-    def rule(needs: Needs, grad: Tensor, start: int) -> tuple[Tensor | None, Tensor]:
-        return consume(needs, laid_out(grad) if needs[0] else grad, start)
-
-    derivative = Derivative("copy_slices", rule, [whole if has_history else None, part])
-    derivative.consume, derivative.reusable = consume, True
+    """The derivative of a base as a function of its earlier self and of the new contents of a view."""
+    facts: dict[str, object] = {"whole": whole, "part": part}
+    derivative = Derivative(
+        "copy_slices", with_facts(_overwrite_reverse, facts), [whole if has_history else None, part]
+    )
+    derivative.consume, derivative.reusable = with_facts(_overwrite_consume, facts), True
     return derivative
+
+
+def _overwrite_reverse(needs: Needs, grad: Tensor, start: int, *, whole: Layout, part: Layout) -> Gradients:
+    return _overwrite_consume(needs, _copy_in(whole, grad) if needs[0] else grad, start, whole=whole, part=part)
+
+
+def _overwrite_consume(needs: Needs, grad: Tensor, start: int, *, whole: Layout, part: Layout) -> Gradients:
+    earlier = grad if grad._layout is whole else _copy_in(whole, grad)
+    window = earlier.as_strided(part.shape, part.strides, earlier.storage_offset() + start)
+    contents = window.clone()
+    if needs[0]:
+        window.zero_()
+    return earlier if needs[0] else None, contents
+
+
+def _copy_in(layout: Layout, grad: Tensor) -> Tensor:
+    return grad.new_empty_strided(layout.shape, layout.strides).copy_(grad)
 
 
 abi.state.check_write, abi.state.rebase = abi.immortal(_check_write), abi.immortal(_rebase)

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from numbagrad.core import dtypes, observer
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, layout_of
 from numbagrad.core.plans.callback import Callback
+from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.plan import Operand, Plan
 from numbagrad.core.plans.primitive import Primitive, number_type
 from numbagrad.core.plans.steps import Allocate, Launch, Ref, Scalar
@@ -26,6 +27,9 @@ from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.custom.rebinding import python_function
 from numbagrad.custom.user_op import UserOp, Version, bind
 from numbagrad.custom.watch import Watch
+
+if TYPE_CHECKING:
+    from numbagrad.custom.native import Kind
 
 MAX_SHAPES = 1024
 _NUMBERS = {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float64}
@@ -41,7 +45,7 @@ class _NativeStep:
     """`fallback` does the same through Python. It runs when the native code fails, to raise the real exception."""
 
     name: str
-    entry: Any
+    code: Code
     fallback: Callback
 
     @property
@@ -53,12 +57,12 @@ class _NativeStep:
         return self.fallback.writes
 
     def rebind(self, change: Callable[[Any], Any]) -> _NativeStep:
-        return _NativeStep(self.name, self.entry, self.fallback.rebind(change))
+        return _NativeStep(self.name, self.code, self.fallback.rebind(change))
 
     def lower(self, allocate: Allocate) -> list[Launch]:
         (python,) = self.fallback.lower(allocate)
         words = [word for ref in self.reads + self.writes for word in (ref.slot, ref.offset, *ref.shape)]
-        return [Launch(self.entry.address, [python.address, *python.words, *words], 1, _WORK, kept=python.kept)]
+        return [Launch(self.code, [python.code, *python.words, *words], 1, _WORK, kept=python.kept)]
 
 
 def _read_only(array: Any) -> Any:
@@ -141,10 +145,14 @@ class _Compiled(Version):
         if with_checks:
             plan.steps.append(python)
         else:
-            entry = self.entry_for(tuple(map(_kind, operands)), tuple(map(_kind, writes)))
-            plan.steps.append(_NativeStep(self.name, entry, python))
+            code = Code(self.address_for, tuple(map(_kind, operands)), tuple(map(_kind, writes)))
+            plan.steps.append(_NativeStep(self.name, code, python))
         plan.derive(functools.partial(self.derivative, len(writes)), *writes, *operands)
         return list(writes)
+
+    def address_for(self, inputs: tuple[Kind, ...], outputs: tuple[Kind, ...]) -> int:
+        """The code lives as long as this version does."""
+        return self.entry_for(inputs, outputs).address
 
     def through_python(self, operands: Sequence[Operand], *arrays: Any) -> None:
         rest = iter(arrays)
@@ -163,7 +171,7 @@ def _in_memory(plan: Plan, x: Ref | Scalar) -> Ref:
     return plan.contiguous(x) if isinstance(x, Ref) else plan.assign(plan.empty((), _NUMBERS[x.type]), x)
 
 
-def _kind(x: Operand) -> tuple[str, int | None] | None:
+def _kind(x: Operand) -> Kind:
     return None if x is None else (x.dtype.name, x.ndim) if isinstance(x, Ref) else (_NUMBERS[x.type].name, None)
 
 

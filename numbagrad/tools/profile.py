@@ -91,7 +91,7 @@ class profile(observer.Observer):  # noqa: N801
 
     def __enter__(self) -> Self:
         if _CLOCK is not None:
-            _stamp(0)  # loads its kernel, before the time starts
+            int(_stamp(0)[0].code)  # load the clock's kernel before the time starts
         self._origin = _now()
         return super().__enter__()
 

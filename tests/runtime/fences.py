@@ -63,7 +63,7 @@ class Fences(Observer):
             scratch = self.place("scratch", aligned(launch.scratch), at_end)
             cuts = sorted({0, launch.items} if at_end else {0, launch.items // 3, launch.items // 2, launch.items})
             for start, stop in reversed(list(itertools.pairwise(cuts))):
-                if _KERNEL(launch.address)(_words(slots), _words(launch.words), start, stop, scratch):
+                if _KERNEL(int(launch.code))(_words(slots), _words(launch.words), start, stop, scratch):
                     return None
 
         def contents(ref):

@@ -17,6 +17,7 @@ import pytest
 
 import numbagrad as ng
 from numbagrad import nn
+from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Launch
 from numbagrad.runtime import abi, host, loader
@@ -150,8 +151,8 @@ class Count:
 
         from numbagrad.runtime.jit import llvm_ir, words
 
-        address = loader.address_of(inspect.getsource(Count), lambda: [llvm_ir(count)])
-        return [Launch(address, [], self.writes[0].numel, work=1e6)]
+        code = Code(loader.address_of, inspect.getsource(Count), lambda: [llvm_ir(count)])
+        return [Launch(code, [], self.writes[0].numel, work=1e6)]
 
 
 @primitive()

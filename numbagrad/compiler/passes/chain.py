@@ -14,15 +14,16 @@ from typing import Any
 from numbagrad.compiler.passes.draft import Draft, can_raise
 from numbagrad.core.layout import broadcast_strides
 from numbagrad.core.plans import table
+from numbagrad.core.plans.code import kernel_code
 from numbagrad.core.plans.loop import Index, Loop, Store
 from numbagrad.core.plans.product import Product
-from numbagrad.core.plans.steps import Allocate, Launch, Ref, Scalar, Step
+from numbagrad.core.plans.steps import Allocate, Launch, Ref, Scalar, Step, Word
 from numbagrad.runtime import threads
 from numbagrad.runtime.kernel import Kernel
 
 MIN_ROWS = 8  # in a block. With fewer, a product would sum in another order
 CACHED_BYTES = 256 << 10  # what a block of one result should fit in
-_CHAIN = Kernel("chain.run_blocks")
+_CHAIN = kernel_code(Kernel("chain.run_blocks"))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -61,15 +62,15 @@ class Chain:
             [launch for step in self.steps for launch in _block(step, self.axis, start, stop - start).lower(allocate)]
             for start, stop in itertools.pairwise(cuts)
         ]
-        words = [0] * (len(blocks) + 1)
+        words: list[Word] = [0] * (len(blocks) + 1)
         for i, launches in enumerate(blocks):
             words[i] = len(words)
             for launch in launches:
-                words += (launch.address, launch.items, len(launch.words), *launch.words)
+                words += (launch.code, launch.items, len(launch.words), *launch.words)
         words[len(blocks)] = len(words)
         every = [launch for launches in blocks for launch in launches]
         work, scratch = sum(launch.work for launch in every), max(launch.scratch for launch in every)
-        return [Launch(_CHAIN.address(), words, len(blocks), work, scratch)]
+        return [Launch(_CHAIN, words, len(blocks), work, scratch)]
 
 
 def _block(step: Loop | Product, axis: int, start: int, length: int) -> Loop | Product:

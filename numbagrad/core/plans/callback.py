@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numbagrad.core.plans.code import native_code
 from numbagrad.core.plans.steps import Allocate, Launch, Ref
-from numbagrad.runtime import builtins
+
+_CALL_PYTHON = native_code("callback.call_python")
 
 
 def _array_maker(ref: Ref) -> Callable[[int], NDArray[Any]]:
@@ -50,4 +52,4 @@ class Callback:
 
     def lower(self, allocate: Allocate) -> list[Launch]:
         function = functools.partial(_call, self.function, [_array_maker(ref) for ref in self.reads + self.writes])
-        return [Launch(builtins.native_address("callback.call_python"), [id(function)], 1, 0.0, kept=function)]
+        return [Launch(_CALL_PYTHON, [id(function)], 1, 0.0, kept=function)]

@@ -9,16 +9,35 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_following, padded
 from numbagrad.core.plans.loop import Immediate, Index, Input, Store, dtype_name, loop_of, renumbered
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scalar
+from numbagrad.core.tensor import Tensor
 from numbagrad.ir import calculus
-from numbagrad.ir.expr import Expr, cast, substitute, variable, variables
+from numbagrad.ir.expr import Expr, cast, constant, substitute, variable, variables
+
+Outline: TypeAlias = tuple[tuple[Expr, str | None, str], ...]  # each store's value, reduction and dtype in memory
+Pick: TypeAlias = Callable[[Any], Any]  # the operands' gradients, from (None, grad, *what `_backward` returned)
+
+
+class Formula(NamedTuple):
+    """What `compute` was given. Each transform's rule is generated from it."""
+
+    shape: Shape
+    inputs: Sequence[Input | None]
+    store: Store
+
+    @staticmethod
+    def forward(
+        plan: Plan, operands: Sequence[object], tangents: Sequence[Tensor | None], results: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """The forward rule of every plan that is a formula."""
+        return [_tangent(*operands, *tangents, plan)]
 
 
 class Spared(NamedTuple):
@@ -42,7 +61,28 @@ def compute(
     if any(plan.needs) and store.target.dtype.is_floating_point:
         stores += _derive(plan, shape, list(inputs), [store], [store.target], spared)
     plan.steps.append(loop_of(plan.name, shape, inputs, stores))
-    plan.formula = shape, inputs, store
+    plan.formula = Formula(shape, inputs, store)
+
+
+@primitive(settings=1)
+def _tangent(plan: Plan, *args: Any) -> Ref:
+    """A formula's tangent, in one loop. It takes the operands, a tangent or None for each, and their plan."""
+    original, count = args[-1], len(args) // 2
+    shape, sources, (target, value, reduction) = original.formula
+    fixed = enumerate(sources[count:], count)
+    (value,) = substitute([value], {variable(i, dtype_name(x)): variable(count + i, dtype_name(x)) for i, x in fixed})
+    moving, terms = [], []
+    for i, (source, tangent) in enumerate(zip(sources[:count], args[count:-1], strict=True)):
+        moving.append(source and tangent and source._replace(slot=count + i))
+        if moving[-1]:
+            seed = cast(variable(count + i, source.dtype.name), value.dtype)
+            (term,) = calculus.gradients([(value, seed)], [variable(i, source.dtype.name)])
+            terms.append(cast(term, target.dtype.arithmetic.name))
+    total = cast(sum(terms[1:], terms[0]) if terms else constant(0, value.dtype), value.dtype)
+    slot, plan.name = plan.allocate(original.buffers[target.slot - count]).slot, original.name + "_tangent"
+    inputs = [*sources[:count], *moving, *sources[count:]]
+    compute(plan, shape, inputs, Store(target._replace(slot=slot), total, reduction))
+    return original.results[0]._replace(slot=slot)
 
 
 class _Gradients(NamedTuple):
@@ -55,9 +95,7 @@ class _Gradients(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _gradients(
-    stores: tuple[tuple[Expr, str | None, str], ...], kinds: tuple[str, ...], needs: Needs, seeded: tuple[bool, ...]
-) -> _Gradients:
+def _gradients(stores: Outline, kinds: tuple[str, ...], needs: Needs, seeded: tuple[bool, ...]) -> _Gradients:
     first, count = len(kinds), len(stores)
     seeds, results = [], {}
     for i, (value, reduction, dtype) in enumerate(stores):
@@ -100,7 +138,8 @@ def _derive(
     ):
         saved[0] = plan.copy(inputs[0])  # an in-place op is about to overwrite it
     layouts = [operand.layout if isinstance(operand, Ref) else None for operand in plan.operands]
-    plan.derive(_Rule(plan.name, shape, sources, layouts, outline, kinds, kept, results[0].shape).__call__, *saved)
+    rule = _Reverse(plan.name, shape, sources, layouts, outline, kinds, kept, results[0].shape, {})
+    plan.derive(rule.gradients, *saved)
     return extra
 
 
@@ -145,38 +184,35 @@ class _Backward:
     outputs: list[tuple[Expr, Shape, Layout]]  # each gradient, its broadcasting shape, and its operand's layout
 
 
-class _Rule:
-    """Calls `_backward` for just the gradients that are asked for and are not the upstream gradient itself."""
+@dataclasses.dataclass(eq=False, slots=True)
+class _Reverse:
+    """A formula's reverse rule, as data. Its sources are the loop's inputs and then its targets."""
 
-    def __init__(
-        self,
-        name: str,
-        shape: Shape,
-        sources: list[Any],
-        layouts: list[Layout | None],
-        outline: tuple[tuple[Expr, str | None, str], ...],
-        kinds: tuple[str, ...],
-        kept: list[int],
-        upstream: Shape,
-    ) -> None:
-        self.name, self.shape, self.sources, self.layouts = name, shape, sources, layouts
-        self.outline, self.kinds, self.kept = outline, kinds, kept
-        self.upstream = upstream  # the first result's shape, which may lack axes of extent 1 that the loop has
-        self.prepared: dict[object, tuple[_Backward | None, Callable[[Any], Any]]] = {}
+    name: str
+    shape: Shape
+    sources: list[Input | None]
+    layouts: list[Layout | None]  # of the operands
+    outline: Outline
+    kinds: tuple[str, ...]  # the inputs' dtypes
+    kept: list[int]  # which sources are saved
+    upstream: Shape  # the first result's shape, which may lack axes of extent 1 that the loop has
+    prepared: dict[object, tuple[_Backward | None, Pick]]  # by the gradients that are needed, and those that are given
 
-    def __call__(self, needs: Needs, grad: Any, *saved: Any) -> Any:
+    def gradients(self, needs: Needs, grad: Tensor | list[Tensor | None], *saved: object) -> Gradients:
+        """Call `_backward` for just the gradients that are asked for and are not the upstream gradient itself."""
         if type(grad) is list:
-            key: Any = (needs, tuple([part is not None for part in grad]))
+            key = (needs, tuple([part is not None for part in grad]))
             backward, pick = self.prepared.get(key) or self.prepare(key, *key)
             return pick((None, None, *_backward(*[part for part in grad if part is not None], *saved, backward)))
         backward, pick = self.prepared.get(needs) or self.prepare(needs, needs, (True,))
         return pick((None, grad) + _backward(grad, *saved, backward) if backward else (None, grad))
 
-    def prepare(self, key: object, needs: Needs, seeded: tuple[bool, ...]) -> Any:
+    def prepare(self, key: object, needs: Needs, seeded: tuple[bool, ...]) -> tuple[_Backward | None, Pick]:
+        """Differentiate for the operands in `needs`, given the gradients of the `seeded` results."""
         first, count = len(self.kinds), len(self.outline)
         shapes = [source.shape if isinstance(source, Ref) else () for source in self.sources]
         outputs: list[tuple[Expr, Shape, Layout]] = []
-        positions = [0] * (len(needs) + 1)
+        positions = [0] * (len(needs) + 1)  # one spare, so that `itemgetter` gives a tuple even for one operand
         for i, value in _gradients(self.outline, self.kinds, needs, seeded).values.items():
             layout = self.layouts[i]
             assert layout
@@ -267,7 +303,7 @@ def _within(source: Input, shape: Shape) -> Input:
 
 
 def _merged(groups: dict[tuple[Shape, Shape], list[Store]], shape: Shape) -> dict[tuple[Shape, Shape], list[Store]]:
-    """Full-sized gradients ride along with one of the reductions, which reads the same inputs."""
+    """Store the full-sized gradients in the loop of one of the reductions, which reads the same inputs."""
     reduction = next((key for key in groups if key[1] != shape), None)
     if reduction and (shape, shape) in groups:
         groups[reduction] += groups.pop((shape, shape))

@@ -8,7 +8,8 @@ from numbagrad.codegen import frames, loops, tiling
 from numbagrad.codegen.tiling import Axis, Tiling
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape, broadcast_strides, layout_of
-from numbagrad.core.plans.steps import Allocate, Error, Launch, Ref
+from numbagrad.core.plans.code import Code
+from numbagrad.core.plans.steps import Allocate, Error, Launch, Ref, Word
 from numbagrad.ir.expr import Expr, variable
 
 # A loop over one element shares its machine code with longer ones. With more operands it is a fused group that only
@@ -58,15 +59,15 @@ def launches(
                 later += launches(stage, [partial, operands[i]], finish, divisor, allocate)
                 operands[i], outputs[i - first] = partial, (value, "sum" if how == "mean" else how, value.dtype)
     accesses, counts = _accesses(tiles, operands, strides, len(stores)), tiles.tile_counts()
-    words = [tiles.rows.extent, tiles.columns.extent, tiles.tile_rows, tiles.tile_columns, divisor]
+    words: list[Word] = [tiles.rows.extent, tiles.columns.extent, tiles.tile_rows, tiles.tile_columns, divisor]
     for operand, steps in zip(operands, strides, strict=True):
         words += (operand.slot, operand.offset, steps[1], steps[0])
     for count, steps in zip(counts, list(zip(*strides, strict=True))[2:], strict=True):
         words += (count, *steps)
     rows = tiles.rows.extent * math.prod(counts[2:])
     work = rows * (1.0 + tiles.columns.extent * tiles.cost)
-    address = _address(tuple(outputs), accesses, by_columns)
-    return [Launch(address, words, math.prod(counts), work, 0, error), *later]
+    code = _code(tuple(outputs), accesses, by_columns)
+    return [Launch(code, words, math.prod(counts), work, 0, error), *later]
 
 
 def _partial_results(
@@ -104,15 +105,15 @@ def _accesses(tiles: Tiling, operands: list[Stream], strides: list[Shape], store
 
 
 @functools.lru_cache(maxsize=4096)
-def _address(outputs: tuple[tuple[Expr, str | None, str], ...], accesses: tuple[str, ...], by_columns: bool) -> int:
-    return loops.address_of(loops.Body(tuple(map(loops.Output._make, outputs)), accesses, by_columns))
+def _code(outputs: tuple[tuple[Expr, str | None, str], ...], accesses: tuple[str, ...], by_columns: bool) -> Code:
+    return Code(loops.address_of, loops.Body(tuple(map(loops.Output._make, outputs)), accesses, by_columns))
 
 
 @functools.lru_cache(maxsize=4096)
-def _cost_and_error(values: tuple[Expr, ...]) -> tuple[float, Error]:
+def _cost_and_error(values: tuple[Expr, ...]) -> tuple[float, Error | None]:
     def error(position: int) -> BaseException:
         kind, message = loops.checks(values)[position - 1].value
         raised: BaseException = kind(message)
         return raised
 
-    return loops.cost(values), error
+    return loops.cost(values), error if loops.checks(values) else None

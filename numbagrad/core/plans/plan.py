@@ -5,34 +5,46 @@ from __future__ import annotations
 import copy
 import functools
 import types
+import typing
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeVar
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Derivative, Needs, Rule
 from numbagrad.core.layout import Layout, Shape, broadcast_shapes, layout_following, layout_of
+from numbagrad.core.plans import table
 from numbagrad.core.plans.callback import Callback
 from numbagrad.core.plans.loop import Immediate, Input, Loop, Store, variables_for
 from numbagrad.core.plans.steps import Call, Error, Launch, Ref, Scalar, Step
-from numbagrad.core.plans.table import encode
 from numbagrad.ir.expr import Expr, cast
 from numbagrad.runtime import abi, storage
 from numbagrad.runtime.kernel import Kernel
 
+if TYPE_CHECKING:
+    from numbagrad.core.plans.formula import Formula
+    from numbagrad.core.plans.primitive import ForwardRule, Primitive, Results
+
 Operand: TypeAlias = Ref | Scalar | None
+AnyFunction = TypeVar("AnyFunction", bound=Callable[..., object])
 
 
 class Runnable(abi.PlanSlots):
     """As much of a plan as running it takes. The rest is dozens of objects for the garbage collector to visit."""
 
-    __slots__ = ("derivative", "elementwise", "errors", "kept", "name", "repeat")
+    __slots__ = ("derivative", "elementwise", "errors", "kept", "name", "primitive", "settings")
     table: bytes
     name: str
+    primitive: Primitive | None  # a compiled program has none
+    settings: tuple[object, ...]
     derivative: Derivative | None
     elementwise: bool  # an in-place write then may read the very elements that it writes
-    repeat: Callable[..., Any] | None  # calls the same primitive, with its settings, on other operands
-    errors: tuple[Error | None, ...]  # of each launch
+    errors: tuple[Error | None, ...]  # of each launch, or empty if none has one
     kept: tuple[object, ...]  # what the table and the plan's key refer to
+
+    def repeat(self, *operands: object) -> Results:
+        """Call the same primitive, with the same settings, on other operands."""
+        assert self.primitive
+        return self.primitive.call(*operands, *self.settings)
 
 
 class Plan(Runnable):
@@ -40,10 +52,20 @@ class Plan(Runnable):
 
     Returning a Ref into an operand makes a view of it; returning the first operand after writing to it makes an
     in-place op. `needs[i]` tells whether operand i needs a gradient.
+
+    `finish` completes it, with no code loaded and no memory allocated. It can run once `encode` has made its table.
     """
 
-    def __init__(self, name: str, operands: Sequence[Operand], needs: Needs, rule: Rule | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        operands: Sequence[Operand],
+        needs: Needs,
+        primitive: Primitive | None = None,
+        settings: tuple[object, ...] = (),
+    ) -> None:
         self.name, self.operands, self.needs = name, operands, needs
+        self.primitive, self.settings = primitive, settings
         self.buffers: list[Layout] = []
         self.steps: list[Step] = []
         self.results: tuple[Ref, ...] = ()
@@ -51,26 +73,29 @@ class Plan(Runnable):
         self.pinned: tuple[Ref, ...] = ()  # see `pin`
         self.constants: list[Ref] = []
         self.launches: list[Launch] = []
-        self.derivative, self.repeat, self.elementwise = None, None, False
+        self.derivative, self.elementwise = None, False
         self.reusable = False  # it saves only numbers that PyTorch would not free, so backward may pass again
         self.add_to: Callable[..., None] | None = None  # see `Derivative`
-        self.formula: tuple[Shape, Sequence[Input | None], Store] | None = None  # what `compute` was given
+        self.formula: Formula | None = None  # what `compute` was given
         self.facts: dict[str, object] = {}  # see `save`
-        self._rule = rule
+        self._rule = primitive.reverse if primitive else None
         self._copies: dict[Ref, int] = {}
 
     def allocate(self, layout: Layout) -> Ref:
+        """A buffer that each run takes from the pool, uninitialised."""
         self.buffers.append(layout)
         return Ref(len(self.operands) + len(self.buffers) - 1, 0, layout)
 
     def empty(self, shape: Shape, dtype: dtypes.dtype) -> Ref:
+        """A contiguous buffer, uninitialised."""
         return self.allocate(layout_of(shape, dtype))
 
     def full(self, shape: Shape, value: float, dtype: dtypes.dtype) -> Ref:
+        """A contiguous buffer that is filled with `value`."""
         return self.assign(self.empty(shape, dtype), Immediate(value, float if isinstance(value, float) else int))
 
     def copy(self, source: Ref, dtype: dtypes.dtype | None = None) -> Ref:
-        """A contiguous copy. That of a whole operand can be saved in its place."""
+        """A contiguous copy. A copy of a whole operand may be saved for backward in place of the operand."""
         result = self.assign(self.empty(source.shape, dtype or source.dtype), source)
         if source in self.operands or source in self._copies:
             self._copies[result] = self._copies.get(source, source.slot)
@@ -99,6 +124,7 @@ class Plan(Runnable):
             self.stand_in(operand, operand)
 
     def contiguous(self, source: Ref, dtype: dtypes.dtype | None = None) -> Ref:
+        """`source` itself if it is contiguous and of that dtype, or else a copy."""
         fits = source.layout.contiguous and dtype in (None, source.dtype)
         return source if fits else self.copy(source, dtype)
 
@@ -117,7 +143,7 @@ class Plan(Runnable):
     def launch(
         self,
         kernel: Kernel,
-        *arguments: Any,
+        *arguments: object,
         writes: Sequence[Ref | None],
         items: int = 1,
         work: float = 0.0,
@@ -132,6 +158,7 @@ class Plan(Runnable):
         self.steps.append(Call(kernel, arguments, tuple([ref for ref in writes if ref]), items, work, error, exclusive))
 
     def callback(self, function: Callable[..., object], reads: Sequence[Ref], writes: Sequence[Ref]) -> None:
+        """Call `function(*reads, *writes)` in Python, on NumPy arrays. See `Callback`."""
         self.steps.append(Callback(function, tuple(reads), tuple(writes)))
 
     def save(self, *saved: Operand, **facts: object) -> None:
@@ -150,29 +177,50 @@ class Plan(Runnable):
         self.constants += results
 
     def lower(self) -> list[Launch]:
+        """The launches that carry out the steps, in order."""
         return [launch for step in self.steps for launch in step.lower(self.allocate)]
 
     def finish(self, returned: Ref | Sequence[Ref] | None) -> None:
+        """Take what the planner has returned, lower the steps and make the derivative."""
         single = isinstance(returned, Ref)
         self.results = (returned,) if isinstance(returned, Ref) else tuple(returned or ())
         self.launches, count = self.lower(), len(self.operands)
         self.written = {ref.slot for step in self.steps for ref in step.writes if ref.slot < count}  # operands
+        for slot in self.written:
+            _check_writable(self.operands[slot])
         varying = []
         if True in self.needs:
             varying = [ref for ref in self.results if ref.layout.dtype.is_floating_point and ref not in self.constants]
             self.derivative = self._derivative(varying) if varying else None
         self._outline = single, varying
-        self._encode()
 
-    def _encode(self) -> None:
-        self.table, self.errors = encode(self, *self._outline), tuple([launch.error for launch in self.launches])
+    def encode(self) -> Plan:
+        """Give a finished plan its table, which loads or compiles its code. Returns the plan."""
+        errors = tuple([launch.error for launch in self.launches])
+        self.table, self.errors = table.encode(self, *self._outline), errors if any(errors) else ()
+        return self
+
+    @property
+    def is_formula(self) -> bool:
+        """Whether it is nothing but one differentiable loop from its operands into a new tensor."""
+        if self.formula is None or len(self.steps) != 1 or len(self.results) != 1 or self.constants:
+            return False
+        count, target = len(self.operands), self.formula.store.target
+        return len(self.formula.inputs) >= count and self.results[0].slot == target.slot >= count
+
+    @property
+    def forward(self) -> ForwardRule | None:
+        """Its rule for forward mode: the primitive's, or else the one that is generated for a formula."""
+        if self.primitive and self.primitive.forward:
+            return self.primitive.forward
+        return self.formula.forward if self.formula and self.is_formula else None
 
     def runnable(self) -> Runnable:
-        """What is left of a finished plan that no observer will read."""
+        """What is left of an encoded plan that no observer will read. Only an in-place op can still `repeat`."""
         left = Runnable()
         left.table, left.errors, left.name = self.table, self.errors, self.name
         left.derivative, left.elementwise = self.derivative, self.elementwise
-        left.repeat = self.repeat if 0 in self.written else None
+        left.primitive, left.settings = (self.primitive, self.settings) if 0 in self.written else (None, ())
         layouts = [ref.layout for ref in (*self.operands, *self.results, *self.saved) if type(ref) is Ref]
         left.kept = (*layouts, *[launch.kept for launch in self.launches if launch.kept])
         return left
@@ -181,15 +229,14 @@ class Plan(Runnable):
         """A copy of a finished plan that runs these instead."""
         changed = copy.copy(self)
         changed.launches = launches
-        changed._encode()
-        return changed
+        return changed.encode()
 
     def _derivative(self, varying: list[Ref]) -> Derivative:
-        rule = _knowing(self._rule, self.facts) if self._rule else functools.partial(_no_derivative, self.name)
+        rule = with_facts(self._rule, self.facts) if self._rule else functools.partial(_no_derivative, self.name)
         layouts = tuple([x.layout if need and x else None for x, need in zip(self.operands, self.needs, strict=True)])
         several = len(varying) if len(varying) > 1 else None
         derivative = Derivative(self.name, rule, layouts, tuple(self._origins(varying)), several)
-        derivative.reusable, derivative.add_to = self.reusable, self.add_to and _knowing(self.add_to, self.facts)
+        derivative.reusable, derivative.add_to = self.reusable, self.add_to and with_facts(self.add_to, self.facts)
         derivative.expects = tuple([ref.layout if isinstance(ref, Ref) else None for ref in self.saved])
         derivative.tensors = tuple([isinstance(x, Ref) for x in self.operands])
         return derivative
@@ -204,20 +251,29 @@ class Plan(Runnable):
         return origins
 
 
-def _knowing(rule: Any, facts: dict[str, object]) -> Any:
+def with_facts(rule: AnyFunction, facts: dict[str, object]) -> AnyFunction:
     """As `functools.partial(rule, **facts)`, which would build a dict at each call. Spare facts are left out."""
     if not facts:
         return rule
     bound = types.FunctionType(rule.__code__, rule.__globals__, None, rule.__defaults__, rule.__closure__)
     bound.__kwdefaults__ = (rule.__kwdefaults__ or {}) | facts
-    return bound
+    return typing.cast(AnyFunction, bound)
 
 
-def _no_derivative(name: str, *_: Any) -> NoReturn:
+def _check_writable(operand: Operand) -> None:
+    if isinstance(operand, Ref) and not operand.layout.contiguous and operand.layout.expanded:
+        raise RuntimeError(
+            f"cannot write to an expanded tensor (shape {list(operand.shape)}, strides {list(operand.strides)}), in "
+            "which more than one element is at a single memory location: clone() it first"
+        )
+
+
+def _no_derivative(name: str, *_: object) -> NoReturn:
     raise NotImplementedError(f"the derivative for '{name}' is not implemented")
 
 
 def operand_changed(name: str, position: int) -> RuntimeError:
+    """The error for an operand whose `.data` another thread has set during a call."""
     return RuntimeError(f"operand {position} of {name} is no longer the tensor that it was when the call began")
 
 
@@ -229,7 +285,7 @@ def _fail(plan: Runnable, details: tuple[int, int]) -> NoReturn:
         raise storage.out_of_memory(status)
     if step == abi.Fault.READ_ONLY:
         raise RuntimeError(f"{plan.name} cannot write to a tensor that shares a read-only array's memory: clone() it")
-    error = plan.errors[step]
+    error = plan.errors[step] if plan.errors else None
     raise error(status >> 1) if error and status % 2 else RuntimeError(f"a kernel of {plan.name} raised an exception")
 
 

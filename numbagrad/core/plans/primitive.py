@@ -5,14 +5,15 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import is_not
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from numbagrad.core import dtypes, observer
-from numbagrad.core.graph import Rule
+from numbagrad.core.graph import Needs, Rule
+from numbagrad.core.layout import Layout
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Operand, Plan, Runnable, operand_changed
 from numbagrad.core.plans.steps import Ref, Scalar
@@ -24,6 +25,10 @@ _ARRAYS = Tensor, np.ndarray, np.generic
 _SIMPLE = frozenset((float, int, bool, str, type(None), type, dtypes.dtype))
 _USUAL = frozenset((Tensor, Parameter, float, int, bool, type(None)))
 Key = tuple[object, ...]
+Results: TypeAlias = Any  # what a call gives: a Tensor, a tuple of them or None, as its planner returned Refs
+ForwardRule: TypeAlias = Callable[
+    [Plan, Sequence[object], Sequence[Tensor | None], Sequence[Tensor]], Sequence[Tensor | None]
+]
 AnyRule = TypeVar("AnyRule", bound=Rule)
 _cached: collections.deque[tuple[dict[Key, Any], Key]] = collections.deque()
 
@@ -33,6 +38,7 @@ class NotAnOperand(TypeError):
 
 
 def number_type(value: object) -> type | None:
+    """bool, int or float for a number of Python's or NumPy's, and None for anything else, as for NumPy's bool."""
     if isinstance(value, bool):
         return bool
     if isinstance(value, int | np.integer):
@@ -40,8 +46,8 @@ def number_type(value: object) -> type | None:
     return float if isinstance(value, float | np.floating) else None
 
 
-def _as_operand(value: object, name: str) -> Any:
-    # A proxy can fool `isinstance`.
+def _as_operand(value: object, name: str) -> object:
+    # Not `isinstance`: a proxy can claim to be a Tensor, and native code would read it as one.
     if value is None or issubclass(type(value), Tensor) or number_type(value):
         return value
     if isinstance(value, np.bool_):
@@ -53,7 +59,7 @@ def _as_operand(value: object, name: str) -> Any:
     raise NotAnOperand(f"{name}(): expected a Tensor or a number, but got {type(value).__name__}")
 
 
-def _number_in(tensor: Tensor) -> Any:
+def _number_in(tensor: Tensor) -> object:
     if tensor._layout.numel != 1 or (tensor.requires_grad and is_grad_enabled()):
         raise TypeError(f"expected a number, or a tensor of one that needs no gradient, but got {tensor._layout}")
     return tensor.item()
@@ -75,7 +81,13 @@ class Primitive:
     `Scalar` gets one for a tensor of one element too. The last `settings` arguments are hashable values that it gets
     as they are. Settings that are equal (1, 1.0, True) share a plan.
 
-    `reverse` is its rule for the backward pass, which `reverse_of` fills in.
+    It has a slot for the rule of each transform. A formula needs none, as its rules are generated.
+
+    - `reverse(needs, grad, *saved, **facts)` is for the backward pass. `reverse_of` fills it in.
+    - `forward(plan, operands, tangents, results)` gives each result's tangent in new memory, or None. A tangent has
+      its operand's layout, or is None. Where the slot is empty, forward mode transposes `reverse`.
+    - `batching(plan, operands, axes)` is to give the results for operands that have one more axis, or None, and where
+      that axis is in each result. Nothing reads this slot yet.
     """
 
     def __init__(self, planner: Callable[..., Any], settings: int = 0, name: str | None = None) -> None:
@@ -83,18 +95,23 @@ class Primitive:
         self.plans: dict[Key, Runnable] = {}
         self.observed_plans: dict[Key, Plan] = {}
         self.reverse: Rule | None = None
+        self.forward: ForwardRule | None = None
+        self.batching: Callable[..., object] | None = None
         self.call = self.entry(self.miss)
 
     def entry(self, on_miss: Callable[[Key, tuple[Any, ...]], Any]) -> Callable[..., Any]:
+        """A native function that runs the cached plan for its arguments, or else calls `on_miss(key, args)`."""
         bound = self.plans, self.observed_plans, on_miss, self.settings, list
         return builtins.builtin("dispatch.dispatch", bound=bound, module=__name__)
 
     @functools.cached_property
     def number_slots(self) -> list[int]:
+        """The positions of the operands that the planner annotates as `Scalar`."""
         _, *parameters = inspect.signature(self.planner).parameters.values()
         return [slot for slot, parameter in enumerate(parameters) if parameter.annotation in (Scalar, "Scalar")]
 
-    def miss(self, key: Key, args: tuple[Any, ...]) -> Any:
+    def miss(self, key: Key, args: tuple[Any, ...]) -> Results:
+        """Convert any unusual arguments, or else make a plan, cache it and run it."""
         count = len(args) - self.settings
         operands, settings = args[:count], _plain(args[count:]) if self.settings else ()
         if not _USUAL.issuperset(map(type, operands)):
@@ -110,13 +127,19 @@ class Primitive:
         if plan is None:
             if watching:
                 with watching.unwatched():
-                    plan = plans[key] = self.make_plan(key, operands, settings)
+                    plan = plans[key] = self._plan_for_call(key, operands, settings)
             else:
-                plan = plans[key] = self.make_plan(key, operands, settings).runnable()
+                plan = plans[key] = self._plan_for_call(key, operands, settings).runnable()
             _remember(plans, key)
         return (watching or observer.run_unobserved)(plan, operands)
 
-    def make_plan(self, key: Key, operands: tuple[Any, ...], settings: tuple[Any, ...]) -> Plan:
+    def plan(self, operands: Sequence[Operand], needs: Needs, settings: tuple[object, ...]) -> Plan:
+        """Run the planner. The plan is neither encoded nor cached."""
+        plan = Plan(self.name, operands, needs, self, settings)
+        plan.finish(self.planner(plan, *operands, *settings))
+        return plan
+
+    def _plan_for_call(self, key: Key, operands: tuple[object, ...], settings: tuple[object, ...]) -> Plan:
         described: list[Operand] = []
         needs = []
         for slot, value in enumerate(operands):
@@ -129,10 +152,7 @@ class Primitive:
             else:
                 described.append(None if value is None else Scalar(slot, number_type(value) or float))
                 needs.append(False)
-        plan = Plan(self.name, described, tuple(needs), self.reverse)
-        plan.repeat = lambda *others: self.call(*others, *settings)
-        plan.finish(self.planner(plan, *described, *settings))
-        return plan
+        return self.plan(described, tuple(needs), settings).encode()
 
     @functools.cached_property
     def operator(self) -> Callable[..., Any]:
@@ -157,6 +177,28 @@ def primitive_of(call: Any) -> Primitive:
     """The primitive behind a function that `primitive` has made."""
     _, _, miss, *_ = call.__self__
     return miss.__self__
+
+
+def result_layouts(call: Callable[..., Results], *args: object) -> tuple[Layout, ...]:
+    """The layouts of what a primitive's `call(*args)` would return, where a Layout stands for each tensor.
+
+    It makes the planner's checks, but loads no code and allocates no tensor.
+    """
+    planned = primitive_of(call)
+    count = len(args) - planned.settings
+    operands = [_described(slot, value, planned.name) for slot, value in enumerate(args[:count])]
+    plan = planned.plan(operands, (False,) * count, _plain(args[count:]))
+    return tuple([result.layout for result in plan.results])
+
+
+def _described(slot: int, value: object, name: str) -> Operand:
+    if isinstance(value, Layout):
+        return Ref(slot, 0, value)
+    if kind := number_type(value):
+        return Scalar(slot, kind)
+    if value is not None:
+        raise TypeError(f"{name}(): expected a Layout, a number or None, but got {type(value).__name__}")
+    return None
 
 
 def reverse_of(*calls: Callable[..., Any]) -> Callable[[AnyRule], AnyRule]:
@@ -185,6 +227,7 @@ def _forget_oldest() -> None:
 
 
 def forget_plans() -> None:
+    """Empty the cache of every primitive."""
     while _cached:
         _forget_oldest()
 

@@ -9,17 +9,20 @@ from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import broadcast_strides
+from numbagrad.core.plans.code import Code, kernel_code
 from numbagrad.core.plans.steps import Allocate, Call, Launch, Ref, Scratch
 from numbagrad.kernels.gemm import blocking
 from numbagrad.runtime.kernel import Kernel
 
 _PRODUCT = Kernel("gemm.batched.product")
-_ROUTINES = {dtype: Kernel("gemm.serial.routine", dtype=dtype.name) for dtype in (dtypes.float32, dtypes.float64)}
+_ROUTINES = {
+    dtype: kernel_code(Kernel("gemm.serial.routine", dtype=dtype.name)) for dtype in (dtypes.float32, dtypes.float64)
+}
 
 
-def gemm_arguments(dtype: dtypes.dtype) -> tuple[int, Scratch]:
+def gemm_arguments(dtype: dtypes.dtype) -> tuple[Code, Scratch]:
     """The routine and the scratch memory that a kernel needs to call `kernels.gemm.batched.gemm`."""
-    return _ROUTINES[dtype].address(), Scratch(dtype, blocking.SCRATCH_BYTES // dtype.itemsize)
+    return _ROUTINES[dtype], Scratch(dtype, blocking.SCRATCH_BYTES // dtype.itemsize)
 
 
 def product_work(multiply_adds: int, dtype: dtypes.dtype) -> float:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_of
-from numbagrad.runtime import builtins
+from numbagrad.core.plans.code import Code, kernel_code, native_code
 from numbagrad.runtime.kernel import Kernel
 from numbagrad.runtime.signature import Parameter, Signature
 
 Error: TypeAlias = Callable[[int], BaseException]
+Word: TypeAlias = int | Code
 
 
 class Ref(NamedTuple):
@@ -92,8 +93,8 @@ class Scratch(NamedTuple):
 class Launch(NamedTuple):
     """A step as the runtime takes it. `work` is roughly its nanoseconds on one thread."""
 
-    address: int
-    words: list[int]
+    code: Code
+    words: list[Word]
     items: int
     work: float
     scratch: int = 0
@@ -149,7 +150,8 @@ def _rebound(value: Any, change: Callable[[Any], Any]) -> Any:
 
 _INTEGER, _FLOAT, _NONE = Parameter("constant", "int64"), Parameter("constant", "float64"), Parameter("none")
 _POINTERS = {dtype: Parameter("pointer", name) for name, dtype in dtypes.BY_NAME.items()}
-_ONLY_INTS = frozenset((int,))
+_ONLY_INTS = frozenset((int, Code))
+_RUN_ALONE = native_code("exclusive.run_alone")
 
 
 @functools.cache
@@ -157,22 +159,17 @@ def _integers(count: int, fields: tuple[str, ...]) -> Parameter:
     return Parameter("tuple", "", (_INTEGER,) * count, fields)
 
 
-@functools.cache
-def _run_alone() -> int:
-    return builtins.native_address("exclusive.run_alone")
-
-
 class _Packer:
     """Turns a kernel's arguments into words for its table, and into the signature to specialise it on."""
 
     def __init__(self) -> None:
-        self.words: list[int] = []
+        self.words: list[Word] = []
         self.scratch = 0
 
     def pack(self, values: tuple[Any, ...]) -> Signature:
         signature, words = [], self.words
         for value in values:
-            if type(value) is int:  # most are one of these two, and packing is much of the time that planning takes
+            if type(value) is int:  # ints and Refs come first: they are most arguments, and packing is much of planning
                 words.append(value)
                 signature.append(_INTEGER)
             elif type(value) is Ref:
@@ -184,6 +181,9 @@ class _Packer:
 
     def pack_other(self, value: Any) -> Parameter:
         kind = type(value)
+        if kind is Code:
+            self.words.append(value)
+            return _INTEGER
         if kind is Scalar:
             self.words.append(value.slot)
             return Parameter("scalar", "float64" if value.type is float else "int64")
@@ -207,7 +207,8 @@ class Call:
     """A hand-written kernel over `items` work items.
 
     A Ref argument arrives as a pointer to its first element, an int as an int64, a float as a float64, None as None,
-    and a tuple or named tuple as one of those. The kernel touches only the elements of the Refs that it is given.
+    a Code as its address, and a tuple or named tuple as one of those. The kernel touches only the elements of the Refs
+    that it is given.
     """
 
     kernel: Kernel
@@ -236,7 +237,7 @@ class Call:
         if not self.items:
             return []
         packer = _Packer()
-        address = self.kernel.address(packer.pack(self.arguments))
+        code = kernel_code(self.kernel, packer.pack(self.arguments))
         if self.exclusive:
-            address, packer.words = _run_alone(), [address, *packer.words]
-        return [Launch(address, packer.words, self.items, self.work, packer.scratch, self.error)]
+            code, packer.words = _RUN_ALONE, [code, *packer.words]
+        return [Launch(code, packer.words, self.items, self.work, packer.scratch, self.error)]

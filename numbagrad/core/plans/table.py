@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from typing import TYPE_CHECKING
 
-from numbagrad.core.plans.steps import Launch, Ref, Scalar, aligned
+from numbagrad.core.plans.steps import Launch, Ref, Scalar, Word, aligned
 from numbagrad.runtime import abi, threads  # noqa: F401  (the pool must exist before a plan runs)
 
 if TYPE_CHECKING:
@@ -28,14 +28,7 @@ def _operand_words(operand: Operand, written: set[int], need: bool) -> tuple[int
         return _ABSENT, 0, 0
     if isinstance(operand, Scalar):
         return _FLOAT if operand.type is float else _INTEGER, 0, 0
-    if operand.slot not in written:
-        return _READ, need, operand.layout.span
-    if not operand.layout.contiguous and operand.layout.expanded:
-        raise RuntimeError(
-            "unsupported operation: more than one element of the written-to tensor refers to a single memory "
-            f"location (shape {list(operand.shape)}, strides {list(operand.strides)}). Please clone() it first."
-        )
-    return _WRITTEN, need, operand.layout.span
+    return _WRITTEN if operand.slot in written else _READ, need, operand.layout.span
 
 
 def _roles(plan: Plan, results: list[Ref], varying: list[Ref]) -> list[int]:
@@ -61,10 +54,10 @@ def _saved_sources(plan: Plan, results: list[Ref], written: set[int]) -> list[in
 
 
 def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
-    """The plan keeps alive every object whose address is in its table."""
+    """Here each Code is loaded, or compiled. The plan keeps alive every object whose address is in its table."""
     written, results, launches = plan.written, list(plan.results), plan.launches
     saved = _saved_sources(plan, results, written)
-    words = [0] * _HEADER_WORDS
+    words: list[Word] = [0] * _HEADER_WORDS
     for operand, need in zip(plan.operands, plan.needs, strict=True):
         words += _operand_words(operand, written, need)
     words += [layout.span for layout in plan.buffers]
@@ -74,12 +67,12 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
     # Threads would race on the elements that an overlapping view holds twice.
     racy = written and any(_repeats_elements(plan.operands[slot]) for slot in written)
     position = len(words) + _STEP_WORDS * len(launches)
-    arguments: list[int] = []
+    arguments: list[Word] = []
     most_scratch, parallel, work = 0, False, 0.0
     for launch in launches:
         parts, scratch = 1 if racy else parts_of(launch), aligned(launch.scratch)
         words += (
-            launch.address,
+            launch.code,
             (position + len(arguments)) * abi.WORD,
             launch.items,
             parts,

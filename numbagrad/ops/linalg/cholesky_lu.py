@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape, broadcast_shapes
+from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Error, Ref, Scratch
@@ -37,7 +38,7 @@ def _stacked(plan: Plan, x: Ref, batch: Shape, axes: int = 2) -> tuple[Ref | int
 
 
 class _Substitution(NamedTuple):
-    work: tuple[int, Scratch]
+    work: tuple[Code, Scratch]
     x: Scratch
     n: int
     columns: int
@@ -99,7 +100,7 @@ class _Stack(NamedTuple):
     count: int  # type: ignore[assignment]  # of the panels in a matrix
     failures: Ref
     checked: bool
-    work: tuple[int, Scratch]
+    work: tuple[Code, Scratch]
 
 
 class _Elimination:

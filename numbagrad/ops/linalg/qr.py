@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.loop import Index
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import gemm_arguments, product_work
@@ -25,7 +26,7 @@ class _Job(NamedTuple):
     block: int
     group: int
     dots: Scratch
-    work: tuple[int, Scratch]
+    work: tuple[Code, Scratch]
 
 
 class Reflections:

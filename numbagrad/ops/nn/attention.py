@@ -9,6 +9,7 @@ from numbagrad.core.backward import differentiate, is_differentiated
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Shape, broadcast_shapes, layout_of, padded, strides_in_order
 from numbagrad.core.modes import is_grad_enabled
+from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.product import gemm_arguments, product_work
@@ -44,7 +45,7 @@ class _Sizes(NamedTuple):
 class _Work(NamedTuple):
     """Each thread's memory."""
 
-    routine: int
+    routine: Code
     packing: Scratch
     queries: Scratch  # transposed and scaled
     upstream: Scratch  # transposed

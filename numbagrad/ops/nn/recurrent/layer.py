@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from numbagrad.core import dtypes
+from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import gemm_arguments, product_work
@@ -47,7 +48,7 @@ class _Schedule(NamedTuple):
 class _Product(NamedTuple):
     """target = start + source @ weight, for one step. The panel from column j on is at `weight[j * reach]`."""
 
-    routine: int
+    routine: Code
     packing: Scratch
     depth: int
     columns: int
@@ -84,7 +85,7 @@ class _Turns:
     def lower(self, allocate: Allocate) -> list[Launch]:
         launches = [launch for call in self.calls for launch in call.lower(allocate)]
         return [
-            Launch(x.address, [turn, *x.words[1:]], x.items, x.work, x.scratch, None, 1)
+            Launch(x.code, [turn, *x.words[1:]], x.items, x.work, x.scratch, None, 1)
             for turn in range(self.count)
             for x in launches
         ]
