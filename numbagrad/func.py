@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numbagrad.autograd.transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
+from numbagrad.autograd.trees import as_tuple
 from numbagrad.compat.unsupported import Unsupported
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.module import Module
@@ -43,7 +44,7 @@ def functional_call(
             else:
                 restore.callback(table.pop, name)
             table[name] = tensor
-        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        return module(*(() if args is None else as_tuple(args)), **(kwargs or {}))
 
 
 def _merged(dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:

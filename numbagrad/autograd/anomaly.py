@@ -8,6 +8,7 @@ import warnings
 from typing import Any, Self
 
 from numbagrad.autograd.hooks import producer
+from numbagrad.autograd.trees import as_tuple
 from numbagrad.core import observer
 from numbagrad.core.backward import in_backward
 from numbagrad.core.graph import Needs, Node, Rule
@@ -50,7 +51,7 @@ class detect_anomaly(observer.Observer):  # noqa: N801
         # Operands that are about to be overwritten have to be looked at now.
         searching = searching and not self._has_nan([operands[i] for i in plan.written])
         returned = super().__call__(plan, operands)
-        results = returned if isinstance(returned, tuple) else (returned,)
+        results = as_tuple(returned)
         read = [x for i, x in enumerate(operands) if i not in plan.written]
         if searching and self._has_nan(results) and not self._has_nan(read):
             line = _user_line()

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from numbagrad.autograd.hooks import producer
 from numbagrad.autograd.tangents import by_transposing, shares_memory
+from numbagrad.autograd.trees import as_tuple
 from numbagrad.core import observer
 from numbagrad.core.backward import stand_in
 from numbagrad.core.graph import Node
@@ -111,7 +112,7 @@ class Level(observer.Observer):
             if 0 in plan.written and any(ref.slot == 0 for ref in plan.results):
                 return self._run_in_place(plan, operands, tangents)
             returned, pushed = self._run(plan, operands, tangents)
-            for result, tangent in zip(_listed(returned), pushed, strict=True):
+            for result, tangent in zip(as_tuple(returned), pushed, strict=True):
                 if tangent is not None and result._base is None:
                     self._attach(result, tangent)
             return returned
@@ -121,7 +122,7 @@ class Level(observer.Observer):
         target = operands[0]
         copies = [x.clone() if shares_memory(x, [target]) else x for x in operands]
         returned, pushed = self._run(plan, copies, tangents, in_place=True)
-        results = list(_listed(returned))
+        results = list(as_tuple(returned))
         for i, (ref, tangent) in enumerate(zip(plan.results, pushed, strict=True)):
             if ref.slot == 0:
                 results[i] = target.copy_(results[i])
@@ -139,7 +140,7 @@ class Level(observer.Observer):
         if rule is None:
             return self._run_and_transpose(plan, operands, tangents, in_place)
         returned = plan.repeat(operands[0].clone(), *operands[1:]) if in_place else observer.run(plan, tuple(operands))
-        results = _listed(returned)
+        results = as_tuple(returned)
         pushed = rule(plan, operands, tangents, results)
         self._saved |= any(tangent is not None and tangent._requires_grad for tangent in pushed)
         if plan.derivative:
@@ -158,7 +159,7 @@ class Level(observer.Observer):
         ]
         with enable_grad():
             returned = plan.repeat(inputs[0].clone() if in_place else inputs[0], *inputs[1:])
-        results = _listed(returned)
+        results = as_tuple(returned)
         pushed = by_transposing(inputs, tangents, results, keep)
         if tracked:
             self._cover_node(results, pushed, tangents)
@@ -182,10 +183,6 @@ class Level(observer.Observer):
 
 def _owner(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
-
-
-def _listed(returned: Results) -> tuple[Tensor, ...]:
-    return returned if isinstance(returned, tuple) else (returned,)
 
 
 def _computes_floats(plan: Plan) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from numbagrad.autograd import forward_mode
 from numbagrad.autograd.hooks import unexpanded
+from numbagrad.autograd.trees import as_tuple
 from numbagrad.core import observer, writes
 from numbagrad.core.graph import Derivative, Needs, Node
 from numbagrad.core.layout import Layout, padded
@@ -65,7 +66,7 @@ def _call(ctx: FunctionCtx, method: Callable[..., Any], saved: tuple[Any, ...], 
         result = method(ctx, *given)
     finally:
         _running.reset(token)
-    return result if isinstance(result, tuple) else (result,)
+    return as_tuple(result)
 
 
 class Function:
@@ -108,7 +109,7 @@ class Function:
             result = cls.forward(*args) if separate else cls.forward(ctx, *args)
             if separate:
                 cls.setup_context(ctx, args, result)
-        returned = result if isinstance(result, tuple) else (result,)
+        returned = as_tuple(result)
         outputs = [_output(ctx, y, args, copy=bool(levels)) if isinstance(y, Tensor) else y for y in returned]
         varying = [i for i, y in enumerate(returned) if _is_differentiable(ctx, y)]
         node = None
@@ -278,7 +279,7 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
         sources = [x for x in (*grads, *ctx.saved_tensors) if isinstance(x, Tensor) and x.requires_grad]
         if not sources or not is_grad_enabled():
             return result
-        parts = [x.detach() if isinstance(x, Tensor) else x for x in (result if type(result) is tuple else (result,))]
+        parts = [x.detach() if isinstance(x, Tensor) else x for x in as_tuple(result)]
         for part in parts:
             if isinstance(part, Tensor) and part.dtype.is_floating_point:
                 part._node = Node(Derivative("error", refuse, _layouts(sources)), tuple(map(edge_to, sources)))

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.autograd import jacobians, transforms, trees
-from numbagrad.autograd.jacobians import as_tuple, or_zeros, pull_back
+from numbagrad.autograd.jacobians import or_zeros, pull_back
+from numbagrad.autograd.trees import as_tuple
 from numbagrad.core.backward import stand_in
 from numbagrad.core.modes import enable_grad, set_grad_enabled
 from numbagrad.core.tensor import Tensor

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from numbagrad.autograd import jacobians, transforms
 from numbagrad.autograd.checking import checked
+from numbagrad.autograd.trees import as_tuple
 from numbagrad.core import dtypes
-from numbagrad.core.backward import saved_values
 from numbagrad.core.graph import Node
 from numbagrad.core.modes import enable_grad, no_grad
+from numbagrad.core.saved import saved_values
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.runtime import abi
 
@@ -23,12 +24,8 @@ class GradcheckError(RuntimeError):
     """A derivative disagrees with finite differences."""
 
 
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, tuple | list) else (value,)
-
-
 def _floats(result: Any) -> list[Tensor]:
-    return [y for y in _as_tuple(result) if isinstance(y, Tensor) and y.dtype.is_floating_point]
+    return [y for y in as_tuple(result, lists=True) if isinstance(y, Tensor) and y.dtype.is_floating_point]
 
 
 def _flat(tensor: Tensor) -> Matrix:
@@ -178,7 +175,7 @@ def gradcheck(
         raise NotImplementedError("numbagrad does not support vmap, which checking batched gradients needs")
     if not (check_forward_ad or check_backward_ad):
         raise AssertionError("Expected at least one of check_forward_ad or check_backward_ad to be True")
-    problem = _Problem(func, _as_tuple(inputs), fast_mode)
+    problem = _Problem(func, as_tuple(inputs, lists=True), fast_mode)
     numerical = problem.numerical(eps)
     try:
         if check_backward_ad:
@@ -212,7 +209,7 @@ def gradgradcheck(
     **options: Any,
 ) -> bool:
     """`gradcheck`, with its `options`, of the backward pass as a function of the inputs and the upstream gradients."""
-    inputs = _as_tuple(inputs)
+    inputs = as_tuple(inputs, lists=True)
     places = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad]
 
     def varying(args: Sequence[Any]) -> list[Tensor]:
@@ -229,7 +226,7 @@ def gradgradcheck(
         if gen_non_contig_grad_outputs:
             seeds = [seed.new_empty((*seed.shape, 2)).select(-1, 0).copy_(seed).detach() for seed in seeds]
         grad_outputs = [seed.requires_grad_() for seed in seeds]
-    arguments = inputs + _as_tuple(grad_outputs)
+    arguments = inputs + as_tuple(grad_outputs, lists=True)
     return gradcheck(
         backward, arguments, check_forward_ad=check_fwd_over_rev, check_backward_ad=check_rev_over_rev, **options
     )

@@ -9,10 +9,6 @@ from numbagrad.core.tensor import Tensor, edge_to
 from numbagrad.ops.shape.concatenate import stack
 
 
-def as_tuple(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)
-
-
 def pull_back(
     outputs: Sequence[Any], inputs: Sequence[Tensor], seeds: Sequence[Any], create_graph: bool, retain: bool = True
 ) -> tuple[Any, ...]:

@@ -39,7 +39,7 @@ def _without_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
 
 def _chosen(func: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Function, Any]:
     """The function of just the arguments to differentiate, as one tree, and that tree."""
-    numbers = jacobians.as_tuple(argnums)
+    numbers = trees.as_tuple(argnums)
     if not all(isinstance(i, int) and -len(args) <= i < len(args) for i in numbers):
         raise RuntimeError(f"Got argnums={argnums}, but only {len(args)} positional inputs")
     places = [i % len(args) for i in numbers]

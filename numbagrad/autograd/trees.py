@@ -1,33 +1,70 @@
-"""Tensors nested in tuples, lists and dicts."""
+"""Values nested in containers.
+
+`flatten` and `unflatten` serve the whole library, and each caller says what counts as a container. For the functions
+after them, that is any tuple, list or dict.
+"""
 
 import copy
-from collections.abc import Callable, Iterable
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+Tree: TypeAlias = Any
+Build: TypeAlias = Callable[[list[Any]], Any]  # makes a container from its children
+Opened: TypeAlias = tuple[Build, Iterable[Any]] | None  # how to make a container again, and its children
+Structure: TypeAlias = "tuple[Build, tuple[Structure, ...]] | None"  # a tree without its leaves. None is one leaf
 
 
-def leaves(tree: Any) -> list[Any]:
-    if isinstance(tree, tuple | list | dict):
-        return [leaf for part in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(part)]
-    return [tree]
+def flatten(tree: Tree, found: list[Any], take_apart: Callable[[Any], Opened]) -> Structure:
+    """Append a tree's leaves to `found`. They are the values for which `take_apart` gives None."""
+    if (opened := take_apart(tree)) is None:
+        found.append(tree)
+        return None
+    build, children = opened
+    return build, tuple([flatten(child, found, take_apart) for child in children])
 
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        result = copy.copy(tree)
-        result.update({key: mapped(function, part) for key, part in tree.items()})
-        return result
-    if isinstance(tree, tuple):
-        return tuple.__new__(type(tree), [mapped(function, part) for part in tree])
-    return [mapped(function, part) for part in tree] if isinstance(tree, list) else function(tree)
+def unflatten(structure: Structure, values: Iterator[Any]) -> Tree:
+    """A tree of this structure, whose leaves are the next of `values`."""
+    if structure is None:
+        return next(values)
+    build, children = structure
+    return build([unflatten(child, values) for child in children])
 
 
-def rebuilt(tree: Any, values: Iterable[Any]) -> Any:
+def _take_apart(value: object) -> Opened:
+    if isinstance(value, tuple):
+        return functools.partial(tuple.__new__, type(value)), value
+    if isinstance(value, dict):
+        return functools.partial(_with_values, value), value.values()
+    return (list, value) if isinstance(value, list) else None
+
+
+def _with_values(original: dict[Any, Any], values: list[Any]) -> dict[Any, Any]:
+    result = copy.copy(original)
+    result.update(dict(zip(original, values, strict=True)))
+    return result
+
+
+def leaves(tree: Tree) -> list[Any]:
+    """Depth first, and a dict's in the order of its keys."""
+    found: list[Any] = []
+    flatten(tree, found, _take_apart)
+    return found
+
+
+def rebuilt(tree: Tree, values: Iterable[Any]) -> Tree:
     """The same containers around other leaves."""
-    remaining = iter(values)
-    return mapped(lambda _: next(remaining), tree)
+    return unflatten(flatten(tree, [], _take_apart), iter(values))
 
 
-def matching(tree: Any, other: Any) -> list[Any]:
+def mapped(function: Callable[[Any], object], tree: Tree) -> Tree:
+    """The same containers around `function` of each leaf."""
+    found: list[Any] = []
+    return unflatten(flatten(tree, found, _take_apart), map(function, found))
+
+
+def matching(tree: Tree, other: Tree) -> list[Any]:
     """The leaves of `other`, which must be nested as `tree` is, in the order of `tree`'s."""
     if isinstance(tree, dict) and isinstance(other, dict) and tree.keys() == other.keys():
         return [leaf for key in tree for leaf in matching(tree[key], other[key])]
@@ -35,5 +72,12 @@ def matching(tree: Any, other: Any) -> list[Any]:
         return [leaf for pair in zip(tree, other, strict=True) for leaf in matching(*pair)]
     if isinstance(tree, tuple | list | dict) or isinstance(other, tuple | list | dict):
         outlines = [mapped(lambda _: "*", side) for side in (tree, other)]
-        raise RuntimeError(f"expected the same python structure, but got {outlines[0]} and {outlines[1]}")
+        raise RuntimeError(f"these must have the same python structure, but are {outlines[0]} and {outlines[1]}")
     return [other]
+
+
+def as_tuple(value: object, *, lists: bool = False) -> tuple[Any, ...]:
+    """A tuple as it is, and anything else as the only item of one. With `lists`, a list gives its items."""
+    if isinstance(value, tuple):
+        return value
+    return tuple(value) if lists and isinstance(value, list) else (value,)

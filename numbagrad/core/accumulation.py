@@ -1,13 +1,16 @@
 """Adding gradients to `.grad`, which threads that run backward passes at once may share."""
 
 import os
-import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from numbagrad.core.layout import Layout
+from numbagrad.core.ownership import is_private
 from numbagrad.core.tensor import Tensor
+
+# The hooks to call as a pass ends. Several leaves may share one, under the same key.
+Finishing: TypeAlias = dict[object, Callable[[], object]]
 
 
 def _new_lock() -> None:
@@ -22,21 +25,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_lock)
 
 
-def accumulate(
-    targets: Sequence[Tensor] | None, create: bool, finishing: dict[Any, Callable[[], object]], found: dict[Any, Tensor]
-) -> None:
-    """Move gradients out of `found` into each tensor's `.grad`, and run its hooks. Shared ones go in `finishing`."""
-    held_once = object()
+def accumulate(targets: Sequence[Tensor] | None, create: bool, finishing: Finishing, found: dict[Any, Tensor]) -> None:
+    """Move gradients out of `found` into each tensor's `.grad`, and run its hooks or add them to `finishing`."""
     with lock:
         for tensor in list(found) if targets is None else targets:
-            grad = found.pop(tensor._node or tensor, None)
-            if grad is None or not tensor._requires_grad or (tensor._node and tensor._node.retains):
+            if (edge := tensor._node or tensor) not in found:
+                continue
+            private, grad = is_private(found, edge), found.pop(edge)
+            if not tensor._requires_grad or (tensor._node and tensor._node.retains):
                 continue
             if grad._layout is not tensor._layout:
                 grad = conform(grad, tensor._layout)
             if (total := tensor._grad) is None:
-                unshared = sys.getrefcount(grad) == sys.getrefcount(held_once)
-                tensor._grad = _owned(grad, tensor, unshared)
+                tensor._grad = _as_grad_of(tensor, grad, private)
             elif create:
                 tensor._grad = total + grad
             else:
@@ -45,7 +46,7 @@ def accumulate(
                 _after_accumulation(tensor._accumulated, finishing)
 
 
-def _after_accumulation(hooks: dict[Any, Callable[[], object]], finishing: dict[Any, Callable[[], object]]) -> None:
+def _after_accumulation(hooks: dict[object, Callable[[], object]], finishing: Finishing) -> None:
     lock.release()  # a hook may wait for another thread's pass
     try:
         for key, hook in list(hooks.items()):
@@ -70,15 +71,11 @@ def conform(grad: Tensor, layout: Layout) -> Tensor:
     return grad if grad._layout.dtype is layout.dtype else grad.to(layout.dtype)
 
 
-def _owned(grad: Tensor, leaf: Tensor, unshared: bool) -> Tensor:
+def _as_grad_of(leaf: Tensor, grad: Tensor, private: bool) -> Tensor:
     """A gradient that nothing else can see, laid out as its leaf is. It is copied only if it has to be."""
-    # Each count includes the argument that takes it. A view's base must have no other holder than the view.
-    holders = 2 if grad._base is None else 3 if sys.getrefcount(grad._base) == 2 else 0
-    unshared = unshared and sys.getrefcount(grad._storage) <= holders and grad._storage.owner is None
     layout = grad._layout
     alike = leaf._layout.contiguous if layout.contiguous else layout is leaf._layout and layout.dense
-    if unshared and alike and not grad._requires_grad:
+    if private and alike and not grad._requires_grad:
         return grad if grad._base is None else grad.detach()
-    if leaf._layout.dense:
-        return grad.new_empty_strided(leaf._layout.shape, leaf._layout.strides).copy_(grad)
-    return grad.new_empty_strided(leaf._layout.shape, None).copy_(grad)
+    strides = leaf._layout.strides if leaf._layout.dense else None
+    return grad.new_empty_strided(leaf._layout.shape, strides).copy_(grad)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Sequence
+from heapq import heappush
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numbagrad.core.layout import Layout
@@ -17,8 +18,11 @@ Needs: TypeAlias = tuple[bool, ...]
 Gradients: TypeAlias = "Sequence[Tensor | None]"  # what a rule returns
 Rule: TypeAlias = Callable[..., Sequence[Any]]
 Edge: TypeAlias = "Node | Tensor | None"
-RETAIN = "retain_grad"  # the key of that hook, which follows its tensor to each new node
-AROUND = "around"  # the key of the node's own hooks, as `hooks(rule, needs, grad, *saved)`. The others take a gradient
+Queue: TypeAlias = "list[tuple[int, Node]]"  # a heap of the nodes that a backward pass has yet to visit
+
+# A node's hooks take its gradient, and have integer keys, but for these two.
+RETAIN = "retain_grad"  # the hook that fills in `.grad`. It moves with its tensor to the node of each in-place write
+AROUND = "around"  # the hooks on the `grad_fn` itself, as one call `hooks(rule, needs, grad, *saved)`
 
 
 class Derivative:
@@ -60,7 +64,7 @@ class Derivative:
     ) -> None:
         self.name, self.rule, self.origins = name, rule, origins
         self.reusable = False  # whether its nodes keep what they saved after a backward pass
-        self.expects: Sequence[Layout | None] | None = None  # of what is saved, if known. A None in it takes any
+        self.expects: Sequence[Layout | None] | None = None  # the saved values' layouts; None allows any
         self.foreign = False  # whether the rule is a user's code
         self.add_to: Callable[..., None] | None = None
         self.consume: Rule | None = None
@@ -91,6 +95,7 @@ class Bundle:
         return self
 
     def as_list(self) -> list[Tensor | None]:
+        """A gradient or None for each result."""
         return [self.parts.get(index) for index in range(self.count)]
 
 
@@ -117,11 +122,13 @@ class Node(abi.NodeSlots):
         self.derivative, self.edges, self.saved, self.hooks = derivative, edges, saved, None
 
     def name(self) -> str:
+        """The op's name in PyTorch's style, such as "MulBackward0"."""
         name = self.derivative.name
         return name if name.endswith("Backward") else name.strip("_").title().replace("_", "") + "Backward0"
 
     @property
     def retains(self) -> bool:
+        """Whether `retain_grad` was called on its result."""
         return self.hooks is not None and RETAIN in self.hooks
 
     def __repr__(self) -> str:
@@ -129,3 +136,14 @@ class Node(abi.NodeSlots):
 
 
 abi.state.node = abi.immortal(Node)
+
+
+def identity_node(edge: Edge, layout: Layout | None) -> Node:
+    """A node that passes its gradient on unchanged, if it has an edge."""
+    return Node(Derivative("alias", lambda needs, grad: (grad,), [None if edge is None else layout]), (edge,))
+
+
+def enqueue(queue: Queue, edge: Edge) -> None:
+    """Have a backward pass visit an edge, if it is a node. The newest comes out first."""
+    if type(edge) is Node:
+        heappush(queue, (-edge.sequence, edge))

@@ -1,9 +1,8 @@
 """Moving a storage's bytes to other memory, so that every tensor on them follows."""
 
-import sys
-
 from numbagrad.core import dtypes, observer
 from numbagrad.core.layout import layout_of
+from numbagrad.core.ownership import is_sole_holder
 from numbagrad.core.tensor import Tensor, root_of, wrap
 from numbagrad.runtime import storage
 from numbagrad.runtime.storage import Storage
@@ -17,6 +16,7 @@ class _Homes(list[object]):
 
 
 def bytes_of(memory: Storage) -> Tensor:
+    """A whole storage as a uint8 tensor."""
     return wrap(memory, 0, layout_of((memory.nbytes,), dtypes.uint8), Tensor)
 
 
@@ -28,18 +28,13 @@ def home_of(memory: Storage) -> Storage:
 
 def move(tensor: Tensor, home: Storage, nbytes: int) -> None:
     """Put a tensor's storage on the first `nbytes` of `home`, which the caller has filled."""
-    if _is_sole_holder(tensor):  # then nothing has to follow, and the old memory can be freed
+    if is_sole_holder(tensor):  # then nothing has to follow, and the old memory can be freed
         home.version, home.written, home.nbytes = tensor._storage.version, tensor._storage.written, nbytes
         tensor._storage = home
         return
     root = root_of(tensor._storage)
     root.owner = _Homes([*(root.owner if isinstance(root.owner, _Homes) else [root.owner]), home])
     _point(root, home, nbytes)
-
-
-def _is_sole_holder(tensor: Tensor) -> bool:
-    """Each count includes the argument that takes it."""
-    return sys.getrefcount(tensor._storage) == 2 and sys.getrefcount(root_of(tensor._storage)) == 2
 
 
 def _point(root: Storage, home: Storage, nbytes: int) -> None:
@@ -52,7 +47,7 @@ def _point(root: Storage, home: Storage, nbytes: int) -> None:
 def resize(tensor: Tensor, nbytes: int) -> None:
     """Give a tensor's storage another length. The bytes that still fit are kept."""
     if home_of(tensor._storage).owner is not None:
-        raise RuntimeError("Trying to resize storage that is not resizable: its memory is borrowed or shared")
+        raise RuntimeError("this storage is not resizable, as its memory is borrowed or shared")
     if nbytes < 0:
         raise RuntimeError(f"a storage cannot have {nbytes} bytes")
     if watching := observer.current():
@@ -61,7 +56,7 @@ def resize(tensor: Tensor, nbytes: int) -> None:
         return _point(root_of(tensor._storage), home_of(tensor._storage), nbytes)
     # Where earlier homes are kept, doubling bounds their total.
     kept = tensor._storage.nbytes
-    home = storage.allocate(nbytes if _is_sole_holder(tensor) else max(nbytes, 2 * kept))
+    home = storage.allocate(nbytes if is_sole_holder(tensor) else max(nbytes, 2 * kept))
     if kept:
         bytes_of(home).narrow(0, 0, kept).copy_(bytes_of(tensor._storage))
     return move(tensor, home, nbytes)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from numbagrad.autograd.checking import is_checked
+from numbagrad.autograd.trees import as_tuple
 from numbagrad.core import dtypes, observer
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, layout_of
@@ -82,10 +83,6 @@ def _plain(value: Any) -> Any:
     return _read_only(np.ndarray(layout.shape, layout.dtype.numpy, value._storage, value._offset, strides))
 
 
-def _as_tuple(results: Any) -> tuple[Any, ...]:
-    return results if isinstance(results, tuple) else (results,)
-
-
 class _Compiled(Version):
     @observer.unwatched()
     def __init__(self, function: Callable[..., Any], derivative: Callable[..., Any]) -> None:
@@ -130,7 +127,7 @@ class _Compiled(Version):
         if not any(kinds):
             raise TypeError(f"{self.name} must return its results, but returns nothing")
         layouts = [
-            layout_of(np.shape(x), dtype) if dtype else None for x, dtype in zip(_as_tuple(results), kinds, strict=True)
+            layout_of(np.shape(x), dtype) if dtype else None for x, dtype in zip(as_tuple(results), kinds, strict=True)
         ]
         if len(self.results) >= MAX_SHAPES:
             self.results.clear()
@@ -157,7 +154,7 @@ class _Compiled(Version):
     def through_python(self, operands: Sequence[Operand], *arrays: Any) -> None:
         rest = iter(arrays)
         arguments = [x and (_read_only(next(rest)) if isinstance(x, Ref) else next(rest).item()) for x in operands]
-        results = [x for x in _as_tuple(self.run_checked(arguments)) if x is not None]
+        results = [x for x in as_tuple(self.run_checked(arguments)) if x is not None]
         for target, result in zip(rest, results, strict=True):
             if np.shape(result) != target.shape:
                 raise _ShapeChanged(
@@ -217,7 +214,7 @@ class ArrayOp(UserOp[_Compiled]):
             raise NotImplementedError(f"the derivative of {name} is not implemented: give it with @{name}.backward")
         varying = [y for y in saved[:count] if y.dtype.is_floating_point]
         seeds = zip(grad if isinstance(grad, list) else [grad], varying, strict=True)
-        parts = _as_tuple(self._backward(*[y.new_zeros(y.shape) if g is None else g for g, y in seeds], *saved))
+        parts = as_tuple(self._backward(*[y.new_zeros(y.shape) if g is None else g for g, y in seeds], *saved))
         if len(parts) > len(needs) or any(needs[len(parts) :]):
             raise RuntimeError(f"the backward of {name} returned {len(parts)} gradients for {len(needs)} arguments")
         for i, (part, x, need) in enumerate(zip(parts, saved[count:], needs, strict=False)):

@@ -1,8 +1,10 @@
 """Values nested in containers. PyTorch keeps this module private, but many libraries import it."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
+
+from numbagrad.autograd import trees
 
 PyTree: TypeAlias = Any
 Context: TypeAlias = Any
@@ -45,26 +47,46 @@ def _kind_of(tree: PyTree) -> Any:
     return tuple if isinstance(tree, tuple) and hasattr(tree, "_fields") else type(tree)
 
 
-class TreeSpec(NamedTuple):
-    """A tree without its leaves. That of a leaf has no type."""
+class _Build(NamedTuple):
+    """Makes a container from its children. Unlike a closure, it lets two specs be compared."""
 
-    type: Any = None
-    context: Context = None
-    children: tuple["TreeSpec", ...] = ()
+    type: Any
+    context: Context
+
+    def __call__(self, children: list[Any]) -> PyTree:
+        return SUPPORTED_NODES[self.type].unflatten(children, self.context)
+
+
+class TreeSpec(NamedTuple):
+    """A tree without its leaves."""
+
+    structure: Any = None  # a `trees.Structure` of `_Build`s
+
+    @property
+    def type(self) -> Any:
+        """The class of the outermost container, or None for a leaf."""
+        return self.structure and self.structure[0].type
+
+    @property
+    def context(self) -> Context:
+        """What the outermost container needs besides its children, such as a dict's keys."""
+        return self.structure and self.structure[0].context
+
+    @property
+    def children(self) -> tuple["TreeSpec", ...]:
+        """The specs of what the outermost container holds."""
+        return tuple(map(TreeSpec, self.structure[1])) if self.structure else ()
 
     @property
     def num_leaves(self) -> int:
-        return sum(child.num_leaves for child in self.children) if self.type else 1
-
-    def _built(self, leaves: Iterator[Any]) -> PyTree:
-        if self.type is None:
-            return next(leaves)
-        return SUPPORTED_NODES[self.type].unflatten([child._built(leaves) for child in self.children], self.context)
+        """How many values `unflatten` takes."""
+        return sum(child.num_leaves for child in self.children) if self.structure else 1
 
     def unflatten(self, leaves: Iterable[Any]) -> PyTree:
+        """A tree of this structure around these leaves."""
         if len(leaves := list(leaves)) != self.num_leaves:
             raise ValueError(f"the tree has {self.num_leaves} leaves, but got {len(leaves)} values")
-        return self._built(iter(leaves))
+        return trees.unflatten(self.structure, iter(leaves))
 
     def flatten_up_to(self, tree: PyTree) -> list[PyTree]:
         """The parts of another tree that stand where our leaves do."""
@@ -81,12 +103,17 @@ class TreeSpec(NamedTuple):
 
 
 def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
-    kind = _kind_of(tree)
-    if kind not in SUPPORTED_NODES or (is_leaf and is_leaf(tree)):
-        return [tree], TreeSpec()
-    children, context = SUPPORTED_NODES[kind].flatten(tree)
-    parts = [tree_flatten(child, is_leaf) for child in children]
-    return [leaf for leaves, _ in parts for leaf in leaves], TreeSpec(kind, context, tuple([spec for _, spec in parts]))
+    """A tree's leaves, depth first, and its structure. A container for which `is_leaf` is true is not opened."""
+
+    def take_apart(value: PyTree) -> trees.Opened:
+        kind = _kind_of(value)
+        if kind not in SUPPORTED_NODES or (is_leaf and is_leaf(value)):
+            return None
+        children, context = SUPPORTED_NODES[kind].flatten(value)
+        return _Build(kind, context), children
+
+    leaves: list[Any] = []
+    return leaves, TreeSpec(trees.flatten(tree, leaves, take_apart))
 
 
 def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> PyTree:

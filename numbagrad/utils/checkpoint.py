@@ -9,13 +9,13 @@ from typing import Any
 
 from numbagrad.autograd import trees
 from numbagrad.autograd.function import Function
-from numbagrad.autograd.jacobians import as_tuple
 from numbagrad.autograd.reverse import backward
 from numbagrad.core import observer
-from numbagrad.core.backward import has_targets, saved_values
+from numbagrad.core.backward import has_targets
 from numbagrad.core.graph import Edge, Needs, Node
 from numbagrad.core.modes import enable_grad, is_grad_enabled
 from numbagrad.core.plans.plan import Plan
+from numbagrad.core.saved import saved_values
 from numbagrad.core.tensor import Tensor, edge_to
 from numbagrad.ops.random.generator import fork_rng, state_of
 from numbagrad.runtime import abi
@@ -159,7 +159,7 @@ class CheckpointFunction(Function):
             for x, constant in zip(ctx.saved_tensors, ctx.constants, strict=True)
         ]
         with _drawing_from(ctx.rng_state), enable_grad():
-            results = as_tuple(ctx.function(*args))
+            results = trees.as_tuple(ctx.function(*args))
         used = [i for i, y in enumerate(results) if isinstance(y, Tensor) and y.requires_grad]
         if not used:
             raise RuntimeError("none of the results has requires_grad=True, so this checkpoint() is not necessary")

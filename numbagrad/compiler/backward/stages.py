@@ -15,8 +15,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numbagrad.autograd import trees
 from numbagrad.compiler.build import Built
-from numbagrad.compiler.capture import trees
 from numbagrad.compiler.capture.leaves import picker
 from numbagrad.compiler.capture.recorder import Argument, Fixed, Outside, Recorder, Trace
 from numbagrad.compiler.program import Program
@@ -62,7 +62,7 @@ class Blueprint(NamedTuple):
     @property
     def is_freed(self) -> bool:
         """Whether a backward pass frees what it saved."""
-        return bool(self.structure[1][0][1]) and not self.derivative.reusable
+        return bool(self.structure[1][0][1]) and not self.derivative.reusable  # type: ignore[index]
 
 
 DEAD_END = Blueprint(Derivative("leaf", lambda needs, grad: (), ()), (), (tuple, ((tuple, ()), (tuple, ()))), ())

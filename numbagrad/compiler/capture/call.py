@@ -5,9 +5,9 @@ import types
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from numbagrad.autograd import trees
 from numbagrad.compiler.backward.history import Copier, History
 from numbagrad.compiler.build import Built, collector_paused
-from numbagrad.compiler.capture import trees
 from numbagrad.compiler.capture.items import without_items
 from numbagrad.compiler.capture.leaves import Leaf
 from numbagrad.compiler.capture.recorder import Argument, Fixed, Guarded, Live, Trace

@@ -1,11 +1,13 @@
 """Taking apart what a recorded call has made, into its program's outputs and the leaves that a replay makes of them."""
 
 import collections
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad.compiler.capture import trees
+from numbagrad.autograd import trees
+from numbagrad.compiler.capture.containers import take_apart
 from numbagrad.compiler.capture.items import USED_IN_PYTHON, Item
 from numbagrad.compiler.capture.leaves import Computed, Constant, Given, ItemOf, Known, Leaf, Output, View
 from numbagrad.compiler.capture.recorder import Argument, Gradient, Guarded
@@ -42,7 +44,7 @@ class Results:
         return self._positions[id(tensor)]
 
     def flatten(self, value: Any, leaves: list[Any]) -> trees.Structure:
-        return trees.flatten(value, leaves, self._can_be_made_again)
+        return trees.flatten(value, leaves, functools.partial(take_apart, self._can_be_made_again))
 
     def _can_be_made_again(self, value: object) -> bool:
         """Whether it is a list, a dict or a plain object, such as a distribution, that the call made and holds once."""

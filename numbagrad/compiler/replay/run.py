@@ -9,8 +9,8 @@ from array import array
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from numbagrad.autograd import trees
 from numbagrad.compiler.build import Built
-from numbagrad.compiler.capture import trees
 from numbagrad.compiler.capture.call import NewGrad, Recording
 from numbagrad.compiler.capture.leaves import Output, picker
 from numbagrad.compiler.capture.recorder import Argument, Fixed, Gradient, Guarded, Live

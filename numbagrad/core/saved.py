@@ -1,0 +1,49 @@
+"""Handing a rule what its node saved, once it is known to be unchanged."""
+
+from typing import Any
+
+from numbagrad.core.graph import Node, identity_node
+from numbagrad.core.tensor import Tensor, alias_of, last_write
+
+
+def saved_values(node: Node, saved: tuple[Any, ...] | None, reattach: bool) -> tuple[Any, ...]:
+    """`saved`, which was the node's, ready for its rule. With `reattach`, its own results have their history again."""
+    if saved is None:
+        raise RuntimeError(
+            f"backward has reached {node.name()} a second time, but the first pass freed the tensors that it saved: "
+            "give that pass retain_graph=True"
+        )
+    for value in saved:
+        if isinstance(value, Tensor) and value._storage.written > node.sequence:
+            saved = tuple([_as_expected(node, position, value) for position, value in enumerate(saved)])
+            break
+    return _reattached(node, saved) if reattach and node.derivative.origins else saved
+
+
+def _as_expected(node: Node, position: int, value: object) -> object:
+    """A saved value that its rule can read. Setting `.data` may have given it other strides or another dtype."""
+    if not isinstance(value, Tensor) or value._storage.written <= node.sequence:
+        return value
+    if (expects := node.derivative.expects) and last_write(value) <= node.sequence:
+        layout = expects[position] or value._layout
+        if layout is value._layout:
+            return value
+        if layout.shape == value.shape and not layout.may_overlap:
+            return value.new_empty_strided(layout.shape, layout.strides, dtype=layout.dtype).copy_(value)
+    raise RuntimeError(
+        f"a {value._layout} tensor saved by {node.name()} has been modified by an inplace operation, and is now at "
+        f"version {value._version}: backward needs its earlier values, so write to a clone() of it"
+    )
+
+
+def _reattached(node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A node keeps its own results without their history, which would be a cycle. Higher orders need it back."""
+    values, ports = list(saved), node.derivative.ports
+    for position, kind, index in node.derivative.origins:
+        tensor = values[position] = alias_of(saved[position])
+        tensor._requires_grad = True
+        if kind == "operand":
+            tensor._node = identity_node(node.edges[index], node.derivative.layouts[index])
+        else:
+            tensor._node = Node(ports[index], (node,)) if ports else node
+    return tuple(values)
