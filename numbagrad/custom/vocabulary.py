@@ -2,6 +2,7 @@
 
 import builtins
 import enum
+import inspect
 import math
 import types
 from collections.abc import Callable
@@ -111,6 +112,8 @@ def is_stateless(value: Any) -> bool:
         return issubclass(value, Exception | np.generic)
     if isinstance(value, types.FunctionType | type(np.where) | np.ufunc):
         module = defined_in(value)
+        if module == "numbagrad":  # an alias or a method, which is as pure as the definition that it was made from
+            module = defined_in(inspect.unwrap(value))
         numpys = (module == "numpy" or isinstance(value, np.ufunc)) and value.__name__ in _EQUIVALENTS
         return numpys or module in _PURE_MODULES
     return False

@@ -1,13 +1,23 @@
 """Publishing an op: one definition becomes a function, a method, an in-place form and an `out=` form."""
 
 import functools
-import inspect
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from numbagrad.core import dtypes
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.introspection import (
+    LazySignature,
+    gains_out,
+    in_place_form,
+    is_in_place,
+    method_form,
+    renamed,
+    signature_of,
+    signature_with_out,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,19 +54,34 @@ def method(aliases: str = "") -> Callable[[Function], Function]:
 
 
 def publish_as(names: str, value: Any, *, method: bool = True, function: bool = True) -> None:
+    """Put a value at the top level and on Tensor. A function takes on each name, with a docstring to suit."""
+    is_function = isinstance(value, types.FunctionType)
     for name in names.split():
+        named = _under_name(value, name) if is_function else value
         if function:
-            FUNCTIONS[name] = value
+            FUNCTIONS[name] = named
         if method:
-            METHODS[name] = value
-            setattr(Tensor, name, value)
+            METHODS[name] = method_form(named) if is_function else named
+            setattr(Tensor, name, METHODS[name])
+
+
+def _under_name(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    own = function.__name__
+    if own == name:
+        return function
+    if is_in_place(name) and not is_in_place(own):
+        form = in_place_form(function, name)
+        return with_common_keywords(form) if hasattr(function, "__signature__") else form  # to keep `out=` from an op
+    is_alias = own in FUNCTIONS or hasattr(Tensor, own)
+    return renamed(function, name, f"Alias of `{own}`." if is_alias else "")
 
 
 def with_common_keywords(
     definition: Function, call: Callable[..., Any] | None = None, into: Callable[..., Any] | None = None
 ) -> Function:
-    """Add `out=` and NumPy's names for arguments. `call` stands in for the definition when there are no keywords.
+    """Add NumPy's names for arguments, and `out=` if the definition returns new tensors.
 
+    `call` stands in for the definition, and gets every argument by position.
     `into(out, *args)` writes the result straight into `out` and returns that, or declines by returning ().
     """
     direct = call or definition
@@ -71,18 +96,22 @@ def with_common_keywords(
             return out
         return _call_with_keywords(definition, call, args, kwargs)
 
+    vars(public)["__signature__"] = LazySignature.of(signature_with_out, definition)
     return public  # type: ignore[return-value]
 
 
 _SPECIAL = frozenset(("out", *_NUMPY_NAMES))
-_signature = functools.cache(inspect.signature)
 
 
 def _call_with_keywords(
-    definition: Callable[..., Any], call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    definition: Callable[..., Any], call: Callable[..., Any] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    signature = _signature(definition)
-    out = None if "out" in signature.parameters else kwargs.pop("out", None)
+    signature = signature_of(definition)
+    out = None
+    if "out" in kwargs and "out" not in signature.parameters:
+        if not gains_out(definition):
+            raise TypeError(f"{definition.__name__}() takes no 'out', as it makes no new tensor")
+        out = kwargs.pop("out")
     kwargs = {
         name if name in signature.parameters else _NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()
     }
@@ -98,14 +127,15 @@ def write_out(result: Any, out: Any) -> Any:
         written = [write_out(part, target) for part, target in zip(result, out, strict=True)]
         return tuple.__new__(type(result), written)
     if is_grad_enabled() and (result.requires_grad or out.requires_grad):
-        raise RuntimeError("functions with out=... arguments don't support automatic differentiation")
+        raise RuntimeError("out= does not support automatic differentiation, but the result or `out` requires grad")
     check_castable(result.dtype, out.dtype)
     return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
 
 
 def check_castable(source: dtypes.dtype, target: dtypes.dtype) -> None:
+    """Refuse to store a result in a tensor of a lower category, such as floats in one of integers."""
     if not dtypes.can_cast(source, target):
-        raise RuntimeError(f"result type {source} can't be cast to the desired output type {target}")
+        raise RuntimeError(f"the result is {source}, which can't be cast to the {target} of the tensor it goes into")
 
 
 def _copying_back(definition: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -115,7 +145,7 @@ def _copying_back(definition: Callable[..., Tensor]) -> Callable[..., Tensor]:
         result = definition(self.clone() if is_grad_enabled() else self, *args, **kwargs)
         check_castable(result.dtype, self.dtype)
         if result.shape != self.shape:
-            raise RuntimeError(f"output with shape {list(self.shape)} doesn't match the result's {list(result.shape)}")
+            raise RuntimeError(f"a result of shape {list(result.shape)} cannot overwrite a {list(self.shape)} tensor")
         return self.copy_(result)
 
-    return inplace
+    return in_place_form(inplace, f"{definition.__name__}_")

@@ -17,7 +17,7 @@ from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.ops.creation.copying import CASTS
 from numbagrad.ops.random.generator import Generator
-from numbagrad.ops.registry import FUNCTIONS
+from numbagrad.ops.registry import FUNCTIONS, METHODS
 from numbagrad.serialization import rebuilding
 from numbagrad.serialization.errors import CheckpointError
 from numbagrad.version import Version
@@ -72,7 +72,12 @@ _LEFT_OUT = {
     "float[48]_|uint(32|64)": "narrow float or wide unsigned",
 }
 _NAMES = {id(value): name for name, value in _WRITTEN.items()} | {id(Generator): ("torch._C", "Generator")}
-_FUNCTION_NAMES = {id(function): ("torch", name) for name, function in reversed(FUNCTIONS.items())}
+_FUNCTION_NAMES = {id(function): ("torch", name) for name, function in FUNCTIONS.items()}
+_FUNCTION_NAMES |= {  # a method that is a top-level function under another signature
+    id(METHODS[name]): ("torch", name)
+    for name, function in FUNCTIONS.items()
+    if getattr(METHODS.get(name), "__wrapped__", None) is function
+}
 _PARTS_OF_LAYERS = {
     "NonDynamicallyQuantizableLinear": "nn.modules.linear",
     "RemovableHandle": "utils.hooks",

@@ -21,6 +21,7 @@ from numbagrad.core.plans.primitive import Key, Primitive
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, variable
+from numbagrad.ops.introspection import in_place_form, operator_form
 from numbagrad.ops.registry import check_castable, publish_as, with_common_keywords
 
 Number: TypeAlias = bool | int | float
@@ -30,9 +31,14 @@ Choice: TypeAlias = tuple[Any, ...]
 # PyTorch makes a 0-d tensor of a number that is given to these. To the others it is an option.
 _BROADCASTING_NUMBERS = {"add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "fmod", "where"}
 _BROADCASTING_NUMBERS |= {"eq", "ne", "lt", "le", "gt", "ge"}
+_UNARY = {"neg": "-self", "abs": "abs(self)", "invert": "~self"}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
+_ARITHMETIC |= {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
 
 
 def result_dtype(operands: Sequence[Operand]) -> dtypes.dtype:
+    """The dtype that the operands are promoted to. Tensors with axes count most, then 0-d tensors, then numbers."""
     return dtypes.promote(
         [
             (not x.layout.ndim, x.layout.dtype) if isinstance(x, Ref) else (2, dtypes.of_number(x.type))
@@ -113,7 +119,7 @@ class Pointwise:
 
     def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[Any, ...]) -> Expr:
         if "bif"[dtype.category] not in self.accepts:
-            raise NotImplementedError(f'"{self.name}" not implemented for {dtype}')
+            raise NotImplementedError(f"{self.name}() is not implemented for {dtype}")
         if any(kinds[i] != "bool" for i in self.masks):
             raise RuntimeError(f"{self.name} expected a boolean mask, but got dtype {kinds[self.masks[0]]}")
         working = dtype.arithmetic.name
@@ -162,7 +168,9 @@ class Pointwise:
         operands, tensors, value = self.value_of((out, *args))
         shape = broadcast_shapes(*[x.layout.shape for x in tensors])
         if shape != out.shape:
-            raise RuntimeError(f"output with shape {list(out.shape)} doesn't match the broadcast shape {list(shape)}")
+            raise RuntimeError(
+                f"the operands broadcast to {list(shape)}, so cannot overwrite a {list(out.shape)} tensor"
+            )
         check_castable(dtypes.BY_NAME[value.dtype], out.dtype)
         plan.elementwise = True
         self.compute(plan, shape, operands, Store(out, cast(value, out.dtype.name)))
@@ -178,16 +186,25 @@ class Pointwise:
         plan.steps.append(loop_of(plan.name, shape, operands, [Store(out, value)]))
         return out
 
-    def as_operator(self, name: str, *, reflected: bool = True, inplace: bool = True) -> None:
-        """Make it the Python operator `__name__`."""
-        publish_as(f"__{name}__", self.primitive.operator, function=False)
+    def as_operator(self, name: str, *, reflected: bool = True) -> None:
+        """Make it the Python operator `__name__`. An arithmetic one also gets its in-place and reflected forms."""
+        if name in _UNARY:
+            self._publish_operator(self.primitive, name, "self", _UNARY[name])
+            return
+        symbol = _COMPARISONS.get(name) or _ARITHMETIC[name]
+        self._publish_operator(self.primitive, name, "self, other", f"self {symbol} other")
+        if name in _COMPARISONS:
+            return
+        self._publish_operator(self.inplace_primitive, f"i{name}", "self, other", f"self {symbol}= other")
         if reflected:
             swapped = Pointwise(
                 lambda a, b: self.formula(b, a), to_float=self.to_float, accepts=self.accepts, name=self.name
             )
             swapped.as_reflected(name)
-        if inplace:
-            publish_as(f"__i{name}__", self.inplace_primitive.operator, function=False)
+
+    def _publish_operator(self, primitive: Primitive, name: str, parameters: str, code: str) -> None:
+        doc = f"`{code}`, element by element. See `{self.name}`."
+        publish_as(f"__{name}__", operator_form(primitive.operator, f"__{name}__", parameters, doc), function=False)
 
     def as_reflected(self, name: str) -> None:
         """Make it `__rname__`, which like PyTorch's declines any arguments that it does not take."""
@@ -198,6 +215,7 @@ class Pointwise:
                 raise TypeError(f"__r{name}__ is a method of Tensor, but was called on a {type(self).__name__}")
             return NotImplemented if unknown else operator(self, other)
 
+        reflected.__doc__ = f"`other {_ARITHMETIC[name]} self`, element by element. See `{self.name}`."
         publish_as(f"__r{name}__", reflected, function=False)
 
 
@@ -231,15 +249,17 @@ def elementwise(
     """
 
     def publish(formula: Callable[..., Expr]) -> Callable[..., Tensor]:
-        tensors = tuple([i for i in range(formula.__code__.co_argcount) if i not in numbers])
+        names = formula.__code__.co_varnames[: formula.__code__.co_argcount]
+        # Callers see these annotations, and they pass tensors where the formula gets expressions.
+        formula.__annotations__ = {name: TensorLike if i in numbers else Tensor for i, name in enumerate(names)}
+        formula.__annotations__["return"] = Tensor
+        tensors = tuple([i for i in range(len(names)) if i not in numbers])
         primitive = Pointwise(formula, tensors=tensors, **options)
         public: Callable[..., Any] = with_common_keywords(formula, primitive.call, primitive.into)
-        in_place = with_common_keywords(formula, primitive.inplace) if inplace else None
-        _publish(f"{formula.__name__} {aliases}", public, in_place, method, function)
+        in_place = with_common_keywords(in_place_form(formula, f"{formula.__name__}_"), primitive.inplace)
+        _publish(f"{formula.__name__} {aliases}", public, in_place if inplace else None, method, function)
         if operator:
-            binary = formula.__code__.co_argcount == 2
-            arithmetic = binary and operator not in ("eq", "ne", "lt", "le", "gt", "ge")
-            primitive.as_operator(operator, reflected=arithmetic, inplace=arithmetic)
+            primitive.as_operator(operator)
         return public
 
     return publish
@@ -251,6 +271,8 @@ def choosing(
     """Publish an elementwise op with options. The function checks them, and returns `(pointwise, *arguments)`."""
 
     def publish(choose: Callable[..., Choice]) -> Callable[..., Tensor]:
+        choose.__annotations__["return"] = Tensor  # which is what callers get
+
         @functools.wraps(choose)
         def new(*args: Any, **kwargs: Any) -> Any:
             choice = choose(*args, **kwargs)
@@ -266,7 +288,8 @@ def choosing(
             return choice[0].into(out, *choice[1:])
 
         public = with_common_keywords(new, into=into)
-        _publish(f"{choose.__name__} {aliases}", public, in_place if inplace else None, method, function)
+        overwriting = in_place_form(in_place, f"{choose.__name__}_") if inplace else None
+        _publish(f"{choose.__name__} {aliases}", public, overwriting, method, function)
         return public
 
     return publish
