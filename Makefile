@@ -14,11 +14,13 @@ lint: $(VENV)/.test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/python -m tools.stubs --check
+	$(BIN)/python -m tools.reference --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 stubs: $(VENV)/.test
 	$(BIN)/python -m tools.stubs
+	$(BIN)/python -m tools.reference
 
 $(VENV)/.%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -3,6 +3,7 @@
 import importlib
 import operator
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,8 @@ import torch
 
 import numbagrad
 from numbagrad.compat import unsupported
-from tools.compatibility import PAGE, namespace
 
+PAGE = Path(__file__).parents[2] / "docs" / "compatibility.md"
 SECTIONS = dict(section.split("\n", 1) for section in PAGE.read_text().split("\n## "))
 
 
@@ -65,11 +66,3 @@ def test_what_is_outside_can_be_imported_but_not_found():
 @pytest.mark.parametrize(("code", "theirs", "ours"), rows("Deliberate differences"))
 def test_a_difference_is_as_described(code, theirs, ours):
     assert (outcome(torch, code), outcome(numbagrad, code)) == (theirs, ours)
-
-
-def test_the_listed_names_exist():
-    lists = re.findall(r"### `(\S+)`\s+```text(.*?)```", SECTIONS["What exists"], re.DOTALL)
-    assert lists
-    for dotted, text in lists:
-        names = re.sub(r"(\w+)\(_\)", r"\1 \1_", text).split()
-        assert [name for name in names if not hasattr(namespace(numbagrad, dotted), name)] == []
