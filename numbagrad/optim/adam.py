@@ -57,7 +57,23 @@ class _AdamRule(_AdamFamilyRule):
 
 
 class Adam(_AdamFamily, rule=_AdamRule):
-    """Steps along the gradient's moving average, over the root of its square's."""
+    """Steps along the gradient's moving average, divided by its moving root mean square.
+
+        g = g + weight_decay * p
+        m = beta1 * m + (1 - beta1) * g
+        v = beta2 * v + (1 - beta2) * g**2
+        p -= lr * m / (1 - beta1**t) / (sqrt(v / (1 - beta2**t)) + eps)
+
+    `amsgrad` divides by the largest `v` so far, and `decoupled_weight_decay` makes this `AdamW`. See `Optimizer` for
+    the notation and the shared options. The first step is about `lr` long, whatever the size of the gradient:
+
+    >>> p = numbagrad.zeros(2, requires_grad=True)
+    >>> optimizer = numbagrad.optim.Adam([p], lr=0.1)
+    >>> p.grad = numbagrad.tensor([100.0, -0.01])
+    >>> optimizer.step()
+    >>> p.detach()
+    tensor([-0.1000,  0.1000])
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
@@ -73,7 +89,7 @@ class Adam(_AdamFamily, rule=_AdamRule):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the parameters directly, and stays out of the averages."""
+    """`Adam` whose weight decay stays out of the averages: each step begins with `p *= 1 - lr * weight_decay`."""
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
@@ -107,7 +123,15 @@ class _RAdamRule(_AdamFamilyRule):
 
 
 class RAdam(_AdamFamily, rule=_RAdamRule):
-    """Adam that takes plain momentum steps until the variance of its scaling is finite, and then rectifies it."""
+    """Rectified Adam: plain momentum steps at first, while `v` rests on too few gradients to divide by.
+
+    With `m`, `v` and the options as in `Adam`:
+
+        limit = 2 / (1 - beta2) - 1
+        rho = limit - 2 * t * beta2**t / (1 - beta2**t)
+        r = sqrt((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho))
+        p -= lr * m / (1 - beta1**t) * (r * sqrt(1 - beta2**t) / (sqrt(v) + eps) if rho > 5 else 1)
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
@@ -138,12 +162,20 @@ class _NAdamRule(_AdamFamilyRule):
         return u.descend(lr * root, fma(u.coefficient((1 - mu) / (1 - product)), u.grad * scale, ahead))
 
     @staticmethod
-    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> float | Tensor:
         return float(name == "mu_product")
 
 
 class NAdam(_AdamFamily, rule=_NAdamRule):
-    """Adam with Nesterov momentum, which grows towards `betas[0]` at a rate set by `momentum_decay`."""
+    """Adam with Nesterov momentum, which grows towards `betas[0]` at a rate set by `momentum_decay`.
+
+    With `m`, `v` and the options as in `Adam`:
+
+        mu(t) = beta1 * (1 - 0.5 * 0.96 ** (t * momentum_decay))
+        product = mu(1) * ... * mu(t)
+        ahead = mu(t + 1) * m / (1 - product * mu(t + 1)) + (1 - mu(t)) * g / (1 - product)
+        p -= lr * ahead / (sqrt(v / (1 - beta2**t)) + eps)
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 2e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
@@ -172,7 +204,13 @@ class _AdamaxRule(_AdamFamilyRule):
 
 
 class Adamax(_AdamFamily, rule=_AdamaxRule):
-    """Adam with a decaying maximum of the gradient's magnitude in place of its root mean square."""
+    """Adam with a decaying maximum of the gradient's magnitude in place of its root mean square.
+
+    With `m` and the options as in `Adam`:
+
+        u = max(beta2 * u, abs(g) + eps)
+        p -= lr * m / (1 - beta1**t) / u
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 2e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,
@@ -200,7 +238,12 @@ class _SparseAdamRule(Rule):
 
 
 class SparseAdam(FusedOptimizer, rule=_SparseAdamRule):
-    """Adam that leaves alone each element whose gradient is zero, such as an embedding that a batch did not use."""
+    """Adam that leaves alone each element whose gradient is zero, such as an embedding that a batch did not use.
+
+    Gradients are ordinary dense tensors. Where `g != 0`, `m` and `v` advance as in `Adam`, and:
+
+        p -= lr * sqrt(1 - beta2**t) / (1 - beta1**t) * m / (sqrt(v) + eps)
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8,

@@ -1,7 +1,5 @@
 """Optimizers that scale each element's step by the history of its gradient."""
 
-from typing import Any
-
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, constant, fma, maximum, minimum, sqrt, where
 from numbagrad.optim.fused import FusedOptimizer, Hyperparameter, Rule, Update, complete_state
@@ -36,7 +34,16 @@ class _RMSpropRule(Rule):
 
 
 class RMSprop(FusedOptimizer, rule=_RMSpropRule):
-    """Divides the gradient by its moving root mean square, or if `centered` by its moving standard deviation."""
+    """Divides the gradient by its moving root mean square, or if `centered` by its moving standard deviation.
+
+        g = g + weight_decay * p
+        v = alpha * v + (1 - alpha) * g**2
+        m = alpha * m + (1 - alpha) * g if centered else 0
+        b = momentum * b + g / (sqrt(v - m**2) + eps)
+        p -= lr * b
+
+    See `Optimizer` for the notation and the shared options.
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-2, alpha: float = 0.99, eps: float = 1e-8,
@@ -62,12 +69,19 @@ class _AdagradRule(Rule):
         return u.descend(lr / (1 + (step - 1) * lr_decay), u.grad / (sqrt(total) + u.coefficient(eps)))
 
     @staticmethod
-    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> float | Tensor:
         return defaults["initial_accumulator_value"] if name == "sum" else 0.0
 
 
 class Adagrad(FusedOptimizer, rule=_AdagradRule):
-    """Divides the gradient by the root of the sum of all its squares so far."""
+    """Divides the gradient by the root of the sum of all its squares so far.
+
+        g = g + weight_decay * p
+        s += g**2                                   # starts at initial_accumulator_value
+        p -= lr / (1 + (t - 1) * lr_decay) * g / (sqrt(s) + eps)
+
+    See `Optimizer` for the notation and the shared options.
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-2, lr_decay: float = 0, weight_decay: float = 0,
@@ -106,7 +120,16 @@ class _AdadeltaRule(Rule):
 
 
 class Adadelta(FusedOptimizer, rule=_AdadeltaRule):
-    """Scales the gradient by the ratio of the recent steps' size to the recent gradients'."""
+    """Scales the gradient by the ratio of the recent steps' size to the recent gradients'.
+
+        g = g + weight_decay * p
+        v = rho * v + (1 - rho) * g**2
+        delta = g * sqrt(u + eps) / sqrt(v + eps)
+        u = rho * u + (1 - rho) * delta**2
+        p -= lr * delta
+
+    See `Optimizer` for the notation and the shared options.
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1.0, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0,
@@ -122,7 +145,7 @@ class Adadelta(FusedOptimizer, rule=_AdadeltaRule):
 
 
 class _RpropRule(Rule):
-    # The rate only starts the step sizes off. Naming it here lets a compiled step outlast a change to it.
+    # The formula does not read lr, the initial step size. It is listed so that changing it does not recompile a step.
     numbers = (
         Hyperparameter("etas", 0),
         Hyperparameter("etas", 1),
@@ -143,12 +166,17 @@ class _RpropRule(Rule):
         return u.param - where(grad > 0, size, where(grad < 0, -size, 0))
 
     @staticmethod
-    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> float | Tensor:
         return group["lr"] if name == "step_size" else 0.0
 
 
 class Rprop(FusedOptimizer, rule=_RpropRule):
-    """Follows only the gradient's sign, with steps that grow while it holds and shrink when it flips."""
+    """Follows only the gradient's sign, with a step size for each element.
+
+    Each size starts at `lr`. It is multiplied by `etas[1]` when the sign repeats and by `etas[0]` when it flips, and is
+    clamped to the range `step_sizes`. Then `p -= size * sign(g)`, except after a flip: that element stays where it is,
+    and keeps its size at the next step. See `Optimizer` for the notation and the shared options.
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-2, etas: tuple[float, float] = (0.5, 1.2),
@@ -157,7 +185,7 @@ class Rprop(FusedOptimizer, rule=_RpropRule):
     ) -> None:  # fmt: skip
         check_range(lr=lr)
         if not 0 < etas[0] < 1 < etas[1]:
-            raise ValueError(f"Invalid eta values: {etas[0]}, {etas[1]}")
+            raise ValueError(f"Invalid etas {etas}: the first must be between 0 and 1, and the second above 1")
         super().__init__(
             params, lr=lr, etas=etas, step_sizes=step_sizes, foreach=foreach, maximize=maximize,
             differentiable=differentiable, capturable=capturable,

@@ -23,7 +23,7 @@ class BuiltinOptimizer(Optimizer):
                 del kept["momentum_buffer"]
 
 
-def counter(value: Any) -> Tensor:
+def counter(value: float | Tensor) -> Tensor:
     """State that is one number for a whole parameter."""
     return numbagrad.full((), float(value), dtype=dtypes.get_default_dtype().arithmetic)
 

@@ -35,7 +35,7 @@ class Update:
     def __init__(self, numbers: Sequence[Input], switches: frozenset[str], refs: Callable[[str, bool], Ref]) -> None:
         self.switches, self._refs = switches, refs
         self.inputs: list[Input] = []
-        self.stores: dict[bool, list[Store]] = {True: [], False: []}  # keyed by whether they are for one element
+        self.stores: dict[bool, list[Store]] = {True: [], False: []}  # True: counters and coefficients
         self._counters: dict[str, Expr] = {}
         self._dtype = refs("param", False).dtype.arithmetic
         self.numbers = [self._read(number, "float64") for number in numbers]
@@ -74,25 +74,32 @@ class Update:
         return self._read(target, self._dtype.name)
 
     def average(self, name: str, value: Expr, decay: Expr) -> Expr:
-        """Advance an exponential moving average. It starts from the nearer end, so no decay gives exactly `value`."""
+        """Advance the state `name` to `decay * old + (1 - decay) * value`, and return it.
+
+        It is computed from whichever of the two weighs more, so that a decay of 0 gives exactly `value`.
+        """
         weight, old = self.coefficient(where(decay > 0.5, 1 - decay, -decay)), self[name]
         self[name] = new = fma(weight, value - old, where(self.coefficient(decay - 0.5) > 0, old, value))
         return new
 
     def average_square(self, name: str, value: Expr, decay: Expr) -> Expr:
+        """Advance the state `name` to `decay * old + (1 - decay) * value**2`, and return it."""
         self[name] = new = fma(self.coefficient(1 - decay) * value, value, self.coefficient(decay) * self[name])
         return new
 
     def apply_weight_decay(self, weight_decay: Expr, lr: Expr) -> None:
+        """Add `weight_decay * param` to `grad`, or if the decay is decoupled shrink `param` itself."""
         if "weight_decay" in self.switches and "decoupled_weight_decay" in self.switches:
             self.param *= self.coefficient(1 - lr * weight_decay)
         elif "weight_decay" in self.switches:
             self.grad = fma(self.coefficient(weight_decay), self.param, self.grad)
 
     def descend(self, rate: Expr, direction: Expr) -> Expr:
+        """`param - rate * direction`."""
         return fma(self.coefficient(-rate), direction, self.param)
 
     def loop(self, single: bool, name: str) -> Loop:
+        """The loop that makes the stores to the counters and coefficients if `single`, or else those to elements."""
         values = [store.value for store in self.stores[single]]
         used = variables(values)
         values = substitute(values, {x: variable(i, x.dtype) for i, x in enumerate(used)})
@@ -108,7 +115,10 @@ class Hyperparameter(NamedTuple):
 
 
 class Rule:
-    """A formula, and the hyperparameters that it reads. Kept apart so that no name clashes with a subclass's."""
+    """A formula, and the hyperparameters that it reads.
+
+    These are not attributes of the optimizer, where they could clash with those of a user's subclass.
+    """
 
     numbers: ClassVar[tuple[Hyperparameter, ...]]
     flags: ClassVar[tuple[str, ...]] = ("maximize",)  # booleans
@@ -116,10 +126,11 @@ class Rule:
 
     @staticmethod
     def formula(u: Update) -> Expr:
+        """The parameter's new value. New state is assigned to `u`."""
         raise NotImplementedError
 
     @staticmethod
-    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> float | Tensor:
         """What a piece of state starts as: a number to fill it with, or a tensor."""
         return 0.0
 
@@ -202,7 +213,7 @@ def _optimizer_step(plan: Plan, *arguments: Any) -> None:
 
 
 class FusedOptimizer(BuiltinOptimizer):
-    """A subclass names its rule: `class SGD(FusedOptimizer, rule=...)`."""
+    """An optimizer whose step is a `Rule`, which a subclass names: `class SGD(FusedOptimizer, rule=...)`."""
 
     __rule: ClassVar[type[Rule]]
 

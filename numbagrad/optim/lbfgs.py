@@ -115,7 +115,7 @@ def _search(
     optimizer: "LBFGS", objective: Callable[[], Any], start: _Point, direction: Tensor, t: float, trials: int
 ) -> _Point:
     if (method := optimizer.param_groups[0]["line_search_fn"]) != "strong_wolfe":
-        raise RuntimeError(f"only 'strong_wolfe' is supported, not {method!r}")
+        raise RuntimeError(f"line_search_fn must be None or 'strong_wolfe', but is {method!r}")
     origin = optimizer._clone_param()
 
     def evaluate(t: float) -> _Point:
@@ -126,7 +126,23 @@ def _search(
 
 
 class LBFGS(Optimizer):
-    """A quasi-Newton method. `step` needs a closure, which it calls up to `max_eval` times."""
+    """A quasi-Newton method: `p -= lr * H @ g`, for all the parameters as one vector, in one group.
+
+    `H` estimates the inverse Hessian from the last `history_size` changes in `p` and `g`. With
+    `line_search_fn="strong_wolfe"`, `lr` is only the first length to try. One `step` iterates until it reaches
+    `max_iter` iterations or `max_eval` calls of its closure, no element of `g` exceeds `tolerance_grad`, or the loss or
+    the parameters change by less than `tolerance_change`.
+
+    >>> p = numbagrad.zeros(2, requires_grad=True)
+    >>> optimizer = numbagrad.optim.LBFGS([p])
+    >>> def closure():
+    ...     optimizer.zero_grad()
+    ...     loss = (p - 3).square().sum()
+    ...     loss.backward()
+    ...     return loss
+    >>> optimizer.step(closure).item(), p.detach()
+    (18.0, tensor([3., 3.]))
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1, max_iter: int = 20, max_eval: int | None = None,
@@ -145,9 +161,9 @@ class LBFGS(Optimizer):
         }
         super().__init__(params, defaults)
         if len(self.param_groups) != 1:
-            raise ValueError("LBFGS doesn't support per-parameter options (parameter groups)")
+            raise ValueError(f"LBFGS moves all parameters as one vector, but got {len(self.param_groups)} groups")
 
-    # Variants of L-BFGS are built on these methods of PyTorch's, and override them.
+    # These private methods have PyTorch's names, because other libraries' variants of L-BFGS call and override them.
 
     @functools.cached_property
     def _params(self) -> list[Tensor]:
@@ -183,7 +199,7 @@ class LBFGS(Optimizer):
 
     @no_grad()
     def step(self, closure: Callable[[], Any]) -> Any:
-        """Take up to `max_iter` iterations. Returns the loss before the first."""
+        """Iterate, and return the first loss. `closure` computes the gradients afresh and returns the loss."""
         group, state = self.param_groups[0], self.state[self._params[0]]
         limit = state.setdefault("func_evals", 0) + group["max_eval"]
         state.setdefault("n_iter", 0)

@@ -37,7 +37,17 @@ def _root_mean_square(x: Tensor) -> Tensor:
 
 
 class Adafactor(BuiltinOptimizer):
-    """Keeps a matrix's mean square gradient as rows times columns, and steps in proportion to the parameter's size."""
+    """Saves memory by keeping a matrix's mean square gradient as one row and one column.
+
+        v += t**beta2_decay * (g**2 - v)
+        u = g / max(sqrt(v), eps[0])
+        rate = min(lr, 1 / sqrt(t)) * max(rms(p), eps[1])
+        p = (1 - lr * weight_decay) * p - rate * u / max(rms(u) / d, 1)
+
+    `rms` is the root mean square of a whole tensor, and `eps[0]` is by default the dtype's epsilon. With two axes or
+    more, only the means of `v` along each of the last two are kept, and `v` is their product over its overall mean.
+    See `Optimizer` for the notation and the shared options.
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-2, beta2_decay: float = -0.8,
@@ -83,7 +93,7 @@ def _rounded(x: Tensor) -> Tensor:
 
 
 def _orthogonalised(matrix: Tensor, coefficients: tuple[float, float, float], steps: int, eps: float) -> Tensor:
-    """Newton-Schulz iteration, which PyTorch runs in bfloat16. Rounding where it does gives its trajectory."""
+    """Newton-Schulz iteration. It rounds to bfloat16 where PyTorch's does, so that both take the same steps."""
     (a, b, c), tall = coefficients, matrix.shape[0] > matrix.shape[1]
     x = _rounded(matrix.T if tall else matrix)
     x = _rounded(x / _rounded(x.norm().clamp_min(eps)))
@@ -94,7 +104,16 @@ def _orthogonalised(matrix: Tensor, coefficients: tuple[float, float, float], st
 
 
 class Muon(BuiltinOptimizer):
-    """Momentum for matrices, with each step's singular values brought close to 1."""
+    """Momentum for matrices, with each step's singular values brought close to 1. Every parameter must be 2-d.
+
+        m = momentum * m + (1 - momentum) * g
+        u = orthogonalised(momentum * m + (1 - momentum) * g if nesterov else m)
+        p = (1 - lr * weight_decay) * p - lr * scale * u
+
+    To orthogonalise, `x` is divided by `max(norm(x), eps)`, and then `ns_steps` times becomes `(a + b*G + c*G@G) @ x`,
+    at bfloat16's precision. `G` is `x @ x.T`, and `a, b, c` are `ns_coefficients`. `scale` is
+    `sqrt(max(1, rows / columns))`, or `0.2 * sqrt(max(rows, columns))` if `adjust_lr_fn` is "match_rms_adamw".
+    """
 
     def __init__(
         self, params: ParamsT, lr: float = 1e-3, weight_decay: float = 0.1, momentum: float = 0.95,
@@ -103,12 +122,12 @@ class Muon(BuiltinOptimizer):
     ) -> None:  # fmt: skip
         check_range(lr=lr, momentum=momentum, weight_decay=weight_decay)
         if adjust_lr_fn not in (None, "original", "match_rms_adamw"):
-            raise ValueError(f"Adjust learning rate function {adjust_lr_fn} is not supported")
+            raise ValueError(f"adjust_lr_fn must be None, 'original' or 'match_rms_adamw', but is {adjust_lr_fn!r}")
         defaults = {"lr": lr, "weight_decay": weight_decay, "momentum": momentum, "nesterov": nesterov}
         iteration = {"ns_coefficients": ns_coefficients, "eps": eps, "ns_steps": ns_steps}
         super().__init__(params, defaults | iteration | {"adjust_lr_fn": adjust_lr_fn})
         if others := [list(p.shape) for group in self.param_groups for p in group["params"] if p.ndim != 2]:
-            raise ValueError(f"Muon only supports 2D parameters, but got shapes {others}")
+            raise ValueError(f"Muon orthogonalises matrices, so it needs 2D parameters, but got shapes {others}")
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         return _step(self, closure, _muon_update)

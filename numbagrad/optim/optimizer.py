@@ -29,18 +29,32 @@ _global_optimizer_pre_hooks: Hooks = OrderedDict()
 _global_optimizer_post_hooks: Hooks = OrderedDict()
 
 
-def register_optimizer_step_pre_hook(hook: Callable[..., Any]) -> RemovableHandle:
+def register_optimizer_step_pre_hook(hook: Callable[..., object]) -> RemovableHandle:
     """`register_step_pre_hook` for every optimizer. It runs before an optimizer's own."""
     return add_hook(_global_optimizer_pre_hooks, hook)
 
 
-def register_optimizer_step_post_hook(hook: Callable[..., Any]) -> RemovableHandle:
+def register_optimizer_step_post_hook(hook: Callable[..., object]) -> RemovableHandle:
     """`register_step_post_hook` for every optimizer. It runs after an optimizer's own."""
     return add_hook(_global_optimizer_post_hooks, hook)
 
 
 class Optimizer:
-    """Subclasses define `step`. Each of `param_groups` holds "params" and its own hyperparameters."""
+    """Updates parameters from their gradients. A subclass defines `step`.
+
+    `params` holds tensors, `(name, tensor)` pairs, or groups: dicts of "params" and any hyperparameters that differ
+    from `defaults`. The groups are kept in `param_groups`, where they may be edited between steps. `state[parameter]`
+    holds what is remembered between steps, such as momentum.
+
+    In the built-in optimizers' rules, `p` is a parameter, `g` its gradient, and `t` counts its steps from 1. State
+    starts at 0 unless the rule says otherwise, and a parameter whose `grad` is None is skipped. `maximize` negates `g`.
+    `foreach`, `fused` and `capturable` change nothing, as there is one implementation. `differentiable=True` raises.
+
+    >>> weight, bias = nn.Linear(2, 1).parameters()
+    >>> optimizer = numbagrad.optim.SGD([{"params": [weight]}, {"params": [bias], "lr": 0.5}], lr=0.1)
+    >>> [group["lr"] for group in optimizer.param_groups]
+    [0.1, 0.5]
+    """
 
     defaults: Group
     state: defaultdict[Any, Any]
@@ -62,30 +76,31 @@ class Optimizer:
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         if isinstance(params, Tensor):
-            raise TypeError("params argument given to the optimizer should be an iterable of Tensors or dicts")
+            raise TypeError("params must be an iterable of tensors or of groups, but is one tensor: put it in a list")
         groups: list[Any] = list(params)
         if not groups:
-            raise ValueError("optimizer got an empty parameter list")
+            raise ValueError("nothing to optimize: got an empty parameter list, or an iterator that is used up")
         self.defaults, self.state, self.param_groups = defaults, defaultdict(dict), []
         _prepare_for_hooks(self)
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
 
     def add_param_group(self, param_group: Group) -> None:
+        """Also optimize `param_group["params"]`. The dict itself is kept, and gets the defaults that it lacks."""
         if not isinstance(param_group, dict):
-            raise TypeError(f"param_group must be a dict, but got {type(param_group)}")
+            raise TypeError(f"a parameter group is a dict with the key 'params', not a {type(param_group).__name__}")
         _list_parameters(param_group)
         for name, default in self.defaults.items():
             if param_group.setdefault(name, default) is required:
-                raise ValueError(f"parameter group didn't specify a value of required optimization parameter {name}")
+                raise ValueError(f"{name} is required and has no default, but group {len(self.param_groups)} lacks it")
         members = set(param_group["params"])
         if len(members) != len(param_group["params"]):
-            warnings.warn("optimizer contains a parameter group with duplicate parameters", stacklevel=3)
+            warnings.warn("this group has duplicate parameters, which each step will update repeatedly", stacklevel=3)
         for group in self.param_groups:
             if not members.isdisjoint(group["params"]):
-                raise ValueError("some parameters appear in more than one parameter group")
+                raise ValueError(f"group {len(self.param_groups)} would put a tensor in more than one parameter group")
             if ("param_names" in group) != ("param_names" in param_group):
-                raise ValueError("all optimizer param groups should be with names, or all without")
+                raise ValueError("some parameter groups come with names and some do not: name all of them, or none")
         self.param_groups.append(param_group)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -93,11 +108,12 @@ class Optimizer:
         raise NotImplementedError
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set each parameter's `grad` to None, so that `step` skips it, or without `set_to_none` to zeros."""
         for group in live_groups(self):
             for parameter in group["params"]:
                 parameter._grad = None if set_to_none or parameter._grad is None else zeroed(parameter._grad)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> StateDict:
         """The state and the groups, with each parameter replaced by its number. Tensors are not copied."""
         for hook in _hooks_of(self, "state_dict_pre"):
             hook(self)
@@ -114,7 +130,11 @@ class Optimizer:
         }
         return _passed_through(self, "state_dict_post", state_dict)
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        """Replace the state and the hyperparameters with a `state_dict`'s. Parameters are matched by position.
+
+        State other than "step" is converted to its parameter's dtype, if that is a floating-point one.
+        """
         state_dict = _passed_through(self, "load_state_dict_pre", state_dict.copy())
         groups = copy.deepcopy(state_dict["param_groups"])
         ours, theirs = ([len(group["params"]) for group in side] for side in (self.param_groups, groups))
@@ -159,34 +179,37 @@ class Optimizer:
         return step
 
     def _patch_step_function(self) -> None:
-        """Wrap the class's `step`, once. Waiting for an instance also finds a mixin's, or a patched one."""
+        """Make the class's `step` run the hooks, once.
+
+        This waits for the first instance, so as to find a `step` that comes from a mixin or was patched in later.
+        """
         kind: Any = self.__class__
         if not getattr(kind.step, "hooked", False):
             kind.step = self.profile_hook_step(kind.step)
             kind.step.hooked = True
 
-    def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """`hook(optimizer, args, kwargs)` may return new `(args, kwargs)`."""
+    def register_step_pre_hook(self, hook: Callable[..., object]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before each `step`. It may return new `(args, kwargs)`."""
         return add_hook(self._optimizer_step_pre_hooks, hook)
 
-    def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """`hook(optimizer, args, kwargs)`"""
+    def register_step_post_hook(self, hook: Callable[..., object]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after each `step`."""
         return add_hook(self._optimizer_step_post_hooks, hook)
 
-    def register_state_dict_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
-        """`hook(optimizer)`"""
+    def register_state_dict_pre_hook(self, hook: Callable[..., object], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` at the start of `state_dict`. `prepend` puts it before the other hooks."""
         return add_hook(self._optimizer_state_dict_pre_hooks, hook, prepend)
 
-    def register_state_dict_post_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
-        """`hook(optimizer, state_dict)` may return a new state dict."""
+    def register_state_dict_post_hook(self, hook: Callable[..., object], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` at the end of `state_dict`. It may return a new state dict."""
         return add_hook(self._optimizer_state_dict_post_hooks, hook, prepend)
 
-    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
-        """`hook(optimizer, state_dict)` gets a shallow copy, and may return a new state dict."""
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., object], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` on a shallow copy before it is loaded. It may return a new state dict."""
         return add_hook(self._optimizer_load_state_dict_pre_hooks, hook, prepend)
 
-    def register_load_state_dict_post_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
-        """`hook(optimizer)`"""
+    def register_load_state_dict_post_hook(self, hook: Callable[..., object], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` at the end of `load_state_dict`."""
         return add_hook(self._optimizer_load_state_dict_post_hooks, hook, prepend)
 
     def __repr__(self) -> str:
@@ -205,7 +228,7 @@ def _prepare_for_hooks(optimizer: Optimizer) -> None:
 
 
 def _hooks_of(optimizer: Optimizer, moment: str) -> list[Callable[..., Any]]:
-    """A wrapper that never ran `Optimizer.__init__` has none."""
+    """The hooks for one moment. A subclass that wraps another optimizer may skip `__init__`, and then has none."""
     return list(getattr(optimizer, f"_optimizer_{moment}_hooks", {}).values())
 
 
@@ -216,7 +239,9 @@ def _passed_through(optimizer: Optimizer, moment: str, state_dict: StateDict) ->
     return state_dict
 
 
-def _step_between_hooks(optimizer: Optimizer, step: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def _step_between_hooks(
+    optimizer: Optimizer, step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     for hook in [*_global_optimizer_pre_hooks.values(), *_hooks_of(optimizer, "step_pre")]:
         if (changed := hook(optimizer, args, kwargs)) is not None:
             if not isinstance(changed, tuple) or len(changed) != 2:
@@ -236,17 +261,19 @@ def _list_parameters(group: Group) -> None:
     """Make a group's "params" a checked list, and move any names to "param_names"."""
     given = group["params"]
     if isinstance(given, set):
-        raise TypeError("optimizer parameters need to be in an ordered collection, but got a set: use a list")
+        raise TypeError("state is saved by position, so params must be an ordered collection, not a set")
     given = [given] if isinstance(given, Tensor) else list(given)
     if names := [entry[0] for entry in given if isinstance(entry, tuple)]:
         if len(names) != len(given):
-            raise ValueError("all optimizer params should be with names, or all without")
+            raise ValueError(
+                f"only {len(names)} of a group's {len(given)} parameters come with names: name all or none"
+            )
         group["param_names"], given = names, [entry[1] for entry in given]
     for parameter in given:
         if not isinstance(parameter, Tensor):
-            raise TypeError(f"optimizer can only optimize Tensors, but one of the params is {type(parameter).__name__}")
+            raise TypeError(f"params must hold only Tensors, but has a {type(parameter).__name__}")
         if not (parameter.is_leaf or parameter.retains_grad):
-            raise ValueError("can't optimize a non-leaf Tensor")
+            raise ValueError(f"a parameter of shape {list(parameter.shape)} is a non-leaf Tensor, so it gets no grad")
     group["params"] = given
 
 
@@ -259,9 +286,10 @@ def _converted(value: Any, parameter: Tensor, key: object = None) -> Any:
     return type(value)(_converted(item, parameter) for item in value) if type(value) in (list, tuple) else value
 
 
-def check_range(low: float = 0.0, below: float = float("inf"), **hyperparameters: Any) -> None:
+def check_range(low: float = 0.0, below: float = float("inf"), **hyperparameters: float | Tensor) -> None:
+    """Raise ValueError unless each hyperparameter is one number in [low, below)."""
     for name, value in hyperparameters.items():
         if isinstance(value, Tensor) and value.numel() != 1:
-            raise ValueError(f"Tensor {name} must be 1-element, but has shape {list(value.shape)}")
+            raise ValueError(f"{name} must be a number or a 1-element tensor, but has shape {list(value.shape)}")
         if not low <= value < below:
             raise ValueError(f"Invalid {name} value: {value} is not in [{low}, {below})")

@@ -1,7 +1,5 @@
 """Stochastic gradient descent."""
 
-from typing import Any
-
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, fma, maximum, where
 from numbagrad.ir.math import elementary
@@ -31,7 +29,7 @@ class _SGDRule(Rule):
         return u.descend(lr, fma(momentum, velocity, u.grad) if "nesterov" in u.switches else velocity)
 
     @staticmethod
-    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> float | Tensor:
         """The first step is not dampened, so the buffer starts with what dampening will take away."""
         if not group["dampening"] or parameter.grad is None:
             return 0.0
@@ -40,7 +38,19 @@ class _SGDRule(Rule):
 
 
 class SGD(FusedOptimizer, rule=_SGDRule):
-    """Gradient descent, with optional momentum."""
+    """Gradient descent, with optional momentum. See `Optimizer` for the notation and the shared options.
+
+        g = g + weight_decay * p
+        v = momentum * v + (1 - dampening) * g      # g itself at the first step, or with no momentum
+        p -= lr * (g + momentum * v if nesterov else v)
+
+    >>> p = numbagrad.ones(2, requires_grad=True)
+    >>> optimizer = numbagrad.optim.SGD([p], lr=0.25)
+    >>> p.grad = numbagrad.tensor([1.0, -2.0])
+    >>> optimizer.step()
+    >>> p.tolist()
+    [0.75, 1.5]
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-3, momentum: float = 0, dampening: float = 0,
@@ -49,7 +59,7 @@ class SGD(FusedOptimizer, rule=_SGDRule):
     ) -> None:  # fmt: skip
         check_range(lr=lr, momentum=momentum, weight_decay=weight_decay)
         if nesterov and (momentum <= 0 or dampening != 0):
-            raise ValueError("Nesterov momentum requires a momentum and zero dampening")
+            raise ValueError(f"Nesterov needs momentum > 0 and dampening == 0, but they are {momentum} and {dampening}")
         super().__init__(
             params, lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov,
             maximize=maximize, foreach=foreach, differentiable=differentiable, fused=fused,
@@ -80,12 +90,20 @@ class _ASGDRule(Rule):
         return param
 
     @staticmethod
-    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> Any:
+    def initial(name: str, parameter: Tensor, group: Group, defaults: Group) -> float | Tensor:
         return {"eta": group["lr"], "mu": 1.0}.get(name, 0.0)
 
 
 class ASGD(FusedOptimizer, rule=_ASGDRule):
-    """Gradient descent that also keeps, in its state's "ax", the mean of the iterates since step `t0`."""
+    """Gradient descent with a decaying rate. It also keeps, in its state's "ax", the mean of `p` since step `t0`.
+
+        p = (1 - lambd * eta) * p - eta * (g + weight_decay * p)
+        ax += mu * (p - ax)
+        eta = lr / (1 + lambd * lr * t) ** alpha    # starts at lr
+        mu = 1 / max(t - t0, 1)                     # starts at 1
+
+    See `Optimizer` for the notation and the shared options.
+    """
 
     def __init__(
         self, params: ParamsT, lr: float | Tensor = 1e-2, lambd: float = 1e-4, alpha: float = 0.75, t0: float = 1e6,

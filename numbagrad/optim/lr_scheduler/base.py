@@ -3,11 +3,13 @@
 import bisect
 import types
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from numbagrad.core.observer import deferrable
 from numbagrad.core.tensor import Tensor
 from numbagrad.optim.optimizer import Optimizer
+
+Rates: TypeAlias = list[float | Tensor]  # one for each parameter group
 
 scheduler_step = deferrable("last_epoch", "_step_count", "_last_lr", "T_cur", "T_i", "param_groups")
 
@@ -30,25 +32,33 @@ def state_of(function: object) -> dict[str, Any] | None:
 
 
 def checked(optimizer: Optimizer) -> Optimizer:
+    """The optimizer itself. Anything else raises TypeError."""
     if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"{type(optimizer).__name__} is not an Optimizer")
+        raise TypeError(f"a scheduler needs an Optimizer, but got a {type(optimizer).__name__}")
     return optimizer
 
 
 def rates_of(optimizer: Optimizer) -> list[Any]:
+    """Each group's current rate. A tensor is copied, since `set_rates` overwrites it."""
     return [_snapshot(group["lr"]) for group in optimizer.param_groups]
 
 
-def set_rates(scheduler: "LRScheduler", rates: Iterable[Any]) -> None:
+def set_rates(scheduler: "LRScheduler", rates: Iterable[float | Tensor]) -> None:
+    """Give each group its rate, in place if it holds a tensor, and note them for `get_last_lr`."""
     for group, lr in zip(scheduler.optimizer.param_groups, rates, strict=True):
         group["lr"] = group["lr"].fill_(lr) if isinstance(group["lr"], Tensor) else lr
     scheduler._last_lr = rates_of(scheduler.optimizer)
 
 
 class LRScheduler:
-    """Subclasses define `get_lr`, which gives each group's rate for step number `last_epoch`."""
+    """Sets the learning rate of each of an optimizer's groups, at every `step`. A subclass defines `get_lr`.
 
-    _last_lr: list[Any]
+    In the built-in schedulers' formulas, `lr` is a group's initial rate, and `epoch` counts the calls of `step`. The
+    constructor sets the rate for epoch 0. To resume, load a state dict, or pass as `last_epoch` the last epoch that was
+    finished, with an optimizer whose groups hold "initial_lr".
+    """
+
+    _last_lr: Rates
     _is_initial = False  # during the step that the constructor takes
     _get_lr_called_within_step = False
 
@@ -58,7 +68,7 @@ class LRScheduler:
             if last_epoch == -1:
                 group.setdefault("initial_lr", _snapshot(group["lr"]))
             elif "initial_lr" not in group:
-                raise KeyError(f"param 'initial_lr' is not specified in param_groups[{number}] when resuming")
+                raise KeyError(f"last_epoch={last_epoch} resumes a schedule, but group {number} has no 'initial_lr'")
         self.base_lrs = [_snapshot(group["initial_lr"]) for group in optimizer.param_groups]
         self.last_epoch = last_epoch
         self._initial_step()
@@ -68,19 +78,21 @@ class LRScheduler:
         self.step()
         self._is_initial = False
 
-    def get_lr(self) -> list[Any]:
+    def get_lr(self) -> Rates:
+        """Compute each group's rate for epoch `last_epoch`. This is for `step` to call: read `get_last_lr`."""
         raise NotImplementedError
 
-    def get_last_lr(self) -> list[Any]:
+    def get_last_lr(self) -> Rates:
+        """The rate that this scheduler last set, for each group."""
         return self._last_lr
 
     @scheduler_step
-    def step(self, epoch: Any = None) -> None:
-        """Move on by one, or jump to `epoch`."""
+    def step(self, epoch: int | None = None) -> None:
+        """Set the rates for the next epoch, or jump to `epoch`. Call it after the optimizer's `step`."""
         self._step_count += 1
         self._update_lr(epoch)
 
-    def _update_lr(self, epoch: Any = None) -> None:
+    def _update_lr(self, epoch: int | None = None) -> None:
         """A jump uses `_get_closed_form_lr` if there is one: it works from `base_lrs`, not from the current rates."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._get_lr_called_within_step = True
@@ -88,9 +100,11 @@ class LRScheduler:
         self._get_lr_called_within_step = False
 
     def state_dict(self) -> dict[str, Any]:
+        """The scheduler's attributes, without the optimizer. Functions that it was given are left out."""
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore a `state_dict`. The current rates belong to the optimizer, so load its state too."""
         vars(self).update(state_dict)
 
 
@@ -106,7 +120,7 @@ class _Combined(LRScheduler):
                 raise ValueError(f"{type(self).__name__} needs one optimizer, but scheduler {number} has another")
         self._schedulers = list(schedulers)
 
-    def _update_lr(self, epoch: Any = None) -> None:
+    def _update_lr(self, epoch: int | None = None) -> None:
         self.step(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -119,7 +133,7 @@ class _Combined(LRScheduler):
 
 
 class ChainedScheduler(_Combined):
-    """Steps all its schedulers, so that their factors multiply."""
+    """Steps all its schedulers in turn, so that the factors of those that scale the current rate multiply."""
 
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
         super().__init__(optimizer, schedulers)
@@ -131,14 +145,24 @@ class ChainedScheduler(_Combined):
         self._last_lr = rates_of(self.optimizer)
 
     @scheduler_step
-    def step(self, epoch: Any = None) -> None:
+    def step(self, epoch: int | None = None) -> None:
         for scheduler in self._schedulers:
             scheduler.step(*() if epoch is None else (epoch,))
         self._last_lr = rates_of(self.optimizer)
 
 
 class SequentialLR(_Combined):
-    """Follows one scheduler after another. Each starts afresh at its milestone."""
+    """Follows one scheduler after another. At epoch `milestones[i]`, scheduler `i + 1` starts from its own epoch 0.
+
+    >>> from numbagrad.optim.lr_scheduler import ExponentialLR, LinearLR, SequentialLR
+    >>> optimizer = numbagrad.optim.SGD([numbagrad.zeros(1)], lr=1.0)
+    >>> warm_up, decay = LinearLR(optimizer, 0.5, total_iters=2), ExponentialLR(optimizer, 0.5)
+    >>> scheduler = SequentialLR(optimizer, [warm_up, decay], milestones=[2])
+    >>> for epoch in range(5):
+    ...     print(scheduler.get_last_lr(), end=" ")
+    ...     scheduler.step()
+    [0.5] [0.75] [1.0] [0.5] [0.25]
+    """
 
     def __init__(
         self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
@@ -165,7 +189,7 @@ class SequentialLR(_Combined):
         self._last_lr = rates_of(self.optimizer)
 
     @scheduler_step
-    def step(self, epoch: Any = None) -> None:
+    def step(self, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         number = bisect.bisect_right(self._milestones, self.last_epoch)
         elapsed = self.last_epoch - (self._milestones[number - 1] if number else 0)

@@ -7,6 +7,7 @@ from typing import Any
 
 from numbagrad.optim.lr_scheduler.base import (
     LRScheduler,
+    Rates,
     checked,
     per_group,
     rates_of,
@@ -28,27 +29,33 @@ def _line(start: float, end: float, progress: float) -> float:
 
 
 class CosineAnnealingLR(LRScheduler):
-    """Half a cosine wave from the initial rate down to `eta_min` in `T_max` epochs, and then up again."""
+    """Half a cosine wave from the initial rate down to `eta_min` in `T_max` epochs, and then up again.
+
+    The rate is `eta_min + (lr - eta_min) * (1 + cos(pi * epoch / T_max)) / 2`.
+    """
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1) -> None:
         self.T_max, self.eta_min = T_max, eta_min
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[Any]:
+    def get_lr(self) -> Rates:
         rates = rates_of(self.optimizer)
         if self._is_initial:
             return rates
         before, now = (_cosine(1, 0, epoch / self.T_max) for epoch in (self.last_epoch - 1, self.last_epoch))
-        if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:  # no ratio leads up from the bottom
+        if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:  # at the bottom, `before` is 0
             return [lr + (base - self.eta_min) * now for lr, base in zip(rates, self.base_lrs, strict=True)]
         return [self.eta_min + (lr - self.eta_min) * now / before for lr in rates]
 
-    def _get_closed_form_lr(self) -> list[Any]:
+    def _get_closed_form_lr(self) -> Rates:
         return [_cosine(lr, self.eta_min, self.last_epoch / self.T_max) for lr in self.base_lrs]
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    """Cosine decays that each restart from the top. The first lasts `T_0` epochs, and each next `T_mult` times more."""
+    """Cosine decays that each restart from the top. Their lengths are `T_0`, `T_0 * T_mult`, `T_0 * T_mult**2`...
+
+    At epoch `i` of a decay of length `T`, the rate is `eta_min + (lr - eta_min) * (1 + cos(pi * i / T)) / 2`.
+    """
 
     def __init__(
         self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
@@ -58,16 +65,16 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self.T_0, self.T_i, self.T_mult, self.eta_min, self.T_cur = T_0, T_0, T_mult, eta_min, last_epoch
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[Any]:
+    def get_lr(self) -> Rates:
         return [_cosine(lr, self.eta_min, self.T_cur / self.T_i) for lr in self.base_lrs]
 
     @scheduler_step
     def step(self, epoch: Any = None) -> None:
-        """`epoch` may be fractional, for a step after each batch."""
+        """Set the rates for the next epoch, or for `epoch`, which may be fractional for a step after each batch."""
         if epoch is None:
             epoch, self.T_cur = self.last_epoch + 1, self.T_cur + 1
         elif epoch < 0:
-            raise ValueError(f"Expected non-negative epoch, but got {epoch}")
+            raise ValueError(f"epoch must be non-negative, but is {epoch}")
         else:
             self.T_i, self.T_cur = self.T_0, epoch if self.T_mult > 1 else epoch % self.T_0
         while self.T_cur >= self.T_i:
@@ -79,7 +86,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 def _bound_momentum(optimizer: Optimizer, base: PerGroup, peak: PerGroup, fresh: bool) -> bool:
     """Give each group the range in which its momentum cycles. Returns whether that is Adam's first beta."""
     if not {"momentum", "betas"} & optimizer.defaults.keys():
-        raise ValueError("optimizer must support momentum or beta1 with `cycle_momentum` option enabled")
+        raise ValueError(f"{type(optimizer).__name__} has no momentum or betas to cycle: pass cycle_momentum=False")
     ranges = per_group("base_momentum", base, optimizer), per_group("max_momentum", peak, optimizer)
     for group, low, high in zip(optimizer.param_groups, *ranges, strict=True) if fresh else ():
         group.update(max_momentum=high, base_momentum=low)
@@ -94,7 +101,14 @@ def _set_momentum(group: Group, momentum: float, use_beta1: bool) -> None:
 
 
 class CyclicLR(LRScheduler):
-    """Triangles between `base_lr` and `max_lr`, whose height `mode` or `scale_fn` may shrink. Step after each batch."""
+    """Triangular waves: the rate is `base_lr + (max_lr - base_lr) * height * scale`. Step after each batch.
+
+    `height` rises from 0 to 1 in `step_size_up` steps, and falls back in `step_size_down`, by default as many.
+    `scale` is 1 in the mode "triangular", halves after each cycle in "triangular2", and is `gamma**steps` in
+    "exp_range". A `scale_fn` replaces the mode, and gets the cycle's number from 1, or the count of steps if
+    `scale_mode` is "iterations". With `cycle_momentum`, the momentum or Adam's first beta moves the opposite way,
+    from `max_momentum` towards `base_momentum`.
+    """
 
     def __init__(
         self, optimizer: Optimizer, base_lr: PerGroup, max_lr: PerGroup, step_size_up: int = 2000,
@@ -104,7 +118,7 @@ class CyclicLR(LRScheduler):
     ) -> None:  # fmt: skip
         self.optimizer = checked(optimizer)
         if scale_fn is None and mode not in ("triangular", "triangular2", "exp_range"):
-            raise ValueError(f"mode {mode!r} is invalid and scale_fn is None")
+            raise ValueError(f"without a scale_fn, mode is 'triangular', 'triangular2' or 'exp_range', not {mode!r}")
         base_lrs, self.max_lrs = per_group("base_lr", base_lr, optimizer), per_group("max_lr", max_lr, optimizer)
         self.total_size = float(step_size_up + (step_size_up if step_size_down is None else step_size_down))
         self.step_ratio = step_size_up / self.total_size
@@ -121,6 +135,7 @@ class CyclicLR(LRScheduler):
         self.base_lrs = base_lrs
 
     def scale_fn(self, x: float) -> float:
+        """The factor on the wave's height in cycle `x`, or at step `x`, as `scale_mode` says."""
         if self._scale_fn_custom:
             return self._scale_fn_custom(x)
         if self.mode == "exp_range":
@@ -139,7 +154,7 @@ class CyclicLR(LRScheduler):
     def _exp_range_scale_fn(gamma: float, x: float) -> float:
         return gamma**x
 
-    def get_lr(self) -> list[Any]:
+    def get_lr(self) -> Rates:
         finished, phase = divmod(self.last_epoch / self.total_size, 1)
         height = phase / self.step_ratio if phase <= self.step_ratio else (1 - phase) / (1 - self.step_ratio)
         height *= self.scale_fn(int(finished) + 1 if self.scale_mode == "cycle" else self.last_epoch)
@@ -168,7 +183,13 @@ def _phases(total_steps: int, pct_start: float, three_phase: bool) -> list[dict[
 
 
 class OneCycleLR(LRScheduler):
-    """Up from `max_lr / div_factor` to `max_lr`, and then far down. Step after each batch."""
+    """One rise and one fall of the rate, over `total_steps` or `epochs * steps_per_epoch`. Step after each batch.
+
+    The rate starts at `max_lr / div_factor`, reaches `max_lr` after the share `pct_start` of the steps, and ends at
+    `max_lr / div_factor / final_div_factor`. With `three_phase` it first falls back to its start, as fast as it rose.
+    Each phase is half a cosine wave, or a line if `anneal_strategy` is "linear". With `cycle_momentum`, the momentum or
+    Adam's first beta falls from `max_momentum` to `base_momentum` as the rate rises, and returns as it falls.
+    """
 
     def __init__(
         self, optimizer: Optimizer, max_lr: PerGroup, total_steps: int | None = None, epochs: int | None = None,
@@ -199,9 +220,9 @@ class OneCycleLR(LRScheduler):
     def _anneal_func(self, start: float, end: float, pct: float) -> float:
         return (self._annealing_cos if self._anneal_func_type == "cos" else self._annealing_linear)(start, end, pct)
 
-    def get_lr(self) -> list[Any]:
+    def get_lr(self) -> Rates:
         if self.last_epoch > self.total_steps:
-            raise ValueError(f"Tried to step {self.last_epoch} times, but total_steps is {self.total_steps}")
+            raise ValueError(f"step {self.last_epoch} is past the cycle's end, as total_steps is {self.total_steps}")
         passed = [phase["end_step"] for phase in self._schedule_phases[:-1] if phase["end_step"] < self.last_epoch]
         phase, start = self._schedule_phases[len(passed)], passed[-1] if passed else 0
         progress = (self.last_epoch - start) / (phase["end_step"] - start)

@@ -9,7 +9,19 @@ from numbagrad.optim.optimizer import Optimizer
 
 
 class ReduceLROnPlateau(LRScheduler):
-    """Multiplies the rate by `factor` once the metric has not improved for more than `patience` epochs."""
+    """Multiplies the rate by `factor` once a metric has not improved for more than `patience` epochs.
+
+    In the mode "min", an improvement is a value under `best * (1 - threshold)`, or under `best - threshold` if
+    `threshold_mode` is "abs". The mode "max" mirrors that. The `cooldown` epochs after a cut are not counted. No cut
+    goes below `min_lr`, and one of `eps` or less is not made.
+
+    >>> optimizer = numbagrad.optim.SGD([numbagrad.zeros(1)], lr=1.0)
+    >>> scheduler = numbagrad.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=1)
+    >>> for loss in (3.0, 2.0, 2.0, 2.0):
+    ...     scheduler.step(loss)
+    ...     print(scheduler.get_last_lr(), end=" ")
+    [1.0] [1.0] [1.0] [0.5]
+    """
 
     def __init__(
         self, optimizer: Optimizer, mode: str = "min", factor: float = 0.1, patience: int = 10, threshold: float = 1e-4,
@@ -17,7 +29,7 @@ class ReduceLROnPlateau(LRScheduler):
     ) -> None:  # fmt: skip
         self.optimizer = checked(optimizer)
         if factor >= 1:
-            raise ValueError(f"Factor should be < 1.0, but is {factor}")
+            raise ValueError(f"factor must be under 1 to lower the rate, but is {factor}")
         self.factor, self.patience, self.cooldown, self.eps, self.last_epoch = factor, patience, cooldown, eps, 0
         self.min_lrs = per_group("min_lr", min_lr, optimizer)
         self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr
@@ -36,6 +48,7 @@ class ReduceLROnPlateau(LRScheduler):
 
     @property
     def in_cooldown(self) -> bool:
+        """Whether the last cut was so recent that epochs without improvement are not counted yet."""
         return self.cooldown_counter > 0
 
     def _is_better(self, a: float, best: float) -> bool:
@@ -44,6 +57,7 @@ class ReduceLROnPlateau(LRScheduler):
         return a < bar if self.mode == "min" else a > bar
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:
+        """Note this epoch's value of the metric, and cut the rates if it is time."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         if self._is_better(float(metrics), self.best):
             self.best, self.num_bad_epochs = float(metrics), 0
