@@ -12,7 +12,7 @@ from numbagrad.nn import functional
 
 
 class Bernoulli(Trials):
-    """1 with probability `probs`, and otherwise 0."""
+    """1.0 with probability `probs`, and otherwise 0.0. Give either `probs` or `logits`, `log(probs / (1 - probs))`."""
 
     has_enumerate_support = True
     support = constraints.boolean

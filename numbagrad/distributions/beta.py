@@ -1,7 +1,5 @@
 """The beta distribution."""
 
-from typing import Any
-
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
@@ -11,13 +9,15 @@ from numbagrad.distributions.utils import broadcast_all
 
 
 class Beta(Distribution):
-    """With density proportional to `x ** (concentration1 - 1) * (1 - x) ** (concentration0 - 1)`."""
+    """On [0, 1], with density proportional to `x ** (concentration1 - 1) * (1 - x) ** (concentration0 - 1)`."""
 
     has_rsample = True
     arg_constraints = {"concentration1": constraints.positive, "concentration0": constraints.positive}
     support = constraints.unit_interval
 
-    def __init__(self, concentration1: Any, concentration0: Any, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, concentration1: Tensor | float, concentration0: Tensor | float, validate_args: bool | None = None
+    ) -> None:
         self.concentration1, self.concentration0 = both = broadcast_all(concentration1, concentration0)
         self._dirichlet = Dirichlet(numbagrad.stack(both, -1), False)
         super().__init__(both[0].shape, validate_args=validate_args)

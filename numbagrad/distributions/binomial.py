@@ -1,7 +1,5 @@
 """Counts of successes, in a number of trials or before a number of failures."""
 
-from typing import Any
-
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
@@ -14,24 +12,33 @@ from numbagrad.nn.functional import logsigmoid
 
 class _Counted(Trials):
     def __init__(
-        self, total_count: Any = 1, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+        self,
+        total_count: Tensor | float = 1,
+        probs: Tensor | float | None = None,
+        logits: Tensor | float | None = None,
+        validate_args: bool | None = None,
     ) -> None:
         count, given = broadcast_all(total_count, one_of(probs, logits))
         self.total_count = count.to(given.dtype)
         super().__init__(None if probs is None else given, given if probs is None else None, validate_args)
 
     def _log_of_one_order(self, successes: Tensor, failures: Tensor) -> Tensor:
+        """The log-probability of one particular sequence of so many successes and failures."""
         return successes * logsigmoid(self.logits) + failures * logsigmoid(-self.logits)
 
 
 class Binomial(_Counted):
-    """The successes in `total_count` trials."""
+    """The successes in `n = total_count` trials: `P(k) = comb(n, k) * probs**k * (1 - probs) ** (n - k)`.
+
+    Give the chance of success as `probs`, or as `logits`, which is `log(probs / (1 - probs))`.
+    """
 
     has_enumerate_support = True
     arg_constraints = {"total_count": constraints.nonnegative_integer, **Trials.arg_constraints}
 
     @property
     def support(self) -> constraints.Constraint:
+        """The whole numbers from 0 to `total_count`."""
         return constraints.integer_interval(0, self.total_count)
 
     @property
@@ -65,7 +72,10 @@ class Binomial(_Counted):
 
 
 class NegativeBinomial(_Counted):
-    """The successes before `total_count` failures. That count need not be whole."""
+    """The successes before `n = total_count` failures: `P(k) = comb(n + k - 1, k) * probs**k * (1 - probs) ** n`.
+
+    `n` need not be whole. Give the chance of success as `probs`, or as `logits`, which is `log(probs / (1 - probs))`.
+    """
 
     support = constraints.nonnegative_integer
     arg_constraints = {

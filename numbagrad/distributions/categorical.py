@@ -1,9 +1,9 @@
 """The categorical distribution."""
 
 import math
-from typing import Any
 
 import numbagrad
+from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
 from numbagrad.distributions.distribution import Distribution, Sizes
@@ -20,7 +20,14 @@ def _surprise(probs: Expr, logits: Expr) -> Expr:
 
 
 class Categorical(Distribution):
-    """An index along the last axis of `probs` or `logits`, neither of which need be normalised."""
+    """An int64 index from 0 to k - 1, drawn in proportion to `probs` or to `exp(logits)`.
+
+    Give one of the two, of shape `batch_shape + (k,)`. It need not be normalised. `mean` and `variance` are NaN.
+
+    >>> choice = numbagrad.distributions.Categorical(numbagrad.tensor([1.0, 3.0]))
+    >>> choice.probs, choice.log_prob(numbagrad.tensor(1))
+    (tensor([0.2500, 0.7500]), tensor(-0.2877))
+    """
 
     has_enumerate_support = True
     arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
@@ -31,7 +38,9 @@ class Categorical(Distribution):
         given = one_of(probs, logits)
         shape = given._layout.shape
         if not shape:
-            raise ValueError(f"`{'logits' if probs is None else 'probs'}` parameter must be at least one-dimensional.")
+            raise ValueError(
+                f"{'logits' if probs is None else 'probs'} needs a last axis for the categories, but is 0-d"
+            )
         if probs is None:
             self.logits = (given if given.dtype.is_floating_point else given * 1.0).log_softmax(-1)
         else:
@@ -41,14 +50,17 @@ class Categorical(Distribution):
 
     @lazy_property
     def logits(self) -> Tensor:
+        """The logarithm of `probs`."""
         return probs_to_logits(self.probs)
 
     @lazy_property
     def probs(self) -> Tensor:
-        return numbagrad.softmax(self.logits, -1)  # programs mask the logits afterwards
+        """Each category's probability. They sum to 1 along the last axis."""
+        return numbagrad.softmax(self.logits, -1)  # not exp, as a program may have masked some logits since
 
     @property
     def support(self) -> constraints.Constraint:
+        """The indices of the categories."""
         return constraints.integer_interval(0, self._num_events - 1)
 
     @property
@@ -57,7 +69,8 @@ class Categorical(Distribution):
         return next(x for name, x in vars(self).items() if name in ("probs", "logits"))
 
     @property
-    def param_shape(self) -> Any:
+    def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`."""
         return self._batch_shape + (self._num_events,)
 
     @property
@@ -104,14 +117,17 @@ class OverCategories(Distribution):
 
     @property
     def probs(self) -> Tensor:
+        """Each category's probability. They sum to 1 along the last axis."""
         probs: Tensor = self._categorical.probs
         return probs
 
     @property
     def logits(self) -> Tensor:
+        """The logarithm of `probs`."""
         logits: Tensor = self._categorical.logits
         return logits
 
     @property
-    def param_shape(self) -> Any:
+    def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`."""
         return self._categorical.param_shape

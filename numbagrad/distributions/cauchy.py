@@ -9,7 +9,10 @@ from numbagrad.distributions.families import LocationScale
 
 
 class Cauchy(LocationScale):
-    """With median `loc` and half width `scale`."""
+    """With density `1 / (pi * scale * (1 + z**2))`, where `z = (x - loc) / scale`. Its median is `loc`.
+
+    The tails are too heavy for moments: `mean` is NaN and `variance` is infinite.
+    """
 
     @property
     def mean(self) -> Tensor:

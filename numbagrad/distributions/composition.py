@@ -13,9 +13,10 @@ from numbagrad.distributions.utils import sum_rightmost
 
 
 class Transform:
-    """A subclass gives `domain`, `codomain`, `_call`, `_inverse` and `log_abs_det_jacobian`.
+    """A function `y = transform(x)` from the constraint `domain` to `codomain`, with an inverse and a Jacobian.
 
-    With `cache_size=1` it remembers its last input and output, so inverting that output is exact.
+    A subclass gives those two, `_call`, `_inverse` and `log_abs_det_jacobian`. With `cache_size=1` it remembers its
+    last input and output, so inverting that very output is exact.
     """
 
     bijective = False
@@ -39,15 +40,18 @@ class Transform:
 
     @property
     def event_dim(self) -> int:
+        """How many trailing axes the transform acts on together: 0 if it is elementwise."""
         if self.domain.event_dim != self.codomain.event_dim:
-            raise ValueError("Please use either .domain.event_dim or .codomain.event_dim")
+            raise ValueError(f"{self!r} changes the rank of an event, so read event_dim from its domain or codomain")
         return int(self.domain.event_dim)
 
     @property
     def inv(self) -> "Transform":
+        """The inverse, as a transform."""
         return _InverseTransform(self)
 
     def with_cache(self, cache_size: int = 1) -> "Transform":
+        """A copy that remembers its last input and output, or with `cache_size=0` one that does not."""
         new = copy.copy(self)
         Transform.__init__(new, cache_size)
         return new
@@ -71,12 +75,15 @@ class Transform:
         raise NotImplementedError
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        """`log(abs(det(dy/dx)))` for each event of `x`, where `y` is `self(x)`."""
         raise NotImplementedError
 
-    def forward_shape(self, shape: Any) -> Any:
+    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the output for an input of this shape."""
         return shape
 
-    def inverse_shape(self, shape: Any) -> Any:
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the input for an output of this shape."""
         return shape
 
     def __eq__(self, other: object) -> bool:
@@ -106,7 +113,7 @@ class _InverseTransform(Transform):
         return self.transform
 
     @property
-    def sign(self) -> Any:
+    def sign(self) -> Tensor | int:
         return self.transform.sign
 
     def with_cache(self, cache_size: int = 1) -> Transform:
@@ -121,20 +128,21 @@ class _InverseTransform(Transform):
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return -self.transform.log_abs_det_jacobian(y, x)
 
-    def forward_shape(self, shape: Any) -> Any:
+    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return self.transform.inverse_shape(shape)
 
-    def inverse_shape(self, shape: Any) -> Any:
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return self.transform.forward_shape(shape)
 
 
-def widened(constraint: Any, event_dim: int) -> Any:
+def widened(constraint: constraints.Constraint, event_dim: int) -> constraints.Constraint:
+    """The constraint over events of at least `event_dim` axes."""
     extra = event_dim - constraint.event_dim
     return constraints.independent(constraint, extra) if extra > 0 else constraint
 
 
 class ComposeTransform(Transform):
-    """Several transforms in turn."""
+    """Several transforms in turn, from the first of `parts` to the last."""
 
     def __init__(self, parts: Sequence[Transform], cache_size: int = 0) -> None:
         super().__init__(cache_size)
@@ -155,7 +163,8 @@ class ComposeTransform(Transform):
         return ComposeTransform([part.inv for part in reversed(self.parts)])
 
     @property
-    def sign(self) -> Any:
+    def sign(self) -> Tensor | int:
+        """The product of the parts' signs: 1 where the whole is increasing, and -1 where it is decreasing."""
         return math.prod(part.sign for part in self.parts)
 
     def with_cache(self, cache_size: int = 1) -> Transform:
@@ -178,12 +187,12 @@ class ComposeTransform(Transform):
             total = total + sum_rightmost(term, before.ndim - part.domain.event_dim - batch)
         return total
 
-    def forward_shape(self, shape: Any) -> Any:
+    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         for part in self.parts:
             shape = part.forward_shape(shape)
         return shape
 
-    def inverse_shape(self, shape: Any) -> Any:
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         for part in reversed(self.parts):
             shape = part.inverse_shape(shape)
         return shape
@@ -193,7 +202,7 @@ identity_transform = ComposeTransform([])
 
 
 class IndependentTransform(ComposeTransform):
-    """Another transform, with some more trailing axes as part of one event."""
+    """Another transform, with `log_abs_det_jacobian` summed over `reinterpreted_batch_ndims` more trailing axes."""
 
     def __init__(self, base_transform: Transform, reinterpreted_batch_ndims: int, cache_size: int = 0) -> None:
         super().__init__([base_transform], cache_size)

@@ -8,12 +8,20 @@ from numbagrad.distributions.transforms import AffineTransform, ComposeTransform
 
 
 class ConstraintRegistry:
-    """Called with a constraint, it gives a transform."""
+    """Called with a constraint, it gives a transform from unconstrained numbers onto that set.
+
+    The two instances differ on the simplex: `biject_to` gives a bijection, which has a Jacobian, and `transform_to` the
+    cheaper softmax. Only `transform_to` covers `lower_cholesky`.
+
+    >>> from numbagrad.distributions import biject_to, constraints
+    >>> biject_to(constraints.interval(2.0, 4.0))(numbagrad.zeros(1))
+    tensor([3.])
+    """
 
     def __init__(self) -> None:
         self._factories: dict[type, Callable[[Any], Transform]] = {}
 
-    def register(self, constraint: Any, factory: Any = None) -> Any:
+    def register(self, constraint: constraints.Constraint | type, factory: Any = None) -> Any:
         """Give a class of constraints a function that makes its transform. Also works as a decorator."""
         if factory is None:
             return lambda factory: self.register(constraint, factory)
@@ -22,7 +30,7 @@ class ConstraintRegistry:
 
     def __call__(self, constraint: constraints.Constraint) -> Transform:
         if type(constraint) not in self._factories:
-            raise NotImplementedError(f"Cannot transform {type(constraint).__name__} constraints")
+            raise NotImplementedError(f"no transform onto {type(constraint).__name__} is registered")
         return self._factories[type(constraint)](constraint)
 
 

@@ -1,6 +1,7 @@
 """The sets that parameters and samples must lie in."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numbagrad
@@ -10,7 +11,7 @@ from numbagrad.ops.elementwise.pointwise import pointwise
 
 
 class ViolatedError(ValueError):
-    """Raised by a kernel. Outside a compiled step, the caller replaces it with one that shows the values."""
+    """A kernel found a value outside a constraint. Except in a compiled step, the caller then shows the values."""
 
 
 def _required(holds: Expr) -> Expr:
@@ -28,12 +29,17 @@ def _validate(x: Expr, lower: Expr, upper: Expr, ends: str, whole: bool, strict:
 
 
 class Constraint:
-    """`check(value)` gives a bool for each event, which spans the last `event_dim` axes."""
+    """A set of valid values. One member, or event, spans the last `event_dim` axes of a tensor.
+
+    >>> numbagrad.distributions.constraints.positive.check(numbagrad.tensor([1.0, 0.0])).tolist()
+    [True, False]
+    """
 
     is_discrete = False
     event_dim = 0
 
     def check(self, value: Tensor) -> Tensor:
+        """Whether each event is in the set, as a bool tensor that lacks the last `event_dim` axes of `value`."""
         raise NotImplementedError
 
     def enforce(self, value: Tensor) -> None:
@@ -50,25 +56,28 @@ class _Dependent(Constraint):
     def __init__(self, *, is_discrete: bool = False, event_dim: int = 0) -> None:
         self.is_discrete, self.event_dim = is_discrete, event_dim
 
-    def __call__(self, **traits: Any) -> "_Dependent":
-        return _Dependent(**traits)
+    def __call__(self, *, is_discrete: bool = False, event_dim: int = 0) -> "_Dependent":
+        return _Dependent(is_discrete=is_discrete, event_dim=event_dim)
 
     def check(self, value: Tensor) -> Tensor:
-        raise ValueError("Cannot determine validity of dependent constraint")
+        raise ValueError("a dependent constraint is only a placeholder: check the one on a distribution's instance")
 
 
 class dependent_property(property, _Dependent):  # noqa: N801
     """A property that gives a constraint, and is itself a dependent one on the class."""
 
-    def __init__(self, fn: Any = None, **traits: Any) -> None:
+    def __init__(
+        self, fn: Callable[[Any], Constraint] | None = None, *, is_discrete: bool = False, event_dim: int = 0
+    ) -> None:
         property.__init__(self, fn)
-        _Dependent.__init__(self, **traits)
+        _Dependent.__init__(self, is_discrete=is_discrete, event_dim=event_dim)
 
-    def __call__(self, fn: Any) -> Any:  # type: ignore[override]
+    def __call__(self, fn: Callable[[Any], Constraint]) -> "dependent_property":  # type: ignore[override]
         return dependent_property(fn, is_discrete=self.is_discrete, event_dim=self.event_dim)
 
 
 def is_dependent(constraint: Constraint) -> bool:
+    """Whether the constraint only stands for one that depends on other parameters, and so cannot be checked."""
     return isinstance(constraint, _Dependent)
 
 
@@ -77,7 +86,7 @@ class Range(Constraint):
 
     ends = "[]"
 
-    def __init__(self, lower_bound: Any = -math.inf, upper_bound: Any = math.inf) -> None:
+    def __init__(self, lower_bound: Tensor | float = -math.inf, upper_bound: Tensor | float = math.inf) -> None:
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
     def check(self, value: Tensor) -> Tensor:
@@ -92,37 +101,47 @@ class Range(Constraint):
 
 
 class _Real(Range):
-    pass
+    """Any number but NaN."""
 
 
 class _Interval(Range):
-    pass
+    """`lower_bound <= x <= upper_bound`."""
 
 
 class _HalfOpenInterval(Range):
+    """`lower_bound <= x < upper_bound`."""
+
     ends = "[)"
 
 
 class _GreaterThan(Range):
+    """`x > lower_bound`."""
+
     ends = "(]"
 
 
 class _PositiveProbability(Range):
+    """`0 < x <= 1`."""
+
     ends = "(]"
 
 
 class _GreaterThanEq(Range):
-    pass
+    """`x >= lower_bound`."""
 
 
 class _LessThan(Range):
+    """`x < upper_bound`."""
+
     ends = "[)"
 
-    def __init__(self, upper_bound: Any) -> None:
+    def __init__(self, upper_bound: Tensor | float) -> None:
         super().__init__(upper_bound=upper_bound)
 
 
 class _IntegerInterval(Range):
+    """Whole numbers from `lower_bound` to `upper_bound`, both included."""
+
     is_discrete = True
 
 
@@ -136,7 +155,7 @@ class _IndependentConstraint(Constraint):
 
     def check(self, value: Tensor) -> Tensor:
         if value.ndim < self.event_dim:
-            raise ValueError(f"Expected value.dim() >= {self.event_dim} but got {value.ndim}")
+            raise ValueError(f"one event spans {self.event_dim} axes, but the value has shape {list(value.shape)}")
         holds, count = self.base_constraint.check(value), self.reinterpreted_batch_ndims
         return holds.flatten(-count).all(-1) if count else holds
 
@@ -148,6 +167,8 @@ class _IndependentConstraint(Constraint):
 
 
 class _Simplex(Constraint):
+    """Vectors of non-negative numbers that sum to 1, within 1e-6."""
+
     event_dim = 1
     _total = _Interval(1 - 1e-6, 1 + 1e-6)
 
@@ -160,6 +181,8 @@ class _Simplex(Constraint):
 
 
 class _OneHot(Constraint):
+    """Vectors of zeros with a single 1."""
+
     is_discrete, event_dim = True, 1
 
     def check(self, value: Tensor) -> Tensor:
@@ -167,6 +190,8 @@ class _OneHot(Constraint):
 
 
 class _Multinomial(Constraint):
+    """Vectors of non-negative counts that total at most `upper_bound`."""
+
     is_discrete, event_dim = True, 1
 
     def __init__(self, upper_bound: int) -> None:
@@ -177,6 +202,8 @@ class _Multinomial(Constraint):
 
 
 class _LowerTriangular(Constraint):
+    """Matrices that are 0 above the diagonal."""
+
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
@@ -184,11 +211,15 @@ class _LowerTriangular(Constraint):
 
 
 class _LowerCholesky(_LowerTriangular):
+    """Lower triangular matrices with a positive diagonal."""
+
     def check(self, value: Tensor) -> Tensor:
         return super().check(value) & (value.diagonal(0, -2, -1) > 0).all(-1)
 
 
 class _Symmetric(Constraint):
+    """Square matrices that are close to their transposes."""
+
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
@@ -198,6 +229,8 @@ class _Symmetric(Constraint):
 
 
 class _PositiveDefinite(_Symmetric):
+    """Symmetric matrices that have a Cholesky factor."""
+
     def check(self, value: Tensor) -> Tensor:
         holds: Tensor = super().check(value) & (numbagrad.linalg.cholesky_ex(value.detach())[1] == 0)
         return holds

@@ -1,7 +1,6 @@
 """Distributions that are a function of an exponential or a gamma variable."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -15,12 +14,12 @@ from numbagrad.distributions.utils import broadcast_all
 
 
 class Weibull(TransformedDistribution):
-    """`scale * Exponential(1) ** (1 / concentration)`."""
+    """`scale * Exponential(1) ** (1 / concentration)`, so that `P(X > x) = exp(-(x / scale) ** concentration)`."""
 
     arg_constraints = {"scale": constraints.positive, "concentration": constraints.positive}
     support = constraints.positive
 
-    def __init__(self, scale: Any, concentration: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, scale: Tensor | float, concentration: Tensor | float, validate_args: bool | None = None) -> None:
         self.scale, self.concentration = broadcast_all(scale, concentration)
         base = Exponential(self.scale.new_ones(self.scale.shape), False)
         super().__init__(base, [PowerTransform(1 / self.concentration), AffineTransform(0, self.scale)], validate_args)
@@ -45,11 +44,11 @@ class Weibull(TransformedDistribution):
 
 
 class Pareto(TransformedDistribution):
-    """`scale * exp(Exponential(alpha))`."""
+    """A power law from `scale` up: `P(X > x) = (scale / x) ** alpha`."""
 
     arg_constraints = {"alpha": constraints.positive, "scale": constraints.positive}
 
-    def __init__(self, scale: Any, alpha: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, scale: Tensor | float, alpha: Tensor | float, validate_args: bool | None = None) -> None:
         self.scale, self.alpha = broadcast_all(scale, alpha)
         super().__init__(
             Exponential(self.alpha, False), [ExpTransform(), AffineTransform(0, self.scale)], validate_args
@@ -57,6 +56,7 @@ class Pareto(TransformedDistribution):
 
     @property
     def support(self) -> constraints.Constraint:
+        """The numbers from `scale` up."""
         return constraints.greater_than_eq(self.scale)
 
     @property
@@ -76,11 +76,11 @@ class Pareto(TransformedDistribution):
 
 
 class InverseGamma(TransformedDistribution):
-    """`1 / Gamma(concentration, rate)`."""
+    """`1 / Gamma(concentration, rate)`, with density proportional to `x ** (-concentration - 1) * exp(-rate / x)`."""
 
     arg_constraints = Gamma.arg_constraints
 
-    def __init__(self, concentration: Any, rate: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, concentration: Tensor | float, rate: Tensor | float, validate_args: bool | None = None) -> None:
         base = Gamma(concentration, rate, False)
         self.concentration, self.rate = base.concentration, base.rate
         super().__init__(base, PowerTransform(self.rate.new_full((), -1)), validate_args)

@@ -13,7 +13,10 @@ def log_beta(concentration: Tensor) -> Tensor:
 
 
 class Dirichlet(Distribution):
-    """Over vectors of probabilities, along the last axis of `concentration`."""
+    """Vectors of probabilities that sum to 1, with density proportional to `prod(x ** (concentration - 1))`.
+
+    `concentration` has the shape `batch_shape + (k,)`, and an event is a vector of k.
+    """
 
     has_rsample = True
     arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
@@ -21,7 +24,7 @@ class Dirichlet(Distribution):
 
     def __init__(self, concentration: Tensor, validate_args: bool | None = None) -> None:
         if not concentration.ndim:
-            raise ValueError("`concentration` parameter must be at least one-dimensional.")
+            raise ValueError("concentration needs a last axis for the categories, but is 0-d")
         self.concentration = concentration
         super().__init__(concentration.shape[:-1], concentration.shape[-1:], validate_args)
 

@@ -15,7 +15,19 @@ _SCALAR = Size()
 
 
 class Distribution:
-    """A batch of distributions. A sample has the shape `sample_shape + batch_shape + event_shape`."""
+    """A batch of independent distributions. A sample has the shape `sample_shape + batch_shape + event_shape`.
+
+    `event_shape` is that of one draw from one distribution, and is empty for a number. Unless a class says otherwise,
+    its events are numbers, and its parameters are numbers or tensors that broadcast together to `batch_shape`.
+
+    Parameters are checked against `arg_constraints`, and values against `support`, unless `validate_args` is False.
+    `has_rsample` and `has_enumerate_support` say whether a class has those methods. A method that it lacks raises
+    NotImplementedError.
+
+    >>> normal = numbagrad.distributions.Normal(numbagrad.zeros(3), 1.0)
+    >>> tuple(normal.batch_shape), tuple(normal.event_shape), tuple(normal.sample((5,)).shape)
+    ((3,), (), (5, 3))
+    """
 
     has_rsample = False
     has_enumerate_support = False
@@ -42,15 +54,15 @@ class Distribution:
         try:
             constraint.enforce(value)
         except ViolatedError:
-            what, how = (f"parameter {name}", "satisfy the constraint") if name else ("value", "be within the support")
+            what, how = (f"parameter {name}", "satisfy the constraint") if name else ("a value", "be in the support")
             raise ValueError(
-                f"Expected {what} (Tensor of shape {tuple(value.shape)}) of distribution {self!r} to {how} "
-                f"{constraint!r}, but found invalid values:\n{value}"
+                f"{what} of {self!r} must {how} {constraint!r}, "
+                f"but this tensor of shape {list(value.shape)} has invalid values:\n{value}"
             ) from None
 
     def _validate_sample(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
-            raise ValueError(f"The value argument to log_prob must be a Tensor, not {type(value).__name__}")
+            raise ValueError(f"a value of a distribution must be a Tensor, not {type(value).__name__}")
         shape, event = value._layout.shape, self._event_shape
         expected = (*self._batch_shape, *event)
         if shape != expected and (
@@ -74,6 +86,7 @@ class Distribution:
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
+        """Set whether distributions that are given no `validate_args` check. They do at first, except under `-O`."""
         if value not in (True, False):
             raise ValueError(f"validate_args must be True or False, not {value!r}")
         Distribution._validate_args = value
@@ -97,57 +110,76 @@ class Distribution:
 
     @property
     def batch_shape(self) -> Size:
+        """The shape of the batch of distributions, each with its own parameters."""
         return self._batch_shape
 
     @property
     def event_shape(self) -> Size:
+        """The shape of one draw from one distribution."""
         return self._event_shape
 
     @property
     def mean(self) -> Tensor:
+        """The expected value, of shape `batch_shape + event_shape`. It is NaN or infinite if there is none."""
         raise NotImplementedError(f"{type(self).__name__} does not implement mean")
 
     @property
     def mode(self) -> Tensor:
+        """The most likely value, of shape `batch_shape + event_shape`."""
         raise NotImplementedError(f"{type(self).__name__} does not implement mode")
 
     @property
     def variance(self) -> Tensor:
+        """The variance of each element, of shape `batch_shape + event_shape`."""
         raise NotImplementedError(f"{type(self).__name__} does not implement variance")
 
     @property
     def stddev(self) -> Tensor:
+        """The square root of `variance`."""
         return self.variance.sqrt()
 
     def sample(self, sample_shape: Sizes = ()) -> Tensor:
-        """Draws with no history."""
+        """Random draws of shape `sample_shape + batch_shape + event_shape`, through which no gradient flows."""
         with numbagrad.no_grad():
             return self.rsample(sample_shape)
 
     def sample_n(self, n: int) -> Tensor:
+        """`sample((n,))`."""
         return self.sample((n,))
 
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
-        """Draws that can be differentiated with respect to the parameters."""
+        """Like `sample`, but the draws can be differentiated with respect to the parameters."""
         raise NotImplementedError(f"{type(self).__name__} does not implement rsample")
 
     def log_prob(self, value: Tensor) -> Tensor:
+        """The logarithm of the density at `value`, or for a discrete distribution of its probability.
+
+        The result has one element for each event in `value`, broadcast with `batch_shape`.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not implement log_prob")
 
     def cdf(self, value: Tensor) -> Tensor:
+        """The probability of a draw that is at most `value`."""
         raise NotImplementedError(f"{type(self).__name__} does not implement cdf")
 
     def icdf(self, value: Tensor) -> Tensor:
+        """The quantile: the point at which `cdf` equals `value`."""
         raise NotImplementedError(f"{type(self).__name__} does not implement icdf")
 
     def entropy(self) -> Tensor:
+        """The mean of `-log_prob`, in nats, of shape `batch_shape`."""
         raise NotImplementedError(f"{type(self).__name__} does not implement entropy")
 
     def perplexity(self) -> Tensor:
+        """`exp(entropy())`."""
         return self.entropy().exp()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        """Every possible event, along a new first axis."""
+        """Every possible event, along a new first axis. Without `expand`, the batch axes have size 1.
+
+        >>> numbagrad.distributions.Categorical(numbagrad.ones(2, 3)).enumerate_support().tolist()
+        [[0, 0], [1, 1], [2, 2]]
+        """
         events = self._events()
         events = events.view(len(events), *[1] * len(self._batch_shape), *self._event_shape)
         return events.expand(self._extended_shape([-1])) if expand else events

@@ -1,7 +1,5 @@
 """The exponential distribution."""
 
-from typing import Any
-
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
@@ -10,13 +8,13 @@ from numbagrad.distributions.utils import broadcast_all
 
 
 class Exponential(Distribution):
-    """With mean `1 / rate`."""
+    """A waiting time with mean `1 / rate`. The density is `rate * exp(-rate * x)`, for x from 0."""
 
     has_rsample = True
     arg_constraints = {"rate": constraints.positive}
     support = constraints.nonnegative
 
-    def __init__(self, rate: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
         (self.rate,) = broadcast_all(rate)
         super().__init__(self.rate.shape, validate_args=validate_args)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
 from numbagrad.distributions.distribution import Distribution
@@ -23,11 +24,13 @@ class Centred(Distribution):
 
 
 class LocationScale(Centred):
+    """`loc + scale * z`, for a z on the real line that the subclass defines."""
+
     has_rsample = True
     arg_constraints: Any = {"loc": constraints.real, "scale": constraints.positive}
     support: Any = constraints.real
 
-    def __init__(self, loc: Any, scale: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
         self.loc, self.scale = broadcast_all(loc, scale)
         super().__init__(self.loc.shape, validate_args=validate_args)
 
@@ -36,8 +39,9 @@ class LocationScale(Centred):
 
 
 def one_of(probs: Any, logits: Any) -> Any:
+    """Whichever of the two was given."""
     if (probs is None) == (logits is None):
-        raise ValueError("Either `probs` or `logits` must be specified, but not both.")
+        raise ValueError(f"give exactly one of probs and logits, but got {'neither' if probs is None else 'both'}")
     return logits if probs is None else probs
 
 
@@ -46,19 +50,27 @@ class Trials(Distribution):
 
     arg_constraints: Any = {"probs": constraints.unit_interval, "logits": constraints.real}
 
-    def __init__(self, probs: Any = None, logits: Any = None, validate_args: bool | None = None) -> None:
+    def __init__(
+        self,
+        probs: Tensor | float | None = None,
+        logits: Tensor | float | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
         (given,) = broadcast_all(one_of(probs, logits))
         setattr(self, "logits" if probs is None else "probs", given)
         super().__init__(given.shape, validate_args=validate_args)
 
     @lazy_property
     def logits(self) -> Tensor:
+        """The log-odds of success, `log(probs / (1 - probs))`."""
         return probs_to_logits(self.probs, is_binary=True)
 
     @lazy_property
     def probs(self) -> Tensor:
+        """The chance of success, `sigmoid(logits)`."""
         return logits_to_probs(self.logits, is_binary=True)
 
     @property
-    def param_shape(self) -> Any:
+    def param_shape(self) -> Size:
+        """The shape of `probs` and `logits`."""
         return self._batch_shape

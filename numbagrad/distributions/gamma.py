@@ -1,7 +1,5 @@
 """The gamma distribution."""
 
-from typing import Any
-
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
@@ -11,13 +9,16 @@ from numbagrad.ops.random.distributions import standard_gamma
 
 
 class Gamma(Distribution):
-    """With shape `concentration` and mean `concentration / rate`."""
+    """On the positive numbers, with density proportional to `x ** (concentration - 1) * exp(-rate * x)`.
+
+    Its mean is `concentration / rate`.
+    """
 
     has_rsample = True
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
     support = constraints.nonnegative
 
-    def __init__(self, concentration: Any, rate: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, concentration: Tensor | float, rate: Tensor | float, validate_args: bool | None = None) -> None:
         self.concentration, self.rate = broadcast_all(concentration, rate)
         super().__init__(self.rate.shape, validate_args=validate_args)
 

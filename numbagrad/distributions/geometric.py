@@ -10,7 +10,10 @@ from numbagrad.distributions.utils import broadcast_all
 
 
 class Geometric(Trials):
-    """How many failures come before the first success."""
+    """How many failures come before the first success: `P(k) = (1 - probs) ** k * probs`, for k from 0.
+
+    Give the chance of success as `probs`, or as `logits`, which is `log(probs / (1 - probs))`.
+    """
 
     arg_constraints = {"probs": constraints.positive_probability, "logits": constraints.real}
     support = constraints.nonnegative_integer

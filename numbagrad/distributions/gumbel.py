@@ -15,11 +15,12 @@ from numbagrad.ops.elementwise.pointwise import pointwise
 
 @pointwise(to_float=True, difference=True, copied=(2,))
 def _gumbel_cdf(x: Expr, loc: Expr, scale: Expr) -> Expr:
-    return exp(-exp((loc - x) / scale)) * 1  # so that backward does not read the result
+    # Without `* 1`, the derivative of exp would read the result, which the caller could then not change in place.
+    return exp(-exp((loc - x) / scale)) * 1
 
 
 class Gumbel(LocationScale):
-    """The distribution of maxima, with mode `loc`."""
+    """The limit of the maximum of many draws: `P(X <= x) = exp(-exp(-(x - loc) / scale))`. Its mode is `loc`."""
 
     @property
     def mean(self) -> Tensor:

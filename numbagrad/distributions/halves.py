@@ -1,7 +1,6 @@
 """The absolute values of distributions that are symmetric about 0."""
 
 import math
-from typing import Any
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
@@ -18,7 +17,7 @@ class _Half(Distribution):
     arg_constraints = {"scale": constraints.positive}
     support = constraints.nonnegative
 
-    def __init__(self, scale: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, scale: Tensor | float, validate_args: bool | None = None) -> None:
         self.base_dist = self._whole(0, scale, False)
         self.scale = self.base_dist.scale
         super().__init__(self.scale.shape, validate_args=validate_args)
@@ -44,7 +43,7 @@ class _Half(Distribution):
 
 
 class HalfNormal(_Half):
-    """The absolute value of `Normal(0, scale)`."""
+    """The absolute value of `Normal(0, scale)`, which has twice its density from 0 up."""
 
     _whole = Normal
     base_dist: Normal
@@ -59,7 +58,7 @@ class HalfNormal(_Half):
 
 
 class HalfCauchy(_Half):
-    """The absolute value of `Cauchy(0, scale)`."""
+    """The absolute value of `Cauchy(0, scale)`, which has twice its density from 0 up."""
 
     _whole = Cauchy
 

@@ -7,7 +7,15 @@ from numbagrad.distributions.utils import sum_rightmost
 
 
 class Independent(Distribution):
-    """Another distribution, with its last `reinterpreted_batch_ndims` batch axes as part of one event."""
+    """Another distribution, with its last `reinterpreted_batch_ndims` batch axes as part of one event.
+
+    Draws are the same, but `log_prob` and `entropy` are summed over those axes.
+
+    >>> from numbagrad.distributions import Independent, Normal
+    >>> diagonal = Independent(Normal(numbagrad.zeros(2, 3), 1.0), 1)
+    >>> tuple(diagonal.batch_shape), tuple(diagonal.event_shape)
+    ((2,), (3,))
+    """
 
     def __init__(
         self, base_distribution: Distribution, reinterpreted_batch_ndims: int, validate_args: bool | None = None
@@ -22,6 +30,7 @@ class Independent(Distribution):
 
     @property
     def support(self) -> constraints.Constraint:
+        """The base's support, throughout the reinterpreted axes."""
         return constraints.independent(self.base_dist.support, self.reinterpreted_batch_ndims)
 
     @property

@@ -37,7 +37,7 @@ _RULES: dict[tuple[type, type], Divergence] = {}
 
 
 def register_kl(type_p: type, type_q: type) -> Callable[[Divergence], Divergence]:
-    """Make a function the divergence of these classes, and of subclasses that have none of their own."""
+    """A decorator that makes `rule(p, q)` the `kl_divergence` of these classes, and of subclasses with no other."""
 
     def register(rule: Divergence) -> Divergence:
         _RULES[type_p, type_q] = rule
@@ -52,13 +52,21 @@ def _rule_for(p: type, q: type) -> Divergence:
     for pair in itertools.product(p.__mro__, q.__mro__):
         if pair in _RULES:
             return _RULES[pair]
-    raise NotImplementedError(f"No KL(p || q) is implemented for p type {p.__name__} and q type {q.__name__}")
+    raise NotImplementedError(f"kl_divergence({p.__name__}, {q.__name__}) has no rule: add one with register_kl")
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
-    """The mean, under p, of `log p - log q`."""
+    """The mean, under p, of `log p - log q`, in closed form. The result has their batch shapes, broadcast.
+
+    A pair of classes with no rule raises NotImplementedError: `register_kl` adds one.
+
+    >>> from numbagrad.distributions import Normal, kl_divergence
+    >>> kl_divergence(Normal(1.0, 1.0), Normal(0.0, 1.0))
+    tensor(0.5000)
+    """
     classes: tuple[type, type] = type(p), type(q)
-    return (_RULES.get(classes) or _rule_for(*classes))(p, q)  # named here, `compile` guards the rules
+    # Reading _RULES here, outside the cached function, lets `compile` notice when a rule is replaced.
+    return (_RULES.get(classes) or _rule_for(*classes))(p, q)
 
 
 @pointwise(to_float=True, difference=True, copied=(2, 3))
@@ -69,7 +77,7 @@ def _normal_kl(p_loc: Expr, q_loc: Expr, p_scale: Expr, q_scale: Expr) -> Expr:
 
 @pointwise()
 def _outcome_kl(p: Expr, log_p: Expr, q: Expr, log_q: Expr) -> Expr:
-    """One outcome's term."""
+    """One outcome's term, `p * log(p / q)`. It is 0 where p is 0, and otherwise infinite where q is."""
     return where(p.eq(0), 0, where(q.eq(0), math.inf, p * where(p.eq(0) | q.eq(0), 0, log_p - log_q)))
 
 
@@ -104,7 +112,7 @@ def _betas(p: Beta, q: Beta) -> Tensor:
 @register_kl(Gamma, Gamma)
 @register_kl(Gamma, Exponential)
 @register_kl(Exponential, Gamma)
-def _gammas(p: Any, q: Any) -> Tensor:
+def _gammas(p: Gamma | Exponential, q: Gamma | Exponential) -> Tensor:
     a, b = (x.concentration if isinstance(x, Gamma) else numbagrad.ones_like(x.rate) for x in (p, q))
     ratio: Tensor = q.rate / p.rate
     return a * (ratio - 1) - b * ratio.log() + b.lgamma() - a.lgamma() + (a - b) * a.digamma()

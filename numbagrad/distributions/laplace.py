@@ -7,7 +7,7 @@ from numbagrad.distributions.families import LocationScale
 
 
 class Laplace(LocationScale):
-    """With density proportional to `exp(-|x - loc| / scale)`."""
+    """A two-sided exponential, with density `exp(-abs(x - loc) / scale) / (2 * scale)`."""
 
     @property
     def variance(self) -> Tensor:

@@ -1,7 +1,5 @@
 """The log-normal distribution."""
 
-from typing import Any
-
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions.normal import Normal
 from numbagrad.distributions.transformed_distribution import TransformedDistribution
@@ -9,20 +7,22 @@ from numbagrad.distributions.transforms import ExpTransform
 
 
 class LogNormal(TransformedDistribution):
-    """The exponential of `Normal(loc, scale)`."""
+    """The exponential of `Normal(loc, scale)`. The parameters describe `log(x)`, not x itself."""
 
     arg_constraints = Normal.arg_constraints
     base_dist: Normal
 
-    def __init__(self, loc: Any, scale: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
         super().__init__(Normal(loc, scale, False), ExpTransform(), validate_args)
 
     @property
     def loc(self) -> Tensor:
+        """The mean of `log(x)`."""
         return self.base_dist.loc
 
     @property
     def scale(self) -> Tensor:
+        """The standard deviation of `log(x)`."""
         return self.base_dist.scale
 
     @property

@@ -12,7 +12,11 @@ from numbagrad.distributions.multivariate_normal import half_log_det, mahalanobi
 
 
 class LowRankMultivariateNormal(Centred):
-    """With covariance `cov_factor @ cov_factor.T + diag(cov_diag)`, which Woodbury's identity saves forming."""
+    """A `MultivariateNormal` with covariance `cov_factor @ cov_factor.mT + diag(cov_diag)`.
+
+    `loc` and `cov_diag` are (*, n), and `cov_factor` is (*, n, rank). An event is a vector of n, and the leading axes
+    broadcast to `batch_shape`. Sampling, `log_prob` and `entropy` never form an n by n matrix.
+    """
 
     has_rsample = True
     arg_constraints = {
@@ -39,14 +43,17 @@ class LowRankMultivariateNormal(Centred):
 
     @property
     def covariance_matrix(self) -> Tensor:
+        """The full covariance, of shape (*, n, n)."""
         return self.cov_factor @ self.cov_factor.mT + self.cov_diag.diag_embed()
 
     @property
     def scale_tril(self) -> Tensor:
+        """The lower Cholesky factor of `covariance_matrix`."""
         return linalg.cholesky(self.covariance_matrix)
 
     @property
     def precision_matrix(self) -> Tensor:
+        """The inverse of `covariance_matrix`."""
         return self.scale_tril.cholesky_inverse()
 
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:

@@ -9,7 +9,16 @@ from numbagrad.distributions.distribution import Distribution, Sizes
 
 
 class MixtureSameFamily(Distribution):
-    """A categorical choice among the components along the last batch axis of another distribution."""
+    """A weighted sum of k densities: a draw picks a component from `mixture_distribution`, and then draws from it.
+
+    That is a `Categorical` over k, and `component_distribution` has the batch shape (*, k). The mixture has the batch
+    shape `*` and the components' event shape.
+
+    >>> from numbagrad.distributions import Categorical, MixtureSameFamily, Normal
+    >>> weights, components = Categorical(numbagrad.tensor([0.75, 0.25])), Normal(numbagrad.tensor([0.0, 4.0]), 1.0)
+    >>> MixtureSameFamily(weights, components).mean
+    tensor(1.)
+    """
 
     def __init__(
         self, mixture_distribution: Categorical, component_distribution: Distribution, validate_args: bool | None = None
@@ -38,6 +47,7 @@ class MixtureSameFamily(Distribution):
 
     @property
     def support(self) -> Any:
+        """That of the components."""
         return self.component_distribution.support
 
     def _average(self, values: Tensor) -> Tensor:

@@ -11,7 +11,11 @@ from numbagrad.distributions.utils import broadcast_all
 
 
 class Multinomial(OverCategories):
-    """How often each category comes up in `total_count` draws."""
+    """How often each of k categories comes up in `total_count` draws from a `Categorical`.
+
+    `probs` or `logits` has the shape `batch_shape + (k,)`, and an event is a vector of k counts. For counts `x`,
+    `P(x) = sum(x)! * prod(probs**x / x!)`, so `log_prob` also takes those that total less than `total_count`.
+    """
 
     def __init__(
         self,
@@ -21,7 +25,7 @@ class Multinomial(OverCategories):
         validate_args: bool | None = None,
     ) -> None:
         if not isinstance(total_count, int):
-            raise NotImplementedError("inhomogeneous total_count is not supported")
+            raise NotImplementedError(f"total_count must be one int for the whole batch, not {total_count!r}")
         self.total_count, self.support = total_count, constraints.multinomial(total_count)
         super().__init__(probs, logits, validate_args)
 

@@ -12,11 +12,12 @@ from numbagrad.distributions.utils import lazy_property
 
 
 def half_log_det(tril: Tensor) -> Tensor:
+    """Half the log-determinant of `tril @ tril.mT`."""
     return tril.diagonal(0, -2, -1).log().sum(-1)
 
 
 def mahalanobis(tril: Tensor, x: Tensor) -> Tensor:
-    """The squared length of x once the factor is undone."""
+    """The squared Mahalanobis length of each vector: `x @ inverse(tril @ tril.mT) @ x`."""
     if tril.ndim == 2:  # one solve serves the whole batch
         whitened = linalg.solve_triangular(tril, x.reshape(-1, x.shape[-1]).t(), upper=False)
         return whitened.square().sum(0).view(x.shape[:-1])
@@ -28,7 +29,11 @@ def _inverse_of_triangle(tril: Tensor) -> Tensor:
 
 
 class MultivariateNormal(Centred):
-    """With mean `loc`, and one of a covariance, its inverse and its Cholesky factor."""
+    """A Gaussian over vectors, with density proportional to `exp(-(x - loc) @ precision_matrix @ (x - loc) / 2)`.
+
+    `loc` is (*, n). Give exactly one matrix of (*, n, n): the covariance, its inverse, or its lower Cholesky factor
+    `scale_tril`, which saves a factorisation. An event is a vector of n, and `*` broadcasts to `batch_shape`.
+    """
 
     has_rsample = True
     arg_constraints = {
@@ -50,7 +55,7 @@ class MultivariateNormal(Centred):
         forms = {"covariance_matrix": covariance_matrix, "precision_matrix": precision_matrix, "scale_tril": scale_tril}
         given = [(name, matrix) for name, matrix in forms.items() if matrix is not None]
         if len(given) != 1:
-            raise ValueError("Exactly one of covariance_matrix or precision_matrix or scale_tril may be specified.")
+            raise ValueError(f"give exactly one of {', '.join(forms)}, not {len(given)}")
         name, matrix = given[0]
         if loc.ndim < 1 or matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
             raise ValueError(f"loc must hold vectors and {name} square matrices, not {loc.shape} and {matrix.shape}")
@@ -68,14 +73,17 @@ class MultivariateNormal(Centred):
 
     @lazy_property
     def scale_tril(self) -> Tensor:
+        """The lower Cholesky factor of `covariance_matrix`."""
         return self._batched(self._unbroadcasted_scale_tril)
 
     @lazy_property
     def covariance_matrix(self) -> Tensor:
+        """The covariance, of shape `batch_shape + (n, n)`."""
         return self._batched(self._unbroadcasted_scale_tril @ self._unbroadcasted_scale_tril.mT)
 
     @lazy_property
     def precision_matrix(self) -> Tensor:
+        """The inverse of `covariance_matrix`."""
         inverse = _inverse_of_triangle(self._unbroadcasted_scale_tril)
         return self._batched(inverse.mT @ inverse)
 

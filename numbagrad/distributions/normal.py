@@ -30,7 +30,13 @@ def _normal_entropy(scale: Expr) -> Expr:
 
 
 class Normal(LocationScale):
-    """With mean `loc` and standard deviation `scale`."""
+    """The Gaussian with mean `loc` and standard deviation `scale`.
+
+    The density is `exp(-z**2 / 2) / (scale * sqrt(2 * pi))`, where `z = (x - loc) / scale`.
+
+    >>> numbagrad.distributions.Normal(0.0, 1.0).log_prob(numbagrad.tensor([0.0, 1.0]))
+    tensor([-0.9189, -1.4189])
+    """
 
     @property
     def stddev(self) -> Tensor:

@@ -8,7 +8,7 @@ from numbagrad.ops.nn.embedding import one_hot
 
 
 class OneHotCategorical(OverCategories):
-    """A one-hot vector along the last axis of `probs` or `logits`."""
+    """A `Categorical` whose events are one-hot vectors of k floats. `probs` or `logits` is `batch_shape + (k,)`."""
 
     has_enumerate_support = True
     support = constraints.one_hot
@@ -42,7 +42,7 @@ class OneHotCategorical(OverCategories):
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):
-    """Its samples pass their gradient straight to the probabilities."""
+    """A `OneHotCategorical` with an `rsample`, whose draws pass their gradient unchanged to `probs`."""
 
     has_rsample = True
 

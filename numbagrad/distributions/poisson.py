@@ -1,7 +1,5 @@
 """The Poisson distribution."""
 
-from typing import Any
-
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
@@ -10,12 +8,12 @@ from numbagrad.distributions.utils import broadcast_all
 
 
 class Poisson(Distribution):
-    """Counts with mean `rate`."""
+    """Counts with mean `rate`: `P(k) = rate**k * exp(-rate) / k!`, for k from 0."""
 
     arg_constraints = {"rate": constraints.nonnegative}
     support = constraints.nonnegative_integer
 
-    def __init__(self, rate: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
         (self.rate,) = broadcast_all(rate)
         super().__init__(self.rate.shape, validate_args=validate_args)
 

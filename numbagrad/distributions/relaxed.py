@@ -16,13 +16,17 @@ from numbagrad.nn.functional import softplus
 
 
 class LogitRelaxedBernoulli(Trials):
-    """The logit of a `RelaxedBernoulli`."""
+    """The logit of a `RelaxedBernoulli`: `(logits + noise) / temperature`, for standard logistic noise."""
 
     support = constraints.real
     has_rsample = True
 
     def __init__(
-        self, temperature: Any, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+        self,
+        temperature: Tensor | float,
+        probs: Tensor | float | None = None,
+        logits: Tensor | float | None = None,
+        validate_args: bool | None = None,
     ) -> None:
         self.temperature = temperature
         super().__init__(probs, logits, validate_args)
@@ -37,13 +41,17 @@ class LogitRelaxedBernoulli(Trials):
 
 
 class ExpRelaxedCategorical(OverCategories):
-    """The logarithm of a `RelaxedOneHotCategorical`."""
+    """The logarithm of a `RelaxedOneHotCategorical`, which keeps the tiny probabilities that would underflow there."""
 
     support = constraints.real_vector
     has_rsample = True
 
     def __init__(
-        self, temperature: Any, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+        self,
+        temperature: Tensor | float,
+        probs: Tensor | None = None,
+        logits: Tensor | None = None,
+        validate_args: bool | None = None,
     ) -> None:
         self.temperature = temperature
         super().__init__(probs, logits, validate_args)
@@ -67,22 +75,37 @@ class _Relaxed(TransformedDistribution):
 
 
 class RelaxedBernoulli(_Relaxed):
-    """In (0, 1), and ever closer to a `Bernoulli` as the temperature falls."""
+    """`sigmoid((logits + noise) / temperature)`, for standard logistic noise. Give either `probs` or `logits`.
+
+    It lies in (0, 1), has `rsample`, and comes ever closer to a `Bernoulli` as the temperature falls.
+    """
 
     def __init__(
-        self, temperature: Any, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+        self,
+        temperature: Tensor | float,
+        probs: Tensor | float | None = None,
+        logits: Tensor | float | None = None,
+        validate_args: bool | None = None,
     ) -> None:
         base = LogitRelaxedBernoulli(temperature, probs, logits, validate_args)
         super().__init__(base, SigmoidTransform(), validate_args)
 
 
 class RelaxedOneHotCategorical(_Relaxed):
-    """On the simplex, and ever closer to a `OneHotCategorical` as the temperature falls."""
+    """`softmax((logits + noise) / temperature)`, for standard Gumbel noise. Give either `probs` or `logits`.
+
+    They have the shape `batch_shape + (k,)`, and an event is a vector of k that sums to 1. It has `rsample`, and comes
+    ever closer to a `OneHotCategorical` as the temperature falls.
+    """
 
     support = constraints.simplex
 
     def __init__(
-        self, temperature: Any, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+        self,
+        temperature: Tensor | float,
+        probs: Tensor | None = None,
+        logits: Tensor | None = None,
+        validate_args: bool | None = None,
     ) -> None:
         super().__init__(
             ExpRelaxedCategorical(temperature, probs, logits, validate_args), ExpTransform(), validate_args

@@ -1,7 +1,6 @@
 """Student's t distribution."""
 
 import math
-from typing import Any
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
@@ -13,11 +12,20 @@ from numbagrad.distributions.utils import broadcast_all
 
 
 class StudentT(LocationScale):
-    """With `df` degrees of freedom."""
+    """A bell with heavy tails, which tends to `Normal(loc, scale)` as its degrees of freedom, `df`, grow.
+
+    The density is proportional to `(1 + z**2 / df) ** (-(df + 1) / 2)`, where `z = (x - loc) / scale`.
+    """
 
     arg_constraints = {"df": constraints.positive, **LocationScale.arg_constraints}
 
-    def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0, validate_args: bool | None = None) -> None:
+    def __init__(
+        self,
+        df: Tensor | float,
+        loc: Tensor | float = 0.0,
+        scale: Tensor | float = 1.0,
+        validate_args: bool | None = None,
+    ) -> None:
         self.df, loc, scale = broadcast_all(df, loc, scale)
         super().__init__(loc, scale, validate_args)
 

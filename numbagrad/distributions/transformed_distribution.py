@@ -11,7 +11,16 @@ from numbagrad.distributions.utils import sum_rightmost
 
 
 class TransformedDistribution(Distribution):
-    """Samples of a base distribution, passed through invertible transforms in turn."""
+    """Samples of a base distribution, passed through invertible transforms in turn.
+
+    For `y = f(x)`, `log_prob(y)` is the base's `log_prob(x)` less `f.log_abs_det_jacobian(x, y)`. Axes that a transform
+    treats as one event become event axes.
+
+    >>> from numbagrad.distributions import AffineTransform, TransformedDistribution, Uniform
+    >>> wide = TransformedDistribution(Uniform(0.0, 1.0), AffineTransform(loc=1.0, scale=4.0))
+    >>> wide.log_prob(numbagrad.tensor(2.0)).exp()
+    tensor(0.2500)
+    """
 
     def __init__(
         self,
@@ -25,7 +34,7 @@ class TransformedDistribution(Distribution):
         base, whole = base_distribution, ComposeTransform(self.transforms)
         given, needed = base._extended_shape(), whole.domain.event_dim
         if len(given) < needed:
-            raise ValueError(f"base_distribution needs to have shape with size at least {needed}, but got {given}")
+            raise ValueError(f"the transforms act on {needed} axes, but the base's draws have shape {list(given)}")
         shape = whole.forward_shape(given)
         if (wanted := whole.inverse_shape(shape)) != given:
             base = base.expand(wanted[: len(wanted) - len(base.event_shape)])
@@ -37,6 +46,7 @@ class TransformedDistribution(Distribution):
 
     @property
     def support(self) -> Any:
+        """The last transform's codomain, or with no transforms the base's support."""
         if not self.transforms:
             return self.base_dist.support
         return widened(self.transforms[-1].codomain, len(self._event_shape))

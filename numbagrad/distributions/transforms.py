@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numbagrad
 from numbagrad.core.layout import Size
@@ -38,7 +37,7 @@ __all__ = [
 
 
 class ReshapeTransform(Transform):
-    """From one shape of the trailing axes to another."""
+    """Reshapes the trailing axes from `in_shape` to `out_shape`."""
 
     bijective = True
 
@@ -50,16 +49,16 @@ class ReshapeTransform(Transform):
         self.domain, self.codomain = (widened(constraints.real, len(shape)) for shape in (in_shape, out_shape))
 
     @staticmethod
-    def _swapped(shape: Any, old: Size, new: Size) -> Any:
+    def _swapped(shape: tuple[int, ...], old: Size, new: Size) -> tuple[int, ...]:
         batch = len(shape) - len(old)
         if batch < 0 or shape[batch:] != old:
             raise ValueError(f"Shape mismatch: {list(shape)} does not end in {list(old)}")
         return shape[:batch] + new
 
-    def forward_shape(self, shape: Any) -> Any:
+    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return self._swapped(shape, self.in_shape, self.out_shape)
 
-    def inverse_shape(self, shape: Any) -> Any:
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return self._swapped(shape, self.out_shape, self.in_shape)
 
     def _call(self, x: Tensor) -> Tensor:
@@ -77,22 +76,23 @@ class _Parameterised(Transform):
 
     bijective = True
 
-    def forward_shape(self, shape: Any) -> Any:
+    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return numbagrad.broadcast_shapes(shape, *[x.shape for x in vars(self).values() if isinstance(x, Tensor)])
 
     inverse_shape = forward_shape
 
 
 class AffineTransform(_Parameterised):
-    """`loc + scale * x`."""
+    """`loc + scale * x`. The last `event_dim` axes are one event, over which `log_abs_det_jacobian` is summed."""
 
-    def __init__(self, loc: Any, scale: Any, event_dim: int = 0, cache_size: int = 0) -> None:
+    def __init__(self, loc: Tensor | float, scale: Tensor | float, event_dim: int = 0, cache_size: int = 0) -> None:
         super().__init__(cache_size)
         self.loc, self.scale = loc, scale
         self.domain = self.codomain = widened(constraints.real, event_dim)
 
     @property
-    def sign(self) -> Any:
+    def sign(self) -> Tensor | int:
+        """The sign of `scale`."""
         return self.scale.sign() if isinstance(self.scale, Tensor) else int(self.scale > 0) - int(self.scale < 0)
 
     def _call(self, x: Tensor) -> Tensor:
@@ -106,16 +106,17 @@ class AffineTransform(_Parameterised):
 
 
 class PowerTransform(_Parameterised):
-    """`x ** exponent`."""
+    """`x ** exponent`, for positive x."""
 
     domain = codomain = constraints.positive
 
-    def __init__(self, exponent: Any, cache_size: int = 0) -> None:
+    def __init__(self, exponent: Tensor | float, cache_size: int = 0) -> None:
         super().__init__(cache_size)
         (self.exponent,) = broadcast_all(exponent)
 
     @property
-    def sign(self) -> Any:
+    def sign(self) -> Tensor | int:
+        """The sign of `exponent`."""
         return self.exponent.sign()
 
     def _call(self, x: Tensor) -> Tensor:
@@ -129,6 +130,8 @@ class PowerTransform(_Parameterised):
 
 
 class ExpTransform(Transform):
+    """`exp(x)`, onto the positive numbers."""
+
     codomain, bijective, sign = constraints.positive, True, 1
 
     def _call(self, x: Tensor) -> Tensor:
@@ -147,6 +150,8 @@ def _inside_unit_interval(p: Tensor) -> Tensor:
 
 
 class SigmoidTransform(Transform):
+    """`1 / (1 + exp(-x))`, clamped so that it never rounds to 0 or 1."""
+
     codomain, bijective, sign = constraints.unit_interval, True, 1
 
     def _call(self, x: Tensor) -> Tensor:
@@ -160,6 +165,8 @@ class SigmoidTransform(Transform):
 
 
 class SoftplusTransform(Transform):
+    """`log(1 + exp(x))`, onto the positive numbers."""
+
     codomain, bijective, sign = constraints.positive, True, 1
 
     def _call(self, x: Tensor) -> Tensor:
@@ -173,7 +180,7 @@ class SoftplusTransform(Transform):
 
 
 class TanhTransform(Transform):
-    """Its output rounds to 1 early, so give it `cache_size=1`."""
+    """`tanh(x)`. For a large x it rounds to 1, whose inverse is infinite: `cache_size=1` avoids that."""
 
     codomain, bijective, sign = constraints.interval(-1.0, 1.0), True, 1
 
@@ -188,6 +195,8 @@ class TanhTransform(Transform):
 
 
 class AbsTransform(Transform):
+    """`abs(x)`. It is not bijective, so it has no Jacobian, and `inv` returns its argument."""
+
     codomain = constraints.positive
 
     def _call(self, x: Tensor) -> Tensor:
@@ -198,6 +207,8 @@ class AbsTransform(Transform):
 
 
 class SoftmaxTransform(Transform):
+    """`softmax(x, -1)`, onto the simplex. It is not bijective, so it has no Jacobian, and `inv` is `log`."""
+
     domain, codomain = constraints.real_vector, constraints.simplex
 
     def _call(self, x: Tensor) -> Tensor:
@@ -208,7 +219,13 @@ class SoftmaxTransform(Transform):
 
 
 class StickBreakingTransform(Transform):
-    """Onto a simplex of one more element: each input sets the share that it takes of what is left."""
+    """A bijection from vectors of k numbers to vectors of k + 1 probabilities that sum to 1.
+
+    Element i takes the share `sigmoid(x[i] - log(k - i))` of what the earlier ones left, and the last takes the rest.
+
+    >>> numbagrad.distributions.StickBreakingTransform()(numbagrad.zeros(3))
+    tensor([0.2500, 0.2500, 0.2500, 0.2500])
+    """
 
     domain, codomain, bijective = constraints.real_vector, constraints.simplex, True
 
@@ -229,15 +246,15 @@ class StickBreakingTransform(Transform):
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return (functional.logsigmoid(-x - self._even_odds(x)) + y[..., :-1].log()).sum(-1)
 
-    def forward_shape(self, shape: Any) -> Any:
+    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return Size((*shape[:-1], shape[-1] + 1))
 
-    def inverse_shape(self, shape: Any) -> Any:
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return Size((*shape[:-1], shape[-1] - 1))
 
 
 class LowerCholeskyTransform(Transform):
-    """The lower triangle, with the exponential of the diagonal."""
+    """Makes square matrices into Cholesky factors: the lower triangle, with the exponential of the diagonal."""
 
     domain, codomain = constraints.independent(constraints.real, 2), constraints.lower_cholesky
 

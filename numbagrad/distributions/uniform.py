@@ -1,7 +1,6 @@
 """The uniform distribution."""
 
 import math
-from typing import Any
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
@@ -11,20 +10,22 @@ from numbagrad.distributions.utils import broadcast_all
 
 
 class Uniform(Distribution):
-    """On [low, high)."""
+    """With density `1 / (high - low)` on [low, high)."""
 
     has_rsample = True
 
-    def __init__(self, low: Any, high: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, low: Tensor | float, high: Tensor | float, validate_args: bool | None = None) -> None:
         self.low, self.high = broadcast_all(low, high)
         super().__init__(self.low.shape, validate_args=validate_args)
 
     @property
     def arg_constraints(self) -> dict[str, constraints.Constraint]:
+        """`low` must be less than `high`."""
         return {"low": constraints.less_than(self.high), "high": constraints.greater_than(self.low)}
 
     @property
     def support(self) -> constraints.Constraint:
+        """From `low` to `high`. It includes `high`, although the density there is 0."""
         return constraints.interval(self.low, self.high)
 
     @property

@@ -2,14 +2,16 @@
 
 import functools
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import numbagrad
+from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
 
 
 class lazy_property(functools.cached_property[Any]):  # noqa: N801
-    """Computed at first use and kept. It always has a history, since later uses may need one."""
+    """A property that is computed at first use and kept. It ignores `no_grad`, as later uses may need gradients."""
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if instance is None:
@@ -28,31 +30,36 @@ def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
         return values
     if not all(isinstance(value, Tensor | numbers.Real) for value in values):
         kinds = ", ".join(type(value).__name__ for value in values)
-        raise ValueError(f"Input arguments must all be numbers or Tensors, but got {kinds}")
+        raise ValueError(f"only numbers and Tensors can be broadcast together, but got {kinds}")
     dtype = next((x.dtype for x in values if isinstance(x, Tensor)), numbagrad.get_default_dtype())
     tensors = [x if isinstance(x, Tensor) else numbagrad.full((), x, dtype=dtype) for x in values]
     return tuple(numbagrad.broadcast_tensors(*tensors))
 
 
 def clamp_probs(probs: Tensor) -> Tensor:
+    """Clamp to [eps, 1 - eps] for the dtype, so that the logarithms of `probs` and `1 - probs` are finite."""
     eps = numbagrad.finfo(probs.dtype).eps
     return probs.clamp(eps, 1 - eps)
 
 
 def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
+    """`log(probs)`, or if `is_binary` `log(probs / (1 - probs))`, after `clamp_probs`."""
     probs = clamp_probs(probs)
     return probs.log() - (-probs).log1p() if is_binary else probs.log()
 
 
 def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
+    """The softmax along the last axis, or if `is_binary` the sigmoid of each element."""
     return logits.sigmoid() if is_binary else logits.softmax(-1)
 
 
 def sum_rightmost(value: Tensor, count: int) -> Tensor:
+    """The sum over the last `count` axes, which may be none."""
     return value.sum(tuple(range(-count, 0))) if count else value
 
 
-def standard_normal(shape: Any, dtype: Any, device: Any = None) -> Tensor:
+def standard_normal(shape: Sequence[int], dtype: dtypes.dtype, device: object = None) -> Tensor:
+    """Draws from `Normal(0, 1)`. They are on the CPU, whatever `device` is."""
     return numbagrad.randn(shape, dtype=dtype)
 
 
