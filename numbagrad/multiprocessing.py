@@ -5,6 +5,7 @@ import multiprocessing.connection
 import sys
 import traceback
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import Any
 
 __all__ = [*multiprocessing.__all__, "spawn"]  # noqa: PLE0604
@@ -15,14 +16,14 @@ class ProcessException(Exception):
 
 
 class ProcessRaisedException(ProcessException):
-    pass
+    """A process that `spawn` started has raised an exception. The message holds its traceback."""
 
 
 class ProcessExitedException(ProcessException):
-    pass
+    """A process that `spawn` started has exited with an error code, or was killed, with no exception to report."""
 
 
-def _run(function: Callable[..., object], index: int, args: tuple[Any, ...], report: Any) -> None:
+def _run(function: Callable[..., object], index: int, args: tuple[Any, ...], report: Connection) -> None:
     try:
         function(index, *args)
     except Exception:
@@ -31,11 +32,14 @@ def _run(function: Callable[..., object], index: int, args: tuple[Any, ...], rep
 
 
 class ProcessContext:
-    def __init__(self, processes: list[Any], reports: list[Any]) -> None:
+    """The running processes, as `spawn(join=False)` returns them."""
+
+    def __init__(self, processes: list[Any], reports: list[Connection]) -> None:
         self.processes, self._reports = processes, reports
         self._running = {process.sentinel: index for index, process in enumerate(processes)}
 
     def pids(self) -> list[int]:
+        """The processes' ids, in the order of their indices."""
         return [process.pid for process in self.processes]
 
     def join(self, timeout: float | None = None) -> bool:
@@ -65,7 +69,11 @@ def spawn(
     daemon: bool = False,
     start_method: str = "spawn",
 ) -> ProcessContext | None:
-    """Run `fn(index, *args)` in each of `nprocs` new processes."""
+    """Run `fn(index, *args)` in each of `nprocs` new processes, and wait for them all.
+
+    If one fails, the rest are killed and a `ProcessException` is raised. With `join=False`, a `ProcessContext` is
+    returned at once instead. `fn` and `args` must be picklable, unless `start_method` is "fork".
+    """
     context: Any = multiprocessing.get_context(start_method)
     processes, reports = [], []
     for index in range(nprocs):
@@ -81,7 +89,10 @@ def spawn(
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
-    """Either way, memory is shared by descriptor, and a tensor is copied when those run short."""
+    """Accept "file_descriptor" or "file_system". The choice changes nothing.
+
+    Memory is always shared by descriptor, and a tensor is copied when descriptors run short.
+    """
     if new_strategy not in ("file_descriptor", "file_system"):
         raise ValueError(f"the sharing strategy must be 'file_descriptor' or 'file_system', not {new_strategy!r}")
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import numbagrad
+from numbagrad.compat.types import Device
 from numbagrad.core import dtypes, observer
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
@@ -21,6 +22,8 @@ from numbagrad.ir.expr import cast
 
 
 class ReduceOp(enum.Enum):
+    """How the ranks' elements are combined. AVG is for floats only, and the bitwise three for other dtypes."""
+
     SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
 
 
@@ -28,9 +31,11 @@ class Work:
     """What `async_op=True` returns. The collective has already finished."""
 
     def wait(self, timeout: object = None) -> bool:
+        """Return True at once."""
         return True
 
     def is_completed(self) -> bool:
+        """Always True."""
         return True
 
 
@@ -40,7 +45,7 @@ def _done(async_op: bool) -> Work | None:
 
 def _check_root(root: int, group: ProcessGroup | None) -> int:
     if not 0 <= root < (size := world(group).size()):
-        raise ValueError(f"invalid root rank: {root}, in a group of {size}")
+        raise ValueError(f"the root rank must be from 0 to {size - 1}, but is {root}")
     return root
 
 
@@ -61,13 +66,18 @@ def _collect(own: NDArray[Any], everyone: NDArray[Any]) -> None:
     group = world()
     rows = everyone.reshape(group.size(), own.size)
     for part in pieces(own, group.size()):
-        received = np.ascontiguousarray(rows[:, part])  # the rows themselves, if one piece is all
+        received = np.ascontiguousarray(rows[:, part])  # no copy, if the message fits in one piece
         group.wait(group.ranks.Iallgather(own[part].view(np.uint8), received.view(np.uint8)))
         rows[:, part] = received
 
 
 def _exchange(
-    plan: Plan, tensors: Sequence[Ref], dtype: dtypes.dtype, send: Callable[..., None], *more: Ref, divisor: Any = None
+    plan: Plan,
+    tensors: Sequence[Ref],
+    dtype: dtypes.dtype,
+    send: Callable[..., None],
+    *more: Ref,
+    divisor: Ref | Immediate | None = None,
 ) -> None:
     """Send tensors as one flat message, and overwrite them with what comes back. `send` also reads `more`."""
     if len(tensors) == 1 and tensors[0].layout.contiguous and tensors[0].dtype is dtype and divisor is None:
@@ -89,7 +99,7 @@ def _exchange(
 def _all_reduce(plan: Plan, tensor: Ref, op: ReduceOp) -> None:
     dtype = tensor.dtype
     if op in ((ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR) if dtype.is_floating_point else (ReduceOp.AVG,)):
-        raise RuntimeError(f"Cannot use {op} with a {dtype} tensor")
+        raise RuntimeError(f"{op} is not defined for a tensor of {dtype}")
     divisor = Immediate(world().size(), int) if op is ReduceOp.AVG else None
     wide = dtype.arithmetic if dtype.is_floating_point else dtype
     _exchange(plan, [tensor], wide, functools.partial(_combine, op), divisor=divisor)
@@ -154,6 +164,7 @@ def buckets(tensors: Sequence[Tensor], limit: float) -> list[list[Tensor]]:
 
 
 def broadcast_all(tensors: Sequence[Tensor], bucket_bytes: float) -> None:
+    """Overwrite every rank's tensors with rank 0's, in messages of about `bucket_bytes`."""
     for bucket in buckets(tensors, bucket_bytes):
         _broadcast(*bucket, 0)
 
@@ -161,7 +172,11 @@ def broadcast_all(tensors: Sequence[Tensor], bucket_bytes: float) -> None:
 def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: ProcessGroup | None = None, async_op: bool = False
 ) -> Work | None:
-    """Combine every rank's tensor, in place."""
+    """Overwrite every rank's tensor with the elementwise `op` of them all.
+
+    As with every collective, all ranks must make the same calls in the same order, and autograd does not see it. It
+    has finished when it returns, even with `async_op`.
+    """
     world(group)
     _all_reduce(tensor.detach(), ReduceOp(op))
     return _done(async_op)
@@ -170,7 +185,7 @@ def all_reduce(
 def reduce(
     tensor: Tensor, dst: int, op: ReduceOp = ReduceOp.SUM, group: ProcessGroup | None = None, async_op: bool = False
 ) -> Work | None:
-    """Combine every rank's tensor into that of rank `dst`."""
+    """Overwrite the tensor of rank `dst` with the elementwise `op` of every rank's. The others' are unchanged."""
     own = _check_root(dst, group) == world().rank()
     return all_reduce(tensor if own else tensor.detach().clone(), op, group, async_op)
 
@@ -184,7 +199,7 @@ def broadcast(tensor: Tensor, src: int, group: ProcessGroup | None = None, async
 def all_gather(
     tensor_list: Sequence[Tensor], tensor: Tensor, group: ProcessGroup | None = None, async_op: bool = False
 ) -> Work | None:
-    """Fill a list of tensors with each rank's."""
+    """On every rank, copy rank i's `tensor` into `tensor_list[i]`. All the shapes must be equal."""
     shapes = [list(x.shape) for x in tensor_list]
     if shapes != [list(tensor.shape)] * world(group).size():
         raise RuntimeError(f"all_gather needs {world().size()} tensors of shape {list(tensor.shape)}, but got {shapes}")
@@ -196,7 +211,7 @@ def all_gather(
 def all_gather_into_tensor(
     output_tensor: Tensor, input_tensor: Tensor, group: ProcessGroup | None = None, async_op: bool = False
 ) -> Work | None:
-    """Fill a tensor with each rank's, one after another."""
+    """On every rank, fill `output_tensor` with the elements of rank 0's `input_tensor`, then rank 1's, and so on."""
     if output_tensor.numel() != world(group).size() * input_tensor.numel():
         raise RuntimeError(f"{list(output_tensor.shape)} does not hold {world().size()} of {list(input_tensor.shape)}")
     output_tensor.detach().copy_(_all_gather(input_tensor.detach()).view(output_tensor.shape))
@@ -210,7 +225,7 @@ def barrier(group: ProcessGroup | None = None, async_op: bool = False, device_id
     return _done(async_op)
 
 
-def all_gather_object(object_list: list[Any], obj: Any, group: ProcessGroup | None = None) -> None:
+def all_gather_object(object_list: list[Any], obj: object, group: ProcessGroup | None = None) -> None:
     """Fill a list with each rank's object. They travel pickled, so the ranks must trust each other."""
     observer.unreplayable("sends Python objects with all_gather_object")
     own, sizes = np.frombuffer(pickle.dumps(obj), np.uint8), np.empty(world(group).size(), np.int64)
@@ -221,11 +236,11 @@ def all_gather_object(object_list: list[Any], obj: Any, group: ProcessGroup | No
 
 
 def broadcast_object_list(
-    object_list: list[Any], src: int = 0, group: ProcessGroup | None = None, device: Any = None
+    object_list: list[Any], src: int = 0, group: ProcessGroup | None = None, device: Device = None
 ) -> None:
-    """Overwrite every rank's list with that of rank `src`."""
+    """Overwrite every rank's list with that of rank `src`. It travels pickled, so the ranks must trust `src`."""
     observer.unreplayable("sends Python objects with broadcast_object_list")
-    numbagrad.empty(0, device=device)  # which refuses any but the CPU
+    numbagrad.empty(0, device=device)  # raises for any device but the CPU
     own = _check_root(src, group) == world().rank()
     pickled = pickle.dumps(object_list) if own else b""
     _send_to_all(src, size := np.array([len(pickled)], np.int64))

@@ -19,6 +19,7 @@ _PATIENCE = 2.0  # seconds, in which the launcher has long since started every r
 
 @contextlib.contextmanager
 def watching() -> Iterator[None]:
+    """Run the lookout process during the block, on Linux, if this host has several ranks."""
     ranks = os.environ.get("MPI_LOCALNRANKS", "1")
     if sys.platform != "linux" or ranks == "1":
         yield
@@ -43,7 +44,7 @@ def _living_children(pid: int) -> int:
 
 
 def _watch(rank: int, expected: int) -> None:
-    """Until the rank closes this process's input."""
+    """Kill the rank if its launcher has fewer than `expected` children. Stop when the rank closes our input."""
     launcher = rank
     while _status(launcher)[0] != _LAUNCHER:
         launcher = _status(launcher)[2]

@@ -130,9 +130,11 @@ class ProcessGroup:
         self.earlier_threads = threads.get_num_threads()
 
     def rank(self) -> int:
+        """This process's number, from 0."""
         return self._rank
 
     def size(self) -> int:
+        """The number of processes."""
         return self._size
 
     def wait(self, request: Any) -> None:
@@ -158,12 +160,15 @@ class ProcessGroup:
 
 
 class group:  # noqa: N801
+    """`group.WORLD` is the group of all the ranks, or None before `init_process_group`."""
+
     WORLD: ProcessGroup | None = None
 
 
 def world(chosen: ProcessGroup | None = None) -> ProcessGroup:
+    """The group of all the ranks. Raises if there is none yet, or if `chosen` is any other."""
     if group.WORLD is None:
-        raise ValueError("Default process group has not been initialized, please make sure to call init_process_group.")
+        raise ValueError("Default process group has not been initialized: call init_process_group first")
     if chosen is not None and chosen is not group.WORLD:
         raise NotImplementedError("numbagrad supports no process group but the default one")
     return group.WORLD
@@ -171,7 +176,7 @@ def world(chosen: ProcessGroup | None = None) -> ProcessGroup:
 
 def is_available() -> bool:
     """Whether mpi4py is installed."""
-    with observer.unwatched():  # the import system's hooks may be anyone's
+    with observer.unwatched():  # other packages' import hooks run here, and `compile` must not follow them
         return importlib.util.find_spec("mpi4py") is not None
 
 
@@ -179,6 +184,7 @@ is_mpi_available = is_available
 
 
 def is_initialized() -> bool:
+    """Whether `init_process_group` has been called, and its group not yet destroyed."""
     return group.WORLD is not None
 
 
@@ -189,10 +195,14 @@ def init_process_group(
     world_size: int = -1,
     rank: int = -1,
 ) -> None:
-    """Join the ranks that `mpiexec` started. MPI finds them, so `init_method` is unused, and "gloo" also means MPI."""
+    """Join the ranks that `mpiexec` started. MPI finds them, so `init_method` is unused, and "gloo" also means MPI.
+
+    `timeout` limits each wait for the other ranks, and is 30 minutes by default. `world_size` and `rank` are only
+    checked against MPI's. Ranks that share cores divide the threads, unless their number has been set.
+    """
     observer.unreplayable("calls init_process_group")
     if is_initialized():
-        raise ValueError("trying to initialize the default process group twice!")
+        raise ValueError("init_process_group was called twice, with no destroy_process_group in between")
     if backend not in (None, "mpi", "gloo"):
         raise NotImplementedError(f"numbagrad does not support the {backend!r} backend: it runs on CPUs, over MPI")
     joined = ProcessGroup(1800.0 if timeout is None else timeout.total_seconds())
@@ -207,6 +217,7 @@ def init_process_group(
 
 
 def destroy_process_group(group: ProcessGroup | None = None) -> None:
+    """Leave the group, and restore the number of threads from before it. A new one may be started afterwards."""
     observer.unreplayable("calls destroy_process_group")
     threads.set_num_threads(world(group).earlier_threads)
     _forget_world()
@@ -217,13 +228,16 @@ def _forget_world() -> None:
 
 
 def get_rank(group: ProcessGroup | None = None) -> int:
+    """This process's number, from 0 to `get_world_size() - 1`."""
     return world(group).rank()
 
 
 def get_world_size(group: ProcessGroup | None = None) -> int:
+    """The number of processes in the job."""
     return world(group).size()
 
 
 def get_backend(group: ProcessGroup | None = None) -> str:
+    """Always "mpi", whichever backend was asked for."""
     world(group)
     return "mpi"

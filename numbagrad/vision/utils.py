@@ -1,7 +1,8 @@
 """Laying images out in a grid, and saving them."""
 
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
@@ -47,7 +48,9 @@ def make_grid(
     return grid
 
 
-def save_image(tensor: Tensor | Sequence[Tensor], fp: Any, format: str | None = None, **kwargs: Any) -> None:
+def save_image(
+    tensor: Tensor | Sequence[Tensor], fp: str | os.PathLike[str] | BinaryIO, format: str | None = None, **kwargs: Any
+) -> None:
     """Write images with values in [0, 1] to a path or an open file. The keywords are those of `make_grid`."""
     levels = (make_grid(tensor, **kwargs) * 255 + 0.5).clamp(0, 255)
     to_pil_image(levels.to(numbagrad.uint8)).save(fp, format=format)

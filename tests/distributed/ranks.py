@@ -52,7 +52,7 @@ def collectives(rank):
     dist.broadcast_object_list(objects := [rank, str(rank)], 1)
     assert objects == [1, "1"]
     dist.barrier()
-    raises(ValueError, "invalid root rank: 2", dist.broadcast, ours, 2)
+    raises(ValueError, "root rank must be from 0 to 1, but is 2", dist.broadcast, ours, 2)
     raises(RuntimeError, "needs 2 tensors", dist.all_gather, [ours], ours)
     raises(RuntimeError, "BAND", dist.all_reduce, ours, dist.ReduceOp.BAND)
 

@@ -13,7 +13,7 @@ from numbagrad.core.tensor import Tensor, from_array
 
 Rules: TypeAlias = dict[type | tuple[type, ...], Callable[..., Any]]
 default_collate_err_msg_format = (
-    "default_collate: batch must contain tensors, arrays, numbers, dicts or lists; found {}"
+    "default_collate has no rule for {}: it batches tensors, arrays, numbers, strings, dicts and lists"
 )
 
 
@@ -61,7 +61,7 @@ def collate(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Any
         return _like_mapping(first, entries)
     if isinstance(first, Sequence):
         if len(lengths := set(map(len, batch))) > 1:
-            raise RuntimeError(f"each element in list of batch should be of equal size, but got {sorted(lengths)}")
+            raise RuntimeError(f"sequences must be of equal size to be batched, but have the lengths {sorted(lengths)}")
         columns = zip(*batch, strict=True)
         return _like_sequence(first, [collate(column, collate_fn_map=collate_fn_map) for column in columns])
     raise TypeError(default_collate_err_msg_format.format(type(first)))
@@ -116,7 +116,14 @@ default_collate_fn_map: Rules = {
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
-    """Stack tensors, arrays and numbers along a new first axis. `default_collate_fn_map` says how for each type."""
+    """Make a list of samples into a batch: stack tensors, arrays and numbers along a new first axis.
+
+    Mappings and sequences are batched entry by entry, and strings stay as they are. Python's floats become float64.
+    `default_collate_fn_map` holds the rule for each type, and may be added to.
+
+    >>> numbagrad.utils.data.default_collate([{"x": 1, "name": "a"}, {"x": 2, "name": "b"}])
+    {'x': tensor([1, 2]), 'name': ['a', 'b']}
+    """
     return collate(batch, collate_fn_map=default_collate_fn_map)
 
 

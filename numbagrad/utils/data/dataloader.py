@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
+from numbagrad.ops.random.generator import Generator
 from numbagrad.utils.data.collate import default_collate, default_convert
 from numbagrad.utils.data.dataset import Dataset, IterableDataset
 from numbagrad.utils.data.epoch import _BaseDataLoaderIter, _SingleProcessDataLoaderIter
@@ -24,14 +25,26 @@ def _refuse(condition: object, message: str) -> None:
 
 
 class _InfiniteConstantSampler(Sampler[None]):
-    """A stream has no indices."""
+    """Stands in for the sampler of an `IterableDataset`, which has no indices."""
 
     def __iter__(self) -> Iterator[None]:
         return itertools.repeat(None)
 
 
 class DataLoader(Generic[T_co]):
-    """Iterates over a dataset in batches, in this process or in `num_workers` others. Memory is never pinned."""
+    """Iterates over a dataset in batches, in this process or in `num_workers` others.
+
+    Indices come in order, at random with `shuffle`, or from `sampler`. They are grouped by `batch_size`, unless a
+    `batch_sampler` gives the lists itself. `collate_fn`, by default `default_collate`, makes each list of samples into
+    a batch. With `batch_size=None`, samples come one at a time. An `IterableDataset` keeps its own order.
+
+    Each worker is seeded, calls `worker_init_fn(id)`, and works `prefetch_factor` batches ahead, by default 2.
+    `persistent_workers` keeps them between epochs, `timeout` limits the wait for them in seconds, and `in_order=False`
+    hands over whichever batch is ready first. `pin_memory` changes nothing on a CPU.
+
+    >>> list(numbagrad.utils.data.DataLoader(range(5), batch_size=2))
+    [tensor([0, 1]), tensor([2, 3]), tensor([4])]
+    """
 
     __ready = False
     _iterator: Any = None  # kept between epochs, for its persistent workers
@@ -40,9 +53,9 @@ class DataLoader(Generic[T_co]):
         self, dataset: Any, batch_size: int | None = 1, shuffle: bool | None = None, sampler: Any = None,
         batch_sampler: Any = None, num_workers: int = 0, collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False, drop_last: bool = False, timeout: float = 0,
-        worker_init_fn: Callable[[int], None] | None = None, multiprocessing_context: Any = None, generator: Any = None,
-        *, prefetch_factor: int | None = None, persistent_workers: bool = False, pin_memory_device: str = "",
-        in_order: bool = True,
+        worker_init_fn: Callable[[int], None] | None = None, multiprocessing_context: Any = None,
+        generator: Generator | None = None, *, prefetch_factor: int | None = None, persistent_workers: bool = False,
+        pin_memory_device: str = "", in_order: bool = True,
     ) -> None:  # fmt: skip
         stream, ordered = isinstance(dataset, IterableDataset), shuffle or sampler is not None
         _refuse(num_workers < 0 or timeout < 0, f"num_workers={num_workers} and timeout={timeout} cannot be negative")
@@ -52,12 +65,12 @@ class DataLoader(Generic[T_co]):
             "prefetch_factor, persistent_workers and multiprocessing_context need num_workers > 0",
         )
         _refuse(stream and (ordered or batch_sampler is not None), "an IterableDataset takes no shuffle or sampler")
-        _refuse(shuffle and sampler is not None, "sampler option is mutually exclusive with shuffle")
+        _refuse(shuffle and sampler is not None, "sampler and shuffle both set the order: they are mutually exclusive")
         _refuse(
             batch_sampler is not None and (batch_size != 1 or ordered or drop_last),
-            "batch_sampler option is mutually exclusive with batch_size, shuffle, sampler, and drop_last",
+            "batch_sampler makes the batches, so batch_size, shuffle, sampler and drop_last cannot be set with it",
         )
-        _refuse(batch_size is None and drop_last, "batch_size=None is mutually exclusive with drop_last")
+        _refuse(batch_size is None and drop_last, "batch_size=None makes no batches, so drop_last has none to drop")
         if stream:
             sampler = _InfiniteConstantSampler()
         elif sampler is None:
@@ -77,8 +90,8 @@ class DataLoader(Generic[T_co]):
         self.prefetch_factor, self.in_order = prefetch_factor or (2 if num_workers else None), in_order
         self.__ready = True
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        _refuse(self.__ready and name in _FIXED, f"{name} should not be set after DataLoader is initialized")
+    def __setattr__(self, name: str, value: object) -> None:
+        _refuse(self.__ready and name in _FIXED, f"a DataLoader's {name} is fixed once it is made: make a new one")
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:

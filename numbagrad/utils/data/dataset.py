@@ -6,11 +6,12 @@ import bisect
 import itertools
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.random.generator import Generator
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -19,16 +20,20 @@ class Dataset(Generic[T_co]):
     """Samples by index. Subclasses define `__getitem__` and `__len__`, and may fetch a batch in `__getitems__`."""
 
     def __getitem__(self, index: Any) -> T_co:
-        raise NotImplementedError("Subclasses of Dataset should implement __getitem__.")
+        raise NotImplementedError(f"{type(self).__name__} cannot be indexed, as it defines no __getitem__")
 
-    def __add__(self, other: Any) -> Dataset[T_co]:
+    def __add__(self, other: Dataset[T_co]) -> Dataset[T_co]:
         return ConcatDataset([self, other])
 
 
 class IterableDataset(Dataset[T_co], Iterable[T_co]):
-    """A stream of samples. Subclasses define `__iter__`, which each of a loader's workers calls."""
+    """A stream of samples. Subclasses define `__iter__`.
 
-    def __add__(self, other: Any) -> Dataset[T_co]:
+    Each of a loader's workers iterates over a copy of its own, so samples repeat unless `__iter__` takes only its
+    worker's share: see `get_worker_info`.
+    """
+
+    def __add__(self, other: Dataset[T_co]) -> Dataset[T_co]:
         return ChainDataset([self, other])
 
 
@@ -36,7 +41,7 @@ def fetch_samples(dataset: Any, indices: Any) -> Any:
     """The samples at some indices, by the fastest way that the dataset offers."""
     if several := getattr(dataset, "__getitems__", None):
         return several(indices)
-    # Our shortcuts are found on the class. A wrapper that forwards attributes must not lose its own `__getitem__`.
+    # Look on the class: a wrapper's `__getattr__` would find its inner dataset's, and bypass its own `__getitem__`.
     if shortcut := getattr(type(dataset), "_samples_at_once", None):
         return shortcut(dataset, indices)
     return [dataset[index] for index in indices]
@@ -48,11 +53,15 @@ def _overrides_only_getitem(dataset: Any, base: Any) -> bool:
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
-    """Sample i is row i of each tensor."""
+    """Sample i is the tuple of row i of each tensor. Their first axes must have one length.
+
+    >>> numbagrad.utils.data.TensorDataset(numbagrad.eye(2), numbagrad.tensor([7, 8]))[1]
+    (tensor([0., 1.]), tensor(8))
+    """
 
     def __init__(self, *tensors: Tensor) -> None:
         if len({tensor.size(0) for tensor in tensors}) > 1:
-            raise AssertionError(f"Size mismatch between tensors: {[list(tensor.shape) for tensor in tensors]}")
+            raise AssertionError(f"Size mismatch in the first axes of {[list(tensor.shape) for tensor in tensors]}")
         self.tensors = tensors
 
     def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
@@ -92,7 +101,7 @@ class StackDataset(Dataset[Any]):
 
 
 class ConcatDataset(Dataset[T_co]):
-    """Several datasets, end to end."""
+    """Several indexed datasets, end to end. `a + b` makes one."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = list(datasets)
@@ -101,7 +110,7 @@ class ConcatDataset(Dataset[T_co]):
         self.cumulative_sizes = self.cumsum(self.datasets)
 
     @staticmethod
-    def cumsum(sequence: Iterable[Any]) -> list[int]:
+    def cumsum(sequence: Iterable[Sized]) -> list[int]:
         """Where each of the datasets ends."""
         return list(itertools.accumulate(map(len, sequence)))
 
@@ -130,7 +139,7 @@ class ChainDataset(IterableDataset[Any]):
 
 
 class Subset(Dataset[T_co]):
-    """The samples of a dataset at the given indices."""
+    """The samples of a dataset at the given indices: sample i is `dataset[indices[i]]`."""
 
     def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
         self.dataset, self.indices = dataset, indices
@@ -147,8 +156,14 @@ class Subset(Dataset[T_co]):
         return len(self.indices)
 
 
-def random_split(dataset: Any, lengths: Sequence[Any], generator: Any = None) -> list[Subset[Any]]:
-    """Disjoint random subsets, of the given lengths or of fractions that add up to 1."""
+def random_split(dataset: Any, lengths: Sequence[Any], generator: Generator | None = None) -> list[Subset[Any]]:
+    """Disjoint random subsets, of the given lengths or of fractions that add up to 1.
+
+    Fractions are rounded down, and the samples left over go one each to the first subsets.
+
+    >>> [len(part) for part in numbagrad.utils.data.random_split(range(10), [0.25, 0.75])]
+    [3, 7]
+    """
     if math.isclose(sum(lengths), 1) and sum(lengths) <= 1:
         if min(lengths) < 0:
             raise ValueError(f"fractions must be between 0 and 1, but got {lengths}")
@@ -158,6 +173,6 @@ def random_split(dataset: Any, lengths: Sequence[Any], generator: Any = None) ->
         if 0 in lengths:
             warnings.warn(f"one of the splits is empty: their lengths are {lengths}", stacklevel=2)
     if sum(lengths) != len(dataset):
-        raise ValueError(f"Sum of input lengths {lengths} does not equal the dataset's length of {len(dataset)}")
+        raise ValueError(f"the lengths {lengths} add up to {sum(lengths)}, but the dataset has {len(dataset)} samples")
     order = iter(numbagrad.randperm(len(dataset), generator=generator).tolist())
     return [Subset(dataset, list(itertools.islice(order, length))) for length in lengths]

@@ -8,7 +8,14 @@ from numbagrad.utils.data.sampler import Sampler, count_batches
 
 
 class DistributedSampler(Sampler[int]):
-    """One rank's share of the indices. Shares are equal: the first indices are repeated, or the last dropped."""
+    """One rank's share of the indices: every `num_replicas`-th one, from position `rank`.
+
+    Both default to those of the process group. To make the shares equal, the first indices are repeated, or with
+    `drop_last` the last are dropped. Shuffling is seeded by `seed` plus the epoch, so all ranks need the same `seed`.
+
+    >>> list(numbagrad.utils.data.DistributedSampler(range(5), num_replicas=2, rank=1, shuffle=False))
+    [1, 3, 0]
+    """
 
     def __init__(
         self, dataset: Sized, num_replicas: int | None = None, rank: int | None = None, shuffle: bool = True,
@@ -17,13 +24,13 @@ class DistributedSampler(Sampler[int]):
         self.num_replicas = numbagrad.distributed.get_world_size() if num_replicas is None else num_replicas
         self.rank = numbagrad.distributed.get_rank() if rank is None else rank
         if not 0 <= self.rank < self.num_replicas:
-            raise ValueError(f"Invalid rank {self.rank}, rank should be in the interval [0, {self.num_replicas - 1}]")
+            raise ValueError(f"Invalid rank {self.rank}: {self.num_replicas} replicas are numbered from 0")
         self.dataset, self.shuffle, self.seed, self.drop_last, self.epoch = dataset, shuffle, seed, drop_last, 0
         self.num_samples = count_batches(len(dataset), self.num_replicas, drop_last)
         self.total_size = self.num_samples * self.num_replicas
 
     def set_epoch(self, epoch: int) -> None:
-        """Call this before each epoch, or they all have one order."""
+        """Choose the shuffle for this epoch. Without a call before each epoch, they all have the same order."""
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[int]:

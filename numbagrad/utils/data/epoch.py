@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class _BaseDataLoaderIter:
-    """It does not refer to its loader: that cycle would keep a deleted loader's workers running."""
+    """An epoch's batches. It keeps no reference to its loader, as that cycle would keep workers alive after `del`."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._dataset, self._index_sampler = loader.dataset, loader._index_sampler

@@ -17,6 +17,8 @@ from numbagrad.utils.data.dataset import IterableDataset, Subset, TensorDataset,
 
 
 class WorkerInfo(NamedTuple):
+    """A loader's worker: its number from 0, how many there are, its random seed, and its copy of the dataset."""
+
     id: int
     num_workers: int
     seed: int

@@ -24,6 +24,8 @@ EXHAUSTED = b""  # the answer once a stream has ended
 
 
 class Signal(enum.Enum):
+    """A message to a worker that is not a task."""
+
     NEW_EPOCH = 0
 
 
@@ -34,6 +36,7 @@ class Failure(NamedTuple):
     message: str
 
     def error(self) -> Exception:
+        """The exception to raise, of the original class if that can be made from a message."""
         try:
             return self.kind(_Verbatim(self.message))
         except Exception:  # its constructor takes other arguments
@@ -70,8 +73,9 @@ def _tasks(pipe: Connection, stop: Connection) -> Iterator[Any]:
 
 
 def _settle(info: WorkerInfo) -> None:
+    """Set up a new worker's signals, threads and random seeds."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process, which then stops its workers
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # and so is a handler that saves a checkpoint
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # an inherited handler might save a checkpoint from each worker
     fetch.worker_info = info
     numbagrad.set_num_threads(1)
     numbagrad.manual_seed(info.seed)

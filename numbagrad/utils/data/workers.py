@@ -29,7 +29,7 @@ class _Worker:
         with theirs:
             self.process.start()
 
-    def send(self, message: Any) -> None:
+    def send(self, message: object) -> None:
         with contextlib.suppress(ConnectionError):  # its death is reported when an answer is awaited
             self.pipe.send(message)
 
@@ -37,7 +37,7 @@ class _Worker:
 def _stop(workers: list[_Worker], reader: Connection, writer: Connection) -> None:
     """A worker may be writing a file or holding a lock, so it is killed only if it does not finish in time."""
     with reader, writer:
-        writer.send_bytes(b"")  # no worker reads it, so all of them see it
+        writer.send_bytes(b"")  # the workers only poll this pipe, so one message stops them all
     try:
         for worker in workers:
             worker.process.join(GRACE_SECONDS)
@@ -79,7 +79,8 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
         self._finalize()
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
-        super()._reset(loader, first_iter)  # even the first time, as a sampler may draw when PyTorch's loader does so
+        # PyTorch also starts the sampler twice in the first epoch. That may draw random numbers, so we must match it.
+        super()._reset(loader, first_iter)
         if not first_iter:
             self._resume(loader)
         self._turns = collections.deque(self._crew)

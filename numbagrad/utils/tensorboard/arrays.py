@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
@@ -16,9 +16,11 @@ with needing("pillow", "utils.tensorboard"):
     from PIL import Image, ImageDraw
 
 Array = NDArray[Any]
+Values = Tensor | ArrayLike
 
 
-def array_of(value: Any) -> Array:
+def array_of(value: Values) -> Array:
+    """A tensor, an array or numbers, as an array. bfloat16, which NumPy lacks, becomes float32."""
     if isinstance(value, Tensor):
         return (value.detach().float() if value.dtype is dtypes.bfloat16 else value.detach()).numpy()
     array = np.asarray(value)
@@ -27,14 +29,15 @@ def array_of(value: Any) -> Array:
     return array
 
 
-def number_of(value: Any) -> float:
+def number_of(value: Values) -> float:
+    """The one element of a tensor, an array or a number."""
     array = array_of(value)
     if array.size != 1:
         raise AssertionError(f"a scalar must have one element, but this has shape {list(array.shape)}")
     return float(array.item())
 
 
-def bytes_of(images: Any, dataformats: str) -> Array:
+def bytes_of(images: Values, dataformats: str) -> Array:
     """A batch of images as uint8 in the order NHWC, with colour. Any other dtype is taken to run from 0 to 1."""
     array, axes = array_of(images), dataformats.upper()
     if len(axes) != array.ndim or len(set(axes)) != len(axes) or not set("HW") <= set(axes) <= set("NHWC"):
@@ -67,6 +70,7 @@ def draw_boxes(picture: Image.Image, boxes: Array, labels: Sequence[str] | None)
 
 
 def encoded(picture: Image.Image, format: str = "PNG", **options: Any) -> bytes:
+    """The bytes of an image file. The options are those of Pillow's `save`."""
     output = io.BytesIO()
     picture.save(output, format, **options)
     return output.getvalue()

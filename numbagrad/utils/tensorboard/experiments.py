@@ -12,8 +12,8 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.utils.tensorboard.arrays import number_of
 
 
-def _value(name: str, value: Any) -> dict[str, Any]:
-    """PyTorch records a bool as a number."""
+def _value(name: str, value: object) -> dict[str, Any]:
+    """A hyperparameter as the fields of a protobuf `Value`. A bool is stored as a number, as PyTorch stores it."""
     if isinstance(value, str):
         return {"string_value": value}
     if not isinstance(value, int | float | np.number | Tensor):

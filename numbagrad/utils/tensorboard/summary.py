@@ -18,7 +18,7 @@ from tensorboard.plugins.pr_curve.plugin_data_pb2 import PrCurvePluginData
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from numbagrad.utils.tensorboard import arrays
-from numbagrad.utils.tensorboard.arrays import Array, array_of, number_of
+from numbagrad.utils.tensorboard.arrays import Array, Values, array_of, number_of
 from numbagrad.utils.tensorboard.experiments import hparams as hparams
 
 _MOST_THRESHOLDS = 127
@@ -41,8 +41,8 @@ def _floats(array: Array) -> Any:
     return TensorProto(dtype="DT_FLOAT", float_val=array.ravel().tolist(), tensor_shape=_shape(array.shape))
 
 
-def scalar(name: str, tensor: Any, *, new_style: bool = False, double_precision: bool = False) -> Any:
-    """Only the new style, which is a tensor, can hold double precision."""
+def scalar(name: str, tensor: Values, *, new_style: bool = False, double_precision: bool = False) -> Any:
+    """One number. `new_style` stores it as a tensor, which alone can hold `double_precision`."""
     value = number_of(tensor)
     if not new_style:
         return _of(name, simple_value=value)
@@ -51,13 +51,13 @@ def scalar(name: str, tensor: Any, *, new_style: bool = False, double_precision:
     return _for_plugin(name, "scalars", TensorProto(dtype="DT_FLOAT", float_val=[value]))
 
 
-def tensor_proto(tag: str, tensor: Any) -> Any:
-    """A whole tensor."""
+def tensor_proto(tag: str, tensor: Values) -> Any:
+    """A whole tensor, with its shape and dtype."""
     return _for_plugin(tag, "tensor", make_tensor_proto(array_of(tensor)))
 
 
 def text(tag: str, text: str) -> Any:
-    """Markdown."""
+    """A text, which TensorBoard renders as Markdown."""
     tensor = TensorProto(dtype="DT_STRING", string_val=[text.encode()], tensor_shape=_shape([1]))
     return _for_plugin(f"{tag}/text_summary", "text", tensor)
 
@@ -94,13 +94,13 @@ def _picture(tag: str, picture: Any, data: bytes) -> Any:
     return _of(tag, image=Summary.Image(encoded_image_string=data, **size))
 
 
-def image(tag: str, tensor: Any, rescale: float = 1, dataformats: str = "NCHW") -> Any:
+def image(tag: str, tensor: Values, rescale: float = 1, dataformats: str = "NCHW") -> Any:
     """An image, or a batch as a grid."""
     return image_boxes(tag, tensor, np.empty((0, 4)), rescale, dataformats)
 
 
 def image_boxes(
-    tag: str, tensor_image: Any, tensor_boxes: Any, rescale: float = 1, dataformats: str = "CHW",
+    tag: str, tensor_image: Values, tensor_boxes: Values, rescale: float = 1, dataformats: str = "CHW",
     labels: Sequence[str] | None = None,
 ) -> Any:  # fmt: skip
     """An image with a red outline for each row of left, top, right and bottom."""
@@ -113,7 +113,7 @@ def image_boxes(
     return _picture(tag, picture, arrays.encoded(scaled))
 
 
-def video(tag: str, tensor: Any, fps: float = 4) -> Any:
+def video(tag: str, tensor: Values, fps: float = 4) -> Any:
     """Clips in the order NTCHW, side by side in an animated GIF."""
     clips = array_of(tensor)
     columns = math.ceil(math.sqrt(len(clips)))
@@ -122,7 +122,7 @@ def video(tag: str, tensor: Any, fps: float = 4) -> Any:
     return _picture(tag, first, data)
 
 
-def audio(tag: str, tensor: Any, sample_rate: int = 44100) -> Any:
+def audio(tag: str, tensor: Values, sample_rate: int = 44100) -> Any:
     """One channel of samples between -1 and 1."""
     samples = array_of(tensor).squeeze()
     if samples.ndim != 1:
@@ -139,7 +139,14 @@ def audio(tag: str, tensor: Any, sample_rate: int = 44100) -> Any:
 
 
 def pr_curve_raw(
-    tag: str, tp: Any, fp: Any, tn: Any, fn: Any, precision: Any, recall: Any, num_thresholds: int = _MOST_THRESHOLDS
+    tag: str,
+    tp: Values,
+    fp: Values,
+    tn: Values,
+    fn: Values,
+    precision: Values,
+    recall: Values,
+    num_thresholds: int = _MOST_THRESHOLDS,
 ) -> Any:
     """A precision-recall curve that is already counted, with an entry for each threshold."""
     details = PrCurvePluginData(num_thresholds=min(num_thresholds, _MOST_THRESHOLDS)).SerializeToString()
@@ -148,7 +155,7 @@ def pr_curve_raw(
 
 
 def pr_curve(
-    tag: str, labels: Any, predictions: Any, num_thresholds: int = _MOST_THRESHOLDS, weights: Any = None
+    tag: str, labels: Values, predictions: Values, num_thresholds: int = _MOST_THRESHOLDS, weights: Any = None
 ) -> Any:
     """Precision against recall, at thresholds evenly spaced from 0 to 1."""
     count, truth = min(num_thresholds, _MOST_THRESHOLDS), array_of(labels).astype(float)
@@ -179,7 +186,9 @@ def custom_scalars(layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> Any:
     return _for_plugin("custom_scalars__config__", "custom_scalars", tensor)
 
 
-def mesh(tag: str, vertices: Any, colors: Any, faces: Any, config_dict: Mapping[str, Any] | None) -> Any:
+def mesh(
+    tag: str, vertices: Values, colors: Values | None, faces: Values | None, config_dict: Mapping[str, Any] | None
+) -> Any:
     """A batch of meshes or clouds of points. Each part has the shape (batch, count, 3)."""
     given = {MeshPluginData.VERTEX: vertices, MeshPluginData.FACE: faces, MeshPluginData.COLOR: colors}
     parts = {kind: array_of(part) for kind, part in given.items() if part is not None}

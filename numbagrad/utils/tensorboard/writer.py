@@ -5,23 +5,28 @@ import os
 import socket
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, SupportsInt
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
+from numbagrad.nn.modules.module import Module
 from numbagrad.utils.tensorboard import arrays, graph, projector, summary
+from numbagrad.utils.tensorboard.arrays import Values
 
-Step = Any  # an int, or anything that converts to one, or None
+Step = SupportsInt | None
+Folder = str | os.PathLike[str]
 Time = float | None  # in seconds since 1970. None is now
 
 
 class FileWriter:
     """Adds events to a new file in a folder, from a thread of its own."""
 
-    def __init__(self, log_dir: Any, max_queue: int = 10, flush_secs: float = 120, filename_suffix: str = "") -> None:
+    def __init__(
+        self, log_dir: Folder, max_queue: int = 10, flush_secs: float = 120, filename_suffix: str = ""
+    ) -> None:
         self._settings = str(log_dir), max_queue, flush_secs, filename_suffix
         self.reopen()
 
@@ -36,21 +41,26 @@ class FileWriter:
             self.event_writer.close()
 
     def get_logdir(self) -> str:
+        """The folder that holds the file."""
         return self.event_writer.get_logdir()
 
     def add_event(self, event: Any, step: Step = None, walltime: Time = None) -> None:
+        """Queue an `Event` message, stamped with the step and with `walltime`, which by default is now."""
         event.wall_time = time.time() if walltime is None else walltime
         if step is not None:
             event.step = int(step)
         self.event_writer.add_event(event)
 
     def add_summary(self, summary: Any, global_step: Step = None, walltime: Time = None) -> None:
+        """Queue a `Summary` message, such as the functions of `summary` make."""
         self.add_event(Event(summary=summary), global_step, walltime)
 
     def flush(self) -> None:
+        """Wait until every queued event is in the file."""
         self.event_writer.flush()
 
     def close(self) -> None:
+        """Write what is queued, and close the file."""
         atexit.unregister(self._close_at_exit)
         self.event_writer.close()
 
@@ -66,11 +76,15 @@ def _default_bins() -> list[float]:
 class SummaryWriter:
     """Logs values for TensorBoard in `log_dir`, which by default is `runs/TIME_HOST` followed by `comment`.
 
-    `purge_step` hides what an earlier run in the same folder logged from that step on.
+    Events wait in a queue of `max_queue`, and the file is flushed every `flush_secs`. `purge_step` hides what an
+    earlier run in the same folder logged from that step on.
+
+    In the `add_` methods, `tag` names the chart, `global_step` is the position along its x axis, and `walltime` is in
+    seconds since 1970, by default now. Values may be tensors, arrays or numbers.
     """
 
     def __init__(
-        self, log_dir: Any = None, comment: str = "", purge_step: int | None = None, max_queue: int = 10,
+        self, log_dir: Folder | None = None, comment: str = "", purge_step: int | None = None, max_queue: int = 10,
         flush_secs: float = 120, filename_suffix: str = "",
     ) -> None:  # fmt: skip
         self.log_dir = log_dir or os.path.join(
@@ -97,19 +111,20 @@ class SummaryWriter:
     def __log(self, message: Any, global_step: Step = None, walltime: Time = None) -> None:
         self._get_file_writer().add_summary(message, global_step, walltime)
 
-    def get_logdir(self) -> Any:
+    def get_logdir(self) -> Folder:
+        """The folder that this writer logs to."""
         return self.log_dir
 
     def add_scalar(
-        self, tag: str, scalar_value: Any, global_step: Step = None, walltime: Time = None, new_style: bool = False,
+        self, tag: str, scalar_value: Values, global_step: Step = None, walltime: Time = None, new_style: bool = False,
         double_precision: bool = False,
     ) -> None:  # fmt: skip
-        """A point on a curve. `double_precision` goes with `new_style`."""
+        """Log a point on a curve. `new_style` stores it as a tensor, which alone can hold `double_precision`."""
         message = summary.scalar(tag, scalar_value, new_style=new_style, double_precision=double_precision)
         self.__log(message, global_step, walltime)
 
     def add_scalars(
-        self, main_tag: str, tag_scalar_dict: Mapping[str, Any], global_step: Step = None, walltime: Time = None
+        self, main_tag: str, tag_scalar_dict: Mapping[str, Values], global_step: Step = None, walltime: Time = None
     ) -> None:
         """Points on several curves of one chart. Each curve is a run, with a folder of its own."""
         root, walltime = self._get_file_writer().get_logdir(), time.time() if walltime is None else walltime
@@ -118,17 +133,18 @@ class SummaryWriter:
                 self.all_writers[folder] = FileWriter(folder, self.max_queue, self.flush_secs, self.filename_suffix)
             self.all_writers[folder].add_summary(summary.scalar(main_tag, value), global_step, walltime)
 
-    def add_tensor(self, tag: str, tensor: Any, global_step: Step = None, walltime: Time = None) -> None:
-        """A whole tensor."""
+    def add_tensor(self, tag: str, tensor: Values, global_step: Step = None, walltime: Time = None) -> None:
+        """Log a whole tensor, with its shape and dtype."""
         self.__log(summary.tensor_proto(tag, tensor), global_step, walltime)
 
     def add_text(self, tag: str, text_string: str, global_step: Step = None, walltime: Time = None) -> None:
-        """Markdown."""
+        """Log a text, which TensorBoard renders as Markdown."""
         self.__log(summary.text(tag, text_string), global_step, walltime)
 
     def add_hparams(
-        self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, Any], hparam_domain_discrete: Any = None,
-        run_name: str | None = None, global_step: Step = None,
+        self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, Any],
+        hparam_domain_discrete: Mapping[str, list[Any]] | None = None, run_name: str | None = None,
+        global_step: Step = None,
     ) -> None:  # fmt: skip
         """A row in the table of experiments, as a run in the folder `run_name`, which by default is the time."""
         messages = summary.hparams(hparam_dict, metric_dict, hparam_domain_discrete)
@@ -139,10 +155,10 @@ class SummaryWriter:
                 run.add_scalar(name, value, global_step)
 
     def add_histogram(
-        self, tag: str, values: Any, global_step: Step = None, bins: Any = "tensorflow", walltime: Time = None,
+        self, tag: str, values: Values, global_step: Step = None, bins: Any = "tensorflow", walltime: Time = None,
         max_bins: int | None = None,
     ) -> None:  # fmt: skip
-        """`bins` is "tensorflow" for `default_bins`, or else is as for `numpy.histogram`."""
+        """Log how values are spread. `bins` is "tensorflow" for `default_bins`, or else is as for `numpy.histogram`."""
         bins = self.default_bins if isinstance(bins, str) and bins == "tensorflow" else bins
         self.__log(summary.histogram(tag, values, bins, max_bins), global_step, walltime)
 
@@ -157,19 +173,19 @@ class SummaryWriter:
         self.__log(message, global_step, walltime)
 
     def add_image(
-        self, tag: str, img_tensor: Any, global_step: Step = None, walltime: Time = None, dataformats: str = "CHW"
+        self, tag: str, img_tensor: Values, global_step: Step = None, walltime: Time = None, dataformats: str = "CHW"
     ) -> None:
-        """An image of uint8, or of numbers from 0 to 1."""
+        """Log an image of uint8, or of numbers from 0 to 1. `dataformats` names its axes, such as "HWC" or "HW"."""
         self.__log(summary.image(tag, img_tensor, dataformats=dataformats), global_step, walltime)
 
     def add_images(
-        self, tag: str, img_tensor: Any, global_step: Step = None, walltime: Time = None, dataformats: str = "NCHW"
+        self, tag: str, img_tensor: Values, global_step: Step = None, walltime: Time = None, dataformats: str = "NCHW"
     ) -> None:
-        """A batch of images, as a grid."""
+        """Log a batch of images, as a grid with up to 8 in a row. Values and `dataformats` are as for `add_image`."""
         self.__log(summary.image(tag, img_tensor, dataformats=dataformats), global_step, walltime)
 
     def add_image_with_boxes(
-        self, tag: str, img_tensor: Any, box_tensor: Any, global_step: Step = None, walltime: Time = None,
+        self, tag: str, img_tensor: Values, box_tensor: Any, global_step: Step = None, walltime: Time = None,
         rescale: float = 1, dataformats: str = "CHW", labels: str | Sequence[str] | None = None,
     ) -> None:  # fmt: skip
         """An image with an outline for each row of left, top, right and bottom."""
@@ -188,28 +204,28 @@ class SummaryWriter:
         self.__log(summary.image(tag, pixels, dataformats="NHWC"), global_step, walltime)
 
     def add_video(
-        self, tag: str, vid_tensor: Any, global_step: Step = None, fps: float = 4, walltime: Time = None
+        self, tag: str, vid_tensor: Values, global_step: Step = None, fps: float = 4, walltime: Time = None
     ) -> None:
-        """Clips in the order NTCHW."""
+        """Log clips of (batch, time, channels, height, width), side by side in an animated GIF."""
         self.__log(summary.video(tag, vid_tensor, fps), global_step, walltime)
 
     def add_audio(
-        self, tag: str, snd_tensor: Any, global_step: Step = None, sample_rate: int = 44100, walltime: Time = None
+        self, tag: str, snd_tensor: Values, global_step: Step = None, sample_rate: int = 44100, walltime: Time = None
     ) -> None:
         """One channel of samples between -1 and 1."""
         self.__log(summary.audio(tag, snd_tensor, sample_rate), global_step, walltime)
 
     def add_pr_curve(
-        self, tag: str, labels: Any, predictions: Any, global_step: Step = None, num_thresholds: int = 127,
-        weights: Any = None, walltime: Time = None,
+        self, tag: str, labels: Values, predictions: Values, global_step: Step = None, num_thresholds: int = 127,
+        weights: Values | None = None, walltime: Time = None,
     ) -> None:  # fmt: skip
         """Precision against recall, for labels of 0 or 1 and predicted probabilities."""
         self.__log(summary.pr_curve(tag, labels, predictions, num_thresholds, weights), global_step, walltime)
 
     def add_pr_curve_raw(
-        self, tag: str, true_positive_counts: Any, false_positive_counts: Any, true_negative_counts: Any,
-        false_negative_counts: Any, precision: Any, recall: Any, global_step: Step = None, num_thresholds: int = 127,
-        weights: Any = None, walltime: Time = None,
+        self, tag: str, true_positive_counts: Values, false_positive_counts: Values, true_negative_counts: Values,
+        false_negative_counts: Values, precision: Values, recall: Values, global_step: Step = None,
+        num_thresholds: int = 127, weights: Values | None = None, walltime: Time = None,
     ) -> None:  # fmt: skip
         """A curve that is already counted, so that, as in PyTorch, there is nothing left for `weights` to weigh."""
         counts = true_positive_counts, false_positive_counts, true_negative_counts, false_negative_counts
@@ -232,30 +248,31 @@ class SummaryWriter:
         self.add_custom_scalars({category: {title: ["Margin", tags]}})
 
     def add_mesh(
-        self, tag: str, vertices: Any, colors: Any = None, faces: Any = None, config_dict: Any = None,
-        global_step: Step = None, walltime: Time = None,
+        self, tag: str, vertices: Values, colors: Values | None = None, faces: Values | None = None,
+        config_dict: Mapping[str, Any] | None = None, global_step: Step = None, walltime: Time = None,
     ) -> None:  # fmt: skip
-        """A batch of meshes, or without `faces` of clouds of points."""
+        """Log meshes, or without `faces` clouds of points. Each of the three parts is (batch, count, 3)."""
         self.__log(summary.mesh(tag, vertices, colors, faces, config_dict), global_step, walltime)
 
     def add_embedding(
-        self, mat: Any, metadata: Any = None, label_img: Any = None, global_step: Step = None, tag: str = "default",
-        metadata_header: Sequence[str] | None = None,
+        self, mat: Values, metadata: Any = None, label_img: Values | None = None, global_step: Step = None,
+        tag: str = "default", metadata_header: Sequence[str] | None = None,
     ) -> None:  # fmt: skip
         """The rows of `mat` for the projector, each with an optional label and image."""
         folder, step = self._get_file_writer().get_logdir(), int(global_step or 0)
         projector.add_embedding(folder, self._projector_config, tag, step, mat, metadata, metadata_header, label_img)
 
     def add_graph(
-        self, model: Any, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True
+        self, model: Module, input_to_model: object = None, verbose: bool = False, use_strict_trace: bool = True
     ) -> None:
-        """The ops that autograd records as the model runs. Any container may be its result, whether strict or not."""
+        """Run the model once, and log the ops that autograd records. `use_strict_trace` changes nothing."""
         drawn = graph.graph_of(model, () if input_to_model is None else input_to_model)
         if verbose:
             print(drawn)
         self._get_file_writer().add_event(Event(graph_def=drawn.SerializeToString()))
 
-    def add_onnx_graph(self, prototxt: Any) -> None:
+    def add_onnx_graph(self, prototxt: object) -> None:
+        """Raises NotImplementedError, as ONNX is not supported."""
         raise NotImplementedError("add_onnx_graph is not available: numbagrad does not support ONNX")
 
     def flush(self) -> None:
@@ -264,6 +281,7 @@ class SummaryWriter:
             writer.flush()
 
     def close(self) -> None:
+        """Write what is queued, and close the files. Logging again starts a new one."""
         for writer in (self.all_writers or {}).values():
             writer.close()
         self.file_writer = self.all_writers = None

@@ -26,7 +26,11 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 
 class CIFAR10(InMemory):
-    """Ten classes. The files are in `root/cifar-10-batches-py`."""
+    """Photographs in ten classes: 50,000 with `train`, and otherwise 10,000.
+
+    A sample is a 32x32 RGB PIL image and its label, each after its transform. `data` is an array of (n, 32, 32, 3),
+    and `targets` a list. The files are in `root/cifar-10-batches-py`, and `download` fetches them if they are missing.
+    """
 
     url = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
     filename, tgz_md5 = "cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a"
@@ -77,7 +81,7 @@ class CIFAR10(InMemory):
 
 
 class CIFAR100(CIFAR10):
-    """A hundred classes. The files are in `root/cifar-100-python`."""
+    """Photographs in a hundred classes, in the form of `CIFAR10`. The files are in `root/cifar-100-python`."""
 
     url = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"
     filename, tgz_md5 = "cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85"

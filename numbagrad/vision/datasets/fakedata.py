@@ -9,7 +9,10 @@ from numbagrad.vision.transforms.functional import to_pil_image
 
 
 class FakeData(VisionDataset):
-    """Each image and label depends only on its index plus `random_offset`."""
+    """`size` PIL images of noise, of `image_size` (channels, height, width), each with a random label.
+
+    A sample depends only on its index plus `random_offset`.
+    """
 
     def __init__(
         self, size: int = 1000, image_size: Sequence[int] = (3, 224, 224), num_classes: int = 10,

@@ -35,7 +35,7 @@ def find_classes(directory: Root) -> tuple[list[str], dict[str, int]]:
     """The names of the subfolders in order, and the number of each."""
     names = sorted(name for name in os.listdir(directory) if os.path.isdir(os.path.join(directory, name)))
     if not names:
-        raise FileNotFoundError(f"Couldn't find any class folder in {directory}.")
+        raise FileNotFoundError(f"{directory} has no subfolders, but needs one for each class")
     return names, {name: number for number, name in enumerate(names)}
 
 
@@ -56,12 +56,16 @@ def make_dataset(
     wanted = is_valid_file or (lambda path: has_file_allowed_extension(path, extensions or ()))
     found = {name: list(filter(wanted, _files_under(os.path.join(directory, name)))) for name in sorted(labels)}
     if not allow_empty and (empty := [name for name, paths in found.items() if not paths]):
-        raise FileNotFoundError(f"Found no valid file for the classes {', '.join(empty)} in {directory}.")
+        raise FileNotFoundError(f"in {directory}, these classes have no file that is accepted: {', '.join(empty)}")
     return [(path, labels[name]) for name, paths in found.items() for path in paths]
 
 
 class DatasetFolder(VisionDataset):
-    """The files at any depth under `root/<class>/`. Override `find_classes` or `make_dataset` for another layout."""
+    """Samples from the files at any depth under `root/<class>/`: `loader(path)`, and the number of the class.
+
+    Give either the `extensions` to accept, or a test `is_valid_file(path)`. A class with no files raises, unless
+    `allow_empty`. Override `find_classes` or `make_dataset` for another layout.
+    """
 
     make_dataset = staticmethod(make_dataset)
 

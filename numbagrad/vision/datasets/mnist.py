@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,11 @@ def _resources(*checksums: str) -> list[tuple[str, str]]:
 
 
 class MNIST(InMemory):
-    """Handwritten digits, by LeCun, Cortes and Burges. The files are in `root/MNIST/raw`, gzipped or not."""
+    """Handwritten digits, by LeCun, Cortes and Burges: 60,000 with `train`, and otherwise 10,000.
+
+    A sample is a 28x28 grey PIL image and its label, each after its transform. `data` and `targets` hold them all as
+    tensors. The files are in `root/MNIST/raw`, gzipped or not, and `download` fetches any that are missing.
+    """
 
     mirrors: Sequence[str] = ("https://ossci-datasets.s3.amazonaws.com/mnist/",)
     resources = _resources(
@@ -36,10 +39,12 @@ class MNIST(InMemory):
 
     @property
     def raw_folder(self) -> str:
+        """The folder that holds the IDX files."""
         return str(Path(self.root, type(self).__name__, "raw"))
 
     @property
     def class_to_idx(self) -> dict[str, int]:
+        """The label of each name in `classes`."""
         return {name: number for number, name in enumerate(self.classes)}
 
     def _path(self, name: str) -> Path:
@@ -61,7 +66,7 @@ class MNIST(InMemory):
                 return download_url(mirror + name, self.raw_folder, name, md5)
             except RuntimeError as error:
                 errors.append(str(error))
-        raise RuntimeError(f"Error downloading {name}: " + "; ".join(errors))
+        raise RuntimeError(f"no mirror could supply {name}: " + "; ".join(errors))
 
     def _load_data(self) -> tuple[Tensor, Tensor]:
         images, labels = (read_idx(self._path(name)) for name in (_FILES[:2] if self.train else _FILES[2:]))
@@ -71,13 +76,13 @@ class MNIST(InMemory):
             )
         return images, labels.long()
 
-    def _labels_at(self, indices: Any) -> list[int]:
+    def _labels_at(self, indices: Sequence[int]) -> list[int]:
         targets = np.asarray(self.targets) if isinstance(self.targets, Tensor) else self.targets  # faster to index
         return [int(targets[index]) for index in indices]
 
 
 class FashionMNIST(MNIST):
-    """Zalando's pictures of clothes. The files are in `root/FashionMNIST/raw`, gzipped or not."""
+    """Zalando's pictures of ten kinds of clothes, in the form of `MNIST`. The files are in `root/FashionMNIST/raw`."""
 
     mirrors = ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",)
     resources = _resources(

@@ -1,7 +1,7 @@
 """What the data sets share."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,7 +49,7 @@ class VisionDataset(Dataset[tuple[Any, Any]]):
         return _applied(self.transform, image), _applied(self.target_transform, label)
 
     def __len__(self) -> int:
-        raise NotImplementedError("Subclasses of VisionDataset should implement __len__.")
+        raise NotImplementedError(f"{type(self).__name__} has no length, as it defines no __len__")
 
     def extra_repr(self) -> str:
         """More lines for the repr."""
@@ -89,17 +89,18 @@ class InMemory(VisionDataset):
         try:
             self.data, self.targets = self._load_data()
         except FileNotFoundError as error:
-            raise RuntimeError(f"Dataset not found: {error}. You can use download=True to download it") from error
+            raise RuntimeError(f"Dataset not found: {error}. Pass download=True to fetch it") from error
         if len(self.data) != len(self.targets):
             raise RuntimeError(f"{self.root} has {len(self.data)} images, but {len(self.targets)} labels")
 
     def download(self) -> None:
+        """Fetch the files into `root`, unless they are there already."""
         raise NotImplementedError
 
     def _load_data(self) -> tuple[Any, Any]:
         raise NotImplementedError
 
-    def _labels_at(self, indices: Any) -> list[Any]:
+    def _labels_at(self, indices: Sequence[int]) -> list[Any]:
         return [self.targets[index] for index in indices]
 
     def __len__(self) -> int:
@@ -107,11 +108,12 @@ class InMemory(VisionDataset):
 
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
         image = np.asarray(self.data[index])
-        if image.dtype != np.uint8 or not _are(_steps(self.transform)[:1], ToTensor):  # it makes the same of bytes
+        # ToTensor gives the same result for an array of bytes as for its PIL image, so that case needs no Pillow.
+        if image.dtype != np.uint8 or not _are(_steps(self.transform)[:1], ToTensor):
             image = pillow.module().fromarray(image)
         return self._transformed_pair(image, *self._labels_at([index]))
 
-    def _samples_at_once(self, indices: Any) -> list[tuple[Any, Any]]:
+    def _samples_at_once(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
         """For a loader: ToTensor and Normalize take a whole batch."""
         steps, rows = _steps(self.transform), [*indices]
         simple = _are(steps, ToTensor) or _are(steps, ToTensor, Normalize)

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 Model = TypeVar("Model")
 
 
-def builder(name: str, make: Callable[..., Model], **fixed: Any) -> Callable[..., Model]:
-    def build(*, weights: Any = None, progress: bool = True, pretrained: bool = False, **kwargs: Any) -> Model:
-        """The model with random weights. Keywords go to its class."""
+def builder(name: str, summary: str, make: Callable[..., Model], **fixed: Any) -> Callable[..., Model]:
+    """The public function `name`, which calls `make` with the `fixed` keywords and its caller's."""
+
+    def build(*, weights: object = None, progress: bool = True, pretrained: bool = False, **kwargs: Any) -> Model:
         if weights is not None or pretrained:
             raise NotImplementedError(
                 f"{name}(weights=...) does not download weights: use model.load_state_dict(numbagrad.load(path))"
@@ -16,5 +17,6 @@ def builder(name: str, make: Callable[..., Model], **fixed: Any) -> Callable[...
         return make(**fixed, **kwargs)
 
     build.__name__ = build.__qualname__ = name
+    build.__doc__ = f"{summary}\n\nIts weights are random: asking for trained ones raises. Keywords go to its class."
     build.__module__ = make.__module__
     return build

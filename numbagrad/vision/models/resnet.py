@@ -16,10 +16,12 @@ Norm: TypeAlias = Callable[[int], nn.Module]
 
 
 def conv3x3(in_planes: int, out_planes: int, stride: int = 1, groups: int = 1, dilation: int = 1) -> nn.Conv2d:
+    """A 3x3 convolution with no bias, padded so that a stride of 1 keeps the size."""
     return nn.Conv2d(in_planes, out_planes, 3, stride, dilation, dilation, groups, bias=False)
 
 
 def conv1x1(in_planes: int, out_planes: int, stride: int = 1) -> nn.Conv2d:
+    """A 1x1 convolution with no bias."""
     return nn.Conv2d(in_planes, out_planes, 1, stride, bias=False)
 
 
@@ -34,7 +36,7 @@ class BasicBlock(nn.Module):
     ) -> None:  # fmt: skip
         super().__init__()
         if (groups, base_width) != (1, 64):
-            raise ValueError(f"BasicBlock only supports groups=1 and base_width=64, but got {groups} and {base_width}")
+            raise ValueError(f"groups={groups} and base_width={base_width} need Bottleneck: BasicBlock has 1 and 64")
         norm = norm_layer or nn.BatchNorm2d
         self.conv1, self.bn1, self.relu = conv3x3(inplanes, planes, stride, 1, dilation), norm(planes), nn.ReLU(True)
         self.conv2, self.bn2 = conv3x3(planes, planes, 1, 1, dilation), norm(planes)
@@ -68,7 +70,13 @@ class Bottleneck(nn.Module):
 
 
 class ResNet(nn.Module):
-    """A stem, four stages with `layers[i]` blocks each, and a linear classifier, for (batch, 3, height, width)."""
+    """A stem, four stages with `layers[i]` blocks each, and a linear classifier.
+
+    It takes images of (batch, 3, height, width) to logits of (batch, num_classes). Each of the last three stages halves
+    the resolution, or dilates instead where `replace_stride_with_dilation` says so. A `Bottleneck`'s 3x3 convolution
+    has `groups` groups, of `width_per_group` channels in the first stage. `zero_init_residual` zeroes the weight of
+    each block's last norm, so that the block starts as its shortcut.
+    """
 
     def __init__(
         self,
@@ -122,16 +130,19 @@ class ResNet(nn.Module):
         return self.fc(self.avgpool(x).flatten(1))
 
 
-def _deep(name: str, third_stage: int, **widths: int) -> Callable[..., ResNet]:
-    return builder(name, ResNet, block=Bottleneck, layers=(3, 4, third_stage, 3), **widths)
+def _resnet(name: str, block: type[BasicBlock | Bottleneck], *layers: int, **widths: int) -> Callable[..., ResNet]:
+    settings = "".join(f", {key}={value}" for key, value in widths.items())
+    summary = f"`ResNet({block.__name__}, {layers}{settings})`."
+    return builder(name, summary, ResNet, block=block, layers=layers, **widths)
 
 
-resnet18 = builder("resnet18", ResNet, block=BasicBlock, layers=(2, 2, 2, 2))
-resnet34 = builder("resnet34", ResNet, block=BasicBlock, layers=(3, 4, 6, 3))
-resnet50, resnet101 = _deep("resnet50", 6), _deep("resnet101", 23)
-resnet152 = builder("resnet152", ResNet, block=Bottleneck, layers=(3, 8, 36, 3))
-resnext50_32x4d = _deep("resnext50_32x4d", 6, groups=32, width_per_group=4)
-resnext101_32x8d = _deep("resnext101_32x8d", 23, groups=32, width_per_group=8)
-resnext101_64x4d = _deep("resnext101_64x4d", 23, groups=64, width_per_group=4)
-wide_resnet50_2 = _deep("wide_resnet50_2", 6, width_per_group=128)
-wide_resnet101_2 = _deep("wide_resnet101_2", 23, width_per_group=128)
+resnet18 = _resnet("resnet18", BasicBlock, 2, 2, 2, 2)
+resnet34 = _resnet("resnet34", BasicBlock, 3, 4, 6, 3)
+resnet50 = _resnet("resnet50", Bottleneck, 3, 4, 6, 3)
+resnet101 = _resnet("resnet101", Bottleneck, 3, 4, 23, 3)
+resnet152 = _resnet("resnet152", Bottleneck, 3, 8, 36, 3)
+resnext50_32x4d = _resnet("resnext50_32x4d", Bottleneck, 3, 4, 6, 3, groups=32, width_per_group=4)
+resnext101_32x8d = _resnet("resnext101_32x8d", Bottleneck, 3, 4, 23, 3, groups=32, width_per_group=8)
+resnext101_64x4d = _resnet("resnext101_64x4d", Bottleneck, 3, 4, 23, 3, groups=64, width_per_group=4)
+wide_resnet50_2 = _resnet("wide_resnet50_2", Bottleneck, 3, 4, 6, 3, width_per_group=128)
+wide_resnet101_2 = _resnet("wide_resnet101_2", Bottleneck, 3, 4, 23, 3, width_per_group=128)

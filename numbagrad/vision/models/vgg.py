@@ -11,7 +11,10 @@ __all__ = ["VGG", "vgg11", "vgg11_bn", "vgg13", "vgg13_bn", "vgg16", "vgg16_bn",
 
 
 class VGG(nn.Module):
-    """`features`, which end in 512 channels, and a classifier of three linear layers."""
+    """`features`, which end in 512 channels, then pooling to 7x7 and a classifier of three linear layers.
+
+    It takes images of (batch, 3, height, width) to logits of (batch, num_classes).
+    """
 
     def __init__(
         self, features: nn.Module, num_classes: int = 1000, init_weights: bool = True, dropout: float = 0.5
@@ -47,7 +50,11 @@ def _vgg(depths: Sequence[int], batch_norm: bool, **kwargs: Any) -> VGG:
 
 def _with_and_without_norm(*depths: int) -> list[Callable[..., VGG]]:
     name = f"vgg{sum(depths) + 3}"
-    return [builder(name + "_bn" * norm, _vgg, depths=depths, batch_norm=norm) for norm in (False, True)]
+    summary = f"A `VGG` with {depths} convolutions in its five stages"
+    return [
+        builder(name, f"{summary}.", _vgg, depths=depths, batch_norm=False),
+        builder(f"{name}_bn", f"{summary}, each with a batch norm.", _vgg, depths=depths, batch_norm=True),
+    ]
 
 
 vgg11, vgg11_bn = _with_and_without_norm(1, 1, 2, 2, 2)

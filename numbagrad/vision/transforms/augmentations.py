@@ -10,7 +10,7 @@ import numpy as np
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.vision.transforms import functional as F
-from numbagrad.vision.transforms.functional import Image, InterpolationMode, Size
+from numbagrad.vision.transforms.functional import Fill, Image, InterpolationMode, Size
 from numbagrad.vision.transforms.transforms import Compose, _Transform
 
 __all__ = [
@@ -24,6 +24,7 @@ Transforms: TypeAlias = Sequence[Callable[[Any], Any]]
 
 
 def below(count: int) -> int:
+    """A random integer from 0 to `count - 1`."""
     return numbagrad.randint(0, count, (1,)).item()
 
 
@@ -45,14 +46,17 @@ def _area_and_aspect(rows: int, columns: int, scale: Sequence[float], ratio: Seq
 
 
 class RandomCrop(_Transform):
-    """A random part of an image, after any padding."""
+    """A random part of `size`, after any `padding`. `pad_if_needed` pads an image that is still too small.
+
+    `padding`, `fill` and `padding_mode` are as for `functional.pad`.
+    """
 
     def __init__(
         self,
         size: Size,
         padding: Size | None = None,
         pad_if_needed: bool = False,
-        fill: Any = 0,
+        fill: Fill = 0,
         padding_mode: str = "constant",
     ) -> None:
         super().__init__(size=F.pair(size), padding=padding)
@@ -63,7 +67,7 @@ class RandomCrop(_Transform):
         """The top, left, height and width of a random crop."""
         (rows, columns), (height, width) = F.height_and_width(img), output_size
         if rows < height or columns < width:
-            raise ValueError(f"Required crop size {(height, width)} is larger than input image size {(rows, columns)}")
+            raise ValueError(f"a crop of {(height, width)} does not fit in an image of {(rows, columns)}")
         if (rows, columns) == (height, width):
             return 0, 0, height, width
         return below(rows - height + 1), below(columns - width + 1), height, width
@@ -78,7 +82,7 @@ class RandomCrop(_Transform):
 
 
 class RandomResizedCrop(_Transform):
-    """A part with a random share of the area and a random ratio of width to height, resized."""
+    """A random part, resized to `size`. `scale` bounds its share of the area, and `ratio` its width over height."""
 
     def __init__(
         self,
@@ -123,18 +127,26 @@ class _Sometimes(_Transform):
 
 
 class RandomHorizontalFlip(_Sometimes):
+    """Swaps left and right, with probability `p`."""
+
     _change = staticmethod(F.hflip)
 
 
 class RandomVerticalFlip(_Sometimes):
+    """Swaps top and bottom, with probability `p`."""
+
     _change = staticmethod(F.vflip)
 
 
 class RandomInvert(_Sometimes):
+    """Gives the negative of an image, with probability `p`."""
+
     _change = staticmethod(F.invert)
 
 
 class RandomSolarize(_Sometimes):
+    """Inverts the values from `threshold` up, with probability `p`."""
+
     def __init__(self, threshold: float, p: float = 0.5) -> None:
         super().__init__(p, threshold=threshold)
 
@@ -143,6 +155,8 @@ class RandomSolarize(_Sometimes):
 
 
 class RandomGrayscale(_Sometimes):
+    """Removes the colour, with probability `p`. The number of channels stays the same."""
+
     def __init__(self, p: float = 0.1) -> None:
         super().__init__(p)
 
@@ -151,7 +165,7 @@ class RandomGrayscale(_Sometimes):
 
 
 class RandomApply(_Sometimes):
-    """All the transforms in turn, or none."""
+    """Applies all the transforms in turn with probability `p`, and otherwise none."""
 
     def __init__(self, transforms: Transforms, p: float = 0.5) -> None:
         super().__init__(p, transforms=transforms)
@@ -161,14 +175,18 @@ class RandomApply(_Sometimes):
 
 
 class RandomErasing(_Sometimes):
-    """Fills a rectangle of a tensor with a value, one for each channel, or "random" noise."""
+    """With probability `p`, fills a random rectangle of a tensor with `value`.
+
+    That is a number, one for each channel, or "random" for normal noise. `scale` bounds the rectangle's share of the
+    area, and `ratio` its height over its width.
+    """
 
     def __init__(
         self, p: float = 0.5, scale: Sequence[float] = (0.02, 0.33), ratio: Sequence[float] = (0.3, 3.3),
-        value: Any = 0, inplace: bool = False,
+        value: float | Sequence[float] | str = 0, inplace: bool = False,
     ) -> None:  # fmt: skip
         if isinstance(value, str) and value != "random":
-            raise ValueError(f"If value is str, it should be 'random', but is {value!r}")
+            raise ValueError(f"value must be numbers or 'random', but is {value!r}")
         super().__init__(p, scale=scale, ratio=ratio, value=value, inplace=inplace)
 
     @staticmethod
@@ -211,7 +229,11 @@ def _jitter(name: str, given: Range | None, neutral: float, least: float, most: 
 
 
 class ColorJitter(_Transform):
-    """Changes the brightness, contrast, saturation and hue, in a random order."""
+    """Changes the brightness, contrast, saturation and hue, in a random order.
+
+    Each factor is drawn uniformly from a range (low, high). One number x means `(max(1 - x, 0), 1 + x)`, or for the hue
+    `(-x, x)`. See `functional.adjust_brightness` and its relatives for what the factors do.
+    """
 
     def __init__(
         self, brightness: Range | None = 0, contrast: Range | None = 0, saturation: Range | None = 0,
@@ -222,7 +244,12 @@ class ColorJitter(_Transform):
         super().__init__(**factors, hue=_jitter("hue", hue, 0, -0.5, 0.5))
 
     @staticmethod
-    def get_params(brightness: Any, contrast: Any, saturation: Any, hue: Any) -> tuple[Any, ...]:
+    def get_params(
+        brightness: Sequence[float] | None,
+        contrast: Sequence[float] | None,
+        saturation: Sequence[float] | None,
+        hue: Sequence[float] | None,
+    ) -> tuple[Any, ...]:
         """The order of the four changes, and then the factor for each, or None."""
         order = numbagrad.randperm(4)
         return order, *[None if ends is None else _between(*ends) for ends in (brightness, contrast, saturation, hue)]
@@ -236,6 +263,8 @@ class ColorJitter(_Transform):
 
 
 class GaussianBlur(_Transform):
+    """Blurs with a deviation that is `sigma`, or is drawn uniformly from that range. `kernel_size` must be odd."""
+
     def __init__(self, kernel_size: Size, sigma: Range = (0.1, 2.0)) -> None:
         super().__init__(
             kernel_size=F.pair(kernel_size), sigma=sigma if isinstance(sigma, Sequence) else (sigma, sigma)
@@ -251,9 +280,14 @@ class GaussianBlur(_Transform):
 
 
 class RandomRotation(_Transform):
+    """Turns by an angle drawn uniformly from the range `degrees`, or from `(-degrees, degrees)` for one number.
+
+    See `functional.rotate` for the options.
+    """
+
     def __init__(
         self, degrees: Range, interpolation: InterpolationMode | int = InterpolationMode.NEAREST, expand: bool = False,
-        center: Sequence[float] | None = None, fill: Any = 0,
+        center: Sequence[float] | None = None, fill: Fill = 0,
     ) -> None:  # fmt: skip
         mode = F.interpolation_mode(interpolation)
         super().__init__(
@@ -270,11 +304,15 @@ class RandomRotation(_Transform):
 
 
 class RandomAffine(_Transform):
-    """`translate` is the largest shift, as fractions of the width and height. Four shears are a range for each axis."""
+    """A random `functional.affine`, with each setting drawn uniformly from a range.
+
+    `degrees` and `shear` are ranges of angles, or one number for that much either way. Four shears are a range along x
+    and one along y. `scale` is a range, and `translate` the largest shift, as fractions of the width and the height.
+    """
 
     def __init__(
         self, degrees: Range, translate: Sequence[float] | None = None, scale: Sequence[float] | None = None,
-        shear: Range | None = None, interpolation: InterpolationMode | int = InterpolationMode.NEAREST, fill: Any = 0,
+        shear: Range | None = None, interpolation: InterpolationMode | int = InterpolationMode.NEAREST, fill: Fill = 0,
         center: Sequence[float] | None = None,
     ) -> None:  # fmt: skip
         shear = shear if shear is None or isinstance(shear, Sequence) else _range("shear", shear)

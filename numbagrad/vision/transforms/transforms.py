@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numpy.typing import NDArray
+
+from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import Module
 from numbagrad.vision.transforms import functional as F
-from numbagrad.vision.transforms.functional import Image, InterpolationMode, Size
+from numbagrad.vision.transforms.functional import Fill, Image, InterpolationMode, PerChannel, Size
 
 __all__ = [
     "CenterCrop", "Compose", "ConvertImageDtype", "Grayscale", "Lambda", "Normalize", "PILToTensor", "Pad", "Resize",
@@ -28,7 +31,13 @@ class _Transform(Module):
 
 
 class Compose:
-    """Applies transforms in turn."""
+    """Applies transforms in turn, each to the result of the one before.
+
+    >>> from numbagrad.vision import transforms
+    >>> prepare = transforms.Compose([transforms.CenterCrop(1), transforms.Normalize([0.5], [0.25])])
+    >>> prepare(numbagrad.ones(1, 3, 3))
+    tensor([[[2.]]])
+    """
 
     def __init__(self, transforms: Sequence[Callable[[Any], Any]]) -> None:
         self.transforms = transforms
@@ -43,7 +52,7 @@ class Compose:
 
 
 class Lambda(_Transform):
-    """Applies a function."""
+    """Applies the function `lambd`."""
 
     def __init__(self, lambd: Callable[[Any], Any]) -> None:
         super().__init__(lambd=lambd)
@@ -67,19 +76,19 @@ class PILToTensor(_Transform):
 
 
 class ToPILImage(_Transform):
-    """A tensor or an array becomes a PIL image."""
+    """A tensor of (channels, height, width) or an array becomes a PIL image. See `functional.to_pil_image`."""
 
     def __init__(self, mode: str | None = None) -> None:
         super().__init__(mode=mode)
 
-    def forward(self, pic: Any) -> Image:
+    def forward(self, pic: Tensor | NDArray[Any]) -> Image:
         return F.to_pil_image(pic, self.mode)
 
 
 class Normalize(_Transform):
-    """(tensor - mean) / std, for each channel."""
+    """`(tensor - mean) / std` for floats of (*, channels, height, width), with a mean and a std for each channel."""
 
-    def __init__(self, mean: Any, std: Any, inplace: bool = False) -> None:
+    def __init__(self, mean: PerChannel, std: PerChannel, inplace: bool = False) -> None:
         super().__init__(mean=mean, std=std)
         self.inplace = inplace
 
@@ -98,7 +107,7 @@ class Grayscale(_Transform):
 
 
 class Resize(_Transform):
-    """To (height, width), or with one number so that the shorter side has that length."""
+    """Resizes to (height, width), or the shorter side to one number. See `functional.resize` for the options."""
 
     def __init__(
         self,
@@ -116,9 +125,12 @@ class Resize(_Transform):
 
 
 class Pad(_Transform):
-    """By one amount, (left and right, top and bottom), or (left, top, right, bottom)."""
+    """Adds a border: one amount, (left and right, top and bottom), or (left, top, right, bottom).
 
-    def __init__(self, padding: Size, fill: Any = 0, padding_mode: str = "constant") -> None:
+    See `functional.pad` for the modes.
+    """
+
+    def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant") -> None:
         super().__init__(padding=padding, fill=fill, padding_mode=padding_mode)
 
     def forward(self, img: Image) -> Image:
@@ -138,7 +150,7 @@ class CenterCrop(_Transform):
 class ConvertImageDtype(_Transform):
     """Converts a tensor, and rescales it so that white stays white."""
 
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: dtypes.dtype) -> None:
         super().__init__(dtype=dtype)
 
     def forward(self, image: Tensor) -> Tensor:

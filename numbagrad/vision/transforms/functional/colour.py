@@ -16,8 +16,9 @@ __all__ = [
 
 
 def rgb_to_grayscale(img: Image, num_output_channels: int = 1) -> Image:
+    """The brightness, about `0.299 * red + 0.587 * green + 0.114 * blue`, in one channel or repeated in three."""
     if num_output_channels not in (1, 3):
-        raise ValueError(f"num_output_channels should be either 1 or 3, but is {num_output_channels}")
+        raise ValueError(f"a grey image has 1 or 3 channels, but num_output_channels is {num_output_channels}")
     if not isinstance(img, Tensor):
         return img.convert("L") if num_output_channels == 1 else img.convert("L").convert("RGB")
     if img.shape[-3] != 1:
@@ -29,30 +30,33 @@ def rgb_to_grayscale(img: Image, num_output_channels: int = 1) -> Image:
 def _enhanced(img: Image, factor: float, enhancer: str, dull: Callable[[Tensor], Tensor | float]) -> Image:
     """A factor of 0 gives the dull image, 1 the original, and more goes beyond it."""
     if factor < 0:
-        raise ValueError(f"the {enhancer.lower()} factor ({factor}) is not non-negative")
+        raise ValueError(f"the {enhancer.lower()} factor must be at least 0, but is {factor}")
     if not isinstance(img, Tensor):
         return getattr(pillow.module("ImageEnhance"), enhancer)(img).enhance(factor)
     return (img * float(factor) + dull(img) * (1.0 - factor)).clamp(0, basic.white(img.dtype)).to(img.dtype)
 
 
 def adjust_brightness(img: Image, brightness_factor: float) -> Image:
+    """Multiply by the factor, up to white: 0 gives black, and 1 changes nothing."""
     return _enhanced(img, brightness_factor, "Brightness", lambda _: 0.0)
 
 
 def adjust_contrast(img: Image, contrast_factor: float) -> Image:
+    """Scale each value's distance from the image's mean grey by the factor: 0 gives flat grey, and 1 no change."""
     return _enhanced(img, contrast_factor, "Contrast", lambda x: (rgb_to_grayscale(x) * 1.0).mean((-2, -1), True))
 
 
 def adjust_saturation(img: Image, saturation_factor: float) -> Image:
+    """Scale each pixel's distance from its own grey by the factor: 0 removes the colour, and 1 changes nothing."""
     if isinstance(img, Tensor) and basic.get_dimensions(img)[0] == 1 and saturation_factor >= 0:
         return img
     return _enhanced(img, saturation_factor, "Color", rgb_to_grayscale)
 
 
 def adjust_hue(img: Image, hue_factor: float) -> Image:
-    """Turn the colour wheel by a fraction of a circle."""
+    """Turn the colour wheel by a fraction of a circle, from -0.5 to 0.5. A third takes red to green."""
     if not -0.5 <= hue_factor <= 0.5:
-        raise ValueError(f"hue_factor ({hue_factor}) is not in [-0.5, 0.5].")
+        raise ValueError(f"hue_factor is at most half a turn either way, from -0.5 to 0.5, but is {hue_factor}")
     if basic.get_dimensions(img)[0] == 1 and getattr(img, "mode", None) != "P":  # a palette has colours
         return img
     if not isinstance(img, Tensor):
@@ -68,6 +72,7 @@ def adjust_hue(img: Image, hue_factor: float) -> Image:
 
 
 def invert(img: Image) -> Image:
+    """The negative: white minus each value."""
     return basic.white(img.dtype) - img if isinstance(img, Tensor) else pillow.module("ImageOps").invert(img)
 
 
@@ -85,7 +90,10 @@ def _bell(size: int, sigma: float) -> Tensor:
 
 
 def gaussian_blur(img: Image, kernel_size: Size, sigma: float | Sequence[float] | None = None) -> Image:
-    """Pairs are (across, down). The edges are reflected."""
+    """Convolve with a Gaussian of deviation `sigma`, cut to an odd `kernel_size`. The edges are reflected.
+
+    Each is one number, or a pair of (across, down). By default `sigma` is `0.15 * kernel_size + 0.35`.
+    """
     sizes = basic.pair(kernel_size)
     sigma = [0.15 * size + 0.35 for size in sizes] if sigma is None else sigma
     sigmas = (sigma[0], sigma[-1]) if isinstance(sigma, Sequence) else (sigma, sigma)

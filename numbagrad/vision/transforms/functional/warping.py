@@ -12,12 +12,12 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.nn.functional import grid_sample
 from numbagrad.vision import pillow
 from numbagrad.vision.transforms.functional import basic
-from numbagrad.vision.transforms.functional.basic import Image, InterpolationMode
+from numbagrad.vision.transforms.functional.basic import Fill, Image, InterpolationMode
 
 __all__ = ["affine", "rotate"]
 
 
-def _resampled(img: Tensor, sources: NDArray[Any], mode: str, fill: Any) -> Tensor:
+def _resampled(img: Tensor, sources: NDArray[Any], mode: str, fill: Fill) -> Tensor:
     """`sources` is the matrix that takes a point of the result to the one that it shows, both from the middle."""
     height, width = img.shape[-2:]
     xs, ys = np.meshgrid(np.arange(width) - (width - 1) / 2, np.arange(height) - (height - 1) / 2)
@@ -38,10 +38,14 @@ def _resampled(img: Tensor, sources: NDArray[Any], mode: str, fill: Any) -> Tens
 
 def affine(
     img: Image, angle: float, translate: Sequence[float], scale: float, shear: float | Sequence[float],
-    interpolation: InterpolationMode | int = InterpolationMode.NEAREST, fill: Any = None,
+    interpolation: InterpolationMode | int = InterpolationMode.NEAREST, fill: Fill = None,
     center: Sequence[float] | None = None,
 ) -> Image:  # fmt: skip
-    """Shear, scale and turn clockwise about the centre, and then shift. Angles are in degrees."""
+    """Shear, scale and turn clockwise about `center`, and then shift by `translate`. The size stays the same.
+
+    Angles are in degrees, and `shear` is one along x, or a pair along x and y. `center` and `translate` are (x, y) in
+    pixels, and the centre is by default the middle. What the image no longer covers gets `fill`, or 0.
+    """
     if scale <= 0 or len(translate) != 2:
         raise ValueError(f"scale must be positive and translate a pair, but they are {scale} and {translate}")
     shears = (shear[0], shear[-1]) if isinstance(shear, Sequence) else (shear, 0)
@@ -59,9 +63,12 @@ def affine(
 
 def rotate(
     img: Image, angle: float, interpolation: InterpolationMode | int = InterpolationMode.NEAREST, expand: bool = False,
-    center: Sequence[float] | None = None, fill: Any = None,
+    center: Sequence[float] | None = None, fill: Fill = None,
 ) -> Image:  # fmt: skip
-    """Anticlockwise, in degrees. With `expand`, a PIL image grows to hold its corners."""
+    """Turn anticlockwise by `angle` degrees about `center`, which is (x, y) in pixels and by default the middle.
+
+    The uncovered corners get `fill`, or 0. With `expand`, a PIL image grows to hold all of itself; a tensor raises.
+    """
     if not isinstance(img, Tensor):
         return img.rotate(
             angle, basic.pillow_filter(interpolation), expand, center, None, basic.pillow_colour(img, fill)

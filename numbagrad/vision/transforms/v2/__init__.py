@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numbagrad
+from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
 from numbagrad.vision.transforms import augmentations, transforms
 from numbagrad.vision.transforms.functional import Image, InterpolationMode
@@ -62,7 +63,7 @@ class ToImage(_OneImage):
 class ToDtype(_OneImage):
     """Converts a tensor, with `scale` so that white stays white."""
 
-    def __init__(self, dtype: Any, scale: bool = False) -> None:
+    def __init__(self, dtype: dtypes.dtype, scale: bool = False) -> None:
         super().__init__(dtype=dtype, scale=scale)
 
     def forward(self, img: Tensor) -> Tensor:
@@ -80,14 +81,14 @@ class Lambda(_OneImage):
 
 
 class Resize(_OneImage, transforms.Resize):
-    """To (height, width), or with one number so that the shorter side has that length."""
+    """Resizes to (height, width), or the shorter side to one number. See `functional.resize` for the options."""
 
     def forward(self, img: Image) -> Image:
         return functional.resize(img, self.size, self.interpolation, self.max_size, self.antialias)
 
 
 class RandomResizedCrop(_OneImage, augmentations.RandomResizedCrop):
-    """A part with a random share of the area and a random ratio of width to height, resized."""
+    """A random part, resized to `size`. `scale` bounds its share of the area, and `ratio` its width over height."""
 
     def forward(self, img: Image) -> Image:
         part = self.get_params(img, self.scale, self.ratio)
@@ -95,7 +96,10 @@ class RandomResizedCrop(_OneImage, augmentations.RandomResizedCrop):
 
 
 class RandomCrop(_OneImage, augmentations.RandomCrop):
-    """A random part of an image, which is padded in one go. Nothing is drawn for an axis that has no room to spare."""
+    """A random part of `size`, after any `padding`. `pad_if_needed` pads an image that is still too small.
+
+    It uses the generator differently from the older `RandomCrop`: an axis with no room to spare draws no number.
+    """
 
     def forward(self, img: Image) -> Image:
         left, top, right, bottom = functional.four_sides(self.padding or 0)
@@ -105,7 +109,7 @@ class RandomCrop(_OneImage, augmentations.RandomCrop):
         padding = left + across, top + down, right + across, bottom + down
         spare = [spare[0] + 2 * down, spare[1] + 2 * across]
         if min(spare) < 0:
-            raise ValueError(f"Required crop size {self.size} is larger than input image size {(rows, columns)}")
+            raise ValueError(f"a crop of {self.size} does not fit in an image of {(rows, columns)} and its padding")
         img = functional.pad(img, padding, self.fill, self.padding_mode) if any(padding) else img
         first_row, first_column = (room and augmentations.below(room + 1) for room in spare)
         return functional.crop(img, first_row, first_column, *self.size)

@@ -27,7 +27,7 @@ def resize(  # type: ignore[no-redef]
     img: Image, size: Size, interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
     max_size: int | None = None, antialias: bool | None = True,
 ) -> Image:  # fmt: skip
-    """A tensor of bytes is resized across and then down, and rounded and clipped each time, as in Pillow."""
+    """The older `resize`, but bytes are resized across and then down, and rounded each time, as in Pillow."""
     if isinstance(img, Tensor) and img.dtype is dtypes.uint8:
         size, max_size = older.resized_shape(*older.height_and_width(img), size, max_size), None
         img = older.resize(img, (img.shape[-2], size[1]), interpolation, None, antialias)
@@ -38,5 +38,5 @@ def resized_crop(  # type: ignore[no-redef]
     img: Image, top: int, left: int, height: int, width: int, size: Size,
     interpolation: InterpolationMode | int = InterpolationMode.BILINEAR, antialias: bool | None = True,
 ) -> Image:  # fmt: skip
-    """A part of an image, resized."""
+    """`crop`, and then `resize` to `size`."""
     return resize(older.crop(img, top, left, height, width), size, interpolation, antialias=antialias)
