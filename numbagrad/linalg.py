@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from numbagrad.compat import module_paths
 from numbagrad.core import dtypes
@@ -56,9 +55,20 @@ vector_norm, matrix_norm = with_common_keywords(norms.vector_norm), with_common_
 
 @with_common_keywords
 def norm(
-    input: Tensor, ord: Any = None, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """A vector norm over one dim or a matrix norm over two. With no `ord` and no `dim`, that of all the elements."""
+    """`vector_norm` over one dim, or `matrix_norm` over two. By default, the root of the sum of all the squares.
+
+    With an `ord` and no `dim`, the input must be a vector or a matrix. `dtype` is what it is converted to first.
+
+    >>> numbagrad.linalg.norm(numbagrad.tensor([[3.0, 4.0], [6.0, 8.0]]), dim=1)
+    tensor([ 5., 10.])
+    """
     count = input._layout.ndim if dim is None else len(dim) if isinstance(dim, (tuple, list)) else 1
     if count not in (1, 2) and (dim is not None or ord is not None):
         raise RuntimeError(f"linalg.norm: expected 1 or 2 dims, but got dim={dim} for shape {list(input.shape)}")
@@ -70,12 +80,16 @@ def norm(
 
 
 @with_common_keywords
-def cond(A: Tensor, p: Any = None) -> Tensor:
-    """A singular matrix's is infinite."""
+def cond(A: Tensor, p: float | str | None = None) -> Tensor:
+    """The condition number of each matrix: matrix_norm(A, p) * matrix_norm(inv(A), p), or inf if it has no inverse.
+
+    For the default `p`, 2, that is the largest singular value over the least, and for -2 the reverse. Those two also
+    take matrices that are not square.
+    """
     check_matrices("cond", A, square=p not in (None, 2, -2))
     if not A.numel():
         return A.new_zeros(A.shape[:-2])
-    if p in (None, 2, -2):
+    if p is None or p in (2, -2):
         values = svdvals(A)
         return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     inverse = unchecked_inverse(A)
@@ -86,6 +100,7 @@ def cond(A: Tensor, p: Any = None) -> Tensor:
 
 @with_common_keywords
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """(x * y).sum(dim): the dot products of the vectors along `dim`, after broadcasting."""
     if x.dtype is not y.dtype or not x.dtype.is_floating_point:
         raise RuntimeError(f"linalg.vecdot: expected one floating point dtype, but got {x.dtype} and {y.dtype}")
     return products.dot(x, y) if x.ndim == y.ndim == 1 and dim in (0, -1) else (x * y).sum(dim)
@@ -93,16 +108,21 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 
 @with_common_keywords
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross products of the 3-vectors along `dim`. The other axes broadcast."""
     return products.cross(input, other, dim)
 
 
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """A view of each matrix's diagonal: `Tensor.diagonal`, by default of the last two dims."""
     return A.diagonal(offset, dim1, dim2)
 
 
 @with_common_keywords
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
-    """The product of a chain of matrices, whose ends may be vectors. The widest inner dimension goes first."""
+    """The product of a chain of matrices, whose ends may be vectors.
+
+    To save work, the neighbours that share the largest size are multiplied first.
+    """
     chain = list(tensors)
     if len(chain) < 2 or any(x.ndim != 2 for x in chain[1:-1]) or not {chain[0].ndim, chain[-1].ndim} <= {1, 2}:
         raise RuntimeError(f"multi_dot(): expected two or more matrices, but got {[list(x.shape) for x in chain]}")

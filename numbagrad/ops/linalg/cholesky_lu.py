@@ -46,8 +46,8 @@ class _Substitution(NamedTuple):
     first: int
     last: int
     unit: tuple[bool, bool]
-    picks: bool  # whether the order is that of the rows of B,
-    places: bool  # or of X
+    picks: bool  # whether the permutation chooses the rows of B that are read
+    places: bool  # whether it chooses the rows of X that are written
 
 
 def _substitute(
@@ -104,6 +104,8 @@ class _Stack(NamedTuple):
 
 
 class _Elimination:
+    """A factorisation in progress, on a copy of each matrix that is cut into panels of columns."""
+
     def __init__(self, plan: Plan, a: Ref, triangle: bool, checked: bool) -> None:
         batch, n, lanes = a.shape[:-2], a.shape[-1], host.VECTOR_BYTES // a.dtype.itemsize
         width = min(_panel(a.dtype), -(-max(n, 1) // lanes) * lanes)
@@ -135,13 +137,12 @@ class _Elimination:
 
 def _not_positive_definite(order: int) -> LinAlgError:
     return LinAlgError(
-        "linalg.cholesky: The factorization could not be completed because the input is not positive-definite "
-        f"(the leading minor of order {order} is not positive-definite)."
+        f"linalg.cholesky: the input is not positive-definite: its top left block of order {order} has no factor"
     )
 
 
 def _singular(row: int) -> LinAlgError:
-    return LinAlgError(f"The diagonal element {row} of the LU factorization is zero: the input matrix is singular.")
+    return LinAlgError(f"the matrix is singular: pivot {row} of its LU factorisation is zero")
 
 
 def cholesky_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from numbagrad.core.backward import is_differentiated
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.linalg import lapack
@@ -26,7 +26,19 @@ def _or_zeros(grads: Grads, *results: Tensor) -> list[Tensor]:
     return [x.new_zeros(x.shape) if grad is None else grad for grad, x in zip(grads, results, strict=True)]
 
 
-def _qr_gradient(needs: Needs, grads: Grads, q: Tensor, r: Tensor) -> tuple[Tensor]:
+@primitive(settings=1)
+def _qr(plan: Plan, a: Ref, mode: str) -> list[Ref]:
+    check_matrices("qr", a)
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"linalg.qr: mode must be 'reduced', 'complete' or 'r', but is {mode!r}")
+    k, reflections = a.shape[-2] if mode == "complete" else min(a.shape[-2:]), Reflections(plan, a)
+    results = [plan.empty((0,), a.dtype) if mode == "r" else reflections.q(k), reflections.r(k)]
+    plan.save(*results)
+    return results
+
+
+@reverse_of(_qr)
+def _qr_reverse(needs: Needs, grads: Grads, q: Tensor, r: Tensor) -> Gradients:
     k = r.shape[-2]
     if q.shape[-1] != k or k > r.shape[-1]:
         raise RuntimeError(
@@ -34,26 +46,26 @@ def _qr_gradient(needs: Needs, grads: Grads, q: Tensor, r: Tensor) -> tuple[Tens
         )
     q_grad, r_grad = _or_zeros(grads, q, r)
     if r.shape[-1] == k:
-        lower = (r @ r_grad.mT - q_grad.mT @ q).tril()
-        return (solve_triangular(r.mT, q_grad + q @ (lower + lower.tril(-1).mT), upper=False, left=False),)
+        return (_tall_qr_gradient(q_grad, r_grad, q, r),)
     rest, rest_grad = r[..., k:], r_grad[..., k:]  # the columns past the square part are Q.mT times the input's
-    (square,) = _qr_gradient(needs, [q_grad + q @ (rest @ rest_grad.mT), r_grad[..., :k]], q, r[..., :k])
+    square = _tall_qr_gradient(q_grad + q @ (rest @ rest_grad.mT), r_grad[..., :k], q, r[..., :k])
     return (cat([square, q @ rest_grad], -1),)
 
 
-@primitive(settings=1)
-def _qr(plan: Plan, a: Ref, mode: Any) -> list[Ref]:
-    check_matrices("qr", a)
-    if mode not in ("reduced", "complete", "r"):
-        raise RuntimeError(f"qr received unrecognized mode '{mode}' but expected one of 'reduced', 'r' or 'complete'")
-    k, reflections = a.shape[-2] if mode == "complete" else min(a.shape[-2:]), Reflections(plan, a)
-    results = [plan.empty((0,), a.dtype) if mode == "r" else reflections.q(k), reflections.r(k)]
-    plan.derive(_qr_gradient, *results)
-    return results
+def _tall_qr_gradient(q_grad: Tensor, r_grad: Tensor, q: Tensor, r: Tensor) -> Tensor:
+    """For a matrix with no more columns than rows, whose R is square."""
+    lower = (r @ r_grad.mT - q_grad.mT @ q).tril()
+    return solve_triangular(r.mT, q_grad + q @ (lower + lower.tril(-1).mT), upper=False, left=False)
 
 
 @with_common_keywords
 def qr(A: Tensor, mode: str = "reduced") -> Any:
+    """(Q, R) with A = Q @ R, where Q has orthonormal columns and R is upper triangular.
+
+    For A of (..., m, n) and k = min(m, n), "reduced" gives (..., m, k) and (..., k, n), and "complete" gives
+    (..., m, m) and (..., m, n). "r" gives the reduced R and an empty Q. Neither that nor the complete form of a tall
+    matrix has a gradient.
+    """
     return _QR(_qr(A, mode))
 
 
@@ -62,7 +74,18 @@ def _gaps(values: Tensor) -> Tensor:
     return values.unsqueeze(-2) - values.unsqueeze(-1) + identity_like(values)
 
 
-def _eigh_gradient(needs: Needs, grads: Grads, values: Tensor, vectors: Tensor) -> tuple[Tensor]:
+@primitive(settings=2)
+def _eigh(plan: Plan, a: Ref, triangle: str, with_vectors: bool) -> list[Ref]:
+    check_matrices("eigh", a, square=True)
+    if triangle not in ("L", "U", "l", "u"):
+        raise RuntimeError(f"linalg.eigh: UPLO names the triangle to read, 'L' or 'U', but is {triangle!r}")
+    results = lapack.eigh(plan, a, triangle in "Uu", with_vectors)
+    plan.save(*results)
+    return results
+
+
+@reverse_of(_eigh)
+def _eigh_reverse(needs: Needs, grads: Grads, values: Tensor, vectors: Tensor) -> Gradients:
     values_grad, vectors_grad = _or_zeros(grads[:1], values)[0], grads[1]
     if vectors_grad is None:
         return ((vectors * values_grad.unsqueeze(-2)) @ vectors.mT,)
@@ -70,28 +93,53 @@ def _eigh_gradient(needs: Needs, grads: Grads, values: Tensor, vectors: Tensor) 
     return (vectors @ ((turn - turn.mT) / (2 * _gaps(values)) + values_grad.diag_embed()) @ vectors.mT,)
 
 
-@primitive(settings=2)
-def _eigh(plan: Plan, a: Ref, triangle: Any, with_vectors: bool) -> list[Ref]:
-    check_matrices("eigh", a, square=True)
-    if triangle not in ("L", "U", "l", "u"):
-        raise RuntimeError(f"Expected UPLO argument to be 'L' or 'U', but got {triangle}")
-    results = lapack.eigh(plan, a, triangle in "Uu", with_vectors)
-    plan.derive(_eigh_gradient, *results)
-    return results
-
-
 @with_common_keywords
 def eigh(A: Tensor, UPLO: str = "L") -> Any:
-    """A symmetric matrix's eigenvalues in ascending order, and its eigenvectors as columns."""
+    """(eigenvalues, eigenvectors) of symmetric matrices: the values in ascending order, and the vectors as columns.
+
+    Only the lower triangle is read, or the upper if `UPLO` is "U". Each vector's sign is arbitrary, and the gradient
+    through the vectors is not finite where two values are equal.
+    """
     return _Eigh(_eigh(A, UPLO, True))
 
 
 @with_common_keywords
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
+    """The eigenvalues of symmetric matrices, in ascending order. `UPLO` names the triangle that is read.
+
+    >>> numbagrad.linalg.eigvalsh(numbagrad.tensor([[2.0, 1.0], [1.0, 2.0]]))
+    tensor([1., 3.])
+    """
     return _eigh(A, UPLO, is_differentiated(A))[0]
 
 
-def _svd_gradient(needs: Needs, grads: Grads, u: Tensor, s: Tensor, vh: Tensor) -> tuple[Tensor]:
+def _svd_through_qr(plan: Plan, a: Ref, with_vectors: bool) -> list[Ref]:
+    """The SVD of a long matrix, from that of its R. LAPACK starts with the same step, but takes three times as long."""
+    tall, k = a.shape[-2] > a.shape[-1], min(a.shape[-2:])
+    reflections = Reflections(plan, a if tall else transposed(a))
+    triangle = reflections.r(k)
+    results = lapack.svd(plan, triangle if tall else transposed(triangle), False, with_vectors)
+    if with_vectors and tall:
+        results[0] = transposed(multiply(plan, transposed(results[0]), transposed(reflections.q(k))))
+    elif with_vectors:
+        results[2] = transposed(multiply(plan, reflections.q(k), transposed(results[2])))
+    return results
+
+
+@primitive(settings=2)
+def _svd(plan: Plan, a: Ref, full: bool, with_vectors: bool) -> list[Ref]:
+    check_matrices("svd", a)
+    short, long = sorted(a.shape[-2:])
+    if long >= max(2 * short, 64) and a.numel and not full:
+        results = _svd_through_qr(plan, a, with_vectors)
+    else:
+        results = lapack.svd(plan, a, full, with_vectors)
+    plan.save(*results)
+    return results
+
+
+@reverse_of(_svd)
+def _svd_reverse(needs: Needs, grads: Grads, u: Tensor, s: Tensor, vh: Tensor) -> Gradients:
     k = s.shape[-1]
     if u.shape[-1] != vh.shape[-2]:  # full matrices, whose extra vectors are arbitrary
         u_grad, s_grad, vh_grad = _or_zeros(grads, u, s, vh)
@@ -112,49 +160,34 @@ def _svd_gradient(needs: Needs, grads: Grads, u: Tensor, s: Tensor, vh: Tensor) 
     return (gradient,)
 
 
-def _svd_through_qr(plan: Plan, a: Ref, with_vectors: bool) -> list[Ref]:
-    """LAPACK also starts by reducing a long matrix to a triangle, but takes three times as long over it."""
-    tall, k = a.shape[-2] > a.shape[-1], min(a.shape[-2:])
-    reflections = Reflections(plan, a if tall else transposed(a))
-    triangle = reflections.r(k)
-    results = lapack.svd(plan, triangle if tall else transposed(triangle), False, with_vectors)
-    if with_vectors and tall:
-        results[0] = transposed(multiply(plan, transposed(results[0]), transposed(reflections.q(k))))
-    elif with_vectors:
-        results[2] = transposed(multiply(plan, reflections.q(k), transposed(results[2])))
-    return results
-
-
-@primitive(settings=2)
-def _svd(plan: Plan, a: Ref, full: bool, with_vectors: bool) -> list[Ref]:
-    check_matrices("svd", a)
-    short, long = sorted(a.shape[-2:])
-    if long >= max(2 * short, 64) and a.numel and not full:
-        results = _svd_through_qr(plan, a, with_vectors)
-    else:
-        results = lapack.svd(plan, a, full, with_vectors)
-    plan.derive(_svd_gradient, *results)
-    return results
-
-
 def _refuse_driver(driver: str | None) -> None:
     if driver is not None:
-        raise RuntimeError(f"linalg.svd: driver={driver!r} is only supported on CUDA inputs")
+        raise RuntimeError(f"linalg.svd: a driver chooses among GPU routines, so it must be None, but is {driver!r}")
 
 
 @with_common_keywords
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Any:
+    """(U, S, Vh) with A = U @ diag(S) @ Vh, where the singular values S are in descending order.
+
+    For A of (..., m, n) and k = min(m, n), the shapes are (..., m, k), (..., k) and (..., k, n). `full_matrices`
+    extends U and Vh to square matrices, whose extra vectors pass no gradient. `driver` must be None.
+    """
     _refuse_driver(driver)
     return _SVD(_svd(A, full_matrices, True))
 
 
 @with_common_keywords
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
+    """The min(m, n) singular values of each matrix of (..., m, n), in descending order. `driver` must be None."""
     _refuse_driver(driver)
     return _svd(A, False, True)[1] if is_differentiated(A) else _svd(A, False, False)[0]
 
 
 def _legacy_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+    """(U, S, V) with input = U @ diag(S) @ V.mT. Unlike `linalg.svd` it gives V, and by default the reduced form.
+
+    If not `some`, U and V are square. If not `compute_uv`, they are square and hold zeros.
+    """
     if not compute_uv:
         u, v = (input.new_zeros(*input.shape[:-2], n, n) for n in input.shape[-2:])
         return _LegacySVD((u, svdvals(input), v))
@@ -162,5 +195,10 @@ def _legacy_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> An
     return _LegacySVD((u, s, vh.mT))
 
 
+def _legacy_qr(input: Tensor, some: bool = True) -> Any:
+    """`linalg.qr` in its "reduced" mode or, if not `some`, its "complete" one."""
+    return qr(input, "reduced" if some else "complete")
+
+
 publish_as("svd", with_common_keywords(_legacy_svd))
-publish_as("qr", with_common_keywords(lambda input, some=True: qr(input, "reduced" if some else "complete")))
+publish_as("qr", with_common_keywords(_legacy_qr))

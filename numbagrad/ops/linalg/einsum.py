@@ -5,14 +5,15 @@ import itertools
 import math
 import string
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
 from numbagrad.core.dtypes import promote_types
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, wrap_dim
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import Primitive, primitive
+from numbagrad.core.plans.primitive import Primitive, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import cast
@@ -25,15 +26,11 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def _contract(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, result: Labels) -> Ref:
-    """Each label is in at least two of the three lists, so that the gradients are contractions too."""
+    """Multiply along the labels that `a` and `b` share, and sum over those that `result` lacks.
 
-    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        return (
-            contract(grad, y, result, right, left) if needs[0] else None,
-            contract(x, grad, left, result, right) if needs[1] else None,
-        )
-
-    plan.derive(rule, a if plan.needs[1] else None, b if plan.needs[0] else None)
+    Each label is in at least two of the three lists, so that the gradients are contractions too.
+    """
+    plan.save(a if plan.needs[1] else None, b if plan.needs[0] else None, left=left, right=right, result=result)
     if a.dtype is not b.dtype:
         raise RuntimeError(f"the operands of a product must have the same dtype, but got {a.dtype} and {b.dtype}")
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
@@ -44,7 +41,7 @@ def _contract(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, result: L
     depth = [label for label in left if label not in result]
     m, n, k = (math.prod([sizes[label] for label in group]) for group in (rows, columns, depth))
     stack = tuple([sizes[label] for label in batch])
-    many_tiny = min(m, n) == 1 and 0 < m * n * k <= 64 and math.prod(stack) >= 16  # vectors can run across the batch
+    many_tiny = min(m, n) == 1 and 0 < m * n * k <= 64 and math.prod(stack) >= 16  # a loop vectorises over the batch
     if k == 1 or m == n == 1 or many_tiny:
         return _contract_by_loop(plan, a, b, left, right, result, sizes)
     a = reshaped(plan, a.permute(*map(left.index, batch + rows + depth)), (*stack, m, k))
@@ -61,10 +58,20 @@ contract = Primitive(_contract, settings=3).call
 
 @primitive(settings=3)
 def contract_pinned(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, result: Labels) -> Ref:
-    """`contract` for the ops that rearrange their operands in PyTorch: see `Plan.pin`."""
+    """`contract` whose gradient survives a later change of an operand's `.data`, as PyTorch's does: see `Plan.pin`."""
     plan.name = "contract"
     plan.pin(a, b)
     return _contract(plan, a, b, left, right, result)
+
+
+@reverse_of(contract, contract_pinned)
+def _contract_reverse(
+    needs: Needs, grad: Tensor, x: Tensor, y: Tensor, *, left: Labels, right: Labels, result: Labels
+) -> Gradients:
+    return (
+        contract(grad, y, result, right, left) if needs[0] else None,
+        contract(x, grad, left, result, right) if needs[1] else None,
+    )
 
 
 def _contract_by_loop(
@@ -72,7 +79,7 @@ def _contract_by_loop(
 ) -> Ref:
     order = [*result, *[label for label in left if label not in result]]
 
-    def spread(x: Ref, labels: Labels) -> Ref:
+    def aligned(x: Ref, labels: Labels) -> Ref:
         strides = dict(zip(labels, x.strides, strict=True))
         shape = tuple([sizes[label] if label in labels else 1 for label in order])
         return x.view(shape, tuple([strides.get(label, 0) for label in order]))
@@ -82,10 +89,10 @@ def _contract_by_loop(
     if a.dtype.name == "bool" and summed:
         raise NotImplementedError("a sum of products is not implemented for torch.bool")
     plan.loop(
-        spread(out, result),
+        aligned(out, result),
         lambda x, y: x & y if working == "bool" else cast(x, working) * cast(y, working),
-        spread(a, left),
-        spread(b, right),
+        aligned(a, left),
+        aligned(b, right),
         reduction="sum" if summed else None,
     )
     return out
@@ -159,6 +166,7 @@ def _take_diagonals(labels: list[int]) -> list[tuple[int, int]]:
 
 
 def _needed(labels: Sequence[int], operands: list[list[int]], skipped: Labels, result: list[int]) -> list[int]:
+    """Those of `labels` that the result has, or any operand but the `skipped` ones."""
     others = set(result).union(*[others for i, others in enumerate(operands) if i not in skipped])
     return [label for label in dict.fromkeys(labels) if label in others]
 
@@ -192,9 +200,9 @@ def _recipe(equation: str, *shapes: Shape) -> _Recipe:
 
 
 def _from_sublists(args: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
-    def term(sublist: Sequence[Any]) -> str:
+    def term(sublist: Sequence[int | EllipsisType]) -> str:
         if not all(label is ... or (isinstance(label, int) and 0 <= label < len(_LETTERS)) for label in sublist):
-            raise ValueError(f"einsum(): a subscript in {sublist} is not within the valid range [0, 52)")
+            raise ValueError(f"einsum(): a label must be ... or an int from 0 to 51, but got {sublist}")
         return "".join("..." if label is ... else _LETTERS[label] for label in sublist)
 
     equation = ",".join(map(term, args[1::2]))
@@ -203,9 +211,22 @@ def _from_sublists(args: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
 
 @op(method=False)
 def einsum(*args: Any) -> Tensor:
-    """`einsum("bij,bjk->bik", a, b)`, or `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
+    """A sum of products, written as an equation with a letter for each axis: `einsum("bij,bjk->bik", a, b)`.
+
+    Axes with the same letter are matched, and a size of 1 broadcasts. Letters that the output lacks are summed over,
+    and one that repeats within an operand takes a diagonal. "..." stands for any other axes. With no "->", the output
+    has those axes and then the letters that occur once, sorted. Several operands are multiplied cheapest pair first.
+
+    The labels may also be lists of ints from 0 to 51: `einsum(a, [0, 1], b, [1, 2], [0, 2])`.
+
+    >>> x = numbagrad.tensor([[1.0, 2.0], [3.0, 4.0]])
+    >>> numbagrad.einsum("ij,ij->i", x, x)
+    tensor([ 5., 25.])
+    >>> numbagrad.einsum("ii", x)
+    tensor(5.)
+    """
     if len(args) < 2:
-        raise ValueError("einsum(): must specify the equation string and at least one operand")
+        raise ValueError(f"einsum(): needs subscripts and at least one tensor, but got {len(args)} arguments")
     equation, operands = _from_sublists(args) if isinstance(args[0], Tensor) else (args[0], args[1:])
     tensors: list[Tensor] = list(operands[0] if isinstance(operands[0], list | tuple) else operands)
     if not isinstance(equation, str) or not all(isinstance(x, Tensor) for x in tensors):
@@ -239,7 +260,13 @@ def _pairing(a: Shape, b: Shape, *dims: Labels) -> tuple[tuple[Labels, Labels, L
 
 @op(method=False)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
-    """Contract the last `dims` axes of `a` with the first of `b`, or the axes in a pair of lists."""
+    """Sum the products over the last `dims` axes of `a` and the first of `b`, or over a pair of lists of axes.
+
+    The result has the other axes of `a`, and then those of `b`.
+
+    >>> numbagrad.tensordot(numbagrad.ones(2, 3, 4), numbagrad.ones(4, 5, 3), ([1, 2], [2, 0])).shape
+    torch.Size([2, 5])
+    """
     if isinstance(dims, Tensor):
         dims = dims.tolist() if dims.numel() > 1 else dims.item()
     if isinstance(dims, int):
@@ -255,6 +282,9 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
 
 
 def _is_scattered(x: Tensor, dims: Sequence[int]) -> bool:
-    """Whether it takes a copy to make a matrix with these dims along one side. PyTorch keeps only that copy."""
+    """Whether these dims are not simply the first or the last, in order.
+
+    PyTorch then saves a rearranged copy for backward, so programs may overwrite the operand.
+    """
     axes, every = [wrap_dim(dim, x.ndim) for dim in dims], list(range(x.ndim))
     return axes not in (every[: len(axes)], every[x.ndim - len(axes) :])

@@ -19,7 +19,7 @@ from numbagrad.ops.linalg.matmul import transposed
 
 Array: TypeAlias = NDArray[Any]
 # LAPACK's iterations may never end on a NaN or an infinity.
-_NOT_FINITE = "linalg.svd: The algorithm failed to converge because the input matrix contained non-finite values"
+_NOT_FINITE = "linalg.svd: failed to converge, because the matrix has non-finite elements (NaN or infinity)"
 
 
 class LinAlgError(RuntimeError):
@@ -27,7 +27,7 @@ class LinAlgError(RuntimeError):
 
 
 def check_matrices(name: str, a: Ref | Tensor, *others: Ref | Tensor, square: bool = False) -> None:
-    """Any others are right-hand sides for `a`."""
+    """Require batches of matrices in float32 or float64. `others` are right-hand sides, with as many rows as `a`."""
     if min(x.ndim for x in (a, *others)) < 2 or (square and a.shape[-1] != a.shape[-2]):
         kind, shapes = "square matrices" if square else "matrices", [list(x.shape) for x in (a, *others)]
         raise RuntimeError(f"linalg.{name}: expected batches of {kind}, with at least 2 dimensions, but got {shapes}")
@@ -36,7 +36,7 @@ def check_matrices(name: str, a: Ref | Tensor, *others: Ref | Tensor, square: bo
         raise RuntimeError(f"linalg.{name}: expected tensors of one dtype, float32 or float64, but got {found}")
     for b in others:
         if b.shape[-2] != a.shape[-2]:
-            raise RuntimeError(f"linalg.{name}: Incompatible shapes of A {list(a.shape)} and B {list(b.shape)}")
+            raise RuntimeError(f"linalg.{name}: A {list(a.shape)} and B {list(b.shape)} need equally many rows")
 
 
 def by_columns(plan: Plan, shape: Shape, dtype: dtypes.dtype) -> Ref:
@@ -49,7 +49,7 @@ def _run(routine: np.ufunc, a: Array, *results: Array) -> Any:
     try:
         return routine(a, *results)
     except FloatingPointError:
-        message = f"The algorithm failed to converge for an input of shape {list(a.shape)}"
+        message = f"LAPACK failed to converge on an input of shape {list(a.shape)}"
     raise LinAlgError(message)
 
 
@@ -92,6 +92,7 @@ def svd_of_array(a: Array) -> tuple[Array, Array, Array]:
 
 
 def identity_like(a: Tensor, n: int | None = None) -> Tensor:
+    """One identity matrix in the dtype of `a`, of size `n` or that of its last axis."""
     return a.new_ones(a.shape[-1] if n is None else n).diag_embed()
 
 

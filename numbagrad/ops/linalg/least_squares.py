@@ -1,16 +1,16 @@
 """The pseudo-inverse, the rank, and least squares."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import broadcast_shapes
 from numbagrad.core.plans.loop import Immediate, Index
 from numbagrad.core.plans.plan import Operand, Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, maximum, sqrt, where
@@ -25,6 +25,7 @@ from numbagrad.ops.reduce.planning import Reduction
 from numbagrad.ops.registry import op, with_common_keywords
 from numbagrad.return_types import named_result
 
+Tolerance: TypeAlias = float | Tensor | None
 _Lstsq = named_result("linalg_lstsq", "solution residuals rank singular_values")
 
 
@@ -42,7 +43,7 @@ def _tolerances(plan: Plan, a: Ref, atol: Operand, rtol: Operand) -> tuple[Ref, 
     return absolute, plan.loop(relative, lambda atol, usual: where(atol > 0, 0, usual), absolute, usual)
 
 
-def _with_tolerances(a: Tensor, atol: Any, rtol: Any) -> tuple[Tensor, Any, Any]:
+def _with_tolerances(a: Tensor, atol: Tolerance, rtol: Tolerance) -> tuple[Tensor, Tolerance, Tolerance]:
     """The operands, with the matrices broadcast against the tolerances."""
     shapes = [x.shape for x in (atol, rtol) if isinstance(x, Tensor | np.ndarray)]
     return a.expand(*broadcast_shapes(a.shape[:-2], *shapes), *a.shape[-2:]) if any(shapes) else a, atol, rtol
@@ -54,7 +55,10 @@ def _squared_norms(plan: Plan, x: Ref) -> Ref:
 
 
 def _rank_if_full(plan: Plan, a: Ref, inverse: Ref, atol: Ref, rtol: Ref) -> Ref:
-    """0 where there is doubt. The matrix's norm bounds its singular values from above, and the inverse's from below."""
+    """min(m, n) where a matrix surely has full rank, and 0 where it may not.
+
+    The matrix's norm bounds its singular values from above, and the reciprocal of its inverse's norm from below.
+    """
 
     def rank(squares: Expr, inverse_squares: Expr, atol: Expr, rtol: Expr, noise: Expr, full: Expr) -> Expr:
         cutoff = maximum(atol, maximum(rtol, noise) * sqrt(cast(squares, "float64")))
@@ -66,6 +70,7 @@ def _rank_if_full(plan: Plan, a: Ref, inverse: Ref, atol: Ref, rtol: Ref) -> Ref
 
 
 def _mend_deficient(a: Array, atol: Array, rtol: Array, inverse: Array, rank: Array, *_: Array) -> None:
+    """Redo by the SVD each matrix whose rank is marked 0."""
     if np.count_nonzero(rank) == rank.size:
         return
     doubtful = rank == 0
@@ -84,16 +89,9 @@ def _inverse_by_qr(plan: Plan, a: Ref) -> Ref:
     return substitute(plan, reflections.reduced.narrow(a.ndim - 2, 0, n), transposed(reflections.q(n)), upper=True)
 
 
-def _pinv_gradient(needs: Needs, grad: Tensor, a: Tensor, p: Tensor) -> tuple[Tensor]:
-    if a.shape[-2] > a.shape[-1]:  # so that the square products are the small ones
-        return (_pinv_gradient(needs, grad.mT, a.mT, p.mT)[0].mT,)
-    inner, across = grad.mT @ p, p.mT @ p @ grad.mT
-    return ((inner - a @ p @ inner - inner.mT) @ p.mT + across - across @ p @ a,)
-
-
 @primitive(settings=1)
 def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool) -> tuple[Ref, Ref]:
-    """And the rank. QR is several times as quick as the SVD, which is kept for matrices that may lack full rank."""
+    """The pseudo-inverse and the rank: by QR, and by the far slower SVD for matrices that may lack full rank."""
     check_matrices("pinv", a, square=hermitian)
     tolerances, whole = _tolerances(plan, a, atol, rtol), a
     if hermitian:
@@ -103,13 +101,33 @@ def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool) -> 
     rank = _rank_if_full(plan, whole, inverse, *tolerances)
     if a.numel:
         plan.callback(_mend_deficient, [whole, *tolerances, inverse, rank], [inverse, rank])
-    plan.derive(_pinv_gradient, a, inverse)
+    plan.save(a, inverse)
     return inverse, rank
 
 
+@reverse_of(_pinv)
+def _pinv_reverse(needs: Needs, grad: Tensor, a: Tensor, inverse: Tensor) -> Gradients:
+    if a.shape[-2] > a.shape[-1]:
+        return (_wide_pinv_gradient(grad.mT, a.mT, inverse.mT).mT,)
+    return (_wide_pinv_gradient(grad, a, inverse),)
+
+
+def _wide_pinv_gradient(grad: Tensor, a: Tensor, p: Tensor) -> Tensor:
+    """For the pseudo-inverse `p` of a matrix with no more rows than columns, whose square products are then small."""
+    inner, across = grad.mT @ p, p.mT @ p @ grad.mT
+    return (inner - a @ p @ inner - inner.mT) @ p.mT + across - across @ p @ a
+
+
 @with_common_keywords
-def pinv(A: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None) -> Tensor:
-    """The Moore-Penrose inverse."""
+def pinv(
+    A: Tensor, rcond: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
+) -> Tensor:
+    """The Moore-Penrose pseudo-inverse of each matrix: (..., m, n) gives (..., n, m).
+
+    A singular value counts as zero up to max(atol, rtol * the largest). `rtol` defaults to max(m, n) times the dtype's
+    epsilon, or to 0 if `atol` is positive; `rcond` is another name for it. A tolerance may be a tensor, with a value
+    for each matrix. `hermitian` takes A to be symmetric, and reads only its lower triangle.
+    """
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("linalg.pinv takes either rcond, or atol and rtol")
     return _pinv(*_with_tolerances(A, atol, rtol if rcond is None else rcond), hermitian)[0]
@@ -117,6 +135,7 @@ def pinv(A: Tensor, rcond: Any = None, hermitian: bool = False, *, atol: Any = N
 
 @op()
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    """`linalg.pinv`, in which singular values up to `rcond` times the largest count as zero."""
     return pinv(input, rcond)
 
 
@@ -134,7 +153,16 @@ def _matrix_rank(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bo
 
 
 @with_common_keywords
-def matrix_rank(A: Tensor, tol: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None) -> Tensor:
+def matrix_rank(
+    A: Tensor, tol: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
+) -> Tensor:
+    """How many of each matrix's singular values exceed max(atol, rtol * the largest).
+
+    The defaults and `hermitian` are as in `pinv`. `tol` is an `atol` with an `rtol` of 0.
+
+    >>> numbagrad.linalg.matrix_rank(numbagrad.tensor([[1.0, 2.0], [2.0, 4.0]]))
+    tensor(1)
+    """
     if tol is not None and (atol is not None or rtol is not None):
         raise TypeError("linalg.matrix_rank takes either tol, or atol and rtol")
     atol, rtol = (atol, rtol) if tol is None else (tol, 0.0)
@@ -143,7 +171,13 @@ def matrix_rank(A: Tensor, tol: Any = None, hermitian: bool = False, *, atol: An
 
 @with_common_keywords
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
-    """The X of least norm that minimises |A @ X - B|. The driver only chooses which other results are filled in."""
+    """(solution, residuals, rank, singular_values), where the solution is the least X that minimises |A @ X - B|.
+
+    A is (..., m, n), and B is (..., m, k) or holds vectors. `rcond` is the `rtol` of `pinv`. Every driver uses the same
+    method, and leaves some results empty. The default, "gelsy", gives the rank. "gelsd" and "gelss" add the singular
+    values and, if m > n and every rank is full, each column's sum of squared residuals. "gels" assumes full rank, so it
+    has no use for `rcond`, and gives only the solution and the residuals.
+    """
     driver, vectors = (driver or "gelsy").lower(), are_vectors(A, B)
     if driver not in ("gels", "gelsy", "gelsd", "gelss"):
         raise RuntimeError(f"linalg.lstsq: driver should be one of gels, gelsy, gelsd and gelss, but is {driver!r}")

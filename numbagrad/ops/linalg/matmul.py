@@ -1,22 +1,21 @@
 """Matrix products."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, broadcast_shapes
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import Primitive, primitive
+from numbagrad.core.plans.primitive import Primitive, primitive, reverse_of
 from numbagrad.core.plans.product import Product
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.shape.views import reshaped
 
-# A product this deep for its size is cut along the depth, for the threads and for accuracy.
+# A small result with a long inner axis is summed in slices of this length, which threads share and which round less.
 _SLICE_DEPTH = 4096
 _TINY_PRODUCT = 32  # multiplications. A batch of these is quicker with a matrix in each lane than one after another
 
@@ -24,7 +23,10 @@ _TINY_PRODUCT = 32  # multiplications. A batch of these is quicker with a matrix
 def multiply(plan: Plan, a: Ref, b: Ref, bias: Ref | None = None) -> Ref:
     """bias + a @ b as a new contiguous buffer, for planners. `a` and `b` have at least two axes, and one dtype."""
     if a.shape[-1] != b.shape[-2]:
-        raise RuntimeError(f"mat1 and mat2 shapes cannot be multiplied ({_sizes(a.shape)} and {_sizes(b.shape)})")
+        raise RuntimeError(
+            f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied: "
+            f"the first has {a.shape[-1]} columns, and the second {b.shape[-2]} rows"
+        )
     if a.dtype is not b.dtype or (bias and bias.dtype is not a.dtype):
         found = " and ".join(str(x.dtype) for x in (a, b, bias) if x)
         raise RuntimeError(f"the operands of a product must have the same dtype, but got {found}")
@@ -41,13 +43,9 @@ def multiply(plan: Plan, a: Ref, b: Ref, bias: Ref | None = None) -> Ref:
     return out
 
 
-def _sizes(shape: Shape) -> str:
-    return "x".join(map(str, shape))
-
-
 def _multiply_by_loop(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
     if a.dtype.name == "bool":
-        raise NotImplementedError('"matmul" not implemented for torch.bool')
+        raise NotImplementedError("a matrix product is not implemented for torch.bool")
     left, right = a.with_ones((*a.shape, 1)), b.with_ones((*b.shape[:-2], 1, *b.shape[-2:]))
     plan.loop(out.view((*out.shape[:-1], 1, out.shape[-1])), lambda x, y: x * y, left, right, reduction="sum")
     if bias:
@@ -66,7 +64,7 @@ def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> Non
         rows = math.prod(a.shape[:-1])
         out, a = out.view((rows, n)), reshaped(plan, a, (rows, k))
     if out.ndim == 2 and n == 1 and a.strides[0] == 1 and a.strides[1] != 1 and not bias:
-        out, a, b = out.view((1, out.shape[0])), transposed(b), transposed(a)  # vectors then run along the result
+        out, a, b = out.view((1, out.shape[0])), transposed(b), transposed(a)  # so SIMD runs along the result
     if out.ndim == 2 and k >= 2 * _SLICE_DEPTH and out.numel <= 1024:
         return _multiply_in_slices(plan, out, a, b, bias)
     plan.steps.append(Product(*_with_two_batch_axes(plan, out, a, b, bias), plan.name))
@@ -98,21 +96,16 @@ def _with_two_batch_axes(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None)
 
 
 def transposed(x: Ref) -> Ref:
+    """A view with the last two axes swapped."""
     return x.permute(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
 
 
 def _plan_product(plan: Plan, a: Ref, b: Ref, transpose_a: bool, transpose_b: bool) -> Ref:
     """Products of matrices, either of them transposed, which are closed under differentiation."""
-
-    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        return (
-            _left_gradient(grad, y, transpose_a, transpose_b) if needs[0] else None,
-            _right_gradient(grad, x, transpose_a, transpose_b, b.ndim) if needs[1] else None,
-        )
-
     plan.name = "matmul"
     out = multiply(plan, transposed(a) if transpose_a else a, transposed(b) if transpose_b else b)
-    plan.derive(rule, _saved(plan, a, out) if plan.needs[1] else None, _saved(plan, b, out) if plan.needs[0] else None)
+    saved = _saved(plan, a, out) if plan.needs[1] else None, _saved(plan, b, out) if plan.needs[0] else None
+    plan.save(*saved, transpose_a=transpose_a, transpose_b=transpose_b, b_ndim=b.ndim)
     return out
 
 
@@ -128,6 +121,16 @@ matrix_product = Primitive(_plan_product, settings=2).call
 def _batched_product(plan: Plan, a: Ref, b: Ref) -> Ref:
     plan.pin(*([a] if b.ndim == 2 else [a, b]))
     return _plan_product(plan, a, b, False, False)
+
+
+@reverse_of(matrix_product, _batched_product)
+def _product_reverse(
+    needs: Needs, grad: Tensor, x: Tensor, y: Tensor, *, transpose_a: bool, transpose_b: bool, b_ndim: int
+) -> Gradients:
+    return (
+        _left_gradient(grad, y, transpose_a, transpose_b) if needs[0] else None,
+        _right_gradient(grad, x, transpose_a, transpose_b, b_ndim) if needs[1] else None,
+    )
 
 
 def _left_gradient(grad: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
@@ -153,28 +156,41 @@ def _rows(x: Tensor) -> Tensor:
 def _vector_product(plan: Plan, a: Ref, b: Ref) -> Ref:
     """A vector on the left is one row, and on the right one column. The result does not have that axis."""
     if not a.ndim or not b.ndim:
-        raise RuntimeError(f"both arguments to matmul need to be at least 1D, but they are {a.ndim}D and {b.ndim}D")
+        raise RuntimeError(f"matmul cannot take a scalar, but got shapes {list(a.shape)} and {list(b.shape)}")
     left, right = a if a.ndim > 1 else a.with_ones((1, a.numel)), b if b.ndim > 1 else b.with_ones((b.numel, 1))
     out = multiply(plan, left, right)
 
-    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        grad, of_a, of_b = grad.view(out.shape), None, None
-        if needs[0]:
-            of_a = matrix_product(grad, y.view(right.shape), False, True)
-        if needs[1] and b.ndim > 1:
-            of_b = matrix_product(x.view(left.shape), grad, True, False)
-        elif needs[1]:
-            of_b = _vector_product(grad.reshape(out.numel), _rows(x))
-        return of_a, of_b
-
     plan.name = "matmul"
     plan.pin(*[x for x, reshapes in ((a, a.ndim > 2 or (a.ndim, b.ndim) == (1, 2)), (b, b.ndim > 2)) if reshapes])
-    plan.derive(rule, a if plan.needs[1] else None, b if plan.needs[0] else None)
+    plan.save(a if plan.needs[1] else None, b if plan.needs[0] else None, shape=out.shape, column=b.ndim == 1)
     return out.view(out.shape[:-2] + a.shape[-2:-1] + b.shape[1:][-1:])
+
+
+@reverse_of(_vector_product)
+def _vector_product_reverse(
+    needs: Needs, grad: Tensor, x: Tensor, y: Tensor, *, shape: Shape, column: bool
+) -> Gradients:
+    """`shape` is the product's with both of its matrix axes. Unless `y` is a `column`, `x` is a row."""
+    grad, of_a, of_b = grad.view(shape), None, None
+    if needs[0]:
+        of_a = matrix_product(grad, y.view(y._layout.numel, 1) if column else y, False, True)
+    if needs[1] and column:
+        of_b = _vector_product(grad.reshape(grad._layout.numel), _rows(x))
+    elif needs[1]:
+        of_b = matrix_product(x.view(1, x._layout.numel), grad, True, False)
+    return of_a, of_b
 
 
 @op()
 def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The matrix product, `input @ other`: (..., n, k) and (..., k, m) give (..., n, m), and the batch axes broadcast.
+
+    A vector is one row on the left, or one column on the right, and the result lacks that axis. So two vectors give
+    their dot product. The dtypes must be the same.
+
+    >>> numbagrad.tensor([[1.0, 2.0], [3.0, 4.0]]) @ numbagrad.tensor([1.0, 10.0])
+    tensor([21., 43.])
+    """
     left, right = input._layout.ndim, other._layout.ndim
     if left == right == 2:
         return matrix_product(input, other, False, False)
@@ -182,7 +198,8 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 @method()
-def __matmul__(self: Tensor, other: Any) -> Any:
+def __matmul__(self: Tensor, other: object) -> Tensor:
+    """`matmul(self, other)`"""
     if not isinstance(other, Tensor):
         return self @ from_array(other) if isinstance(other, np.ndarray) else NotImplemented
     if self._layout.ndim == other._layout.ndim == 2:
@@ -193,23 +210,24 @@ def __matmul__(self: Tensor, other: Any) -> Any:
 @primitive()
 def _linear(plan: Plan, x: Ref, weight: Ref, bias: Ref | None) -> Ref:
     """x @ weight.T + bias, for an x of at least two axes and a weight of two."""
-    usual = bias is None or bias.shape == weight.shape[:1]
-
-    def rule(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor | None, ...]:
-        if not is_grad_enabled() and usual:
-            found: tuple[Tensor, ...] = _linear_backward(grad, x, weight, needs)
-            if not needs[1]:
-                return found[0] if needs[0] else None, None, found[-1] if needs[2] else None
-            return found if needs[0] else (None, *found)
-        return (
-            matrix_product(grad, weight, False, False) if needs[0] else None,
-            matrix_product(_rows(grad), _rows(x), True, False) if needs[1] else None,
-            grad,
-        )
-
+    fused = bias is None or bias.shape == weight.shape[:1]  # the only biases that `_linear_backward` handles
     plan.pin(*([weight] if x.ndim == 2 else [x, weight]))
-    plan.derive(rule, x if plan.needs[1] else None, weight if plan.needs[0] else None)
+    plan.save(x if plan.needs[1] else None, weight if plan.needs[0] else None, fused=fused)
     return multiply(plan, x, transposed(weight), bias)
+
+
+@reverse_of(_linear)
+def _linear_reverse(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor, *, fused: bool) -> Gradients:
+    if not is_grad_enabled() and fused:
+        found: tuple[Tensor, ...] = _linear_backward(grad, x, weight, needs)
+        if not needs[1]:
+            return found[0] if needs[0] else None, None, found[-1] if needs[2] else None
+        return found if needs[0] else (None, *found)
+    return (
+        matrix_product(grad, weight, False, False) if needs[0] else None,
+        matrix_product(_rows(grad), _rows(x), True, False) if needs[1] else None,
+        grad,
+    )
 
 
 @primitive(settings=1)
@@ -226,7 +244,11 @@ def _linear_backward(plan: Plan, grad: Ref, x: Ref, weight: Ref, needs: Needs) -
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """input @ weight.T + bias"""
+    """input @ weight.T + bias: an input of (..., in), a weight of (out, in) and a bias of (out,) give (..., out).
+
+    >>> F.linear(numbagrad.ones(5, 3), numbagrad.ones(2, 3)).shape
+    torch.Size([5, 2])
+    """
     if input._layout.ndim > 1 and weight._layout.ndim == 2:
         return _linear(input, weight, bias)
     if input._layout.ndim == 1 and weight._layout.ndim == 2:

@@ -4,10 +4,10 @@ import math
 import operator
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.plans.loop import Immediate, Index
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
@@ -22,9 +22,9 @@ from numbagrad.ops.shape.concatenate import cat
 from numbagrad.runtime.kernel import Kernel
 
 _SQUARE = Kernel("linalg.matrix_exp.square")
-# So many terms of the series are exact for a norm up to this power of two.
+# (terms, e): that many terms of the Taylor series reach full precision for a norm up to 2**e.
 _SERIES = {dtypes.float32: (16, 1), dtypes.float64: (20, 0)}
-_MOST_UNDONE = 8  # of the first halvings. Powers that are much smaller may have lost their digits
+_MOST_UNDONE = 8  # how many of the first halvings may be taken back: powers that got much smaller may have underflowed
 
 
 def _exponent(x: Expr) -> Expr:
@@ -41,7 +41,10 @@ def _first_halvings(largest: Expr) -> Expr:
 
 
 def _halvings(first: Expr, cube: Expr, fourth: Expr, reach: Expr) -> Expr:
-    """From the squared norms of two powers, whose roots bound the growth of later ones more tightly than A's norm."""
+    """How often to halve A, from the squared norms of its third and fourth powers after the `first` halvings.
+
+    Their roots bound the growth of later powers more tightly than the norm of A does.
+    """
     bounds = [ceil(cast(_exponent(x), "float64") / root) for x, root in ((cube, 6), (fourth, 8))]
     return maximum(first + maximum(cast(maximum(*bounds), "int64") - reach, -_MOST_UNDONE), 0)
 
@@ -81,13 +84,8 @@ def _exponential(plan: Plan, a: Ref) -> Ref:
 
 @primitive()
 def _matrix_exp(plan: Plan, a: Ref) -> Ref:
-    def rule(needs: Needs, grad: Tensor, a: Tensor) -> tuple[Tensor]:
-        n = a.shape[-1]
-        block = cat([cat([a.mT, grad], -1), cat([a.new_zeros(a.shape), a.mT], -1)], -2)
-        return (_matrix_exp(block)[..., :n, n:],)
-
     check_matrices("matrix_exp", a, square=True)
-    plan.derive(rule, a)
+    plan.save(a)
     return (
         _exponential(plan, a)
         if a.numel and a.shape[-1] > 1
@@ -95,14 +93,29 @@ def _matrix_exp(plan: Plan, a: Ref) -> Ref:
     )
 
 
+@reverse_of(_matrix_exp)
+def _matrix_exp_reverse(needs: Needs, grad: Tensor, a: Tensor) -> Gradients:
+    """The gradient is the top right block of the exponential of [[A.mT, grad], [0, A.mT]]."""
+    n = a.shape[-1]
+    block = cat([cat([a.mT, grad], -1), cat([a.new_zeros(a.shape), a.mT], -1)], -2)
+    return (_matrix_exp(block)[..., :n, n:],)
+
+
 @op()
 def matrix_exp(input: Tensor) -> Tensor:
+    """The exponential of each square matrix A: I + A + A @ A / 2! + A @ A @ A / 3! + ...
+
+    >>> numbagrad.tensor([[0.0, 2.0], [0.0, 0.0]]).matrix_exp()
+    tensor([[1., 2.],
+            [0., 1.]])
+    """
     dtype = input.dtype
     return _matrix_exp(input) if dtype is dtype.arithmetic else _matrix_exp(input.to(dtype.arithmetic)).to(dtype)
 
 
 @op()
 def matrix_power(input: Tensor, n: int) -> Tensor:
+    """The product of `n` copies of each square matrix. 0 gives the identity, and a negative `n` uses the inverse."""
     if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
         raise RuntimeError(f"linalg.matrix_power: expected batches of square matrices, but got {list(input.shape)}")
     if operator.index(n) in (0, 1):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, broadcast_shapes, padded, wrap_dim
 from numbagrad.core.plans.plan import Operand, Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.ir.expr import Expr, where
@@ -31,18 +31,21 @@ def _check_matrices(name: str, ndim: int, a: Tensor, b: Tensor) -> None:
 
 @op()
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices: (n, k) and (k, m) give (n, m). `matmul` also takes batches and vectors."""
     _check_matrices("mm", 2, input, mat2)
     return matrix_product(input, mat2, False, False)
 
 
 @op()
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two batches of matrices: (b, n, k) and (b, k, m) give (b, n, m). Nothing broadcasts."""
     _check_matrices("bmm", 3, input, mat2)
     return matrix_product(input, mat2, False, False)
 
 
 @op()
 def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """A matrix times a vector: (n, k) and (k,) give (n,)."""
     if input._layout.ndim != 2 or vec._layout.ndim != 1:
         raise _mismatch("mv", "a matrix and a vector", input, vec)
     return contract(input, vec, (0, 1), (1,), (0,))
@@ -50,6 +53,7 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
 
 @op("vdot")
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """sum(input * tensor), for two vectors of one length and dtype."""
     if input._layout.ndim != 1 or tensor._layout.ndim != 1:
         raise _mismatch("dot", "1D tensors", input, tensor)
     return contract(input, tensor, (0,), (0,), ())
@@ -63,34 +67,47 @@ def _inner_labels(left: int, right: int) -> tuple[Labels, Labels, Labels]:
 
 @op()
 def inner(input: Tensor, other: Tensor) -> Tensor:
+    """The dot product of each row of `input` with each row of `other`: (*a, k) and (*b, k) give (*a, *b).
+
+    If either has no dims, this is `input * other`.
+    """
     left, right = input._layout.ndim, other._layout.ndim
     return contract_pinned(input, other, *_inner_labels(left, right)) if left and right else input * other
 
 
 @op("ger")
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of input[i] * vec2[j], for two vectors.
+
+    >>> numbagrad.outer(numbagrad.tensor([1.0, 2.0]), numbagrad.tensor([1.0, 2.0, 3.0]))
+    tensor([[1., 2., 3.],
+            [2., 4., 6.]])
+    """
     if input._layout.ndim != 1 or vec2._layout.ndim != 1:
         raise _mismatch("outer", "1D tensors", input, vec2)
     return input.unsqueeze(1) * vec2
 
 
 @method()
-def __rmatmul__(self: Tensor, other: Any, **unknown: object) -> Tensor:
+def __rmatmul__(self: Tensor, other: object, **unknown: object) -> Tensor:
+    """`matmul(other, self)`"""
     other = from_array(other) if isinstance(other, np.ndarray) else other
     return matmul(other, self) if isinstance(other, Tensor) and not unknown else NotImplemented
 
 
 @primitive()
 def _addmm(plan: Plan, bias: Ref, a: Ref, b: Ref) -> Ref:
-    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, ...]:
-        return (
-            grad,
-            matrix_product(grad, y, False, True) if needs[1] else None,
-            matrix_product(x, grad, True, False) if needs[2] else None,
-        )
-
-    plan.derive(rule, a if plan.needs[2] else None, b if plan.needs[1] else None)
+    plan.save(a if plan.needs[2] else None, b if plan.needs[1] else None)
     return multiply(plan, a, b, bias)
+
+
+@reverse_of(_addmm)
+def _addmm_reverse(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> Gradients:
+    return (
+        grad,
+        matrix_product(grad, y, False, True) if needs[1] else None,
+        matrix_product(x, grad, True, False) if needs[2] else None,
+    )
 
 
 def _check_addend(dtype: dtypes.dtype, input: Ref, product: Ref, *factors: Operand) -> None:
@@ -100,7 +117,7 @@ def _check_addend(dtype: dtypes.dtype, input: Ref, product: Ref, *factors: Opera
 
 @parametric(2, check=_check_addend, name="addmm")
 def _scaled_sum(input: Expr, product: Expr, beta: Expr, alpha: Expr) -> Expr:
-    """A beta of 0 also hides a NaN."""
+    """beta * input + alpha * product. A beta of 0 drops the input, even where that is NaN."""
     if input.dtype == "bool":
         return beta & input | alpha & product
     return where(beta.eq(0), 0, beta * input) + alpha * product
@@ -114,7 +131,12 @@ def _add_product(input: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float)
 
 @op(inplace=True)
 def addmm(input: Tensor, mat1: Any, mat2: Any, *last: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    if last:  # the older form, `addmm(input, beta, alpha, mat1, mat2)`
+    """beta * input + alpha * (mat1 @ mat2), for two matrices. `input` broadcasts to the product.
+
+    With a `beta` of 0, not even a NaN in `input` reaches the result. `last` serves the older order of arguments,
+    `addmm(input, beta, alpha, mat1, mat2)`.
+    """
+    if last:
         beta, alpha, (mat1, mat2) = mat1, mat2, last
     _check_matrices("addmm", 2, mat1, mat2)
     return _add_product(input, mat1, mat2, beta, alpha)
@@ -122,23 +144,27 @@ def addmm(input: Tensor, mat1: Any, mat2: Any, *last: Tensor, beta: float = 1, a
 
 @op(inplace=True)
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """beta * input + alpha * bmm(batch1, batch2): `addmm` for each matrix of a batch."""
     _check_matrices("baddbmm", 3, batch1, batch2)
     return _add_product(input, batch1, batch2, beta, alpha)
 
 
 @op(inplace=True)
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """beta * input + alpha * bmm(batch1, batch2).sum(0): batches of (b, n, k) and (b, k, m) give one (n, m)."""
     _check_matrices("addbmm", 3, batch1, batch2)
     return _scaled_sum.call(input, contract(batch1, batch2, (0, 1, 2), (0, 2, 3), (1, 3)), beta, alpha)
 
 
 @op(inplace=True)
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """beta * input + alpha * (mat @ vec), for a matrix and a vector."""
     return _scaled_sum.call(input, mv(mat, vec), beta, alpha)
 
 
 @op(inplace=True)
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """beta * input + alpha * outer(vec1, vec2)"""
     product = outer(vec1, vec2)
     dtype = dtypes.promote_types(input.dtype, product.dtype)
     return _scaled_sum.call(input.to(dtype), product.to(dtype), beta, alpha)
@@ -154,6 +180,13 @@ def _interleaved(left: Shape, right: Shape) -> tuple[tuple[Labels, Labels, Label
 
 @op()
 def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: each element of `input` becomes a block, that element times `other`.
+
+    The sizes multiply axis by axis, after the shorter shape is given leading ones.
+
+    >>> numbagrad.kron(numbagrad.tensor([1.0, 10.0]), numbagrad.tensor([1.0, 2.0, 3.0]))
+    tensor([ 1.,  2.,  3., 10., 20., 30.])
+    """
     left, right = input._layout, other._layout
     if left.dtype is not right.dtype:
         dtype = dtypes.promote_types(left.dtype, right.dtype)
@@ -164,15 +197,12 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 @primitive(settings=1)
 def _cross(plan: Plan, a: Ref, b: Ref, dim: int) -> Ref:
-    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        return _cross(y, grad, dim) if needs[0] else None, _cross(grad, x, dim) if needs[1] else None
-
     axis = wrap_dim(dim, a.ndim)
     if a.ndim != b.ndim or not a.ndim or a.shape[axis] != 3 or b.shape[axis] != 3 or a.dtype is not b.dtype:
         raise RuntimeError(
             f"cross: expected one rank and dtype, and length 3 in dimension {dim}, but got {a.layout} and {b.layout}"
         )
-    plan.derive(rule, a if plan.needs[1] else None, b if plan.needs[0] else None)
+    plan.save(a if plan.needs[1] else None, b if plan.needs[0] else None, dim=dim)
     out, working = plan.empty(broadcast_shapes(a.shape, b.shape), a.dtype), a.dtype.arithmetic
     wide = [x if x.dtype is working else plan.copy(x, working) for x in (a, b)]
     for i in range(3):
@@ -181,9 +211,18 @@ def _cross(plan: Plan, a: Ref, b: Ref, dim: int) -> Ref:
     return out
 
 
+@reverse_of(_cross)
+def _cross_reverse(needs: Needs, grad: Tensor, x: Tensor, y: Tensor, *, dim: int) -> Gradients:
+    return _cross(y, grad, dim) if needs[0] else None, _cross(grad, x, dim) if needs[1] else None
+
+
 @op()
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
-    """With no `dim`, along the first axis of length 3."""
+    """The cross products of the 3-vectors along `dim`, by default the first axis of size 3. The others broadcast.
+
+    >>> numbagrad.cross(numbagrad.tensor([1.0, 0.0, 0.0]), numbagrad.tensor([0.0, 1.0, 0.0]), 0)
+    tensor([0., 0., 1.])
+    """
     if dim is None and 3 not in input.shape:
         raise _mismatch("cross", "a dimension of size 3", input, other)
     return _cross(input, other, input.shape.index(3) if dim is None else dim)
@@ -191,7 +230,10 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 
 @op(method=False)
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """input1 @ weight[k] @ input2 + bias[k], for each output feature k."""
+    """input1 @ weight[k] @ input2 + bias[k], for each output feature k.
+
+    Inputs of (..., m) and (..., n), a weight of (out, m, n) and a bias of (out,) give (..., out).
+    """
     batch = input1.shape[:-1]
     if weight.ndim != 3 or input1.shape != (*batch, weight.shape[1]) or input2.shape != (*batch, weight.shape[2]):
         raise _mismatch("bilinear", "inputs (*, m) and (*, n), and a weight (k, m, n)", input1, input2, weight)

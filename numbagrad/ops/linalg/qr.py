@@ -30,7 +30,7 @@ class _Job(NamedTuple):
 
 
 class Reflections:
-    """The reflections that make each matrix of a batch upper triangular."""
+    """The Householder reflections that make each matrix of a batch upper triangular."""
 
     def __init__(self, plan: Plan, a: Ref) -> None:
         *batch, m, n = a.shape
@@ -50,11 +50,12 @@ class Reflections:
         return self.matrices * -(-columns // _GROUP)
 
     def _work(self, columns: int, top: int) -> float:
-        """Of applying one block to so many columns."""
+        """The nanoseconds that it takes to apply the block of reflections at row `top` to this many columns."""
         job = self.job
         return self.matrices * (50 + product_work(2 * columns * min(_BLOCK, job.k) * (job.m - top), job.v.dtype))
 
     def q(self, columns: int) -> Ref:
+        """The first columns of Q."""
         job = self.job
         q = fill_identity(self.plan, by_columns(self.plan, (*self.batch, job.m, columns), job.v.dtype))
         work = sum([self._work(columns - top, top) for top in range(0, job.k, _BLOCK)])
@@ -62,6 +63,7 @@ class Reflections:
         return q
 
     def r(self, rows: int) -> Ref:
+        """The first rows of R."""
         top = self.reduced.narrow(len(self.batch), 0, rows)
         r = by_columns(self.plan, top.shape, top.dtype)
         return self.plan.loop(r, lambda x, below: where(below > 0, 0, x), top, Index((1, -1)))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from numbagrad.core.backward import differentiate
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, where
@@ -28,21 +28,28 @@ _TriangularSolve = named_result("triangular_solve", "solution cloned_coefficient
 
 @primitive(settings=2)
 def _solve_triangular(plan: Plan, a: Ref, b: Ref, upper: bool, unit: bool) -> Ref:
-    def rule(needs: Needs, grad: Tensor, a: Tensor, x: Tensor) -> tuple[Tensor | None, Tensor]:
-        b_grad = _solve_triangular(a.mT, grad, not upper, unit)
-        if not needs[0]:
-            return None, b_grad
-        full = -b_grad @ x.mT
-        return full.triu(int(unit)) if upper else full.tril(-int(unit)), b_grad
-
     out = substitute(plan, a, b, upper, unit)
-    plan.derive(rule, a, out if plan.needs[0] else None)
+    plan.save(a, out if plan.needs[0] else None, upper=upper, unit=unit)
     return out
+
+
+@reverse_of(_solve_triangular)
+def _solve_triangular_reverse(
+    needs: Needs, grad: Tensor, a: Tensor, x: Tensor, *, upper: bool, unit: bool
+) -> Gradients:
+    b_grad = _solve_triangular(a.mT, grad, not upper, unit)
+    if not needs[0]:
+        return None, b_grad
+    full = -b_grad @ x.mT
+    return full.triu(int(unit)) if upper else full.tril(-int(unit)), b_grad
 
 
 @with_common_keywords
 def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
-    """X with A @ X = B, or X @ A = B if not `left`. Only one triangle of A is read."""
+    """X with A @ X = B, or X @ A = B if not `left`, for a triangular A. The batch axes broadcast.
+
+    Only the triangle that `upper` names is read. `unitriangular` takes the diagonal to be ones.
+    """
     if left:
         return _solve_triangular(A, B, upper, unitriangular)
     check_matrices("solve_triangular", B)
@@ -53,76 +60,95 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
 def triangular_solve(
     input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> Any:
+    """(X, a copy of A) with A @ X = input, or A.mT @ X = input if `transpose`. See `linalg.solve_triangular`."""
     solution = _solve_triangular(A.mT if transpose else A, input, upper != transpose, unitriangular)
     return _TriangularSolve((solution, A.expand(*solution.shape[:-2], -1, -1).clone()))
-
-
-def _cholesky_gradient(needs: Needs, grad: Tensor, factor: Tensor) -> tuple[Tensor]:
-    lower = (factor.mT @ grad).tril()
-    half = _solve_triangular(factor.mT, (lower + lower.tril(-1).mT) * 0.5, True, False)
-    return (_solve_triangular(factor.mT, half.mT, True, False),)
 
 
 @primitive(settings=1)
 def _cholesky(plan: Plan, a: Ref, check: bool) -> list[Ref]:
     results = cholesky_factor(plan, a, check)
-    plan.derive(_cholesky_gradient, results[0])
+    plan.save(results[0])
     return results
+
+
+@reverse_of(_cholesky)
+def _cholesky_reverse(needs: Needs, grad: Tensor, factor: Tensor) -> Gradients:
+    lower = (factor.mT @ grad).tril()
+    half = _solve_triangular(factor.mT, (lower + lower.tril(-1).mT) * 0.5, True, False)
+    return (_solve_triangular(factor.mT, half.mT, True, False),)
 
 
 @with_common_keywords
 def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    """(L, info): `cholesky`, which raises for a matrix that is not positive definite only if `check_errors`.
+
+    `info` is an int32 for each matrix: 0, or the size of the first top left block that is not positive definite.
+    """
     factor, info = _cholesky(A.mT if upper else A, check_errors)
     return _CholeskyEx((factor.mT if upper else factor, info))
 
 
 @op()
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
-    """The lower triangular L with L @ L.mT = input, or its transpose."""
+    """The lower triangular L with L @ L.mT = input, or L.mT if `upper`. Only that triangle of the input is read.
+
+    A matrix that is not positive definite raises `linalg.LinAlgError`.
+
+    >>> numbagrad.linalg.cholesky(numbagrad.tensor([[4.0, 2.0], [2.0, 10.0]]))
+    tensor([[2., 0.],
+            [1., 3.]])
+    """
     return _cholesky(input.mT, True)[0].mT if upper else _cholesky(input, True)[0]
 
 
 @op()
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
-    """X with A @ X = input, where input2 is the Cholesky factor of A."""
+    """X with A @ X = input, where `input2` is the Cholesky factor of A: the lower one, unless `upper`."""
     return _cholesky_solve(input, input2.mT if upper else input2)
 
 
 @primitive()
 def _cholesky_solve(plan: Plan, b: Ref, lower: Ref) -> Ref:
-    def rule(needs: Needs, grad: Tensor, lower: Tensor, x: Tensor) -> tuple[Tensor, Tensor | None]:
-        b_grad = _cholesky_solve(grad, lower)
-        if not needs[1]:
-            return b_grad, None
-        if x.shape[-1] < x.shape[-2]:  # few right-hand sides need no product of two square matrices
-            return b_grad, cat([b_grad, x], -1) @ (-cat([x, b_grad], -1).mT @ lower)
-        outer = -b_grad @ x.mT
-        return b_grad, (outer + outer.mT) @ lower
-
     out = cholesky_substitute(plan, lower, b)
-    plan.derive(rule, lower, out if plan.needs[1] else None)
+    plan.save(lower, out if plan.needs[1] else None)
     return out
+
+
+@reverse_of(_cholesky_solve)
+def _cholesky_solve_reverse(needs: Needs, grad: Tensor, lower: Tensor, x: Tensor) -> Gradients:
+    b_grad = _cholesky_solve(grad, lower)
+    if not needs[1]:
+        return b_grad, None
+    if x.shape[-1] < x.shape[-2]:  # few right-hand sides need no product of two square matrices
+        return b_grad, cat([b_grad, x], -1) @ (-cat([x, b_grad], -1).mT @ lower)
+    outer = -b_grad @ x.mT
+    return b_grad, (outer + outer.mT) @ lower
 
 
 @op()
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is `input`: the lower one, unless `upper`."""
     check_matrices("cholesky_inverse", input, square=True)
     return cholesky_solve(identity_like(input), input, upper)
 
 
 @primitive(settings=1)
 def _solve(plan: Plan, a: Ref, b: Ref, lu: Ref | None, order: Ref | None, adjoint: bool) -> Ref:
-    """The gradients use the same factors again."""
-
-    def rule(needs: Needs, grad: Tensor, a: Tensor, x: Tensor, *factors: Tensor) -> tuple[Tensor | None, Tensor]:
-        b_grad = _solve(a, grad, *factors, not adjoint)
-        return None if not needs[0] else -x @ b_grad.mT if adjoint else -b_grad @ x.mT, b_grad
-
+    """Solve with A, or with its transpose if `adjoint`. The rule passes the LU factors in, so A is factored once."""
     if lu is None or order is None:
         lu, order, _ = lu_factor(plan, a, True)
     out = lu_solve(plan, lu, order, b, adjoint)
-    plan.derive(rule, a, out if plan.needs[0] else None, lu, order)
+    plan.save(a, out if plan.needs[0] else None, lu, order, adjoint=adjoint)
     return out
+
+
+@reverse_of(_solve)
+def _solve_reverse(
+    needs: Needs, grad: Tensor, a: Tensor, x: Tensor, lu: Tensor, order: Tensor, *, adjoint: bool
+) -> Gradients:
+    b_grad = _solve(a, grad, lu, order, not adjoint)
+    return None if not needs[0] else -x @ b_grad.mT if adjoint else -b_grad @ x.mT, b_grad
 
 
 def are_vectors(a: Tensor, b: Tensor) -> bool:
@@ -132,7 +158,14 @@ def are_vectors(a: Tensor, b: Tensor) -> bool:
 
 @with_common_keywords
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
-    """X with A @ X = B, or X @ A = B if not `left`."""
+    """X with A @ X = B, or X @ A = B if not `left`. A singular A raises `LinAlgError`.
+
+    A is (..., n, n) and B is (..., n, k), and their batch axes broadcast. B is taken for vectors if it has one dim, or
+    the shape of A without its last.
+
+    >>> numbagrad.linalg.solve(numbagrad.tensor([[2.0, 0.0], [1.0, 1.0]]), numbagrad.tensor([2.0, 4.0]))
+    tensor([1., 3.])
+    """
     if not are_vectors(A, B):
         return _solve(A, B, None, None, False) if left else _solve(A, B.mT, None, None, True).mT
     if not left:
@@ -147,17 +180,26 @@ def _inverse(plan: Plan, lu: Ref, order: Ref) -> Ref:
 @primitive(settings=1)
 def _inv(plan: Plan, a: Ref, lu: Ref | None, order: Ref | None, checked: bool) -> Ref:
     out = _inverse(plan, lu, order) if lu and order else _inverse(plan, *lu_factor(plan, a, checked)[:2])
-    plan.derive(lambda needs, grad, inverse: (-inverse.mT @ grad @ inverse.mT,), out)
+    plan.save(out)
     return out
+
+
+@reverse_of(_inv)
+def _inv_reverse(needs: Needs, grad: Tensor, inverse: Tensor) -> Gradients:
+    return (-inverse.mT @ grad @ inverse.mT,)
 
 
 @op()
 def inverse(input: Tensor) -> Tensor:
+    """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`.
+
+    `linalg.solve(A, B)` is quicker and more accurate than `inverse(A) @ B`.
+    """
     return _inv(input, None, None, True)
 
 
 def unchecked_inverse(a: Tensor, lu: Tensor | None = None, order: Tensor | None = None) -> Tensor:
-    """From the LU factors, if they are at hand. A singular matrix's is not finite."""
+    """`inverse`, from the LU factors if they are given. A singular matrix gives infinities or NaNs, and no error."""
     return _inv(a, lu, order, False)
 
 
@@ -168,8 +210,12 @@ def _over_pivots(plan: Plan, lu: Ref, reduction: str, formula: Callable[[Expr], 
     return out
 
 
+def _product_without_negative_zero(x: Expr, y: Expr) -> Expr:
+    return x * y + 0.0
+
+
 def _products_of_others(values: Array) -> Array:
-    """Along the last axis, and with no division, since some may be zero."""
+    """For each value, the product of the others along the last axis. It does not divide, since some may be zero."""
     products = np.ones_like(values)
     products[..., 1:] = values[..., :-1].cumprod(-1)
     products[..., :-1] *= values[..., :0:-1].cumprod(-1)[..., ::-1]
@@ -177,6 +223,7 @@ def _products_of_others(values: Array) -> Array:
 
 
 def _mend_singular(a: Array, det: Array, cofactors: Array, *_: Array) -> None:
+    """Redo by the SVD the cofactors of singular matrices, which have no inverse to give them."""
     if np.count_nonzero(det) == det.size:
         return
     singular = (det == 0) & np.isfinite(a).all((-2, -1))
@@ -189,13 +236,17 @@ def _mend_singular(a: Array, det: Array, cofactors: Array, *_: Array) -> None:
 @primitive()
 def _cofactors(plan: Plan, a: Ref, lu: Ref, order: Ref, det: Ref) -> Ref:
     """The determinant's gradient, which a singular matrix has too."""
-
     out = plan.empty(a.shape, a.dtype)
     plan.loop(out, lambda x, y: x * y, transposed(_inverse(plan, lu, order)), det.view((*det.shape, 1, 1)))
     if out.numel:
         plan.callback(_mend_singular, [a, det, out], [out])
-    plan.derive(lambda needs, grad, a: (_curvature(a, grad),), a)
+    plan.save(a)
     return out
+
+
+@reverse_of(_cofactors)
+def _cofactors_reverse(needs: Needs, grad: Tensor, a: Tensor) -> Gradients:
+    return (_curvature(a, grad),)
 
 
 def _curvature_by_svd(a: Array, direction: Array, out: Array) -> None:
@@ -218,52 +269,67 @@ def _curvature_by_inverse(a: Tensor, direction: Tensor) -> Tensor:
 @primitive()
 def _curvature(plan: Plan, a: Ref, direction: Ref) -> Ref:
     """The determinant's Hessian times a direction. The SVD keeps it right at and near a singular matrix."""
-
-    def rule(needs: Needs, grad: Tensor, a: Tensor, direction: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        of_a = differentiate(_curvature_by_inverse, (True, False), grad, a, direction)[0] if needs[0] else None
-        return of_a, _curvature(a, grad) if needs[1] else None
-
     out = plan.empty(a.shape, a.dtype)
     if out.numel:
         plan.callback(_curvature_by_svd, [a, direction], [out])
-    plan.derive(rule, a, direction)
+    plan.save(a, direction)
     return out
+
+
+@reverse_of(_curvature)
+def _curvature_reverse(needs: Needs, grad: Tensor, a: Tensor, direction: Tensor) -> Gradients:
+    of_a = differentiate(_curvature_by_inverse, (True, False), grad, a, direction)[0] if needs[0] else None
+    return of_a, _curvature(a, grad) if needs[1] else None
 
 
 @primitive()
 def _det(plan: Plan, a: Ref) -> Ref:
-    def rule(needs: Needs, grad: Tensor, det: Tensor, *factored: Tensor) -> tuple[Tensor]:
-        return (per_matrix(grad) * _cofactors(*factored, det.detach()),)
-
     lu, order, signs = lu_factor(plan, a, False)
-    plan.loop(signs, lambda x, y: x * y + 0.0, signs, _over_pivots(plan, lu, "prod", lambda x: x))
-    plan.derive(rule, signs, a, lu, order)
+    plan.loop(signs, _product_without_negative_zero, signs, _over_pivots(plan, lu, "prod", lambda x: x))
+    plan.save(signs, a, lu, order)
     return signs
+
+
+@reverse_of(_det)
+def _det_reverse(needs: Needs, grad: Tensor, det: Tensor, a: Tensor, lu: Tensor, order: Tensor) -> Gradients:
+    return (per_matrix(grad) * _cofactors(a, lu, order, det.detach()),)
 
 
 @primitive()
 def _slogdet(plan: Plan, a: Ref) -> list[Ref]:
-    def rule(needs: Needs, grads: list[Tensor | None], a: Tensor, *factors: Tensor) -> tuple[Tensor]:
-        return (a.new_zeros(a.shape) if grads[1] is None else per_matrix(grads[1]) * unchecked_inverse(a, *factors).mT,)
-
     lu, order, signs = lu_factor(plan, a, False)
     pivot_signs = _over_pivots(plan, lu, "prod", lambda x: where(x > 0, 1, where(x < 0, -1, x)))
-    plan.derive(rule, a, lu, order)
-    plan.loop(signs, lambda x, y: x * y + 0.0, signs, pivot_signs)
+    plan.save(a, lu, order)
+    plan.loop(signs, _product_without_negative_zero, signs, pivot_signs)
     return [signs, _over_pivots(plan, lu, "sum", lambda x: elementary.log(abs(x)))]
+
+
+@reverse_of(_slogdet)
+def _slogdet_reverse(needs: Needs, grads: list[Tensor | None], a: Tensor, lu: Tensor, order: Tensor) -> Gradients:
+    return (a.new_zeros(a.shape) if grads[1] is None else per_matrix(grads[1]) * unchecked_inverse(a, lu, order).mT,)
 
 
 @op()
 def det(input: Tensor) -> Tensor:
+    """The determinant of each square matrix: (..., n, n) gives (...). Its gradient is right at singular matrices too.
+
+    >>> numbagrad.tensor([[2.0, 1.0], [1.0, 3.0]]).det()
+    tensor(5.)
+    """
     return _det(input)
 
 
 @op()
 def slogdet(input: Tensor) -> Any:
+    """(sign, logabsdet): each determinant's sign and the log of its magnitude, which neither overflow nor underflow.
+
+    A singular matrix gives 0 and -inf.
+    """
     return _Slogdet(_slogdet(input))
 
 
 @op()
 def logdet(input: Tensor) -> Tensor:
+    """The log of each matrix's determinant: -inf where that is zero, and NaN where it is negative."""
     sign, magnitude = _slogdet(input)
     return magnitude + sign.detach().log()
