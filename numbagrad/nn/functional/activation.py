@@ -1,4 +1,4 @@
-"""The activation functions."""
+"""The activation functions. Each formula applies to every element x, and `inplace` overwrites the input."""
 
 from numbagrad.core.dtypes import float64
 from numbagrad.core.layout import wrap_dim
@@ -19,7 +19,11 @@ relu_, threshold_, selu_, celu_ = (
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """max(x, 0)"""
+    """max(x, 0) for each element. `inplace` overwrites the input.
+
+    >>> F.relu(numbagrad.tensor([-1.0, 0.5]))
+    tensor([0.0000, 0.5000])
+    """
     return relu_(input) if inplace else activations.relu(input)
 
 
@@ -34,6 +38,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`leaky_relu`, in place."""
     return leaky_relu(input, negative_slope, True)
 
 
@@ -42,9 +47,9 @@ def rrelu(
 ) -> Tensor:
     """A leaky ReLU whose slopes are uniform in [lower, upper] in training, and their mean otherwise."""
     if lower > upper:
-        raise RuntimeError(f"rrelu: the lower bound {lower} should be less than or equal to the upper bound {upper}")
+        raise RuntimeError(f"rrelu: no slope lies between lower={lower} and upper={upper}")
     slope: Tensor | float = (lower + upper) / 2
-    if training:  # only the elements that need a slope draw one, which keeps the stream PyTorch's
+    if training:  # only the elements that need a slope draw one, so a seed gives PyTorch's numbers
         input = input if inplace else input.contiguous()
         leaks = input <= 0
         draws = input.new_empty(int(leaks.sum()), dtype=float64).uniform_(lower, upper)
@@ -55,11 +60,12 @@ def rrelu(
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """x, clipped to [min_val, max_val]."""
     if min_val > max_val:
-        raise ValueError(f"min_val ({min_val}) cannot be greater than max_val ({max_val})")
+        raise ValueError(f"hardtanh: the range from min_val={min_val} to max_val={max_val} is empty")
     return (activations.hardtanh.inplace if inplace else activations.hardtanh.call)(input, min_val, max_val)
 
 
 def hardtanh_(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """`hardtanh`, in place."""
     return hardtanh(input, min_val, max_val, True)
 
 
@@ -74,6 +80,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`elu`, in place."""
     return elu(input, alpha, True)
 
 
@@ -88,12 +95,15 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
-    """x times the normal distribution function of x, or its "tanh" approximation."""
+    """x * P(Z <= x), for a standard normal Z.
+
+    With `approximate="tanh"`, it is x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))).
+    """
     if approximate == "none":
         return activations.gelu.call(input)
     if approximate == "tanh":
         return activations.gelu_tanh.call(input)
-    raise RuntimeError(f"approximate argument must be either none or tanh, but is {approximate!r}")
+    raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', but is {approximate!r}")
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -107,12 +117,16 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
-    """a * sigmoid(b), where a and b are the two halves of the input along `dim`."""
+    """a * sigmoid(b), where a and b are the first and second halves of the input along `dim`.
+
+    >>> F.glu(numbagrad.tensor([2.0, 4.0, 0.0, 0.0]))
+    tensor([1., 2.])
+    """
     if not input.ndim:
-        raise RuntimeError("glu does not support scalars because halving size must be even")
+        raise RuntimeError("glu needs a dim to cut in two, but the input has none")
     half, odd = divmod(input.shape[wrap_dim(dim, input.ndim)], 2)
     if odd:
-        raise RuntimeError(f"Halving dimension must be even, but dimension {dim} is size {input.shape[dim]}")
+        raise RuntimeError(f"glu cannot cut dim {dim} in two, since its size, {input.shape[dim]}, is odd")
     return activations.glu.call(*input.split([half, half], dim))
 
 
@@ -142,9 +156,13 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
-    """x, moved towards 0 by up to `lambd`."""
+    """x, moved towards 0 by up to `lambd`.
+
+    >>> F.softshrink(numbagrad.tensor([-3.0, 0.5, 2.0]), 1.0)
+    tensor([-2.,  0.,  1.])
+    """
     if lambd < 0:
-        raise RuntimeError(f"lambda must be greater or equal to 0, but found to be {lambd}")
+        raise RuntimeError(f"softshrink: lambd must not be negative, but is {lambd}")
     return activations.softshrink.call(input, lambd)
 
 
@@ -154,8 +172,10 @@ def tanhshrink(input: Tensor) -> Tensor:
 
 
 def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent of each element."""
     return input.tanh()
 
 
 def sigmoid(input: Tensor) -> Tensor:
+    """1 / (1 + exp(-x))"""
     return input.sigmoid()

@@ -17,14 +17,14 @@ def _check_shapes(query: Tensor, key: Tensor, value: Tensor, width: int, heads: 
         shapes = [list(x.shape) for x in (query, key, value)]
         raise AssertionError(f"expected a 2-D or 3-D query, and a key and value that match, but got shapes {shapes}")
     if query.shape[-1] != width or width % heads:
-        raise AssertionError(f"was expecting {width} features, for {heads} heads, but got {query.shape[-1]}")
+        raise AssertionError(f"the query has {query.shape[-1]} features, but needs {width}, divisible by {heads} heads")
 
 
 def _additive(mask: Tensor, name: str, dtype: dtypes.dtype) -> Tensor:
     if mask.dtype is dtypes.bool:
         return mask.new_zeros(mask.shape, dtype=dtype).masked_fill_(mask, -math.inf)
     if not mask.dtype.is_floating_point:
-        raise AssertionError(f"only bool and floating types of {name} are supported, but got {mask.dtype}")
+        raise AssertionError(f"{name} must be bool or floating point, but is {mask.dtype}")
     return mask
 
 
@@ -34,8 +34,8 @@ def _merged_mask(pairs: Tensor | None, padding: Tensor | None, shape: tuple[int,
     if pairs is not None:
         if pairs.shape not in ((queries, keys), (batch * heads, queries, keys)):
             raise (RuntimeError if pairs.ndim in (2, 3) else AssertionError)(
-                f"The shape of attn_mask is {list(pairs.shape)}, but should be {[queries, keys]} "
-                f"or {[batch * heads, queries, keys]}"
+                f"attn_mask must be (queries, keys) = {[queries, keys]} or (batch * heads, queries, keys) = "
+                f"{[batch * heads, queries, keys]}, but has shape {list(pairs.shape)}"
             )
         pairs = _additive(pairs.reshape(shape) if pairs.ndim == 3 else pairs, "attn_mask", like.dtype)
     if padding is None:
@@ -78,10 +78,21 @@ def multi_head_attention_forward(
     average_attn_weights: bool = True,
     is_causal: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """`nn.MultiheadAttention` as a function of (length, batch, features) or (length, features) tensors."""
+    """`nn.MultiheadAttention` as a function: project, attend in each head, join the heads, and project again.
+
+    The query is (L, [batch], E), and the key and value have S positions. The results are the output, shaped like the
+    query, and if `need_weights` the weights: ([batch], L, S), or ([batch], heads, L, S) unless they are averaged.
+
+    `in_proj_weight` stacks the three projections, unless `use_separate_proj_weight`. `static_k` and `static_v`, of
+    (batch * heads, S, E / heads), replace the projected key and value. `bias_k` and `bias_v` add one learned position
+    to those, and `add_zero_attn` one of zeros.
+
+    `attn_mask` is (L, S) or (batch * heads, L, S), and `key_padding_mask` is ([batch], S). A bool mask is True where a
+    query may not attend, and any other is added to the scores. `is_causal` promises that `attn_mask` is causal.
+    """
     _check_shapes(query, key, value, embed_dim_to_check, num_heads)
     if is_causal and attn_mask is None:
-        raise RuntimeError("Need attn_mask if specifying the is_causal hint")
+        raise RuntimeError("is_causal only says that attn_mask is the causal mask, so attn_mask must be given too")
     batched, depth = query.ndim == 3, embed_dim_to_check // num_heads
     batch, length = query.shape[1] if batched else 1, query.shape[0]
     if query is key is value and in_proj_weight is not None and not use_separate_proj_weight:

@@ -15,7 +15,11 @@ __all__ = [
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
-    """Interleave the groups of channels of (batch, channels, *size)."""
+    """Cut the channels of (batch, channels, *size) into `groups` runs, and take one from each run in turn.
+
+    >>> F.channel_shuffle(numbagrad.arange(6).view(1, 6, 1), 2).flatten()
+    tensor([0, 3, 1, 4, 2, 5])
+    """
     if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
         raise RuntimeError(f"cannot shuffle the channels of shape {list(input.shape)} in {groups} groups")
     if is_channels_last(input._layout):

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,15 @@ from numbagrad.core import dtypes
 from numbagrad.core.device import CHANNELS_LAST, is_in_format
 from numbagrad.core.layout import Shape
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.nn.convolution.geometry import Sizes
 from numbagrad.ops.nn.pooling import adaptive_avg_pool
 from numbagrad.ops.nn.resampling import Matrix, Order, Resampling, resampler
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
+Real: TypeAlias = np.floating[Any]  # positions are computed in its precision
+Factors: TypeAlias = tuple[float | None, ...]  # the scale factor of each axis, or None for the ratio of its sizes
 _SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2, "lanczos": 2}
 
 
@@ -37,8 +40,11 @@ _FILTERS: dict[str, tuple[Callable[[Array], Array], int]] = {
 }
 
 
-def _nearest(n: int, outputs: int, scale: Any, exact: bool, by_pixel: bool) -> Matrix:
-    """PyTorch has two kernels, which round differently. `by_pixel` also ignores the scale for sizes of n and 2n."""
+def _nearest(n: int, outputs: int, scale: Real, exact: bool, by_pixel: bool) -> Matrix:
+    """The nearest input of each output. `by_pixel` chooses between PyTorch's two kernels, which round differently.
+
+    That one also ignores the scale where the size is kept or doubled.
+    """
     steps = np.arange(outputs, dtype=scale.dtype)[:, None]
     if exact:
         centres = (steps.astype("float64") + 0.5) * float(scale)
@@ -67,27 +73,27 @@ def _antialiased(n: int, centres: Array, scale: float, mode: str) -> Matrix:
     return Matrix.of_taps(n, sources, weights / np.where(total, total, 1), sources < last)
 
 
-def _scale(n: int, outputs: int, factor: float | None, real: Any, corners: bool = False) -> Any:
+def _scale(n: int, outputs: int, factor: float | None, real: type[Real], corners: bool = False) -> Real:
     """The distance between outputs, rounded as PyTorch rounds it."""
     if corners:
         return real(n - 1) / real(outputs - 1) if outputs > 1 else real(0)
     return real(1 / factor) if factor else real(n) / real(outputs)
 
 
-def _smooth(n: int, outputs: int, scale: Any, mode: str, corners: bool, antialias: bool) -> Matrix:
+def _smooth(n: int, outputs: int, scale: Real, mode: str, corners: bool, antialias: bool) -> Matrix:
     steps = np.arange(outputs, dtype=scale.dtype)[:, None]
     if antialias:
         return _antialiased(n, (steps + 0.5) * scale, float(scale), mode)
     return _interpolated(n, steps * scale if corners else (steps + 0.5) * scale - 0.5, mode == "bicubic")
 
 
-# Where a fractional scale leaves a size as it is, or just doubles it, PyTorch's gradients go by other rules than its
-# results. Both are followed here.
+# Where a fractional scale leaves a size as it is, or just doubles it, PyTorch's backward pass uses other positions than
+# its forward pass. To match both, the gradient has matrices of its own, `back`.
 
 
 @resampler
 def _resize_nearest(
-    sizes: Shape, dtype: dtypes.dtype, wanted: Shape, factors: Any, exact: bool, by_pixel: bool
+    sizes: Shape, dtype: dtypes.dtype, wanted: Shape, factors: Factors, exact: bool, by_pixel: bool
 ) -> Resampling:
     def matrices(by_pixel: bool) -> list[Matrix]:
         real, axes = np.float32 if by_pixel else np.dtype(dtype.name).type, zip(sizes, wanted, factors, strict=True)
@@ -99,7 +105,7 @@ def _resize_nearest(
 
 @resampler
 def _resize_smoothly(
-    sizes: Shape, dtype: dtypes.dtype, wanted: Shape, factors: Any, mode: str, corners: bool, antialias: bool
+    sizes: Shape, dtype: dtypes.dtype, wanted: Shape, factors: Factors, mode: str, corners: bool, antialias: bool
 ) -> Resampling:
     def matrices(keep_equal_axes: bool) -> list[Matrix]:
         return [
@@ -115,12 +121,10 @@ def _resize_smoothly(
     return Resampling(matrices(not cubic), dtype, Order.OF_OPERAND, back)
 
 
-def _resize(x: Tensor, wanted: Shape, factors: Any, mode: str, corners: bool, antialias: bool) -> Tensor:
+def _resize(x: Tensor, wanted: Shape, factors: Factors, mode: str, corners: bool, antialias: bool) -> Tensor:
     layout, rank = x._layout, len(wanted)
     if min(*layout.shape[2:], *wanted) < 1:
-        raise RuntimeError(
-            f"Input and output sizes should be greater than 0, but got {list(layout.shape[2:])} and {list(wanted)}"
-        )
+        raise RuntimeError(f"cannot resize {list(layout.shape[2:])} to {list(wanted)}: every size must be at least 1")
     if mode in _SMOOTH_RANKS:
         return _resize_smoothly(x, rank, wanted, factors, mode, corners, antialias)
     small = rank == 2 and sum(wanted) <= 128
@@ -140,37 +144,48 @@ def _for_each_axis(value: Any, rank: int, name: str) -> tuple[Any, ...]:
 
 def _check_mode(rank: int, mode: str, align_corners: bool | None, antialias: bool) -> None:
     if mode in ("nearest", "nearest-exact", "area") and align_corners is not None:
-        raise ValueError(f"align_corners can only be set with the interpolating modes, but the mode is {mode}")
+        raise ValueError(f"the mode {mode!r} has no use for align_corners, which must then be None")
     if antialias and not (mode in _FILTERS and rank == 2):
-        raise ValueError("antialias is restricted to the bilinear, bicubic and lanczos modes, and to 4D inputs")
+        raise ValueError(f"antialias needs bilinear, bicubic or lanczos on 4 dims, but got {mode!r} on {rank + 2}")
     if not 1 <= rank <= 3 or (mode not in ("nearest", "nearest-exact", "area") and _SMOOTH_RANKS.get(mode) != rank):
-        raise NotImplementedError(f"Got {rank + 2}D input, which the mode {mode!r} does not support")
+        raise NotImplementedError(f"interpolate does not support the mode {mode!r} for an input of {rank + 2} dims")
     if mode == "lanczos" and (align_corners or not antialias):
         raise ValueError("the lanczos mode needs antialias=True and align_corners=False")
 
 
 def interpolate(
     input: Tensor,
-    size: int | Sequence[int] | None = None,
+    size: Sizes | None = None,
     scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """Resize (batch, channels, *size) to a size or by a factor.
+    """Resize (batch, channels, *sizes) to `size`, or to floor(sizes * scale_factor). Give one value, or one per axis.
 
-    The modes are nearest, nearest-exact, area, linear, bilinear, trilinear, bicubic and lanczos.
+    "nearest" reads position floor(i / scale), "nearest-exact" the pixel with the nearest centre, and "area" is
+    `adaptive_avg_pool`. "linear", "bilinear" and "trilinear" interpolate along one, two and three axes, and "bicubic"
+    and "lanczos" along two. With `align_corners` these line up the centres of the corner pixels, not their outer edges.
+
+    `antialias` widens a filter of two axes when it shrinks an image; "lanczos" needs it. `recompute_scale_factor` finds
+    the positions from the rounded sizes, and not from the factor.
+
+    >>> x = numbagrad.tensor([[[0.0, 4.0]]])
+    >>> F.interpolate(x, 4, mode="linear")
+    tensor([[[0., 1., 3., 4.]]])
+    >>> F.interpolate(x, 5, mode="linear", align_corners=True)
+    tensor([[[0., 1., 2., 3., 4.]]])
     """
     sizes, dtype = input._layout.shape[2:], input._layout.dtype
     rank, factors = len(sizes), None
     if (size is None) == (scale_factor is None):
-        raise ValueError("exactly one of size and scale_factor should be defined")
+        raise ValueError(f"interpolate takes either size or scale_factor, but got {size} and {scale_factor}")
     if size is None:
         factors = tuple(map(float, _for_each_axis(scale_factor, rank, "scale_factor")))
         wanted = tuple([math.floor(n * factor) for n, factor in zip(sizes, factors, strict=True)])
     elif recompute_scale_factor:
-        raise ValueError("recompute_scale_factor is not meaningful with an explicit size")
+        raise ValueError(f"recompute_scale_factor needs a scale_factor, but got size={size}")
     else:
         wanted = tuple(map(operator.index, _for_each_axis(size, rank, "size")))
     _check_mode(rank, mode, align_corners, antialias)
@@ -181,20 +196,30 @@ def interpolate(
     if dtype.is_floating_point:
         return _resize(input, *settings)
     if dtype is not dtypes.uint8:
-        raise NotImplementedError(f'"interpolate" not implemented for {dtype}')
+        raise NotImplementedError(f"interpolate is not implemented for {dtype}: use a floating dtype or uint8")
     return _resize(input.float(), *settings).round().clamp(0, 255).to(dtype)
 
 
 def upsample(
-    input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", align_corners: bool | None = None
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
 ) -> Tensor:
     """The older name of `interpolate`."""
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
-def upsample_nearest(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+def upsample_nearest(
+    input: Tensor, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+) -> Tensor:
+    """`interpolate` in its "nearest" mode."""
     return interpolate(input, size, scale_factor)
 
 
-def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+def upsample_bilinear(
+    input: Tensor, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+) -> Tensor:
+    """`interpolate` in its "bilinear" mode, with `align_corners=True`."""
     return interpolate(input, size, scale_factor, "bilinear", align_corners=True)

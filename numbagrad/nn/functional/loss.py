@@ -1,4 +1,8 @@
-"""Loss functions."""
+"""Loss functions.
+
+Each gives a loss for every element or sample, and `reduction` returns their "mean", their "sum", or with "none" all of
+them. `size_average` and `reduce` are a deprecated way to say the same.
+"""
 
 import math
 import warnings
@@ -28,7 +32,7 @@ __all__ = [
 
 
 def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
-    """The deprecated flags override the name."""
+    """The name of the reduction. The deprecated flags override `reduction`, with a warning."""
     if size_average is None and reduce is None:
         return "mean" if reduction == "elementwise_mean" else reduction
     reduction = "none" if reduce is not None and not reduce else "mean" if size_average in (None, True) else "sum"
@@ -37,6 +41,7 @@ def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: 
 
 
 def reduced(loss: Tensor, reduction: str) -> Tensor:
+    """The "mean" or the "sum" of the losses or, for "none", all of them."""
     losses.check_reduction(reduction)
     return loss if reduction == "none" else loss.sum() if reduction == "sum" else loss.mean()
 
@@ -44,19 +49,19 @@ def reduced(loss: Tensor, reduction: str) -> Tensor:
 def _warn_of_broadcast(input: Tensor, target: Tensor) -> None:
     if input._layout.shape != target._layout.shape:
         warnings.warn(
-            f"Using a target size ({target.shape}) that is different to the input size ({input.shape}). This will "
-            "likely lead to incorrect results due to broadcasting. Please ensure they have the same size.",
+            f"Using a target size {list(target.shape)} with an input of {list(input.shape)}: the loss is taken after "
+            "broadcasting them, which is seldom what is meant",
             stacklevel=3,
         )
 
 
 def _require_shape(name: str, tensor: Tensor, input: Tensor) -> None:
     if tensor._layout.shape != input._layout.shape:
-        raise ValueError(f"{name} size ({tensor.shape}) must be the same as input size ({input.shape})")
+        raise ValueError(f"the {name} has shape {list(tensor.shape)}, but needs the input's, {list(input.shape)}")
 
 
 def _weighted(loss: Tensor, weight: Tensor, reduction: str) -> Tensor:
-    _require_shape("Weight", weight, loss)
+    _require_shape("weight", weight, loss)
     return (loss * weight).sum() / weight.sum() if reduction == "mean" else reduced(loss * weight, reduction)
 
 
@@ -68,7 +73,13 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """(input - target) ** 2"""
+    """(input - target) ** 2. `reduction` gives the "mean" of the elements, their "sum", or with "none" all of them.
+
+    `weight` has the input's shape and scales each element, and the mean then divides by its sum.
+
+    >>> F.mse_loss(numbagrad.tensor([1.0, 5.0]), numbagrad.tensor([0.0, 2.0]))
+    tensor(5.)
+    """
     _warn_of_broadcast(input, target)
     reduction = chosen_reduction(size_average, reduce, reduction)
     if weight is None:
@@ -84,7 +95,7 @@ def l1_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """abs(input - target)"""
+    """abs(input - target), weighted and reduced as in `mse_loss`."""
     _warn_of_broadcast(input, target)
     reduction = chosen_reduction(size_average, reduce, reduction)
     if weight is None:
@@ -100,10 +111,10 @@ def smooth_l1_loss(
     reduction: str = "mean",
     beta: float = 1.0,
 ) -> Tensor:
-    """The L1 loss less beta / 2, with a parabola where the difference is under beta."""
+    """For d = abs(input - target): d ** 2 / (2 * beta) below `beta`, and d - beta / 2 from there, reduced."""
     _warn_of_broadcast(input, target)
     if beta < 0:
-        raise RuntimeError(f"smooth_l1_loss does not support negative values for beta, but got {beta}")
+        raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
     reduction = chosen_reduction(size_average, reduce, reduction)
     return losses.smooth_l1_loss(input, target, beta, reduction) if beta else losses.l1_loss(input, target, reduction)
 
@@ -111,13 +122,16 @@ def smooth_l1_loss(
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
-    """Half the squared difference up to delta, and a straight line from there."""
+    """For d = abs(input - target): d ** 2 / 2 below `delta`, and delta * (d - delta / 2) from there, reduced.
+
+    `weight` has the input's shape and scales each element. The mean still divides by their count.
+    """
     _warn_of_broadcast(input, target)
     if delta <= 0:
-        raise RuntimeError(f"huber_loss does not support non-positive values for delta, but got {delta}")
+        raise RuntimeError(f"huber_loss: delta must be positive, but is {delta}")
     if weight is None:
         return losses.huber_loss(input, target, delta, reduction)
-    _require_shape("Weight", weight, input)
+    _require_shape("weight", weight, input)
     return reduced(losses.huber_loss(input, target, delta, "none") * weight, reduction)
 
 
@@ -130,7 +144,13 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """-input[i, target[i]], for log-probabilities of shape (C,), (N, C) or (N, C, ...)."""
+    """-input[i, target[i]], for log-probabilities of shape (C,), (N, C) or (N, C, ...), reduced.
+
+    The target holds class indices, in that shape without C. `weight` and `ignore_index` are as in `cross_entropy`.
+
+    >>> F.nll_loss(numbagrad.tensor([[-1.0, -2.0], [-3.0, -4.0]]), numbagrad.tensor([1, 0]), reduction="none")
+    tensor([2., 3.])
+    """
     return classification.nll_loss(
         input, target, weight, ignore_index, chosen_reduction(size_average, reduce, reduction)
     )
@@ -146,18 +166,28 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """For logits of shape (C,), (N, C) or (N, C, ...), against class indices or, in that same shape, probabilities."""
+    """-sum(p * log_softmax(input)) over the classes, for logits of shape (C,), (N, C) or (N, C, ...), reduced.
+
+    The target holds class indices, in that shape without C, and p is then one-hot. Or it has the input's shape, and is
+    p itself. `weight` scales each class's term. `label_smoothing` moves that fraction of p to the uniform distribution.
+
+    With indices, samples labelled `ignore_index` add nothing, and "mean" divides by the total weight of the others'
+    labels. With probabilities, it divides by the number of samples.
+
+    >>> F.cross_entropy(numbagrad.zeros(2, 4), numbagrad.tensor([3, -100]))  # log(4)
+    tensor(1.3863)
+    """
     if size_average is not None or reduce is not None:
         reduction = chosen_reduction(size_average, reduce, reduction)
     soft = input._layout.shape == target._layout.shape
     if not soft and label_smoothing <= 0:
         return classification.cross_entropy(input, target, weight, ignore_index, reduction)
     if label_smoothing > 1:
-        raise RuntimeError(f"label_smoothing must be between 0.0 and 1.0. Got: {label_smoothing}")
+        raise RuntimeError(f"label_smoothing is a fraction, so it can be at most 1, but is {label_smoothing}")
     axis = int(input.ndim > 1)
     logs, classes = input.log_softmax(axis), input.size(axis)
     if weight is not None and weight.shape != (classes,):
-        raise RuntimeError(f"weight should be defined for all {classes} classes, but has shape {list(weight.shape)}")
+        raise RuntimeError(f"weight needs a value for each of {classes} classes, but has shape {list(weight.shape)}")
     weighted = logs if weight is None else logs * weight.view(classes, *[1] * (input.ndim - 2))
     if not soft:
         ignored = target == ignore_index
@@ -167,9 +197,9 @@ def cross_entropy(
             even = even / (~ignored if weight is None else weight[target * ~ignored] * ~ignored).sum()
         return (1 - label_smoothing) * sharp - label_smoothing / classes * even
     if not target.dtype.is_floating_point:
-        raise RuntimeError(f"Expected floating point type for target with class probabilities, got {target.dtype}")
+        raise RuntimeError(f"a target of the input's shape holds probabilities, so it cannot be {target.dtype}")
     if ignore_index >= 0:
-        raise RuntimeError(f"ignore_index is not supported for floating point target, but is {ignore_index}")
+        raise RuntimeError(f"ignore_index={ignore_index} needs class indices, but the target holds probabilities")
     if label_smoothing > 0:
         target = target * (1 - label_smoothing) + label_smoothing / classes
     return reduced(-(weighted * target).sum(axis), reduction)
@@ -183,10 +213,13 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Of probabilities. Each logarithm is held above -100."""
-    _require_shape("Target", target, input)
+    """-weight * (target * log(input) + (1 - target) * log(1 - input)), reduced.
+
+    Input and target have one shape, and lie in [0, 1]. Each log is held at -100 or above, so the loss is finite.
+    """
+    _require_shape("target", target, input)
     if input.dtype is not target.dtype:
-        raise RuntimeError(f"Found dtype {target.dtype} but expected {input.dtype}")
+        raise RuntimeError(f"the target is {target.dtype}, but needs the input's dtype, {input.dtype}")
     weight = weight if weight is None else weight.expand(input.shape)
     return losses.binary_cross_entropy(input, target, weight, chosen_reduction(size_average, reduce, reduction))
 
@@ -200,8 +233,11 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """Of sigmoid(input), computed stably. `pos_weight` scales the term for positive targets."""
-    _require_shape("Target", target, input)
+    """`binary_cross_entropy` of sigmoid(input), which stays accurate for logits of any size.
+
+    `pos_weight` scales the term target * log(sigmoid(input)). It and `weight` broadcast to the input.
+    """
+    _require_shape("target", target, input)
     weight = weight if weight is None else weight.expand(input.shape)
     pos_weight = pos_weight if pos_weight is None else pos_weight.expand(input.shape)
     reduction = chosen_reduction(size_average, reduce, reduction)
@@ -216,7 +252,11 @@ def kl_div(
     reduction: str = "mean",
     log_target: bool = False,
 ) -> Tensor:
-    """target * (log(target) - input). The reduction "batchmean" gives the divergence; "mean" is over all elements."""
+    """target * (log(target) - input), where the input holds log-probabilities. So does the target if `log_target`.
+
+    The reduction "batchmean" divides the sum by the size of the first dim, which gives the mean divergence of a sample.
+    The default, "mean", divides by the count of all the elements.
+    """
     reduction = chosen_reduction(size_average, reduce, reduction)
     if reduction != "batchmean":
         return losses.kl_div(input, target, log_target, reduction)
@@ -234,7 +274,10 @@ def poisson_nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """rate - target * log(rate). `full` adds Stirling's approximation of log(target!)."""
+    """rate - target * log(rate), reduced. The input is log(rate) if `log_input`, and otherwise the rate.
+
+    `eps` keeps the log of a rate finite. `full` adds Stirling's approximation of log(target!) for targets over 1.
+    """
     reduction = chosen_reduction(size_average, reduce, reduction)
     return losses.poisson_nll_loss(input, target, float(eps), log_input, full, reduction)
 
@@ -242,19 +285,22 @@ def poisson_nll_loss(
 def gaussian_nll_loss(
     input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:
-    """(log(var) + (input - target) ** 2 / var) / 2. `var` may lack the last dim, or have 1 for any one dim."""
+    """(log(var) + (input - target) ** 2 / var) / 2, reduced. `full` adds the constant log(2 * pi) / 2.
+
+    `var` is held at `eps` or above. It may be a number, lack the input's last dim, or have size 1 in any one dim.
+    """
     if isinstance(var, Tensor) and var.shape != input.shape:
         if var.shape == input.shape[:-1]:
             var = var.unsqueeze(-1)
         elif var.ndim != input.ndim or [n for n, m in zip(var.shape, input.shape, strict=True) if n != m] != [1]:
-            raise ValueError(f"var is of incorrect size: {list(var.shape)} for an input of {list(input.shape)}")
+            raise ValueError(f"a var of shape {list(var.shape)} does not fit an input of {list(input.shape)}")
     return losses.gaussian_nll_loss(input, target, var, eps, 0.5 * math.log(2 * math.pi) if full else 0.0, reduction)
 
 
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
-    """log(1 + exp(-target * input))"""
+    """log(1 + exp(-target * input)), for targets of 1 or -1, reduced."""
     return losses.soft_margin_loss(input, target, chosen_reduction(size_average, reduce, reduction))
 
 
@@ -266,8 +312,9 @@ def multilabel_soft_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The binary cross-entropy of logits, averaged over the last dim."""
-    input = input.clone() if target.requires_grad else input  # PyTorch does not keep it for the target's gradient
+    """`binary_cross_entropy_with_logits`, averaged over the classes in the last dim and then reduced."""
+    # PyTorch does not save the input for the target's gradient, so programs may overwrite it.
+    input = input.clone() if target.requires_grad else input
     each = losses.binary_cross_entropy_with_logits(input, target, weight, None, "none")
     return reduced(each.mean(-1), chosen_reduction(size_average, reduce, reduction))
 
@@ -281,7 +328,15 @@ def ctc_loss(
     reduction: str = "mean",
     zero_infinity: bool = False,
 ) -> Tensor:
-    """For (frames, [batch], classes), against padded rows of labels or one run of them all. "mean" is per label."""
+    """Connectionist temporal classification: -log of the total probability of the paths that spell each target.
+
+    A path has a class for each frame, and spells what is left after merging its repeats and dropping each `blank`.
+    `log_probs` is (frames, [batch], classes), from `log_softmax`. `targets` is a padded row of labels for each
+    sequence, or all of them end to end. The lengths say how many frames and labels each sequence has.
+
+    "mean" first divides each loss by its number of labels. A target that no path spells has an infinite loss, which
+    `zero_infinity` turns into 0, with no gradient. There is no second derivative.
+    """
     frames, lengths = (numbagrad.as_tensor(x).reshape(-1) for x in (input_lengths, target_lengths))
     if log_probs.ndim not in (2, 3) or targets.ndim not in (1, 2) or not log_probs.numel():
         raise RuntimeError(

@@ -21,8 +21,9 @@ def _require_same_rank(*tensors: Tensor) -> None:
 
 
 def positive_margin(margin: float) -> float:
+    """`margin`, or a ValueError if it is 0 or less."""
     if margin <= 0:
-        raise ValueError(f"margin must be greater than 0, got {margin}")
+        raise ValueError(f"a triplet loss needs a positive margin, but got {margin}")
     return margin
 
 
@@ -35,7 +36,7 @@ def margin_ranking_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """max(0, margin - target * (input1 - input2))"""
+    """max(0, margin - target * (input1 - input2)), reduced. A target of 1 asks for `input1` to be the greater."""
     _require_same_rank(input1, input2, target)
     reduction = chosen_reduction(size_average, reduce, reduction)
     return losses.margin_ranking_loss(input1, input2, target, float(margin), reduction)
@@ -49,7 +50,7 @@ def hinge_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The input where the target is 1, and max(0, margin - input) where it is -1."""
+    """The input, a distance, where the target is 1, and max(0, margin - input) where it is -1, reduced."""
     return losses.hinge_embedding_loss(input, target, margin, chosen_reduction(size_average, reduce, reduction))
 
 
@@ -62,7 +63,10 @@ def cosine_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """1 - cosine where the target is 1, and max(0, cosine - margin) where it is -1."""
+    """1 - cosine where the target is 1, and max(0, cosine - margin) where it is -1, reduced.
+
+    The cosines are between the rows of two inputs of ([N], D), and the target is ([N],).
+    """
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         shapes = [list(x.shape) for x in (input1, input2, target)]
         raise RuntimeError(f"expected inputs of (N, D) or (D,) and a target of (N,) or (), but got {shapes}")
@@ -81,9 +85,12 @@ def multi_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """max(0, margin - input[target] + input[i]) ** p, summed over the other classes and divided by the count of all."""
+    """max(0, margin - input[target] + input[i]) ** p, summed over the other classes i, divided by C, and reduced.
+
+    The input is ([N], C) and the target holds class indices. `weight` scales each sample by its label's entry.
+    """
     if p not in (1, 2):
-        raise ValueError(f"only p == 1 and p == 2 supported, but got {p}")
+        raise ValueError(f"multi_margin_loss: p must be 1 or 2, but is {p}")
     if input.ndim > 2:
         raise RuntimeError(f"expected a vector or a matrix of scores, but got shape {list(input.shape)}")
     scores, labels = numbagrad.atleast_2d(input), target.reshape(-1)
@@ -106,7 +113,10 @@ def triplet_margin_with_distance_loss(
     swap: bool = False,
     reduction: str = "mean",
 ) -> Tensor:
-    """max(0, margin + d(anchor, positive) - d(anchor, negative)). With `swap`, the positive may act as the anchor."""
+    """max(0, margin + d(anchor, positive) - d(anchor, negative)), reduced. d is `pairwise_distance` by default.
+
+    With `swap`, d(positive, negative) replaces the last term where it is smaller.
+    """
     positive_margin(margin)
     _require_same_rank(anchor, positive, negative)
     distance = distance_function or pairwise_distance
@@ -126,7 +136,7 @@ def triplet_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The triplet loss of `pairwise_distance`."""
+    """`triplet_margin_with_distance_loss`, where the distance is `pairwise_distance` with this `p` and `eps`."""
     distance = functools.partial(pairwise_distance, p=p, eps=eps)
     reduction = chosen_reduction(size_average, reduce, reduction)
     return triplet_margin_with_distance_loss(

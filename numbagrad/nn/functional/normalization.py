@@ -18,7 +18,17 @@ def batch_norm(
     momentum: float | Tensor = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Standardise each channel of (N, C, ...): in training by the batch's statistics, else by the running ones."""
+    """(x - mean) / sqrt(variance + eps) * weight + bias, for each channel of (N, C, ...). The other tensors are (C,).
+
+    In `training` the statistics are the batch's, with the biased variance. The running ones, if given, then move in
+    place by the fraction `momentum` towards the mean and the unbiased variance. Otherwise the running ones are used.
+
+    >>> mean, var = numbagrad.zeros(1), numbagrad.ones(1)
+    >>> F.batch_norm(numbagrad.tensor([[1.0], [5.0]]), mean, var, training=True, momentum=0.5).flatten().round()
+    tensor([-1.,  1.])
+    >>> mean, var
+    (tensor([1.5000]), tensor([4.5000]))
+    """
     if eps < 0 or (training and not eps):
         raise ValueError(f"batch_norm eps must be positive in training and non-negative otherwise, but got {eps}")
     if input._layout.shape == (0,):
@@ -38,22 +48,32 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Standardise each channel of each sample of (N, C, ...)."""
+    """`batch_norm` with separate statistics for each channel of each sample of (N, C, ...).
+
+    The running statistics move towards their averages over the batch, and are used only if not `use_input_stats`.
+    """
     if use_input_stats:
         return channel_norm(input, weight, bias, eps, running_mean, running_var, momentum, False)
     return frozen_norm(input.contiguous(), weight, bias, eps, running_mean, running_var)
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12, out: Tensor | None = None) -> Tensor:
-    """Divide the vectors along a dim by max(their norm, eps)."""
+    """Divide each vector along `dim` by max(its p-norm, eps).
+
+    >>> F.normalize(numbagrad.tensor([[3.0, 4.0]]))
+    tensor([[0.6000, 0.8000]])
+    """
     result = input / vector_norm(input, p, dim, True).clamp_min(eps)
     return result if out is None else write_out(result, out)
 
 
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
-    """input / (k + alpha * the mean square of `size` neighbouring channels) ** beta"""
+    """x / (k + alpha * m) ** beta, for (N, C, ...), where m is the mean square of the `size` channels around x.
+
+    Channels beyond either end count as zeros.
+    """
     if input.ndim < 3:
-        raise ValueError(f"Expected 3D or higher dimensionality input (got {input.ndim} dimensions)")
+        raise ValueError(f"local_response_norm takes (N, C, *size), but the input has shape {list(input.shape)}")
     samples, channels, *rest = input.shape
     squares = input.new_zeros(samples, channels + size - 1, *rest)
     squares.narrow(1, size // 2, channels).copy_(input.square())

@@ -58,7 +58,15 @@ def _of_rank(rank: int) -> list[Callable[..., Any]]:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        """The largest element of each window and, if asked for, its position within its plane."""
+        """The largest element of each window of ([batch], channels, *size).
+
+        Sizes are one int, or one for each axis, and `stride` defaults to `kernel_size`. `padding` adds -inf at both
+        ends, and `dilation` is the step within a window. An axis has floor((size + 2 * padding - span) / stride) + 1
+        windows, where span = dilation * (kernel_size - 1) + 1. `ceil_mode` rounds that up, unless the extra window
+        would start past the input's end.
+
+        `return_indices` adds a second result: each maximum's position in its flattened channel.
+        """
         return pooling.max_pool(input, rank, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
 
     def avg_pool(
@@ -70,37 +78,51 @@ def _of_rank(rank: int) -> list[Callable[..., Any]]:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Tensor:
-        """The mean of each window."""
+        """The mean of each window of ([batch], channels, *size). The windows are those of `max_pool`.
+
+        The padding is zeros, which count towards a window's size if `count_include_pad`. `divisor_override` divides
+        each sum in place of that size.
+        """
         return pooling.avg_pool(
             input, rank, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
         )
 
-    def adaptive_max_pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-        """Max pooling with the windows that give `output_size`."""
+    def adaptive_max_pool(input: Tensor, output_size: pooling.OutputSize, return_indices: bool = False) -> Any:
+        """`max_pool` with the windows that give `output_size`, which are those of `adaptive_avg_pool`."""
         return pooling.adaptive_max_pool(input, rank, return_indices, output_size)
 
-    def adaptive_avg_pool(input: Tensor, output_size: Any) -> Tensor:
-        """Average pooling with the windows that give `output_size`."""
+    def adaptive_avg_pool(input: Tensor, output_size: pooling.OutputSize) -> Tensor:
+        """Average ([batch], channels, *size) to `output_size`: one int, or for each axis an int or None to keep it.
+
+        From n elements to m, window i starts at floor(i * n / m) and ends before ceil((i + 1) * n / m).
+        """
         return pooling.adaptive_avg_pool(input, rank, output_size)
 
     def lp_pool(
         input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
     ) -> Tensor:
-        """The p-th root of the sum of each window's p-th powers."""
+        """sum(x ** p) ** (1 / p) over each window of ([batch], channels, *size), where p is `norm_type`.
+
+        The windows are those of `max_pool`. The sum of one that `ceil_mode` cuts short is scaled up to a whole one's.
+        """
         if not norm_type:
             raise ValueError(f"norm_type must not be zero, but is {norm_type}")
         if math.isinf(norm_type):
             sign = math.copysign(1, norm_type)
             return sign * max_pool(sign * input.abs(), kernel_size, stride, ceil_mode=ceil_mode)
         means = avg_pool(input.pow(norm_type), kernel_size, stride, 0, ceil_mode)
-        # The root's slope at 0 is infinite. Here it is 0.
+        # `where` gives a window whose mean is 0 a gradient of 0, in place of the root's infinite slope.
         return (means.where(means != 0, 0) * math.prod(_each(kernel_size, rank))).pow(1 / norm_type)
 
     def max_unpool(
         input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
         output_size: Sequence[int] | None = None,
     ) -> Tensor:  # fmt: skip
-        """Put maxima back where `max_pool` found them, among zeros."""
+        """Put maxima back among zeros, at the `indices` that `max_pool` returned with the same window.
+
+        Each axis has size (n - 1) * stride + kernel_size - 2 * padding. Pooling gives n for other sizes too, and
+        `output_size` chooses one of those.
+        """
         if input.ndim - rank not in (1, 2) or indices.shape != input.shape:
             raise RuntimeError(f"cannot unpool {rank} axes of {list(input.shape)} with indices {list(indices.shape)}")
         window = (_each(x, rank) for x in (kernel_size, stride or kernel_size, padding))

@@ -9,8 +9,9 @@ __all__ = ["embedding", "embedding_bag", "one_hot"]
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:
+    """`padding_idx`, checked and made non-negative."""
     if padding_idx is not None and not -rows <= padding_idx < rows:
-        raise AssertionError(f"Padding_idx must be within num_embeddings, but is {padding_idx} of {rows}")
+        raise AssertionError(f"padding_idx={padding_idx} is not a row of a table of {rows} embeddings")
     return None if padding_idx is None else padding_idx % rows
 
 
@@ -23,9 +24,15 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that `input` names. Those with a norm over `max_norm` are first shrunk, in place.
+    """The rows of `weight` that `input` names: indices of any shape and a table of (rows, D) give (*shape, D).
 
-    With `sparse`, the gradient has the same values but is still stored densely.
+    The row `padding_idx` gets no gradient, and `scale_grad_by_freq` divides each row's by how often it is named. Named
+    rows whose `norm_type`-norm is over `max_norm` are first shrunk to that, in `weight` itself. With `sparse`, the
+    gradient has the same values but is still stored densely.
+
+    >>> F.embedding(numbagrad.tensor([2, 0]), numbagrad.arange(6.0).view(3, 2))
+    tensor([[4., 5.],
+            [0., 1.]])
     """
     if padding_idx is not None:
         padding_idx = padding_row(padding_idx, len(weight))
@@ -50,9 +57,18 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
-    """The sum, mean or max of the embeddings in each bag: a row of a 2-D input, or a stretch of a 1-D one."""
+    """The "sum", "mean" or "max" of the embeddings in each bag, as (bags, D). An empty bag gives zeros.
+
+    A bag is a row of a 2-D input, or the stretch of a 1-D one from each of `offsets` to the next. With
+    `include_last_offset`, the last offset only ends a bag. `per_sample_weights` scales each term of a sum, and indices
+    equal to `padding_idx` are left out. The other options are those of `embedding`.
+
+    >>> table = numbagrad.tensor([[1.0], [10.0], [100.0]])
+    >>> F.embedding_bag(numbagrad.tensor([0, 1, 2]), table, numbagrad.tensor([0, 2]), mode="sum").flatten()
+    tensor([ 11., 100.])
+    """
     if mode not in ("sum", "mean", "max"):
-        raise ValueError(f"mode has to be one of sum, mean or max, but is {mode!r}")
+        raise ValueError(f"embedding_bag: mode must be 'sum', 'mean' or 'max', but is {mode!r}")
     bags, count = _bags(input, offsets, include_last_offset)
     rows = embedding(input.reshape(-1), weight, None, max_norm, norm_type, scale_grad_by_freq, sparse)
     if per_sample_weights is not None:

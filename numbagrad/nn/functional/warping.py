@@ -27,7 +27,11 @@ def _centres(count: int, dtype: dtypes.dtype, align_corners: bool) -> Tensor:
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
-    """The points to which each of a batch of affine maps takes the pixels of an output of this size."""
+    """The grid with which `grid_sample` applies affine maps: theta @ (x, y, 1) for each pixel of the output.
+
+    `theta` is (N, 2, 3) for a `size` of (N, C, H, W), and gives (N, H, W, 2). For volumes it is (N, 3, 4), and gives
+    (N, D, H, W, 3). Coordinates run from -1 to 1, and `align_corners` should be what `grid_sample` gets.
+    """
     rank = len(size) - 2
     if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1):
         raise ValueError(f"affine matrices of shape {list(theta.shape)} do not fit an output of size {list(size)}")
@@ -40,7 +44,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
 
 @pointwise(settings=2)
 def _position(x: Expr, extent: Expr, align_corners: bool, fused: bool) -> Expr:
-    """A coordinate as a fractional index. PyTorch fuses the product for planes, and not for volumes."""
+    """A coordinate as a fractional index. `fused` rounds once, as PyTorch does for images but not for volumes."""
     if align_corners:
         return (x + 1) * ((extent - 1) / 2)
     return fma(x + 1, extent / 2, -0.5) if fused else (x + 1) * (extent / 2) - 0.5
@@ -48,13 +52,13 @@ def _position(x: Expr, extent: Expr, align_corners: bool, fused: bool) -> Expr:
 
 @define(lambda g, out, clipped, position, last: (None, g * cast((position > 0) & (position < last), g.dtype), None))
 def _flat_outside(clipped: Expr, position: Expr, last: Expr) -> Expr:
-    """The gradient is multiplied by zero there, so it keeps its sign, and a NaN stays one."""
+    """`clipped`, whose gradient goes to `position`: times 0 outside (0, last), so that it keeps its sign or a NaN."""
     return clipped
 
 
 @pointwise(settings=3)
 def _brought_inside(position: Expr, extent: Expr, reflect: bool, align_corners: bool, nan_last: bool) -> Expr:
-    """On the border, as beyond it, there is no gradient. NaN goes to the first pixel or the last."""
+    """Clamp or reflect a position into the image, with no gradient on the border. NaN goes to one of the ends."""
     last = extent - 1
     if reflect:
         margin, period = (0, 2 * last) if align_corners else (0.5, 2 * extent)
@@ -95,7 +99,16 @@ def _nearest_taps(position: Tensor) -> Taps:
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
-    """Interpolate (N, C, *sizes) at a grid (N, *outputs, rank) of coordinates in [-1, 1], the last axis's first."""
+    """Read (N, C, H, W) at the points of a grid of (N, h, w, 2), which gives (N, C, h, w). Volumes work alike.
+
+    A point is (x, y) or (x, y, z), so its first coordinate runs along the last axis. -1 and 1 are the outer edges of
+    the input or, with `align_corners`, the centres of its edge pixels. `mode` is "bilinear", "nearest" or, for images
+    only, "bicubic". Outside the input, `padding_mode` reads "zeros", the nearest "border" pixel, or a "reflection".
+
+    >>> image, points = numbagrad.tensor([[[[0.0, 4.0]]]]), numbagrad.tensor([[[[0.0, 0.0], [1.0, 0.0]]]])
+    >>> F.grid_sample(image, points, align_corners=True)
+    tensor([[[[2., 4.]]]])
+    """
     if mode not in ("bilinear", "nearest", "bicubic") or padding_mode not in ("zeros", "border", "reflection"):
         raise ValueError(f"grid_sample has no mode {mode!r} with padding_mode {padding_mode!r}")
     sizes, outputs = input.shape[2:], grid.shape[1:-1]

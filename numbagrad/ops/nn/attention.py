@@ -2,16 +2,16 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numbagrad.core import dtypes
 from numbagrad.core.backward import differentiate, is_differentiated
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, broadcast_shapes, layout_of, padded, strides_in_order
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
@@ -73,13 +73,13 @@ def _scores_shape(q: Shape, k: Shape, v: Shape, grouped: bool) -> Shape:
     return (*broadcast_shapes(q[:-2], *batches), q[-2], k[-2])
 
 
-def _check_types(q: Any, k: Any, v: Any, mask: Any, shape: Shape) -> None:
+def _check_types(q: Ref | Tensor, k: Ref | Tensor, v: Ref | Tensor, mask: Ref | Tensor | None, shape: Shape) -> None:
     if not q.dtype is k.dtype is v.dtype or not q.dtype.is_floating_point:
         raise RuntimeError(
-            f"Expected query, key, and value to have one floating dtype, but got {q.dtype}, {k.dtype} and {v.dtype}"
+            f"query, key and value need the same floating dtype, but have {q.dtype}, {k.dtype} and {v.dtype}"
         )
     if mask is not None and mask.dtype not in (dtypes.bool, dtypes.float32, q.dtype):
-        raise RuntimeError(f"Expected attn_mask dtype to be bool, float32 or {q.dtype}, but got {mask.dtype}")
+        raise RuntimeError(f"attn_mask must be bool, float32 or {q.dtype}, but is {mask.dtype}")
     if mask is not None and broadcast_shapes(tuple(mask.shape), shape) != shape:
         raise RuntimeError(f"attn_mask of shape {list(mask.shape)} does not broadcast to the scores' {list(shape)}")
 
@@ -113,7 +113,7 @@ class _Problem:
         return x if x.ndim == 4 else reshaped(self.plan, x, (math.prod(self.outer), *inner))
 
     def _numbers(self, x: Ref, shape: Shape, additive: bool) -> Ref:
-        """A mask as numbers, which repeats along the same axes as before, but for the last."""
+        """A mask in the arithmetic's dtype, with contiguous rows. Its other broadcast axes stay uncopied."""
         x = x.expand(shape)
         x = x.view(
             (*[n if step else min(n, 1) for n, step in zip(shape[:-1], x.strides, strict=False)], shape[-1]), x.strides
@@ -147,7 +147,7 @@ class _Problem:
         return self.pairs * (100 + product_work(scores * (sizes.depth + sizes.value_depth + 32), self.dtype))
 
 
-def _rows(x: Ref) -> tuple[Any, ...]:
+def _rows(x: Ref) -> tuple[Ref | int, ...]:
     return x, *x.strides[:3]
 
 
@@ -164,13 +164,7 @@ def _attention(
     causal: bool,
     grouped: bool,
 ) -> Ref:
-    def rule(needs: Needs, grad: Tensor, out: Tensor, statistics: Tensor, *operands: Any) -> Any:
-        if is_grad_enabled():
-            return differentiate(
-                functools.partial(plain_attention, causal=causal, grouped=grouped), needs, grad, *operands
-            )
-        return _attention_backward(grad, out, statistics, *operands, causal, grouped)
-
+    """`kept` is dropout's mask of the weights, and `boost` the factor for those that it keeps."""
     plan.name = "scaled_dot_product_attention"
     problem = _Problem(plan, q, k, v, mask, kept, causal, grouped)
     sizes = problem.sizes
@@ -186,16 +180,45 @@ def _attention(
     )
     result = problem.returned(out, q.dtype)
     if any(plan.needs):
-        # Where PyTorch has no fused kernel it keeps none of these, and it never keeps a boolean mask.
+        # Programs may overwrite what PyTorch does not save, so we save copies of that: a boolean mask always, and
+        # every operand and the result where PyTorch has no fused kernel.
         spared = [q, k, v, mask] if q.ndim != 4 or kept else [mask] if mask and mask.dtype.name == "bool" else []
         operands = [plan.snapshot(x) if isinstance(x, Ref) and x in spared else x for x in plan.operands]
-        plan.derive(rule, plan.copy(result) if q in spared else result, statistics, *operands)
+        plan.save(plan.copy(result) if q in spared else result, statistics, *operands, causal=causal, grouped=grouped)
     return result
 
 
+@reverse_of(_attention)
+def _attention_reverse(
+    needs: Needs,
+    grad: Tensor,
+    out: Tensor,
+    statistics: Tensor,
+    *operands: Tensor | float | None,
+    causal: bool,
+    grouped: bool,
+) -> Gradients:
+    if is_grad_enabled():
+        return differentiate(functools.partial(plain_attention, causal=causal, grouped=grouped), needs, grad, *operands)
+    return _attention_backward(grad, out, statistics, *operands, causal, grouped)
+
+
 @primitive(settings=2)
-def _attention_backward(plan: Plan, grad: Ref, out: Ref, statistics: Ref, *args: Any) -> list[Ref]:
-    q, k, v, mask, kept, scale, boost, causal, grouped = args
+def _attention_backward(
+    plan: Plan,
+    grad: Ref,
+    out: Ref,
+    statistics: Ref,
+    q: Ref,
+    k: Ref,
+    v: Ref,
+    mask: Ref | None,
+    kept: Ref | None,
+    scale: Scalar,
+    boost: Scalar,
+    causal: bool,
+    grouped: bool,
+) -> list[Ref]:
     plan.name = "scaled_dot_product_attention_backward"
     problem = _Problem(plan, q, k, v, mask, kept, causal, grouped)
     sizes = problem.sizes
@@ -270,8 +293,16 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """softmax(query @ key.mT * scale + attn_mask) @ value, for shapes (..., L, E), (..., S, E) and (..., S, Ev).
 
-    A bool mask is True where a query may attend, and a query that may attend to nothing gives zeros. Memory is linear
-    in L and S, except with dropout, which draws PyTorch's number for every pair, or a mask that requires a gradient.
+    The result is (..., L, Ev), and `scale` defaults to 1 / sqrt(E). The mask broadcasts to (..., L, S). A bool one is
+    True where a query may attend, and a query that may attend to nothing gives zeros. `is_causal` lets query i see only
+    keys 0 to i. `dropout_p` drops weights whenever it is not 0, so pass 0 in evaluation. With `enable_gqa`, the key
+    and the value may have fewer heads (axis -3), each of which serves a run of the query's.
+
+    Memory is linear in L and S, except with dropout or with a mask that requires a gradient.
+
+    >>> same, value = numbagrad.zeros(3, 4), numbagrad.tensor([[2.0], [4.0], [9.0]])
+    >>> F.scaled_dot_product_attention(same, same, value, is_causal=True).flatten()
+    tensor([2., 3., 5.])
     """
     q, k, v = query._layout, key._layout, value._layout
     scale = float(scale) if scale is not None else (q.shape[-1] or 1) ** -0.5 if q.ndim else 1.0
@@ -282,7 +313,7 @@ def scaled_dot_product_attention(
         shape = _scores_shape(q.shape, k.shape, v.shape, enable_gqa)
         _check_types(query, key, value, attn_mask, shape)
         if not 0 <= dropout_p <= 1:
-            raise RuntimeError(f"dropout probability has to be between 0 and 1, but got {dropout_p}")
+            raise RuntimeError(f"dropout_p must be a probability, from 0 to 1, but is {dropout_p}")
         if dropout_p == 1:
             kept = query.new_zeros(())
         elif dropout_p:

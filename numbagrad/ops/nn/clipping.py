@@ -12,7 +12,7 @@ from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.ir.expr import Expr, cast, maximum, minimum, require, sqrt
 from numbagrad.ir.math import elementary
 
-_NOT_FINITE = "The total norm of the gradients is non-finite, so it cannot be clipped (error_if_nonfinite=True)"
+_NOT_FINITE = "error_if_nonfinite is set, and the gradients' norm is non-finite (NaN or infinite)"
 
 
 def _power(x: Expr, exponent: float) -> Expr:
@@ -59,18 +59,19 @@ def _plan_scaling(plan: Plan, limit: Ref | Scalar, norm: Ref, tensors: Sequence[
 
 @primitive(settings=2)
 def total_norm(plan: Plan, *arguments: Any) -> Ref:
-    """(*tensors, order, whether it must be finite)"""
+    """`total_norm(*tensors, order, finite)` is the norm of all their elements. With `finite`, NaN or inf raises."""
     return _plan_norm(plan, arguments[:-2], *arguments[-2:])
 
 
 @primitive()
 def scale_to_norm(plan: Plan, limit: Ref | Scalar, norm: Ref, *tensors: Ref) -> None:
+    """Multiply the tensors in place by min(limit / (norm + 1e-6), 1)."""
     _plan_scaling(plan, limit, norm.view(()), tensors)
 
 
 @primitive(settings=2)
 def clip_norm(plan: Plan, limit: Ref | Scalar, *arguments: Any) -> Ref:
-    """(limit, *tensors, order, whether the norm must be finite). Returns the norm as it was."""
+    """`clip_norm(limit, *tensors, order, finite)` is `total_norm` and then `scale_to_norm`. It returns the norm."""
     norm = _plan_norm(plan, arguments[:-2], *arguments[-2:])
     _plan_scaling(plan, limit, norm, arguments[:-2])
     return norm
@@ -78,6 +79,7 @@ def clip_norm(plan: Plan, limit: Ref | Scalar, *arguments: Any) -> Ref:
 
 @primitive()
 def clip_values(plan: Plan, limit: Ref | Scalar, *tensors: Ref) -> None:
+    """Clamp the tensors in place to [-limit, limit]."""
     for x in tensors:
 
         def clipped(x: Expr, limit: Expr, inner: str = x.dtype.arithmetic.name) -> Expr:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, where
@@ -23,17 +23,19 @@ _PICK = Kernel("nn.labels.pick")
 
 def _check_shapes(scores: Shape, labels: Shape) -> None:
     if not scores:
-        raise ValueError("Expected 1 or more dimensions (got 0)")
+        raise ValueError("the input needs an axis of classes, but has no dimensions")
     if len(scores) == 1 and labels in ((), (1,)):
         return
     if len(scores) <= 2 and len(labels) > 1:
-        raise RuntimeError(f"0D or 1D target tensor expected, multi-target not supported, but got {list(labels)}")
+        raise RuntimeError(f"an input of {list(scores)} takes a label per sample, not a target of {list(labels)}")
     if len(scores) == 1:
-        raise ValueError(f"For 1D input, 1D target must have size 1, but got target size: {labels[0]}")
+        raise ValueError(f"an input of shape {list(scores)} is one sample, but the target has {labels[0]} labels")
     if labels[:1] != scores[:1]:
-        raise ValueError(f"Expected input batch_size ({scores[0]}) to match target batch_size ({(*labels, 0)[0]}).")
+        raise ValueError(f"the input of shape {list(scores)} and the target of {list(labels)} differ in batch size")
     if labels[1:] != scores[2:]:
-        raise RuntimeError(f"Expected target size {[scores[0], *scores[2:]]}, got {list(labels)}")
+        raise RuntimeError(
+            f"an input of shape {list(scores)} needs a target of {[scores[0], *scores[2:]]}, but got {list(labels)}"
+        )
 
 
 class _Samples:
@@ -44,28 +46,29 @@ class _Samples:
         _check_shapes(x.shape, labels.shape)
         require_floating(plan.name, x.dtype, NotImplementedError)
         if labels.dtype not in (dtypes.int64, dtypes.uint8):
-            raise RuntimeError(f"expected target dtype to be Long or Byte, but got {labels.dtype}")
+            raise RuntimeError(f"class indices must be int64 or uint8, but the target is {labels.dtype}")
         self.plan, self.dtype, self.reduction = plan, x.dtype, reduction
         self.over = Reduction(x.shape, min(1, x.ndim - 1), keepdim=False)
         if class_weights and (class_weights.shape, class_weights.dtype) != ((self.over.count,), x.dtype):
             raise RuntimeError(f"weight should be {x.dtype}[{self.over.count}], but is {class_weights.layout}")
         if plan.needs[2]:
-            raise RuntimeError(f"The function '{plan.name}' is not differentiable with respect to argument 'weight'")
+            raise RuntimeError(f"{plan.name}(): the class weights are not differentiable, but they require grad")
         wide = x.dtype.arithmetic
         self.scores, self.labels = plan.contiguous(x, wide), plan.contiguous(labels, dtypes.int64)
         self.class_weights = class_weights and plan.contiguous(class_weights, wide)
         self.picked, self.weights = plan.empty(self.over.kept, wide), plan.empty(self.over.kept, wide)
 
     def pick(self, ignored: int, slopes: Ref | None = None) -> None:
-        written, count = (self.picked, self.weights, slopes), self.picked.numel
+        """Read each sample's score and weight by its label, and subtract 1 from `slopes` there."""
+        written, count, classes = (self.picked, self.weights, slopes), self.picked.numel, self.over.count
         self.plan.launch(
             _PICK,
             *(self.scores, self.labels, self.class_weights, *written),
-            *(self.over.count, math.prod(self.scores.shape[2:]), ignored),
+            *(classes, math.prod(self.scores.shape[2:]), ignored),
             writes=written,
             items=count,
             work=1.5 * count,
-            error=lambda label: IndexError(f"Target {label} is out of bounds."),
+            error=lambda label: IndexError(f"the label {label} is out of bounds for {classes} classes"),
         )
 
     def reduce(self, loss: Callable[..., Expr], *inputs: Ref) -> tuple[Ref, Ref | None]:
@@ -99,21 +102,25 @@ def _nll_loss_backward(g: Expr, label: Expr, weight: Expr, *rest: Expr) -> Expr:
 
 @primitive(settings=2)
 def nll_loss(plan: Plan, x: Ref, labels: Ref, class_weights: Ref | None, ignored: int, reduction: str) -> Ref:
+    """Minus each sample's score for its label, weighted and reduced."""
     samples = _Samples(plan, x, labels, class_weights, reduction)
     samples.pick(ignored)
     loss, divisor = samples.reduce(lambda picked: -picked)
     over = samples.over
     sparse = over.count >= 32 and x.numel >= 2**17  # then clearing memory beats comparing each class with its label
     how = Spread(Reduction(over.kept, over.axes), _per_sample) if sparse else Spread(over, _nll_loss_backward, True)
-
-    def rule(needs: Needs, grad: Tensor, labels: Tensor, *factors: Tensor) -> tuple[Tensor]:
-        if not sparse:
-            return (spread(grad, labels, *factors, how),)
-        places = labels.reshape(over.kept).clamp(0, over.count - 1)  # an ignored sample puts its 0 anywhere
-        return (grad.new_zeros(over.shape).scatter_(over.axes[0], places, spread(grad, *factors, how)),)
-
-    plan.derive(rule, *filter(None, (samples.labels, samples.weights, divisor)))
+    plan.save(*filter(None, (samples.labels, samples.weights, divisor)), over=over, how=how, sparse=sparse)
     return loss
+
+
+@reverse_of(nll_loss)
+def _nll_loss_reverse(
+    needs: Needs, grad: Tensor, labels: Tensor, *factors: Tensor, over: Reduction, how: Spread, sparse: bool
+) -> Gradients:
+    if not sparse:
+        return (spread(grad, labels, *factors, how),)
+    places = labels.reshape(over.kept).clamp(0, over.count - 1)  # an ignored sample puts its 0 anywhere
+    return (grad.new_zeros(over.shape).scatter_(over.axes[0], places, spread(grad, *factors, how)),)
 
 
 def _cross_entropy_backward(g: Expr, slope: Expr, *divisor: Expr) -> Expr:
@@ -125,7 +132,10 @@ def _weighted_cross_entropy_backward(g: Expr, slope: Expr, weight: Expr, *diviso
 
 
 def _with_derivatives(slopes: Tensor, axis: int) -> Tensor:
-    """Slopes that stand for the logits, as a function of those logits: they vary as their softmax does."""
+    """The saved softmax(logits) - one_hot(labels), with the same values but the derivatives of that softmax.
+
+    In the graph `slopes` stands in for the logits, which were not saved, so higher orders go through this.
+    """
     fixed = slopes.detach()
     probabilities = (fixed + (fixed < 0)).masked_fill(~fixed.any(axis, True), 1)
     varying = (probabilities.log() + (slopes - fixed)).softmax(axis)
@@ -134,17 +144,18 @@ def _with_derivatives(slopes: Tensor, axis: int) -> Tensor:
 
 @primitive(settings=2)
 def cross_entropy(plan: Plan, x: Ref, labels: Ref, class_weights: Ref | None, ignored: int, reduction: str) -> Ref:
-    """The forward pass leaves the gradient all but finished, so the backward pass only scales it."""
+    """`nll_loss` of `log_softmax`. The forward pass saves softmax - one_hot, which the backward pass only scales."""
     samples = _Samples(plan, x, labels, class_weights, reduction)
     over, training = samples.over, plan.needs[0]
     slopes, peaks, totals = exponentiate(plan, samples.scores, over, Mode.SOFTMAX if training else Mode.TOTALS)
     samples.pick(ignored, slopes if training else None)
     loss, divisor = samples.reduce(lambda picked, peak, total: log(total) - (picked - peak), peaks, totals)
     how = Spread(over, _weighted_cross_entropy_backward if class_weights else _cross_entropy_backward)
-
-    def rule(needs: Needs, grad: Tensor, slopes: Tensor, *factors: Tensor) -> tuple[Tensor]:
-        return (spread(grad, _with_derivatives(slopes, over.axes[0]) if is_grad_enabled() else slopes, *factors, how),)
-
     plan.stand_in(slopes, x)
-    plan.derive(rule, *filter(None, (slopes, class_weights and samples.weights, divisor)))
+    plan.save(*filter(None, (slopes, class_weights and samples.weights, divisor)), how=how)
     return loss
+
+
+@reverse_of(cross_entropy)
+def _cross_entropy_reverse(needs: Needs, grad: Tensor, slopes: Tensor, *factors: Tensor, how: Spread) -> Gradients:
+    return (spread(grad, _with_derivatives(slopes, how.over.axes[0]) if is_grad_enabled() else slopes, *factors, how),)

@@ -3,9 +3,11 @@
 import math
 
 from numbagrad.core import dtypes
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
+from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import where
 from numbagrad.ir.math import elementary
 from numbagrad.runtime.kernel import Kernel
@@ -30,13 +32,13 @@ def ctc_loss(
     plan: Plan, scores: Ref, targets: Ref, starts: Ref, frames: Ref, lengths: Ref, widest: int, blank: int,
     zero_infinity: bool,
 ) -> Ref:  # fmt: skip
-    """For each sequence of (frames, batch, classes), with its `lengths` labels from `starts` in the flat targets.
+    """The loss of each sequence of (frames, batch, classes), whose labels are `lengths` flat targets from `starts`.
 
     As in PyTorch, the gradient is that of the logits behind `scores`, which `log_softmax` passes on unchanged.
     """
     longest, batch, classes = scores.shape
     if scores.dtype not in (dtypes.float32, dtypes.float64):
-        raise NotImplementedError(f'"ctc_loss" not implemented for {scores.dtype}')
+        raise NotImplementedError(f"ctc_loss is not implemented for {scores.dtype}: use float32 or float64")
     if not 0 <= blank < classes or not starts.shape == frames.shape == lengths.shape == (batch,):
         raise RuntimeError(
             f"ctc_loss: blank {blank} and lengths of shapes {list(frames.shape)} and {list(lengths.shape)} do not fit "
@@ -55,5 +57,10 @@ def ctc_loss(
     cells = (longest + 1) * (2 * min(widest, longest) + 1)
     arguments = (out, slopes, scores, *indices, Scratch(dtypes.float64, cells), *scores.shape, targets.numel, widest)
     plan.launch(_LOSSES, *arguments, blank, writes=[out, slopes], items=batch, work=20.0 * batch * cells, error=error)
-    plan.derive(lambda needs, *saved: (_ctc_loss_backward(*saved, zero_infinity), None, None, None, None), slopes, out)
+    plan.save(slopes, out, zero_infinity=zero_infinity)
     return out
+
+
+@reverse_of(ctc_loss)
+def _ctc_loss_reverse(needs: Needs, grad: Tensor, slopes: Tensor, losses: Tensor, *, zero_infinity: bool) -> Gradients:
+    return (_ctc_loss_backward(grad, slopes, losses, zero_infinity),)

@@ -25,7 +25,7 @@ def _dropout_mask(plan: Plan, state: Ref, keep: Scalar, x: Layout, axes: int | N
     if axes is None:
         return draw_coin_flips(plan, state, plan.allocate(layout_following(x.shape, dtypes.bool, [x])), keep)
     if x.ndim < axes:
-        raise RuntimeError(f"Feature dropout requires at least {axes} dimensions in the input, but got {list(x.shape)}")
+        raise RuntimeError(f"dropping channels takes {axes} dims or more, but the input has shape {list(x.shape)}")
     return draw_coin_flips(plan, state, plan.empty(x.shape[:axes] + (1,) * (x.ndim - axes), dtypes.bool), keep)
 
 
@@ -42,7 +42,7 @@ def _alpha_dropout(x: Expr, kept: Expr, scale: Expr, p: Expr) -> Expr:
 def drop(x: Tensor, p: float, train: bool, inplace: bool, axes: int | None = None, alpha: bool = False) -> Tensor:
     """Drop elements, or whatever follows the first `axes` axes. `alpha` keeps the mean and variance of SELU."""
     if not 0 <= p <= 1:
-        raise RuntimeError(f"dropout probability has to be between 0 and 1, but got {p}")
+        raise RuntimeError(f"the dropout probability must be from 0 to 1, but is {p}")
     if not train or p == 0:
         return x
     if p == 1:
@@ -57,4 +57,5 @@ def drop(x: Tensor, p: float, train: bool, inplace: bool, axes: int | None = Non
 
 @op(method=False)
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """If `train`, zero each element with probability `p`, and divide the rest by 1 - p. Otherwise return the input."""
     return drop(input, p, train, False)

@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from numbagrad.core.backward import differentiate
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime.kernel import Kernel
@@ -18,12 +18,16 @@ _READ, _READ_BACKWARD = Kernel("nn.grid_sample.read"), Kernel("nn.grid_sample.re
 
 
 def linear_taps(position: Tensor) -> Taps:
+    """The two pixels on either side of each position, weighted by their nearness."""
     below = position.detach().floor()
     return [(below, 1 - (position - below)), (below + 1, position - below)]
 
 
 def weighted_pixels(image: Tensor, axes: Sequence[Taps]) -> Tensor:
-    """(batch, channels, points), summed over every choice of one tap an axis. One outside the image reads zero."""
+    """Read (batch, channels, points): a weighted sum over every choice of one tap for each axis.
+
+    A tap outside the image reads zero.
+    """
     sizes, pixels, terms = image.shape[2:], image.flatten(2), []
     inside = [
         [(at.long().clamp(0, extent - 1), weight, (at >= 0) & (at < extent)) for at, weight in taps]
@@ -42,7 +46,7 @@ def _plain(image: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
     return weighted_pixels(image, [linear_taps(ys), linear_taps(xs)])
 
 
-def _arguments(plan: Plan, image: Ref, ys: Ref, xs: Ref) -> tuple[Any, ...]:
+def _arguments(plan: Plan, image: Ref, ys: Ref, xs: Ref) -> tuple[Ref | int, ...]:
     return *[plan.contiguous(x, image.dtype.arithmetic) for x in (image, xs, ys)], *image.shape[1:], xs.shape[1]
 
 
@@ -63,12 +67,7 @@ def bilinear_read(plan: Plan, image: Ref, ys: Ref, xs: Ref) -> Ref:
     if 0 in image.shape[2:] or not ys.shape == xs.shape == (image.shape[0], xs.shape[1]):
         raise RuntimeError(f"grid_sample cannot read an image of {image.layout} at positions of {xs.layout}")
 
-    def rule(needs: Needs, grad: Tensor, *operands: Tensor) -> Any:
-        if is_grad_enabled():
-            return differentiate(_plain, needs, grad, *operands)
-        return (None, *_grid_sample_backward(grad, *operands, needs[0]))[-3:]
-
-    plan.derive(rule, image, ys, xs)
+    plan.save(image, ys, xs)
     out = plan.empty((*image.shape[:2], xs.shape[1]), image.dtype.arithmetic)
     if out.numel:
         plan.launch(
@@ -80,3 +79,10 @@ def bilinear_read(plan: Plan, image: Ref, ys: Ref, xs: Ref) -> Ref:
             work=5.0 * xs.numel + 2.0 * out.numel,
         )
     return plan.contiguous(out, image.dtype)
+
+
+@reverse_of(bilinear_read)
+def _bilinear_read_reverse(needs: Needs, grad: Tensor, image: Tensor, ys: Tensor, xs: Tensor) -> Gradients:
+    if is_grad_enabled():
+        return differentiate(_plain, needs, grad, image, ys, xs)
+    return (None, *_grid_sample_backward(grad, image, ys, xs, needs[0]))[-3:]

@@ -18,6 +18,7 @@ def evenly(count: int, limit: int) -> int:
 
 
 def lanes_of(dtype: dtypes.dtype) -> int:
+    """How many elements one SIMD vector holds."""
     return host.VECTOR_BYTES // dtype.itemsize
 
 
@@ -61,7 +62,7 @@ def empty_images(plan: Plan, shape: Shape, dtype: dtypes.dtype, channels_last: b
 
 
 def as_images(plan: Plan, x: Ref, dtype: dtypes.dtype, channels_last: bool) -> Ref:
-    """In this dtype and order, by a copy if it is not so already."""
+    """`x` in this dtype and order in memory, by a copy if it is not so already."""
     if not channels_last:
         return plan.contiguous(x, dtype)
     wanted = images_layout(x.shape, dtype, True)

@@ -20,7 +20,7 @@ from numbagrad.ops.reduce.planning import require_floating
 
 def check_reduction(reduction: str) -> None:
     if reduction not in ("none", "mean", "sum"):
-        raise ValueError(f"{reduction} is not a valid value for reduction")
+        raise ValueError(f"reduction must be 'none', 'mean' or 'sum', but is {reduction!r}")
 
 
 def loss(settings: int = 0, **options: Any) -> Callable[[Callable[..., Expr]], Callable[..., Tensor]]:
@@ -87,7 +87,7 @@ def _bernoulli_surprise(p: Expr, y: Expr) -> Expr:
 
 
 def _probability(x: Expr, name: str) -> Expr:
-    return require((x >= 0) & (x <= 1), x, RuntimeError, f"all elements of {name} should be between 0 and 1")
+    return require((x >= 0) & (x <= 1), x, RuntimeError, f"binary_cross_entropy: the {name} must lie in [0, 1]")
 
 
 @loss()
@@ -137,13 +137,13 @@ def poisson_nll_loss(x: Expr, target: Expr, eps: Expr, log_input: bool, full: bo
 
 @define(lambda g, out, x, floor: (g, None))
 def held_above(x: Expr, floor: Expr) -> Expr:
-    """The gradient passes even where the floor applies."""
+    """max(x, floor), whose gradient passes to x even where the floor applies."""
     return maximum(x, floor)
 
 
 @loss(difference=True, copied=(2,))
 def gaussian_nll_loss(x: Expr, target: Expr, var: Expr, eps: Expr, offset: Expr) -> Expr:
-    var = held_above(require(~(var < 0), var, ValueError, "var has negative entry/entries"), eps)
+    var = held_above(require(~(var < 0), var, ValueError, "gaussian_nll_loss: a variance in var is negative"), eps)
     return 0.5 * (log(var) + _square(x - target) / var) + offset
 
 

@@ -4,17 +4,18 @@ import math
 from collections.abc import Sequence
 
 from numbagrad.core.device import CHANNELS_LAST, is_in_format
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.formula import compute
 from numbagrad.core.plans.loop import Immediate, Store
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, sqrt, variable
 from numbagrad.ops.nn.images import as_images, empty_images, is_channels_last
-from numbagrad.ops.nn.standardise import Geometry, Statistics, standardise, tied
+from numbagrad.ops.nn.standardise import Geometry, Statistics, standardise, standardise_reverse, tied
 from numbagrad.ops.reduce.planning import Reduction, identity, in_arithmetic, require_floating
 from numbagrad.ops.registry import publish_as
 
@@ -49,8 +50,7 @@ def _row_norm(
         raise TypeError(f"{plan.name}(): normalized_shape must be a tuple of ints, but is {shape}")
     if not shape or x.shape[-len(shape) :] != shape:
         raise RuntimeError(
-            f"Given normalized_shape={list(shape)}, expected input with shape [*, {', '.join(map(str, shape))}], "
-            f"but got input of size {list(x.shape)}"
+            f"{plan.name}(): normalized_shape {list(shape)} must be the last sizes of the input, {list(x.shape)}"
         )
     _check(plan, x, shape, weight=weight, bias=bias)
     geometry = Geometry.of_rows(math.prod(x.shape[: -len(shape)]), math.prod(shape), centred)
@@ -68,9 +68,7 @@ def _in_groups(x: Ref, groups: int, channels_last: bool) -> Geometry:
 @primitive(settings=1)
 def _group_norm(plan: Plan, x: Ref, weight: Ref | None, bias: Ref | None, eps: Scalar, groups: int) -> Ref:
     if groups <= 0 or _channels(plan, x) % groups:
-        raise RuntimeError(
-            f"Expected the channels of an input of {list(x.shape)} to be divisible by num_groups={groups}"
-        )
+        raise RuntimeError(f"group_norm(): cannot cut the channels of shape {list(x.shape)} into {groups} groups")
     _check(plan, x, x.shape[1:2], weight=weight, bias=bias)
     return standardise(plan, x, weight, bias, eps, _in_groups(x, groups, is_channels_last(x)))[0]
 
@@ -78,7 +76,10 @@ def _group_norm(plan: Plan, x: Ref, weight: Ref | None, bias: Ref | None, eps: S
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
-    """Standardise each group of channels in each sample of (N, C, ...)."""
+    """Standardise each sample of (N, C, ...) over each of `num_groups` equal runs of its channels.
+
+    That is (x - mean) / sqrt(variance + eps) * weight + bias, with the biased variance. Weight and bias are (C,).
+    """
     return _group_norm(input, weight, bias, eps, num_groups)
 
 
@@ -89,14 +90,24 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Standardise over the last dims, whose sizes are `normalized_shape`."""
+    """(x - mean) / sqrt(variance + eps) * weight + bias, over the last dims, whose sizes are `normalized_shape`.
+
+    The variance is the biased one. Weight and bias have that shape too.
+
+    >>> F.layer_norm(numbagrad.tensor([[1.0, 3.0], [50.0, 10.0]]), (2,), eps=0.0)
+    tensor([[-1.,  1.],
+            [ 1., -1.]])
+    """
     return _row_norm(input, weight, bias, eps, normalized_shape, True)
 
 
 def rms_norm(
     input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
-    """Divide by the root mean square over the last dims. `eps` defaults to the precision of the arithmetic."""
+    """x / sqrt(mean(x * x) + eps) * weight, over the last dims, whose sizes are `normalized_shape`.
+
+    `eps` defaults to the machine epsilon of float32, or of float64 for an input of that dtype.
+    """
     if eps is None:
         eps = 2.0**-52 if input._layout.dtype.itemsize == 8 else 2.0**-23
     if weight is not None and not input.requires_grad and is_grad_enabled() and weight.requires_grad:
@@ -109,7 +120,7 @@ for _function in (group_norm, layer_norm, rms_norm):
 
 
 def _keeps_channels_last(x: Ref) -> bool:
-    """Batch norm looks first for either order without gaps, whatever the strides of axes of size 1."""
+    """Whether batch norm's result is channels-last. PyTorch ignores axes of size 1 here, and prefers contiguous."""
     order = CHANNELS_LAST.get(x.ndim)
     return order is not None and not x.layout.contiguous and (is_in_format(x.layout, order) or is_channels_last(x))
 
@@ -154,11 +165,13 @@ def channel_norm(
     _check(plan, x, (_channels(plan, x),), weight=weight, bias=bias, running_mean=mean, running_var=var)
     geometry = _across_batch(x) if across_batch else _in_groups(x, x.shape[1], False)
     if geometry.over.count == 1:
-        raise ValueError(f"Expected more than 1 value per channel when training, got input size {x.layout.size}")
+        raise ValueError(
+            f"{plan.name}(): a variance takes more than 1 value per channel, but the input has shape {list(x.shape)}"
+        )
     if (mean is None) != (var is None):
-        raise ValueError("running_mean and running_var must either both be None or neither be None")
+        raise ValueError(f"{plan.name}(): got only one of running_mean and running_var: give both or neither")
     if any(plan.needs[3:]):
-        raise RuntimeError(f"The function '{plan.name}' is not differentiable with respect to its running statistics")
+        raise RuntimeError(f"{plan.name}(): the running statistics are not differentiable, but one requires grad")
     if not across_batch:
         plan.pin(x, weight)
     out, stats = standardise(plan, x, weight, bias, eps, geometry)
@@ -167,9 +180,12 @@ def channel_norm(
     return out
 
 
+reverse_of(_row_norm, _group_norm, channel_norm)(standardise_reverse)
+
+
 @primitive()
 def _snapshot(plan: Plan, mean: Ref, var: Ref, eps: Scalar) -> tuple[Ref, Ref]:
-    """A centre and a scale that stay as they are, for the backward pass, when training moves the originals."""
+    """The running mean and 1 / sqrt(var + eps) in new memory, so that later training does not change a gradient."""
     scale = plan.loop(plan.empty(var.shape, var.dtype.arithmetic), in_arithmetic(_scale), var, eps)
     return plan.copy(mean, mean.dtype.arithmetic), scale
 
@@ -196,8 +212,13 @@ def _rescale(plan: Plan, x: Ref, centre: Ref, scale: Ref, weight: Ref | None, bi
 @primitive()
 def _beside(plan: Plan, bias: Ref, weight: Ref) -> Ref:
     """The bias, with a gradient that is `tied` to the weight."""
-    plan.derive(lambda needs, grad, weight: (tied(grad, weight) if is_grad_enabled() else grad,), weight)
+    plan.save(weight)
     return plan.copy(bias)
+
+
+@reverse_of(_beside)
+def _beside_reverse(needs: Needs, grad: Tensor, weight: Tensor) -> Gradients:
+    return (tied(grad, weight) if is_grad_enabled() else grad,)
 
 
 def frozen_norm(
@@ -205,7 +226,7 @@ def frozen_norm(
 ) -> Tensor:
     """Batch or instance norm, by the running statistics."""
     if mean is None or var is None:
-        raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
+        raise RuntimeError("normalising by running statistics needs running_mean and running_var, but got None")
     if bias is not None and weight is not None and weight._requires_grad and is_grad_enabled():
         bias = _beside(bias, weight)
     return _rescale(x, *_snapshot(mean, var, eps), weight, bias)

@@ -8,10 +8,11 @@ import numpy as np
 
 from numbagrad.core import dtypes
 from numbagrad.core.device import layout_like
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans.loop import Input
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.nn.images import empty_images, is_channels_last
@@ -30,6 +31,7 @@ def _pairs(amounts: Shape, ndim: int) -> list[tuple[int, int]]:
 
 
 def surrounded(plan: Plan, x: Ref, pairs: Sequence[tuple[int, int]], value: Input) -> Ref:
+    """Plan a copy of `x` with (before, after) elements of `value` on each of its last axes. Negative amounts crop."""
     axes = list(enumerate(pairs, x.ndim - len(pairs)))
     if any(x.shape[axis] + min(before, 0) + min(after, 0) < 0 for axis, (before, after) in axes):
         raise RuntimeError(f"negative padding {list(pairs)} is more than there is of shape {list(x.shape)}")
@@ -54,13 +56,19 @@ def surrounded(plan: Plan, x: Ref, pairs: Sequence[tuple[int, int]], value: Inpu
 
 @primitive(settings=1)
 def _constant_pad(plan: Plan, x: Ref, value: Scalar, amounts: Shape) -> Ref:
-    pairs, undone = _pairs(amounts, x.ndim), tuple([-amount for amount in amounts])
-    plan.derive(lambda needs, grad: (_constant_pad(grad, 0, undone),))
+    pairs = _pairs(amounts, x.ndim)
+    plan.save(undone=tuple([-amount for amount in amounts]))
     return surrounded(plan, x, pairs, value)
+
+
+@reverse_of(_constant_pad)
+def _constant_pad_reverse(needs: Needs, grad: Tensor, *, undone: Shape) -> Gradients:
+    return (_constant_pad(grad, 0, undone),)
 
 
 @op(method=False)
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0) -> Tensor:
+    """Pad with `value`. `pad` is (before, after) for the last axis, then for the one before it, and so on."""
     return _constant_pad(input, value, pad)
 
 
@@ -82,13 +90,24 @@ def _copy_edges(sizes: Shape, dtype: dtypes.dtype, amounts: Shape, mode: str) ->
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
-    """`pad` is (before, after) for the last axis, then for the one before it, and so on. Negative amounts crop."""
+    """Extend the last axes. `pad` is (before, after) for the last, then for the one before it, and so on.
+
+    Negative amounts crop. "constant" fills with `value`, by default 0. "reflect" mirrors about the edge element,
+    "replicate" repeats it, and "circular" wraps round. These three pad one to three axes, and the input must
+    have one or two more.
+
+    >>> x = numbagrad.tensor([[1.0, 2.0, 3.0]])
+    >>> F.pad(x, (2, 1))
+    tensor([[0., 0., 1., 2., 3., 0.]])
+    >>> F.pad(x, (2, 1), "reflect")
+    tensor([[3., 2., 1., 2., 3., 2.]])
+    """
     if mode == "constant":
         return _constant_pad(input, 0 if value is None else value, pad)
     if mode not in ("reflect", "replicate", "circular"):
-        raise NotImplementedError(f"Unrecognised padding mode {mode}")
+        raise NotImplementedError(f"pad has no mode {mode!r}: use constant, reflect, replicate or circular")
     if value:
-        raise RuntimeError(f'Padding mode "{mode}" doesn\'t take in value argument')
+        raise RuntimeError(f"only constant padding has a value, but got value={value} with the mode {mode!r}")
     rank = len(pad) // 2
     if not 1 <= rank <= 3 or input._layout.ndim - rank not in (1, 2):
         _pairs(tuple(pad), input._layout.ndim)  # a list of the wrong length has an error of its own

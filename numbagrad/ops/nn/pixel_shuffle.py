@@ -2,8 +2,9 @@
 
 import math
 
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.nn.images import empty_images, is_channels_last
@@ -21,7 +22,7 @@ def _shuffle(plan: Plan, x: Ref, factor: int, to_pixels: bool) -> Ref:
     *batch, channels, height, width = x.shape
     if channels % factor**2 if to_pixels else height % factor or width % factor:
         raise RuntimeError(f"{plan.name} cannot divide shape {list(x.shape)} by a factor of {factor}")
-    plan.derive(lambda needs, grad: (_shuffle(grad, factor, not to_pixels),))
+    plan.save(factor=factor, to_pixels=to_pixels)
     if to_pixels:
         shape = (*batch, channels // factor**2, height * factor, width * factor)
     else:
@@ -38,13 +39,23 @@ def _shuffle(plan: Plan, x: Ref, factor: int, to_pixels: bool) -> Ref:
     return out
 
 
+@reverse_of(_shuffle)
+def _shuffle_reverse(needs: Needs, grad: Tensor, *, factor: int, to_pixels: bool) -> Gradients:
+    return (_shuffle(grad, factor, not to_pixels),)
+
+
 @op(method=False)
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """(*, channels * r * r, height, width) becomes (*, channels, height * r, width * r)."""
+    """Turn each r * r channels into r x r blocks of pixels: (..., C * r * r, H, W) gives (..., C, H * r, W * r).
+
+    >>> F.pixel_shuffle(numbagrad.arange(4).view(4, 1, 1), 2)
+    tensor([[[0, 1],
+             [2, 3]]])
+    """
     return _shuffle(input, upscale_factor, True)
 
 
 @op(method=False)
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    """The inverse of `pixel_shuffle`."""
+    """The inverse of `pixel_shuffle`: (..., C, H * r, W * r) gives (..., C * r * r, H, W)."""
     return _shuffle(input, downscale_factor, False)

@@ -3,14 +3,15 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from numbagrad.core import dtypes
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.nn.convolution.geometry import MAX_EXTENT, Sizes, per_axis
@@ -23,9 +24,11 @@ _LARGE_WINDOWS, _CHANNELS_LAST = Kernel("nn.pooling.large_windows"), Kernel("nn.
 _SCATTER, _GATHER = Kernel("nn.pooling.scatter"), Kernel("nn.pooling.gather")
 _SMALL_PLANE = 4096  # a vector for each of its elements stays in the L2 cache
 
+OutputSize: TypeAlias = int | Sequence[int | None]  # None keeps an axis as it is
+
 
 class Axis(NamedTuple):
-    """With no taps, the windows are adaptive."""
+    """The windows along one axis. `taps` is 0 for adaptive windows, whose lengths vary."""
 
     size: int = 1
     outputs: int = 1
@@ -38,14 +41,16 @@ class Axis(NamedTuple):
 def check_images(shape: Shape, dtype: dtypes.dtype, rank: int) -> None:
     if len(shape) not in (rank + 1, rank + 2) or 0 in shape[len(shape) - rank - 1 :]:
         raise RuntimeError(
-            f"Expected {rank + 1}D or {rank + 2}D (batch mode) tensor with optional 0 dim batch size for input, "
-            f"but got: {list(shape)}"
+            f"{rank}D pooling takes {rank + 1} dims, none of them empty, after an optional batch, "
+            f"but the input has shape {list(shape)}"
         )
     if dtype is dtypes.bool:
-        raise NotImplementedError('"pooling" not implemented for torch.bool')
+        raise NotImplementedError("pooling is not implemented for torch.bool")
 
 
-def _windows(sizes: Shape, kernel: Sizes, stride: Any, padding: Sizes, dilation: Sizes, ceil_mode: bool) -> list[Axis]:
+def _windows(
+    sizes: Shape, kernel: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> list[Axis]:
     rank = len(sizes)
     kernel = per_axis(kernel, rank, "kernel_size", 1)
     stride = per_axis(kernel if stride is None or stride == () else stride, rank, "stride", 1)
@@ -53,24 +58,22 @@ def _windows(sizes: Shape, kernel: Sizes, stride: Any, padding: Sizes, dilation:
     axes = []
     for n, k, s, p, d in zip(sizes, kernel, stride, padding, dilation, strict=True):
         if p > k // 2:
-            raise RuntimeError(f"pad should be at most half of kernel size, but got pad={p} and kernel_size={k}")
+            raise RuntimeError(f"a pooling window of {k} allows padding up to {k // 2}, but the padding is {p}")
         outputs = (n + 2 * p - (k - 1) * d - 1 + (s - 1 if ceil_mode else 0)) // s + 1
         outputs -= ceil_mode and (outputs - 1) * s >= n + p  # a window may not start in the padding at the end
         if outputs < 1:
-            raise RuntimeError(
-                f"Given input size {list(sizes)} and kernel size {list(kernel)}: Output size is too small"
-            )
+            raise RuntimeError(f"no pooling window of {list(kernel)} fits in an input of size {list(sizes)}")
         axes.append(Axis(n, outputs, k, s, p, d))
     return axes
 
 
-def _adaptive_sizes(sizes: Shape, wanted: Any) -> Shape:
-    """None keeps an axis as it is."""
-    if isinstance(wanted, Sequence):
-        if len(wanted) != len(sizes):
-            raise RuntimeError(f"output_size must have {len(sizes)} elements, but is {list(wanted)}")
-        wanted = [n if size is None else size for n, size in zip(sizes, wanted, strict=True)]
-    return per_axis(wanted, len(sizes), "output_size")
+def _adaptive_sizes(sizes: Shape, wanted: OutputSize) -> Shape:
+    if not isinstance(wanted, Sequence):
+        return per_axis(wanted, len(sizes), "output_size")
+    if len(wanted) != len(sizes):
+        raise RuntimeError(f"output_size must have {len(sizes)} elements, but is {list(wanted)}")
+    filled = [n if size is None else size for n, size in zip(sizes, wanted, strict=True)]
+    return per_axis(filled, len(sizes), "output_size")
 
 
 def _launch_maximum(plan: Plan, x: Ref, out: Ref, positions: Ref, kept: bool, axes: list[Axis]) -> None:
@@ -106,19 +109,20 @@ def _plan_maximum(plan: Plan, x: Ref, axes: list[Axis], return_indices: bool, ke
     positions = empty_images(plan, shape, integer, last) if kept else plan.empty((1,), integer)
     if out.numel:
         _launch_maximum(plan, as_images(plan, x, dtype, last), out, positions, kept, axes)
-    plan.derive(lambda needs, grad, positions: (_scatter(grad, positions, x.shape[-rank:], last),), positions)
+    plan.save(positions, plane=x.shape[-rank:], channels_last=last)
     result = as_images(plan, out, x.dtype, last)
     return [result, plan.assign(empty_images(plan, shape, dtypes.int64, last), positions)] if return_indices else result
 
 
 @primitive(settings=7)
 def max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, *window: Any) -> Ref | list[Ref]:
+    """`window` is the kernel size, stride, padding, dilation and ceil mode."""
     check_images(x.shape, x.dtype, rank)
     return _plan_maximum(plan, x, _windows(x.shape[-rank:], *window), return_indices, True)
 
 
 @primitive(settings=3)
-def adaptive_max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, output_size: Any) -> Ref | list[Ref]:
+def adaptive_max_pool(plan: Plan, x: Ref, rank: int, return_indices: bool, output_size: OutputSize) -> Ref | list[Ref]:
     check_images(x.shape, x.dtype, rank)
     pairs = list(zip(x.shape[-rank:], _adaptive_sizes(x.shape[-rank:], output_size), strict=True))
     even = all(m and n % m == 0 for n, m in pairs)
@@ -138,14 +142,25 @@ def _move(plan: Plan, kernel: Kernel, x: Ref, positions: Ref, shape: Shape, plan
 @primitive(settings=2)
 def _scatter(plan: Plan, grad: Ref, positions: Ref, plane: Shape, channels_last: bool) -> Ref:
     plan.name = "max_pool_backward"
-    plan.derive(lambda needs, grad, positions: (_gather(grad, positions, plane, channels_last),), positions)
+    plan.save(positions, plane=plane, channels_last=channels_last)
     return _move(plan, _SCATTER, grad, positions, grad.shape[: -len(plane)] + plane, plane, channels_last)
+
+
+@reverse_of(_scatter)
+def _scatter_reverse(needs: Needs, grad: Tensor, positions: Tensor, *, plane: Shape, channels_last: bool) -> Gradients:
+    return (_gather(grad, positions, plane, channels_last),)
 
 
 @primitive(settings=2)
 def _gather(plan: Plan, x: Ref, positions: Ref, plane: Shape, channels_last: bool) -> Ref:
-    plan.derive(lambda needs, grad, positions: (_scatter(grad, positions, plane, channels_last),), positions)
+    plan.save(positions, plane=plane, channels_last=channels_last)
     return _move(plan, _GATHER, x, positions, positions.shape, plane, channels_last)
+
+
+@reverse_of(_gather, max_pool, adaptive_max_pool)
+def _gather_reverse(needs: Needs, grad: Tensor, positions: Tensor, *, plane: Shape, channels_last: bool) -> Gradients:
+    """Max pooling is a gather too, from the positions that it found."""
+    return (_scatter(grad, positions, plane, channels_last),)
 
 
 def _averaging(matrices: list[Matrix], dtype: dtypes.dtype) -> Resampling:
@@ -170,23 +185,32 @@ def hashable(setting: Any) -> Any:
 
 
 def avg_pool(
-    x: Tensor, rank: int, kernel: Sizes, stride: Any, padding: Sizes, ceil_mode: bool, count_padding: bool, divisor: Any
+    x: Tensor,
+    rank: int,
+    kernel: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    ceil_mode: bool,
+    count_padding: bool,
+    divisor: int | None,
 ) -> Tensor:
+    """The mean of each window over the last `rank` axes. That of integers is rounded towards zero."""
     check_images(x._layout.shape, x._layout.dtype, rank)
     if divisor == 0:
-        raise RuntimeError("divisor must be not zero")
+        raise RuntimeError("divisor_override is 0, which a sum cannot be divided by")
     window = (hashable(kernel), hashable(stride), hashable(padding), 1, ceil_mode)
     if x._layout.dtype.is_floating_point:
         return _average(x, rank, count_padding, divisor, *window)
-    if divisor is None:  # the count of a window is its sum of ones over their mean
-        ones = x.new_ones(x.shape[-rank:], dtype=dtypes.float64)
-        counts = _average(ones, rank, False, 1, *window) / _average(ones, rank, count_padding, None, *window)
-        divisor = counts.round().to(x.dtype)
-    return _average(x, rank, False, 1, *window).div(divisor, rounding_mode="trunc")
+    sums = _average(x, rank, False, 1, *window)
+    if divisor is not None:
+        return sums.div(divisor, rounding_mode="trunc")
+    ones = x.new_ones(x.shape[-rank:], dtype=dtypes.float64)  # a window's divisor is its sum of ones over their mean
+    counts = _average(ones, rank, False, 1, *window) / _average(ones, rank, count_padding, None, *window)
+    return sums.div(counts.round().to(x.dtype), rounding_mode="trunc")
 
 
 @resampler
-def _adaptive_average(sizes: Shape, dtype: dtypes.dtype, wanted: Any) -> Resampling:
+def _adaptive_average(sizes: Shape, dtype: dtypes.dtype, wanted: OutputSize) -> Resampling:
     matrices = []
     for n, outputs in zip(sizes, _adaptive_sizes(sizes, wanted), strict=True):
         steps = np.arange(outputs)[:, None]
@@ -196,14 +220,14 @@ def _adaptive_average(sizes: Shape, dtype: dtypes.dtype, wanted: Any) -> Resampl
     return _averaging(matrices, dtype)
 
 
-def adaptive_avg_pool(x: Tensor, rank: int, output_size: Any) -> Tensor:
+def adaptive_avg_pool(x: Tensor, rank: int, output_size: OutputSize) -> Tensor:
     layout, output_size = x._layout, hashable(output_size)
     if layout.ndim < rank + 1 or 0 in layout.shape[-rank:]:
         check_images(layout.shape, layout.dtype, rank)
     if not layout.dtype.is_floating_point:
-        raise NotImplementedError(f'"adaptive_avg_pool" not implemented for {layout.dtype}')
+        raise NotImplementedError(f"adaptive average pooling is not implemented for {layout.dtype}")
     if output_size == 1 or output_size == (1,) * rank:
-        if layout.ndim == rank + 2 and is_channels_last(layout):  # later layers go by these strides
+        if layout.ndim == rank + 2 and is_channels_last(layout):  # keep PyTorch's strides: later layers read them
             return x.movedim(1, -1).mean((1, 2, 3)[:rank], True).movedim(-1, 1)
         return x.mean((-3, -2, -1)[-rank:], True)
     return _adaptive_average(x, rank, output_size)

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from numbagrad.core import dtypes, observer
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.ops.nn.images import as_images, ceil_div, is_channels_last, lanes_of, working_dtype
@@ -22,7 +23,7 @@ from numbagrad.runtime.kernel import Kernel
 
 _OUTER_AXIS, _LAST_AXIS = Kernel("nn.resampling.outer_axis"), Kernel("nn.resampling.last_axis")
 _TWO_AXES, _LONG_ROWS, _SELECT = (Kernel(f"nn.resampling.{name}") for name in ("two_axes", "long_rows", "select"))
-_UNCACHED = 1 << 16  # elements, from which two passes are better made together
+_UNCACHED = 1 << 16  # from this many elements, two passes are fused, since the data would leave the cache between
 _TRANSPOSED_LENGTH = 8192  # a vector for each input of a row stays in the L2 cache
 _SMALL_PLANE = 1024
 
@@ -37,7 +38,7 @@ class Matrix(NamedTuple):
     weights: NDArray[Any]
 
     @staticmethod
-    def of_taps(inputs: int, sources: NDArray[Any], weights: Any = 1.0, used: Any = True) -> Matrix:
+    def of_taps(inputs: int, sources: NDArray[Any], weights: ArrayLike = 1.0, used: ArrayLike = True) -> Matrix:
         """From arrays that broadcast to (outputs, taps)."""
         arrays = np.broadcast_arrays(sources, np.arange(len(sources))[:, None], weights, used)
         return Matrix(inputs, len(sources), *[array[arrays[3]] for array in arrays[:3]])
@@ -67,7 +68,11 @@ class Matrix(NamedTuple):
 
 
 class Order(enum.Enum):
-    """What makes a result and its gradient channels-last: nothing, the input, or each one's own operand."""
+    """When a result and its gradient are channels-last.
+
+    CONTIGUOUS: never. OF_INPUT: both, if the input is. OF_OPERAND: the result if the input is, and the gradient if the
+    upstream gradient is.
+    """
 
     CONTIGUOUS, OF_INPUT, OF_OPERAND = range(3)
 
@@ -126,7 +131,7 @@ def resampler(make: Callable[..., Resampling]) -> Callable[..., Tensor]:
     """
 
     @functools.lru_cache(maxsize=256)
-    def prepared(shape: Shape, dtype: dtypes.dtype, *settings: Any) -> Resampling:
+    def prepared(shape: Shape, dtype: dtypes.dtype, *settings: object) -> Resampling:
         return make(shape, working_dtype(dtype), *settings)
 
     return lambda x, rank, *settings: prepared(x._layout.shape[-rank:], x._layout.dtype, *settings)(x)
@@ -157,9 +162,10 @@ def _tables(indices: Ref, weights: Ref, matrices: list[Matrix]) -> list[Table]:
 
 @primitive(settings=2)
 def _resample(plan: Plan, x: Ref, indices: Ref, weights: Ref, how: Resampling, last: bool | None) -> Ref:
+    """`last` says whether the result is channels-last. None leaves that to `how.order` and the order of `x`."""
     if last is None:
         last = how.order is not Order.CONTIGUOUS and is_channels_last(x)
-    plan.derive(lambda needs, grad: (how.transposed(grad, last if how.order is Order.OF_INPUT else None),))
+    plan.save(how=how, last=last if how.order is Order.OF_INPUT else None)
     leading = x.shape[: x.ndim - len(how.inputs)]
     if not x.numel or not math.prod(how.outputs):
         return plan.full(leading + how.outputs, 0, x.dtype)
@@ -172,6 +178,11 @@ def _resample(plan: Plan, x: Ref, indices: Ref, weights: Ref, how: Resampling, l
         return as_images(plan, result.view(leading + how.outputs), x.dtype, last)
     images = result.view((leading[0], *how.outputs, inner)).permute(0, x.ndim - 1, *range(1, x.ndim - 1))
     return as_images(plan, images, x.dtype, True)
+
+
+@reverse_of(_resample)
+def _resample_reverse(needs: Needs, grad: Tensor, *, how: Resampling, last: bool | None) -> Gradients:
+    return (how.transposed(grad, last),)
 
 
 def _select(plan: Plan, x: Ref, tables: list[Table], how: Resampling) -> Ref:

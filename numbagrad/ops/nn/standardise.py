@@ -6,15 +6,15 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numbagrad.core.backward import differentiate
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, broadcast_shapes, layout_following
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.loop import Immediate, Input, Loop, Store, variables_for
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, constant, maximum, sqrt
@@ -34,9 +34,9 @@ _SAMPLED = 2**16  # from this size on, loops take the rough centre from an eight
 class Geometry:
     """The input is seen as `over.shape`, in which weight and bias have the shape `affine`.
 
-    `planes` are the sizes for the kernel of that name, and `rows` chooses the other. Neither takes `channels_last`.
-    Loops sum over the axes in `sweep` first, and hold statistics for each position in the others, so that their
-    vectors can run across short axes.
+    `rows` chooses the kernel for rows. `planes` chooses the kernel for planes, and holds its sizes. Otherwise, and
+    always for `channels_last`, loops sum over the axes in `sweep` first, and hold statistics for each position in the
+    others, so that their vectors can run across short axes.
     """
 
     over: Reduction
@@ -84,7 +84,10 @@ def _restored(plan: Plan, out: Ref, like: Ref, geometry: Geometry) -> Ref:
 def standardise(
     plan: Plan, input: Ref, weight: Ref | None, bias: Ref | None, eps: Scalar, geometry: Geometry
 ) -> tuple[Ref, Statistics]:
-    """For a planner whose first operands are the input, the weight and the bias."""
+    """Plan the result and its statistics, for a primitive whose rule is `standardise_reverse`.
+
+    Its first operands must be the input, the weight and the bias.
+    """
     x, over = _arranged(plan, input, geometry), geometry.over
     out, buffer = plan.allocate(layout_following(x.shape, x.dtype, [x.layout])), plan.empty((4, *over.kept), x.dtype)
     stats = Statistics.within(buffer)
@@ -98,24 +101,43 @@ def standardise(
     else:
         _forward_by_loops(plan, *arguments, geometry)
     bias_shape, attached = bias.shape if bias else geometry.affine, plan.name != "group_norm"
-
-    def rule(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor | None, stats: Tensor, eps: float) -> Any:
-        if not is_grad_enabled():
-            return _backward(grad, x, weight, stats, geometry, bias_shape)
-        plain = functools.partial(_plain, eps=eps, geometry=geometry)
-        parts = differentiate(plain, needs[:2], grad, x, weight) if any(needs[:2]) else [None, None]
-        of_bias = grad.reshape(over.shape).sum_to_size(geometry.affine).reshape(bias_shape)
-        return *parts, tied(of_bias, x, weight) if attached else of_bias
-
-    plan.derive(rule, input, weight, buffer, eps)
+    plan.save(input, weight, buffer, eps, geometry=geometry, bias_shape=bias_shape, attached=attached)
     return _restored(plan, out, input, geometry), stats
+
+
+def standardise_reverse(
+    needs: Needs,
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    stats: Tensor,
+    eps: float,
+    *,
+    geometry: Geometry,
+    bias_shape: Shape,
+    attached: bool,
+) -> Gradients:
+    """`attached` says whether the bias's gradient is `tied` to the input and the weight."""
+    if not is_grad_enabled():
+        return _backward(grad, x, weight, stats, geometry, bias_shape)
+    plain = functools.partial(_plain, eps=eps, geometry=geometry)
+    parts = differentiate(plain, needs[:2], grad, x, weight) if any(needs[:2]) else [None, None]
+    of_bias = grad.reshape(geometry.over.shape).sum_to_size(geometry.affine).reshape(bias_shape)
+    return *parts, tied(of_bias, x, weight) if attached else of_bias
 
 
 @primitive()
 def tied(plan: Plan, value: Ref, *others: Ref | None) -> Ref:
-    """The value, in the graph wherever the others are. So is a bias's gradient in PyTorch, but for group norm's."""
-    plan.derive(lambda needs, grad: (grad,))
+    """A copy of `value` that requires a gradient if any of `others` does, though it does not depend on them.
+
+    PyTorch's gradient of a bias does so in every norm but group norm, and programs differentiate it again.
+    """
     return plan.copy(value)
+
+
+@reverse_of(tied)
+def _tied_reverse(needs: Needs, grad: Tensor) -> Gradients:
+    return (grad,)
 
 
 def _plain(x: Tensor, weight: Tensor | None, eps: float, geometry: Geometry) -> Tensor:
@@ -130,13 +152,13 @@ def _score(x: Expr, centre: Expr, residue: Expr, scale: Expr) -> Expr:
 
 
 def _summed_to(plan: Plan, shape: Shape, partials: Sequence[Ref]) -> list[Ref]:
-    """Two totals, in one pass."""
+    """Sum two buffers of partial results down to `shape`, in one pass."""
     axes = [axis for axis, n in enumerate(partials[0].shape) if n != shape[axis]]
     return Reduction(partials[0].shape, axes).sums(plan, lambda a, b: (a, b), *partials) if axes else list(partials)
 
 
 def _laid_out(plan: Plan, sweep: Reduction, *values: Ref) -> list[Ref]:
-    """With an element for each position that the sweep keeps, if they do not vary along it."""
+    """Copy out to the shape `sweep.kept` the values that broadcast to it, so that loops read them contiguously."""
     short = [x.shape != broadcast_shapes(x.shape, sweep.kept) == sweep.kept for x in values]
     return [plan.copy(x.expand(sweep.kept)) if widen else x for x, widen in zip(values, short, strict=True)]
 

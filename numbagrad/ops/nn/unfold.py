@@ -3,12 +3,12 @@
 import itertools
 import math
 import operator
-from typing import Any
 
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.nn.convolution import geometry
@@ -33,22 +33,27 @@ def _window_view(padded: Ref, shapes: Geometry) -> Ref:
 
 
 @primitive(settings=4)
-def _unfold(plan: Plan, x: Ref, *window: Any) -> Ref:
+def _unfold(plan: Plan, x: Ref, *window: Sizes) -> Ref:
     shapes = _windows(x.shape, *window)
-    plan.derive(lambda needs, grad: (_fold(grad, x.shape[2:], *window),))
+    plan.save(size=x.shape[2:], window=window)
     padded = surrounded(plan, x, [(p, p) for p in shapes.padding], Immediate(0, int)) if any(shapes.padding) else x
     columns = plan.copy(_window_view(padded, shapes))
     return columns.view((x.shape[0], math.prod(shapes.weight), math.prod(shapes.output[2:])))
 
 
+@reverse_of(_unfold)
+def _unfold_reverse(needs: Needs, grad: Tensor, *, size: Shape, window: tuple[Sizes, ...]) -> Gradients:
+    return (_fold(grad, size, *window),)
+
+
 @primitive(settings=5)
-def _fold(plan: Plan, x: Ref, output_size: Sizes, *window: Any) -> Ref:
+def _fold(plan: Plan, x: Ref, output_size: Sizes, *window: Sizes) -> Ref:
     taps, sizes = per_axis(window[0], 2, "kernel_size", 1), per_axis(output_size, 2, "output_size", 1)
     shapes = _windows((x.shape[0], max(x.shape[1] // math.prod(taps), 1), *sizes), *window)
     expected = (x.shape[0], math.prod(shapes.weight), math.prod(shapes.output[2:]))
     if x.shape != expected:
         raise RuntimeError(f"fold(): expected an input of shape {list(expected)}, but got {list(x.shape)}")
-    plan.derive(lambda needs, grad: (_unfold(grad, *window),))
+    plan.save(window=window)
     total = plan.full(
         shapes.input[:2] + tuple([n + 2 * p for n, p in zip(sizes, shapes.padding, strict=True)]), 0, x.dtype.arithmetic
     )
@@ -60,8 +65,22 @@ def _fold(plan: Plan, x: Ref, output_size: Sizes, *window: Any) -> Ref:
     return plan.contiguous(total.narrow(2, shapes.padding[0], sizes[0]).narrow(3, shapes.padding[1], sizes[1]), x.dtype)
 
 
+@reverse_of(_fold)
+def _fold_reverse(needs: Needs, grad: Tensor, *, window: tuple[Sizes, ...]) -> Gradients:
+    return (_unfold(grad, *window),)
+
+
 def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
-    """The windows of ([batch], channels, height, width) as ([batch], channels * window size, windows)."""
+    """Each window that `conv2d` would read, as a column: ([batch], C, H, W) gives ([batch], C * taps, windows).
+
+    A column holds one channel's taps and then the next one's. Taps and windows both go row by row.
+
+    >>> F.unfold(numbagrad.arange(6.0).view(1, 2, 3), 2)
+    tensor([[0., 1.],
+            [1., 2.],
+            [3., 4.],
+            [4., 5.]])
+    """
     if input._layout.ndim == 3:
         return unfold(input.unsqueeze(0), kernel_size, dilation, padding, stride).squeeze(0)
     if input._layout.ndim != 4:
@@ -72,7 +91,10 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
 def fold(
     input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:
-    """The transpose of `unfold`: windows are put back, and summed where they overlap."""
+    """The transpose of `unfold`: columns go back into images of `output_size`, and are summed where they overlap.
+
+    ([batch], C * taps, windows) gives ([batch], C, *output_size).
+    """
     if input._layout.ndim == 2:
         return fold(input.unsqueeze(0), output_size, kernel_size, dilation, padding, stride).squeeze(0)
     if input._layout.ndim != 3:

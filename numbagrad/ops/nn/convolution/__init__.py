@@ -6,18 +6,16 @@ from types import ModuleType
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.nn.convolution import depthwise, direct, geometry, patches, winograd
 from numbagrad.ops.nn.convolution.geometry import Geometry, Sizes
 from numbagrad.ops.nn.images import as_images, empty_images, is_channels_last, working_dtype
 from numbagrad.ops.registry import publish_as
-
-Gradients = tuple[Tensor | None, ...]
 
 
 def _algorithm(shapes: Geometry, dtype: dtypes.dtype) -> ModuleType:
@@ -31,21 +29,24 @@ def _with_order(shapes: Geometry, x: Ref, weight: Ref) -> Geometry:
         last = is_channels_last(weight.view((outputs, inputs, 1, taps), (*outer, taps * step, step)))
     else:
         last = is_channels_last(x) or is_channels_last(weight)
-    if last and x.ndim == 5:  # only where it would call oneDNN
+    if last and x.ndim == 5:  # PyTorch keeps the order of a volume only at the sizes that it gives to oneDNN
         large = max(shapes.groups, x.shape[0]) > 1 or min(weight.shape[3:]) > 3 or math.prod(x.shape[:4]) > 20480
         last = large and x.dtype is dtypes.float32
     return shapes._replace(channels_last=last)
 
 
 def _apply(plan: Plan, shapes: Geometry, which: str, shape: Shape, a: Ref, b: Ref, *bias: Ref | None) -> Ref:
-    """`a` holds images. So does the result or, for a weight gradient, `b`."""
+    """Plan `which` of "forward", "input_gradient" and "weight_gradient", by the algorithm that suits the shapes.
+
+    `a` is a batch of images. So is the result or, for a weight gradient, `b`.
+    """
     if not (a.numel and b.numel and math.prod(shape)):
         return direct.fill(plan, plan.empty(shape, a.dtype), bias[0] if bias else None)
     dtype = working_dtype(a.dtype)
     algorithm = _algorithm(shapes, dtype)
     of_weight = which == "weight_gradient"
     either_order = algorithm in (patches, depthwise) or (algorithm is winograd and not of_weight)
-    last = shapes.channels_last and either_order  # the rest work on contiguous copies
+    last = shapes.channels_last and either_order  # the other algorithms work on contiguous copies
     out = empty_images(plan, shape, dtype, last and not of_weight)
     operands = as_images(plan, a, dtype, last), as_images(plan, b, dtype, last and of_weight)
     getattr(algorithm, which)(plan, shapes, *operands, *[x and plan.contiguous(x, dtype) for x in bias], out)
@@ -54,40 +55,30 @@ def _apply(plan: Plan, shapes: Geometry, which: str, shape: Shape, a: Ref, b: Re
 
 @primitive()
 def _bias_gradient(plan: Plan, grad: Ref, *others: Ref | None) -> Ref:
-    """As in PyTorch, it joins the graph of the other operands, though it does not depend on them."""
+    """The sum of `grad` over all but its channels. As in PyTorch, it requires a gradient if any of `others` does."""
     out = plan.empty(grad.shape[1:2], grad.dtype)
-    total = out.view(out.shape + (1,) * (grad.ndim - 2))
-    plan.derive(lambda needs, seed: (seed.view(total.shape).expand(grad.shape) if needs[0] else None,))
-    plan.loop(total, lambda x: x, grad, reduction="sum")
+    plan.save(shape=grad.shape)
+    plan.loop(out.view(out.shape + (1,) * (grad.ndim - 2)), lambda x: x, grad, reduction="sum")
     return out
 
 
-def _plan_forward(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, shapes: Geometry) -> Ref:
-    def rule(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor) -> Gradients:
-        return (
-            _input_gradient(grad, weight, None, shapes) if needs[0] else None,
-            _weight_gradient(x, grad, shapes) if needs[1] else None,
-            _bias_gradient(grad, x, weight) if needs[2] else None,
-        )
+@reverse_of(_bias_gradient)
+def _bias_gradient_reverse(needs: Needs, grad: Tensor, *, shape: Shape) -> Gradients:
+    return (grad.view(shape[1], *[1] * (len(shape) - 2)).expand(shape) if needs[0] else None,)
 
-    plan.derive(rule, x if plan.needs[1] else None, weight if plan.needs[0] else None)
+
+def _plan_forward(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, shapes: Geometry) -> Ref:
+    plan.save(x if plan.needs[1] else None, weight if plan.needs[0] else None, shapes=shapes)
     return _apply(plan, shapes, "forward", shapes.output, x, weight, bias)
 
 
 def _plan_input_gradient(plan: Plan, y: Ref, weight: Ref, bias: Ref | None, shapes: Geometry) -> Ref:
-    def rule(needs: Needs, grad: Tensor, y: Tensor, weight: Tensor) -> Gradients:
-        return (
-            _forward(grad, weight, None, shapes) if needs[0] else None,
-            _weight_gradient(grad, y, shapes) if needs[1] else None,
-            _bias_gradient(grad, y, weight) if needs[2] else None,
-        )
-
-    plan.derive(rule, y if plan.needs[1] else None, weight if plan.needs[0] else None)
+    plan.save(y if plan.needs[1] else None, weight if plan.needs[0] else None, shapes=shapes)
     return _apply(plan, shapes, "input_gradient", shapes.input, y, weight, bias)
 
 
 def _expect(*pairs: tuple[Ref, Shape]) -> None:
-    """A saved tensor can have been given other data since the shapes were checked."""
+    """Check shapes and dtypes again, since a saved tensor's `.data` may have been set after the forward pass."""
     for x, shape in pairs:
         if x.shape != shape or x.dtype is not pairs[0][0].dtype:
             raise RuntimeError(f"the gradient of a convolution expected shape {list(shape)}, but got {x.layout}")
@@ -109,52 +100,95 @@ def _input_gradient(plan: Plan, y: Ref, weight: Ref, bias: None, shapes: Geometr
 
 @primitive(settings=1)
 def _weight_gradient(plan: Plan, x: Ref, y: Ref, shapes: Geometry) -> Ref:
-    def rule(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> Gradients:
-        return (
-            _input_gradient(y, grad, None, shapes) if needs[0] else None,
-            _forward(x, grad, None, shapes) if needs[1] else None,
-        )
-
     plan.name = "convolution_weight_gradient"
     _expect((x, shapes.input), (y, shapes.output))
-    plan.derive(rule, x if plan.needs[1] else None, y if plan.needs[0] else None)
+    plan.save(x if plan.needs[1] else None, y if plan.needs[0] else None, shapes=shapes)
     return _apply(plan, shapes, "weight_gradient", shapes.weight, x, y)
+
+
+@reverse_of(_weight_gradient)
+def _weight_gradient_reverse(needs: Needs, grad: Tensor, x: Tensor, y: Tensor, *, shapes: Geometry) -> Gradients:
+    return (
+        _input_gradient(y, grad, None, shapes) if needs[0] else None,
+        _forward(x, grad, None, shapes) if needs[1] else None,
+    )
 
 
 def _check_operands(x: Ref, weight: Ref, bias: Ref | None, rank: int) -> None:
     if x.ndim != rank + 2 or weight.ndim != rank + 2:
         raise RuntimeError(
-            f"Expected {rank + 1}D (unbatched) or {rank + 2}D (batched) input and {rank + 2}D weight to conv{rank}d, "
-            f"but got input of size {list(x.shape)} and weight of size {list(weight.shape)}"
+            f"a {rank}D convolution takes an input of {rank + 1} or {rank + 2} dims and a weight of {rank + 2}, "
+            f"but their shapes are {list(x.shape)} and {list(weight.shape)}"
         )
     for name, other in (("weight", weight), ("bias", bias)):
         if other and other.dtype is not x.dtype:
-            raise RuntimeError(f"Input type ({x.dtype}) and {name} type ({other.dtype}) should be the same")
+            raise RuntimeError(f"a convolution's {name} is {other.dtype}, but must have the input's dtype, {x.dtype}")
     if x.dtype is dtypes.bool:
-        raise NotImplementedError('"convolution" not implemented for torch.bool')
+        raise NotImplementedError("convolution is not implemented for torch.bool")
 
 
 def _check_bias(bias: Ref | None, channels: int) -> None:
     if bias and bias.shape != (channels,):
         raise RuntimeError(
-            f"expected bias to be 1-dimensional with {channels} elements, but got bias of size {list(bias.shape)}"
+            f"the bias needs one value for each of {channels} output channels, but has shape {list(bias.shape)}"
         )
 
 
 @primitive(settings=5)
-def _convolution(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, rank: int, *settings: Any) -> Ref:
+def _convolution(
+    plan: Plan,
+    x: Ref,
+    weight: Ref,
+    bias: Ref | None,
+    rank: int,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+) -> Ref:
     _check_operands(x, weight, bias, rank)
-    shapes = geometry.of_convolution(x.shape, weight.shape, *settings)
+    shapes = geometry.of_convolution(x.shape, weight.shape, stride, padding, dilation, groups)
     _check_bias(bias, shapes.output[1])
     return _plan_forward(plan, x, weight, bias, _with_order(shapes, x, weight))
 
 
+@reverse_of(_convolution, _forward)
+def _convolution_reverse(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor, *, shapes: Geometry) -> Gradients:
+    return (
+        _input_gradient(grad, weight, None, shapes) if needs[0] else None,
+        _weight_gradient(x, grad, shapes) if needs[1] else None,
+        _bias_gradient(grad, x, weight) if needs[2] else None,
+    )
+
+
 @primitive(settings=6)
-def _transposed_convolution(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, rank: int, *settings: Any) -> Ref:
+def _transposed_convolution(
+    plan: Plan,
+    x: Ref,
+    weight: Ref,
+    bias: Ref | None,
+    rank: int,
+    stride: Sizes,
+    padding: Sizes,
+    output_padding: Sizes,
+    dilation: Sizes,
+    groups: int,
+) -> Ref:
     _check_operands(x, weight, bias, rank)
-    shapes = geometry.of_transposed(x.shape, weight.shape, *settings)
+    shapes = geometry.of_transposed(x.shape, weight.shape, stride, padding, output_padding, dilation, groups)
     _check_bias(bias, shapes.input[1])
     return _plan_input_gradient(plan, x, weight, bias, _with_order(shapes, x, weight))
+
+
+@reverse_of(_transposed_convolution, _input_gradient)
+def _transposed_convolution_reverse(
+    needs: Needs, grad: Tensor, y: Tensor, weight: Tensor, *, shapes: Geometry
+) -> Gradients:
+    return (
+        _forward(grad, weight, None, shapes) if needs[0] else None,
+        _weight_gradient(grad, y, shapes) if needs[1] else None,
+        _bias_gradient(grad, y, weight) if needs[2] else None,
+    )
 
 
 def _of_rank(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
@@ -167,7 +201,15 @@ def _of_rank(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
         dilation: Sizes = 1,
         groups: int = 1,
     ) -> Tensor:
-        """Cross-correlation of ([batch], in, *size) with a weight of (out, in / groups, *kernel)."""
+        """Slide filters over an input of ([batch], in, *size), which gives ([batch], out, *positions).
+
+        The weight is (out, in / groups, *kernel), and the bias (out,). Along each axis, position i is the sum over
+        taps t and input channels of weight[t] * input[i * stride + t * dilation - padding], with zeros outside. So
+        there are (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1 positions.
+
+        `stride`, `padding` and `dilation` are one int, or one for each axis. `padding` may also be "valid" for none,
+        or "same" to keep the size at stride 1. `groups` cuts the channels into sets that are convolved separately.
+        """
         if input._layout.ndim == rank + 1:
             return conv(input.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
         return _convolution(input, weight, bias, rank, stride, padding, dilation, groups)
@@ -182,7 +224,13 @@ def _of_rank(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
         groups: int = 1,
         dilation: Sizes = 1,
     ) -> Tensor:
-        """The input gradient of a convolution, for ([batch], in, *size) and a weight of (in, out / groups, *kernel)."""
+        """The transpose of a convolution: each input element adds a scaled copy of the filters to the result.
+
+        An input of ([batch], in, *size), a weight of (in, out / groups, *kernel) and a bias of (out,) give `out`
+        channels, of size (size - 1) * stride + dilation * (kernel - 1) + 1 - 2 * padding + output_padding. So `padding`
+        crops both ends. `output_padding` extends the far end, to choose among the sizes that a strided convolution
+        would take to `size`.
+        """
         if input._layout.ndim == rank + 1:
             batch = input.unsqueeze(0)
             return transposed(batch, weight, bias, stride, padding, output_padding, groups, dilation).squeeze(0)

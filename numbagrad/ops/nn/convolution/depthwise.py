@@ -17,9 +17,9 @@ from numbagrad.runtime.kernel import Kernel
 _CONVOLVE, _WEIGHT_GRADIENT = Kernel("conv.depthwise.convolve"), Kernel("conv.depthwise.weight_gradient")
 
 BAND_PIXELS = 1024
-BAND_BYTES = 1 << 17  # of all the channels, where they come last
+BAND_BYTES = 1 << 17  # the most that a band of rows may take over all its channels, if those come last
 WIDEST = 1024  # longer rows fill the direct kernel's vectors, and would not fit the cache here
-ROOM = 16  # for the kernel's last group of sums
+ROOM = 16  # spare entries in the tables, since the kernel sums in whole groups and overruns the end
 
 
 class Axis(NamedTuple):
@@ -39,7 +39,7 @@ class Axis(NamedTuple):
 class Job(NamedTuple):
     batch: int
     channels: int
-    vectors: int  # of channels
+    vectors: int  # how many vectors the channels fill
     rows: int  # in a band
     flipped: bool
     channels_last: bool
@@ -47,6 +47,7 @@ class Job(NamedTuple):
 
 
 def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
+    """Whether each channel has its own filter, the channels fill half a vector, and the rows fit the cache."""
     if not shapes.groups == shapes.input[1] == shapes.output[1] >= lanes_of(dtype) // 2 or len(shapes.input) > 4:
         return False
     spans = reach(shapes.weight[2:], shapes.dilation)

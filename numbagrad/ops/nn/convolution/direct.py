@@ -19,7 +19,7 @@ from numbagrad.runtime.threads import get_num_threads
 
 _CORRELATE, _WEIGHT_GRADIENT = Kernel("conv.direct.correlate"), Kernel("conv.direct.weight_gradient")
 
-BLOCK_VECTORS = 32  # of output pixels
+BLOCK_VECTORS = 32  # the vectors of output pixels in a block
 DEPTH = 160  # taps in a chunk of channels, whose staged planes stay in the L2 cache
 PARTIAL_SUMS = 1 << 19  # how many elements the shares of a weight gradient may take together
 
@@ -71,10 +71,10 @@ class Job(NamedTuple):
     images: int = 1  # in a block
     chunk: int = 1  # input channels that are staged together
     plane: int = 0  # the stride between staged planes
-    span: int = 0  # and between the channels of a packed block of output
+    span: int = 0  # the stride between the channels of a packed block of output
     in_place: bool = True  # whether a block of output is contiguous as it lies, and needs no packing
     ahead: int = 0  # how far on the input is prefetched
-    many_weights: bool = False  # too many for the L2 cache
+    many_weights: bool = False  # whether the weights overflow the L2 cache
     shares: int = 1
     share: int = 0
 
@@ -202,6 +202,7 @@ def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -
 
 
 def fill(plan: Plan, out: Ref, bias: Ref | None) -> Ref:
+    """Set each channel to its bias, or to zero."""
     return plan.assign(out, bias.view(bias.shape + (1,) * (out.ndim - 2)) if bias else Immediate(0, int))
 
 
@@ -211,9 +212,11 @@ def shares_of(gradient: Ref, items: int, blocks: int) -> int:
 
 
 def partial_sums(plan: Plan, gradient: Ref, shares: int) -> Ref:
+    """A buffer with a row for each share of a gradient's sum, or the gradient itself if there is one share."""
     return gradient if shares == 1 else plan.empty((shares, gradient.numel), gradient.dtype)
 
 
 def add_up(plan: Plan, gradient: Ref, partial: Ref) -> None:
+    """Sum the rows of `partial_sums` into the gradient."""
     if partial != gradient:
         plan.loop(gradient.view((gradient.numel,)), lambda x: x, partial, reduction="sum")

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 from numbagrad.core.layout import Shape
 
 Sizes: TypeAlias = int | Sequence[int]
-MAX_EXTENT = 2**30  # kernels number the positions along an axis in 32 bits,
-MAX_STRIDE = 2**26  # even those of the lanes past its end
+MAX_EXTENT = 2**30  # kernels number the positions along an axis in 32 bits
+MAX_STRIDE = 2**26  # so that the positions of a vector's lanes past the end of an axis fit in 32 bits too
 
 
 class Geometry(NamedTuple):
@@ -26,6 +26,7 @@ class Geometry(NamedTuple):
 
 
 def per_axis(value: Sizes, rank: int, name: str, least: int = 0) -> Shape:
+    """A setting that is one integer, or one for each of `rank` axes, as a checked tuple."""
     values = tuple(map(operator.index, value if isinstance(value, Sequence) else (value,)))
     if len(values) not in (1, rank):
         raise RuntimeError(f"expected {name} to be one integer or {rank} of them, but got {name}={list(values)}")
@@ -43,23 +44,23 @@ def reach(kernel: Shape, dilation: Shape) -> Shape:
 def of_convolution(
     input: Shape, weight: Shape, stride: Sizes, padding: Sizes | str, dilation: Sizes, groups: int
 ) -> Geometry:
+    """Check a convolution's settings against its shapes, and find the shape of its output."""
     _check_weight(input, weight, groups, weight[1] * groups)
     rank = len(weight) - 2
     stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
     spans = reach(weight[2:], dilation)
     if padding == "same":
         if max(stride) > 1:
-            raise RuntimeError("padding='same' is not supported for strided convolutions")
+            raise RuntimeError(f"padding='same' needs a stride of 1, but the stride is {list(stride)}")
         added = [span - 1 for span in spans]
     elif isinstance(padding, str) and padding != "valid":
-        raise RuntimeError(f"Invalid padding string: '{padding}'")
+        raise RuntimeError(f"padding must be 'same', 'valid' or numbers, but is {padding!r}")
     else:
         added = [2 * p for p in per_axis(0 if isinstance(padding, str) else padding, rank, "padding")]
     padded = [n + p for n, p in zip(input[2:], added, strict=True)]
     if any(n < span for n, span in zip(padded, spans, strict=True)):
         raise RuntimeError(
-            f"Calculated padded input size per channel: {padded}. Kernel size: {list(spans)}. "
-            "Kernel size can't be greater than actual input size"
+            f"a kernel that spans {list(spans)} does not fit in an input of size {padded}, padding included"
         )
     _check_extents(padded)
     output = (input[0], weight[0], *[(n - span) // s + 1 for n, span, s in zip(padded, spans, stride, strict=True)])
@@ -76,32 +77,32 @@ def of_transposed(
     padding, extra = per_axis(padding, rank, "padding"), per_axis(extra, rank, "output_padding")
     if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
         raise RuntimeError(
-            f"output padding must be smaller than either stride or dilation, but got output_padding={list(extra)}, "
-            f"stride={list(stride)} and dilation={list(dilation)}"
+            f"output_padding {list(extra)} must be under the greater of the stride {list(stride)} "
+            f"and the dilation {list(dilation)}, along each axis"
         )
     axes = zip(input[2:], stride, reach(weight[2:], dilation), extra, strict=True)
     padded = [(n - 1) * s + span + e for n, s, span, e in axes]
     sizes = [n - 2 * p for n, p in zip(padded, padding, strict=True)]
     if min(sizes) < 1:
-        raise RuntimeError(f"Given input size {list(input)}, the calculated output size {sizes} is too small")
+        raise RuntimeError(f"padding {list(padding)} leaves an input of {list(input)} with an output of size {sizes}")
     _check_extents(padded)
     return Geometry((input[0], weight[1] * groups, *sizes), weight, input, stride, padding, dilation, groups)
 
 
 def _check_weight(input: Shape, weight: Shape, groups: int, channels: int) -> None:
-    given = f"Given groups={groups}, weight of size {list(weight)}, expected"
     if operator.index(groups) < 1:
-        raise RuntimeError(f"non-positive groups is not supported, but got {groups}")
+        raise RuntimeError(f"groups must be at least 1, but is {groups}")
     if weight[0] < groups or weight[0] % groups:
-        raise RuntimeError(f"{given} weight to be divisible by {groups} at dimension 0")
+        raise RuntimeError(f"the first axis of a weight of shape {list(weight)} cannot be cut into {groups} groups")
     if not math.prod(weight[2:]):
-        raise RuntimeError(f"{given} a kernel size greater than zero")
+        raise RuntimeError(f"a weight of shape {list(weight)} has an empty kernel")
     if input[1] != channels:
         raise RuntimeError(
-            f"{given} input{list(input)} to have {channels} channels, but got {input[1]} channels instead"
+            f"a weight of shape {list(weight)} with groups={groups} takes {channels} channels, "
+            f"but the input of shape {list(input)} has {input[1]}"
         )
     if input[0] and input[1] and not math.prod(input[2:]):
-        raise RuntimeError(f"Only zero batch or zero channel inputs are supported, but got input shape: {list(input)}")
+        raise RuntimeError(f"only the batch or the channels may be empty, but the input has shape {list(input)}")
 
 
 def _check_extents(extents: list[int]) -> None:

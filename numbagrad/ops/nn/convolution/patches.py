@@ -9,11 +9,11 @@ from numbagrad.ops.linalg.matmul import multiply, multiply_into
 from numbagrad.ops.nn.convolution.geometry import Geometry
 from numbagrad.ops.shape.views import reshaped
 
-MANY_TAPS = 64  # each would be a pass of its own in the direct kernel's input gradient
+MANY_TAPS = 64  # from here a product wins: the direct kernel's input gradient would take a pass for each tap
 
 
 def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
-    """If the windows are rows as they lie, or are large enough to pay for a copy."""
+    """Whether the windows tile the input, and are either rows already or large enough to pay for a copy."""
     axes = zip(shapes.input[2:], shapes.output[2:], shapes.weight[2:], shapes.stride, strict=True)
     tiles = all(size == outputs * taps and (outputs == 1 or stride == taps) for size, outputs, taps, stride in axes)
     if not tiles or any(shapes.padding) or max(*shapes.dilation, shapes.groups) > 1 or not dtype.is_floating_point:

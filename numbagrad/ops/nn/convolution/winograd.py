@@ -4,7 +4,7 @@ The two tensors of images in a call are both contiguous or, except for a weight 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape
@@ -25,13 +25,16 @@ _CLASSIFY, _SAMPLE, _MEND_WEIGHTS = (
     Kernel(f"conv.winograd_repair.{name}") for name in ("classify", "sample", "mend_weights")
 )
 
-POINTS, PLANES = 36, 38  # the two more planes hold bounds
-MENDED_BYTES = 20 << 10  # of the filters that doubtful tiles take at a time
+POINTS, PLANES = 36, 38  # a transformed tile has 6 x 6 points; two more planes hold bounds on its rounding error
+MENDED_BYTES = 20 << 10  # of filters at a time, when tiles that rounded too much are summed again directly
 BLOCK_BYTES = 1 << 18  # of transformed tiles, unless large weights need more of them to be worth reading
 CACHED_WEIGHTS = 1 << 19  # bytes of transformed weights that stay in the L2 cache
 # Weights beyond this, that only a few tiles will read, are not worth a trip through memory in their transformed size.
 LARGE_WEIGHTS, FEW_TILES = 4 << 20, 128
-CHUNK_BYTES, CHUNK_TILES = 128, 64  # they are transformed as needed, for so many bytes of input channels and tiles
+# Such weights are transformed on the fly, for this many bytes of input channels and this many tiles at a time.
+CHUNK_BYTES, CHUNK_TILES = 128, 64
+
+_Images: TypeAlias = tuple[Ref, *tuple[int, ...]]  # with its sizes and padding, as the kernels take it
 
 
 class Job(NamedTuple):
@@ -48,9 +51,9 @@ class Job(NamedTuple):
     data_point: int  # the strides between points
     product_point: int
     weight_point: int
-    mended: int  # input channels that are summed together for doubtful tiles
+    mended: int  # input channels that are summed together when a tile is redone directly
     shares: int = 1
-    distant_weights: bool = False  # too many for the L2 cache
+    distant_weights: bool = False  # whether the weights overflow the L2 cache
     channels_last: bool = False
 
 
@@ -59,7 +62,7 @@ def _tiles(images: Shape) -> int:
 
 
 def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
-    """Compares rough counts of vector operations, with the transforms of the tiles and of the weights."""
+    """Whether this takes fewer vector operations than the direct kernel, counting the transforms, by a rough model."""
     if shapes.weight[2:] != (3, 3) or max(*shapes.stride, *shapes.dilation, shapes.groups) > 1:
         return False
     if max(shapes.padding) > 2 or not dtype.is_floating_point:
@@ -143,7 +146,7 @@ def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -
     job = job._replace(shares=shares_of(out, items, max(worthwhile, min(2 // items, job.batch * job.down))))
     noise = plan.empty(out.shape[:2], x.dtype)
     partials = [partial_sums(plan, total, job.shares) for total in (out, noise)]
-    operands = (x, *x.shape[1:], *shapes.padding, 2), (grad, *grad.shape[1:], 0, 0, 0)
+    operands: tuple[_Images, _Images] = (x, *x.shape[1:], *shapes.padding, 2), (grad, *grad.shape[1:], 0, 0, 0)
     scratch = (*_scratch(job, x.dtype), Scratch(x.dtype, PLANES * job.weight_point))
     arguments = (*operands, *partials, job, scratch)
     plan.launch(_WEIGHT_GRADIENT, *arguments, writes=partials, items=items * job.shares, work=_work(job, x.dtype))
@@ -152,8 +155,11 @@ def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -
     _mend_weights(plan, operands, noise, out, _work(job, x.dtype))
 
 
-def _mend_weights(plan: Plan, operands: tuple[Any, Any], noise: Ref, out: Ref, work: float) -> None:
-    """`work` is that of the whole gradient, as all of it may have to be done again."""
+def _mend_weights(plan: Plan, operands: tuple[_Images, _Images], noise: Ref, out: Ref, work: float) -> None:
+    """Sum again directly the weights whose rounding `noise` may be large beside their value.
+
+    `work` is that of the whole gradient, as all of it may have to be done again.
+    """
     (outputs, inputs), (batch, _, *sizes) = noise.shape, operands[1][0].shape
     kinds = plan.empty((inputs + outputs,), dtypes.int64)
     plan.launch(_CLASSIFY, *operands, batch, kinds, writes=[kinds], items=kinds.numel, work=20.0 * kinds.numel)

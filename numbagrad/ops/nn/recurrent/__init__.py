@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.backward import differentiate
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import layout_following
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Allocate, Call, Launch, Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
@@ -56,20 +56,13 @@ class _Backward(NamedTuple):
 
 @primitive(settings=3)
 def recurrence(plan: Plan, *args: Any) -> list[Ref]:
-    """`recurrence(*operands, kind, reverse, batch)` gives the outputs before any projection, h and c.
+    """`recurrence(*Operands, kind, reverse, batch)` gives the outputs before any projection, h and an LSTM's c.
 
     The input is (steps, batch, features), or the rows of a packed sequence, or one step.
     """
-    given, settings, kind = Operands(*args[:-3]), args[-3:], args[-3]
-
-    def rule(needs: Needs, grads: list[Tensor | None], *saved: Any) -> Any:
-        if is_grad_enabled():
-            return differentiate(lambda *operands: plain_recurrence(*operands, *settings), needs, grads, *saved[4:])
-        found = iter(_recurrence_backward(*[*grads, None][:3], *saved, *settings, needs))
-        return [next(found) if need else None for need in needs]
-
+    given, (kind, reverse, batch) = Operands(*args[:-3]), args[-3:]
     plan.name = kind.lower()
-    layer, saving = Layer(plan, given, *settings), any(plan.needs)
+    layer, saving = Layer(plan, given, kind, reverse, batch), any(plan.needs)
     _, h0, c0, w_ih, w_hh, b_ih, b_hh, w_hr, _ = layer.operands
     size, span, width = layer.size, layer.span, layer.width
     h, out, recurrent = layer.state(width, h0), layer.history(size), as_state(layer.temporary(span))
@@ -88,14 +81,28 @@ def recurrence(plan: Plan, *args: Any) -> list[Ref]:
         size, unprojected, c, inputs, recurrent, as_history(out), gates, memory, (h, previous, width * saving)
     )
     layer.run(_FORWARD[kind], cells, [unprojected, c, out, gates[0], memory[0], previous[0]], before, after)
-    if (kind, given.x.ndim, given.x.dtype.name, w_hr) != ("LSTM", 3, "float32", None):  # PyTorch's one fused case
+    # PyTorch saves transposed views of the weights, except in the one case for which it has a fused kernel.
+    if (kind, given.x.ndim, given.x.dtype.name, w_hr) != ("LSTM", 3, "float32", None):
         plan.pin(given.w_ih, given.w_hh, given.w_hr)
     if saving and given.x.ndim == 3:
         # Backward needs the steps in order. PyTorch too keeps only that copy of a batch-first input.
         given = given._replace(x=plan.contiguous(given.x))
-    plan.derive(rule, gates[0], (memory if GATES[kind] > 1 else gates)[0], previous[0], out if w_hr else None, *given)
+    histories = gates[0], (memory if GATES[kind] > 1 else gates)[0], previous[0], out if w_hr else None
+    plan.save(*histories, *given, kind=kind, reverse=reverse, batch=batch)
     results = [out, h, c][: 2 + (kind == "LSTM")]
     return [layer.converted(result, given.x.dtype) for result in results]
+
+
+@reverse_of(recurrence)
+def _recurrence_reverse(
+    needs: Needs, grads: list[Tensor | None], *saved: Tensor | None, kind: str, reverse: bool, batch: int
+) -> Gradients:
+    """`saved` is four histories of the forward pass, and then its operands."""
+    if is_grad_enabled():
+        plain = functools.partial(plain_recurrence, kind=kind, reverse=reverse, batch=batch)
+        return differentiate(plain, needs, grads, *saved[4:])
+    found = iter(_recurrence_backward(*[*grads, None][:3], *saved, kind, reverse, batch, needs))
+    return [next(found) if need else None for need in needs]
 
 
 @primitive(settings=4)

@@ -19,9 +19,9 @@ GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "LSTM": 4, "GRU": 3}
 _PRODUCT, _PACK = Kernel("nn.recurrent.product"), Kernel("nn.recurrent.pack_panels")
 _OFFSETS = Kernel("nn.recurrent.accumulate_sizes")
 _CACHED_BYTES = 640 * 1024  # weights that each core can keep in its L2 cache
-_LARGE_BATCH = 48  # enough sequences to pay for fetching a few times as many at every step
+_LARGE_BATCH = 48  # with this many sequences, weights a few times that size are worth fetching at every step
 
-Rows: TypeAlias = tuple[Ref, int, int]
+Rows: TypeAlias = tuple[Ref, int, int]  # a buffer, and its strides between steps and between sequences
 
 
 class Operands(NamedTuple):
@@ -42,7 +42,7 @@ class _Schedule(NamedTuple):
     reverse: bool
     packed: bool
     offsets: Ref
-    products: int  # that the cells' kernel does itself: none, the state's, or the input's as well
+    products: int  # how many the cells' kernel does itself: 0, 1 (the state's) or 2 (the input's as well)
 
 
 class _Product(NamedTuple):
@@ -92,7 +92,7 @@ class _Turns:
 
 
 class Layer:
-    """What planning the two passes shares."""
+    """The checked operands, sizes and buffers with which the forward or the backward pass is planned."""
 
     def __init__(self, plan: Plan, given: Operands, kind: str, reverse: bool, batch: int) -> None:
         x, packed = given.x, given.batch_sizes
@@ -151,22 +151,27 @@ class Layer:
         return x if x.strides[-1] == 1 and x.dtype is self.dtype else self.plan.copy(x, self.dtype)
 
     def state(self, width: int, initial: Ref | None) -> Ref:
+        """A buffer that is carried from step to step, and starts as `initial` or as zeros."""
         state = self.plan.empty((*self.state_shape, width), self.dtype)
         return self.plan.assign(state, initial or Immediate(0.0, float))
 
     def temporary(self, width: int) -> Ref:
+        """A row for each sequence, which every step overwrites."""
         return self.plan.empty((self.schedule.batch, width), self.dtype)
 
     def history(self, width: int) -> Ref:
+        """A row for each sequence at each step."""
         return self.plan.empty((*self.x.shape[:-1], width), self.dtype)
 
     def matrix(self, history: Ref) -> Ref:
         return reshaped(self.plan, history, (self.rows, history.shape[-1]))
 
     def repeated(self, row: Ref | None, width: int) -> Rows:
+        """One row, or zeros, for every sequence at every step."""
         return self.plan.contiguous(row) if row else self.plan.full((width,), 0.0, self.dtype), 0, 0
 
     def product(self, source: Rows, weight: Ref, target: Rows, start: Rows | None = None) -> _Product:
+        """Describe each step's `target = start + source @ weight`, and pack the weight if it is read often enough."""
         (depth, columns), panel = weight.shape, blocking.PANEL_BYTES // self.dtype.itemsize
         placed = (weight, weight.strides[1], weight.strides[0], weight.strides[1], 0)
         if self.packing:
@@ -184,7 +189,14 @@ class Layer:
         panels = -(-product.columns // product.panel)
         return Call(_PRODUCT, (0, self.schedule, product), product.target[:1], panels, self._nanoseconds(product))
 
-    def run(self, kernel: Kernel, cells: Any, writes: list[Ref], before: list[_Product], after: list[_Product]) -> None:
+    def run(
+        self,
+        kernel: Kernel,
+        cells: tuple[object, ...],
+        writes: list[Ref],
+        before: list[_Product],
+        after: list[_Product],
+    ) -> None:
         """Take every step: some products, the cells, and more products."""
         schedule, products, work = self.schedule, before + after, 0.4 * self.schedule.batch * self.span
         turns = schedule.steps if schedule.products else 1
@@ -198,10 +210,12 @@ class Layer:
 
 
 def as_history(x: Ref) -> Rows:
+    """Rows that differ at each step."""
     return x, x.strides[0], x.strides[-2]
 
 
 def as_state(x: Ref) -> Rows:
+    """Rows that are the same memory at each step."""
     return x, 0, x.strides[-2]
 
 

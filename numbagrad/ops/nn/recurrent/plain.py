@@ -1,7 +1,5 @@
 """A recurrent layer in other ops, for higher orders."""
 
-from typing import Any
-
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.linalg.matmul import linear
 from numbagrad.ops.nn.recurrent.layer import GATES
@@ -20,11 +18,26 @@ def _plain_cell(kind: str, gates: Tensor, recurrent: Tensor, h: Tensor, c: Tenso
     return (gates + recurrent).tanh() if kind == "RNN_TANH" else (gates + recurrent).relu(), c
 
 
-def plain_recurrence(*args: Any) -> list[Tensor]:
+def plain_recurrence(
+    x: Tensor,
+    h0: Tensor | None,
+    c0: Tensor | None,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None,
+    b_hh: Tensor | None,
+    w_hr: Tensor | None,
+    batch_sizes: Tensor | None,
+    *,
+    kind: str,
+    reverse: bool,
+    batch: int,
+) -> list[Tensor]:
     """The definition of `recurrence` in other ops, for higher orders."""
-    x, h, c, w_ih, w_hh, b_ih, b_hh, w_hr, batch_sizes, kind, reverse, batch = args
     size, width, inputs = len(w_hh) // GATES[kind], w_hh.shape[1], linear(x, w_ih, b_ih)
-    h, c = (x.new_zeros(batch, n) if state is None else state.reshape(batch, n) for state, n in ((h, width), (c, size)))
+    h, c = (
+        x.new_zeros(batch, n) if given is None else given.reshape(batch, n) for given, n in ((h0, width), (c0, size))
+    )
     counts = [batch] if batch_sizes is None else batch_sizes.tolist()
     steps, outputs = inputs.unbind() if x.ndim == 3 else inputs.split(counts), []
     for gates in steps[:: -1 if reverse else 1]:
