@@ -32,6 +32,11 @@ def _relu(x: Expr) -> Expr:
 
 @elementwise(accepts="if")
 def relu(input: Expr) -> Expr:
+    """max(input, 0). The gradient at 0 is 0.
+
+    >>> numbagrad.tensor([-1.0, 2.0]).relu()
+    tensor([0., 2.])
+    """
     return _relu(input)
 
 
@@ -42,10 +47,18 @@ def leaky_relu(x: Expr, slope: Expr) -> Expr:
 
 @op()
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`input` where it is positive, and `weight * input` elsewhere.
+
+    `weight` has the input's dtype, and holds one slope, or one for each channel of an input of shape (N, C, ...).
+
+    >>> numbagrad.prelu(numbagrad.tensor([[-2.0, -2.0], [3.0, 3.0]]), numbagrad.tensor([0.5, 2.0]))
+    tensor([[-1., -4.],
+            [ 3.,  3.]])
+    """
     if weight.ndim > 1:
-        raise RuntimeError(f"prelu: Expected `weight` to be a scalar or 1D tensor, but got: ndim = {weight.ndim}")
+        raise RuntimeError(f"prelu: the weight must have at most one dimension, but has shape {list(weight.shape)}")
     if weight.dtype is not input.dtype:
-        raise RuntimeError(f"prelu: Type promoting not supported. Got {input.dtype} and {weight.dtype}")
+        raise RuntimeError(f"prelu: the input is {input.dtype}, so the weight must be too, but is {weight.dtype}")
     if weight.numel() == 1:
         return leaky_relu.call(input, weight if input.ndim else weight.view(()))
     channels = input.shape[1] if input.ndim > 1 else 1
@@ -66,6 +79,7 @@ def _threshold(x: Expr, threshold: Expr, value: Expr) -> Expr:
 
 @choosing(method=False)
 def threshold(input: Tensor, threshold: float, value: float) -> Choice:
+    """`value` where `input <= threshold`, and `input` elsewhere."""
     return _threshold, input, threshold, value
 
 
@@ -80,13 +94,15 @@ def elu(x: Expr, alpha: Expr, scale: Expr, rate: Expr) -> Expr:
 
 @choosing(method=False)
 def selu(input: Tensor) -> Choice:
+    """1.0507 * x where x is positive, and 1.0507 * 1.6733 * (exp(x) - 1) elsewhere."""
     return elu, input, 1.6732632423543772, 1.0507009873554805, 1.0
 
 
 @choosing(method=False)
 def celu(input: Tensor, alpha: float = 1.0) -> Choice:
+    """x where x is positive, and alpha * (exp(x / alpha) - 1) elsewhere."""
     if not alpha:
-        raise RuntimeError("ZeroDivisionError: alpha cannot be 0 for CELU")
+        raise RuntimeError("celu divides by alpha, so alpha must not be 0")
     return elu, input, alpha, 1.0, 1 / alpha
 
 
@@ -159,6 +175,7 @@ def _hardshrink(x: Expr, width: Expr) -> Expr:
 
 @choosing(inplace=False)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Choice:
+    """0 where `|input| <= lambd`, and `input` elsewhere."""
     return _hardshrink, input, lambd
 
 

@@ -18,14 +18,16 @@ from numbagrad.ops.registry import method, op
 
 def _check_alpha(dtype: dtypes.dtype, a: Operand, b: Operand, alpha: Operand) -> None:
     if isinstance(alpha, Scalar) and alpha.type is bool and dtype is not dtypes.bool:
-        raise RuntimeError("Boolean alpha only supported for Boolean results.")
+        raise RuntimeError(f"alpha is a bool, which cannot scale a result of {dtype}")
     if isinstance(alpha, Scalar) and alpha.type is float and not dtype.is_floating_point:
-        raise RuntimeError("For integral input tensors, argument alpha must not be a floating point number.")
+        raise RuntimeError(f"alpha is a float, which cannot scale a result of {dtype}")
 
 
 def _check_subtraction(dtype: dtypes.dtype, a: Operand, b: Operand, alpha: Operand = None) -> None:
     if any(isinstance(x, Ref) and x.dtype is dtypes.bool for x in (a, b)):
-        raise NotImplementedError("Subtraction with a bool tensor is not supported: use `~` or `^` instead.")
+        raise NotImplementedError(
+            "a bool tensor cannot be subtracted, or subtracted from: `~a` inverts, `a ^ b` compares"
+        )
     _check_alpha(dtype, a, b, alpha)
 
 
@@ -38,18 +40,27 @@ _sub_scaled = Parametric(lambda a, b, alpha: fma(b, -alpha, a), 2, _check_subtra
 _add.as_operator("add")
 _sub.as_operator("sub", reflected=False)
 _rsub.as_reflected("sub")
-_ONE = 1  # the default alpha, which is recognised by identity: any other one goes through the checks
+_ONE = 1  # the default alpha. It is compared with `is`, so that 1.0 and True still reach `_check_alpha`
 
 
 @choosing()
-def add(input: TensorLike, other: Any, _last: Tensor | None = None, *, alpha: Number = _ONE) -> Choice:
+def add(input: TensorLike, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = _ONE) -> Choice:
+    """`input + alpha * other`, broadcast to a common shape and promoted to a common dtype.
+
+    `alpha` must be an integer if the result is. The older form `add(input, alpha, other)` also works.
+
+    >>> numbagrad.add(numbagrad.tensor([1.0, 2.0]), numbagrad.tensor([[10.0], [20.0]]), alpha=2)
+    tensor([[21., 22.],
+            [41., 42.]])
+    """
     if _last is not None:  # the older form, `add(input, alpha, other)`
         return _add_scaled, input, _last, other
     return (_add, input, other) if alpha is _ONE else (_add_scaled, input, other, alpha)
 
 
 @choosing("subtract")
-def sub(input: TensorLike, other: Any, _last: Tensor | None = None, *, alpha: Number = _ONE) -> Choice:
+def sub(input: TensorLike, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = _ONE) -> Choice:
+    """`input - alpha * other`, with the broadcasting and promotion of `add`. Neither may be a bool tensor."""
     if _last is not None:
         return _sub_scaled, input, _last, other
     return (_sub, input, other) if alpha is _ONE else (_sub_scaled, input, other, alpha)
@@ -57,23 +68,27 @@ def sub(input: TensorLike, other: Any, _last: Tensor | None = None, *, alpha: Nu
 
 @choosing(inplace=False, method=False)
 def rsub(input: TensorLike, other: TensorLike, *, alpha: Number = _ONE) -> Choice:
+    """`other - alpha * input`: `sub` with its operands exchanged."""
     return (_rsub, input, other) if alpha is _ONE else (_sub_scaled, other, input, alpha)
 
 
 @elementwise("multiply", operator="mul", numbers=(0, 1))
 def mul(input: Expr, other: Expr) -> Expr:
+    """`input * other`, element by element, broadcast to a common shape and promoted to a common dtype."""
     return input * other
 
 
 @elementwise("negative", operator="neg", accepts="if")
 def neg(input: Expr) -> Expr:
+    """`-input`. To invert a bool tensor, use `logical_not`."""
     return -input
 
 
 @op("__pos__")
 def positive(input: Tensor) -> Tensor:
+    """`+input`, which is the tensor itself and not a copy."""
     if input.dtype is dtypes.bool:
-        raise RuntimeError("The `+` operator, on a bool tensor is not supported.")
+        raise RuntimeError("unary `+` needs a tensor of numbers, but got one of bools")
     return input
 
 
@@ -87,19 +102,25 @@ _addcdiv = Parametric(lambda x, a, b, value: x + value * a / b, 3, _check_addcdi
 
 
 @choosing()
-def addcmul(input: Tensor, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Choice:
+def addcmul(
+    input: Tensor, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1
+) -> Choice:
+    """`input + value * tensor1 * tensor2`, in one pass over memory."""
     return (_addcmul, input, tensor1, tensor2, value) if _last is None else (_addcmul, input, tensor2, _last, tensor1)
 
 
 @choosing()
-def addcdiv(input: Tensor, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Choice:
+def addcdiv(
+    input: Tensor, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1
+) -> Choice:
+    """`input + value * tensor1 / tensor2`, in one pass over memory. `tensor1` or `tensor2` must hold floats."""
     return (_addcdiv, input, tensor1, tensor2, value) if _last is None else (_addcdiv, input, tensor2, _last, tensor1)
 
 
 def _check_lerp(dtype: dtypes.dtype, input: Ref, end: Ref, weight: Operand) -> None:
     for name, x in (("end", end), ("weight", weight)):
         if isinstance(x, Ref) and x.dtype is not input.dtype and (x.ndim or name == "end"):
-            raise RuntimeError(f"expected dtype {input.dtype} for `{name}` but got dtype {x.dtype}")
+            raise RuntimeError(f"lerp: `input` is {input.dtype}, so `{name}` must be too, but is {x.dtype}")
 
 
 @parametric(2, check=_check_lerp, accepts="f")
@@ -111,6 +132,11 @@ def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
 
 @choosing()
 def lerp(input: Tensor, end: Tensor, weight: TensorLike) -> Choice:
+    """`input + weight * (end - input)`: exactly `input` at a weight of 0, and exactly `end` at 1.
+
+    >>> numbagrad.lerp(numbagrad.tensor([0.0, 4.0]), numbagrad.tensor([8.0, 8.0]), 0.25)
+    tensor([2., 5.])
+    """
     return _lerp, input, end, weight
 
 
@@ -153,13 +179,20 @@ def _power_for(input: TensorLike, exponent: TensorLike) -> Pointwise:
     layout = getattr(input, "_layout", None)  # a tensor's, or that of a symbol in a user's formula
     if isinstance(exponent, int) and not (layout.dtype.is_floating_point if layout else number_type(input) is float):
         if exponent < 0:
-            raise RuntimeError("Integers to negative integer powers are not allowed.")
+            raise RuntimeError(f"an integer cannot be raised to the negative power {exponent}: convert it to float")
         return special or (_small_integer_pow if exponent < 64 else _pow)
     return special or _pow
 
 
 @choosing()
 def pow(input: TensorLike, exponent: TensorLike) -> Choice:
+    """`input ** exponent`, element by element. Either may be a number.
+
+    Integers give integers, so they cannot be raised to a negative Python int.
+
+    >>> numbagrad.pow(numbagrad.tensor([2.0, 3.0]), 2)
+    tensor([4., 9.])
+    """
     return _power_for(input, exponent), input, exponent
 
 
@@ -179,24 +212,29 @@ _rpow.as_reflected("pow")
 
 @op(inplace=True)
 def float_power(input: TensorLike, exponent: TensorLike) -> Tensor:
+    """`input ** exponent`, computed and returned in float64 whatever the operands' dtypes."""
     return pow(*[x.to(dtypes.float64) if isinstance(x, Tensor) else x for x in (input, exponent)])
 
 
 @choosing()
 def square(input: Tensor) -> Choice:
+    """`input * input`."""
     return _POWERS[2], input, 2
 
 
 @elementwise(to_float=True)
 def sqrt(input: Expr) -> Expr:
+    """The square root of each element, which is NaN for a negative one."""
     return expr.sqrt(input)
 
 
 @elementwise(to_float=True)
 def rsqrt(input: Expr) -> Expr:
+    """`1 / sqrt(input)`."""
     return _rsqrt(input)
 
 
 @elementwise(to_float=True)
 def reciprocal(input: Expr) -> Expr:
+    """`1 / input`. Integers give floats of the default dtype."""
     return _reciprocal(input)

@@ -13,6 +13,7 @@ def _nonzero(divisor: Expr) -> Expr:
 
 
 def _flat(g: Expr, out: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The derivative of a rounded quotient, which is a step function of both operands."""
     return constant(0, g.dtype), constant(0, g.dtype)
 
 
@@ -23,11 +24,12 @@ def _integer_quotient(a: Expr, b: Expr) -> Expr:
         return cast(cast(cast(a, "float64") / cast(b, "float64"), "int32"), a.dtype)
     if host.VECTOR_BYTES < 64:
         return a / b
-    # Each estimate falls short, and has 49 good bits. After two, the quotient is right or one too near 0.
+    # Divide in float64, then divide the remainder. The inverse is shrunk so that neither estimate overshoots, and each
+    # has 49 correct bits, so their sum is the quotient or is one closer to zero.
     inverse, quotient = (1 - 2.0**-50) / cast(b, "float64"), constant(0, "int64")
     for _ in range(2):
         quotient = quotient + cast(cast(a - quotient * b, "float64") * inverse, "int64")
-    short = -abs(a - quotient * b) <= -abs(b)  # the lowest integer has no positive counterpart
+    short = -abs(a - quotient * b) <= -abs(b)  # compared as negatives, because abs(-2**63) overflows
     return where(short, quotient + (((a ^ b) >> 63) | 1), quotient)
 
 
@@ -42,7 +44,8 @@ def _truncated_remainder(a: Expr, b: Expr) -> Expr:
         return a - _integer_quotient(a, b) * b
     if not host.HAS_FMA:
         return a.rem(b)
-    # While the quotient is exact, or one too large because the division rounded up, so is the fused remainder.
+    # A quotient that fits the mantissa is right, or one too large if the division rounded up. Then `fma` gives the
+    # exact remainder, or that minus |b|. Larger quotients go to libm.
     size, quotient = abs(b), expr.trunc(abs(a / b))
     rest = fma(-quotient, size, abs(a))
     usual = copysign(where(rest < 0, rest + size, rest), a)
@@ -80,26 +83,47 @@ publish_as("__rdiv__", METHODS["__rtruediv__"], function=False)
 
 @choosing("divide")
 def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = None) -> Choice:
+    """`input / other`, element by element, with broadcasting.
+
+    With no `rounding_mode`, integers give floats of the default dtype. "trunc" rounds the quotient towards zero and
+    "floor" rounds it down. With either, integers stay integers, and dividing them by zero raises.
+
+    >>> x = numbagrad.tensor([7.0, -7.0])
+    >>> x.div(2), x.div(2, rounding_mode="trunc"), x.div(2, rounding_mode="floor")
+    (tensor([ 3.5000, -3.5000]), tensor([ 3., -3.]), tensor([ 3., -4.]))
+    """
     if rounding_mode not in _DIVISIONS:
-        raise RuntimeError(f"div expected rounding_mode to be None, 'trunc' or 'floor', but found {rounding_mode!r}")
+        raise RuntimeError(f"div: {rounding_mode!r} is not a rounding_mode: choose None, 'trunc' or 'floor'")
     return _DIVISIONS[rounding_mode], input, other
 
 
 @choosing()
 def true_divide(input: TensorLike, other: TensorLike) -> Choice:
+    """`input / other` with no rounding, so integers give floats of the default dtype."""
     return _DIVISIONS[None], input, other
 
 
 @elementwise(operator="floordiv", numbers=(0, 1), accepts="if")
 def floor_divide(input: Expr, other: Expr) -> Expr:
+    """`input // other`: the quotient rounded down, as in Python. Dividing integers by zero raises."""
     return _floored_quotient(input, other)
 
 
 @elementwise(operator="mod", numbers=(0, 1), bare=False, accepts="if")
 def remainder(input: Expr, other: Expr) -> Expr:
+    """`input % other`: what `floor_divide` leaves over. It has the sign of `other`, as in Python.
+
+    >>> numbagrad.tensor([7.0, -7.0]).remainder(3)
+    tensor([1., 2.])
+    """
     return _floored_remainder(input, other)
 
 
 @elementwise(numbers=(1,), accepts="if")
 def fmod(input: Expr, other: Expr) -> Expr:
+    """What is left over when the quotient is rounded towards zero. It has the sign of `input`, as in C.
+
+    >>> numbagrad.tensor([7.0, -7.0]).fmod(3)
+    tensor([ 1., -1.])
+    """
     return _truncated_remainder(input, other)

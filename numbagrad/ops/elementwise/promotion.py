@@ -14,11 +14,20 @@ from numbagrad.ops.registry import op
 
 @op(method=False)
 def result_type(tensor: TensorLike, other: TensorLike) -> dtypes.dtype:
-    """The dtype of `tensor + other`."""
+    """The dtype of `tensor + other`.
+
+    A 0-d tensor or a number affects it only by being of a higher kind (bool, then integer, then float) than a tensor
+    with dimensions.
+
+    >>> small = numbagrad.tensor([1], dtype=numbagrad.int8)
+    >>> numbagrad.result_type(small, 1000), numbagrad.result_type(small, 0.5)
+    (torch.int8, torch.float32)
+    """
     return dtypes.promote([_ranked(tensor), _ranked(other)])
 
 
 def _ranked(value: TensorLike) -> tuple[int, dtypes.dtype]:
+    """A value's say in promotion, and its dtype: 0 for a tensor with dimensions, 1 for a 0-d one, 2 for a number."""
     if isinstance(value, Tensor):
         return not value.ndim, value.dtype
     if kind := number_type(value):
@@ -46,4 +55,5 @@ class Parametric(Pointwise):
 
 
 def parametric(promoted: int, **options: Any) -> Callable[[Callable[..., Expr]], Pointwise]:
+    """`Parametric` as a decorator."""
     return lambda formula: Parametric(formula, promoted, **options)

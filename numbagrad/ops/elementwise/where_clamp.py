@@ -23,7 +23,16 @@ def _where(condition: Expr, a: Expr, b: Expr) -> Expr:
 
 @op(method=False)
 def where(condition: Tensor, input: TensorLike | None = None, other: TensorLike | None = None) -> Any:
-    """`input` where the condition holds, and `other` elsewhere. With no values, the indices where it holds."""
+    """`input` where the bool tensor `condition` holds, and `other` elsewhere. The three broadcast together.
+
+    With the condition alone, the indices where it holds: a tuple of one vector for each dimension.
+
+    >>> x = numbagrad.tensor([-1.0, 2.0, 3.0])
+    >>> numbagrad.where(x > 0, x, 0.0)
+    tensor([0., 2., 3.])
+    >>> numbagrad.where(x > 0)
+    (tensor([1, 2]),)
+    """
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
     if input is None or other is None:
@@ -32,6 +41,7 @@ def where(condition: Tensor, input: TensorLike | None = None, other: TensorLike 
 
 
 def _where_method(self: Tensor, condition: Tensor, other: TensorLike) -> Tensor:
+    """This tensor where `condition` holds, and `other` elsewhere."""
     return _where.call(condition, self, other)
 
 
@@ -40,7 +50,7 @@ publish_as("where", _where_method, function=False)
 
 def _check_fill(dtype: dtypes.dtype, input: Ref, mask: Ref, value: Operand) -> None:
     if isinstance(value, Ref) and value.ndim:
-        raise RuntimeError(f"masked_fill only supports a 0-dimensional value tensor, but got {list(value.shape)}")
+        raise RuntimeError(f"masked_fill takes a number or a 0-d tensor as its value, not shape {list(value.shape)}")
 
 
 @parametric(1, check=_check_fill, masks=(1,), contiguous=True)
@@ -59,15 +69,24 @@ _LARGEST = {dtype: _largest(dtype) for dtype in dtypes.BY_NAME.values() if dtype
 
 @choosing()
 def masked_fill(input: Tensor, mask: Tensor, value: TensorLike) -> Choice:
+    """A copy with `value` wherever the bool tensor `mask` is true. The mask and the input broadcast together.
+
+    `value` is a number or a 0-d tensor, and is converted to the input's dtype.
+
+    >>> numbagrad.ones(2, 2).masked_fill(numbagrad.tensor([False, True]), -1)
+    tensor([[ 1., -1.],
+            [ 1., -1.]])
+    """
     dtype = input._layout.dtype
     if isinstance(value, (int, float)) and (limit := _LARGEST.get(dtype)):
         fits = -limit - 1 <= value <= limit or (dtype.is_floating_point and not math.isfinite(value))
         if not fits:
-            raise RuntimeError(f"value {value} cannot be converted to type {dtype} without overflow")
+            raise RuntimeError(f"masked_fill: {dtype} cannot hold {value} without overflow")
     return _masked_fill, input, mask, value
 
 
 def _shared(g: Expr, a_loses: Expr, b_loses: Expr, tie: Expr) -> tuple[Expr, Expr]:
+    """The gradients of a maximum or minimum: none for the operand that loses, and half each in a tie."""
     share = expr.where(tie, g * 0.5, g)
     return expr.where(a_loses, 0, share), expr.where(b_loses, 0, share)
 
@@ -78,29 +97,30 @@ _minimum = define(lambda g, out, a, b: _shared(g, a > b, a < b, a.eq(b)))(expr.m
 
 @elementwise(inplace=False)
 def maximum(input: Expr, other: Expr) -> Expr:
-    """NaN wins, and a tie shares the gradient."""
+    """The larger of each pair of elements, or NaN if either is. In a tie, each gets half of the gradient."""
     return _maximum(input, other)
 
 
 @elementwise(inplace=False)
 def minimum(input: Expr, other: Expr) -> Expr:
-    """NaN wins, and a tie shares the gradient."""
+    """The smaller of each pair of elements, or NaN if either is. In a tie, each gets half of the gradient."""
     return _minimum(input, other)
 
 
 @elementwise(inplace=False)
 def fmax(input: Expr, other: Expr) -> Expr:
-    """NaN loses, and a tie's gradient goes to `input`."""
+    """The larger of each pair of elements, ignoring a NaN unless both are. In a tie, `input` gets the gradient."""
     return expr.where((input >= other) | isnan(other), input, other)
 
 
 @elementwise(inplace=False)
 def fmin(input: Expr, other: Expr) -> Expr:
-    """NaN loses, and a tie's gradient goes to `input`."""
+    """The smaller of each pair of elements, ignoring a NaN unless both are. In a tie, `input` gets the gradient."""
     return expr.where((input <= other) | isnan(other), input, other)
 
 
 def _only(g: Expr, *conditions: Expr) -> tuple[Expr, ...]:
+    """For each condition, the gradient where it holds and 0 elsewhere."""
     return tuple([expr.where(condition, g, 0) for condition in conditions])
 
 
@@ -128,22 +148,31 @@ def _clamp(x: Expr, low: Expr | None, high: Expr | None) -> Expr:
     if low is not None:
         return _at_least(x, low) if high is None else _between(x, low, high)
     if high is None:
-        raise RuntimeError("clamp: at least one of 'min' or 'max' must not be None")
+        raise RuntimeError("clamp needs a bound, but both `min` and `max` are None")
     return _at_most(x, high)
 
 
 @choosing("clip")
 def clamp(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None) -> Choice:
+    """Each element raised to at least `min`, and then lowered to at most `max`. One bound may be left out.
+
+    The bounds are numbers, or tensors that broadcast. An element that equals a bound still gets its gradient.
+
+    >>> numbagrad.tensor([-2.0, 0.5, 2.0]).clamp(0, 1)
+    tensor([0.0000, 0.5000, 1.0000])
+    """
     return _clamp, input, min, max
 
 
 @choosing()
 def clamp_min(input: Tensor, min: TensorLike) -> Choice:
+    """Each element raised to at least `min`."""
     return _clamp, input, min, None
 
 
 @choosing()
 def clamp_max(input: Tensor, max: TensorLike) -> Choice:
+    """Each element lowered to at most `max`."""
     return _clamp, input, None, max
 
 
@@ -161,10 +190,16 @@ def _nan_to_num(x: Expr, nan: Expr, posinf: Expr, neginf: Expr) -> Expr:
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Choice:
+    """A copy with NaN, +inf and -inf replaced: by default with 0 and the dtype's highest and lowest finite values.
+
+    >>> numbagrad.tensor([float("nan"), float("inf"), 1.0]).nan_to_num(posinf=9)
+    tensor([0., 9., 1.])
+    """
     limit = _LARGEST.get(input.dtype, 1)
     return _nan_to_num, input, nan or 0.0, limit if posinf is None else posinf, -limit if neginf is None else neginf
 
 
 @elementwise()
 def heaviside(input: Expr, values: Expr) -> Expr:
+    """The step function: 0 where `input` is negative, 1 where it is positive, and `values` where it is 0."""
     return expr.where(input.eq(0), values, expr.cast(input > 0, input.dtype))
