@@ -1,6 +1,6 @@
 """Comparing tensors in tests."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numbagrad.ops.creation.from_data import as_tensor
 
 __all__ = ["assert_close"]
 
-# Relative, then absolute. Other dtypes must be equal.
+# The default (rtol, atol). Other dtypes must be equal.
 _TOLERANCES = {
     dtypes.float16: (1e-3, 1e-5),
     dtypes.bfloat16: (1.6e-2, 1e-5),
@@ -26,16 +26,16 @@ def _is_sequence(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str)
 
 
-def _pairs(actual: Any, expected: Any, path: str = "") -> Iterator[tuple[Any, Any, str]]:
+def _pairs(actual: Any, expected: Any, path: str = "") -> Iterator[tuple[object, object, str]]:
     """The leaves of two nests of sequences and mappings, side by side."""
-    keys: Any
+    keys: Iterable[object]
     if _is_sequence(actual) and _is_sequence(expected):
         if len(actual) != len(expected):
-            raise AssertionError(f"The length of the sequences mismatch: {len(actual)} != {len(expected)}")
+            raise AssertionError(f"actual{path} has {len(actual)} items, but expected{path} has {len(expected)}")
         keys = range(len(actual))
     elif isinstance(actual, Mapping) and isinstance(expected, Mapping):
         if actual.keys() != expected.keys():
-            raise AssertionError(f"The keys of the mappings do not match: {list(actual)} != {list(expected)}")
+            raise AssertionError(f"actual{path} has the keys {list(actual)}, but expected{path} has {list(expected)}")
         keys = actual.keys()
     else:
         yield actual, expected, path
@@ -44,7 +44,7 @@ def _pairs(actual: Any, expected: Any, path: str = "") -> Iterator[tuple[Any, An
         yield from _pairs(actual[key], expected[key], f"{path}[{key!r}]")
 
 
-def _as_tensors(actual: Any, expected: Any, allow_subclasses: bool) -> list[Tensor]:
+def _as_tensors(actual: object, expected: object, allow_subclasses: bool) -> list[Tensor]:
     pair = (actual, expected)
     if all(isinstance(x, _NUMBERS) for x in pair):
         return [as_tensor(np.asarray(x)) for x in pair]
@@ -52,7 +52,7 @@ def _as_tensors(actual: Any, expected: Any, allow_subclasses: bool) -> list[Tens
     if not isinstance(actual, Tensor | np.ndarray) or not (
         related if allow_subclasses else type(actual) is type(expected)
     ):
-        raise TypeError(f"No comparison pair was able to handle inputs of type {type(actual)} and {type(expected)}.")
+        raise TypeError(f"assert_close cannot compare a {type(actual).__name__} with a {type(expected).__name__}")
     return [as_tensor(x).detach() for x in pair]
 
 
@@ -71,13 +71,13 @@ def _value_mismatch(actual: Tensor, expected: Tensor, rtol: float, atol: float, 
         relative = np.where(wrong, absolute / np.abs(b.astype(float)), 0)
     lines = [
         f"{'Tensor-likes' if a.ndim else 'Scalars'} are not {'close' if rtol or atol else 'equal'}!\n",
-        f"Mismatched elements: {wrong.sum()} / {wrong.size} ({wrong.mean():.1%})"
+        f"{wrong.sum()} of {wrong.size} elements differ ({wrong.mean():.1%})."
         if a.ndim
-        else f"Expected {b} but got {a}.",
+        else f"The value is {a}, and should be {b}.",
     ]
     for name, errors, allowed in (("absolute", absolute, atol), ("relative", relative, rtol)):
         index = tuple(map(int, np.unravel_index(errors.argmax(), a.shape)))
-        lines.append(f"Greatest {name} difference: {errors[index]} at index {index} (up to {allowed} allowed)")
+        lines.append(f"The worst {name} error is {errors[index]}, at {index}. The tolerance is {allowed}.")
     return "\n".join(lines)
 
 
@@ -85,16 +85,16 @@ def _attribute_mismatch(actual: Tensor, expected: Tensor, check_dtype: bool, che
     for name, a, b, checked in (
         ("shape", actual.shape, expected.shape, True),
         ("dtype", actual.dtype, expected.dtype, check_dtype),
-        ("stride()", actual.stride(), expected.stride(), check_stride),
+        ("stride", actual.stride(), expected.stride(), check_stride),
     ):
         if checked and a != b:
-            return f"The values for attribute '{name}' do not match: {a} != {b}."
+            return f"The {name} is {a}, and should be {b}."
     return None
 
 
 def assert_close(
-    actual: Any,
-    expected: Any,
+    actual: object,
+    expected: object,
     *,
     allow_subclasses: bool = True,
     rtol: float | None = None,
@@ -106,10 +106,20 @@ def assert_close(
     check_stride: bool = False,
     msg: str | Callable[[str], str] | None = None,
 ) -> None:
-    """Assert `|actual - expected| <= atol + rtol * |expected|`, for tensors, arrays, numbers and nests of them."""
+    """Raise AssertionError unless `|actual - expected| <= atol + rtol * |expected|` for every element.
+
+    It compares tensors, arrays, numbers, and sequences and mappings of them. Shapes must be equal, as must dtypes and
+    strides if `check_dtype` and `check_stride` say so. Devices and layouts always agree. Without `allow_subclasses`,
+    two tensors must be of the very same class. `msg` replaces the report, or is a function that rewrites it.
+
+    Give both tolerances or neither. By default (rtol, atol) is (1e-3, 1e-5) for float16, (1.6e-2, 1e-5) for bfloat16,
+    (1.3e-6, 1e-5) for float32 and (1e-7, 1e-7) for float64, and other dtypes must be equal.
+
+    >>> numbagrad.testing.assert_close({"loss": numbagrad.tensor(1.000001)}, {"loss": numbagrad.tensor(1.0)})
+    """
     __tracebackhide__ = True
     if (rtol is None) != (atol is None):
-        raise ValueError("Both 'rtol' and 'atol' must be either specified or omitted")
+        raise ValueError(f"give both tolerances or neither, but got rtol={rtol} and atol={atol}")
     for left, right, path in _pairs(actual, expected):
         if left is None and right is None:
             continue
@@ -120,5 +130,5 @@ def assert_close(
             a, b, relative, absolute, equal_nan
         )
         if fault:
-            fault += f"\n\nThe failure occurred for item {path}" if path else ""
+            fault += f"\n\nThis is in item {path}" if path else ""
             raise AssertionError(msg(fault) if callable(msg) else msg or fault)

@@ -6,6 +6,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.device import (
     CHANNELS_LAST,
     CPU,
+    DeviceLike,
     check_device,
     contiguous_format,
     device,
@@ -14,12 +15,13 @@ from numbagrad.core.device import (
     memory_format,
     preserve_format,
 )
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Layout, broadcast_shapes
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.creation.factories import as_dtype, check_fits
+from numbagrad.ops.creation.factories import DTypeLike, as_dtype, check_fits
 from numbagrad.ops.elementwise.pointwise import TensorLike
 from numbagrad.ops.nn.images import is_channels_last
 from numbagrad.ops.registry import method, op, publish_as
@@ -29,34 +31,56 @@ _DEVICE_TYPES = (str, int, device)
 
 @primitive(settings=2)
 def converted(plan: Plan, x: Ref, dtype: dtypes.dtype | None, order: memory_format | None) -> Ref:
-    plan.derive(lambda needs, grad: (grad,))
+    """A copy in another dtype or memory format. None keeps that of `x`."""
     return plan.assign(plan.allocate(layout_like(x.layout, dtype or x.dtype, order)), x)
+
+
+@reverse_of(converted)
+def _converted_reverse(needs: Needs, grad: Tensor) -> Gradients:
+    return (grad,)
 
 
 @primitive(settings=1)
 def _copy(plan: Plan, target: Ref, source: Ref | Scalar, whole: bool) -> Ref:
-    """What is overwritten gets a gradient of zeros. Unless it is `whole`, the rule of its base sees to that."""
+    """Overwrite `target`. `whole` says that it is not a view of another tensor."""
     if source is None:
         raise TypeError("expected a Tensor or a number to copy, but got None")
     if isinstance(source, Ref) and broadcast_shapes(target.shape, source.shape) != target.shape:
-        raise RuntimeError(f"output with shape {list(target.shape)} doesn't match the source's {list(source.shape)}")
+        raise RuntimeError(f"cannot copy a tensor of shape {list(source.shape)} into one of shape {list(target.shape)}")
     plan.elementwise = True
-    plan.derive(lambda needs, grad: (grad.new_zeros(()).expand(grad.shape) if needs[0] and whole else None, grad))
+    plan.save(whole=whole)
     return plan.assign(target, source)
 
 
+@reverse_of(_copy)
+def _copy_reverse(needs: Needs, grad: Tensor, *, whole: bool) -> Gradients:
+    """The overwritten values get a gradient of zeros. For a view, the rule that writes it into its base fills those."""
+    return grad.new_zeros(()).expand(grad.shape) if needs[0] and whole else None, grad
+
+
 @op()
-def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
+def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
+    """A copy in new memory, through which gradients flow back to the input.
+
+    Its axes lie in memory in the same order as the input's, unless `memory_format` names another.
+    """
     return converted(input, None, memory_format)
 
 
 @method()
-def is_contiguous(self: Tensor, memory_format: Any = contiguous_format) -> bool:
+def is_contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -> bool:
+    """Whether the elements lie with no gaps in the order of `memory_format`, which by default is row-major."""
     return self._layout.contiguous if memory_format is contiguous_format else is_in_format(self._layout, memory_format)
 
 
 @method()
-def contiguous(self: Tensor, memory_format: Any = contiguous_format) -> Tensor:
+def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -> Tensor:
+    """This tensor if it `is_contiguous` in that format, and otherwise a copy that is.
+
+    >>> x = numbagrad.zeros(2, 3).t()
+    >>> x.stride(), x.contiguous().stride()
+    ((1, 3), (2, 1))
+    """
     fits = self._layout.contiguous if memory_format is contiguous_format else is_in_format(self._layout, memory_format)
     return self if fits else converted(self, None, memory_format)
 
@@ -65,13 +89,20 @@ def contiguous(self: Tensor, memory_format: Any = contiguous_format) -> Tensor:
 def to(
     self: Tensor,
     *args: Any,
-    dtype: Any = None,
-    device: Any = None,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
     non_blocking: bool = False,
     copy: bool = False,
-    memory_format: Any = None,
+    memory_format: memory_format | None = None,
 ) -> Tensor:
-    """Convert to a dtype, or to that of another tensor. A device, which must be the CPU, may come first."""
+    """This tensor in another dtype or memory format: `to(dtype)`, `to(device, dtype)` or `to(other_tensor)`.
+
+    If nothing has to change it is returned itself, unless `copy` is set. Gradients flow through a conversion between
+    floats. The device must be the CPU, where `non_blocking` makes no difference.
+
+    >>> numbagrad.tensor([1.7, -1.7]).to(numbagrad.int64)
+    tensor([ 1, -1])
+    """
     if len(args) == 1 and args[0] is CPU and dtype is None and device is None and memory_format is None and not copy:
         return self
     flags = 0
@@ -79,7 +110,7 @@ def to(
         if type(argument) is dtypes.dtype:
             dtype = argument
         elif type(argument) is bool:
-            copy, flags = argument if flags else copy, 1  # the first flag is non_blocking
+            copy, flags = argument if flags else copy, 1  # the first bool is non_blocking, the second copy
         elif isinstance(argument, _DEVICE_TYPES):
             device = argument
         elif argument is not None:
@@ -96,21 +127,22 @@ def to(
 
 
 def _order_of(layout: Layout) -> memory_format:
-    """For `to`, which unlike `contiguous` lets gaps stay, and sets the strides of axes of size 1."""
+    """The format that `to` takes a layout to be in already. Unlike `is_contiguous`, it goes by the strides' order."""
     return CHANNELS_LAST[layout.ndim] if is_channels_last(layout) else contiguous_format
 
 
 def _publish_cast(name: str, dtype: dtypes.dtype) -> None:
-    def convert(self: Tensor, *, memory_format: Any = None) -> Tensor:
+    def convert(self: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
         if memory_format is not None:
             return to(self, dtype, memory_format=memory_format)
         return self if self._layout.dtype is dtype else converted(self, dtype, None)
 
     convert.__name__ = convert.__qualname__ = name
+    convert.__doc__ = f"This tensor as {dtype.name}. It is returned itself if nothing has to change: see `to`."
     publish_as(name, convert, function=False)
 
 
-# Each dtype's method, which is also its name in `FloatTensor` and the like.
+# "Float" names both the method `float()` and the class `FloatTensor`.
 CASTS = {
     "Bool": dtypes.bool,
     "Byte": dtypes.uint8,
@@ -129,28 +161,39 @@ for _name, _dtype in CASTS.items():
 
 @method()
 def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """This tensor in the dtype of `other`. It is returned itself if it has that dtype already."""
     dtype = other._layout.dtype
     return self if self._layout.dtype is dtype else converted(self, dtype, None)
 
 
 @method()
-def cpu(self: Tensor, memory_format: Any = None) -> Tensor:
+def cpu(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
+    """This tensor, which is always on the CPU, or a copy if it is not in the given `memory_format`."""
     return self if memory_format is None else to(self, memory_format=memory_format)
 
 
 @method()
-def cuda(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+def cuda(
+    self: Tensor, device: DeviceLike = None, non_blocking: bool = False, memory_format: memory_format | None = None
+) -> Tensor:
+    """Raises NotImplementedError, as numbagrad runs only on the CPU."""
     return to(self, "cuda")
 
 
 @method()
 def copy_(self: Tensor, src: TensorLike, non_blocking: bool = False) -> Tensor:
+    """Overwrite this tensor with `src`, broadcast to its shape and converted to its dtype. Gradients flow to `src`.
+
+    >>> numbagrad.zeros(2, 2).copy_(numbagrad.tensor([1, 2]))
+    tensor([[1., 2.],
+            [1., 2.]])
+    """
     return _copy(self, src, self._base is None)
 
 
 def _filled(target: Tensor, value: TensorLike) -> Tensor:
     if not target._layout.contiguous and target._layout.expanded:
-        # Writing one value to an element twice is harmless.
+        # Writes to an expanded tensor are refused, as its elements overlap. One value is safe, so write each once.
         shape = [n if stride else 1 for n, stride in zip(target.shape, target.stride(), strict=True)]
         _copy(target.as_strided(shape, target.stride()), value, False)
         return target
@@ -159,18 +202,21 @@ def _filled(target: Tensor, value: TensorLike) -> Tensor:
 
 @op()
 def fill_(self: Tensor, value: TensorLike) -> Tensor:
+    """Set every element to `value`, a number or a 0-d tensor, and return the tensor."""
     if isinstance(value, Tensor) and value.ndim:
-        raise RuntimeError(f"fill_ only supports 0-dimension value tensor but got tensor with {value.ndim} dimensions.")
+        raise RuntimeError(f"fill_ takes a number or a 0-d tensor as its value, not shape {list(value.shape)}")
     check_fits(value, self._layout.dtype)
     return _filled(self, value)
 
 
 @op(method=False)
 def fill(input: Tensor, value: TensorLike) -> Tensor:
+    """A new tensor of the input's shape and dtype, with `value` in every element."""
     return fill_(clone(input), value)
 
 
 def zero_(self: Tensor) -> Tensor:
+    """Set every element to 0, and return the tensor."""
     return _copy(self, 0, self._base is None) if self._layout.contiguous else _filled(self, 0)
 
 

@@ -2,11 +2,20 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 from numbagrad.core import dtypes
-from numbagrad.core.device import CPU, check_device, layout_in_format, layout_like, memory_format, strided
+from numbagrad.core.device import (
+    CPU,
+    DeviceLike,
+    check_device,
+    layout,
+    layout_in_format,
+    layout_like,
+    memory_format,
+    strided,
+)
 from numbagrad.core.layout import Layout, Shape, layout_of
 from numbagrad.core.plans.loop import Immediate, Index
 from numbagrad.core.plans.plan import Plan
@@ -14,10 +23,22 @@ from numbagrad.core.plans.primitive import number_type, primitive
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, fma, where
+from numbagrad.ops.elementwise.pointwise import Number, TensorLike
 from numbagrad.ops.registry import Function, method, publish_as, write_out
 from numbagrad.ops.shape.views import sizes_from
 
+DTypeLike: TypeAlias = dtypes.dtype | type | None  # a type is one of these:
 _PYTHON_TYPES = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool}
+
+
+class FactoryOptions(TypedDict, total=False):
+    """The keywords that all factories share. `zeros` describes them."""
+
+    device: DeviceLike
+    requires_grad: bool
+    layout: layout | None
+    pin_memory: bool
+    out: Tensor | None
 
 
 def factory(definition: Function) -> Function:
@@ -26,8 +47,8 @@ def factory(definition: Function) -> Function:
     return definition
 
 
-def configured(tensor: Tensor, options: dict[str, Any]) -> Tensor:
-    """Apply the keywords that all factories share: device, requires_grad, layout, pin_memory and out."""
+def configured(tensor: Tensor, options: Mapping[str, Any]) -> Tensor:
+    """Apply a factory's `FactoryOptions` to its result."""
     if not options or (len(options) == 1 and options.get("device") is CPU):
         return tensor
     return _configure(tensor, **options)
@@ -35,9 +56,9 @@ def configured(tensor: Tensor, options: dict[str, Any]) -> Tensor:
 
 def _configure(
     tensor: Tensor,
-    device: Any = None,
+    device: DeviceLike = None,
     requires_grad: bool = False,
-    layout: Any = None,
+    layout: layout | None = None,
     pin_memory: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -49,7 +70,7 @@ def _configure(
     return tensor.requires_grad_() if requires_grad else tensor
 
 
-def as_dtype(given: Any, default: dtypes.dtype | None = None) -> dtypes.dtype:
+def as_dtype(given: object, default: dtypes.dtype | None = None) -> dtypes.dtype:
     """What a `dtype` argument means. With no default, None stands for the default floating-point type."""
     if type(given) is dtypes.dtype:
         return given
@@ -57,18 +78,18 @@ def as_dtype(given: Any, default: dtypes.dtype | None = None) -> dtypes.dtype:
         return default or dtypes.get_default_dtype()
     if isinstance(given, type) and given in _PYTHON_TYPES:
         return _PYTHON_TYPES[given]
-    if refusal := getattr(given, "refusal", None):  # see `outside`
+    if refusal := getattr(given, "refusal", None):  # a stand-in for a dtype that only PyTorch has
         raise refusal
     if given is complex or getattr(given, "is_complex", False):
         raise NotImplementedError(f"numbagrad does not support complex numbers, but got dtype={given}")
     raise TypeError(f"dtype must be a torch.dtype, not {given!r}")
 
 
-def as_number(value: Any) -> Any:
+def as_number(value: object) -> Number:
     """A Python number, from one, a NumPy scalar or a one-element tensor."""
     if type(value) is float or type(value) is int:
         return value
-    number = value.item() if hasattr(value, "item") else value
+    number: Any = value.item() if hasattr(value, "item") else value
     if isinstance(number, complex):
         raise NotImplementedError("numbagrad does not support complex numbers")
     if not number_type(number):
@@ -76,50 +97,82 @@ def as_number(value: Any) -> Any:
     return number
 
 
-def check_fits(value: Any, dtype: dtypes.dtype) -> None:
+def check_fits(value: TensorLike, dtype: dtypes.dtype) -> None:
     """Filling an integer tensor refuses a number that a cast would wrap. Negative ones may wrap into uint8."""
     if not dtype.is_floating_point and dtype is not dtypes.bool and not isinstance(value, Tensor):
         limit = 1 << (8 * dtype.itemsize - dtype.is_signed)
         if not -limit <= value < limit:
-            raise RuntimeError(f"value {value} cannot be converted to type {dtype.name} without overflow")
+            raise RuntimeError(f"{dtype.name} cannot hold {value} without overflow")
 
 
 @primitive(settings=3)
-def filled(plan: Plan, value: Scalar | None, shape: Shape, dtype: Any, order: memory_format | None) -> Ref:
+def filled(plan: Plan, value: Scalar | None, shape: Shape, dtype: DTypeLike, order: memory_format | None) -> Ref:
+    """A new tensor of `value`, which is left uninitialised if that is None."""
     out = plan.allocate(layout_in_format(shape, as_dtype(dtype), order))
     return plan.assign(out, value) if value else out
 
 
 @primitive(settings=3)
-def _filled_like(plan: Plan, value: Scalar | None, source: Layout, dtype: Any, order: memory_format | None) -> Ref:
+def _filled_like(
+    plan: Plan, value: Scalar | None, source: Layout, dtype: DTypeLike, order: memory_format | None
+) -> Ref:
     out = plan.allocate(layout_like(source, as_dtype(dtype, source.dtype), order))
     return plan.assign(out, value) if value else out
 
 
 @primitive(settings=3)
-def _empty_strided(plan: Plan, shape: Shape, strides: Shape | None, dtype: Any) -> Ref:
+def _empty_strided(plan: Plan, shape: Shape, strides: Shape | None, dtype: DTypeLike) -> Ref:
     if strides is not None and len(strides) != len(shape):
         raise RuntimeError(f"sizes {list(shape)} and strides {list(strides)} must have the same length")
     return plan.allocate(layout_of(shape, as_dtype(dtype), strides))
 
 
-def _publish_constant(name: str, value: int | None) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+def _publish_constant(
+    name: str, value: int | None, contents: str
+) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
     """Publish `name`, `name_like` and `Tensor.new_name`."""
 
-    def new(*sizes: Any, size: Any = None, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor:
+    def new(
+        *sizes: int | Sequence[int],
+        size: Sequence[int] | None = None,
+        dtype: DTypeLike = None,
+        memory_format: memory_format | None = None,
+        **options: Unpack[FactoryOptions],
+    ) -> Tensor:
         if not sizes and size is None:
             raise TypeError(f"{name}() missing its size")
-        if options and dtype is None and options.get("out") is not None:
-            dtype = options["out"].dtype
+        if options and dtype is None and (out := options.get("out")) is not None:
+            dtype = out.dtype
         return configured(filled(value, sizes_from(sizes) if size is None else size, dtype, memory_format), options)
 
-    def like(input: Tensor, *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor:
+    def like(
+        input: Tensor,
+        *,
+        dtype: DTypeLike = None,
+        memory_format: memory_format | None = None,
+        **options: Unpack[FactoryOptions],
+    ) -> Tensor:
         return configured(_filled_like(value, layout_of_argument(input), dtype, memory_format), options)
 
-    def beside(self: Tensor, *sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
+    def beside(
+        self: Tensor,
+        *sizes: int | Sequence[int],
+        size: Sequence[int] | None = None,
+        dtype: DTypeLike = None,
+        **options: Unpack[FactoryOptions],
+    ) -> Tensor:
         shape = sizes_from(sizes) if size is None else size
         return configured(filled(value, shape, dtype or self._layout.dtype, None), options)
 
+    new.__doc__ = f"""A tensor of {contents}, whose shape is given as `{name}(2, 3)` or `{name}((2, 3))`.
+
+    The factories share these keywords: `requires_grad`; `out`, a tensor that is resized to take the result; `device`,
+    which must be the CPU; `layout`, which must be `strided`; and `pin_memory`, which makes no difference on a CPU.
+    """
+    like.__doc__ = (
+        f"A tensor of {contents} with the input's shape, and by default its dtype and order of axes in memory."
+    )
+    beside.__doc__ = f"A tensor of {contents} of the given shape, by default in this tensor's dtype."
     for function, pattern, publish in ((new, "{}", factory), (like, "{}_like", factory), (beside, "new_{}", method())):
         function.__name__ = function.__qualname__ = pattern.format(name)
         publish(function)
@@ -127,18 +180,29 @@ def _publish_constant(name: str, value: int | None) -> tuple[Callable[..., Tenso
 
 
 def layout_of_argument(input: Tensor) -> Layout:
+    """The layout of an argument called `input`, or a TypeError if it is not a tensor."""
     if not isinstance(input, Tensor):
-        raise TypeError(f"argument 'input' must be Tensor, not {type(input).__name__}")
+        raise TypeError(f"`input` must be a Tensor, but got {type(input).__name__}")
     return input._layout
 
 
-empty, empty_like = _publish_constant("empty", None)
-zeros, zeros_like = _publish_constant("zeros", 0)
-ones, ones_like = _publish_constant("ones", 1)
+empty, empty_like = _publish_constant("empty", None, "uninitialised values")
+zeros, zeros_like = _publish_constant("zeros", 0, "zeros")
+ones, ones_like = _publish_constant("ones", 1, "ones")
 
 
 @factory
-def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def full(
+    size: Sequence[int], fill_value: TensorLike, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]
+) -> Tensor:
+    """A tensor of shape `size` with `fill_value` in every element.
+
+    With no `dtype`, a bool gives bool, an int gives int64 and a float gives the default dtype. The other keywords are
+    those of `zeros`.
+
+    >>> numbagrad.full((2,), 7)
+    tensor([7, 7])
+    """
     value = as_number(fill_value)
     dtype = as_dtype(dtype, dtypes.of_number(type(value)))
     check_fits(value, dtype)
@@ -147,32 +211,56 @@ def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options: 
 
 @factory
 def full_like(
-    input: Tensor, fill_value: Any, *, dtype: Any = None, memory_format: Any = None, **options: Any
+    input: Tensor,
+    fill_value: TensorLike,
+    *,
+    dtype: DTypeLike = None,
+    memory_format: memory_format | None = None,
+    **options: Unpack[FactoryOptions],
 ) -> Tensor:
+    """A tensor of `fill_value` with the input's shape, and by default its dtype and its order of axes in memory."""
     source, value = layout_of_argument(input), as_number(fill_value)
     check_fits(value, as_dtype(dtype, source.dtype))
     return configured(_filled_like(value, source, dtype, memory_format), options)
 
 
 @method()
-def new_full(self: Tensor, size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def new_full(
+    self: Tensor,
+    size: Sequence[int],
+    fill_value: TensorLike,
+    *,
+    dtype: DTypeLike = None,
+    **options: Unpack[FactoryOptions],
+) -> Tensor:
+    """`full`, with this tensor's dtype as the default."""
     return full(size, fill_value, dtype=dtype or self._layout.dtype, **options)
 
 
 @factory
-def scalar_tensor(s: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def scalar_tensor(s: TensorLike, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A 0-d tensor of the number `s`. Unlike in `tensor`, an int too gives the default floating-point dtype."""
     return full((), s, dtype=as_dtype(dtype), **options)
 
 
 @factory
-def empty_strided(size: Sequence[int], stride: Sequence[int], *, dtype: Any = None, **options: Any) -> Tensor:
+def empty_strided(
+    size: Sequence[int], stride: Sequence[int], *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]
+) -> Tensor:
+    """An uninitialised tensor with the given sizes and strides. Strides count elements, not bytes."""
     return configured(_empty_strided(size, stride, dtype), options)
 
 
 @method()
 def new_empty_strided(
-    self: Tensor, size: Sequence[int], stride: Sequence[int] | None, *, dtype: Any = None, **options: Any
+    self: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int] | None,
+    *,
+    dtype: DTypeLike = None,
+    **options: Unpack[FactoryOptions],
 ) -> Tensor:
+    """`empty_strided`, with this tensor's dtype as the default."""
     return configured(_empty_strided(size, stride, dtype or self._layout.dtype), options)
 
 
@@ -185,19 +273,25 @@ def fill_identity(plan: Plan, x: Ref) -> Ref:
 
 
 @primitive(settings=3)
-def _eye(plan: Plan, rows: int, columns: int, dtype: Any) -> Ref:
+def _eye(plan: Plan, rows: int, columns: int, dtype: DTypeLike) -> Ref:
     return fill_identity(plan, plan.empty((rows, columns), as_dtype(dtype)))
 
 
 @factory
-def eye(n: int, m: int | None = None, *, dtype: Any = None, **options: Any) -> Tensor:
+def eye(n: int, m: int | None = None, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A matrix of n rows and m columns (by default n), with ones on the diagonal and zeros elsewhere.
+
+    >>> numbagrad.eye(2, 3)
+    tensor([[1., 0., 0.],
+            [0., 1., 0.]])
+    """
     return configured(_eye(n, n if m is None else m, dtype), options)
 
 
 @primitive(settings=2)
 def _arange(plan: Plan, start: Scalar, step: Scalar, length: int, dtype: dtypes.dtype) -> Ref:
     if dtype is dtypes.bool:
-        raise NotImplementedError('"arange" not implemented for torch.bool')
+        raise NotImplementedError("arange is not implemented for torch.bool, which cannot count")
     wide = "float64" if dtype.is_floating_point else "int64"
     return plan.loop(
         plan.empty((length,), dtype),
@@ -209,7 +303,22 @@ def _arange(plan: Plan, start: Scalar, step: Scalar, length: int, dtype: dtypes.
 
 
 @factory
-def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
+def arange(
+    start: float = 0,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike = None,
+    **options: Unpack[FactoryOptions],
+) -> Tensor:
+    """The vector `start, start + step, ...`, which stops before `end`. `arange(n)` counts from 0 to n - 1.
+
+    With no `dtype`, it is int64 if all three are integers, and of the default dtype otherwise. The length is
+    `ceil((end - start) / step)`, which rounding can change for a fractional step: `linspace` takes the length instead.
+
+    >>> numbagrad.arange(3), numbagrad.arange(1, 0, -0.25)
+    (tensor([0, 1, 2]), tensor([1.0000, 0.7500, 0.5000, 0.2500]))
+    """
     if end is None:
         start, end = 0, start
     if not type(start) is type(end) is type(step) is int:
@@ -238,18 +347,40 @@ def _linspace(plan: Plan, start: Scalar, end: Scalar, steps: int, dtype: dtypes.
 
 
 @factory
-def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **options: Any) -> Tensor:
+def linspace(
+    start: TensorLike, end: TensorLike, steps: int, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]
+) -> Tensor:
+    """A vector of `steps` evenly spaced values, of which the first is `start` and the last is `end`.
+
+    The ends may be 0-d tensors, but get no gradient.
+
+    >>> numbagrad.linspace(0, 1, 3)
+    tensor([0.0000, 0.5000, 1.0000])
+    """
     return configured(_linspace(_endpoint(start), _endpoint(end), operator.index(steps), as_dtype(dtype)), options)
 
 
-def _endpoint(value: Any) -> Any:
+def _endpoint(value: TensorLike) -> TensorLike:
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"the ends of a range must be 0-dimensional, but got a tensor of shape {list(value.shape)}")
     return value.detach() if isinstance(value, Tensor) else value
 
 
 @factory
-def logspace(start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any = None, **options: Any) -> Tensor:
+def logspace(
+    start: TensorLike,
+    end: TensorLike,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DTypeLike = None,
+    **options: Unpack[FactoryOptions],
+) -> Tensor:
+    """`base ** linspace(start, end, steps)`: a geometric progression, whose ends are given as exponents.
+
+    >>> numbagrad.logspace(0, 2, 3)
+    tensor([  1.,  10., 100.])
+    """
     dtype = as_dtype(dtype)
     start, end = (x if dtype.is_floating_point else int(x) for x in (_endpoint(start), _endpoint(end)))
     return configured((base ** linspace(start, end, steps, dtype=dtypes.float64)).to(dtype), options)

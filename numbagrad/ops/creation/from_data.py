@@ -3,19 +3,19 @@
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.core import dtypes, observer
-from numbagrad.core.device import check_device, contiguous_format
+from numbagrad.core.device import DeviceLike, check_device, contiguous_format
 from numbagrad.core.layout import Layout, Shape, Size, layout_of
 from numbagrad.core.tensor import Tensor, from_array, recast, wrap
 from numbagrad.ops.creation.copying import converted
-from numbagrad.ops.creation.factories import as_dtype, configured, factory, filled
+from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions, as_dtype, configured, factory, filled
 from numbagrad.ops.registry import method, publish_as
 from numbagrad.runtime import builtins, storage
 
@@ -24,7 +24,7 @@ _NUMBERS = frozenset((bool, int, float))
 _LISTS = frozenset((list, tuple, range, Size))
 _ITEMS = (int, float, Tensor, np.ndarray, np.generic)
 _MAX_ARRAY_LAYOUTS = 1024
-_array_layouts: dict[tuple[Any, ...], tuple[Layout, int]] = {}
+_array_layouts: dict[tuple[object, ...], tuple[Layout, int]] = {}
 
 
 @functools.lru_cache(maxsize=64)
@@ -35,7 +35,7 @@ def _dtype_of_array(kind: np.dtype[Any]) -> dtypes.dtype:
 
 
 @functools.cache
-def _adopter() -> Callable[[Any], Tensor | None]:
+def _adopter() -> Callable[[object], Tensor | None]:
     return builtins.builtin("aliases.adopt", builtins.METH_O, (np.ndarray, _array_layouts))
 
 
@@ -55,9 +55,20 @@ def _shared(array: NDArray[Any]) -> Tensor | None:
 
 @factory
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
-    """A tensor on an array's memory."""
+    """A tensor on an array's memory, so that each sees what is written to the other.
+
+    An array with negative strides or a foreign byte order cannot be shared, and raises: `tensor` copies it. The tensor
+    of a read-only array raises when it is written.
+
+    >>> import numpy
+    >>> array = numpy.zeros(2, numpy.float32)
+    >>> numbagrad.from_numpy(array).fill_(1)
+    tensor([1., 1.])
+    >>> array.tolist()
+    [1.0, 1.0]
+    """
     if not isinstance(ndarray, np.ndarray):
-        raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
+        raise TypeError(f"from_numpy takes a NumPy array, but got {type(ndarray).__name__}")
     if (result := _shared(ndarray)) is None:
         raise ValueError(
             f"cannot share an array of {ndarray.dtype} with strides {ndarray.strides}: the byte order must be native, "
@@ -67,14 +78,14 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
 
 
 def _is_wide_unsigned(array: NDArray[Any]) -> bool:
-    """Tokens are often stored so. There are no such tensors, but the arrays can be converted."""
+    """Whether it is uint32 or uint64, as token ids often are. No tensor has those dtypes, so it must be converted."""
     return array.itemsize > 2 and array.dtype.kind == "u"
 
 
 def _copy_of_array(array: NDArray[Any], dtype: dtypes.dtype | None) -> Tensor:
     if dtype is not None and _is_wide_unsigned(array):
         array = array.astype(np.int64 if array.itemsize < 8 or not dtype.is_floating_point else np.float64)
-    # An observer must be told that the data comes from outside, as `from_array` does.
+    # Under `compile` or the profiler, go through `from_array`, which reports the new tensor to them.
     if not observer.current() and (shared := _shared(array)) is not None:
         return converted(shared, dtype, None)
     result = from_array(array, _dtype_of_array(array.dtype))
@@ -87,7 +98,7 @@ def _packer(shape: Shape, dtype: dtypes.dtype) -> tuple[Layout, Callable[..., No
     return layout, struct.Struct(f"{layout.numel}{dtype.numpy.char}").pack_into
 
 
-def _packed(numbers: Any, shape: Shape, dtype: dtypes.dtype) -> Tensor:
+def _packed(numbers: Sequence[object], shape: Shape, dtype: dtypes.dtype) -> Tensor:
     """A tensor of a flat sequence of numbers."""
     if dtype.is_floating_point and dtype.itemsize == 2:
         return _packed(numbers, shape, dtypes.float64).to(dtype)
@@ -103,36 +114,36 @@ def _packed(numbers: Any, shape: Shape, dtype: dtypes.dtype) -> Tensor:
     return result
 
 
-def _converted(numbers: Any, shape: Shape, dtype: dtypes.dtype) -> Tensor:
+def _converted(numbers: Sequence[object], shape: Shape, dtype: dtypes.dtype) -> Tensor:
     """Floats become integers by truncation, and a float32 overflows to infinity. An integer must fit."""
     try:
         with np.errstate(over="ignore"):
             return from_array(np.array(numbers, dtype.numpy).reshape(shape))
     except (OverflowError, ValueError) as error:
         kind = ValueError if dtype is dtypes.int64 and all(type(x) is int for x in numbers) else RuntimeError
-        raise kind(f"value cannot be converted to type {dtype.name} without overflow: {error}") from None
+        raise kind(f"{dtype.name} cannot hold these values without overflow: {error}") from None
 
 
-def _is_sequence(value: Any) -> bool:
+def _is_sequence(value: object) -> bool:
     if isinstance(value, str | bytes):
-        raise TypeError(f"new(): invalid data type '{type(value).__name__}'")
+        raise TypeError(f"a tensor holds numbers, but the data has a {type(value).__name__}")
     return hasattr(value, "__len__") and hasattr(value, "__getitem__") and not isinstance(value, Mapping)
 
 
-def _unnested(data: Any) -> tuple[Shape, Any, set[type]]:
+def _unnested(data: Any) -> tuple[Shape, list[Any], set[type]]:
     """The shape of nested sequences, their innermost items in order, and the types of those."""
     shape, first = [], data
     while type(first) in _LISTS or (not isinstance(first, _ITEMS) and _is_sequence(first)):
         shape.append(len(first))
         if len(shape) > _MAX_DIMS:
-            raise ValueError(f"too many dimensions '{type(first).__name__}'")
+            raise ValueError(f"too many dimensions: the data is nested more than {_MAX_DIMS} deep")
         first = next(iter(first), None)
     items = list(data) if shape else [data]
     for axis, length in enumerate(shape[1:], 1):
         if not set(map(type, items)) <= _LISTS and not all(map(_is_sequence, items)):
-            raise TypeError(f"expected a sequence of length {length} at dim {axis}, but got a number")
+            raise TypeError(f"the data is ragged: dimension {axis} has both sequences of {length} and numbers")
         if others := set(map(len, items)) - {length}:
-            raise ValueError(f"expected sequence of length {length} at dim {axis} (got {others.pop()})")
+            raise ValueError(f"the data is ragged: dimension {axis} has lengths {length} and {others.pop()}")
         items = list(itertools.chain.from_iterable(items))
     return tuple(shape), items, set(map(type, items))
 
@@ -146,10 +157,10 @@ def _dtype_of_type(kind: type) -> dtypes.dtype:
         return dtypes.of_number(bool if kind is bool else int if issubclass(kind, int) else float)
     if issubclass(kind, list | tuple | str):
         raise TypeError(f"expected a number, but got a {kind.__name__} beside numbers")
-    raise RuntimeError(f"Could not infer dtype of {kind.__name__}")
+    raise RuntimeError(f"a tensor holds numbers, and no dtype suits a {kind.__name__}")
 
 
-def _dtype_of_item(item: Any) -> dtypes.dtype:
+def _dtype_of_item(item: object) -> dtypes.dtype:
     if isinstance(item, Tensor):
         return item.dtype
     return _dtype_of_array(item.dtype) if isinstance(item, np.ndarray) else _dtype_of_type(type(item))
@@ -159,7 +170,7 @@ def _dtype_of_numbers(kinds: set[type]) -> dtypes.dtype:
     return dtypes.get_default_dtype() if float in kinds or not kinds else dtypes.int64 if int in kinds else dtypes.bool
 
 
-def _from_nested(data: Any, dtype: dtypes.dtype | None) -> Tensor:
+def _from_nested(data: object, dtype: dtypes.dtype | None) -> Tensor:
     shape, items, kinds = _unnested(data)
     if kinds <= _NUMBERS:
         return _packed(items, shape, dtype or _dtype_of_numbers(kinds))
@@ -172,7 +183,7 @@ def _from_nested(data: Any, dtype: dtypes.dtype | None) -> Tensor:
         return _copy_of_array(stacked.reshape(shape + stacked.shape[1:]), dtype)
     common = functools.reduce(dtypes.promote_types, set(map(_dtype_of_item, items)))
     if any(isinstance(item, Tensor) and item.numel() != 1 for item in items):
-        raise ValueError("only one element tensors can be converted to Python scalars: use stack() to join tensors")
+        raise ValueError("a tensor inside the data must have exactly one element: use stack() to join tensors")
     return _packed([item.item() if hasattr(item, "item") else item for item in items], shape, dtype or common)
 
 
@@ -196,27 +207,48 @@ def _copy_of(data: Any, dtype: dtypes.dtype | None) -> Tensor:
 
 
 @factory
-def tensor(data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
-    """A copy of the data, with no history."""
-    return configured(_copy_of(data, dtype and as_dtype(dtype)), options)
+def tensor(data: object, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor. It has no history.
+
+    With no `dtype`, an array or a tensor keeps its own. Python numbers give the default dtype if any is a float, and
+    otherwise int64, or bool if all are bools. The other keywords are those of `zeros`.
+
+    >>> numbagrad.tensor([[1, 2], [3, 4.5]], requires_grad=True)
+    tensor([[1.0000, 2.0000],
+            [3.0000, 4.5000]], requires_grad=True)
+    """
+    return configured(_copy_of(data, None if dtype is None else as_dtype(dtype)), options)
 
 
 @factory
-def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
-    """The data as a tensor, sharing its memory and history where that is possible."""
+def as_tensor(data: object, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
+    """The data as a tensor, copied only if it must be.
+
+    A tensor or an array of the right dtype shares its memory, and a tensor keeps its history even if it is converted.
+    Anything else is treated as by `tensor`.
+    """
     if device is not None:
         check_device(device)
     shared = _shared(data) if isinstance(data, np.ndarray) and not _is_wide_unsigned(data) else data
     if not isinstance(shared, Tensor):
-        return _copy_of(data, dtype and as_dtype(dtype))
+        return _copy_of(data, None if dtype is None else as_dtype(dtype))
     return shared if dtype is None or dtype is shared._layout.dtype else converted(shared, as_dtype(dtype), None)
 
 
 @factory
 def asarray(
-    obj: Any, *, dtype: Any = None, copy: bool | None = None, requires_grad: bool | None = None, **options: Any
+    obj: object,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
 ) -> Tensor:
-    """Like `as_tensor`, but the bytes of a plain buffer are read as elements of the dtype, as by `frombuffer`."""
+    """Like `as_tensor`, but the bytes of a plain buffer are read as elements of the dtype, as by `frombuffer`.
+
+    `copy=True` always copies, and `copy=False` raises if it must copy. `requires_grad=None` changes nothing.
+    """
+    check_device(device)
     if not isinstance(obj, Tensor | np.ndarray | np.generic) and _is_buffer(obj):
         result, shared = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype()), True
     else:
@@ -227,7 +259,7 @@ def asarray(
     result = result.clone() if copy and shared else result
     if requires_grad is not None and requires_grad != result.requires_grad:
         result = result.requires_grad_() if requires_grad else result.detach()
-    return configured(result, options)
+    return result
 
 
 def _is_buffer(value: Any) -> bool:
@@ -239,17 +271,25 @@ def _is_buffer(value: Any) -> bool:
 
 
 @factory
-def frombuffer(buffer: Any, *, dtype: Any, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
+def frombuffer(
+    buffer: Any, *, dtype: DTypeLike, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector on a buffer's memory: `count` elements of `dtype` (by default all), starting `offset` bytes in.
+
+    >>> numbagrad.frombuffer(bytearray([1, 2, 3]), dtype=numbagrad.uint8, offset=1)
+    tensor([2, 3], dtype=torch.uint8)
+    """
     array = np.frombuffer(buffer, as_dtype(dtype).numpy, count, offset)
     return from_numpy(array).view(dtype).requires_grad_(requires_grad)
 
 
 @method()
-def new_tensor(self: Tensor, data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def new_tensor(self: Tensor, data: object, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """`tensor`, with this tensor's dtype as the default."""
     return tensor(data, dtype=dtype or self.dtype, **options)
 
 
-def from_sizes_or_data(dtype: dtypes.dtype, args: tuple[Any, ...], device: Any = None) -> Tensor:
+def from_sizes_or_data(dtype: dtypes.dtype, args: tuple[object, ...], device: DeviceLike = None) -> Tensor:
     """The old constructors: integers and a Size give a shape, and anything else gives the elements."""
     if device is not None:
         check_device(device)
@@ -263,18 +303,20 @@ def from_sizes_or_data(dtype: dtypes.dtype, args: tuple[Any, ...], device: Any =
             raise TypeError(f"expected a tensor of {dtype}, but got one of {data.dtype}")
         return data.view_as(data)
     if isinstance(data, (float, np.floating)):
-        raise TypeError(f"new(): data must be a sequence (got {type(data).__name__})")
+        raise TypeError(f"this constructor takes sizes or a sequence, but got {data}: use tensor() for a number")
     return as_tensor(data, dtype)
 
 
 @method()
-def new(self: Tensor, *args: Any, device: Any = None) -> Tensor:
+def new(self: Tensor, *args: object, device: DeviceLike = None) -> Tensor:
+    """An old constructor, in this tensor's dtype: `x.new(2, 3)` is uninitialised, and `x.new([2, 3])` holds data."""
     return from_sizes_or_data(self.dtype, args, device)
 
 
-def _construct(cls: Any, *args: Any, device: Any = None) -> Any:
-    aliased = len(args) == 1 and isinstance(args[0], Tensor)
-    result = from_sizes_or_data(args[0].dtype if aliased else dtypes.get_default_dtype(), args, device)
+def _construct(cls: type[Tensor], *args: object, device: DeviceLike = None) -> Tensor:
+    """`Tensor(2, 3)` is uninitialised and `Tensor([2, 3])` holds data, in the default dtype. `Tensor(x)` views x."""
+    dtype = args[0].dtype if len(args) == 1 and isinstance(args[0], Tensor) else dtypes.get_default_dtype()
+    result = from_sizes_or_data(dtype, args, device)
     return result if type(result) is cls else recast(result, cls)
 
 

@@ -5,10 +5,10 @@ import pickle
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from numbagrad.core import dtypes, observer
-from numbagrad.core.device import check_device
+from numbagrad.core.device import DeviceLike, check_device
 from numbagrad.core.layout import Shape, layout_of
 from numbagrad.core.moving import bytes_of
 from numbagrad.core.tensor import Parameter, Tensor, array_of, from_array, root_of, wrap
@@ -22,20 +22,22 @@ _DLPACK_CPU = (1, 0)
 
 
 @method()
-def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
+def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    """What `numpy.asarray` calls. The array shares the tensor's memory, unless it is converted or copied."""
     return np.array(self.numpy(), dtype, copy=copy)
 
 
 @method()
-def __array_wrap__(self: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Tensor:
+def __array_wrap__(self: Tensor, array: object, context: object = None, return_scalar: bool = False) -> Tensor:
     """NumPy's functions of a tensor give a tensor."""
     return as_tensor(np.asarray(array))
 
 
 @method()
-def __dlpack__(self: Tensor, **options: Any) -> Any:
+def __dlpack__(self: Tensor, **options: Any) -> object:
+    """A DLPack capsule on the tensor's memory. The options are those of `numpy.ndarray.__dlpack__`."""
     if self.requires_grad:
-        raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
+        raise BufferError("DLPack cannot carry a tensor that requires grad: detach() it first")
     if self.dtype is dtypes.bfloat16:
         raise BufferError("numbagrad does not support bfloat16 in DLPack: convert with float() first")
     return array_of(self).__dlpack__(**options)
@@ -52,24 +54,25 @@ class _Capsule:
     def __init__(self, capsule: object) -> None:
         self.capsule, self.__dlpack_device__ = capsule, lambda: _DLPACK_CPU
 
-    def __dlpack__(self, **_: Any) -> Any:
+    def __dlpack__(self, **_: object) -> object:
         return self.capsule
 
 
 @factory
-def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor on the memory of another library's array, or of a DLPack capsule."""
+def from_dlpack(ext_tensor: object, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+    """A tensor on the memory of another library's CPU array, or of a DLPack capsule. `copy` gives it its own."""
     check_device(device)
     bare = not hasattr(ext_tensor, "__dlpack__")
     exporter: Any = _Capsule(ext_tensor) if bare else ext_tensor
     result = from_numpy(np.from_dlpack(exporter))
     if bare and "versioned" not in repr(ext_tensor):
-        result._storage.writable = True  # the old protocol cannot say, so NumPy assumes read-only
+        result._storage.writable = True  # old capsules have no read-only flag, and NumPy assumes it is set
     return result.clone() if copy else result
 
 
 @factory
-def to_dlpack(tensor: Tensor) -> Any:
+def to_dlpack(tensor: Tensor) -> object:
+    """A DLPack capsule on the tensor's memory, for another library to consume once. It carries no history."""
     return tensor.detach().__dlpack__()
 
 
@@ -103,6 +106,7 @@ def __reduce_ex__(self: Tensor, protocol: Any) -> Any:
 
 @method()
 def __copy__(self: Tensor) -> Tensor:
+    """A new leaf on the same memory, with the same `requires_grad` and attributes."""
     twin = wrap(self._storage, self._offset, self._layout, type(self)).requires_grad_(self.requires_grad)
     vars(twin).update(state_of(self))
     return twin
@@ -112,7 +116,7 @@ def __copy__(self: Tensor) -> Tensor:
 def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     """Tensors that share a storage share its copy. A parameter gets memory of its own, and no gradient."""
     if not self.is_leaf:
-        raise RuntimeError("Only Tensors created explicitly by the user (graph leaves) support the deepcopy protocol")
+        raise RuntimeError("deepcopy works only on graph leaves, and this tensor has a history: detach() it first")
     twin: Tensor
     if isinstance(self, Parameter):
         source = self.detach().clone()

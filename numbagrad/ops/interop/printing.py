@@ -34,7 +34,17 @@ def set_printoptions(
     profile: str | None = None,
     sci_mode: bool | None = None,
 ) -> None:
-    """Change the options that are given. `sci_mode` goes back to automatic unless it is given too."""
+    """Change how tensors print. An option that is not given stays as it is, except `sci_mode`.
+
+    `precision` is the number of digits after the point. A tensor of more than `threshold` elements shows only
+    `edgeitems` at each end of each dimension. Lines wrap at `linewidth`. `sci_mode` turns scientific notation on or
+    off, and None chooses by the values. `profile` first resets them all: to "default", "short" or "full" (no elision).
+
+    >>> numbagrad.set_printoptions(precision=2)
+    >>> numbagrad.tensor([3.14159])
+    tensor([3.14])
+    >>> numbagrad.set_printoptions(profile="default")
+    """
     global _options
     observer.unreplayable("sets the options for printing")
     given: dict[str, Any] = {
@@ -99,6 +109,7 @@ def _contents(tensor: Tensor, indent: int) -> str:
 
 
 def _remarks(tensor: Tensor) -> list[str]:
+    """What follows the values: the size and dtype where the values do not show them, and the place in the graph."""
     remarks = [] if tensor.numel() or tensor.ndim == 1 else [f"size={tuple(tensor.shape)}"]
     evident = tensor.numel() and tensor.dtype in (dtypes.int64, dtypes.bool)
     if tensor.dtype is not dtypes.get_default_dtype() and not evident:

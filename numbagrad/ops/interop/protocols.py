@@ -14,20 +14,20 @@ from numbagrad.ops.shape.split import unbind
 @method()
 def __bool__(self: Tensor) -> bool:
     if self._layout.numel != 1:
-        amount = "more than one value" if self._layout.numel else "no values"
-        raise RuntimeError(f"Boolean value of Tensor with {amount} is ambiguous: its shape is {list(self.shape)}")
+        raise RuntimeError(f"Boolean value of Tensor of shape {list(self.shape)} is ambiguous: use any() or all()")
     truth, watching = bool(only_element(self)), observer.current()
     return watching.read_truth(self, truth) if watching else truth
 
 
 @op()
 def is_nonzero(input: Tensor) -> bool:
+    """Whether a tensor's only element is not zero: `bool(input)`. Any other number of elements raises."""
     return bool(input)
 
 
-def _only_item(tensor: Tensor) -> Any:
+def _only_item(tensor: Tensor) -> float:
     if tensor._layout.numel != 1:
-        raise ValueError(f"only one element tensors can be converted to Python scalars, not {tensor._layout}")
+        raise ValueError(f"a tensor needs exactly one element to become a Python number, but is {tensor._layout}")
     return tensor.item()
 
 
@@ -44,7 +44,7 @@ def __int__(self: Tensor) -> int:
 @method()
 def __index__(self: Tensor) -> int:
     if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
-        raise TypeError(f"only integer tensors of a single element can be converted to an index, not {self._layout}")
+        raise TypeError(f"a tensor needs exactly one integer element to serve as an index, but is {self._layout}")
     return int(self.item())
 
 
@@ -68,8 +68,8 @@ def __reversed__(self: Tensor) -> Tensor:
 
 
 @method()
-def __contains__(self: Tensor, element: Any) -> bool:
+def __contains__(self: Tensor, element: object) -> bool:
     found: Any = self == element
     if not isinstance(found, Tensor):
-        raise RuntimeError(f"Tensor.__contains__ only supports Tensor or scalar, not {type(element).__name__}")
+        raise RuntimeError(f"`in` looks for a number or a tensor in a tensor, but got {type(element).__name__}")
     return bool(found.any())

@@ -90,6 +90,7 @@ for _cls in (Tensor, Parameter):
 
 @method()
 def is_shared(self: Tensor) -> bool:
+    """Whether the storage is in shared memory, from `share_memory_` or from being sent to another process."""
     return _shared_bytes(self) is not None
 
 

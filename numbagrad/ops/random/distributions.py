@@ -2,21 +2,21 @@
 
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Unpack
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
-from numbagrad.core.layout import broadcast_shapes
+from numbagrad.core.graph import Gradients, Needs
+from numbagrad.core.layout import Shape, broadcast_shapes
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
-from numbagrad.core.plans.steps import Ref, Scalar, Scratch
+from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.steps import Error, Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, ceil, libm, maximum, minimum, require
 from numbagrad.ir.math import elementary
 from numbagrad.ir.math.trigonometry import tan
 from numbagrad.ir.math.variates import exponential, unit
-from numbagrad.ops.creation.factories import configured
+from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions, configured
 from numbagrad.ops.elementwise.pointwise import TensorLike
 from numbagrad.ops.indexing.gather_scatter import write_out_strictly
 from numbagrad.ops.random.draws import (
@@ -69,29 +69,33 @@ def _log_normal(plan: Plan, out: Ref, state: Ref, mean: Scalar, std: Scalar) -> 
 
 def _positive(function: str, name: str, value: float) -> float:
     if not value > 0:
-        raise RuntimeError(f"{function} expects {name} > 0.0, but found {name}={value}")
+        raise RuntimeError(f"{function}: {name} must be positive, but is {value}")
     return float(value)
 
 
 @method()
 def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    return _exponential.fill(self, state_of(generator), _positive("exponential_", "lambda", lambd))
+    """Fill with exponential draws of rate `lambd`, whose mean is `1 / lambd`."""
+    return _exponential.fill(self, state_of(generator), _positive("exponential_", "lambd", lambd))
 
 
 @method()
 def cauchy_(self: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with Cauchy draws, half of which lie within `sigma` of `median`."""
     return _cauchy.fill(self, state_of(generator), float(median), _positive("cauchy_", "sigma", sigma))
 
 
 @method()
 def log_normal_(self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with `exp(z)` for normal draws z. `mean` and `std` are those of z, not of the result."""
     return _log_normal.fill(self, state_of(generator), float(mean), _positive("log_normal_", "std", std))
 
 
 @method()
 def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill with the number of trials up to and including the first success, where each succeeds with probability p."""
     if not 0 < p < 1:
-        raise RuntimeError(f"geometric_ expects p to be in (0, 1), but got p={p}")
+        raise RuntimeError(f"geometric_: p must lie strictly between 0 and 1, but is {p}")
     return _geometric.fill(self, state_of(generator), float(p))
 
 
@@ -106,7 +110,7 @@ def _bernoulli(plan: Plan, out: Ref, state: Ref, p: Ref | Scalar) -> None:
 
     def formula(bits: Expr, p: Expr) -> Expr:
         p = cast(p, working.name)
-        return unit(bits) < require((p >= 0) & (p <= 1), p, RuntimeError, "bernoulli expects all p to be in [0, 1]")
+        return unit(bits) < require((p >= 0) & (p <= 1), p, RuntimeError, "bernoulli: every p must lie in [0, 1]")
 
     plan.elementwise = True
     plan.loop(out, formula, draw_like(plan, state, out, working is dtypes.float64), p)
@@ -114,17 +118,23 @@ def _bernoulli(plan: Plan, out: Ref, state: Ref, p: Ref | Scalar) -> None:
 
 def _probability(p: TensorLike) -> TensorLike:
     if not isinstance(p, Tensor) and not 0 <= p <= 1:
-        raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}")
+        raise RuntimeError(f"bernoulli: p must lie between 0 and 1, but is {p}")
     return p if isinstance(p, Tensor) else float(p)
 
 
 @method()
 def bernoulli_(self: Tensor, p: TensorLike = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Set each element to 1 with probability `p`, and to 0 otherwise. A tensor `p` broadcasts to this one's shape."""
     return _bernoulli.fill(self, state_of(generator), _probability(p))
 
 
 @op()
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Ones and zeros in the input's shape and dtype. Each is 1 with the probability in `input`, or `p` if given.
+
+    >>> numbagrad.bernoulli(numbagrad.tensor([0.0, 1.0]))
+    tensor([0., 1.])
+    """
     layout = input._layout
     return _bernoulli.new(state_of(generator), input if p is None else _probability(p), layout.shape, layout.dtype)
 
@@ -137,30 +147,43 @@ def _normal(plan: Plan, mean: Ref | Scalar, std: Ref | Scalar, state: Ref) -> Re
 
     def formula(z: Expr, mean: Expr, std: Expr) -> Expr:
         z, mean, std = (cast(x, working) for x in (z, mean, std))
-        return z * require(std >= 0, std, RuntimeError, "normal expects all elements of std >= 0.0") + mean
+        return z * require(std >= 0, std, RuntimeError, "normal: every std must be at least 0") + mean
 
-    plan.derive(
-        lambda needs, grad: [grad.new_zeros(()).expand(x.shape) if isinstance(x, Ref) else None for x in (mean, std)]
-    )
+    plan.save(shapes=tuple([x.shape if isinstance(x, Ref) else None for x in (mean, std)]))
     noise = draw_normals(plan, state, plan.empty(out.shape, out.dtype), 0.0, 1.0)
     return plan.loop(out, formula, noise, mean, std)
 
 
+@reverse_of(_normal)
+def _normal_reverse(needs: Needs, grad: Tensor, *, shapes: tuple[Shape | None, ...]) -> Gradients:
+    return [None if shape is None else grad.new_zeros(()).expand(shape) for shape in shapes]
+
+
 @op(method=False)
 def normal(
-    mean: TensorLike, std: TensorLike = 1.0, size: Any = None, *, generator: Generator | None = None, **options: Any
+    mean: TensorLike,
+    std: TensorLike = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    **options: Unpack[FactoryOptions],
 ) -> Tensor:
+    """Normal draws with the given means and standard deviations.
+
+    If either is a tensor, the two broadcast to the result's shape, and their gradients are zero: for a draw that can be
+    differentiated, write `mean + std * randn_like(mean)`. If both are numbers, give a `size`, as to a factory.
+    """
     state, std = state_of(generator), std if isinstance(std, Tensor) else check_std(std)
     if size is not None:
-        return configured(
-            normal_sampler.new(state, float(mean), check_std(std), size, options.pop("dtype", None)), options
-        )
-    if options or not (isinstance(mean, Tensor) or isinstance(std, Tensor)):
+        return configured(normal_sampler.new(state, float(mean), check_std(std), size, dtype), options)
+    if options or dtype is not None or not (isinstance(mean, Tensor) or isinstance(std, Tensor)):
         raise TypeError("normal() takes a tensor as its mean or std, or else a size and a factory's keywords")
     return _normal(mean, std, state)
 
 
-def _drawn_singly(plan: Plan, kernel: Kernel, parameter: Ref, state: Ref, error: Any = None) -> Ref:
+def _drawn_singly(plan: Plan, kernel: Kernel, parameter: Ref, state: Ref, error: Error | None = None) -> Ref:
+    """Float64 draws from a kernel that takes a varying amount of the stream for each, and so runs on one thread."""
     floating(plan, parameter)
     draws, count = plan.empty(parameter.shape, dtypes.float64), parameter.numel
     values = plan.contiguous(parameter, dtypes.float64)
@@ -173,20 +196,27 @@ def _drawn_singly(plan: Plan, kernel: Kernel, parameter: Ref, state: Ref, error:
 @primitive()
 def _poisson(plan: Plan, rate: Ref, state: Ref) -> Ref:
     def error(position: int) -> RuntimeError:
-        return RuntimeError(f"invalid Poisson rate at element {position}: expected rate to be non-negative")
+        return RuntimeError(f"poisson: the rate at element {position} is negative or NaN")
 
-    plan.derive(zero_gradients)
     return plan.contiguous(_drawn_singly(plan, _POISSONS, rate, state, error), rate.dtype)
+
+
+reverse_of(_poisson)(zero_gradients)
 
 
 @op(method=False)
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """A Poisson draw for each rate in `input`, in its floating-point dtype. The gradient is zero."""
     return _poisson(input, state_of(generator))
 
 
 @primitive()
 def _pathwise_derivative(plan: Plan, *operands: Ref) -> Ref:
-    """Of draws, by the first of their two parameters, given the scores. See `kernels.random.pathwise`."""
+    """How gamma or beta draws move with their first parameter, when their quantiles are held fixed.
+
+    The operands are the draws, the two parameters and the derivative of the log density by the first parameter.
+    See `kernels.random.pathwise`.
+    """
     out = plan.empty(operands[0].shape, dtypes.float64)
     inputs = [plan.contiguous(x.expand(out.shape), dtypes.float64) for x in operands]
     plan.launch(_SLOPES, out, *inputs, writes=[out], items=out.numel, work=200.0 * out.numel)
@@ -194,29 +224,25 @@ def _pathwise_derivative(plan: Plan, *operands: Ref) -> Ref:
 
 
 def _tiny(dtype: dtypes.dtype) -> float:
+    """The smallest normal number of a floating-point dtype."""
     return 2.0 ** {"float16": -14, "float64": -1022}.get(dtype.name, -126)
 
 
 @primitive()
 def _standard_gamma(plan: Plan, shape: Ref, state: Ref) -> Ref:
-    def rule(needs: Needs, grad: Tensor, a: Tensor, x: Tensor) -> tuple[Tensor]:
-        a, x = a.double(), x.double()
-        return (grad * _pathwise_derivative(x, a, a.new_zeros(()), x.log() - a.digamma()),)
-
     out = plan.empty(shape.shape, shape.dtype)
-    plan.derive(rule, shape, out)
+    plan.save(shape, out)
     return plan.loop(out, lambda x: maximum(x, _tiny(out.dtype)), _drawn_singly(plan, _GAMMAS, shape, state))
+
+
+@reverse_of(_standard_gamma)
+def _standard_gamma_reverse(needs: Needs, grad: Tensor, a: Tensor, x: Tensor) -> Gradients:
+    a, x = a.double(), x.double()
+    return (grad * _pathwise_derivative(x, a, a.new_zeros(()), x.log() - a.digamma()),)
 
 
 @primitive()
 def _dirichlet(plan: Plan, concentration: Ref, state: Ref) -> Ref:
-    def rule(needs: Needs, grad: Tensor, a: Tensor, x: Tensor) -> tuple[Tensor]:
-        # Each component is a beta draw. When it moves, the others make room in proportion.
-        a, x = a.double(), x.double()
-        total = a.sum(-1, keepdim=True)
-        slope = _pathwise_derivative(x, a, total - a, x.log() - a.digamma() + total.digamma())
-        return (slope / (1 - x) * (grad - (grad * x).sum(-1, keepdim=True)),)
-
     out, gammas = (
         plan.empty(concentration.shape, concentration.dtype),
         _drawn_singly(plan, _GAMMAS, concentration, state),
@@ -224,8 +250,17 @@ def _dirichlet(plan: Plan, concentration: Ref, state: Ref) -> Ref:
     plan.loop(gammas, lambda x: maximum(x, _tiny(dtypes.float64)), gammas)
     totals = plan.loop(plan.empty((*out.shape[:-1], 1), dtypes.float64), lambda x: x, gammas, reduction="sum")
     below_one = 1 - 2.0 ** -DIGITS[out.dtype]
-    plan.derive(rule, concentration, out)
+    plan.save(concentration, out)
     return plan.loop(out, lambda x, total: minimum(maximum(x / total, _tiny(out.dtype)), below_one), gammas, totals)
+
+
+@reverse_of(_dirichlet)
+def _dirichlet_reverse(needs: Needs, grad: Tensor, a: Tensor, x: Tensor) -> Gradients:
+    # Each component is a beta draw. When it moves, the others make room in proportion.
+    a, x = a.double(), x.double()
+    total = a.sum(-1, keepdim=True)
+    slope = _pathwise_derivative(x, a, total - a, x.log() - a.digamma() + total.digamma())
+    return (slope / (1 - x) * (grad - (grad * x).sum(-1, keepdim=True)),)
 
 
 def standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
@@ -246,25 +281,28 @@ publish_as("_sample_dirichlet", sample_dirichlet, method=False)
 
 def _weight(p: Expr) -> Expr:
     p = p if p.dtype == "float64" else cast(p, "float32")
-    message = "probability tensor contains either `inf`, `nan` or element < 0"
+    message = "multinomial: the probability tensor contains a weight that is negative, infinite or NaN"
     return require((p >= 0) & (p < math.inf), p, RuntimeError, message)
 
 
 def _no_weight(row: int) -> RuntimeError:
-    return RuntimeError(f"invalid multinomial distribution (sum of probabilities <= 0) in row {row}")
+    return RuntimeError(f"invalid multinomial distribution: all the weights are 0 in row {row}")
 
 
 def _rows_and_width(weights: Ref) -> tuple[int, int]:
     if not weights.dtype.is_floating_point:
-        raise RuntimeError(f"multinomial only supports floating-point dtypes for input, got: {weights.dtype}")
+        raise RuntimeError(f"multinomial needs floating-point weights, but got {weights.dtype}")
     if weights.ndim not in (1, 2) or not 0 < weights.shape[-1] <= 2**24:
-        raise RuntimeError(f"prob_dist must be 1 or 2 dim, with 1 to 2**24 categories, but is {list(weights.shape)}")
+        raise RuntimeError(f"multinomial takes a vector or rows of 1 to 2**24 weights, not shape {list(weights.shape)}")
     return weights.numel // weights.shape[-1], weights.shape[-1]
 
 
 @primitive()
 def _race(plan: Plan, weights: Ref, state: Ref) -> tuple[Ref, Ref]:
-    """Each weight over an exponential draw, and each row's winner. The order of finish is a sample."""
+    """Scores, which are the weights divided by exponential draws, and the index of each row's highest.
+
+    The indices of a row's k highest scores are a sample of k without replacement.
+    """
     (rows, width), stored = _rows_and_width(weights), weights.dtype.name
 
     def score(p: Expr, bits: Expr) -> Expr:
@@ -304,6 +342,16 @@ def multinomial(
     generator: Generator | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
+    """`num_samples` indices drawn from each row of weights, with probabilities in proportion to those.
+
+    `input` has shape (categories,) or (rows, categories), and the int64 result (num_samples,) or (rows, num_samples).
+    Weights are finite and not negative, and a row's need not sum to 1, but cannot all be 0. Without `replacement`, no
+    index occurs twice in a row.
+
+    >>> numbagrad.multinomial(numbagrad.tensor([[0.0, 5.0], [2.0, 0.0]]), 1)
+    tensor([[1],
+            [0]])
+    """
     result = _multinomial(input, operator.index(num_samples), replacement, state_of(generator))
     return result if out is None else write_out_strictly(out, result)
 
@@ -312,7 +360,7 @@ def _multinomial(input: Tensor, draws: int, replacement: bool, state: Tensor) ->
     if draws == 1:
         return _race(input, state)[1]
     if draws <= 0:
-        raise RuntimeError(f"cannot sample n_sample <= 0 samples, but n_sample is {draws}")
+        raise RuntimeError(f"multinomial: num_samples must be at least 1, but is {draws}")
     if replacement:
         return _with_replacement(input, state, draws)
     if input.ndim and draws > input.shape[-1]:

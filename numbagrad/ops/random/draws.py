@@ -1,13 +1,14 @@
-"""Steps that draw from a generator's state, for planners. Each takes just the words that PyTorch would."""
+"""Steps that draw from a generator's state, for planners. Each advances the stream as far as PyTorch does."""
 
 from collections.abc import Callable
 from typing import Any
 
 from numbagrad.core import dtypes
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import layout_following, layout_of
 from numbagrad.core.plans.loop import Immediate
-from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import Primitive
+from numbagrad.core.plans.plan import Operand, Plan
+from numbagrad.core.plans.primitive import Primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation.factories import as_dtype
@@ -21,7 +22,7 @@ _FILL, _NORMALS, _COIN_FLIPS = (
 )
 _BOX_MULLER = Kernel("random.distributions.box_muller")
 _FLIPS_AT_ONCE, _BLOCKS_AT_ONCE = 1024, 32
-_BLOCK = 16  # of normals, in which element i pairs with i + 8
+_BLOCK = 16  # normals are made in blocks of this many, in which elements i and i + 8 are one Box-Muller pair
 
 
 class Sampler:
@@ -34,9 +35,9 @@ class Sampler:
         self.planner, name = planner, planner.__name__.lstrip("_")
         self.fill: Callable[..., Tensor] = Primitive(self.plan_fill, 0, name).call
         self.new: Callable[..., Tensor] = Primitive(self.plan_new, 2, name).call
+        reverse_of(self.fill, self.new)(zero_gradients)
 
-    def plan_fill(self, plan: Plan, out: Ref, *operands: Any) -> Ref:
-        plan.derive(zero_gradients)
+    def plan_fill(self, plan: Plan, out: Ref, *operands: Operand) -> Ref:
         self.planner(plan, out, *operands)
         return out
 
@@ -45,14 +46,15 @@ class Sampler:
         return self.plan_fill(plan, plan.empty(shape, as_dtype(dtype)), *operands)
 
 
-def zero_gradients(needs: tuple[bool, ...], grad: Tensor) -> list[Tensor | None]:
+def zero_gradients(needs: Needs, grad: Tensor) -> Gradients:
+    """The rule of a draw that does not vary smoothly with its parameters, nor with the values that it overwrites."""
     return [grad.new_zeros(()).expand(grad.shape) if need else None for need in needs]
 
 
 def floating(plan: Plan, out: Ref) -> dtypes.dtype:
-    """The dtype to compute in."""
+    """The dtype in which to compute `out`, which must hold floats."""
     if not out.dtype.is_floating_point:
-        raise NotImplementedError(f'"{plan.name}" not implemented for {out.dtype}')
+        raise NotImplementedError(f"{plan.name} is not implemented for {out.dtype}: it needs a floating-point dtype")
     return out.dtype.arithmetic
 
 
@@ -62,7 +64,7 @@ def like(plan: Plan, out: Ref, dtype: dtypes.dtype) -> Ref:
 
 
 def draw_bits(plan: Plan, state: Ref, bits: Ref) -> Ref:
-    """Fill a dense buffer: with a word for each int32, or two for each int64."""
+    """Fill a dense buffer with random bits: one 32-bit word of the stream for each int32, or two for each int64."""
     count = bits.layout.span // 4
     flat = Ref(bits.slot, bits.offset, layout_of((count,), dtypes.int32))
     plan.launch(_FILL, state, flat, count, writes=[state, flat], work=0.15 * count, exclusive=True)
@@ -70,6 +72,7 @@ def draw_bits(plan: Plan, state: Ref, bits: Ref) -> Ref:
 
 
 def draw_like(plan: Plan, state: Ref, out: Ref, wide: bool) -> Ref:
+    """Random bits for each element of `out`: 64 if `wide`, and otherwise 32."""
     return draw_bits(plan, state, like(plan, out, dtypes.int64 if wide else dtypes.int32))
 
 
@@ -93,12 +96,14 @@ def draw_coin_flips(plan: Plan, state: Ref, flips: Ref, p: Scalar) -> Ref:
 
 
 def draw_normals_singly(plan: Plan, state: Ref, out: Ref) -> Ref:
+    """Standard normals in float64 for each element of `out`. They come in pairs, and the state keeps a spare one."""
     normals = like(plan, out, dtypes.float64)
     plan.launch(_NORMALS, state, normals, out.numel, writes=[state, normals], work=15.0 * out.numel, exclusive=True)
     return normals
 
 
 def draw_normals(plan: Plan, state: Ref, out: Ref, mean: Scalar | float, std: Scalar | float) -> Ref:
+    """Fill `out` with normal draws: in blocks if it is contiguous and large enough, as in PyTorch's stream."""
     dtype, count = floating(plan, out), out.numel
     if count < _BLOCK or not out.layout.contiguous:
         parameters = [x if isinstance(x, Scalar) else Immediate(x, float) for x in (mean, std)]

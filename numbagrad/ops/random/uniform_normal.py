@@ -3,16 +3,19 @@
 import functools
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Unpack
 
 from numbagrad.core import dtypes
+from numbagrad.core.device import memory_format
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, fma, where
 from numbagrad.ir.math.variates import joined, unit
-from numbagrad.ops.creation.factories import as_dtype, configured, empty_like, factory
+from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions, as_dtype, configured, empty_like, factory
+from numbagrad.ops.elementwise.pointwise import TensorLike
 from numbagrad.ops.random.draws import Sampler, draw_bits, draw_like, draw_normals, floating
 from numbagrad.ops.random.generator import Generator, state_of
 from numbagrad.ops.registry import method
@@ -33,7 +36,7 @@ def _uniform(plan: Plan, out: Ref, state: Ref, low: Scalar, high: Scalar) -> Non
     def formula(bits: Expr, low: Expr, high: Expr) -> Expr:
         low, high = cast(low, working.name), cast(high, working.name)
         value, limit = (cast(cast(x, stored), working.name) for x in (fma(unit(bits), high - low, low), high))
-        return where(value.eq(limit), low, value)  # rounding must not close the interval
+        return where(value.eq(limit), low, value)  # a draw that rounds up to `high` is out of range
 
     plan.loop(out, formula, draw_like(plan, state, out, working is dtypes.float64), low, high)
 
@@ -81,20 +84,20 @@ def _integers(low: int, high: int, dtype: dtypes.dtype) -> tuple[Sampler, int, i
     """The sampler for a range, and its parameters."""
     low, high = operator.index(low), operator.index(high)
     if low >= high:
-        raise RuntimeError(f"random_ expects 'from' to be less than 'to', but got from={low} >= to={high}")
+        raise RuntimeError(f"there is no integer to draw from [{low}, {high}): the lower bound must be below the upper")
     if dtype is not dtypes.int64 and not dtype.is_floating_point:
         least, most = integer_limits(dtype)
         if low < least or high - 1 > most:
             raise RuntimeError(f"the range from {low} to {high} is out of bounds for {dtype}")
     count = high - low
-    low = 0 if count == 2**64 else low  # then the bits are the number
+    low = 0 if count == 2**64 else low  # over the whole of int64, the random bits are used as they are
     return _narrow_integers if count < 2**28 else _wide_integers, low, count - 2**64 if count >= 2**63 else count
 
 
 @primitive(settings=2)
 def _randperm(plan: Plan, state: Ref, n: int, dtype: dtypes.dtype) -> Ref:
     if n - 1 > integer_limits(dtype)[1]:
-        raise RuntimeError(f"n cannot be greater than {integer_limits(dtype)[1] + 1} for {dtype}, but is {n}")
+        raise RuntimeError(f"randperm: {dtype} counts exactly only to {integer_limits(dtype)[1]}, but n is {n}")
     order = plan.empty((n,), dtypes.int64)
     if n < (2**32 - 1) // 20:
         bits = draw_bits(plan, state, plan.empty((max(n - 1, 0),), dtypes.int32))
@@ -108,29 +111,35 @@ def _randperm(plan: Plan, state: Ref, n: int, dtype: dtypes.dtype) -> Ref:
 def uniform_(
     self: Tensor, a: float = 0.0, to: float = 1.0, *, generator: Generator | None = None, **named: float
 ) -> Tensor:
-    """The lower end is called `from`, which Python reserves."""
+    """Fill with uniform draws from [a, to). The lower end can also be given as `**{"from": a}`, its name in PyTorch."""
     low, high = float(named.pop("from", a)), float(to)
     if named:
         raise TypeError(f"uniform_() got an unexpected keyword argument '{next(iter(named))}'")
     if not -math.inf < low <= high < math.inf:
-        raise RuntimeError(f"uniform_ expects to return a finite [from, to) range, but found from={low}, to={high}")
+        raise RuntimeError(f"uniform_ needs finite bounds with the lower one first, but got {low} and {high}")
     return _uniform.fill(self, state_of(generator), low, high)
 
 
-def check_std(std: Any) -> float:
+def check_std(std: TensorLike) -> float:
+    """A standard deviation as a float. It must not be negative or NaN."""
     if not std >= 0:
-        raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
+        raise RuntimeError(f"a standard deviation must be at least 0, but std is {std}")
     return float(std)
 
 
 @method()
 def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with normal draws of the given mean and standard deviation."""
     return normal_sampler.fill(self, state_of(generator), float(mean), check_std(std))
 
 
 @method()
 def random_(self: Tensor, *ends: int | None, generator: Generator | None = None, **named: int | None) -> Tensor:
-    """`random_()`, `random_(to)` or `random_(from, to)`, where a `to` of None is the dtype's limit."""
+    """Fill with uniform integers from [from, to): `random_()`, `random_(to)` or `random_(from, to)`.
+
+    `from` is 0 by default. With no `to`, they go up to and include the dtype's highest value, or for floats the end of
+    the run of integers that it holds exactly, such as 2**24 for float32.
+    """
     if named:
         ends += tuple([named.pop(name) for name in ("from", "to") if name in named])
     if named or len(ends) > 2:
@@ -143,28 +152,42 @@ def random_(self: Tensor, *ends: int | None, generator: Generator | None = None,
     return sampler.fill(self, state_of(generator), low, count)
 
 
-def _shape(size: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if not size and "size" not in options:
-        raise TypeError("missing required argument 'size'")
-    return sizes_from(size) if size else options.pop("size")
+def _shape(sizes: tuple[int | Sequence[int], ...], size: Sequence[int] | None) -> Sequence[int]:
+    if (size is None) != bool(sizes):
+        raise TypeError("a random tensor needs its size once, either by position or as `size`")
+    return sizes_from(sizes) if size is None else size
 
 
 @factory
-def rand(*size: Any, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
-    result = _uniform.new(state_of(generator), 0.0, 1.0, _shape(size, options), dtype)
+def rand(
+    *sizes: int | Sequence[int],
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    **options: Unpack[FactoryOptions],
+) -> Tensor:
+    """Uniform draws from [0, 1), in a shape given as `rand(2, 3)` or `rand((2, 3))`. See `zeros` for the keywords."""
+    result = _uniform.new(state_of(generator), 0.0, 1.0, _shape(sizes, size), dtype)
     return configured(result, options)
 
 
 @factory
-def randn(*size: Any, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
-    result = normal_sampler.new(state_of(generator), 0.0, 1.0, _shape(size, options), dtype)
+def randn(
+    *sizes: int | Sequence[int],
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    **options: Unpack[FactoryOptions],
+) -> Tensor:
+    """Standard normal draws, in a shape given as `randn(2, 3)` or `randn((2, 3))`. See `zeros` for the keywords."""
+    result = normal_sampler.new(state_of(generator), 0.0, 1.0, _shape(sizes, size), dtype)
     return configured(result, options)
 
 
-def _bounds(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[int, int]:
+def _bounds(name: str, args: tuple[int, ...], low: int | None, high: int | None) -> tuple[int, int]:
     """`(high)` or `(low, high)`, by position or by name."""
-    args = (options.pop("low"), *args) if "low" in options else args
-    args = (*args, options.pop("high")) if "high" in options else args
+    args = args if low is None else (low, *args)
+    args = args if high is None else (*args, high)
     if not 1 <= len(args) <= 2:
         raise TypeError(f"{name}() takes (high) or (low, high) as its bounds, but got {len(args)} of them")
     return (0, args[0]) if len(args) == 1 else (args[0], args[1])
@@ -172,42 +195,81 @@ def _bounds(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[
 
 @factory
 def randint(
-    *args: Any, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any
+    *args: Any,
+    low: int | None = None,
+    high: int | None = None,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    **options: Unpack[FactoryOptions],
 ) -> Tensor:
-    """`randint(low=0, high, size)`."""
-    args, size = (args, options.pop("size")) if "size" in options else (args[:-1], args[-1] if args else None)
+    """Uniform integers from [low, high), by default as int64: `randint(high, size)` or `randint(low, high, size)`.
+
+    >>> numbagrad.randint(5, 6, (3,))
+    tensor([5, 5, 5])
+    """
+    if size is None and args:
+        args, size = args[:-1], args[-1]
     if not isinstance(size, tuple | list):
-        raise TypeError(f"randint(): argument 'size' must be a tuple of ints, not {type(size).__name__}")
+        raise TypeError(f"randint takes its size as a tuple or a list, but got {type(size).__name__}")
     dtype = as_dtype(dtype, dtypes.int64)
-    sampler, low, count = _integers(*_bounds("randint", args, options), dtype)
+    sampler, low, count = _integers(*_bounds("randint", args, low, high), dtype)
     result = sampler.new(state_of(generator), low, count, size, dtype)
     return configured(result, options)
 
 
 @factory
 def randperm(
-    n: int, *, generator: Generator | None = None, dtype: dtypes.dtype | None = None, **options: Any
+    n: int, *, generator: Generator | None = None, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]
 ) -> Tensor:
+    """The integers from 0 to n - 1 in a random order, by default as int64."""
     result = _randperm(state_of(generator), operator.index(n), as_dtype(dtype, dtypes.int64))
     return configured(result, options)
 
 
-def _like(input: Tensor, options: dict[str, Any]) -> Tensor:
-    return empty_like(input, dtype=options.pop("dtype", None), memory_format=options.pop("memory_format", None))
+@factory
+def rand_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    memory_format: memory_format | None = None,
+    **options: Unpack[FactoryOptions],
+) -> Tensor:
+    """Uniform draws from [0, 1) with the input's shape, and by default its dtype and order of axes in memory."""
+    result = empty_like(input, dtype=dtype, memory_format=memory_format)
+    return configured(_uniform.fill(result, state_of(generator), 0.0, 1.0), options)
 
 
 @factory
-def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor:
-    return configured(_uniform.fill(_like(input, options), state_of(generator), 0.0, 1.0), options)
+def randn_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    memory_format: memory_format | None = None,
+    **options: Unpack[FactoryOptions],
+) -> Tensor:
+    """Standard normal draws with the input's shape, and by default its dtype and order of axes in memory."""
+    result = empty_like(input, dtype=dtype, memory_format=memory_format)
+    return configured(normal_sampler.fill(result, state_of(generator), 0.0, 1.0), options)
 
 
 @factory
-def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor:
-    return configured(normal_sampler.fill(_like(input, options), state_of(generator), 0.0, 1.0), options)
+def randint_like(
+    input: Tensor,
+    *args: int,
+    low: int | None = None,
+    high: int | None = None,
+    generator: Generator | None = None,
+    dtype: DTypeLike = None,
+    memory_format: memory_format | None = None,
+    **options: Unpack[FactoryOptions],
+) -> Tensor:
+    """Uniform integers from [low, high), with the input's shape and by default its dtype.
 
-
-@factory
-def randint_like(input: Tensor, *args: Any, generator: Generator | None = None, **options: Any) -> Tensor:
-    """`randint_like(input, low=0, high)`."""
-    bounds = _bounds("randint_like", args, options)
-    return configured(random_(_like(input, options), *bounds, generator=generator), options)
+    It is called as `randint_like(input, high)` or `randint_like(input, low, high)`.
+    """
+    bounds = _bounds("randint_like", args, low, high)
+    result = empty_like(input, dtype=dtype, memory_format=memory_format)
+    return configured(random_(result, *bounds, generator=generator), options)
