@@ -153,9 +153,11 @@ def random_(self: Tensor, *ends: int | None, generator: Generator | None = None,
 
 
 def _shape(sizes: tuple[int | Sequence[int], ...], size: Sequence[int] | None) -> Sequence[int]:
-    if (size is None) != bool(sizes):
+    if sizes and size is None:
+        return sizes_from(sizes)
+    if sizes or size is None:
         raise TypeError("a random tensor needs its size once, either by position or as `size`")
-    return sizes_from(sizes) if size is None else size
+    return size
 
 
 @factory
