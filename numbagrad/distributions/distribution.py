@@ -54,9 +54,9 @@ class Distribution:
         try:
             constraint.enforce(value)
         except ViolatedError:
-            what, how = (f"parameter {name}", "satisfy the constraint") if name else ("a value", "be in the support")
+            what, how = (f"parameter {name}", "satisfy the constraint") if name else ("value", "be in the support")
             raise ValueError(
-                f"{what} of {self!r} must {how} {constraint!r}, "
+                f"Expected {what} of {self!r} to {how} {constraint!r}, "
                 f"but this tensor of shape {list(value.shape)} has invalid values:\n{value}"
             ) from None
 

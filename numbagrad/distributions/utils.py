@@ -7,6 +7,7 @@ from typing import Any
 
 import numbagrad
 from numbagrad.core import dtypes
+from numbagrad.core.device import Device
 from numbagrad.core.tensor import Tensor
 
 
@@ -58,9 +59,9 @@ def sum_rightmost(value: Tensor, count: int) -> Tensor:
     return value.sum(tuple(range(-count, 0))) if count else value
 
 
-def standard_normal(shape: Sequence[int], dtype: dtypes.dtype, device: object = None) -> Tensor:
-    """Draws from `Normal(0, 1)`. They are on the CPU, whatever `device` is."""
-    return numbagrad.randn(shape, dtype=dtype)
+def standard_normal(shape: Sequence[int], dtype: dtypes.dtype, device: Device = None) -> Tensor:
+    """Draws from `Normal(0, 1)`."""
+    return numbagrad.randn(shape, dtype=dtype, device=device)
 
 
 _standard_normal, _sum_rightmost = standard_normal, sum_rightmost  # the names that PyTorch's users import

@@ -244,6 +244,8 @@ def resize(
         return img
     if not isinstance(img, Tensor):
         return img.resize(after[::-1], pillow_filter(interpolation))
+    if mode in ("box", "hamming"):
+        raise NotImplementedError(f"{mode} interpolation is supported for PIL images, but not for tensors")
     smooth = bool(antialias) and not mode.startswith("nearest")
     return in_floats(img, lambda planes: F.interpolate(planes, after, mode=mode, antialias=smooth))
 
