@@ -7,7 +7,7 @@ from typing import Any
 
 import numbagrad
 from numbagrad.core import dtypes
-from numbagrad.core.device import Device
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Tensor
 
 
@@ -59,7 +59,7 @@ def sum_rightmost(value: Tensor, count: int) -> Tensor:
     return value.sum(tuple(range(-count, 0))) if count else value
 
 
-def standard_normal(shape: Sequence[int], dtype: dtypes.dtype, device: Device = None) -> Tensor:
+def standard_normal(shape: Sequence[int], dtype: dtypes.dtype, device: DeviceLike = None) -> Tensor:
     """Draws from `Normal(0, 1)`."""
     return numbagrad.randn(shape, dtype=dtype, device=device)
 
