@@ -1,5 +1,6 @@
 """The modules, one file for each family."""
 
+from numbagrad.nn.modules import compiled  # which tells `compile` how to wrap a Module
 from numbagrad.nn.modules.activation import *  # noqa: F403
 from numbagrad.nn.modules.adaptive import *  # noqa: F403
 from numbagrad.nn.modules.attention import *  # noqa: F403

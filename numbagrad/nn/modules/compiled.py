@@ -52,3 +52,10 @@ class OptimizedModule(Module):
 
 def _is_own(module: OptimizedModule, name: str) -> bool:
     return name == "_orig_mod" or hasattr(type(module), name)
+
+
+def _wrap(module: Module, compiled: Callable[..., Any]) -> Module:
+    return OptimizedModule(module, compiled)
+
+
+Module.__compiled_as__ = _wrap  # `compile` looks this up, since the compiler may not import nn

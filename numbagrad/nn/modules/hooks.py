@@ -1,93 +1,24 @@
-"""Calling a module that has hooks."""
+"""Running hooks. `module.py` keeps the tables of hooks, and passes these functions the ones that they need."""
 
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from numbagrad import autograd
 from numbagrad.autograd import node_hooks
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.tensor import Tensor
-from numbagrad.nn.modules import module as everywhere  # PyTorch's home for the hooks of all modules
-from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
+from numbagrad.utils.hooks import Hooks
+
+if TYPE_CHECKING:
+    from numbagrad.nn.modules.module import Module
 
 Hook = Callable[..., Any]
+Member = TypeVar("Member")
 CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 HOOK_OPTIONS = ("_forward_pre_hooks_with_kwargs", "_forward_hooks_with_kwargs", "_forward_hooks_always_called")
-
-
-class CallHooks:
-    """The part of Module that runs hooks around `forward` and its backward pass."""
-
-    _forward_pre_hooks: Hooks
-    _forward_pre_hooks_with_kwargs: Hooks
-    _forward_hooks: Hooks
-    _forward_hooks_with_kwargs: Hooks
-    _forward_hooks_always_called: Hooks
-    _backward_pre_hooks: Hooks
-    _backward_hooks: Hooks
-    _is_full_backward_hook: bool | None
-    forward: Callable[..., Any]
-
-    def register_forward_pre_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """`hook(module, args)` may return new arguments. With `with_kwargs`, it takes and returns `kwargs` too."""
-        return add_hook(self._forward_pre_hooks, hook, prepend, *[self._forward_pre_hooks_with_kwargs] * with_kwargs)
-
-    def register_forward_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
-    ) -> RemovableHandle:
-        """`hook(module, args, output)` may return a new output. With `with_kwargs`, `kwargs` follows `args`."""
-        options = [self._forward_hooks_with_kwargs] * with_kwargs + [self._forward_hooks_always_called] * always_call
-        return add_hook(self._forward_hooks, hook, prepend, *options)
-
-    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        """`hook(module, grad_output)` may return a new `grad_output`."""
-        return add_hook(self._backward_pre_hooks, hook, prepend)
-
-    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        """`hook(module, grad_input, grad_output)` may return a new `grad_input`."""
-        self._is_full_backward_hook = one_kind(self._is_full_backward_hook, True)
-        return add_hook(self._backward_hooks, hook, prepend)
-
-    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        """The older kind. Its hook gets the gradients of the last op in `forward`, and not of the module's inputs."""
-        self._is_full_backward_hook = one_kind(self._is_full_backward_hook, False)
-        return add_hook(self._backward_hooks, hook)
-
-    def _get_backward_pre_hooks(self) -> list[Hook]:
-        return [*everywhere._global_backward_pre_hooks.values(), *self._backward_pre_hooks.values()]
-
-    def _get_backward_hooks(self) -> tuple[list[Hook], list[Hook]]:
-        """The full hooks, and the older ones."""
-        kinds: dict[bool | None, list[Hook]] = {True: [], False: [], None: []}
-        kinds[everywhere._global_is_full_backward_hook] += everywhere._global_backward_hooks.values()
-        kinds[self._is_full_backward_hook] += self._backward_hooks.values()
-        return kinds[True], kinds[False]
-
-    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
-        forward, output, called = self.forward, None, set[int]()  # a pre-hook may change the module's class
-        try:
-            args, kwargs = _run_pre_hooks(self, args, kwargs)
-            backward = _BackwardHooks(self)
-            args = backward.watch_inputs(args)
-            output = forward(*args, **kwargs)
-            for key, hook in _forward_hooks(self):
-                called.add(key)
-                output = _run_hook(self, key, hook, args, kwargs, output)
-            return backward.watch_output(output)
-        except Exception:
-            always = {*everywhere._global_forward_hooks_always_called, *self._forward_hooks_always_called} - called
-            for key, hook in _forward_hooks(self):
-                try:
-                    output = _run_hook(self, key, hook, args, kwargs, output) if key in always else output
-                except Exception as error:  # the first error is the one to raise
-                    warnings.warn(f"a forward hook with always_call=True also failed: {error}", stacklevel=2)
-            raise
 
 
 def one_kind(earlier: bool | None, full: bool) -> bool:
@@ -97,12 +28,19 @@ def one_kind(earlier: bool | None, full: bool) -> bool:
     return full
 
 
-def _forward_hooks(module: CallHooks) -> list[tuple[int, Hook]]:
-    return [*everywhere._global_forward_hooks.items(), *module._forward_hooks.items()]
+def run_registration_hooks(hooks: Hooks, module: Module, name: str, member: Member) -> Member:
+    """The parameter, buffer or child to register, once each hook has had the chance to replace it."""
+    for hook in hooks.values():
+        if (changed := hook(module, name, member)) is not None:
+            member = changed
+    return member
 
 
-def _run_pre_hooks(module: CallHooks, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    for key, hook in [*everywhere._global_forward_pre_hooks.items(), *module._forward_pre_hooks.items()]:
+def run_pre_hooks(
+    module: Module, shared: Hooks, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments for `forward`, after the pre-hooks that all modules share and then the module's own."""
+    for key, hook in [*shared.items(), *module._forward_pre_hooks.items()]:
         if key not in module._forward_pre_hooks_with_kwargs:
             if (changed := hook(module, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
@@ -111,12 +49,6 @@ def _run_pre_hooks(module: CallHooks, args: Any, kwargs: Any) -> tuple[Any, Any]
                 raise RuntimeError(f"forward pre-hook must return None or (new_args, new_kwargs), but got {changed}")
             args, kwargs = changed
     return args, kwargs
-
-
-def _run_hook(module: CallHooks, key: int, hook: Hook, args: Any, kwargs: Any, output: Any) -> Any:
-    with_kwargs = key in module._forward_hooks_with_kwargs or key in everywhere._global_forward_hooks_with_kwargs
-    changed = hook(module, args, kwargs, output) if with_kwargs else hook(module, args, output)
-    return output if changed is None else changed
 
 
 @functools.cache
@@ -162,15 +94,11 @@ def _first_tensor(output: Any) -> Tensor:
     return output
 
 
-class _BackwardHooks:
-    """The backward hooks of one call."""
+class BackwardHooks:
+    """The backward hooks of one call: the pre-hooks, the full hooks, and those of `register_backward_hook`."""
 
-    def __init__(self, module: CallHooks) -> None:
-        self.module = module
-        before = module._backward_pre_hooks or everywhere._global_backward_pre_hooks
-        after = module._backward_hooks or everywhere._global_backward_hooks
-        self.before = module._get_backward_pre_hooks() if before else []
-        self.after, self.older = module._get_backward_hooks() if after else ([], [])
+    def __init__(self, module: Module, before: list[Hook], after: list[Hook], older: list[Hook]) -> None:
+        self.module, self.before, self.after, self.older = module, before, after, older
         self.active = bool(self.before or self.after) and is_grad_enabled()
         self.grad_output: tuple[Any, ...] | None = None
 

@@ -1,14 +1,11 @@
-"""A module's parameters, buffers and children: how they are assigned, found and walked."""
+"""A module's parameters, buffers and children: how they are found and walked, and the checks on a new one."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from numbagrad.core.tensor import Parameter, Tensor
-from numbagrad.nn.modules import module as everywhere  # PyTorch's home for the hooks of all modules
-from numbagrad.nn.parameter import Buffer
 
 if TYPE_CHECKING:
     from numbagrad.nn.modules.module import Module
@@ -27,41 +24,6 @@ class Members:
     _buffers: dict[str, Any]
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
-
-    def register_parameter(self, name: str, param: Parameter | None) -> None:
-        _check_new(self, "parameter", name, param, "_parameters", Parameter)
-        if param is not None and param.grad_fn is not None:
-            raise ValueError(f"Cannot assign non-leaf Tensor to parameter '{name}': compute it in forward() instead")
-        hooks = {} if param is None else everywhere._global_parameter_registration_hooks
-        self._parameters[name] = _through(hooks, self, name, param)
-
-    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Add state that is not trained. Only a persistent buffer goes into `state_dict()`."""
-        _check_new(self, "buffer", name, tensor, "_buffers", Tensor)
-        self._buffers[name] = _through(everywhere._global_buffer_registration_hooks, self, name, tensor)
-        (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(name)
-
-    def add_module(self, name: str, module: Module | None) -> None:
-        _check_new(self, "child module", name, module, "_modules", Members)
-        self._modules[name] = _through(everywhere._global_module_registration_hooks, self, name, module)
-
-    def register_module(self, name: str, module: Module | None) -> None:
-        self.add_module(name, module)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        attributes = self.__dict__
-        if isinstance(value, Parameter) or name in attributes.get("_parameters", ()):
-            _make_room(self, "parameter", name, value, "_parameters", Parameter)
-            self.register_parameter(name, value)
-        elif isinstance(value, Members) or name in attributes.get("_modules", ()):
-            _make_room(self, "child module", name, value, "_modules", Members)
-            self._modules[name] = _through(everywhere._global_module_registration_hooks, self, name, value)
-        elif isinstance(value, Tensor) and isinstance(value, Buffer):
-            _assign_buffer(self, name, value, value.persistent)
-        elif name in attributes.get("_buffers", ()):
-            _assign_buffer(self, name, value, name not in self._non_persistent_buffers_set)
-        else:
-            super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         attributes = self.__dict__
@@ -190,11 +152,10 @@ def _check_type(module: Members, kind: str, name: str, value: object, table: str
     if table not in vars(module):
         raise AttributeError(f"cannot assign {kind} '{name}' before Module.__init__() call")
     if value is not None and not isinstance(value, expected):
-        wanted = "Module" if expected is Members else expected.__name__
-        raise TypeError(f"cannot assign '{type(value).__name__}' as {kind} '{name}' ({wanted} or None expected)")
+        raise TypeError(f"the {kind} '{name}' must be a {expected.__name__} or None, but got {type(value).__name__}")
 
 
-def _check_new(module: Members, kind: str, name: str, value: object, table: str, expected: type) -> None:
+def check_new(module: Members, kind: str, name: str, value: object, table: str, expected: type) -> None:
     _check_type(module, kind, name, value, table, expected)
     if not isinstance(name, str):
         raise TypeError(f"{kind} name should be a string. Got {type(name).__name__}")
@@ -204,7 +165,7 @@ def _check_new(module: Members, kind: str, name: str, value: object, table: str,
         raise KeyError(f"attribute '{name}' already exists")
 
 
-def _make_room(module: Members, kind: str, name: str, value: object, table: str, expected: type) -> None:
+def make_room(module: Members, kind: str, name: str, value: object, table: str, expected: type) -> None:
     """A new parameter or child takes the place of any other kind of attribute."""
     _check_type(module, kind, name, value, table, expected)
     attributes = vars(module)
@@ -212,24 +173,6 @@ def _make_room(module: Members, kind: str, name: str, value: object, table: str,
         if name in place:
             del place[name]
     module._non_persistent_buffers_set.discard(name)
-
-
-def _assign_buffer(module: Members, name: str, value: Any, persistent: bool) -> None:
-    """Older subclasses override `register_buffer` without its last argument."""
-    if is_usual(module, "register_buffer") or "persistent" in inspect.signature(module.register_buffer).parameters:
-        module.register_buffer(name, value, persistent)
-    elif persistent:
-        module.register_buffer(name, value)
-    else:
-        raise RuntimeError(f"'{name}' is not persistent, but {type(module).__name__}.register_buffer cannot be told so")
-
-
-def _through(hooks: dict[int, Any], module: Members, name: str, member: Any) -> Any:
-    """What the registration hooks make of a new member."""
-    for hook in hooks.values():
-        if (changed := hook(module, name, member)) is not None:
-            member = changed
-    return member
 
 
 def is_usual(module: Members, method: str, base: type = Members) -> bool:

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
+import inspect
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numbagrad
 from numbagrad.core import dtypes
 from numbagrad.core.modes import no_grad
-from numbagrad.core.tensor import Tensor
-from numbagrad.nn.modules.hooks import CALL_HOOKS, HOOK_OPTIONS, CallHooks, Hook, one_kind
-from numbagrad.nn.modules.members import TABLES
+from numbagrad.core.tensor import Parameter, Tensor
+from numbagrad.nn.modules.hooks import (
+    CALL_HOOKS,
+    HOOK_OPTIONS,
+    BackwardHooks,
+    Hook,
+    one_kind,
+    run_pre_hooks,
+    run_registration_hooks,
+)
+from numbagrad.nn.modules.members import TABLES, check_new, make_room
 from numbagrad.nn.modules.state import STATE_HOOKS, State, _IncompatibleKeys, _WrappedHook  # noqa: F401
+from numbagrad.nn.parameter import Buffer
 from numbagrad.runtime import shortcuts
 from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
 
 __all__ = ["Module"]
 
-# The hooks of all modules, which run before a module's own. Libraries edit and replace these tables by name.
+# The hooks of all modules, which run before a module's own. Libraries edit and replace these tables by name, so all
+# the code that reads them is in this file.
 _global_forward_pre_hooks: Hooks = OrderedDict()
 _global_forward_hooks: Hooks = OrderedDict()
 _global_forward_hooks_with_kwargs: Hooks = OrderedDict()
@@ -101,14 +113,23 @@ def _missing_forward(self: Module, *args: Any, **kwargs: Any) -> Any:
     raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
 
 
-class Module(State, CallHooks):
+class Module(State):
     """Subclass it and define `forward`. Parameters and modules that are assigned as attributes are registered."""
 
     training: bool
+    _forward_pre_hooks: Hooks
+    _forward_pre_hooks_with_kwargs: Hooks
+    _forward_hooks: Hooks
+    _forward_hooks_with_kwargs: Hooks
+    _forward_hooks_always_called: Hooks
+    _backward_pre_hooks: Hooks
+    _backward_hooks: Hooks
+    _is_full_backward_hook: bool | None
     forward: Callable[..., Any] = _missing_forward
     call_super_init = False  # whether `__init__` goes on to the classes that come after Module
     dump_patches = False
     T_destination = TypeVar("T_destination", bound=dict[str, Any])
+    __compiled_as__: ClassVar[Callable[..., Module]]  # how `compile` wraps a module: set by compiled.py
     _compiled_call_impl: Callable[..., Any] | None = None
     __reads__ = (*TABLES, *CALL_HOOKS, *_SHARED_HOOKS, *_DEFAULTS, "forward")  # by the shortcuts
 
@@ -122,6 +143,98 @@ class Module(State, CallHooks):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         _add_shortcuts(cls)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        check_new(self, "parameter", name, param, "_parameters", Parameter)
+        if param is not None and param.grad_fn is not None:
+            raise ValueError(f"Cannot assign non-leaf Tensor to parameter '{name}': compute it in forward() instead")
+        hooks = {} if param is None else _global_parameter_registration_hooks
+        self._parameters[name] = run_registration_hooks(hooks, self, name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add state that is not trained. Only a persistent buffer goes into `state_dict()`."""
+        check_new(self, "buffer", name, tensor, "_buffers", Tensor)
+        self._buffers[name] = run_registration_hooks(_global_buffer_registration_hooks, self, name, tensor)
+        (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        check_new(self, "child module", name, module, "_modules", Module)
+        self._modules[name] = run_registration_hooks(_global_module_registration_hooks, self, name, module)
+
+    def register_module(self, name: str, module: Module | None) -> None:
+        self.add_module(name, module)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        attributes = self.__dict__
+        if isinstance(value, Parameter) or name in attributes.get("_parameters", ()):
+            make_room(self, "parameter", name, value, "_parameters", Parameter)
+            self.register_parameter(name, value)
+        elif isinstance(value, Module) or name in attributes.get("_modules", ()):
+            make_room(self, "child module", name, value, "_modules", Module)
+            self._modules[name] = run_registration_hooks(_global_module_registration_hooks, self, name, value)
+        elif isinstance(value, Tensor) and isinstance(value, Buffer):
+            _assign_buffer(self, name, value, value.persistent)
+        elif name in attributes.get("_buffers", ()):
+            _assign_buffer(self, name, value, name not in self._non_persistent_buffers_set)
+        else:
+            super().__setattr__(name, value)
+
+    def register_forward_pre_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """`hook(module, args)` may return new arguments. With `with_kwargs`, it takes and returns `kwargs` too."""
+        return add_hook(self._forward_pre_hooks, hook, prepend, *[self._forward_pre_hooks_with_kwargs] * with_kwargs)
+
+    def register_forward_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """`hook(module, args, output)` may return a new output. With `with_kwargs`, `kwargs` follows `args`."""
+        options = [self._forward_hooks_with_kwargs] * with_kwargs + [self._forward_hooks_always_called] * always_call
+        return add_hook(self._forward_hooks, hook, prepend, *options)
+
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """`hook(module, grad_output)` may return a new `grad_output`."""
+        return add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """`hook(module, grad_input, grad_output)` may return a new `grad_input`."""
+        self._is_full_backward_hook = one_kind(self._is_full_backward_hook, True)
+        return add_hook(self._backward_hooks, hook, prepend)
+
+    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
+        """The older kind. Its hook gets the gradients of the last op in `forward`, and not of the module's inputs."""
+        self._is_full_backward_hook = one_kind(self._is_full_backward_hook, False)
+        return add_hook(self._backward_hooks, hook)
+
+    def _get_backward_pre_hooks(self) -> list[Hook]:
+        return [*_global_backward_pre_hooks.values(), *self._backward_pre_hooks.values()]
+
+    def _get_backward_hooks(self) -> tuple[list[Hook], list[Hook]]:
+        """The full hooks, and the older ones."""
+        kinds: dict[bool | None, list[Hook]] = {True: [], False: [], None: []}
+        kinds[_global_is_full_backward_hook] += _global_backward_hooks.values()
+        kinds[self._is_full_backward_hook] += self._backward_hooks.values()
+        return kinds[True], kinds[False]
+
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        forward, output, called = self.forward, None, set[int]()  # a pre-hook may change the module's class
+        try:
+            args, kwargs = run_pre_hooks(self, _global_forward_pre_hooks, args, kwargs)
+            backward = _hooks_for_backward(self)
+            args = backward.watch_inputs(args)
+            output = forward(*args, **kwargs)
+            for key, hook in _all_forward_hooks(self):
+                called.add(key)
+                output = _run_hook(self, key, hook, args, kwargs, output)
+            return backward.watch_output(output)
+        except Exception:
+            always = {*_global_forward_hooks_always_called, *self._forward_hooks_always_called} - called
+            for key, hook in _all_forward_hooks(self):
+                try:
+                    output = _run_hook(self, key, hook, args, kwargs, output) if key in always else output
+                except Exception as error:  # the first error is the one to raise
+                    warnings.warn(f"a forward hook with always_call=True also failed: {error}", stacklevel=2)
+            raise
 
     def _wrapped_call_impl(self, *args: Any, **kwargs: Any) -> Any:
         return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
@@ -196,11 +309,6 @@ class Module(State, CallHooks):
         """Compile this module's calls, in place. Its copies are not compiled. See `numbagrad.compile`."""
         self._compiled_call_impl = numbagrad.compile(self._call_impl, *args, **kwargs)
 
-    def __compiled_as__(self, compiled: Callable[..., Any]) -> Module:
-        from numbagrad.nn.modules.compiled import OptimizedModule  # which is a Module itself
-
-        return OptimizedModule(self, compiled)
-
     def _get_name(self) -> str:
         return type(self).__name__
 
@@ -227,11 +335,42 @@ class Module(State, CallHooks):
         return self._apply(lambda x: x.type(dst_type))
 
 
+def _assign_buffer(module: Module, name: str, value: Tensor | None, persistent: bool) -> None:
+    """Older subclasses override `register_buffer` without its last argument."""
+    usual = getattr(module.register_buffer, "__func__", None) is _REGISTER_BUFFER
+    if usual or "persistent" in inspect.signature(module.register_buffer).parameters:
+        module.register_buffer(name, value, persistent)
+    elif persistent:
+        module.register_buffer(name, value)
+    else:
+        raise RuntimeError(f"'{name}' is not persistent, but {type(module).__name__}.register_buffer cannot be told so")
+
+
+def _all_forward_hooks(module: Module) -> list[tuple[int, Hook]]:
+    return [*_global_forward_hooks.items(), *module._forward_hooks.items()]
+
+
+def _run_hook(
+    module: Module, key: int, hook: Hook, args: tuple[Any, ...], kwargs: dict[str, Any], output: object
+) -> object:
+    with_kwargs = key in module._forward_hooks_with_kwargs or key in _global_forward_hooks_with_kwargs
+    changed = hook(module, args, kwargs, output) if with_kwargs else hook(module, args, output)
+    return output if changed is None else changed
+
+
+def _hooks_for_backward(module: Module) -> BackwardHooks:
+    before = module._get_backward_pre_hooks() if module._backward_pre_hooks or _global_backward_pre_hooks else []
+    after, older = module._get_backward_hooks() if module._backward_hooks or _global_backward_hooks else ([], [])
+    return BackwardHooks(module, before, after, older)
+
+
 def _add_shortcuts(cls: type) -> None:
     same = {name: getattr(cls, name) is method for name, method in _METHODS.items()}
     shortcuts.install(cls, attributes=same["__getattribute__"] and same["__getattr__"], calls=same["__call__"])
 
 
+# The methods as defined here, to tell when a subclass overrides one or a library patches it.
+_REGISTER_BUFFER = Module.register_buffer
 _METHODS = {name: getattr(Module, name) for name in ("__getattribute__", "__getattr__", "__call__")}
 shortcuts.describe(Module, TABLES, CALL_HOOKS, _SHARED_HOOKS, _DEFAULTS)
 _add_shortcuts(Module)
