@@ -9,5 +9,5 @@ from numbagrad.nn.parameter import Buffer, Parameter, UninitializedBuffer, Unini
 
 __effects__ = "guarded"
 
-# The star import also brings the submodules of `modules` that have these names.
+# The star import replaced these two with the submodules of `modules` that have the same names, so put them back.
 globals().update({name: sys.modules[f"{__name__}.{name}"] for name in ("attention", "utils")})

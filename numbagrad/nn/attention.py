@@ -2,15 +2,17 @@
 
 import contextlib
 import enum
-from typing import Any
 
 
 class SDPBackend(enum.Enum):
+    """The names of PyTorch's attention kernels, for `sdpa_kernel`."""
+
     MATH, FLASH_ATTENTION, EFFICIENT_ATTENTION, CUDNN_ATTENTION = range(4)
 
 
-def sdpa_kernel(backends: Any, set_priority: bool = False) -> contextlib.nullcontext[None]:
+def sdpa_kernel(backends: SDPBackend | list[SDPBackend], set_priority: bool = False) -> contextlib.nullcontext[None]:
+    """A context that changes nothing: one kernel computes attention, whichever backends are asked for."""
     return contextlib.nullcontext()
 
 
-__path__: list[str] = []  # which makes this a package, for `flex_attention`
+__path__: list[str] = []  # as a package, it lets an import of `flex_attention` be refused by name

@@ -4,12 +4,13 @@ import contextlib
 import functools
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numbagrad
 from numbagrad.autograd.hooks import hooks_after_accumulation
 from numbagrad.core import observer
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
@@ -19,7 +20,7 @@ from numbagrad.distributed import collectives
 from numbagrad.distributed.world import ProcessGroup, is_initialized, world
 from numbagrad.nn.modules.module import Module
 
-_TOPICS = 2**15  # the tags that every MPI has
+_TOPICS = 2**15  # message tags below this are valid in every MPI implementation
 
 
 class DistributedDataParallel(Module):
@@ -33,8 +34,8 @@ class DistributedDataParallel(Module):
     def __init__(
         self,
         module: Module,
-        device_ids: Any = None,
-        output_device: Any = None,
+        device_ids: Sequence[DeviceLike] | None = None,
+        output_device: DeviceLike = None,
         dim: int = 0,
         broadcast_buffers: bool | None = None,
         init_sync: bool = True,
@@ -44,10 +45,10 @@ class DistributedDataParallel(Module):
         check_reduction: bool = False,
         gradient_as_bucket_view: bool = False,
         static_graph: bool = False,
-        delay_all_reduce_named_params: Any = None,
-        param_to_hook_all_reduce: Any = None,
-        mixed_precision: Any = None,
-        device_mesh: Any = None,
+        delay_all_reduce_named_params: Iterable[tuple[str, Tensor]] | None = None,
+        param_to_hook_all_reduce: Tensor | None = None,
+        mixed_precision: object = None,
+        device_mesh: object = None,
         skip_all_reduce_unused_params: bool = False,
         bucket_cap_mb_list: list[int] | None = None,
         batched_grad_copy: bool = False,
@@ -61,7 +62,7 @@ class DistributedDataParallel(Module):
             if value is not None:
                 _refuse(name)
         if (delay_all_reduce_named_params is None) != (param_to_hook_all_reduce is None):
-            raise ValueError("delay_all_reduce_named_params and param_to_hook_all_reduce need to be set together")
+            raise ValueError("give both delay_all_reduce_named_params and param_to_hook_all_reduce, or neither")
         if broadcast_buffers is not None:
             warnings.warn("broadcast_buffers is deprecated: use forward_sync_buffers", FutureWarning, stacklevel=2)
         with_buffers = broadcast_buffers is None or broadcast_buffers
@@ -72,23 +73,27 @@ class DistributedDataParallel(Module):
         megabytes = max(bucket_cap_mb_list) if bucket_cap_mb_list else 25 if bucket_cap_mb is None else bucket_cap_mb
         self.bucket_bytes_cap, self.require_backward_grad_sync = int(megabytes * 2**20), True
         if not _trained(self):
-            raise RuntimeError("DistributedDataParallel is not needed when a module has no parameter to train.")
+            raise RuntimeError(f"{type(module).__name__} has no parameter that requires a gradient, so none to average")
         if init_sync:
             buffers = _shared(self, module.named_buffers()) if with_buffers or self.forward_sync_buffers else {}
             _start_alike([*_shared(self, module.named_parameters()).values(), *buffers.values()], self.bucket_bytes_cap)
         _attach(self)
 
     @staticmethod
-    def _set_params_and_buffers_to_ignore_for_model(module: Module, params_and_buffers_to_ignore: Any) -> None:
+    def _set_params_and_buffers_to_ignore_for_model(
+        module: Module, params_and_buffers_to_ignore: Iterable[str]
+    ) -> None:
         """Name the members that each rank keeps to itself, before the module is wrapped."""
         module._ddp_params_and_buffers_to_ignore = params_and_buffers_to_ignore
 
     @property
     def process_group(self) -> ProcessGroup:
+        """The group of all ranks, which is the only one supported."""
         return world()
 
     @property
     def broadcast_buffers(self) -> bool:
+        """The older name of `forward_sync_buffers`: whether calls start by taking rank 0's buffers."""
         return self.forward_sync_buffers
 
     @broadcast_buffers.setter
@@ -97,6 +102,7 @@ class DistributedDataParallel(Module):
 
     @property
     def require_forward_param_sync(self) -> bool:
+        """Whether the next call is due to take rank 0's buffers."""
         return bool(self.reducer.buffers_due)
 
     @require_forward_param_sync.setter
@@ -127,7 +133,7 @@ class DistributedDataParallel(Module):
         return self.module(*inputs, **kwargs)
 
     def _sync_buffers(self) -> None:
-        """With no gradients, rank 0 does not wait for the others, so it can evaluate alone."""
+        """Take rank 0's buffers if due. With gradients off, rank 0 does not wait, so that it can evaluate alone."""
         buffers = list(_shared(self, self.module.named_buffers()).values())
         if buffers and (observer.current() or self.require_forward_param_sync):
             with _unnoticed(buffers):
@@ -143,20 +149,24 @@ class DistributedDataParallel(Module):
         finally:
             self.require_backward_grad_sync = earlier
 
-    def register_comm_hook(self, state: Any, hook: Any) -> NoReturn:
+    def register_comm_hook(self, state: object, hook: object) -> NoReturn:
+        """Not supported: raises NotImplementedError."""
         _refuse("register_comm_hook")
 
-    def join(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def join(
+        self, divide_by_initial_world_size: bool = True, enable: bool = True, throw_on_early_termination: bool = False
+    ) -> NoReturn:
+        """Not supported: raises NotImplementedError. Every rank must take the same number of steps."""
         _refuse("join")
 
 
 class _Reducer:
-    """What a call leaves to the next backward pass and the next call. It is in tensors, which `compile` follows."""
+    """What a call tells the next backward pass and the next call. It is kept in tensors, so `compile` can replay it."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self.names = frozenset(names)  # of the parameters to average. As in PyTorch, one unfrozen later stays local
+        self.names = frozenset(names)  # the parameters to average; as in PyTorch, not those unfrozen later
         self.topic = next(world().job.topics) % _TOPICS if is_initialized() else 0
-        self.ranks_due = numbagrad.tensor(1)  # how many the next backward pass averages over
+        self.ranks_due = numbagrad.tensor(1)  # how many ranks the next backward pass averages over: 1 for none
         self.buffers_due = numbagrad.tensor(True)
 
 
@@ -190,7 +200,7 @@ def _attach(model: DistributedDataParallel) -> None:
 
 @contextlib.contextmanager
 def _unnoticed(buffers: list[Tensor]) -> Iterator[None]:
-    """Writes that do not count, as in PyTorch, so that an earlier call's backward pass may still read the buffers."""
+    """Writes inside it leave the buffers' versions alone, so an earlier call's backward pass may still read them."""
     marks = [(buffer._storage, buffer._storage.version, buffer._storage.written) for buffer in buffers]
     yield
     for storage, version, written in marks:
@@ -203,7 +213,8 @@ def _average(reference: weakref.ref[DistributedDataParallel]) -> None:
     ranks = model.reducer.ranks_due
     trained = {name: parameter for name, parameter in _trained(model).items() if name in model.reducer.names}
     searching = model.find_unused_parameters or model.static_graph
-    if (searching or not observer.current()) and ranks.item() == 1:  # a recording must hold the steps for either case
+    # While `compile` records, the steps run even if no averaging is due, since it may be due when they are replayed.
+    if (searching or not observer.current()) and ranks.item() == 1:
         return
     if searching:
         trained = _used_anywhere(trained)
@@ -225,7 +236,7 @@ def _complain_if_due(plan: Plan, ranks: Ref, names: str) -> None:
 
 
 def _used_anywhere(parameters: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Those that have a gradient on any rank. Where they have none, they get zeros."""
+    """The parameters that have a gradient on any rank. On a rank where one has none, it is given zeros."""
     flags = numbagrad.tensor([parameter.grad is not None for parameter in parameters.values()])
     collectives.all_reduce(flags, collectives.ReduceOp.MAX)
     used = {name: parameters[name] for name, flag in zip(parameters, flags.tolist(), strict=True) if flag}
@@ -238,7 +249,13 @@ def _used_anywhere(parameters: dict[str, Tensor]) -> dict[str, Tensor]:
 class DataParallel(Module):
     """With no GPUs to share a batch between, it only calls the module. Its state's keys start with `module.`."""
 
-    def __init__(self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
+    def __init__(
+        self,
+        module: Module,
+        device_ids: Sequence[DeviceLike] | None = None,
+        output_device: DeviceLike = None,
+        dim: int = 0,
+    ) -> None:
         super().__init__()
         self.module, self.device_ids = module, list[int]()
 

@@ -1,8 +1,11 @@
 """The tensors that a Module registers when they are assigned as attributes."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numbagrad
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
@@ -14,9 +17,10 @@ class _Marked(type):
 
 
 class Buffer(metaclass=_Marked):
-    """State that is not trained. Only a persistent buffer goes into `state_dict()`.
+    """A tensor that becomes a buffer when it is assigned to a Module. Only a persistent one goes into `state_dict()`.
 
-    It is a plain tensor with a mark: a subclass would pass itself on to everything that is computed from it.
+    It shares the memory of `data`. It is a plain tensor with a mark, since the results of ops on a subclass would be
+    buffers too.
     """
 
     persistent: bool
@@ -31,10 +35,11 @@ class Buffer(metaclass=_Marked):
 class UninitializedParameter(Parameter):
     """A parameter that is empty until `materialize` gives it a shape."""
 
-    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Self:
+    def __new__(cls, requires_grad: bool = True, device: DeviceLike = None, dtype: dtypes.dtype | None = None) -> Self:
         return super().__new__(cls, numbagrad.empty(0, device=device, dtype=dtype), requires_grad)
 
-    def materialize(self, shape: Any, device: Any = None, dtype: Any = None) -> None:
+    def materialize(self, shape: Sequence[int], device: DeviceLike = None, dtype: dtypes.dtype | None = None) -> None:
+        """Turn into a Parameter of this shape, in place. Its values are not initialised."""
         self.data = self.new_empty(shape, device=device, dtype=dtype)
         self.__class__ = Parameter  # type: ignore[assignment]
 
@@ -43,16 +48,22 @@ class UninitializedBuffer(Tensor):
     """A buffer that is empty until `materialize` gives it a shape."""
 
     def __new__(
-        cls, requires_grad: bool = False, device: Any = None, dtype: Any = None, persistent: bool = True
+        cls,
+        requires_grad: bool = False,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
+        persistent: bool = True,
     ) -> Self:
         buffer: Any = Buffer(numbagrad.empty(0, device=device, dtype=dtype), persistent=persistent)
         buffer.__class__ = cls
         return buffer.requires_grad_(requires_grad)
 
-    def materialize(self, shape: Any, device: Any = None, dtype: Any = None) -> None:
+    def materialize(self, shape: Sequence[int], device: DeviceLike = None, dtype: dtypes.dtype | None = None) -> None:
+        """Turn into a plain tensor of this shape, in place. Its values are not initialised."""
         self.__class__ = Tensor  # type: ignore[assignment]
         self.data = self.new_empty(shape, device=device, dtype=dtype)
 
 
 def is_lazy(param: object) -> bool:
+    """Whether this is a parameter or a buffer that has no shape yet."""
     return isinstance(param, UninitializedParameter | UninitializedBuffer)

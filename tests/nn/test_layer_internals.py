@@ -330,3 +330,22 @@ def test_pretrained_bags_take_their_arguments_in_order():
 
 def test_circular_padding_checks_the_rank():
     both_raise(lambda lib: lib.nn.CircularPad1d(1)(lib.ones(1, 1, 2, 2)))
+
+
+def arguments(cls):
+    parameters = inspect.signature(cls).parameters.values()
+    return [(p.name, p.kind, getattr(p.default, "__name__", p.default)) for p in parameters]
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_constructor_shows_its_arguments(name):
+    expected = arguments(getattr(torch.nn, name))
+    if name in ("RNN", "LSTM", "GRU"):  # PyTorch passes *args on to the base class
+        expected = arguments(torch.nn.RNNBase)[1:]
+        expected[3:3] = [("nonlinearity", inspect.Parameter.POSITIONAL_OR_KEYWORD, "tanh")] * (name == "RNN")
+    assert arguments(getattr(nn, name)) == expected
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_layer_has_its_own_docstring(name):
+    assert getattr(nn, name).__doc__

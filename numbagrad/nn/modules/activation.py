@@ -1,8 +1,8 @@
-"""The activation modules. Each applies the function of the same name in `nn.functional`."""
-
-from typing import Any
+"""The activation modules. With `inplace`, one overwrites its input and returns it."""
 
 import numbagrad
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn.modules.module import Module
@@ -26,26 +26,40 @@ class _InPlace(Module):
 
 
 class ReLU(_InPlace):
+    """`max(x, 0)`, for each element.
+
+    >>> nn.ReLU()(numbagrad.tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
+
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
 
 
 class SELU(_InPlace):
+    """`1.0507 * elu(x, alpha=1.6733)`, for each element. It keeps standard normal inputs at mean 0 and variance 1."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.selu(input, self.inplace)
 
 
 class SiLU(_InPlace):
+    """`x * sigmoid(x)`, for each element. Also known as swish."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.silu(input, self.inplace)
 
 
 class Mish(_InPlace):
+    """`x * tanh(log(1 + exp(x)))`, for each element."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.mish(input, self.inplace)
 
 
 class Hardsigmoid(_InPlace):
+    """`clamp(x / 6 + 1 / 2, 0, 1)`, for each element."""
+
     extra_repr = showing()
 
     def forward(self, input: Tensor) -> Tensor:
@@ -53,6 +67,8 @@ class Hardsigmoid(_InPlace):
 
 
 class Hardswish(_InPlace):
+    """`x * clamp(x / 6 + 1 / 2, 0, 1)`, for each element."""
+
     extra_repr = showing()
 
     def forward(self, input: Tensor) -> Tensor:
@@ -60,31 +76,43 @@ class Hardswish(_InPlace):
 
 
 class Tanh(Module):
+    """The hyperbolic tangent of each element."""
+
     def forward(self, input: Tensor) -> Tensor:
         return input.tanh()
 
 
 class Sigmoid(Module):
+    """`1 / (1 + exp(-x))`, for each element."""
+
     def forward(self, input: Tensor) -> Tensor:
         return input.sigmoid()
 
 
 class LogSigmoid(Module):
+    """`log(sigmoid(x))`, for each element, computed without overflow."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.logsigmoid(input)
 
 
 class Softsign(Module):
+    """`x / (1 + abs(x))`, for each element."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.softsign(input)
 
 
 class Tanhshrink(Module):
+    """`x - tanh(x)`, for each element."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.tanhshrink(input)
 
 
 class LeakyReLU(_InPlace):
+    """x where it is positive, and `negative_slope * x` elsewhere."""
+
     extra_repr = showing("negative_slope", inplace=True)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
@@ -96,6 +124,8 @@ class LeakyReLU(_InPlace):
 
 
 class RReLU(_InPlace):
+    """A leaky ReLU. In training each element's slope is uniform in [lower, upper], and in evaluation their midpoint."""
+
     extra_repr = showing("lower", "upper", inplace=True)
 
     def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
@@ -107,6 +137,8 @@ class RReLU(_InPlace):
 
 
 class Threshold(_InPlace):
+    """x where it exceeds `threshold`, and `value` elsewhere."""
+
     extra_repr = showing("threshold", "value", inplace=True)
 
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
@@ -118,6 +150,8 @@ class Threshold(_InPlace):
 
 
 class Hardtanh(_InPlace):
+    """Clamps each element to [min_val, max_val]. `min_value` and `max_value` are older names for the two."""
+
     extra_repr = showing("min_val", "max_val", inplace=True)
 
     def __init__(
@@ -132,7 +166,7 @@ class Hardtanh(_InPlace):
         min_val = min_val if min_value is None else min_value  # the older names
         max_val = max_val if max_value is None else max_value
         if max_val <= min_val:
-            raise AssertionError(f"max_val ({max_val}) must be greater than min_val ({min_val})")
+            raise AssertionError(f"Hardtanh needs min_val < max_val, but got {min_val} and {max_val}")
         self.min_val, self.max_val = min_val, max_val
 
     def forward(self, input: Tensor) -> Tensor:
@@ -140,6 +174,8 @@ class Hardtanh(_InPlace):
 
 
 class ReLU6(Hardtanh):
+    """Clamps each element to [0, 6]."""
+
     extra_repr = showing(inplace=True)
 
     def __init__(self, inplace: bool = False) -> None:
@@ -147,6 +183,8 @@ class ReLU6(Hardtanh):
 
 
 class ELU(_InPlace):
+    """x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+
     extra_repr = showing("alpha", inplace=True)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
@@ -158,6 +196,8 @@ class ELU(_InPlace):
 
 
 class CELU(_InPlace):
+    """x where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+
     extra_repr = showing("alpha", inplace=True)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
@@ -169,6 +209,11 @@ class CELU(_InPlace):
 
 
 class GELU(Module):
+    """`x * (1 + erf(x / sqrt(2))) / 2`, for each element.
+
+    With `approximate="tanh"`, `tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))` takes the place of the erf.
+    """
+
     extra_repr = showing("approximate")
 
     def __init__(self, approximate: str = "none") -> None:
@@ -180,6 +225,8 @@ class GELU(Module):
 
 
 class GLU(Module):
+    """`a * sigmoid(b)`, where a and b are the halves of the input along `dim`. So that axis is halved."""
+
     extra_repr = showing("dim")
 
     def __init__(self, dim: int = -1) -> None:
@@ -191,6 +238,8 @@ class GLU(Module):
 
 
 class Softplus(Module):
+    """`log(1 + exp(beta * x)) / beta` for each element, or x itself where `beta * x` exceeds `threshold`."""
+
     extra_repr = showing("beta", "threshold")
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
@@ -211,27 +260,37 @@ class _Shrink(Module):
 
 
 class Hardshrink(_Shrink):
+    """x where `abs(x) > lambd`, and 0 elsewhere."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardshrink(input, self.lambd)
 
 
 class Softshrink(_Shrink):
+    """`sign(x) * max(abs(x) - lambd, 0)`, for each element."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.softshrink(input, self.lambd)
 
 
 class PReLU(Module):
-    """A leaky ReLU that learns one slope, or one for each channel."""
+    """x where it is positive, and `weight * x` elsewhere: a leaky ReLU that learns its slope.
+
+    `weight` is (num_parameters,) and starts at `init`. It is one slope for all, or one for each channel of (N, C, *).
+    """
 
     extra_repr = showing("num_parameters")
 
-    def __init__(self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None) -> None:
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: DeviceLike = None, dtype: dtypes.dtype | None = None
+    ) -> None:
         super().__init__()
         self.num_parameters, self.init = num_parameters, init
         self.weight = Parameter(numbagrad.empty(num_parameters, device=device, dtype=dtype))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Set every slope to `init`."""
         self.weight.detach().fill_(self.init)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -247,24 +306,34 @@ class _AlongAxis(Module):
 
 
 class Softmax(_AlongAxis):
+    """`exp(x) / sum(exp(x))` along `dim`. Leaving `dim` out is deprecated.
+
+    >>> nn.Softmax(dim=1)(numbagrad.zeros(1, 4)).tolist()
+    [[0.25, 0.25, 0.25, 0.25]]
+    """
+
     def forward(self, input: Tensor) -> Tensor:
         return F.softmax(input, self.dim)
 
 
 class LogSoftmax(_AlongAxis):
+    """`x - log(sum(exp(x)))` along `dim`, computed without overflow. Leaving `dim` out is deprecated."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.log_softmax(input, self.dim)
 
 
 class Softmin(_AlongAxis):
+    """`exp(-x) / sum(exp(-x))` along `dim`. Leaving `dim` out is deprecated."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.softmax(-input, self.dim)
 
 
 class Softmax2d(Module):
-    """Softmax over the channels of each pixel."""
+    """Softmax over the channels of each pixel of ([N], C, H, W)."""
 
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim not in (3, 4):
-            raise ValueError(f"Softmax2d: expected input to be 3D or 4D, got {input.ndim}D instead")
+            raise ValueError(f"Softmax2d takes an input with 3 or 4 axes, but got {list(input.shape)}")
         return F.softmax(input, -3)

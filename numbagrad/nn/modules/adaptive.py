@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numbagrad
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.container import ModuleList, Sequential
 from numbagrad.nn.modules.linear import Linear
@@ -23,11 +25,17 @@ def _chosen(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 class AdaptiveLogSoftmaxWithLoss(Module):
-    """The head scores the classes below `cutoffs[0]`, and each later cluster. Those have ever narrower tails."""
+    """A softmax classifier and its loss, for many classes that are numbered from the most frequent to the rarest.
+
+    `cutoffs` splits the classes into a shortlist and clusters. `head`, a `Linear`, scores each class of the shortlist
+    and each cluster. `tail[i]` scores the classes within cluster i, through a bottleneck of
+    `in_features // div_value ** (i + 1)` features, and runs only for the samples whose target is there. Inputs are
+    (N, in_features) with targets of (N,), or one sample without the N.
+    """
 
     def __init__(
         self, in_features: int, n_classes: int, cutoffs: Sequence[int], div_value: float = 4.0, head_bias: bool = False,
-        device: Any = None, dtype: Any = None,
+        device: DeviceLike = None, dtype: dtypes.dtype | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
         self.cutoffs = [*cutoffs, n_classes]
@@ -42,11 +50,12 @@ class AdaptiveLogSoftmaxWithLoss(Module):
             self.tail.append(Sequential(*[Linear(a, b, False, device, dtype) for a, b in widths]))
 
     def reset_parameters(self) -> None:
+        """Initialise the head and the tails, each as `Linear` does."""
         for layer in (self.head, *itertools.chain(*self.tail)):
             layer.reset_parameters()
 
     def forward(self, input_: Tensor, target_: Tensor) -> _ASMoutput:
-        """Each target's log-probability, and the mean of their negatives."""
+        """`output`, each target's log-probability, and `loss`, the mean of their negatives."""
         if target_.ndim > 1 or input_.shape[:-1] != target_.shape:
             raise RuntimeError(f"targets of shape {list(target_.shape)} do not fit an input of {list(input_.shape)}")
         x, target = numbagrad.atleast_2d(input_), target_.reshape(-1)
@@ -62,7 +71,7 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         return _ASMoutput(output.view(target_.shape), -output.mean())
 
     def log_prob(self, input: Tensor) -> Tensor:
-        """Of every class."""
+        """The log-probability of every class, from (N, in_features) to (N, n_classes)."""
         return self._get_full_log_prob(input, self.head(input))
 
     def _get_full_log_prob(self, input: Tensor, head_output: Tensor) -> Tensor:
@@ -71,4 +80,5 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         return numbagrad.cat([common, *rare], 1)
 
     def predict(self, input: Tensor) -> Tensor:
+        """The most probable class of each sample, from (N, in_features) to (N,)."""
         return self._get_full_log_prob(input, self.head(input)).argmax(1)

@@ -1,8 +1,8 @@
 """Attention with several heads."""
 
-from typing import Any
-
 import numbagrad
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import init
 from numbagrad.nn.functional.attention import multi_head_attention_forward
@@ -13,9 +13,19 @@ __all__ = ["MultiheadAttention"]
 
 
 class MultiheadAttention(Module):
-    """Projects queries, keys and values to `num_heads` heads, attends in each, and projects the heads back.
+    """Projects queries, keys and values to `num_heads` heads, attends in each, then joins and projects the heads.
 
-    A bool mask is True where attention is *not* allowed. With `need_weights=False`, the weights are never formed.
+        head = softmax(q @ k.T / sqrt(embed_dim / num_heads) + mask) @ v
+
+    With E = `embed_dim`, `in_proj_weight` is (3 * E, E), for q, k and v in turn, and `in_proj_bias` is (3 * E,). If
+    `kdim` or `vdim` differs from E, the weights are `q_proj_weight` (E, E), `k_proj_weight` (E, kdim) and
+    `v_proj_weight` (E, vdim). `out_proj` is a `Linear(E, E)`. `add_bias_kv` appends a learnt key and value to each
+    sequence, and `add_zero_attn` a pair of zeros. In training, `dropout` acts on the attention weights.
+
+    >>> query, memory = numbagrad.ones(1, 3, 4), numbagrad.ones(1, 5, 4)
+    >>> output, weights = nn.MultiheadAttention(4, 2, batch_first=True)(query, memory, memory)
+    >>> output.shape, weights.shape
+    (torch.Size([1, 3, 4]), torch.Size([1, 3, 5]))
     """
 
     in_proj_weight: Parameter
@@ -37,13 +47,13 @@ class MultiheadAttention(Module):
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         if embed_dim <= 0 or num_heads <= 0:
-            raise ValueError(f"embed_dim and num_heads must be greater than 0, but got {embed_dim} and {num_heads}")
+            raise ValueError(f"embed_dim and num_heads must be positive, but got {embed_dim} and {num_heads}")
         if embed_dim % num_heads:
-            raise AssertionError(f"embed_dim must be divisible by num_heads, but got {embed_dim} and {num_heads}")
+            raise AssertionError(f"embed_dim={embed_dim} does not split evenly into num_heads={num_heads}")
         super().__init__()
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
         self.kdim, self.vdim = embed_dim if kdim is None else kdim, embed_dim if vdim is None else vdim
@@ -97,6 +107,18 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
+        """The output, in the query's shape, and the attention weights.
+
+            query              (L, N, embed_dim)
+            key, value         (S, N, kdim) and (S, N, vdim)
+            key_padding_mask   (N, S)
+            attn_mask          (L, S) or (N * num_heads, L, S)
+            weights            (N, L, S), or without `average_attn_weights` (N, num_heads, L, S)
+
+        `batch_first` puts N first in the query, key and value. N may also be absent throughout. A bool mask is True
+        where attention is *not* allowed, and a float mask is added to the scores. `is_causal` promises that `attn_mask`
+        is the causal mask. With `need_weights=False`, the weights are never formed, and None is returned for them.
+        """
         swapped = self.batch_first and query.ndim == 3
         if swapped and query is key is value:
             query = key = value = query.transpose(0, 1).contiguous()

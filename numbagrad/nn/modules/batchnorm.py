@@ -4,6 +4,8 @@ from typing import Any
 
 import numbagrad
 from numbagrad import distributed
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn.modules.module import Module
@@ -30,8 +32,8 @@ class _NormBase(Module):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
         *,
         bias: bool = True,
     ) -> None:
@@ -49,12 +51,14 @@ class _NormBase(Module):
         add_parameters(self, (num_features,), device, dtype, weight=affine, bias=affine and bias)
 
     def reset_running_stats(self) -> None:
+        """Set the running mean to 0, the running variance to 1 and the count of batches to 0."""
         if self.track_running_stats:
             self.running_mean.zero_()
             self.running_var.fill_(1)
             self.num_batches_tracked.zero_()
 
     def reset_parameters(self) -> None:
+        """Reset the running statistics, and set `weight` to 1 and `bias` to 0."""
         self.reset_running_stats()
         if self.affine:
             reset_affine(self.weight, self.bias)
@@ -77,7 +81,7 @@ class _NormBase(Module):
 
 
 class _BatchNorm(_NormBase):
-    """With a momentum of None, the running statistics are the plain average of every batch's."""
+    """The base of the batch norms, which differ only in the ranks that they accept."""
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
@@ -97,44 +101,60 @@ def _normalised(layer: _BatchNorm, input: Tensor) -> Tensor:
 
 
 class BatchNorm1d(_BatchNorm):
-    """Standardises each channel of (N, C) or (N, C, L) across the batch, then scales and shifts it."""
+    """Standardises each channel of (N, C) or (N, C, L) over N and L, then scales and shifts it. See `BatchNorm2d`."""
 
     def _check_input_dim(self, input: Tensor) -> None:
         check_rank(input, 2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
-    """Standardises each channel of (N, C, H, W) across the batch, then scales and shifts it."""
+    """Standardises each channel of (N, C, H, W) over N, H and W, then scales and shifts it. C is `num_features`.
+
+        output = (input - mean) / sqrt(variance + eps) * weight + bias
+
+    `weight` and `bias` are (C,), start at 1 and 0, and exist only with `affine`. Training uses the batch's mean and
+    biased variance. It also moves the buffers `running_mean` and `running_var`, both (C,), a fraction `momentum` of the
+    way to the batch's mean and unbiased variance; with None, they are the plain average over all batches. Evaluation
+    uses those buffers, or without `track_running_stats` the batch's own statistics.
+
+    >>> norm = nn.BatchNorm2d(1, momentum=0.5)
+    >>> _ = norm(numbagrad.tensor([2.0, 6.0]).view(2, 1, 1, 1))
+    >>> norm.running_mean.tolist(), norm.running_var.tolist()
+    ([2.0], [4.5])
+    """
 
     def _check_input_dim(self, input: Tensor) -> None:
         check_rank(input, 4)
 
 
 class BatchNorm3d(_BatchNorm):
-    """Standardises each channel of (N, C, D, H, W) across the batch, then scales and shifts it."""
+    """Standardises each channel of (N, C, D, H, W) over N, D, H and W, then scales and shifts. See `BatchNorm2d`."""
 
     def _check_input_dim(self, input: Tensor) -> None:
         check_rank(input, 5)
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch norm of any rank. As in PyTorch, sharing statistics among several processes needs GPUs."""
+    """Batch norm of (N, C, *), with the formula and parameters of `BatchNorm2d`.
+
+    As in PyTorch, sharing statistics among processes needs GPUs, so training it in more than one process raises.
+    """
 
     def __init__(
         self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = True,
-        track_running_stats: bool = True, process_group: Any = None, device: Any = None, dtype: Any = None, *,
-        bias: bool = True,
+        track_running_stats: bool = True, process_group: distributed.ProcessGroup | None = None,
+        device: DeviceLike = None, dtype: dtypes.dtype | None = None, *, bias: bool = True,
     ) -> None:  # fmt: skip
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
         self.process_group = process_group
 
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim < 2:
-            raise ValueError(f"expected at least 2D input (got {input.ndim}D input)")
+            raise ValueError(f"the input must have at least 2 axes, but its shape is {list(input.shape)}")
 
     def _check_non_zero_input_channels(self, input: Tensor) -> None:
         if not input.shape[1]:
-            raise ValueError("SyncBatchNorm number of input channels should be non-zero")
+            raise ValueError(f"SyncBatchNorm needs at least one channel, but got the shape {list(input.shape)}")
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
@@ -144,7 +164,7 @@ class SyncBatchNorm(_BatchNorm):
         return _normalised(self, input)
 
     @classmethod
-    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+    def convert_sync_batchnorm(cls, module: Module, process_group: distributed.ProcessGroup | None = None) -> Module:
         """The module with each of its batch norms replaced by one of these, on the same tensors."""
         converted = module
         if isinstance(module, _BatchNorm):

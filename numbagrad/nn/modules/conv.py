@@ -2,10 +2,12 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numbagrad
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.layout import Shape
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
@@ -27,8 +29,8 @@ class _ConvNd(Module):
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Shape, stride: Shape, padding: Any, dilation: Shape,
-        transposed: bool, output_padding: Shape, groups: int, bias: bool, padding_mode: str, device: Any = None,
-        dtype: Any = None,
+        transposed: bool, output_padding: Shape, groups: int, bias: bool, padding_mode: str, device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -51,6 +53,7 @@ class _ConvNd(Module):
         vars(self).setdefault("_reversed_padding_repeated_twice", _sides(self))  # version 0.1 did not keep it
 
     def reset_parameters(self) -> None:
+        """Draw the parameters uniformly from within 1 / sqrt(n) of zero, where n is the size of `weight[0]`."""
         init.uniform_by_fan_in(self.weight, self.bias, math.prod(self.weight.shape[1:]))
 
     def extra_repr(self) -> str:
@@ -72,11 +75,11 @@ def _check_settings(layer: _ConvNd) -> None:
             f"{layer.in_channels} and {layer.out_channels}"
         )
     if isinstance(layer.padding, str) and layer.padding not in ("same", "valid"):
-        raise ValueError(f"Invalid padding string {layer.padding!r}, should be 'same' or 'valid'")
+        raise ValueError(f"padding must be sizes, 'same' or 'valid', but got {layer.padding!r}")
     if layer.padding == "same" and max(layer.stride) > 1:
-        raise ValueError("padding='same' is not supported for strided convolutions")
+        raise ValueError(f"padding='same' needs a stride of 1, but got {layer.stride}")
     if layer.padding_mode not in (modes := _PADDING_MODES[: 1 if layer.transposed else None]):
-        raise ValueError(f"padding_mode must be one of {modes}, but got padding_mode={layer.padding_mode!r}")
+        raise ValueError(f"{type(layer).__name__} has the padding modes {modes}, and not {layer.padding_mode!r}")
 
 
 def _sides(layer: _ConvNd) -> Shape:
@@ -88,24 +91,27 @@ def _sides(layer: _ConvNd) -> Shape:
     return tuple([side for total in added[::-1] for side in (total // 2, total - total // 2)])
 
 
+# The `__init__` of all three ranks. It is not in a base class, since subclasses expect
+# `super(Conv2d, self).__init__` to be that of `_ConvNd`.
 def _init(
-    self: Any, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes | str = 0,
-    dilation: Sizes = 1, groups: int = 1, bias: bool = True, padding_mode: str = "zeros", device: Any = None,
-    dtype: Any = None,
+    self: _ConvNd, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes | str = 0,
+    dilation: Sizes = 1, groups: int = 1, bias: bool = True, padding_mode: str = "zeros", device: DeviceLike = None,
+    dtype: dtypes.dtype | None = None,
 ) -> None:  # fmt: skip
-    """Not in a class of its own, since subclasses skip it to call `_ConvNd`'s with `super(Conv2d, self)`."""
     each, start = _rank_and_base(self, Conv1d, Conv2d, Conv3d)
     window = each(kernel_size), each(stride), padding if isinstance(padding, str) else each(padding), each(dilation)
     start(in_channels, out_channels, *window, False, each(0), groups, bias, padding_mode, device=device, dtype=dtype)
 
 
-def _rank_and_base(layer: Any, *classes: Any) -> tuple[Any, Any]:
-    """What repeats a size for each of the layer's axes, and the `__init__` that comes after that of its class."""
+def _rank_and_base(layer: _ConvNd, *classes: Any) -> tuple[Callable[[Sizes], Shape], Callable[..., None]]:
+    """A function that repeats a size for each of the layer's axes, and the `__init__` of its class's base."""
     rank = rank_among(layer, *classes)
     return functools.partial(repeated, count=rank), super(classes[rank - 1], layer).__init__
 
 
-def _convolve(function: Any, layer: _ConvNd, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _convolve(
+    function: Callable[..., Tensor], layer: _ConvNd, input: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
     padding = layer.padding
     if layer.padding_mode != "zeros":
         input, padding = F.pad(input, layer._reversed_padding_repeated_twice, layer.padding_mode), 0
@@ -113,7 +119,11 @@ def _convolve(function: Any, layer: _ConvNd, input: Tensor, weight: Tensor, bias
 
 
 class Conv1d(_ConvNd):
-    """Convolution over ([batch], in_channels, length)."""
+    """Convolution from ([N], in_channels, L) to ([N], out_channels, L_out).
+
+    `weight` is (out_channels, in_channels / groups, K) and `bias` is (out_channels,). `Conv2d` has the formula, the
+    options and the output's size.
+    """
 
     __init__ = _init
 
@@ -125,7 +135,18 @@ class Conv1d(_ConvNd):
 
 
 class Conv2d(_ConvNd):
-    """Convolution over ([batch], in_channels, height, width)."""
+    """Convolution from ([N], in_channels, H, W) to ([N], out_channels, H_out, W_out). The kernel is not flipped.
+
+        output[o, p] = bias[o] + sum over c and k of weight[o, c, k] * padded[c, p * stride + k * dilation]
+        H_out = (H + 2 * padding - dilation * (KH - 1) - 1) // stride + 1, and W_out likewise
+
+    `weight` is (out_channels, in_channels / groups, KH, KW) and `bias` is (out_channels,). `groups` splits the channels
+    into that many separate convolutions. Each size is one number, or one for each axis. `padding` may also be "valid",
+    for none, or at stride 1 "same", to keep the size. `padding_mode` is "zeros", "reflect", "replicate" or "circular".
+
+    >>> nn.Conv2d(3, 8, kernel_size=3, stride=2, padding=1)(numbagrad.ones(1, 3, 8, 8)).shape
+    torch.Size([1, 8, 4, 4])
+    """
 
     __init__ = _init
 
@@ -137,7 +158,11 @@ class Conv2d(_ConvNd):
 
 
 class Conv3d(_ConvNd):
-    """Convolution over ([batch], in_channels, depth, height, width)."""
+    """Convolution from ([N], in_channels, D, H, W) to ([N], out_channels, D_out, H_out, W_out).
+
+    `weight` is (out_channels, in_channels / groups, KD, KH, KW) and `bias` is (out_channels,). `Conv2d` has the
+    formula, the options and the output's size.
+    """
 
     __init__ = _init
 
@@ -153,7 +178,7 @@ class _ConvTransposeNd(_ConvNd):
         self, input: Tensor, output_size: Sequence[int] | None, stride: Shape, padding: Shape, kernel_size: Shape,
         num_spatial_dims: int, dilation: Shape | None = None,
     ) -> Shape:  # fmt: skip
-        """What gives the output that size."""
+        """The output padding that gives `output_size`, or the layer's own if that is None."""
         if output_size is None:
             return self.output_padding
         rank = num_spatial_dims
@@ -170,9 +195,9 @@ class _ConvTransposeNd(_ConvNd):
 
 
 def _init_transposed(
-    self: Any, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes = 0,
+    self: _ConvNd, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes = 0,
     output_padding: Sizes = 0, groups: int = 1, bias: bool = True, dilation: Sizes = 1, padding_mode: str = "zeros",
-    device: Any = None, dtype: Any = None,
+    device: DeviceLike = None, dtype: dtypes.dtype | None = None,
 ) -> None:  # fmt: skip
     each, start = _rank_and_base(self, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d)
     window = each(kernel_size), each(stride), each(padding), each(dilation), True, each(output_padding)
@@ -180,7 +205,7 @@ def _init_transposed(
 
 
 def _transposed_call(
-    function: Any, rank: int, layer: _ConvTransposeNd, input: Tensor, size: Sequence[int] | None
+    function: Callable[..., Tensor], rank: int, layer: _ConvTransposeNd, input: Tensor, size: Sequence[int] | None
 ) -> Tensor:
     stride, padding, dilation = layer.stride, layer.padding, layer.dilation
     extra = layer._output_padding(input, size, stride, padding, layer.kernel_size, rank, dilation)
@@ -188,7 +213,11 @@ def _transposed_call(
 
 
 class ConvTranspose1d(_ConvTransposeNd):
-    """The transpose of `Conv1d`: a stride makes the output longer."""
+    """The transpose of `Conv1d`, from ([N], in_channels, L) to ([N], out_channels, L_out).
+
+    `weight` is (in_channels, out_channels / groups, K) and `bias` is (out_channels,). `ConvTranspose2d` has the options
+    and the output's size.
+    """
 
     __init__ = _init_transposed
 
@@ -197,7 +226,16 @@ class ConvTranspose1d(_ConvTransposeNd):
 
 
 class ConvTranspose2d(_ConvTransposeNd):
-    """The transpose of `Conv2d`: a stride makes the output larger."""
+    """The transpose of `Conv2d`, from ([N], in_channels, H, W) to ([N], out_channels, H_out, W_out).
+
+    Each input element adds a scaled copy of the kernel to the output, `stride` from its neighbour's. Then `padding` is
+    cut from both ends of each axis, and `output_padding` lengthens the far end:
+
+        H_out = (H - 1) * stride - 2 * padding + dilation * (KH - 1) + 1 + output_padding, and W_out likewise
+
+    A call may give `output_size` in place of `output_padding`. `weight` is (in_channels, out_channels / groups, KH, KW)
+    and `bias` is (out_channels,). `padding_mode` must be "zeros".
+    """
 
     __init__ = _init_transposed
 
@@ -206,7 +244,11 @@ class ConvTranspose2d(_ConvTransposeNd):
 
 
 class ConvTranspose3d(_ConvTransposeNd):
-    """The transpose of `Conv3d`: a stride makes the output larger."""
+    """The transpose of `Conv3d`, from ([N], in_channels, D, H, W) to ([N], out_channels, D_out, H_out, W_out).
+
+    `weight` is (in_channels, out_channels / groups, KD, KH, KW) and `bias` is (out_channels,). `ConvTranspose2d` has
+    the options and the output's size.
+    """
 
     __init__ = _init_transposed
 

@@ -8,7 +8,7 @@ __all__ = ["CosineSimilarity", "PairwiseDistance"]
 
 
 class PairwiseDistance(Module):
-    """The p-norm of x1 - x2 + eps along the last dim."""
+    """The p-norm of `x1 - x2 + eps` along the last axis: from two of (*, D) to (*), or with `keepdim` to (*, 1)."""
 
     def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
         super().__init__()
@@ -19,7 +19,10 @@ class PairwiseDistance(Module):
 
 
 class CosineSimilarity(Module):
-    """The cosine of the angle between vectors that lie along a dim."""
+    """The cosine of the angle between vectors along `dim`, an axis that the result lacks. The inputs broadcast.
+
+    sum(x1 * x2) / (max(norm(x1), eps) * max(norm(x2), eps))
+    """
 
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         super().__init__()

@@ -18,42 +18,52 @@ class _DropoutNd(Module):
 
 
 class Dropout(_DropoutNd):
-    """Zeroes each element with probability p, and scales the rest by 1 / (1 - p)."""
+    """In training, zeroes each element with probability p, and scales the rest by 1 / (1 - p) to keep the mean.
+
+    In evaluation it does nothing.
+
+    >>> nn.Dropout(0.5).eval()(numbagrad.ones(3)).tolist()
+    [1.0, 1.0, 1.0]
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training, self.inplace)
 
 
 class Dropout1d(_DropoutNd):
-    """Drops whole channels of (N, C, L) or (C, L)."""
+    """`Dropout` of whole channels of (N, C, L) or (C, L), drawn for each sample."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout1d(input, self.p, self.training, self.inplace)
 
 
 class Dropout2d(_DropoutNd):
-    """Drops whole channels of (N, C, H, W)."""
+    """`Dropout` of whole channels of (N, C, H, W), drawn for each sample."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout2d(input, self.p, self.training, self.inplace)
 
 
 class Dropout3d(_DropoutNd):
-    """Drops whole channels of (N, C, D, H, W) or (C, D, H, W)."""
+    """`Dropout` of whole channels of (N, C, D, H, W) or (C, D, H, W), drawn for each sample."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout3d(input, self.p, self.training, self.inplace)
 
 
 class AlphaDropout(_DropoutNd):
-    """Dropout that keeps a mean of 0 and a variance of 1, for use after SELU."""
+    """Dropout for use after `SELU`, which keeps a mean of 0 and a variance of 1.
+
+    In training, each element is set to SELU's lower limit with probability p, and then all are scaled and shifted. As
+    in PyTorch, `inplace` has no effect.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.alpha_dropout(input, self.p, self.training)
 
 
 class FeatureAlphaDropout(_DropoutNd):
-    """AlphaDropout of whole channels of (N, C, ...)."""
+    """`AlphaDropout` of whole channels of (N, C, *), drawn for each sample."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.feature_alpha_dropout(input, self.p, self.training)

@@ -9,7 +9,7 @@ __all__ = ["Flatten", "Unflatten"]
 
 
 class Flatten(Module):
-    """Merges the axes from `start_dim` to `end_dim` into one."""
+    """Merges the axes from `start_dim` to `end_dim`, inclusive, into one. By default (N, *) becomes (N, features)."""
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
@@ -23,7 +23,11 @@ class Flatten(Module):
 
 
 class Unflatten(Module):
-    """Splits axis `dim` into axes of the given sizes."""
+    """Splits axis `dim` into axes of the sizes `unflattened_size`, one of which may be -1.
+
+    >>> nn.Unflatten(1, (2, -1))(numbagrad.ones(4, 6)).shape
+    torch.Size([4, 2, 3])
+    """
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()

@@ -18,14 +18,20 @@ class _Windows(Module):
 
 
 class Unfold(_Windows):
-    """([batch], channels, height, width) becomes ([batch], channels * window size, windows)."""
+    """Copies each window of an image into a column: ([N], C, H, W) becomes ([N], C * KH * KW, windows).
+
+    The windows are those of a `Conv2d` with the same settings, row by row.
+
+    >>> nn.Unfold(2)(numbagrad.arange(6.0).view(1, 2, 3)).tolist()
+    [[0.0, 1.0], [1.0, 2.0], [3.0, 4.0], [4.0, 5.0]]
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
 
 
 class Fold(_Windows):
-    """The transpose of `Unfold`: windows are summed where they overlap."""
+    """The transpose of `Unfold`, from ([N], C * KH * KW, windows) to ([N], C, *output_size). Overlaps are summed."""
 
     def __init__(
         self, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1

@@ -22,13 +22,13 @@ HOOK_OPTIONS = ("_forward_pre_hooks_with_kwargs", "_forward_hooks_with_kwargs", 
 
 
 def one_kind(earlier: bool | None, full: bool) -> bool:
-    """One table holds either full backward hooks or the older ones."""
+    """Return `full`, unless the table of backward hooks already holds the other kind."""
     if earlier not in (None, full):
-        raise RuntimeError("Cannot use both regular backward hooks and full backward hooks. Please use only one kind.")
+        raise RuntimeError("full backward hooks cannot be mixed with those of register_backward_hook")
     return full
 
 
-def run_registration_hooks(hooks: Hooks, module: Module, name: str, member: Member) -> Member:
+def run_registration_hooks(hooks: dict[int, Hook], module: Module, name: str, member: Member) -> Member:
     """The parameter, buffer or child to register, once each hook has had the chance to replace it."""
     for hook in hooks.values():
         if (changed := hook(module, name, member)) is not None:
@@ -46,13 +46,13 @@ def run_pre_hooks(
                 args = changed if isinstance(changed, tuple) else (changed,)
         elif (changed := hook(module, args, kwargs)) is not None:
             if not (isinstance(changed, tuple) and len(changed) == 2):
-                raise RuntimeError(f"forward pre-hook must return None or (new_args, new_kwargs), but got {changed}")
+                raise RuntimeError(f"a pre-hook with_kwargs returns (args, kwargs) or None, but gave {changed}")
             args, kwargs = changed
     return args, kwargs
 
 
 @functools.cache
-def _tap() -> Any:
+def _tap() -> type[autograd.Function]:
     class BackwardHookFunction(autograd.Function):
         """Passes tensors through, and their gradients through a function."""
 
@@ -70,12 +70,16 @@ def _tap() -> Any:
 
 
 def _placed(items: Sequence[Any], positions: list[int], values: Sequence[Any]) -> tuple[Any, ...]:
+    """The items, with `values` in place of those at `positions`."""
     new = dict(zip(positions, values, strict=True))
     return tuple([new.get(position, item) for position, item in enumerate(items)])
 
 
 def _tapped(values: tuple[Any, ...], change: Hook) -> tuple[Any, ...]:
-    """The values, such that backward calls `change` with a gradient or None for each. Itself, if none has one."""
+    """Copies of the values, whose gradients backward passes through `change`, with None for what is not a tensor.
+
+    If none of them requires a gradient, the same tuple comes back.
+    """
     positions = [i for i, value in enumerate(values) if isinstance(value, Tensor)]
     nothing = (None,) * len(values)
 
@@ -103,11 +107,13 @@ class BackwardHooks:
         self.grad_output: tuple[Any, ...] | None = None
 
     def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments to give `forward`, so that the full hooks see their gradients."""
         tapped = _tapped(args, self._leave) if self.active and self.after else args
         self.count, self.reaches_inputs = len(args), tapped is not args
         return tapped
 
     def watch_output(self, output: Any) -> Any:
+        """The output to return, so that the hooks see its gradients."""
         if self.active and isinstance(output, tuple):
             output = tuple.__new__(type(output), _tapped(output, self._enter))
         elif self.active:

@@ -1,7 +1,7 @@
 """Instance normalisation."""
 
-from typing import Any
-
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn.modules.batchnorm import _NormBase
@@ -18,8 +18,8 @@ class _InstanceNorm(_NormBase):
         momentum: float | None = 0.1,
         affine: bool = False,
         track_running_stats: bool = False,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
         *,
         bias: bool = True,
     ) -> None:
@@ -50,21 +50,28 @@ class _InstanceNorm(_NormBase):
 
 
 class InstanceNorm1d(_InstanceNorm):
-    """Standardises each channel of each sample of (N, C, L) or (C, L)."""
+    """Standardises each channel of each sample of (N, C, L) or (C, L), over L. See `InstanceNorm2d`."""
 
     def _get_no_batch_dim(self) -> int:
         return 2
 
 
 class InstanceNorm2d(_InstanceNorm):
-    """Standardises each channel of each sample of (N, C, H, W) or (C, H, W)."""
+    """Standardises each channel of each sample of (N, C, H, W) or (C, H, W), with C = `num_features`.
+
+        output = (input - mean) / sqrt(variance + eps) * weight + bias
+
+    The mean and the biased variance are over H and W. `weight` and `bias` are (C,), and exist only with `affine`. With
+    `track_running_stats`, training moves `running_mean` and `running_var` a fraction `momentum` of the way to the
+    average of the samples' statistics, and evaluation uses those.
+    """
 
     def _get_no_batch_dim(self) -> int:
         return 3
 
 
 class InstanceNorm3d(_InstanceNorm):
-    """Standardises each channel of each sample of (N, C, D, H, W) or (C, D, H, W)."""
+    """Standardises each channel of each sample of (N, C, D, H, W) or (C, D, H, W). See `InstanceNorm2d`."""
 
     def _get_no_batch_dim(self) -> int:
         return 4

@@ -1,7 +1,11 @@
-"""Losses as modules. Each is described by the function that it calls."""
+"""Losses as modules. Each calls its function in `nn.functional`.
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+`reduction` makes a scalar of the losses by their "mean" or "sum", or with "none" returns them all. `size_average` and
+`reduce` are the deprecated way to choose it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional as F
@@ -53,16 +57,29 @@ class _WeightedLoss(_Loss):
 
 
 class L1Loss(_Loss):
+    """`abs(input - target)`, for two tensors of one shape. `reduction` is "mean", "sum" or "none"."""
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.l1_loss(input, target, reduction=self.reduction)
 
 
 class MSELoss(_Loss):
+    """`(input - target) ** 2`, for two tensors of one shape. `reduction` is "mean", "sum" or "none".
+
+    >>> nn.MSELoss()(numbagrad.tensor([1.0, 3.0]), numbagrad.zeros(2)).item()
+    5.0
+    """
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.mse_loss(input, target, reduction=self.reduction)
 
 
 class SmoothL1Loss(_Loss):
+    """`d ** 2 / (2 * beta)` where d < beta, and `d - beta / 2` elsewhere, with `d = abs(input - target)`.
+
+    The two tensors have one shape. `reduction` is "mean", "sum" or "none".
+    """
+
     def __init__(
         self, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean", beta: float = 1.0
     ) -> None:
@@ -74,6 +91,11 @@ class SmoothL1Loss(_Loss):
 
 
 class HuberLoss(_Loss):
+    """`d ** 2 / 2` where d < delta, and `delta * (d - delta / 2)` elsewhere, with `d = abs(input - target)`.
+
+    The two tensors have one shape. `reduction` is "mean", "sum" or "none".
+    """
+
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
         self.delta = delta
@@ -83,6 +105,13 @@ class HuberLoss(_Loss):
 
 
 class NLLLoss(_WeightedLoss):
+    """`-weight[target] * input[target]` for each sample, where the input holds log-probabilities.
+
+    The input is (C,), (N, C) or (N, C, *), and the target holds class indices, in that shape without the C. `weight` is
+    (C,). Targets equal to `ignore_index` count for nothing. `reduction` is "mean", "sum" or "none". The mean divides by
+    the total weight of the targets that count.
+    """
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -99,6 +128,17 @@ class NLLLoss(_WeightedLoss):
 
 
 class CrossEntropyLoss(_WeightedLoss):
+    """`-weight[target] * log_softmax(input)[target]` for each sample, where the input holds logits.
+
+    The input is (C,), (N, C) or (N, C, *), and `weight` is (C,). The target holds class indices, in the input's shape
+    without the C, or probabilities, in the input's shape. `label_smoothing` mixes that share of the uniform
+    distribution into it. `reduction` is "mean", "sum" or "none". With indices, those equal to `ignore_index` count for
+    nothing, and the mean divides by the total weight of the rest.
+
+    >>> round(nn.CrossEntropyLoss()(numbagrad.zeros(1, 2), numbagrad.tensor([0])).item(), 4)
+    0.6931
+    """
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -118,11 +158,23 @@ class CrossEntropyLoss(_WeightedLoss):
 
 
 class BCELoss(_WeightedLoss):
+    """`-weight * (target * log(input) + (1 - target) * log(1 - input))`, for probabilities of one shape.
+
+    Each logarithm is held at or above -100. `weight` broadcasts to the input. `reduction` is "mean", "sum" or "none".
+    """
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
 class BCEWithLogitsLoss(_WeightedLoss):
+    """`BCELoss` of `p = sigmoid(input)`, computed without overflow. The input and the target have one shape.
+
+        -weight * (pos_weight * target * log(p) + (1 - target) * log(1 - p))
+
+    `weight` and `pos_weight` broadcast to the input. `reduction` is "mean", "sum" or "none".
+    """
+
     pos_weight: Tensor | None
 
     def __init__(
@@ -143,6 +195,13 @@ class BCEWithLogitsLoss(_WeightedLoss):
 
 
 class KLDivLoss(_Loss):
+    """`target * (log(target) - input)`, where the input holds log-probabilities and the target probabilities.
+
+    With `log_target`, the target holds logarithms too. `reduction="batchmean"` divides the sum by the length of the
+    first axis, which gives the mean divergence. "mean" divides by the number of elements; "sum" and "none" are as
+    usual.
+    """
+
     def __init__(
         self, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean", log_target: bool = False
     ) -> None:
@@ -154,6 +213,12 @@ class KLDivLoss(_Loss):
 
 
 class PoissonNLLLoss(_Loss):
+    """`rate - target * log(rate)` for each element: how unlikely the target is as a Poisson count.
+
+    The input is log(rate), or without `log_input` the rate, to which `eps` is added inside the logarithm. `full` adds
+    Stirling's approximation of log(target!) where the target exceeds 1. `reduction` is "mean", "sum" or "none".
+    """
+
     def __init__(
         self,
         log_input: bool = True,
@@ -171,6 +236,12 @@ class PoissonNLLLoss(_Loss):
 
 
 class GaussianNLLLoss(_Loss):
+    """`(log(var) + (input - target) ** 2 / var) / 2` for each element, where the input is the predicted mean.
+
+    `var` is held at or above `eps`. It is a number, or has the input's shape, in which the last axis may be absent or
+    any one axis 1. `full` adds the constant log(2 * pi) / 2. `reduction` is "mean", "sum" or "none".
+    """
+
     def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
         self.full, self.eps = full, eps
@@ -180,21 +251,45 @@ class GaussianNLLLoss(_Loss):
 
 
 class CTCLoss(_Loss):
+    """Connectionist temporal classification: -log of the total probability of the alignments that spell the target.
+
+    An alignment has one class for each frame, and spells what is left after merging repeats and dropping `blank`.
+    `log_probs` is (T, [N], C). `targets` is (N, S) with padding, or all the targets end to end. The lengths are (N,).
+    `zero_infinity` gives a loss of 0 to a target that cannot be aligned. `reduction` is "mean", "sum" or "none". The
+    mean first divides each loss by its target's length.
+    """
+
     def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
         super().__init__(reduction=reduction)
         self.blank, self.zero_infinity = blank, zero_infinity
 
-    def forward(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Tensor:
+    def forward(
+        self,
+        log_probs: Tensor,
+        targets: Tensor,
+        input_lengths: Tensor | Sequence[int],
+        target_lengths: Tensor | Sequence[int],
+    ) -> Tensor:
         settings = self.blank, self.reduction, self.zero_infinity
         return F.ctc_loss(log_probs, targets, input_lengths, target_lengths, *settings)
 
 
 class SoftMarginLoss(_Loss):
+    """`log(1 + exp(-target * input))` for each element, with targets of 1 or -1.
+
+    `reduction` is "mean", "sum" or "none".
+    """
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.soft_margin_loss(input, target, reduction=self.reduction)
 
 
 class MultiLabelSoftMarginLoss(_WeightedLoss):
+    """`BCEWithLogitsLoss` averaged over each sample's classes, for logits and targets of 0 or 1, both (N, C).
+
+    `weight` is (C,). `reduction` is "mean", "sum" or "none".
+    """
+
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.multilabel_soft_margin_loss(input, target, self.weight, reduction=self.reduction)
 
@@ -208,16 +303,33 @@ class _MarginLoss(_Loss):
 
 
 class MarginRankingLoss(_MarginLoss):
+    """`max(0, margin - target * (input1 - input2))` for each element.
+
+    The target is 1 where `input1` should be the larger, and -1 where `input2` should. `reduction` is "mean", "sum" or
+    "none".
+    """
+
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return F.margin_ranking_loss(input1, input2, target, self.margin, reduction=self.reduction)
 
 
 class CosineEmbeddingLoss(_MarginLoss):
+    """`1 - cosine` where the target is 1, and `max(0, cosine - margin)` where it is -1.
+
+    The cosine is between the rows of two inputs of ([N], D), and the target is ([N],). `reduction` is "mean", "sum" or
+    "none".
+    """
+
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return F.cosine_embedding_loss(input1, input2, target, self.margin, reduction=self.reduction)
 
 
 class HingeEmbeddingLoss(_MarginLoss):
+    """The input, usually a distance, where the target is 1, and `max(0, margin - input)` where it is -1.
+
+    `reduction` is "mean", "sum" or "none".
+    """
+
     def __init__(
         self, margin: float = 1.0, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
     ) -> None:
@@ -228,6 +340,13 @@ class HingeEmbeddingLoss(_MarginLoss):
 
 
 class MultiMarginLoss(_WeightedLoss):
+    """A hinge loss for scores of ([N], C) and class indices of ([N],). For each sample:
+
+        weight[target] / C * sum over i != target of max(0, margin - input[target] + input[i]) ** p
+
+    p is 1 or 2, and `weight` is (C,). `reduction` is "mean", "sum" or "none".
+    """
+
     def __init__(
         self,
         p: int = 1,
@@ -245,6 +364,12 @@ class MultiMarginLoss(_WeightedLoss):
 
 
 class TripletMarginLoss(_MarginLoss):
+    """`max(0, margin + d(anchor, positive) - d(anchor, negative))`, for three tensors of ([N], D).
+
+    d is `PairwiseDistance(p, eps)`. With `swap`, `d(positive, negative)` replaces the last term where it is smaller.
+    `reduction` is "mean", "sum" or "none".
+    """
+
     def __init__(
         self,
         margin: float = 1.0,
@@ -265,6 +390,8 @@ class TripletMarginLoss(_MarginLoss):
 
 
 class TripletMarginWithDistanceLoss(_MarginLoss):
+    """`TripletMarginLoss` with any `distance_function` of two tensors as d. The default is `PairwiseDistance()`."""
+
     def __init__(
         self,
         *,

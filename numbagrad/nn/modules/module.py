@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import inspect
 import warnings
 from collections import OrderedDict
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numbagrad
 from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike, memory_format
 from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn.modules.hooks import (
@@ -110,11 +112,25 @@ def _upgrade(module: Module) -> None:
 
 
 def _missing_forward(self: Module, *args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
+    """What the module computes. Every subclass that is called defines it."""
+    raise NotImplementedError(f"{type(self).__name__} cannot be called, since it defines no forward method")
 
 
 class Module(State):
-    """Subclass it and define `forward`. Parameters and modules that are assigned as attributes are registered."""
+    """The base class of layers and models. Subclass it, call `super().__init__()`, and define `forward`.
+
+    A `Parameter`, `Buffer` or `Module` that is assigned as an attribute is registered, so that `parameters`,
+    `state_dict`, `to` and `train` reach it. Call the module itself and not `forward`, or its hooks do not run.
+
+    >>> class Scale(nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.factor = nn.Parameter(numbagrad.full((2,), 3.0))
+    ...     def forward(self, x):
+    ...         return x * self.factor
+    >>> Scale()(numbagrad.ones(2)).tolist(), list(Scale().state_dict())
+    ([3.0, 3.0], ['factor'])
+    """
 
     training: bool
     _forward_pre_hooks: Hooks
@@ -126,12 +142,12 @@ class Module(State):
     _backward_hooks: Hooks
     _is_full_backward_hook: bool | None
     forward: Callable[..., Any] = _missing_forward
-    call_super_init = False  # whether `__init__` goes on to the classes that come after Module
+    call_super_init = False  # whether `__init__` also calls that of the next base class, for mixins
     dump_patches = False
     T_destination = TypeVar("T_destination", bound=dict[str, Any])
     __compiled_as__: ClassVar[Callable[..., Module]]  # how `compile` wraps a module: set by compiled.py
     _compiled_call_impl: Callable[..., Any] | None = None
-    __reads__ = (*TABLES, *CALL_HOOKS, *_SHARED_HOOKS, *_DEFAULTS, "forward")  # by the shortcuts
+    __reads__ = (*TABLES, *CALL_HOOKS, *_SHARED_HOOKS, *_DEFAULTS, "forward")  # what the native shortcuts read
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if (args or kwargs) and not self.call_super_init:
@@ -145,23 +161,26 @@ class Module(State):
         _add_shortcuts(cls)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter, as assigning it would. None reserves the name for an optional one, such as a bias."""
         check_new(self, "parameter", name, param, "_parameters", Parameter)
         if param is not None and param.grad_fn is not None:
-            raise ValueError(f"Cannot assign non-leaf Tensor to parameter '{name}': compute it in forward() instead")
+            raise ValueError(f"the parameter '{name}' must be a leaf, but has a grad_fn: compute it in forward instead")
         hooks = {} if param is None else _global_parameter_registration_hooks
         self._parameters[name] = run_registration_hooks(hooks, self, name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Add state that is not trained. Only a persistent buffer goes into `state_dict()`."""
+        """Add a tensor that is not trained, as the attribute `name`. Only a persistent one goes into `state_dict()`."""
         check_new(self, "buffer", name, tensor, "_buffers", Tensor)
         self._buffers[name] = run_registration_hooks(_global_buffer_registration_hooks, self, name, tensor)
         (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child, as the attribute `name`."""
         check_new(self, "child module", name, module, "_modules", Module)
         self._modules[name] = run_registration_hooks(_global_module_registration_hooks, self, name, module)
 
     def register_module(self, name: str, module: Module | None) -> None:
+        """The same as `add_module`."""
         self.add_module(name, module)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -182,27 +201,46 @@ class Module(State):
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        """`hook(module, args)` may return new arguments. With `with_kwargs`, it takes and returns `kwargs` too."""
+        """Call `hook(module, args)` before each `forward`. It may return new arguments.
+
+        With `with_kwargs`, it is `hook(module, args, kwargs)`, and may return a new pair. `prepend` puts it before the
+        module's other hooks. The handle's `remove()` takes it off again.
+        """
         return add_hook(self._forward_pre_hooks, hook, prepend, *[self._forward_pre_hooks_with_kwargs] * with_kwargs)
 
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
-        """`hook(module, args, output)` may return a new output. With `with_kwargs`, `kwargs` follows `args`."""
+        """Call `hook(module, args, output)` after each `forward`. It may return a new output.
+
+        With `with_kwargs`, `kwargs` follows `args`. `prepend` puts it before the module's other hooks, and with
+        `always_call` it runs even if the call raises.
+
+        >>> layer = nn.Identity()
+        >>> handle = layer.register_forward_hook(lambda module, args, output: output + 1)
+        >>> layer(1)
+        2
+        >>> handle.remove()
+        >>> layer(1)
+        1
+        """
         options = [self._forward_hooks_with_kwargs] * with_kwargs + [self._forward_hooks_always_called] * always_call
         return add_hook(self._forward_hooks, hook, prepend, *options)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        """`hook(module, grad_output)` may return a new `grad_output`."""
+        """Call `hook(module, grad_output)` when backward reaches the module's outputs. It may return a new tuple."""
         return add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        """`hook(module, grad_input, grad_output)` may return a new `grad_input`."""
+        """Call `hook(module, grad_input, grad_output)` when backward has passed through the module.
+
+        Both are tuples, with an entry for each positional input or each output. The hook may return a new `grad_input`.
+        """
         self._is_full_backward_hook = one_kind(self._is_full_backward_hook, True)
         return add_hook(self._backward_hooks, hook, prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        """The older kind. Its hook gets the gradients of the last op in `forward`, and not of the module's inputs."""
+        """The older kind of backward hook, which gets the gradients of the last op in `forward`, not the module's."""
         self._is_full_backward_hook = one_kind(self._is_full_backward_hook, False)
         return add_hook(self._backward_hooks, hook)
 
@@ -217,7 +255,7 @@ class Module(State):
         return kinds[True], kinds[False]
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
-        forward, output, called = self.forward, None, set[int]()  # a pre-hook may change the module's class
+        forward, output, called = self.forward, None, set[int]()  # read first: a pre-hook may change the class
         try:
             args, kwargs = run_pre_hooks(self, _global_forward_pre_hooks, args, kwargs)
             backward = _hooks_for_backward(self)
@@ -245,27 +283,31 @@ class Module(State):
         return {name: value for name, value in vars(self).items() if name != "_compiled_call_impl"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_empty_state() | vars(self) | state)  # older PyTorch had fewer tables
+        vars(self).update(_empty_state() | vars(self) | state)  # older pickles lack some of the tables
         if "_forward_hooks_always_called" in state and "_is_full_backward_hook" not in state:
             _upgrade(self)
 
     def train(self, mode: bool = True) -> Self:
+        """Set `training` here and in every descendant. Dropout and batch norm, among others, act on it."""
         if not isinstance(mode, bool):
-            raise ValueError(f"training mode is expected to be boolean, but got {mode!r}")
+            raise ValueError(f"train takes True or False, but got {mode!r}")
         self.training = mode
         for child in self.children():
             child.train(mode)
         return self
 
     def eval(self) -> Self:
+        """`train(False)`. It does not turn gradients off: `no_grad` does."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Unfreeze every parameter, or with False freeze them."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop every parameter's gradient, or with `set_to_none=False` fill it with zeros."""
         for parameter in self.parameters():
             grad = parameter._grad
             parameter._grad = None if set_to_none or grad is None else zeroed(grad)
@@ -281,11 +323,15 @@ class Module(State):
         self._buffers.update({name: fn(buffer) for name, buffer in self._buffers.items() if buffer is not None})
         return self
 
-    def to(self, *args: Any, memory_format: Any = None, **kwargs: Any) -> Self:
-        """Takes what `Tensor.to` does. A dtype applies only to the tensors that are floating point."""
+    def to(self, *args: Any, memory_format: memory_format | None = None, **kwargs: Any) -> Self:
+        """Convert the parameters and buffers in place. It takes the arguments of `Tensor.to`.
+
+        A dtype must be floating point, and applies only to the tensors that are. `memory_format` applies to those with
+        4 or 5 axes. Parameters keep their identity, so an optimizer that holds them keeps working.
+        """
         dtype = _dtype_among(args, kwargs)
         if dtype and not dtype.is_floating_point:
-            raise TypeError(f"nn.Module.to only accepts floating point dtypes, but got desired dtype={dtype}")
+            raise TypeError(f"Module.to converts only to floating-point dtypes, and {dtype} is not one")
 
         def convert(x: Tensor) -> Tensor:
             x = x.to(dtype) if dtype and x.dtype.is_floating_point else x
@@ -293,16 +339,20 @@ class Module(State):
 
         return self._apply(convert)
 
-    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+    def to_empty(self, *, device: DeviceLike, recurse: bool = True) -> Self:
+        """Give every parameter and buffer new, uninitialised memory."""
         return self._apply(lambda x: numbagrad.empty_like(x, device=device), recurse=recurse)
 
     def cpu(self) -> Self:
+        """Return the module, whose tensors are on the CPU already."""
         return self._apply(lambda x: x.cpu())
 
-    def cuda(self, device: Any = None) -> Self:
+    def cuda(self, device: DeviceLike = None) -> Self:
+        """Raise NotImplementedError: numbagrad runs only on the CPU."""
         return self.to("cuda")
 
     def share_memory(self) -> Self:
+        """Call `share_memory_` on every parameter and buffer."""
         return self._apply(lambda x: x.share_memory_())
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
@@ -320,23 +370,28 @@ class Module(State):
         return outline(self, [f"({name}): {child!r}" for name, child in self._modules.items()])
 
     def double(self) -> Self:
+        """Convert the floating-point parameters and buffers to float64, in place."""
         return self._apply(_floats_to(dtypes.float64))
 
     def half(self) -> Self:
+        """Convert the floating-point parameters and buffers to float16, in place."""
         return self._apply(_floats_to(dtypes.float16))
 
     def bfloat16(self) -> Self:
+        """Convert the floating-point parameters and buffers to bfloat16, in place."""
         return self._apply(_floats_to(dtypes.bfloat16))
 
     def float(self) -> Self:
+        """Convert the floating-point parameters and buffers to float32, in place."""
         return self._apply(_floats_to(dtypes.float32))
 
-    def type(self, dst_type: Any) -> Self:
+    def type(self, dst_type: dtypes.dtype | str | builtins.type) -> Self:
+        """Convert every parameter and buffer to `dst_type` in place, even those that hold integers."""
         return self._apply(lambda x: x.type(dst_type))
 
 
 def _assign_buffer(module: Module, name: str, value: Tensor | None, persistent: bool) -> None:
-    """Older subclasses override `register_buffer` without its last argument."""
+    """Register a buffer that was assigned as an attribute. Older overrides of `register_buffer` lack `persistent`."""
     usual = getattr(module.register_buffer, "__func__", None) is _REGISTER_BUFFER
     if usual or "persistent" in inspect.signature(module.register_buffer).parameters:
         module.register_buffer(name, value, persistent)
@@ -365,6 +420,7 @@ def _hooks_for_backward(module: Module) -> BackwardHooks:
 
 
 def _add_shortcuts(cls: type) -> None:
+    """Give the class native attribute lookup and calls, unless it overrides the methods that they stand for."""
     same = {name: getattr(cls, name) is method for name, method in _METHODS.items()}
     shortcuts.install(cls, attributes=same["__getattribute__"] and same["__getattr__"], calls=same["__call__"])
 
@@ -385,7 +441,7 @@ def outline(module: Module, children: list[str]) -> str:
     return f"{module._get_name()}(\n  {body}\n)"
 
 
-def _dtype_among(args: Any, kwargs: Any) -> dtypes.dtype | None:
+def _dtype_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dtypes.dtype | None:
     """The dtype that these arguments of `Tensor.to` ask for, if any. It refuses other devices."""
     first, second = (numbagrad.empty(0, dtype=start).to(*args, **kwargs).dtype for start in (dtypes.bool, dtypes.uint8))
     return first if first is second else None

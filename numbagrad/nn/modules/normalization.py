@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numbagrad
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn import init
@@ -13,7 +15,9 @@ from numbagrad.nn.modules.module import Module
 __all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
-def add_parameters(layer: Module, shape: Sequence[int], device: Any, dtype: Any, **wanted: bool) -> None:
+def add_parameters(
+    layer: Module, shape: Sequence[int], device: DeviceLike, dtype: dtypes.dtype | None, **wanted: bool
+) -> None:
     """Give a layer each of these parameters, or None in its place, and initialise them."""
     for name, present in wanted.items():
         if present:
@@ -24,6 +28,7 @@ def add_parameters(layer: Module, shape: Sequence[int], device: Any, dtype: Any,
 
 
 def reset_affine(weight: Tensor | None, bias: Tensor | None = None) -> None:
+    """Set a norm's weight to 1 and its bias to 0, where it has them."""
     if weight is not None:
         init.ones_(weight)
     if bias is not None:
@@ -35,7 +40,16 @@ def _as_shape(sizes: Any) -> tuple[int, ...]:
 
 
 class LayerNorm(Module):
-    """Standardises the last dims, whose sizes are `normalized_shape`, then scales and shifts each element."""
+    """Standardises (*, *normalized_shape) over those last axes, then scales and shifts each element.
+
+        output = (input - mean) / sqrt(variance + eps) * weight + bias
+
+    The variance is biased. `weight` and `bias` have the shape `normalized_shape`, and exist only with
+    `elementwise_affine`. Training and evaluation are the same.
+
+    >>> nn.LayerNorm(2, eps=0.0)(numbagrad.tensor([[1.0, 3.0], [8.0, 0.0]])).tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
+    """
 
     weight: Parameter
     bias: Parameter
@@ -46,8 +60,8 @@ class LayerNorm(Module):
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()
         self.normalized_shape, self.eps, self.elementwise_affine = _as_shape(normalized_shape), eps, elementwise_affine
@@ -56,6 +70,7 @@ class LayerNorm(Module):
         )
 
     def reset_parameters(self) -> None:
+        """Set `weight` to 1 and `bias` to 0."""
         if self.elementwise_affine:
             reset_affine(self.weight, self.bias)
 
@@ -70,7 +85,13 @@ class LayerNorm(Module):
 
 
 class RMSNorm(Module):
-    """Divides the last dims, of sizes `normalized_shape`, by their root mean square, then scales each element."""
+    """Divides (*, *normalized_shape) by its root mean square over those last axes, then scales each element.
+
+        output = x / sqrt(mean(x ** 2) + eps) * weight
+
+    `weight` has the shape `normalized_shape`, and exists only with `elementwise_affine`. `eps` defaults to the machine
+    epsilon of float32, or for a float64 input to that of float64.
+    """
 
     weight: Parameter
 
@@ -79,14 +100,15 @@ class RMSNorm(Module):
         normalized_shape: int | Sequence[int],
         eps: float | None = None,
         elementwise_affine: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()
         self.normalized_shape, self.eps, self.elementwise_affine = _as_shape(normalized_shape), eps, elementwise_affine
         add_parameters(self, self.normalized_shape, device, dtype, weight=elementwise_affine)
 
     def reset_parameters(self) -> None:
+        """Set `weight` to 1."""
         if self.elementwise_affine:
             reset_affine(self.weight)
 
@@ -98,7 +120,13 @@ class RMSNorm(Module):
 
 
 class GroupNorm(Module):
-    """Standardises each group of channels of (N, C, ...), then scales and shifts each channel."""
+    """Standardises each of `num_groups` runs of channels in each sample of (N, C, *), then scales and shifts.
+
+        output = (input - mean) / sqrt(variance + eps) * weight + bias
+
+    The mean and the biased variance are over a group's channels and all later axes. `weight` and `bias` are
+    (num_channels,), and exist only with `affine`.
+    """
 
     weight: Parameter
     bias: Parameter
@@ -109,18 +137,19 @@ class GroupNorm(Module):
         num_channels: int,
         eps: float = 1e-5,
         affine: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
         *,
         bias: bool = True,
     ) -> None:
         super().__init__()
         if num_channels % num_groups:
-            raise ValueError(f"num_channels ({num_channels}) must be divisible by num_groups ({num_groups})")
+            raise ValueError(f"num_channels={num_channels} does not split evenly into num_groups={num_groups}")
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
         add_parameters(self, (num_channels,), device, dtype, weight=affine, bias=affine and bias)
 
     def reset_parameters(self) -> None:
+        """Set `weight` to 1 and `bias` to 0."""
         if self.affine:
             reset_affine(self.weight, self.bias)
 
@@ -135,7 +164,10 @@ class GroupNorm(Module):
 
 
 class LocalResponseNorm(Module):
-    """input / (k + alpha * the mean square of `size` neighbouring channels) ** beta"""
+    """Damps each element of (N, C, *) by the mean square of the `size` channels around it, with zeros past the ends.
+
+    output = input / (k + alpha * mean square) ** beta
+    """
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
         super().__init__()

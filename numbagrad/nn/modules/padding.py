@@ -31,15 +31,15 @@ class _ConstantPadNd(Module):
 
 
 class ConstantPad1d(_ConstantPadNd):
-    """Pads the last axis with a value."""
+    """Pads the last axis with `value`. `padding` is one amount, or (left, right)."""
 
 
 class ConstantPad2d(_ConstantPadNd):
-    """Pads the last two axes with a value."""
+    """Pads the last two axes with `value`. `padding` is one amount, or (left, right, top, bottom)."""
 
 
 class ConstantPad3d(_ConstantPadNd):
-    """Pads the last three axes with a value."""
+    """Pads the last three axes with `value`. `padding` is one amount, or (left, right, top, bottom, front, back)."""
 
 
 class _PadNd(Module):
@@ -55,15 +55,15 @@ class _ZeroPadNd(_PadNd, _ConstantPadNd):
 
 
 class ZeroPad1d(_ZeroPadNd, ConstantPad1d):
-    """Pads the last axis with zeros."""
+    """Pads the last axis with zeros. `padding` is one amount, or (left, right)."""
 
 
 class ZeroPad2d(_ZeroPadNd, ConstantPad2d):
-    """Pads the last two axes with zeros."""
+    """Pads the last two axes with zeros. `padding` is one amount, or (left, right, top, bottom)."""
 
 
 class ZeroPad3d(_ZeroPadNd, ConstantPad3d):
-    """Pads the last three axes with zeros."""
+    """Pads the last three axes with zeros. `padding` is one amount, or (left, right, top, bottom, front, back)."""
 
 
 class _CircularPadNd(_PadNd):
@@ -81,15 +81,22 @@ class _CircularPadNd(_PadNd):
 
 
 class CircularPad1d(_CircularPadNd):
-    """Pads the last axis by wrapping round."""
+    """Pads L of ([N], C, L) by wrapping round. `padding` is one amount, or (left, right).
+
+    >>> nn.CircularPad1d((2, 1))(numbagrad.tensor([[1.0, 2.0, 3.0]])).tolist()
+    [[2.0, 3.0, 1.0, 2.0, 3.0, 1.0]]
+    """
 
 
 class CircularPad2d(_CircularPadNd):
-    """Pads the last two axes by wrapping round."""
+    """Pads H and W of ([N], C, H, W) by wrapping round. `padding` is one amount, or (left, right, top, bottom)."""
 
 
 class CircularPad3d(_CircularPadNd):
-    """Pads the last three axes by wrapping round."""
+    """Pads D, H and W of ([N], C, D, H, W) by wrapping round.
+
+    `padding` is one amount, or (left, right, top, bottom, front, back).
+    """
 
 
 class _ReflectionPadNd(_PadNd):
@@ -102,15 +109,25 @@ class _ReflectionPadNd(_PadNd):
 
 
 class ReflectionPad1d(_ReflectionPadNd):
-    """Pads the last axis with a mirror image."""
+    """Pads L of ([N], C, L) with its mirror image about the edge. `padding` is one amount, or (left, right).
+
+    >>> nn.ReflectionPad1d((2, 1))(numbagrad.tensor([[1.0, 2.0, 3.0]])).tolist()
+    [[3.0, 2.0, 1.0, 2.0, 3.0, 2.0]]
+    """
 
 
 class ReflectionPad2d(_ReflectionPadNd):
-    """Pads the last two axes with a mirror image."""
+    """Pads H and W of ([N], C, H, W) with a mirror image about the edge.
+
+    `padding` is one amount, or (left, right, top, bottom).
+    """
 
 
 class ReflectionPad3d(_ReflectionPadNd):
-    """Pads the last three axes with a mirror image."""
+    """Pads D, H and W of ([N], C, D, H, W) with a mirror image about the edge.
+
+    `padding` is one amount, or (left, right, top, bottom, front, back).
+    """
 
 
 class _ReplicationPadNd(_PadNd):
@@ -123,12 +140,19 @@ class _ReplicationPadNd(_PadNd):
 
 
 class ReplicationPad1d(_ReplicationPadNd):
-    """Pads the last axis by repeating the edge."""
+    """Pads L of ([N], C, L) by repeating the edge. `padding` is one amount, or (left, right).
+
+    >>> nn.ReplicationPad1d((2, 1))(numbagrad.tensor([[1.0, 2.0, 3.0]])).tolist()
+    [[1.0, 1.0, 1.0, 2.0, 3.0, 3.0]]
+    """
 
 
 class ReplicationPad2d(_ReplicationPadNd):
-    """Pads the last two axes by repeating the edge."""
+    """Pads H and W of ([N], C, H, W) by repeating the edge. `padding` is one amount, or (left, right, top, bottom)."""
 
 
 class ReplicationPad3d(_ReplicationPadNd):
-    """Pads the last three axes by repeating the edge."""
+    """Pads D, H and W of ([N], C, D, H, W) by repeating the edge.
+
+    `padding` is one amount, or (left, right, top, bottom, front, back).
+    """

@@ -8,7 +8,10 @@ __all__ = ["ChannelShuffle", "PixelShuffle", "PixelUnshuffle"]
 
 
 class PixelShuffle(Module):
-    """(*, channels * r * r, height, width) becomes (*, channels, height * r, width * r)."""
+    """Trades channels for resolution: (*, C * r * r, H, W) becomes (*, C, H * r, W * r), with r = `upscale_factor`.
+
+    output[c, h * r + i, w * r + j] = input[(c * r + i) * r + j, h, w]
+    """
 
     def __init__(self, upscale_factor: int) -> None:
         super().__init__()
@@ -22,7 +25,7 @@ class PixelShuffle(Module):
 
 
 class PixelUnshuffle(Module):
-    """The inverse of `PixelShuffle`."""
+    """The inverse of `PixelShuffle`: (*, C, H * r, W * r) becomes (*, C * r * r, H, W), with r = `downscale_factor`."""
 
     def __init__(self, downscale_factor: int) -> None:
         super().__init__()
@@ -36,7 +39,11 @@ class PixelUnshuffle(Module):
 
 
 class ChannelShuffle(Module):
-    """Interleaves `groups` groups of channels."""
+    """Splits the channels of (N, C, *) into `groups` runs, and interleaves those.
+
+    >>> nn.ChannelShuffle(2)(numbagrad.arange(6.0).view(1, 6, 1)).flatten().tolist()
+    [0.0, 3.0, 1.0, 4.0, 2.0, 5.0]
+    """
 
     def __init__(self, groups: int) -> None:
         super().__init__()

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numbagrad
-from numbagrad.core import observer
+from numbagrad.core import dtypes, observer
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn import init
@@ -25,7 +26,9 @@ __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "R
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
 
-def _add_weights(layer: Module, shapes: dict[str, tuple[int, ...]], device: Any, dtype: Any) -> None:
+def _add_weights(
+    layer: Module, shapes: dict[str, tuple[int, ...]], device: DeviceLike, dtype: dtypes.dtype | None
+) -> None:
     for name, shape in shapes.items():
         setattr(layer, name, Parameter(numbagrad.empty(shape, device=device, dtype=dtype)))
 
@@ -36,24 +39,36 @@ def _reset(layer: Module) -> None:
         init.uniform_(weight, -bound, bound)
 
 
-def _describe(layer: Module, **defaults: Any) -> str:
+def _describe(layer: Module, **defaults: object) -> str:
     return ", ".join([str(layer.input_size), str(layer.hidden_size), *unusual(layer, **defaults)])
 
 
 def _plain_mode(nonlinearity: str, error: type[Exception]) -> str:
     if nonlinearity not in ("tanh", "relu"):
-        raise error(f"Unknown nonlinearity '{nonlinearity}'. Select from 'tanh' or 'relu'.")
+        raise error(f"nonlinearity must be 'tanh' or 'relu', but got {nonlinearity!r}")
     return "RNN_" + nonlinearity.upper()
 
 
 class RNNBase(Module):
-    """Layers that take (steps, batch, input_size), (steps, input_size) or a PackedSequence.
+    """The base of `RNN`, `LSTM` and `GRU`: `num_layers` recurrent layers, each reading the outputs of the one before.
 
-    They return the last layer's outputs, and the final states as (layers * directions, batch, size).
+    A call takes `(input, hx=None)` and returns `(output, final state)`. With D = 2 if `bidirectional`, else 1:
+
+        input    (steps, batch, input_size), or a PackedSequence
+        output   (steps, batch, D * hidden_size), from the last layer, and packed if the input is
+        state    (D * num_layers, batch, hidden_size), zeros unless given
+
+    `batch_first` swaps the first two axes of the input and the output, but not of the state. All three may lack the
+    batch axis. In training, `dropout` acts between layers. With G gates, layer k has these parameters, and for the
+    second direction the same with "_reverse" added:
+
+        weight_ih_l{k}               (G * hidden_size, input_size), or after layer 0 (G * hidden_size, D * hidden_size)
+        weight_hh_l{k}               (G * hidden_size, hidden_size)
+        bias_ih_l{k}, bias_hh_l{k}   (G * hidden_size,), with `bias`
     """
 
     _flat_weights: list[Any]
-    _flat_weight_refs: list[Any]
+    _flat_weight_refs: list[weakref.ref[Tensor] | None]
 
     def __init__(
         self,
@@ -66,8 +81,8 @@ class RNNBase(Module):
         dropout: float = 0.0,
         bidirectional: bool = False,
         proj_size: int = 0,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()
         self.mode, self.input_size, self.hidden_size, self.num_layers = mode, input_size, hidden_size, num_layers
@@ -89,17 +104,19 @@ class RNNBase(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw every parameter uniformly from within 1 / sqrt(hidden_size) of zero."""
         _reset(self)
 
     @property
     def all_weights(self) -> list[list[Parameter]]:
+        """The parameters, as one list for each layer and direction."""
         return [[getattr(self, name) for name in names] for names in self._all_weights]
 
     def flatten_parameters(self) -> None:
-        """Does nothing: it is for cuDNN."""
+        """Does nothing. In PyTorch it packs the weights for cuDNN."""
 
     def _init_flat_weights(self) -> None:
-        """A call computes with `_flat_weights`, which libraries assign. It is listed anew once an attribute changes."""
+        """Rebuild `_flat_weights` from the attributes. Calls compute with that list, since libraries assign to it."""
         _list_weights(self, _attributes(self))
         self.flatten_parameters()
 
@@ -118,7 +135,7 @@ class RNNBase(Module):
         if name in (names := self.__dict__.get("_flat_weights_names", ())) and "_flat_weights" in self.__dict__:
             self._flat_weights[names.index(name)] = value
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
         self._init_flat_weights()
         return self
@@ -133,29 +150,34 @@ class RNNBase(Module):
         _list_weights(self, _stored_weights(self))
 
     def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
+        """Raise unless the input's dtype, rank and features fit. `batch_sizes` is None unless it is packed."""
         layout, first, rank = input._layout, self._flat_weights[0], 3 if batch_sizes is None else 2
         if first is not None and layout.dtype is not first._layout.dtype:
-            raise ValueError(f"input must have the type {first.dtype}, got type {input.dtype}")
+            raise ValueError(f"the input is {input.dtype}, but the weights are {first.dtype}: convert one of them")
         if layout.ndim != rank or layout.shape[-1] != self.input_size:
             raise RuntimeError(f"expected a {rank}D input of {self.input_size} features, but got {list(input.shape)}")
 
     def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        """The shape that h must have for this input."""
         return _state_shape(self, input, batch_sizes, self.proj_size or self.hidden_size)
 
     def check_hidden_size(
         self, hx: Tensor, expected_hidden_size: tuple[int, int, int], msg: str = "Expected hidden size {}, got {}"
     ) -> None:
+        """Raise unless the state has that shape. `msg` is formatted with the expected shape and the actual one."""
         if hx._layout.shape != expected_hidden_size:
             raise RuntimeError(msg.format(expected_hidden_size, list(hx.shape)))
 
     def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        """Raise unless the input and the initial state fit the layer and each other."""
         self.check_input(input, batch_sizes)
         self.check_hidden_size(hidden, self.get_expected_hidden_size(input, batch_sizes))
 
     def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
+        """The state with its batch reordered by `permutation`, if there is one."""
         return hx if permutation is None else _each(hx, lambda state: state.index_select(1, permutation))
 
-    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         weights = _weights_for_call(self)
         if self.mode == "LSTM" and hx is not None and (isinstance(hx, Tensor) or len(hx) != 2):
             raise RuntimeError("LSTM expects its state as a pair (h_0, c_0)")
@@ -165,7 +187,7 @@ class RNNBase(Module):
         if input.ndim == 3:
             return _run(self, weights, input, hx)
         if input.ndim != 2:
-            raise ValueError(f"{type(self).__name__}: Expected input to be 2D or 3D, got {input.ndim}D instead")
+            raise ValueError(f"{type(self).__name__} takes an input with 2 or 3 axes, but got {list(input.shape)}")
         axis = 0 if self.batch_first else 1
         output, hx = _run(
             self, weights, input.unsqueeze(axis), None if hx is None else _each(hx, lambda x: x.unsqueeze(1))
@@ -176,20 +198,20 @@ class RNNBase(Module):
         return _describe(self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
 
 
-def _check_settings(layer: RNNBase, dropout: Any) -> None:
+def _check_settings(layer: RNNBase, dropout: object) -> None:
     if layer.mode not in GATES:
-        raise ValueError(f"Unrecognized RNN mode: {layer.mode}")
+        raise ValueError(f"mode must be one of {list(GATES)}, but got {layer.mode!r}")
     if not isinstance(dropout, numbers.Real) or isinstance(dropout, bool) or not 0 <= float(dropout) <= 1:
-        raise ValueError(f"dropout should be a number in range [0, 1], but got {dropout!r}")
+        raise ValueError(f"dropout must be a probability, from 0 to 1, but got {dropout!r}")
     if dropout and layer.num_layers == 1:
         warnings.warn(f"dropout={dropout} has no effect with num_layers=1: it acts between layers", stacklevel=3)
     for name in ("input_size", "hidden_size", "num_layers"):
         if not isinstance(value := getattr(layer, name), numbers.Integral):
-            raise TypeError(f"{name} should be of type int, got: {type(value).__name__}")
+            raise TypeError(f"{name} must be an integer, but got {value!r}")
         if int(value) <= 0:
-            raise ValueError(f"{name} must be greater than zero, but got {value}")
+            raise ValueError(f"{name} must be positive, but got {value}")
     if layer.proj_size and layer.mode != "LSTM":
-        raise ValueError("proj_size argument is only supported for LSTM, not RNN or GRU")
+        raise ValueError(f"only an LSTM has a projection, but {layer.mode} was given proj_size={layer.proj_size}")
     if not 0 <= layer.proj_size < layer.hidden_size:
         raise ValueError(f"proj_size has to be from 0 to below {layer.hidden_size}, but got {layer.proj_size}")
 
@@ -199,7 +221,11 @@ def _attributes(layer: RNNBase) -> list[Any]:
 
 
 def _weights_for_call(layer: RNNBase) -> list[Any]:
-    """Weights that are computed change at every call. `compile` could not replay listing them, so it is put off."""
+    """The weights to compute with.
+
+    Parametrized weights are new at every call, and `compile` cannot replay the rebuilding of `_flat_weights`. So while
+    it records, they are read from the attributes and the list is left stale.
+    """
     listing = ("_update_flat_weights", "_init_flat_weights", "flatten_parameters")
     if observer.current() and all(is_usual(layer, method, RNNBase) for method in listing):
         return _attributes(layer) if layer._weights_have_changed() else layer._flat_weights
@@ -213,12 +239,12 @@ def _list_weights(layer: RNNBase, weights: list[Any]) -> None:
 
 
 def _stored_weights(layer: RNNBase) -> list[Any]:
-    """With None for those that a parametrization computes."""
+    """The weights that the layer holds, with None for those that a parametrization computes."""
     return [layer._parameters.get(name, vars(layer).get(name)) for name in layer._flat_weights_names]
 
 
 def _each(hx: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    """A state is one tensor, or an LSTM's two."""
+    """Apply `change` to a state, which is one tensor or an LSTM's pair."""
     return change(hx) if isinstance(hx, Tensor) else tuple([change(state) for state in hx])
 
 
@@ -233,10 +259,10 @@ def _run(
     x: Tensor,
     hx: Any,
     sizes: Tensor | None = None,
-    order: Any = None,
-    inverse: Any = None,
+    order: Tensor | None = None,
+    inverse: Tensor | None = None,
 ) -> tuple[Tensor, Any]:
-    """For a batch, or the parts of a PackedSequence."""
+    """Check and run a 3-D input, or the data of a PackedSequence with its batch sizes and two permutations."""
     paired, swapped = layer.mode == "LSTM", layer.batch_first and sizes is None
     if hx is None:
         h = x.new_zeros(shape := _state_shape(layer, x, sizes, layer.proj_size or layer.hidden_size))
@@ -251,6 +277,7 @@ def _run(
 def _layers(
     layer: RNNBase, flat: list[Any], x: Tensor, states: list[Tensor], sizes: Tensor | None
 ) -> tuple[Tensor, list[Tensor]]:
+    """Run every layer and direction. `states` is [h] or [h, c], and the final ones come back in that form."""
     directions, batch = 2 if layer.bidirectional else 1, states[0]._layout.shape[1]
     count = layer.num_layers * directions
     each = len(flat) // count
@@ -270,28 +297,49 @@ def _layers(
 
 
 class RNN(RNNBase):
-    """h = tanh(W_ih x + b_ih + W_hh h + b_hh), or the same with relu."""
+    """Plain recurrent layers. `nonlinearity` is "tanh" or "relu".
+
+        h = nonlinearity(W_ih x + b_ih + W_hh h + b_hh)
+
+    An input of (steps, batch, input_size) gives outputs of (steps, batch, hidden_size), and the final h. `RNNBase` has
+    the options and all the shapes, with G = 1. `proj_size` must be 0.
+    """
 
     def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        nonlinearity: str = "tanh",
-        *args: Any,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(_plain_mode(nonlinearity, ValueError), input_size, hidden_size, num_layers, *args, **kwargs)
+        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh", bias: bool = True,
+        batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False, proj_size: int = 0,
+        device: DeviceLike = None, dtype: dtypes.dtype | None = None,
+    ) -> None:  # fmt: skip
+        options = bias, batch_first, dropout, bidirectional, proj_size, device, dtype
+        super().__init__(_plain_mode(nonlinearity, ValueError), input_size, hidden_size, num_layers, *options)
         self.nonlinearity = nonlinearity
 
 
 class LSTM(RNNBase):
-    """c = f * c + i * g and h = o * tanh(c), with the gates in the order i, f, g, o. The state is (h, c)."""
+    """Long short-term memory layers. The state is a pair (h, c).
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("LSTM", *args, **kwargs)
+        i, f, g, o = the four quarters of (W_ih x + b_ih + W_hh h + b_hh)
+        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        h = sigmoid(o) * tanh(c)
+
+    `RNNBase` has the options and all the shapes, with G = 4. With `proj_size`, h is then multiplied by
+    `weight_hr_l{k}`, of (proj_size, hidden_size), so that h and the outputs have that many features.
+
+    >>> output, (h, c) = nn.LSTM(3, 4, bidirectional=True)(numbagrad.ones(5, 1, 3))
+    >>> output.shape, h.shape
+    (torch.Size([5, 1, 8]), torch.Size([2, 1, 4]))
+    """
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True, batch_first: bool = False,
+        dropout: float = 0.0, bidirectional: bool = False, proj_size: int = 0, device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
+    ) -> None:  # fmt: skip
+        options = bias, batch_first, dropout, bidirectional, proj_size, device, dtype
+        super().__init__("LSTM", input_size, hidden_size, num_layers, *options)
 
     def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        """The shape that c must have for this input."""
         return _state_shape(self, input, batch_sizes, self.hidden_size)
 
     def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
@@ -300,14 +348,33 @@ class LSTM(RNNBase):
 
 
 class GRU(RNNBase):
-    """n = tanh(W_in x + b_in + r * (W_hn h + b_hn)) and h = (1 - z) * n + z * h. The gates' order is r, z, n."""
+    """Layers of gated recurrent units. The weights and biases hold the gates in the order r, z, n.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("GRU", *args, **kwargs)
+        r = sigmoid(W_ir x + b_ir + W_hr h + b_hr)
+        z = sigmoid(W_iz x + b_iz + W_hz h + b_hz)
+        n = tanh(W_in x + b_in + r * (W_hn h + b_hn))
+        h = (1 - z) * n + z * h
+
+    An input of (steps, batch, input_size) gives outputs of (steps, batch, hidden_size), and the final h. `RNNBase` has
+    the options and all the shapes, with G = 3. `proj_size` must be 0.
+    """
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True, batch_first: bool = False,
+        dropout: float = 0.0, bidirectional: bool = False, proj_size: int = 0, device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
+    ) -> None:  # fmt: skip
+        options = bias, batch_first, dropout, bidirectional, proj_size, device, dtype
+        super().__init__("GRU", input_size, hidden_size, num_layers, *options)
 
 
 class RNNCellBase(Module):
-    """One step of a layer, for an input of (batch, input_size) or (input_size,)."""
+    """The base of the cells, which take one step: from an input and a state, zeros unless given, to the next state.
+
+    The input is ([batch], input_size) and a state ([batch], hidden_size). With G = `num_chunks` gates, `weight_ih` is
+    (G * hidden_size, input_size), `weight_hh` is (G * hidden_size, hidden_size), and `bias_ih` and `bias_hh` are
+    (G * hidden_size,).
+    """
 
     weight_ih: Parameter
     weight_hh: Parameter
@@ -315,7 +382,13 @@ class RNNCellBase(Module):
     bias_hh: Parameter
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool, num_chunks: int, device: Any = None, dtype: Any = None
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool,
+        num_chunks: int,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
@@ -326,6 +399,7 @@ class RNNCellBase(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw every parameter uniformly from within 1 / sqrt(hidden_size) of zero."""
         _reset(self)
 
     def extra_repr(self) -> str:
@@ -335,7 +409,7 @@ class RNNCellBase(Module):
 def _step(layer: RNNCellBase, mode: str, x: Tensor, h: Tensor | None, c: Tensor | None = None) -> Any:
     for tensor in (x, h, c):
         if tensor is not None and tensor._layout.ndim not in (1, 2):
-            raise ValueError(f"{type(layer).__name__}: Expected 1D or 2D tensors, got {tensor.ndim}D instead")
+            raise ValueError(f"{type(layer).__name__} takes tensors with 1 or 2 axes, but got {list(tensor.shape)}")
     if x._layout.ndim == 1:
         batched: list[Any] = [None if tensor is None else tensor.unsqueeze(0) for tensor in (x, h, c)]
         return tuple([state.squeeze(0) for state in _step(layer, mode, *batched)])
@@ -344,14 +418,19 @@ def _step(layer: RNNCellBase, mode: str, x: Tensor, h: Tensor | None, c: Tensor 
 
 
 class RNNCell(RNNCellBase):
+    """One step of `RNN`: from ([batch], input_size) and h of ([batch], hidden_size) to the next h.
+
+    `RNNCellBase` has the parameters' shapes, with G = 1.
+    """
+
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
         bias: bool = True,
         nonlinearity: str = "tanh",
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias, 1, device, dtype)
         self.nonlinearity = nonlinearity
@@ -361,8 +440,18 @@ class RNNCell(RNNCellBase):
 
 
 class LSTMCell(RNNCellBase):
+    """One step of `LSTM`: from ([batch], input_size) and (h, c), each ([batch], hidden_size), to the next (h, c).
+
+    `RNNCellBase` has the parameters' shapes, with G = 4.
+    """
+
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias, 4, device, dtype)
 
@@ -372,8 +461,18 @@ class LSTMCell(RNNCellBase):
 
 
 class GRUCell(RNNCellBase):
+    """One step of `GRU`: from ([batch], input_size) and h of ([batch], hidden_size) to the next h.
+
+    `RNNCellBase` has the parameters' shapes, with G = 3.
+    """
+
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias, 3, device, dtype)
 

@@ -3,6 +3,8 @@
 from typing import Any, Self
 
 import numbagrad
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import init
 from numbagrad.nn.functional.sparse import embedding, embedding_bag, padding_row
@@ -13,11 +15,12 @@ __all__ = ["Embedding", "EmbeddingBag"]
 
 
 class _Rows(Module):
-    """What both layers do with their table."""
+    """The base of both layers: a table, `weight`, with one row for each index."""
 
     weight: Parameter
 
     def reset_parameters(self) -> None:
+        """Draw the table from the standard normal distribution, and zero the row `padding_idx`."""
         init.normal_(self.weight)
         self._fill_padding_idx_with_zero()
 
@@ -30,10 +33,12 @@ class _Rows(Module):
         return ", ".join([str(self.num_embeddings), str(self.embedding_dim), *changed])
 
 
-def _add_table(layer: _Rows, given: Tensor | None, trained: bool, device: Any, dtype: Any) -> None:
+def _add_table(
+    layer: _Rows, given: Tensor | None, trained: bool, device: DeviceLike, dtype: dtypes.dtype | None
+) -> None:
     shape = layer.num_embeddings, layer.embedding_dim
     if given is not None and given.shape != shape:
-        raise AssertionError(f"Shape of weight {list(given.shape)} does not match {list(shape)}")
+        raise AssertionError(f"the table must have the shape {list(shape)}, but _weight has {list(given.shape)}")
     layer.weight = Parameter(numbagrad.empty(shape, device=device, dtype=dtype) if given is None else given, trained)
     if given is None:
         layer.reset_parameters()
@@ -42,12 +47,22 @@ def _add_table(layer: _Rows, given: Tensor | None, trained: bool, device: Any, d
 def _given(embeddings: Tensor) -> dict[str, Any]:
     """The constructor's arguments for a layer on the memory of a matrix."""
     if embeddings.ndim != 2:
-        raise AssertionError(f"Embeddings parameter is expected to be 2-dimensional, not {list(embeddings.shape)}")
+        raise AssertionError(f"from_pretrained takes a matrix, but got a tensor of shape {list(embeddings.shape)}")
     return {"num_embeddings": len(embeddings), "embedding_dim": embeddings.shape[1], "_weight": embeddings}
 
 
 class Embedding(_Rows):
-    """A table of vectors, from indices (*) to (*, embedding_dim). The row `padding_idx` starts at zero and stays."""
+    """Looks up rows of a table: `weight[input]`, from integers of shape (*) to (*, embedding_dim).
+
+    `weight` is (num_embeddings, embedding_dim), and starts standard normal. The row `padding_idx` starts at zero and
+    gets no gradient. A row that is looked up is first shrunk, in place, to a `norm_type`-norm of at most `max_norm`.
+    `scale_grad_by_freq` divides a row's gradient by the number of times that the input names it. With `sparse`, the
+    gradient is still stored densely.
+
+    >>> table = nn.Embedding.from_pretrained(numbagrad.tensor([[0.0, 1.0], [2.0, 3.0]]))
+    >>> table(numbagrad.tensor([1, 1, 0])).tolist()
+    [[2.0, 3.0], [2.0, 3.0], [0.0, 1.0]]
+    """
 
     def __init__(
         self,
@@ -60,8 +75,8 @@ class Embedding(_Rows):
         sparse: bool = False,
         _weight: Tensor | None = None,
         _freeze: bool = False,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
@@ -75,7 +90,7 @@ class Embedding(_Rows):
         cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None, max_norm: float | None = None,
         norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False,
     ) -> Self:  # fmt: skip
-        """A layer on the memory of a matrix."""
+        """A layer whose table shares the memory of the matrix `embeddings`. With `freeze`, it is not trained."""
         return cls(
             **_given(embeddings), _freeze=freeze, padding_idx=padding_idx, max_norm=max_norm, norm_type=norm_type,
             scale_grad_by_freq=scale_grad_by_freq, sparse=sparse,
@@ -88,7 +103,17 @@ class Embedding(_Rows):
 
 
 class EmbeddingBag(_Rows):
-    """The sum, mean or max of each bag of embeddings. See `functional.embedding_bag`."""
+    """Looks up bags of rows, and reduces each by `mode`: "sum", "mean" or "max". The result is (bags, embedding_dim).
+
+    Each row of a 2-D input is a bag. A 1-D input needs `offsets`, where each bag starts; with `include_last_offset`,
+    one more gives the end of the last. Indices equal to `padding_idx` are left out. `per_sample_weights`, in the
+    input's shape, scale the rows of a sum. `weight` is (num_embeddings, embedding_dim), and the other options are
+    `Embedding`'s.
+
+    >>> bag = nn.EmbeddingBag.from_pretrained(numbagrad.tensor([[1.0], [10.0]]), mode="sum")
+    >>> bag(numbagrad.tensor([0, 1, 1]), offsets=numbagrad.tensor([0, 2])).tolist()
+    [[11.0], [10.0]]
+    """
 
     def __init__(
         self,
@@ -102,8 +127,8 @@ class EmbeddingBag(_Rows):
         _weight: Tensor | None = None,
         include_last_offset: bool = False,
         padding_idx: int | None = None,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
@@ -118,7 +143,7 @@ class EmbeddingBag(_Rows):
         scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False, include_last_offset: bool = False,
         padding_idx: int | None = None,
     ) -> Self:  # fmt: skip
-        """A layer on the memory of a matrix."""
+        """A layer whose table shares the memory of the matrix `embeddings`. With `freeze`, it is not trained."""
         layer = cls(
             **_given(embeddings), max_norm=max_norm, norm_type=norm_type, scale_grad_by_freq=scale_grad_by_freq,
             mode=mode, sparse=sparse, include_last_offset=include_last_offset, padding_idx=padding_idx,

@@ -24,6 +24,8 @@ STATE_HOOKS = (
 
 
 class _IncompatibleKeys(NamedTuple):
+    """What `load_state_dict` returns: the names that the dict lacked, and those that the module lacks."""
+
     missing_keys: list[str]
     unexpected_keys: list[str]
 
@@ -34,7 +36,7 @@ class _IncompatibleKeys(NamedTuple):
 
 
 class _WrappedHook:
-    """A hook that is given its module first, if it has one. It holds the module weakly, since that holds it."""
+    """A load pre-hook, which may be passed its module first. The reference is weak, to avoid a cycle."""
 
     def __init__(self, hook: Callable[..., Any], module: object = None) -> None:
         functools.update_wrapper(self, hook, updated=())
@@ -60,14 +62,14 @@ def _alive(reference: weakref.ref[Any]) -> Any:
 
 
 def _without_module(hook: Callable[..., Any], module: object, *arguments: Any) -> None:
-    """Pickles of version 0.1 name this."""
+    """Call a hook without its first argument. It is here because pickles of version 0.1 name it."""
     hook(*arguments)
 
 
 class State(Members):
     """The part of Module that makes and loads state dicts."""
 
-    _version = 1  # of the class's layout in a state dict
+    _version = 1  # saved in a state dict's metadata, so that a class can load its older layouts
     _state_dict_pre_hooks: Hooks
     _state_dict_hooks: Hooks
     _load_state_dict_pre_hooks: Hooks
@@ -78,15 +80,16 @@ class State(Members):
         raise RuntimeError(f"{type(self).__name__} has no extra state")
 
     def set_extra_state(self, state: Any) -> None:
+        """Restore what `get_extra_state` returned. `load_state_dict` calls it, if a subclass overrides it."""
         raise RuntimeError(f"{type(self).__name__} has no extra state")
 
     def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """`hook(module, prefix, keep_vars)`"""
+        """Call `hook(module, prefix, keep_vars)` before `state_dict` adds this module's entries."""
         return add_hook(self._state_dict_pre_hooks, hook)
 
     def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """`hook(module, state_dict, prefix, local_metadata)` edits the dict in place."""
-        with contextlib.suppress(AttributeError):  # a method takes no attributes
+        """Call `hook(module, state_dict, prefix, local_metadata)` after `state_dict`, to edit the dict in place."""
+        with contextlib.suppress(AttributeError):  # a bound method cannot be given attributes
             hook._from_public_api = True  # type: ignore[attr-defined]
         return add_hook(self._state_dict_hooks, hook)
 
@@ -95,7 +98,11 @@ class State(Members):
         return add_hook(self._state_dict_hooks, hook)
 
     def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """`hook(module, *arguments)`, with the arguments of `_load_from_state_dict`."""
+        """Call a hook before this module's entries are loaded. It may edit the dict, which is a copy.
+
+        Its arguments are `module`, `state_dict`, `prefix`, `local_metadata`, `strict`, `missing_keys`,
+        `unexpected_keys` and `error_msgs`.
+        """
         return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def _register_load_state_dict_pre_hook(
@@ -105,7 +112,7 @@ class State(Members):
         return add_hook(self._load_state_dict_pre_hooks, _WrappedHook(hook, self if with_module else None))
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """`hook(module, incompatible_keys)`"""
+        """Call `hook(module, incompatible_keys)` once the module and its children are loaded. It may edit the keys."""
         return add_hook(self._load_state_dict_post_hooks, hook)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
@@ -115,7 +122,13 @@ class State(Members):
             destination[prefix + _EXTRA] = self.get_extra_state()
 
     def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
-        """The parameters and persistent buffers by dotted name. They share the module's memory."""
+        """The parameters and persistent buffers by dotted name. They share the module's memory.
+
+        They are detached, unless `keep_vars`. Names start with `prefix`, and go into `destination` if it is given.
+
+        >>> list(nn.BatchNorm1d(2).state_dict())
+        ['weight', 'bias', 'running_mean', 'running_var', 'num_batches_tracked']
+        """
         if destination is None:
             destination = OrderedDict()
             destination._metadata = OrderedDict()
@@ -129,7 +142,7 @@ class State(Members):
         for hook in self._state_dict_hooks.values():
             if (changed := hook(self, destination, prefix, metadata)) is not None:
                 if getattr(hook, "_from_public_api", False):
-                    raise RuntimeError("state_dict post-hook must return None")
+                    raise RuntimeError("a state_dict post-hook must edit the dict in place, and return None")
                 destination = changed
         return destination
 
@@ -164,9 +177,16 @@ class State(Members):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> _IncompatibleKeys:
-        """Copy tensors in by name, or with `assign` take the tensors themselves. `strict` wants exactly our names."""
+        """Copy tensors into the parameters and buffers by name. With `assign`, take the tensors themselves.
+
+        With `strict`, a missing or unexpected name raises. Otherwise they are returned, as `missing_keys` and
+        `unexpected_keys`. A wrong shape always raises.
+
+        >>> nn.Linear(2, 1).load_state_dict({"weight": numbagrad.ones(1, 2)}, strict=False).missing_keys
+        ['bias']
+        """
         if not isinstance(state_dict, Mapping):
-            raise TypeError(f"Expected state_dict to be dict-like, got {type(state_dict)}.")
+            raise TypeError(f"load_state_dict takes a mapping of names to tensors, but got {type(state_dict).__name__}")
         metadata = getattr(state_dict, "_metadata", None) or {}
         keys, errors = _IncompatibleKeys([], []), list[str]()
 
@@ -181,7 +201,7 @@ class State(Members):
                 if hook(module, keys) is not None:
                     raise AssertionError("a load_state_dict post-hook must edit the keys in place, and return None")
 
-        own: Any = OrderedDict(state_dict)  # which hooks may edit
+        own: Any = OrderedDict(state_dict)  # a copy, since hooks may edit it
         if metadata:
             own._metadata = metadata
         load(self, own, "")
@@ -199,17 +219,16 @@ def _persistent(module: State) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in {**module._parameters, **buffers}.items() if tensor is not None}
 
 
-def _load_tensor(module: State, name: str, key: str, value: Any, assign: bool) -> str | None:
+def _load_tensor(module: State, name: str, key: str, value: object, assign: bool) -> str | None:
     """Returns what is wrong with the value, if anything."""
     target = module._parameters[name] if name in module._parameters else module._buffers[name]
     if not isinstance(value, Tensor):
-        return f'While copying the parameter named "{key}", expected a Tensor but received {type(value)}'
+        return f"the entry for {key} must be a tensor, but is a {type(value).__name__}"
     if value._layout.shape == (1,) and not target.ndim:
         value = value.view(())
     if value._layout.shape != target._layout.shape:
         return (
-            f"size mismatch for {key}: copying a param with shape {value.shape} from checkpoint, "
-            f"the shape in current model is {target.shape}."
+            f"size mismatch for {key}: the state dict has {list(value.shape)}, but the module has {list(target.shape)}"
         )
     if not assign:
         target.detach().copy_(value.detach() if value._requires_grad else value)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numbagrad
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn import init
@@ -36,19 +38,17 @@ def _get_clones(module: Module, N: int) -> ModuleList:
 
 def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
     if activation not in ("relu", "gelu"):
-        raise RuntimeError(f"activation should be relu/gelu, not {activation}")
+        raise RuntimeError(f"activation must be 'relu', 'gelu' or a function, but got {activation!r}")
     return getattr(F, activation)
 
 
+# The `__init__` of both layers. It is not in a base class, since subclasses expect
+# `super(TransformerEncoderLayer, self).__init__` to be that of Module.
 def _init_layer(
     self: Any, d_model: int, nhead: int, dim_feedforward: int = 2048, dropout: float = 0.1,
     activation: Activation = F.relu, layer_norm_eps: float = 1e-5, batch_first: bool = False, norm_first: bool = False,
-    bias: bool = True, device: Any = None, dtype: Any = None,
+    bias: bool = True, device: DeviceLike = None, dtype: dtypes.dtype | None = None,
 ) -> None:  # fmt: skip
-    """Residual blocks, numbered from 1: each attention, then a feed-forward network.
-
-    Not in a base class, since subclasses skip it to call Module's with `super(TransformerEncoderLayer, self)`.
-    """
     encoder = isinstance(self, TransformerEncoderLayer)
     super(TransformerEncoderLayer if encoder else TransformerDecoderLayer, self).__init__()
     attentions = ["self_attn"] if encoder else ["self_attn", "multihead_attn"]
@@ -58,7 +58,7 @@ def _init_layer(
     self.linear1 = Linear(d_model, dim_feedforward, **common)
     self.dropout = Dropout(dropout)
     self.linear2 = Linear(dim_feedforward, d_model, **common)
-    self.norm_first, blocks = norm_first, range(1, len(attentions) + 2)
+    self.norm_first, blocks = norm_first, range(1, len(attentions) + 2)  # each attention, then the feed-forward
     for block in blocks:
         setattr(self, f"norm{block}", LayerNorm(d_model, layer_norm_eps, **common))
     for block in blocks:
@@ -91,12 +91,20 @@ def _fed_forward(layer: Module, x: Tensor) -> Tensor:
 
 
 def _as_floats(like: Tensor, **masks: Mask) -> list[Mask]:
-    """An encoder's layers and blocks get masks to add, which is what their overrides count on."""
+    """The masks as floats to add to the scores. Overrides of an encoder's layers and blocks expect that form."""
     return [None if mask is None else _additive(mask, name, like.dtype) for name, mask in masks.items()]
 
 
 class TransformerEncoderLayer(Module):
-    """Self-attention and a feed-forward network."""
+    """Self-attention and then a feed-forward network, each in a residual block. It keeps the input's shape.
+
+        x = norm1(x + dropout(self_attn(x, x, x)))
+        x = norm2(x + dropout(linear2(dropout(activation(linear1(x))))))
+
+    With `norm_first`, each block is `x + f(norm(x))` instead. The input is (S, [N], d_model), or with `batch_first`
+    ([N], S, d_model). `linear1` widens it to `dim_feedforward`. `activation` is "relu", "gelu" or a function.
+    `src_mask` is (S, S) and `src_key_padding_mask` is (N, S), as `MultiheadAttention.forward` describes.
+    """
 
     __init__ = _init_layer
 
@@ -115,7 +123,15 @@ class TransformerEncoderLayer(Module):
 
 
 class TransformerDecoderLayer(Module):
-    """Self-attention, attention to the encoder's output and a feed-forward network."""
+    """Self-attention, attention to the encoder's output and a feed-forward network, each in a residual block.
+
+        x = norm1(x + dropout(self_attn(x, x, x)))
+        x = norm2(x + dropout(multihead_attn(x, memory, memory)))
+        x = norm3(x + dropout(linear2(dropout(activation(linear1(x))))))
+
+    `tgt` and the output are (T, [N], d_model), and `memory` is (S, [N], d_model). `tgt_mask` is (T, T), `memory_mask`
+    is (T, S), and their padding masks are (N, T) and (N, S). The options are those of `TransformerEncoderLayer`.
+    """
 
     __init__ = _init_layer
 
@@ -154,8 +170,8 @@ def _through(layers: ModuleList, x: Tensor, *args: Any, **kwargs: Any) -> Tensor
     return x
 
 
-def _is_standard(layer: Any) -> bool:
-    """Whether PyTorch can run the layer on sequences that have had their padding taken off."""
+def _is_standard(layer: Module) -> bool:
+    """Whether PyTorch would run this layer without the padded positions, and so leave zeros there."""
     if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first or layer.norm1.eps != layer.norm2.eps:
         return False
     attention, usual = layer.self_attn, _activation_code(layer.activation) > 0
@@ -163,7 +179,12 @@ def _is_standard(layer: Any) -> bool:
 
 
 class TransformerEncoder(Module):
-    """Copies of a layer. In inference with standard batch-first layers, trailing padding comes out of them as zeros."""
+    """`num_layers` copies of `encoder_layer` in turn, then `norm` if it is given. The copies start with equal weights.
+
+    Shapes and masks are the layer's. With `enable_nested_tensor`, inference with standard batch-first layers and only a
+    padding mask gives zeros before `norm` at the padded positions, if those are all trailing, as PyTorch does.
+    `mask_check` has no effect.
+    """
 
     def __init__(
         self,
@@ -194,7 +215,10 @@ class TransformerEncoder(Module):
 
 
 class TransformerDecoder(Module):
-    """Copies of a layer."""
+    """`num_layers` copies of `decoder_layer` in turn, then `norm` if it is given. The copies start with equal weights.
+
+    Each attends to the same `memory`. Shapes and masks are the layer's.
+    """
 
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__()
@@ -226,7 +250,12 @@ class TransformerDecoder(Module):
 
 
 class Transformer(Module):
-    """An encoder and a decoder, for (length, batch, d_model) tensors unless `batch_first`."""
+    """A `TransformerEncoder` of `src`, and a `TransformerDecoder` of `tgt` that attends to its output.
+
+    `src` is (S, [N], d_model), and `tgt` and the output are (T, [N], d_model); `batch_first` puts N first. Both stacks
+    end in a `LayerNorm`, and every matrix starts from `init.xavier_uniform_`. It has no embeddings, positional encoding
+    or output layer. The layers' classes describe the options and the masks.
+    """
 
     def __init__(
         self,
@@ -243,8 +272,8 @@ class Transformer(Module):
         batch_first: bool = False,
         norm_first: bool = False,
         bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
@@ -298,6 +327,12 @@ class Transformer(Module):
         )
 
     @staticmethod
-    def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
-        """The causal mask: -inf above the diagonal, and 0 elsewhere."""
+    def generate_square_subsequent_mask(
+        sz: int, device: DeviceLike = None, dtype: dtypes.dtype | None = None
+    ) -> Tensor:
+        """The causal mask, of (sz, sz): -inf above the diagonal, and 0 elsewhere.
+
+        >>> nn.Transformer.generate_square_subsequent_mask(2).tolist()
+        [[0.0, -inf], [0.0, 0.0]]
+        """
         return numbagrad.full((sz, sz), -math.inf, dtype=dtype, device=device).triu(1)

@@ -4,8 +4,11 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from numbagrad.core.tensor import Tensor
 
-def repeated(value: Any, count: int) -> tuple[Any, ...]:
+
+def repeated(value: object, count: int) -> tuple[Any, ...]:
+    """An iterable as a tuple, or any other value `count` times."""
     return tuple(value) if isinstance(value, Iterable) else (value,) * count
 
 
@@ -16,13 +19,13 @@ def _ntuple(n: int) -> Callable[[Any], tuple[Any, ...]]:
 _single, _pair, _triple, _quadruple = map(_ntuple, range(1, 5))
 
 
-def unusual(module: object, **defaults: Any) -> list[str]:
+def unusual(module: object, **defaults: object) -> list[str]:
     """For a repr: the settings that differ from their defaults."""
     return [f"{name}={value}" for name, usual in defaults.items() if (value := getattr(module, name, usual)) != usual]
 
 
 def showing(*names: str, inplace: bool = False) -> Callable[[Any], str]:
-    """An `extra_repr` that lists these settings, and then with `inplace` that one if it is on."""
+    """An `extra_repr` that lists these settings. With `inplace`, it adds "inplace=True" where that is set."""
 
     def extra_repr(self: Any) -> str:
         settings = [f"{name}={getattr(self, name)!r}" for name in names]
@@ -32,13 +35,16 @@ def showing(*names: str, inplace: bool = False) -> Callable[[Any], str]:
 
 
 def rank_among(layer: object, *classes: type) -> int:
-    """Whether the layer is of the 1d, the 2d or the 3d class."""
+    """1, 2 or 3: the position among `classes` of the one that the layer is an instance of."""
     return next(rank for rank, cls in enumerate(classes, 1) if isinstance(layer, cls))
 
 
-def check_rank(input: Any, *ranks: int) -> None:
+def check_rank(input: Tensor, *ranks: int) -> None:
+    """Raise ValueError unless the input has one of these numbers of axes."""
     if input._layout.ndim not in ranks:
-        raise ValueError(f"expected {' or '.join(f'{n}D' for n in ranks)} input (got {input.ndim}D input)")
+        raise ValueError(
+            f"the input must have {' or '.join(map(str, ranks))} axes, but its shape is {list(input.shape)}"
+        )
 
 
 def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:

@@ -1,7 +1,7 @@
 """Tools for parameters and their gradients."""
 
 import importlib
-from typing import Any
+from typing import Any, TypeVar
 
 from numbagrad.compat import module_paths
 from numbagrad.nn.utils.clip_grad import *  # noqa: F403
@@ -12,8 +12,10 @@ from numbagrad.random import fork_rng
 
 module_paths.also_as(__name__, "spectral_norm weight_norm")
 
+_Layer = TypeVar("_Layer")
 
-def skip_init(module_cls: Any, *args: Any, **kwargs: Any) -> Any:
+
+def skip_init(module_cls: type[_Layer], *args: Any, **kwargs: Any) -> _Layer:
     """Make a module whose parameters the caller will set, without advancing the random generator."""
     with fork_rng():
         return module_cls(*args, **kwargs)

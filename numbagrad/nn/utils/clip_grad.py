@@ -22,7 +22,15 @@ def clip_grad_norm_(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """Scale the gradients so that their joint norm is at most `max_norm`. Returns that norm as it was."""
+    """Scale the gradients in place, so that their norm as one vector is at most `max_norm`. Returns the norm before.
+
+    With `error_if_nonfinite`, a norm that is NaN or infinite raises. `foreach` changes nothing.
+
+    >>> weight = nn.Parameter(numbagrad.zeros(2))
+    >>> weight.grad = numbagrad.tensor([3.0, 4.0])
+    >>> nn.utils.clip_grad_norm_(weight, max_norm=1.0).item(), weight.grad
+    (5.0, tensor([0.6000, 0.8000]))
+    """
     grads = _gradients(parameters)
     return clipping.clip_norm(max_norm, *grads, float(norm_type), error_if_nonfinite) if grads else numbagrad.zeros(())
 

@@ -35,14 +35,18 @@ class _WeightNorm(Module):
         return lengths(weight, self.dim), weight
 
 
-def _rename_older_keys(name: str, module: Module, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+def _rename_older_keys(name: str, module: Module, state_dict: dict[str, Any], prefix: str, *_: object) -> None:
     for number, key in enumerate((f"{prefix}{name}_g", f"{prefix}{name}_v")):
         if key in state_dict:
             state_dict[f"{prefix}parametrizations.{name}.original{number}"] = state_dict.pop(key)
 
 
 def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) -> AnyModule:
-    """Learn the length of each slice along `dim` apart from its direction. It loads `utils.weight_norm`'s state."""
+    """Compute a weight as `g * v / norm(v)`, to learn its length g apart from its direction v. Returns the module.
+
+    Each slice along `dim` has its own length, or with None the whole has one. g and v are `original0` and `original1`
+    of `module.parametrizations[name]`. State dicts saved with `nn.utils.weight_norm` load too.
+    """
     register_parametrization(module, name, _WeightNorm(dim), unsafe=True)
     module.register_load_state_dict_pre_hook(functools.partial(_rename_older_keys, name))
     return module
@@ -81,7 +85,11 @@ class _SpectralNorm(Module):
 def spectral_norm(
     module: AnyModule, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> AnyModule:
-    """Divide a weight by its largest singular value. In training, each read advances the power iteration."""
+    """Divide a weight by its largest singular value, as a matrix whose rows lie along `dim`. Returns the module.
+
+    `dim` defaults to 0, or to 1 for a transposed convolution. In training, each read of the weight improves the
+    estimate by `n_power_iterations` steps of power iteration.
+    """
     norm = _SpectralNorm(_tensor_of(module, name), n_power_iterations, output_dim(module, dim), eps)
     return register_parametrization(module, name, norm)
 
@@ -131,7 +139,11 @@ class _Orthogonal(Module):
 def orthogonal(
     module: AnyModule, name: str = "weight", orthogonal_map: str | None = None, *, use_trivialization: bool = True
 ) -> AnyModule:
-    """Keep a weight's rows or columns orthonormal, whichever are fewer, by "matrix_exp", "cayley" or "householder"."""
+    """Keep a weight's rows or columns orthonormal, whichever are fewer. Returns the module.
+
+    `orthogonal_map` is "matrix_exp", the default for a square weight, "householder", the default otherwise, or
+    "cayley". Axes before the last two are a batch.
+    """
     weight = _tensor_of(module, name)
     if not use_trivialization:
         raise NotImplementedError("orthogonal(use_trivialization=False) is not supported")

@@ -16,7 +16,7 @@ __all__ = [
 ]  # fmt: skip
 
 AnyModule = TypeVar("AnyModule", bound=Module)
-_caches: list[dict[tuple[Module, str], Tensor]] = []  # the one cache, once for each open `cached()`
+_caches: list[dict[tuple[Module, str], Tensor]] = []  # an entry for each open `cached()`, all the same dict
 
 
 @contextlib.contextmanager
@@ -29,7 +29,7 @@ def cached() -> Iterator[None]:
         _caches.pop()
 
 
-def _check_alike(name: str, before: Tensor, after: Any) -> None:
+def _check_alike(name: str, before: Tensor, after: object) -> None:
     if not isinstance(after, Tensor):
         raise ValueError(f"{name} must return a tensor, but gave a {type(after).__name__}")
     if (after.dtype, after.shape) != (before.dtype, before.shape):
@@ -46,11 +46,11 @@ def _register(module: Module, name: str, tensor: Tensor) -> None:
 class ParametrizationList(ModuleList):
     """The functions that one tensor goes through, and their input: `original`, or `original0`, `original1`, ..."""
 
-    _caches = _caches  # where `compile` finds them
+    _caches = _caches  # as a class attribute, so that `compile` guards it
 
     def __init__(self, modules: Sequence[Module], original: Tensor, unsafe: bool = False) -> None:
         if not modules:
-            raise ValueError("ParametrizationList requires one or more modules.")
+            raise ValueError("a ParametrizationList cannot be empty")
         super().__init__(modules)
         before, inputs = original.detach(), original
         with no_grad():
@@ -78,7 +78,9 @@ class ParametrizationList(ModuleList):
         with no_grad():
             for module in reversed(list(self)):
                 if not hasattr(module, "right_inverse"):
-                    raise RuntimeError(f"parametrization {type(module).__name__} does not implement right_inverse.")
+                    raise RuntimeError(
+                        f"the tensor cannot be assigned, since {type(module).__name__} has no right_inverse"
+                    )
                 value = module.right_inverse(value)
             for name, tensor in zip(self._names(), [value] if self.is_tensor else value, strict=True):
                 getattr(self, name).set_(tensor)
@@ -110,18 +112,31 @@ def _set_class(module: Module, plain: type[Module]) -> None:
 
 
 def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
+    """Whether the module's tensor of this name has a parametrization, or with no name whether any has."""
     found = getattr(module, "parametrizations", None)
     return isinstance(found, ModuleDict) and (len(found) > 0 if tensor_name is None else tensor_name in found)
 
 
 def type_before_parametrizations(module: Module) -> type[Module]:
+    """The module's own class. A parametrized module is an instance of a subclass that is made for it."""
     return type(module).__bases__[0] if is_parametrized(module) else type(module)
 
 
 def register_parametrization(
     module: AnyModule, tensor_name: str, parametrization: Module, *, unsafe: bool = False
 ) -> AnyModule:
-    """From now on the tensor is `parametrization` of what it was, or of what its `right_inverse` makes of that."""
+    """Compute a parameter or buffer by `parametrization` whenever it is read. Returns the module.
+
+    What is stored and trained is `module.parametrizations[tensor_name].original`. It starts as the tensor, or as
+    `right_inverse` of it if the parametrization has that method, which also lets the tensor be assigned. A second
+    parametrization applies after the first. The shape and dtype may change only with `unsafe`.
+
+    >>> layer = nn.Linear(1, 1)
+    >>> _ = nn.init.constant_(layer.weight, -2.0)
+    >>> _ = nn.utils.parametrize.register_parametrization(layer, "weight", nn.ReLU())
+    >>> layer.weight.item(), layer.parametrizations.weight.original.item()
+    (0.0, -2.0)
+    """
     parametrization.train(module.training)
     if is_parametrized(module, tensor_name):
         if not unsafe:
@@ -142,9 +157,9 @@ def register_parametrization(
 
 
 def remove_parametrizations(module: AnyModule, tensor_name: str, leave_parametrized: bool = True) -> AnyModule:
-    """Make it an ordinary tensor again, with its present value or else with its input's."""
+    """Make it an ordinary tensor again, with its computed value, or without `leave_parametrized` with `original`'s."""
     if not is_parametrized(module, tensor_name):
-        raise ValueError(f"{type(module).__name__} does not have a parametrization on {tensor_name}")
+        raise ValueError(f"'{tensor_name}' of {type(module).__name__} has no parametrization to remove")
     plain, chain = type_before_parametrizations(module), module.parametrizations[tensor_name]
     if chain.is_tensor:
         with no_grad():

@@ -20,14 +20,17 @@ def lengths(weight: Tensor, dim: int) -> Tensor:
 
 
 def output_dim(module: Module, dim: int | None) -> int:
+    """`dim`, or if it is None the axis of the module's weight that holds its outputs."""
     return int(getattr(module, "transposed", False)) if dim is None else dim
 
 
 def as_matrix(weight: Tensor, dim: int) -> Tensor:
+    """The weight as a matrix with one row for each slice along `dim`."""
     return weight.movedim(dim, 0).reshape(weight.shape[dim], -1)
 
 
 def unit(x: Tensor, eps: float) -> Tensor:
+    """The vector divided by its norm, or by `eps` if that is larger."""
     return x / x.norm().clamp_min(eps)
 
 
@@ -37,8 +40,9 @@ def random_directions(matrix: Tensor, eps: float) -> list[Tensor]:
 
 
 def check_iterations(count: int) -> int:
+    """Return the number of power iterations, which must be positive."""
     if count <= 0:
-        raise ValueError(f"Expected n_power_iterations to be positive, but got {count}")
+        raise ValueError(f"n_power_iterations must be at least 1, but got {count}")
     return count
 
 
@@ -49,15 +53,18 @@ class _Computed:
     suffixes: tuple[str, ...]
 
     def compute_weight(self, module: Module) -> Tensor:
+        """The weight, from the module's present members."""
         raise NotImplementedError
 
-    def members(self, module: Module) -> list[Any]:
+    def members(self, module: Module) -> list[Tensor]:
+        """The tensors that the weight is computed from, in the order of `suffixes`."""
         return [getattr(module, self.name + suffix) for suffix in self.suffixes]
 
     def __call__(self, module: Module, inputs: object) -> None:
         setattr(module, self.name, self.compute_weight(module))
 
     def install(self, module: AnyModule, *members: Tensor) -> AnyModule:
+        """Replace the module's parameter by these members, and register this hook."""
         if self.name not in module._parameters:
             raise RuntimeError(f"'{self.name}' is not a parameter of {type(module).__name__}, or is already normalised")
         weight = module._parameters.pop(self.name)
@@ -70,6 +77,7 @@ class _Computed:
 
     @classmethod
     def remove(cls, module: AnyModule, name: str) -> AnyModule:
+        """Undo `install`, leaving the weight as a parameter with its present value."""
         for key, hook in module._forward_pre_hooks.items():
             if isinstance(hook, cls) and hook.name == name:
                 setattr(module, name, Parameter(hook.compute_weight(module).detach()))
@@ -77,10 +85,12 @@ class _Computed:
                     delattr(module, name + suffix)
                 del module._forward_pre_hooks[key]
                 return module
-        raise ValueError(f"{cls.__name__} of '{name}' not found in {module}")
+        raise ValueError(f"'{name}' of {type(module).__name__} has no {cls.__name__} to remove")
 
 
 class WeightNorm(_Computed):
+    """The forward pre-hook that `weight_norm` registers."""
+
     suffixes = ("_g", "_v")
 
     def __init__(self, name: str, dim: int) -> None:
@@ -92,16 +102,23 @@ class WeightNorm(_Computed):
 
 
 def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) -> AnyModule:
-    """Learn a weight's direction as `name_v`, and as `name_g` the length of each slice along `dim`."""
+    """Set a weight to `g * v / norm(v)` before each call, to learn its length apart from its direction.
+
+    The parameters `{name}_g` and `{name}_v` replace it. Each slice along `dim` has its own length, or with None the
+    whole has one. Returns the module. `parametrizations.weight_norm` is the newer form.
+    """
     hook, weight = WeightNorm(name, -1 if dim is None else dim), getattr(module, name).detach()
     return hook.install(module, Parameter(lengths(weight, hook.dim)), Parameter(weight))
 
 
 def remove_weight_norm(module: AnyModule, name: str = "weight") -> AnyModule:
+    """Undo `weight_norm`, leaving one parameter with the weight's present value. Returns the module."""
     return WeightNorm.remove(module, name)
 
 
 class SpectralNorm(_Computed):
+    """The forward pre-hook that `spectral_norm` registers."""
+
     suffixes = ("_orig", "_u", "_v")
 
     def __init__(self, name: str, n_power_iterations: int, dim: int, eps: float) -> None:
@@ -125,11 +142,17 @@ class SpectralNorm(_Computed):
 def spectral_norm(
     module: AnyModule, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> AnyModule:
-    """Divide a weight by its largest singular value, which power iteration tracks during training."""
+    """Divide a weight by its largest singular value before each call, as a matrix whose rows lie along `dim`.
+
+    `dim` defaults to 0, or to 1 for a transposed convolution. The parameter becomes `{name}_orig`. In training, each
+    call takes `n_power_iterations` steps of power iteration on the buffers `{name}_u` and `{name}_v`. Returns the
+    module. `parametrizations.spectral_norm` is the newer form.
+    """
     hook = SpectralNorm(name, check_iterations(n_power_iterations), output_dim(module, dim), eps)
     weight = getattr(module, name)
     return hook.install(module, weight, *random_directions(as_matrix(weight, hook.dim), eps))
 
 
 def remove_spectral_norm(module: AnyModule, name: str = "weight") -> AnyModule:
+    """Undo `spectral_norm`, leaving one parameter with the normalised value. Returns the module."""
     return SpectralNorm.remove(module, name)

@@ -26,7 +26,12 @@ __all__ = [
 
 
 class PackedSequence(collections.namedtuple("PackedSequence", "data batch_sizes sorted_indices unsorted_indices")):
-    """`data` holds step 0 of every sequence, longest first, then step 1 of those that have one, and so on."""
+    """Sequences of different lengths with no padding, as recurrent layers take them. See `pack_sequence`.
+
+    `data` holds step 0 of every sequence, longest first, then step 1 of those that have one, and so on. `batch_sizes`
+    counts the sequences at each step. `sorted_indices` is the permutation that put the longest first and
+    `unsorted_indices` its inverse, or both are None.
+    """
 
     __slots__ = ()
 
@@ -42,27 +47,34 @@ class PackedSequence(collections.namedtuple("PackedSequence", "data batch_sizes 
         return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
+        """The sequences with their data converted by `Tensor.to`."""
         data = self.data.to(*args, **kwargs)
         return self if data is self.data else self._replace(data=data)
 
     def cpu(self) -> Self:
+        """The sequences themselves, which are on the CPU already."""
         return self
 
     def double(self) -> Self:
+        """The sequences with their data as float64."""
         return self.to(dtypes.float64)
 
     def float(self) -> Self:
+        """The sequences with their data as float32."""
         return self.to(dtypes.float32)
 
     def long(self) -> Self:
+        """The sequences with their data as int64."""
         return self.to(dtypes.int64)
 
     @property
     def is_cuda(self) -> bool:
+        """Always False."""
         return False
 
 
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:
+    """The indices that undo a permutation, or None for None."""
     return None if permutation is None else permutation.argsort()
 
 
@@ -76,7 +88,10 @@ def _places(present: NDArray[np.bool_], order: Tensor | None, steps: int, batch_
 def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
-    """Pack a (steps, batch, *) tensor. With `enforce_sorted`, the longest sequences must come first."""
+    """Pack the first `lengths[i]` steps of each sequence i of (steps, batch, *), or of (batch, steps, *).
+
+    The second form needs `batch_first`. With `enforce_sorted`, the longest sequences must come first.
+    """
     counts, order = numbagrad.as_tensor(lengths, dtype=dtypes.int64), None
     if input.ndim < 2 or not input.numel() or counts.shape != (input.shape[not batch_first],):
         raise RuntimeError(f"cannot pack a tensor of shape {list(input.shape)} with lengths {counts.tolist()}")
@@ -84,9 +99,9 @@ def pack_padded_sequence(
         counts, order = counts.sort(descending=True)
     sizes, steps = counts.numpy(), input.shape[batch_first]
     if (sizes[1:] > sizes[:-1]).any():
-        raise RuntimeError(f"`lengths` must be sorted in decreasing order when `enforce_sorted` is True: {sizes}")
+        raise RuntimeError(f"the lengths {sizes} are not longest first: sort them, or pass enforce_sorted=False")
     if sizes[-1] <= 0 or sizes[0] > steps:
-        raise RuntimeError(f"Length of all samples has to be from 1 to {steps}, but found {sizes}")
+        raise RuntimeError(f"every length must be from 1 to {steps}, but got {sizes}")
     present = np.arange(sizes[0])[:, None] < sizes
     data = input.flatten(0, 1).index_select(0, _places(present, order, steps, batch_first))
     return PackedSequence(data, from_array(present.sum(1)), order)
@@ -95,13 +110,16 @@ def pack_padded_sequence(
 def pad_packed_sequence(
     sequence: PackedSequence, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The padded batch and its lengths, in the order that they had before packing."""
+    """The inverse of `pack_padded_sequence`: a batch of (steps, batch, *) and its lengths, in the original order.
+
+    `batch_first` swaps the first two axes. There are as many steps as the longest sequence has, or `total_length`.
+    """
     data, sizes = sequence.data, sequence.batch_sizes.numpy()
     steps, batch = len(sizes) if total_length is None else total_length, int(sizes[0])
     if steps < len(sizes):
-        raise ValueError(f"Expected total_length to be at least the longest sequence's {len(sizes)}, but got {steps}")
+        raise ValueError(f"total_length={steps} is shorter than the longest sequence, which has {len(sizes)} steps")
     present = np.arange(batch) < sizes[:, None]
-    # An unsorted batch is laid out as asked, and a sorted one by steps: that is what `view` can rely on in PyTorch.
+    # PyTorch's strides, which programs rely on for `view`: batch-major only for a batch that packing had to sort.
     by_batch = batch_first and sequence.sorted_indices is not None
     padded = data.new_full((steps * batch, *data.shape[1:]), padding_value)
     padded = padded.index_copy_(0, _places(present, sequence.sorted_indices, steps, by_batch), data)
@@ -114,12 +132,17 @@ def pad_packed_sequence(
 def pad_sequence(
     sequences: Iterable[Tensor], batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
 ) -> Tensor:
-    """Stack tensors of shapes (length, *) into (longest, batch, *)."""
+    """Stack tensors of shapes (length, *) into (longest, batch, *), or with `batch_first` (batch, longest, *).
+
+    >>> sequences = [numbagrad.tensor([1.0, 2.0]), numbagrad.tensor([3.0])]
+    >>> nn.utils.rnn.pad_sequence(sequences, batch_first=True, padding_side="left").tolist()
+    [[1.0, 2.0], [0.0, 3.0]]
+    """
     sequences = list(sequences)
     if not sequences:
-        raise RuntimeError("received an empty list of sequences")
+        raise RuntimeError("pad_sequence needs at least one sequence")
     if padding_side not in ("left", "right"):
-        raise RuntimeError(f"Expected padding_side to be one of left or right, but got {padding_side}")
+        raise RuntimeError(f"padding_side must be 'left' or 'right', but got {padding_side!r}")
     sizes, data = np.array([len(x) for x in sequences]), numbagrad.cat(sequences).to(sequences[0].dtype)
     steps, batch = int(sizes.max()), len(sizes)
     present = np.arange(steps) < sizes[:, None]
@@ -130,13 +153,21 @@ def pad_sequence(
 
 
 def unpad_sequence(padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False) -> list[Tensor]:
+    """The inverse of `pad_sequence` with padding on the right: a copy of each sequence, cut to its length."""
     sequences = padded_sequences.unbind(0 if batch_first else 1)
     return [sequence[: int(length)].clone() for sequence, length in zip(sequences, lengths, strict=True)]
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    """Pack tensors of shapes (length, *). With `enforce_sorted`, the longest must come first.
+
+    >>> packed = nn.utils.rnn.pack_sequence([numbagrad.tensor([1.0, 2.0]), numbagrad.tensor([3.0])])
+    >>> packed.data.tolist(), packed.batch_sizes.tolist()
+    ([1.0, 3.0, 2.0], [2, 1])
+    """
     return pack_padded_sequence(pad_sequence(sequences), [len(x) for x in sequences], enforce_sorted=enforce_sorted)
 
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    """The inverse of `pack_sequence`: a list of tensors of shapes (length, *), in the original order."""
     return unpad_sequence(*pad_packed_sequence(packed_sequences))
