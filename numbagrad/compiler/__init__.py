@@ -17,13 +17,21 @@ def compile(
     dynamic: bool | None = None,
     backend: object = "inductor",
     mode: str | None = None,
-    options: dict[str, Any] | None = None,
+    options: dict[str, object] | None = None,
     disable: bool = False,
 ) -> Any:
     """A function or Module that does what `model` does, up to rounding, faster. Also a decorator.
 
-    What cannot be replayed safely runs uncompiled, with one warning; with `fullgraph=True` it raises. `dynamic`,
-    `backend`, `mode` and `options` tune PyTorch's compiler: they are accepted, and change nothing.
+    The first call with given shapes runs `model` and records its ops. Later ones replay those, fused, for as long as
+    the Python values that it read stay the same. The result's `explain()` prints its kernels and guards.
+
+    What cannot be replayed safely runs uncompiled, with one `CompileWarning`; with `fullgraph=True` it raises
+    `Unsupported`. With `disable=True` the result is `model` itself. `dynamic`, `backend`, `mode` and `options` tune
+    PyTorch's compiler: they are accepted, and change nothing.
+
+    >>> affine = numbagrad.compile(lambda x: 2 * x + 1)
+    >>> affine(numbagrad.ones(2)), affine(numbagrad.zeros(2))
+    (tensor([3., 3.]), tensor([1., 1.]))
     """
     if model is None:
         return lambda function: compile(function, fullgraph=fullgraph, disable=disable)
@@ -37,12 +45,12 @@ def compile(
 
 
 def is_compiling() -> bool:
-    """Programs ask this to avoid what a symbolic trace cannot do. Recording runs the code for real."""
+    """Always False. Programs ask in order to avoid what a symbolic trace cannot do, but a recording is a real run."""
     return False
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """Hands the function back: whatever cannot be replayed safely already runs uncompiled."""
+    """A decorator that returns `fn` unchanged: whatever cannot be replayed safely already runs uncompiled."""
     return (lambda function: function) if fn is None else fn
 
 
@@ -51,7 +59,7 @@ allow_in_graph = assume_constant_result = disable
 
 
 def reset() -> None:
-    """PyTorch keeps one cache for the process. Here each compiled function keeps its own programs."""
+    """Does nothing. There is no cache for the process to clear: each compiled function keeps its own programs."""
 
 
 cudagraph_mark_step_begin = reset

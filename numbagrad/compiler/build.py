@@ -16,7 +16,7 @@ MAX_SHARED = 32
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """By its threshold, which leaves `gc.enable` and `gc.disable` to the program."""
+    """Pause garbage collection. It sets the threshold, so as to leave `gc.enable` and `gc.disable` to the program."""
     threshold = gc.get_threshold()[0]
     gc.set_threshold(0)
     try:
@@ -30,6 +30,7 @@ class Built(dict[object, Program]):
     """The programs of one compiled function, by what was recorded."""
 
     def program_for(self, name: str, trace: Trace) -> Program:
+        """Build one, unless an earlier recording had the same steps."""
         with collector_paused():
             buffers = {slot: origin for slot, origin in enumerate(trace.origins) if isinstance(origin, Layout)}
             slots = tuple(trace.operands), tuple(buffers.items()), tuple(trace.outputs)

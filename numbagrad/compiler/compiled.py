@@ -60,7 +60,7 @@ class Compiled:
         self.recordings = 0  # how many calls have been recorded
         self._refused: collections.Counter[object] = collections.Counter()
         self._unsettled: collections.Counter[object] = collections.Counter()  # refusals that a replay makes up for
-        self._places: set[object] = set()  # the identities of those that a call has put new tensors in
+        self._places: set[object] = set()  # the identities of the places that a call has put new tensors in
         self._changed: Source | None = None  # what last kept a replay from fitting
         self._built, self._credit, self._lock = Built(), MAX_CREDIT, threading.Lock()
 
@@ -75,7 +75,7 @@ class Compiled:
         return Compiled, (self.uncompiled, self.fullgraph)
 
     def guard_with(self, facts: Facts, source: Source) -> object:
-        """Inside another compiled function, it runs uncompiled."""
+        """Have an enclosing compiled function guard and follow the uncompiled function, which is what it will run."""
         facts.attribute(source, self, "uncompiled", self.uncompiled)
         return self.uncompiled
 

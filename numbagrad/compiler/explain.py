@@ -10,6 +10,7 @@ from numbagrad.core.plans.steps import Ref
 
 
 def explain(replays: Sequence[Replay], refusals: Sequence[Refusal]) -> str:
+    """The text that `Compiled.explain` prints."""
     lines = [line for replay in replays for line in _replay_lines(replay)]
     lines += [f"Ran uncompiled: {refusal}" for refusal in refusals]
     return "\n".join(lines) or "Nothing has been recorded yet."

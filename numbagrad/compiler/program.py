@@ -18,6 +18,7 @@ from numbagrad.core.plans.steps import Launch, Ref, Scalar, Step, aligned
 
 
 def fuse_loops(draft: Draft) -> list[Step]:
+    """Inline cheap values into the loops that read them, and then merge loops."""
     symbols, values = Symbols(), draft.assigned_once()
     steps = [part for step in draft.steps for part in symbols.opened(step, values)]
     return list(map(symbols.closed, merge_loops(draft, inline_values(draft, steps, symbols), symbols)))
@@ -27,6 +28,7 @@ PASSES = (drop_dead, share_repeats, fuse_loops, drop_dead, chain_products)
 
 
 def optimised(steps: Sequence[Step], buffers: Mapping[int, Layout], operands: set[int], outputs: set[int]) -> Draft:
+    """Recorded steps after all the passes. Buffers that are neither operands nor outputs may disappear."""
     temporaries = {slot: layout for slot, layout in buffers.items() if slot not in outputs and slot not in operands}
     draft = Draft(list(steps), temporaries, operands)
     for improve in PASSES:

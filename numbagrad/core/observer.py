@@ -22,6 +22,7 @@ from numbagrad.runtime import abi, builtins
 if TYPE_CHECKING:
     from numbagrad.core.graph import Node
     from numbagrad.core.plans.plan import Plan
+    from numbagrad.core.plans.primitive import Results
     from numbagrad.core.tensor import Tensor
 
 abi.state.run = builtins.native_address("execute.execute")
@@ -46,7 +47,7 @@ class Observer:
     def __exit__(self, *_: object) -> None:
         inner = next((watching for watching in active() if watching.outer is self), None)
         if inner:
-            inner.outer = self.outer  # one that was switched on by a call can outlast the block that it began in
+            inner.outer = self.outer  # an inner observer that is still on now reports to the next one out
         elif current() is self:
             abi.observer.set(self.outer)
 
@@ -64,7 +65,7 @@ class Observer:
         """Whether forward mode is on."""
         return self.outer is not None and self.outer.carries_tangents
 
-    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Results:
         """Run a plan, and return its results."""
         return (self.outer or run_unobserved)(plan, operands)
 
@@ -89,7 +90,7 @@ class Observer:
             self.outer.unreplayable(cause)
 
     def unwatched(self) -> contextlib.AbstractContextManager[None]:
-        """A block whose Python is no part of the program, such as a planner."""
+        """A block whose Python is no part of the program, such as a planner. `compile` makes no guards for it."""
         return self.outer.unwatched() if self.outer else contextlib.nullcontext()
 
     def defer(self, method: Callable[[Any], object], owner: object, writes: tuple[str, ...]) -> None:
@@ -112,7 +113,7 @@ class Observer:
             self.outer.recorded(node)
 
     def read_groups(self, optimizer: object) -> None:
-        """`live_groups` is about to hand them out."""
+        """`live_groups` is about to hand out an optimizer's parameter groups."""
         if self.outer:
             self.outer.read_groups(optimizer)
 
@@ -130,7 +131,7 @@ def active() -> Iterator[Observer]:
 
 
 def accepts_programs() -> bool:
-    """Whether every observer of this thread does."""
+    """Whether every observer of this thread can take a compiled function as one plan."""
     return current() is None or all(watching.accepts_programs for watching in active())
 
 
@@ -161,6 +162,7 @@ def own(make: Callable[[], Tensor]) -> Tensor:
 
 
 def is_own(tensor: Tensor) -> bool:
+    """Whether `own` made this tensor."""
     return id(tensor) in _own
 
 
@@ -177,6 +179,7 @@ def note_message() -> None:
 
 
 def messages_sent() -> int:
+    """How many times `note_message` has been called."""
     return _messages
 
 
@@ -196,7 +199,7 @@ def deferrable(*writes: str) -> Callable[[Callable[..., None]], Callable[..., No
 
 
 def live_groups(optimizer: Any) -> list[dict[str, Any]]:
-    """Its `param_groups`, for code that reads their numbers through `live` wherever they may change."""
+    """An optimizer's `param_groups`, for code that reads their numbers through `live` wherever they may change."""
     if watching := current():
         watching.read_groups(optimizer)
     return optimizer.param_groups
@@ -212,6 +215,6 @@ def live(group: dict[str, Any], key: str, index: int | None = None) -> Any:
     return watching.read_live(group, key, index, value) if watching else value
 
 
-def run(plan: Plan, operands: tuple[Any, ...]) -> Any:
+def run(plan: Plan, operands: tuple[Any, ...]) -> Results:
     """Run a plan on operands that have the layouts and types that it was made for."""
     return (current() or run_unobserved)(plan, operands)

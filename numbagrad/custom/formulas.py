@@ -6,7 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class _Formula(Pointwise):
         bound = bind(self.signature, args, kwargs)
         keywords = bound.kwargs
         settings = tuple(keywords.items())
-        return self.call(*bound.args, (settings, *map(fingerprint, keywords.values())))  # 2 is not 2.0 here
+        return self.call(*bound.args, (settings, *map(fingerprint, keywords.values())))  # fingerprints tell 2 from 2.0
 
     def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[Any, ...]) -> Expr:
         keywords = dict(settings[0][0] if settings[0] else ())
@@ -168,6 +168,8 @@ class _Traced(Version):
 
 
 class Elementwise(UserOp[_Traced]):
+    """The op that `elementwise` makes. It takes its function's arguments, with tensors in place of numbers."""
+
     __wrapped__: Function
 
     def __init__(self, function: Function, derivative: Function | None) -> None:
@@ -184,7 +186,13 @@ class Elementwise(UserOp[_Traced]):
         return formula.bind_and_call(*args, **kwargs)
 
 
-def elementwise(function: Function | None = None, *, derivative: Function | None = None) -> Any:
+@overload
+def elementwise(function: Function, *, derivative: Function | None = None) -> Elementwise: ...
+@overload
+def elementwise(function: None = None, *, derivative: Function | None = None) -> Callable[[Function], Elementwise]: ...
+def elementwise(
+    function: Function | None = None, *, derivative: Function | None = None
+) -> Elementwise | Callable[[Function], Elementwise]:
     """Make a function of numbers into an op on tensors: one vectorised, threaded loop, with broadcasting.
 
     The function may use operators, `if`, and the elementwise functions of numbagrad, `math` and NumPy. Its positional
@@ -192,6 +200,14 @@ def elementwise(function: Function | None = None, *, derivative: Function | None
 
     Derivatives of every order are derived. If `derivative` is given, it takes the same arguments and returns the
     partial derivative for each positional one, or None; the higher orders are derived from that.
+
+    >>> @numbagrad.elementwise
+    ... def ramp(x, slope):
+    ...     return x if x > 0 else slope * x
+    >>> x = numbagrad.tensor([-2.0, 3.0], requires_grad=True)
+    >>> ramp(x, 0.5).sum().backward()
+    >>> x.grad
+    tensor([0.5000, 1.0000])
     """
     if function is None:
         return functools.partial(elementwise, derivative=derivative)

@@ -13,23 +13,25 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from numbagrad.autograd.checking import is_checked
 from numbagrad.autograd.trees import as_tuple
 from numbagrad.core import dtypes, observer
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Layout, layout_of
 from numbagrad.core.plans.callback import Callback
 from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.plan import Operand, Plan
 from numbagrad.core.plans.primitive import Primitive, number_type
-from numbagrad.core.plans.steps import Allocate, Launch, Ref, Scalar
+from numbagrad.core.plans.steps import Allocate, Change, Launch, Ref, Scalar
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.custom.rebinding import python_function
 from numbagrad.custom.user_op import UserOp, Version, bind
 from numbagrad.custom.watch import Watch
 
 if TYPE_CHECKING:
+    from numbagrad.compiler.guards.facts import Facts, Source
     from numbagrad.custom.native import Kind
 
 MAX_SHAPES = 1024
@@ -57,7 +59,7 @@ class _NativeStep:
     def writes(self) -> tuple[Ref, ...]:
         return self.fallback.writes
 
-    def rebind(self, change: Callable[[Any], Any]) -> _NativeStep:
+    def rebind(self, change: Change) -> _NativeStep:
         return _NativeStep(self.name, self.code, self.fallback.rebind(change))
 
     def lower(self, allocate: Allocate) -> list[Launch]:
@@ -66,7 +68,7 @@ class _NativeStep:
         return [Launch(self.code, [python.code, *python.words, *words], 1, _WORK, kept=python.kept)]
 
 
-def _read_only(array: Any) -> Any:
+def _read_only(array: ArrayLike) -> NDArray[Any]:
     view = np.asarray(array, order="C").view()
     view.flags.writeable = False
     return view
@@ -183,6 +185,8 @@ def _operand(name: str, value: Any) -> Any:
 
 
 class ArrayOp(UserOp[_Compiled]):
+    """The op that `primitive` makes. It takes its function's arguments, with tensors in place of arrays."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         source = python_function(function)
         if source is None:
@@ -201,13 +205,13 @@ class ArrayOp(UserOp[_Compiled]):
         self._backward = ArrayOp(function)
         return self._backward
 
-    def guard_with(self, guard: Any, source: Any) -> None:
+    def guard_with(self, guard: Facts, source: Source) -> None:
         super().guard_with(guard, source)
         guard.attribute(source, self, "_backward", self._backward)
         if self._backward:
             self._backward.guard_with(guard, source)
 
-    def _gradients(self, count: int, needs: Needs, grad: Any, *saved: Any) -> Any:
+    def _gradients(self, count: int, needs: Needs, grad: Tensor | list[Tensor | None], *saved: Any) -> Gradients:
         """`saved` is `count` results, and then the arguments."""
         name = self.__name__
         if self._backward is None:
@@ -231,5 +235,11 @@ def primitive(function: Callable[..., Any]) -> ArrayOp:
     Its arguments are read-only arrays, numbers or None, and it returns an array, a number or a tuple of them.
     `@op.backward` gives it a derivative: a function like it of the gradient of each floating-point result, then the
     results, then the arguments, which returns a gradient or None for each argument.
+
+    >>> @numbagrad.primitive
+    ... def reverse(x):
+    ...     return x[::-1]
+    >>> reverse(numbagrad.tensor([1.0, 2.0, 3.0]))
+    tensor([3., 2., 1.])
     """
     return ArrayOp(function)

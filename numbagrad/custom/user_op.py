@@ -23,6 +23,7 @@ class Version:
 
 
 def bind(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+    """A call's arguments by parameter, with the defaults filled in."""
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
     return bound
@@ -40,10 +41,11 @@ class UserOp(Generic[Built]):
     def __init__(self, function: Callable[..., Any], build: Callable[[], Built]) -> None:
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self._build = build
-        self._versions: list[Built] = []  # the latest first. A switch such as `training` goes back and forth.
+        self._versions: list[Built] = []  # latest first. Several, since a flag like `training` comes back
 
     @property
     def version(self) -> Built:
+        """The version for the present state, which is built if there is none."""
         versions = self._versions
         if observer.current():
             with observer.unwatched():

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
-import dis
 import functools
 import types
 from collections.abc import Iterator, Sequence
+
+from numbagrad.compiler.guards import bytecode
+from numbagrad.compiler.guards.bytecode import Instruction
 
 
 class Uses:
@@ -17,29 +19,20 @@ class Uses:
         self.attributes: dict[str, Uses] = collections.defaultdict(Uses)
         self.items: dict[object, Uses] = collections.defaultdict(Uses)
 
-    def follow(self, rest: Sequence[dis.Instruction]) -> None:
+    def follow(self, rest: Sequence[Instruction]) -> None:
         """Note what the instructions after a load do with it. One that is not understood uses it whole."""
-        if rest[0].opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            self.attributes[rest[0].argval].follow(rest[1:])
-        elif rest[0].opname in ("LOAD_CONST", "LOAD_SMALL_INT") and _subscripts(rest[1], rest[0].argval):
-            self.items[rest[0].argval].follow(rest[2:])
+        if rest[0].op == "LOAD_ATTR":
+            self.attributes[rest[0].value].follow(rest[1:])
+        elif rest[0].op == "LOAD_CONST" and rest[1].op == "BINARY_SUBSCR" and type(rest[0].value) in (str, int):
+            self.items[rest[0].value].follow(rest[2:])
         else:
             self.whole = True
 
 
-def _subscripts(instruction: dis.Instruction, key: object) -> bool:
-    subscript = instruction.opname == "BINARY_SUBSCR" or (instruction.opname, instruction.argrepr) == (
-        "BINARY_OP",
-        "[]",
-    )
-    return subscript and type(key) in (str, int)
-
-
 def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _with_nested(constant)
+    for inner in bytecode.nested_code(code):
+        yield from _with_nested(inner)
 
 
 class Reads:
@@ -53,8 +46,8 @@ class Reads:
         self.assigns = False  # to a global or a closure variable
         for part in _with_nested(code):
             self.names |= {*part.co_names, *[x for x in part.co_consts if isinstance(x, str)]}
-            instructions = [x for x in dis.get_instructions(part) if x.opname != "EXTENDED_ARG"]
-            for position, (opname, name) in enumerate((x.opname, x.argval) for x in instructions):
+            instructions = bytecode.instructions(part)
+            for position, (opname, name) in enumerate((x.op, x.value) for x in instructions):
                 outer = opname.endswith("DEREF") and name in code.co_freevars
                 if opname.startswith("LOAD") and (outer or opname.endswith(("GLOBAL", "GLOBALS", "NAME"))):
                     (self.cells if outer else self.globals)[name].follow(instructions[position + 1 :])

@@ -3,12 +3,13 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Prepare = Callable[[Any], Any]  # from a library to the call that is timed
+Prepare = Callable[[ModuleType], Any]  # from a library to the call that is timed
 DRAWS, DEVIATIONS = 16, 8
 
 
@@ -20,7 +21,7 @@ def leaves(result: Any) -> list[Any]:
 
 
 @contextlib.contextmanager
-def _seeded(library: Any, seed: int) -> Iterator[None]:
+def _seeded(library: ModuleType, seed: int) -> Iterator[None]:
     functions: Any = np.random.get_state, np.random.set_state, np.random.seed
     if library is not np:
         functions = library.get_rng_state, library.set_rng_state, library.manual_seed
@@ -33,7 +34,7 @@ def _seeded(library: Any, seed: int) -> Iterator[None]:
         set_state(state)
 
 
-def outputs(prepare: Prepare, library: Any, seed: int = 0) -> list[Any]:
+def outputs(prepare: Prepare, library: ModuleType, seed: int = 0) -> list[Any]:
     """What one call gives on fresh operands, since an op may write to its own."""
     with _seeded(library, seed):
         return leaves(prepare(library)())
@@ -71,8 +72,8 @@ def _moments(results: list[Any]) -> list[float]:
     return [float(np.sum(array**power)) for array in arrays for power in (1, 2)]
 
 
-@np.errstate(all="ignore")  # an infinity or a NaN is simply not alike
-def _is_like_our_draws(prepare: Prepare, ours: Any, theirs: list[Any]) -> bool:
+@np.errstate(all="ignore")  # with an infinity or a NaN the answer is False, which needs no warning
+def _is_like_our_draws(prepare: Prepare, ours: ModuleType, theirs: list[Any]) -> bool:
     """Whether the function is random, and a peer's sums and sums of squares lie among ours for other seeds."""
     samples = np.array([_moments(outputs(prepare, ours, seed)) for seed in range(DRAWS)])
     mean, spread = samples.mean(0), samples.std(0)
@@ -80,7 +81,7 @@ def _is_like_our_draws(prepare: Prepare, ours: Any, theirs: list[Any]) -> bool:
     return random and bool((abs(_moments(theirs) - mean) <= DEVIATIONS * spread + 1e-3 * abs(mean)).all())
 
 
-def disagreement(prepare: Prepare, ours: Any, peer: Any) -> str | None:
+def disagreement(prepare: Prepare, ours: ModuleType, peer: ModuleType) -> str | None:
     """How a peer's results differ from ours, if they do."""
     mine, theirs = outputs(prepare, ours), outputs(prepare, peer)
     shapes = [[tuple(getattr(x, "shape", ())) for x in results] for results in (mine, theirs)]

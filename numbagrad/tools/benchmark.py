@@ -5,9 +5,11 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import numbagrad
 from numbagrad.core.layout import Shape
@@ -22,7 +24,7 @@ def benchmark(
     sizes: Sequence[Size] = (100, 10_000, 1_000_000),
     *,
     inputs: int = 1,
-    dtypes: Sequence[Any] = ("float32",),
+    dtypes: Sequence[numbagrad.dtype | DTypeLike] = ("float32",),
     threads: Sequence[int | None] = (None,),
     backward: bool = True,
     peers: Sequence[str] | Mapping[str, Callable[..., Any]] = PEERS,
@@ -61,7 +63,7 @@ def benchmark(
     return Report(results)
 
 
-def find_op(library: Any, name: str) -> Any:
+def find_op(library: ModuleType, name: str) -> Callable[..., object] | None:
     """The function with a name, which may be dotted, at a library's top level or in `nn.functional`; or None."""
     for path in (name, f"nn.functional.{name}"):
         if callable(
@@ -72,7 +74,12 @@ def find_op(library: Any, name: str) -> Any:
 
 
 def _prepare(
-    function: Any, own: Mapping[str, Any], shapes: list[Shape], dtype: np.dtype[Any], backward: bool, library: Any
+    function: str | Callable[..., object],
+    own: Mapping[str, Any],
+    shapes: list[Shape],
+    dtype: np.dtype[Any],
+    backward: bool,
+    library: ModuleType,
 ) -> Callable[[], object] | None:
     chosen = own.get(library.__name__) or (find_op(library, function) if isinstance(function, str) else function)
     if chosen is None and library.__name__ == OURS:
@@ -88,7 +95,7 @@ def _prepare(
     return with_backward(library, forward, tensors) if backward else forward
 
 
-def _runs_in(library: Any, function: Callable[..., Any], tensors: list[Any]) -> bool:
+def _runs_in(library: ModuleType, function: Callable[..., Any], tensors: list[Any]) -> bool:
     """A function that names numbagrad's ops fails on a peer's tensors, or would only time numbagrad again."""
     try:
         result = function(*tensors)

@@ -5,17 +5,16 @@ import importlib.metadata
 import inspect
 import platform
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numbagrad
 from numbagrad.runtime import cache, host
 from numbagrad.tools import text, warming
-from numbagrad.tools.benchmark import benchmark, find_op
+from numbagrad.tools.benchmark import Size, benchmark, find_op
 from numbagrad.tools.timing import Report
 
 
-def _size(word: str) -> Any:
+def _size(word: str) -> Size:
     """1000, 1e6 or 64x32; or one of those for each input, with commas between them."""
     shapes = [tuple([int(float(extent)) for extent in shape.split("x")]) for shape in word.split(",")]
     if min(map(min, shapes)) < 0:
@@ -28,12 +27,13 @@ def _product_flops(a: Sequence[int], b: Sequence[int]) -> float:
     return 2 * batch.numel() * numbagrad.Size(a[-2:]).numel() * (b[-1] if len(b) > 1 else 1)
 
 
-def _input_count(function: Any) -> int:
+def _input_count(function: Callable[..., object]) -> int:
     parameters = inspect.signature(function).parameters.values()
     return sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
 def bench(args: argparse.Namespace) -> None:
+    """`numbagrad bench`: time built-in ops beside the peers."""
     results = []
     for name in args.ops:
         if (function := find_op(numbagrad, name)) is None:
@@ -73,6 +73,7 @@ def _cache_state() -> str:
 
 
 def info(_: argparse.Namespace) -> None:
+    """`numbagrad info`: print the versions, the CPU, the threads and the state of the cache."""
     libraries = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("numba", "llvmlite", "numpy"))
     facts = {
         "numbagrad": numbagrad.__version__,
@@ -86,11 +87,13 @@ def info(_: argparse.Namespace) -> None:
 
 
 def clear(_: argparse.Namespace) -> None:
+    """`numbagrad cache clear`: delete every compiled kernel."""
     cache.trim(-1)
     print(_cache_state())
 
 
 def warm(args: argparse.Namespace) -> None:
+    """`numbagrad cache warm`: compile the kernels that common models use."""
     if unknown := set(args.models) - warming.MODELS.keys():
         raise SystemExit(f"no kind of model is called {', '.join(unknown)}: choose from {', '.join(warming.MODELS)}")
     for name in args.models or warming.MODELS:
@@ -101,6 +104,7 @@ def warm(args: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command with these arguments, or with the process's."""
     parser = argparse.ArgumentParser("numbagrad", epilog="To run a PyTorch script: python -m numbagrad script.py")
     commands = parser.add_subparsers(required=True)
 

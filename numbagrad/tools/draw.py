@@ -22,7 +22,7 @@ _INPUT, _OP, _OUTPUT = "#cfe3f7", "#f2f2f2", "#d3ecd0"
 Names = Module | Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]
 
 
-def draw(subject: Any, names: Names = ()) -> Any:
+def draw(subject: Any, names: Names = ()) -> graphviz.Digraph:
     """A `graphviz.Digraph` of the ops behind some tensors, or of the kernels of a compiled function.
 
     It shows itself in a notebook, and `.render(outfile="graph.png")` saves it. `names` labels tensors: it is a module
@@ -56,7 +56,7 @@ def _described(layout: Layout) -> str:
     return f"{layout.dtype.name}{list(layout.shape)}"
 
 
-def _draw_history(graph: Any, tensors: list[Any], names: dict[int, str]) -> None:
+def _draw_history(graph: graphviz.Digraph, tensors: list[Any], names: dict[int, str]) -> None:
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"draw() takes tensors or a compiled function, but got {type(tensor).__name__}")
@@ -81,7 +81,7 @@ def _draw_history(graph: Any, tensors: list[Any], names: dict[int, str]) -> None
             graph.edge(key_of(edge_to(tensor)), f"out{i}")
 
 
-def _draw_program(graph: Any, plan: Plan, prefix: str) -> None:
+def _draw_program(graph: graphviz.Digraph, plan: Plan, prefix: str) -> None:
     """An arrow leads to each step from those that last wrote the memory that it reads."""
     writers: dict[int, list[tuple[Ref, str]]] = {}
     drawn, unread = set(), set[Ref]()

@@ -23,7 +23,7 @@ _CLOCK = getattr(time, "CLOCK_MONOTONIC", None)  # without one, ops are timed an
 
 
 class Span(NamedTuple):
-    """In seconds, from the start of the profile."""
+    """One run of a kernel. Times are in seconds, from the start of the profile."""
 
     name: str
     start: float
@@ -80,7 +80,16 @@ class _Stamped:
 
 
 class profile(observer.Observer):  # noqa: N801
-    """Times everything that this thread runs inside the `with` block. It prints as a table."""
+    """Times every op that this thread runs inside the `with` block, and its kernels. It prints as a table.
+
+    `events` has an `Event` for each call, and `elapsed` is the seconds that the block took.
+
+    >>> x = numbagrad.ones(3)
+    >>> with numbagrad.profile() as profile:
+    ...     y = (x * x).sum()
+    >>> [event.name for event in profile.events]
+    ['mul', 'sum']
+    """
 
     accepts_programs = True
 

@@ -4,6 +4,12 @@ from collections.abc import Sequence
 
 
 def duration(seconds: float) -> str:
+    """A time in the unit that suits it.
+
+    >>> from numbagrad.tools.text import duration
+    >>> duration(0.00001234)
+    '12.3 us'
+    """
     for unit, size in (("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3)):
         if seconds < 999.5 * size:
             return f"{seconds / size:.3g} {unit}"

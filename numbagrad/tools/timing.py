@@ -13,7 +13,8 @@ import timeit
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,9 @@ from numpy.typing import NDArray
 from numbagrad.extras import needing
 from numbagrad.tools import text
 from numbagrad.tools.agreement import disagreement, leaves
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 OURS, PEERS = "numbagrad", ("torch", "numpy")
 SAMPLES = 7
@@ -60,19 +64,21 @@ class Case(NamedTuple):
     """`prepare(library)` gives the call to time, or None if that library has no such thing."""
 
     name: str
-    prepare: Callable[[Any], Callable[[], object] | None]
+    prepare: Callable[[ModuleType], Callable[[], object] | None]
     flops: float = 0.0
     nbytes: float = 0.0
 
 
-def operands(library: Any, arrays: Iterable[NDArray[Any]], requires_grad: bool = False) -> list[Any]:
+def operands(library: ModuleType, arrays: Iterable[NDArray[Any]], requires_grad: bool = False) -> list[Any]:
     """Copies of arrays in a library's own memory, with their order of axes."""
     if library is np:
         return [array.copy("K") for array in arrays]
     return [library.from_numpy(a).clone().requires_grad_(requires_grad and a.dtype.kind == "f") for a in arrays]
 
 
-def with_backward(library: Any, forward: Callable[[], Any], inputs: Sequence[Any]) -> Callable[[], object] | None:
+def with_backward(
+    library: ModuleType, forward: Callable[[], Any], inputs: Sequence[Any]
+) -> Callable[[], object] | None:
     """A call of `forward` and then of its backward pass, or None if there is nothing to differentiate."""
 
     def varying() -> list[Any]:
@@ -89,6 +95,8 @@ def with_backward(library: Any, forward: Callable[[], Any], inputs: Sequence[Any
 
 @dataclasses.dataclass
 class Result:
+    """One row of a report: a case's `Timing` in each library, by the library's name."""
+
     name: str
     flops: float = 0.0
     nbytes: float = 0.0
@@ -102,17 +110,19 @@ class Result:
         return self.timings[peer].median / self.timings[OURS].median if both else None
 
     def complaints(self) -> list[str]:
+        """A line for each peer that computed something else."""
         return [f"{peer} DISAGREES on {self.name}: {how}" for peer, how in self.disagreements.items()]
 
 
 @dataclasses.dataclass
 class Report:
-    """Prints as a table. `results` holds the figures."""
+    """What `benchmark` returns. It prints as a table, and `results` holds the figures."""
 
     results: list[Result]
 
     @property
     def peers(self) -> list[str]:
+        """The other libraries that ran any case."""
         names = (name for result in self.results for name in (*result.timings, *result.disagreements))
         return [name for name in dict.fromkeys(names) if name != OURS]
 
@@ -122,9 +132,11 @@ class Report:
         return [line for result in self.results for line in result.complaints()]
 
     def speedups(self, peer: str) -> dict[str, float]:
+        """How many times as fast as a peer numbagrad is, for each case that has a time in both."""
         return {result.name: ratio for result in self.results if (ratio := result.speedup(peer))}
 
     def summary(self) -> str:
+        """The geometric mean and the worst of the speedups over each peer, then any absences and disagreements."""
         lines = []
         for peer in self.peers:
             if ratios := self.speedups(peer):
@@ -163,7 +175,7 @@ class Report:
             Path(path).write_text(encoded)
         return encoded
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """A matplotlib figure with a bar for each case and library, which is also saved to `path` if there is one."""
         with needing("matplotlib", "a plot"):
             from matplotlib.figure import Figure
@@ -193,7 +205,8 @@ def _absence(name: str) -> str | None:
     return None
 
 
-def installed(names: Iterable[str]) -> dict[str, Any]:
+def installed(names: Iterable[str]) -> dict[str, ModuleType]:
+    """Import those of the libraries that can be compared."""
     return {name: importlib.import_module(name) for name in names if not _absence(name)}
 
 

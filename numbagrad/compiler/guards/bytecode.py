@@ -67,6 +67,7 @@ def instructions(code: CodeType) -> list[Instruction]:
         effect = sum(dis.stack_effect(part.opcode, part.arg) for part in waiting)
         offset, is_target = waiting[0].offset, any(part.is_jump_target for part in waiting)
         line, jumps = raw.positions and raw.positions.lineno, raw.opcode in dis.hasjrel
+        op = "BINARY_SUBSCR" if (op, raw.argrepr) == ("BINARY_OP", "[]") else op
         whole = Instruction(_SPELLINGS.get(op, op), raw.arg or 0, raw.argval, effect, offset, line, jumps, is_target)
         for i, half in enumerate(_PAIRS.get(op, ())):
             effect = 1 if half == "LOAD_FAST" else -1
@@ -78,7 +79,7 @@ def instructions(code: CodeType) -> list[Instruction]:
 
 
 def index_at(code: CodeType, offset: int) -> int:
-    """Of the instruction that a frame with this `f_lasti` is running."""
+    """The index of the instruction that a frame with this `f_lasti` is running."""
     return sum(instruction.offset <= offset for instruction in instructions(code)) - 1
 
 
@@ -100,6 +101,7 @@ def operands_of_call(body: Sequence[Instruction], end: int, count: int) -> list[
 
 @functools.lru_cache(maxsize=1024)
 def uses_by_line(code: CodeType) -> dict[int | None, list[Use]]:
+    """What each line of a function reaches outside its own frame."""
     uses: dict[int | None, list[Use]] = defaultdict(list)
     for raw in dis.get_instructions(code):
         if _name_of(raw) not in opcodes.UNDERSTOOD:
@@ -138,7 +140,7 @@ def format_reads_attributes(template: str) -> bool:
 
 
 def names_ahead(code: CodeType, offset: int) -> list[str]:
-    """Those in the rest of the line that a frame with this `f_lasti` is running."""
+    """The names in the rest of the line that a frame with this `f_lasti` is running."""
     now, *later = instructions(code)[index_at(code, offset) :]
     return [instruction.value for instruction in later if instruction.line == now.line and instruction.op in _NAMING]
 

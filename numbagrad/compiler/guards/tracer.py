@@ -46,7 +46,10 @@ def _takes_a_name(value: object, attributes: list[str]) -> bool:
 
 
 class Tracer:
-    """Any debugger or coverage tool is put back afterwards. Code goes by id, since two that are equal may differ."""
+    """Follows the Python that runs in its `with` block. Any debugger or coverage tool is put back afterwards.
+
+    Its tables are keyed by the ids of code objects, since two that compare equal may be from different files.
+    """
 
     def __init__(self, refuse: Callable[..., None], carry: Callable[[Place, Any], bool]) -> None:
         self.refuse, self.reach = refuse, Reach(refuse, carry, self._add_function)
@@ -71,7 +74,7 @@ class Tracer:
 
     @property
     def has_seen_calls(self) -> bool:
-        """At least that of its own `__exit__`, unless Python traces nothing because it is inside a trace function."""
+        """Whether tracing worked, and so saw at least `__exit__`. Inside a trace function, Python traces nothing."""
         return bool(self._ignored)
 
     def line(self) -> str | None:

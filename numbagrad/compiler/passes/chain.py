@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 from numbagrad.compiler.passes.draft import Draft, can_raise
@@ -17,7 +16,7 @@ from numbagrad.core.plans import table
 from numbagrad.core.plans.code import kernel_code
 from numbagrad.core.plans.loop import Index, Loop, Store
 from numbagrad.core.plans.product import Product
-from numbagrad.core.plans.steps import Allocate, Launch, Ref, Scalar, Step, Word
+from numbagrad.core.plans.steps import Allocate, Change, Launch, Ref, Scalar, Step, Word
 from numbagrad.runtime import threads
 from numbagrad.runtime.kernel import Kernel
 
@@ -46,7 +45,7 @@ class Chain:
     def writes(self) -> tuple[Ref, ...]:
         return tuple(ref for step in self.steps for ref in step.writes)
 
-    def rebind(self, change: Callable[[Any], Any]) -> Chain:
+    def rebind(self, change: Change) -> Chain:
         return Chain(tuple(step.rebind(change) for step in self.steps), self.extent, self.axis)
 
     def cuts(self) -> list[int]:

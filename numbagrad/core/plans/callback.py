@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.core.plans.code import native_code
-from numbagrad.core.plans.steps import Allocate, Launch, Ref
+from numbagrad.core.plans.steps import Allocate, Change, Launch, Ref
 
 _CALL_PYTHON = native_code("callback.call_python")
 
@@ -47,7 +47,7 @@ class Callback:
     def name(self) -> str:
         return "numpy"
 
-    def rebind(self, change: Callable[[Any], Any]) -> Callback:
+    def rebind(self, change: Change) -> Callback:
         return Callback(self.function, tuple(map(change, self.reads)), tuple(map(change, self.writes)))
 
     def lower(self, allocate: Allocate) -> list[Launch]:

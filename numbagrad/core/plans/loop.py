@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from numbagrad.codegen.tiling import Axis
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans import lowering
-from numbagrad.core.plans.steps import Allocate, Launch, Ref, Scalar, float_bits
+from numbagrad.core.plans.steps import Allocate, Change, Launch, Ref, Scalar, float_bits
 from numbagrad.ir.expr import Expr, constant, substitute, variable, variables
 
 
@@ -42,12 +42,14 @@ class Store(NamedTuple):
 
 
 def dtype_name(source: Input) -> str:
+    """The dtype in which a loop reads an input. Numbers have 64 bits."""
     if isinstance(source, Ref):
         return source.layout.dtype.name
     return "float64" if not isinstance(source, Index) and source.type is float else "int64"
 
 
 def variables_for(inputs: list[Input] | tuple[Input, ...]) -> list[Expr]:
+    """The variable that stands for each input of a loop."""
     return [variable(i, dtype_name(source)) for i, source in enumerate(inputs)]
 
 
@@ -68,7 +70,7 @@ class Loop:
     def writes(self) -> tuple[Ref, ...]:
         return tuple([store.target for store in self.stores])
 
-    def rebind(self, change: Callable[[Any], Any]) -> Loop:
+    def rebind(self, change: Change) -> Loop:
         inputs = tuple([change(source) if isinstance(source, Ref | Scalar) else source for source in self.inputs])
         stores = tuple([Store(change(target), value, reduction) for target, value, reduction in self.stores])
         return Loop(self.shape, inputs, stores, self.name)
@@ -123,4 +125,5 @@ def _fill_with_identity(store: Store) -> Loop:
 
 
 def copy_loop(target: Ref, source: Ref) -> Loop:
+    """A loop that copies between Refs of one shape and dtype."""
     return Loop(source.shape, (source,), (Store(target, variable(0, source.dtype.name)),), "copy")

@@ -22,6 +22,8 @@ Stores: TypeAlias = tuple[tuple[Ref, Expr, str | None], ...]  # each one's targe
 
 
 class Stream(NamedTuple):
+    """How a loop walks through one of its inputs or targets."""
+
     slot: int  # -1 where the offset is itself the value
     offset: int
     itemsize: int
@@ -30,6 +32,7 @@ class Stream(NamedTuple):
 
 
 def in_memory(ref: Ref, shape: Shape) -> Stream:
+    """The stream of a Ref that is broadcast to a shape."""
     slot, offset, layout = ref
     itemsize, strides = layout.dtype.itemsize, broadcast_strides(layout, shape)
     return Stream(slot, offset, itemsize, tuple([stride * itemsize for stride in strides]))

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import broadcast_strides
 from numbagrad.core.plans.code import Code, kernel_code
-from numbagrad.core.plans.steps import Allocate, Call, Launch, Ref, Scratch
+from numbagrad.core.plans.steps import Allocate, Call, Change, Launch, Ref, Scratch
 from numbagrad.kernels.gemm import blocking
 from numbagrad.runtime.kernel import Kernel
 
@@ -26,6 +24,7 @@ def gemm_arguments(dtype: dtypes.dtype) -> tuple[Code, Scratch]:
 
 
 def product_work(multiply_adds: int, dtype: dtypes.dtype) -> float:
+    """Roughly the nanoseconds that so many multiply-adds take on one thread."""
     return multiply_adds * dtype.itemsize * blocking.NANOSECONDS_PER_BYTE
 
 
@@ -50,7 +49,7 @@ class Product:
     def writes(self) -> tuple[Ref, ...]:
         return (self.out,)
 
-    def rebind(self, change: Callable[[Any], Any]) -> Product:
+    def rebind(self, change: Change) -> Product:
         return Product(change(self.out), change(self.a), change(self.b), self.bias and change(self.bias), self.name)
 
     def blocks(self) -> tuple[int, int]:
@@ -65,6 +64,7 @@ class Product:
         return min(m, 2 * blocking.TILE_ROWS if m > 48 else 4), n
 
     def work(self) -> float:
+        """Roughly its nanoseconds on one thread."""
         *batch, m, n = self.out.shape
         return math.prod(batch) * (20 + product_work(max(m, 8) * max(n, 16) * max(self.a.shape[-1], 4), self.out.dtype))
 

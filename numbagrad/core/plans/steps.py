@@ -51,13 +51,16 @@ class Ref(NamedTuple):
         return Ref(self.slot, self.offset + start * dtype.itemsize, layout_of(shape, dtype, strides))
 
     def expand(self, shape: Shape) -> Ref:
+        """The same memory, broadcast to a shape."""
         return self if shape == self.shape else self.view(shape, broadcast_strides(self.layout, shape))
 
     def permute(self, *axes: int) -> Ref:
+        """The same memory, with its axes in this order."""
         shape, strides = self.layout.shape, self.layout.strides
         return self.view(tuple([shape[axis] for axis in axes]), tuple([strides[axis] for axis in axes]))
 
     def narrow(self, axis: int, start: int, length: int) -> Ref:
+        """The `length` positions from `start` on along an axis."""
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
         return self.view(shape, self.strides, start * self.strides[axis])
 
@@ -104,9 +107,12 @@ class Launch(NamedTuple):
 
 
 Allocate: TypeAlias = Callable[[Layout], Ref]
+Change: TypeAlias = Callable[[Any], Any]  # from a Ref or a Scalar to what takes its place
 
 
 class Step(Protocol):
+    """One piece of a plan's work. It declares the memory that it touches, so that `compile` can move and fuse it."""
+
     @property
     def name(self) -> str: ...
 
@@ -116,7 +122,7 @@ class Step(Protocol):
     @property
     def writes(self) -> tuple[Ref, ...]: ...
 
-    def rebind(self, change: Callable[[Any], Any]) -> Step:
+    def rebind(self, change: Change) -> Step:
         """The same step with `change` applied to each Ref and Scalar."""
 
     def lower(self, allocate: Allocate) -> list[Launch]:
@@ -124,11 +130,13 @@ class Step(Protocol):
 
 
 def float_bits(value: float) -> int:
+    """A float64 as a word of a table."""
     bits: int = struct.unpack("q", struct.pack("d", value))[0]
     return bits
 
 
 def aligned(nbytes: int) -> int:
+    """Rounded up to a multiple of 64 bytes."""
     return (nbytes + 63) & -64
 
 
@@ -140,7 +148,7 @@ def _leaves(arguments: tuple[Any, ...]) -> Iterator[Ref | Scalar]:
             yield from _leaves(value)
 
 
-def _rebound(value: Any, change: Callable[[Any], Any]) -> Any:
+def _rebound(value: Any, change: Change) -> Any:
     if isinstance(value, Ref | Scalar):
         return change(value)
     if isinstance(value, tuple):
@@ -228,7 +236,7 @@ class Call:
         """Every argument: a kernel may also read what it writes, or write only a part of it."""
         return tuple(_leaves(self.arguments))
 
-    def rebind(self, change: Callable[[Any], Any]) -> Call:
+    def rebind(self, change: Change) -> Call:
         return dataclasses.replace(
             self, arguments=_rebound(self.arguments, change), writes=_rebound(self.writes, change)
         )

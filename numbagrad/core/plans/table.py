@@ -20,6 +20,7 @@ _CONSTANT, _DIFFERENTIABLE = map(int, abi.Role)
 
 
 def parts_of(launch: Launch) -> int:
+    """The most parts that a launch's work is worth cutting into."""
     return max(min(launch.items, int(launch.work // MIN_PART)), 1)
 
 
@@ -32,7 +33,7 @@ def _operand_words(operand: Operand, written: set[int], need: bool) -> tuple[int
 
 
 def _roles(plan: Plan, results: list[Ref], varying: list[Ref]) -> list[int]:
-    """Ports go by position, since results can be equal: the rows of an expanded tensor are."""
+    """Each result's role or port. Ports are dealt out in order, as equal Refs can be different results."""
     if not plan.derivative:
         return [_CONSTANT] * len(results)
     chosen, roles = set(varying), map(id, plan.derivative.ports or ())
