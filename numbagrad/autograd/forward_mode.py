@@ -170,8 +170,9 @@ class Level(observer.Observer):
     def _cover_node(
         self, results: Sequence[Tensor], pushed: Sequence[Tensor | None], tangents: Sequence[Tensor | None]
     ) -> None:
-        if varying := [i for i, y in enumerate(results) if y._node]:
-            self.cover_saved(producer(results[varying[0]]._node)[0], [pushed[i] for i in varying], tangents)
+        varying = [(y._node, tangent) for y, tangent in zip(results, pushed, strict=True) if y._node]
+        if varying:
+            self.cover_saved(producer(varying[0][0])[0], [tangent for _, tangent in varying], tangents)
 
     def _forget_history(self, result: Tensor) -> Tensor:
         if self.outer and self.outer.carries_tangents:

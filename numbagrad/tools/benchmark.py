@@ -66,9 +66,10 @@ def benchmark(
 def find_op(library: ModuleType, name: str) -> Callable[..., object] | None:
     """The function with a name, which may be dotted, at a library's top level or in `nn.functional`; or None."""
     for path in (name, f"nn.functional.{name}"):
-        if callable(
-            found := functools.reduce(lambda space, part: getattr(space, part, None), path.split("."), library)
-        ):
+        found: object = library
+        for part in path.split("."):
+            found = getattr(found, part, None)
+        if callable(found):
             return found
     return None
 

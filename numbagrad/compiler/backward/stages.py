@@ -118,7 +118,7 @@ class Stage:
         return list(enumerate(self.blueprints, 1 + len(self.inputs)))
 
     def attach(self, links: list[Edge], memory: Sequence[Tensor], objects: Sequence[Any]) -> list[Any]:
-        """Add it to the graph, and return its ports."""
+        """Add the stage to the graph, and return its ports."""
         kept, inputs, clock = list(self.pick_kept(memory)), tuple(self.pick_inputs(links)), abi.state.clock
         for i, alias in self.aliases:
             kept[i] = alias(kept[i])

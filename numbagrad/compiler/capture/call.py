@@ -54,7 +54,7 @@ class NewGrad(NamedTuple):
 
 @dataclasses.dataclass
 class Recording:
-    """It holds none of the user's objects, only their places among those that the guard hands over."""
+    """What a replay needs of a call. It holds the user's objects only as positions in what the guard hands over."""
 
     trace: Trace
     structure: trees.Structure  # of the result; if places are stored, of a pair of that and their new contents
@@ -113,7 +113,7 @@ class Capture:
             self._run(function, args, kwargs)
 
     def close(self) -> None:
-        """Its parts are in cycles, and hold the user's objects."""
+        """Release the user's objects now. The parts that hold them are in cycles, and would wait for the collector."""
         for part in (self.reach.names, self.reach, self.tracer, self.witness, self):
             vars(part).clear()
 

@@ -72,7 +72,7 @@ class _Flow:
         self.code, self.body, self.computes = code, bytecode.instructions(code), True
 
     def reaches_return(self, start: int, computes: bool, followed: tuple[str, ...]) -> bool:
-        """For the value on top of the stack, through straight-line code."""
+        """Whether the value on top of the stack is only returned, following straight-line code."""
         above = 0  # how many others lie on top of it
         for instruction in self.body[start:]:
             op, depth, effect = instruction.op, instruction.arg, instruction.effect
@@ -101,7 +101,7 @@ class _Flow:
         return False
 
     def _is_arithmetic(self, instruction: Instruction) -> bool:
-        """A replay does it last, where no handler of the function's would catch a division by zero."""
+        """Not inside a `try`: a replay does arithmetic last, where no handler would catch a division by zero."""
         return instruction.arg in _ARITHMETIC and "try" not in bytecode.handlers_at(self.code, instruction.offset)
 
     def _end_of_loop(self, inside: Instruction) -> int:

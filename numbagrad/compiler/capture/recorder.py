@@ -94,7 +94,7 @@ class Trace:
         return tuple([step.rebind(run.moved) for run in self.runs for step in run.steps])
 
     def origins_of(self, kind: Any) -> list[Any]:
-        """Those of the operands that are of a kind, in order."""
+        """The origins of the operands that are of this kind, in order."""
         return [origin for operand in self.operands if isinstance(origin := self.origins[operand.slot], kind)]
 
 

@@ -37,7 +37,7 @@ class Results:
             refuse(USED_IN_PYTHON)
 
     def position_of(self, tensor: Tensor) -> int:
-        """Among the outputs, to which it is added if need be."""
+        """Its position among the outputs, to which it is added if need be."""
         if id(tensor) not in self._positions:
             self._positions[id(tensor)] = len(self.outputs)
             self.outputs.append(tensor)

@@ -157,7 +157,7 @@ class Witness(Recorder):
             self.tracer.safely(self._guard_groups, optimizer)
 
     def _guard_groups(self, optimizer: object) -> None:
-        """All but their numbers, which `conclude` guards if they turn out not to be live."""
+        """Guard an optimizer's groups, but for their numbers, which `conclude` guards if they are not live."""
         reach, source = self.reach, Source("param_groups", None)
         groups = attributes_of(optimizer).get("param_groups")
         if not reach.has_seen(optimizer) or type(groups) is not list or any(type(g) is not dict for g in groups):
@@ -206,7 +206,7 @@ class Witness(Recorder):
             self.is_deferring = False
 
     def _isolate_user_code(self) -> None:
-        """A replay runs it last, and unwatched. It must find there what it finds here, and not matter to the rest."""
+        """A replay calls the method last and unwatched, so it must be independent of the rest of the call."""
         for fact in self.reach.facts.broken() if len(self.deferred) == 1 else ():
             for source, change in fact.changes():
                 if not (change and change.can_be_carried):

@@ -44,7 +44,7 @@ class Fact:
     sources: dict[int, Source] = dataclasses.field(default_factory=dict)  # of single entries, by position
 
     def changes(self) -> list[tuple[Source, Change | None]]:
-        """What has broken it. The change is None where that cannot be told."""
+        """What has broken the fact. The change is None where that cannot be told."""
         if self.kind is not Check.ENTRIES:
             was = tuple(self.expected) if self.kind is Check.LIST else self.expected
             return [(self.source, Change(self.place, was) if self.place else None)]
@@ -90,7 +90,7 @@ class Facts:
         return len(self.handed) - 1
 
     def broken(self) -> list[Fact]:
-        """Those that no longer hold, but for the ones about gradients, which a call may set."""
+        """The facts that no longer hold, but for the ones about gradients, which a call may set."""
         facts = [fact for fact in (*self.asked, *self.facts) if fact.kind not in (Check.GRADIENT, Check.CLASS)]
         found, guard = [], Guard(facts, (), None)
         while type(failure := check(guard.address)) is int:

@@ -95,7 +95,7 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
         id(plan.derivative) if plan.derivative else 0,
         plan.elementwise and not plan.derivative,
     )
-    return array("q", words + arguments).tobytes()
+    return array("q", words + arguments).tobytes()  # type: ignore[type-var]  # it takes anything with `__index__`
 
 
 def _repeats_elements(operand: Operand) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape
+from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Ref, Scratch
@@ -90,7 +91,7 @@ def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype, tiles: in
     return Job(batch, down, across, inputs, outputs, rows, panel, step, data, products, weights, mended)
 
 
-def _scratch(job: Job, dtype: dtypes.dtype) -> tuple[int | Scratch, ...]:
+def _scratch(job: Job, dtype: dtypes.dtype) -> tuple[Code | Scratch, ...]:
     lanes = lanes_of(dtype)
     pixels = (4 * min(job.rows, job.down) + 2) * (4 * job.across + 2) * lanes
     lengths = (pixels, max(lanes, 9) * lanes, PLANES * job.data_point, PLANES * job.product_point)
