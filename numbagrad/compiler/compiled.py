@@ -51,7 +51,7 @@ class Compiled:
         *("fullgraph", "recordings", "refusals", "replays", "uncompiled"),
     )
 
-    def __init__(self, function: Callable[..., Any], fullgraph: bool) -> None:
+    def __init__(self, function: Callable[..., object], fullgraph: bool) -> None:
         if type(function) in purity.PYTHON_CALLABLES:
             functools.update_wrapper(self, function, updated=())
         self.uncompiled, self.fullgraph = function, fullgraph
@@ -112,7 +112,7 @@ class Compiled:
                 return result
         return self._record(key, args, kwargs)
 
-    def _try_out(self, replay: Replay, key: object, args: Any, kwargs: Any) -> Any:
+    def _try_out(self, replay: Replay, key: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         """A scheduler's step is not followed, and can run the user's code. That must not change what the call reads."""
         result = self.uncompiled(*args, **kwargs)
         replay.is_on_trial = False
@@ -123,7 +123,7 @@ class Compiled:
             self._report(Refusal(f"changes `{path}`", line, True), key)
         return result
 
-    def _record(self, key: object, args: Any, kwargs: Any) -> Any:
+    def _record(self, key: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         if not opcodes.UNDERSTOOD:
             return self._fall_back(f"needs guards for the bytecode of Python {sys.version.split()[0]}", args, kwargs)
         if max(self._refused[key], self._unsettled[key]) >= MAX_REFUSALS:
@@ -158,7 +158,7 @@ class Compiled:
             replays = [Replay(capture.recording, guard, self._built), *self.replays.get(key, ())]
             _keep(self.replays, key, replays[:MAX_VARIANTS], MAX_KINDS)
 
-    def _fall_back(self, cause: str, args: Any, kwargs: Any) -> Any:
+    def _fall_back(self, cause: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         self._report(Refusal(cause, None, True), None)
         return self.uncompiled(*args, **kwargs)
 
@@ -185,7 +185,7 @@ class Compiled:
         print(explain([replays[0] for replays in list(self.replays.values()) if replays], list(self.refusals)))
 
 
-def _described(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[object, tuple[Any, ...], Any]:
+def _described(args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[object, tuple[Any, ...], Any]:
     """The key, and the tensors and the containers among the arguments."""
     signature = Signature()
     key = is_grad_enabled(), signature.describe_call(args, kwargs)

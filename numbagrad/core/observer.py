@@ -74,7 +74,7 @@ class Observer:
         if self.outer:
             self.outer.exposed(tensor)
 
-    def read_item(self, tensor: Tensor, value: Any) -> Any:
+    def read_item(self, tensor: Tensor, value: object) -> Any:
         """`item()` has read a number. Returns what its caller gets."""
         self.exposed(tensor)
         return value
@@ -117,7 +117,7 @@ class Observer:
         if self.outer:
             self.outer.read_groups(optimizer)
 
-    def read_live(self, group: dict[str, Any], key: str, index: int | None, value: Any) -> Any:
+    def read_live(self, group: dict[str, object], key: str, index: int | None, value: object) -> Any:
         """`live` has read a number. Returns what its caller gets."""
         return self.outer.read_live(group, key, index, value) if self.outer else value
 
@@ -188,7 +188,7 @@ def deferrable(*writes: str) -> Callable[[Callable[..., None]], Callable[..., No
 
     def decorate(method: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(method)
-        def deferred(self: object, *args: Any, **kwargs: Any) -> None:
+        def deferred(self: object, *args: object, **kwargs: object) -> None:
             if (watching := current()) and not args and not kwargs:
                 return watching.defer(method, self, writes)
             return method(self, *args, **kwargs)
@@ -215,6 +215,6 @@ def live(group: dict[str, Any], key: str, index: int | None = None) -> Any:
     return watching.read_live(group, key, index, value) if watching else value
 
 
-def run(plan: Plan, operands: tuple[Any, ...]) -> Results:
+def run(plan: Plan, operands: tuple[object, ...]) -> Results:
     """Run a plan on operands that have the layouts and types that it was made for."""
     return (current() or run_unobserved)(plan, operands)

@@ -34,7 +34,7 @@ class _Formula(Pointwise):
         plain = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in self.signature.parameters.values())
         self.plain_count = len(self.signature.parameters) if plain else -1
 
-    def bind_and_call(self, *args: Any, **kwargs: Any) -> Tensor:
+    def bind_and_call(self, *args: object, **kwargs: object) -> Tensor:
         bound = bind(self.signature, args, kwargs)
         keywords = bound.kwargs
         settings = tuple(keywords.items())
@@ -47,7 +47,7 @@ class _Formula(Pointwise):
         with observer.unwatched():
             return self.version.remember(functools.partial(self.expression, kinds, dtype, keywords))
 
-    def expression(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, keywords: dict[str, Any]) -> Expr:
+    def expression(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, keywords: dict[str, object]) -> Expr:
         working = dtype.arithmetic
         inputs = [
             cast(variable(i, kind), "bool" if kind == "bool" else working.name) if kind else None
@@ -71,7 +71,7 @@ def _times_slopes(g: Expr, out: Expr, *args: Expr) -> tuple[Expr | None, ...]:
 def _with_derivative(value: Expr, derivative: Function, inputs: list[Expr | None], dtype: dtypes.dtype) -> Expr:
     """The derivative is traced now, so that it reads the same state as the formula."""
 
-    def partial(position: int, *args: Any) -> Any:
+    def partial(position: int, *args: object) -> Any:
         partials = derivative(*args)
         partials = partials if isinstance(partials, tuple) else (partials,)
         if len(partials) != len(args):
@@ -98,7 +98,7 @@ class _Translator(Rebinder):
         formula.formula, formula.derivative = self(op._function), self(op._derivative)
         return formula
 
-    def copy(self, original: Any, function: types.FunctionType) -> Any:
+    def copy(self, original: object, function: types.FunctionType) -> Any:
         reads = reads_of(function.__code__)
         if reads.imports - {"math"}:
             self.version.unwatched()
@@ -119,12 +119,12 @@ class _Translator(Rebinder):
         vars(copy).update(self.at(f"{self.watch.place_of(original)}.__dict__", Uses(whole=True), "__dict__"))
         return copy
 
-    def whole(self, value: Any, uses: Uses) -> Any:
+    def whole(self, value: object, uses: Uses) -> Any:
         if uses.attributes and not (type(value) in ATOMS | CONTAINERS or isinstance(value, np.ndarray | np.generic)):
             self.version.unwatched()
         return self(value)
 
-    def translate(self, value: Any) -> Any:
+    def translate(self, value: object) -> Any:
         if isinstance(value, Elementwise):
             return self.formula(value).bind_and_call
         if isinstance(value, types.MethodType):
@@ -179,7 +179,7 @@ class Elementwise(UserOp[_Traced]):
         super().__init__(source, lambda: _Traced(self))
         self._function, self._derivative = function, derivative
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+    def __call__(self, *args: object, **kwargs: object) -> Tensor:
         formula = self.version.formula
         if len(args) == formula.plain_count and not kwargs:
             return formula.call(*args, ())

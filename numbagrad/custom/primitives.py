@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from numbagrad.autograd.checking import is_checked
 from numbagrad.autograd.trees import as_tuple
 from numbagrad.core import dtypes, observer
-from numbagrad.core.graph import Gradients, Needs
+from numbagrad.core.graph import Gradients, Needs, Rule
 from numbagrad.core.layout import Layout, layout_of
 from numbagrad.core.plans.callback import Callback
 from numbagrad.core.plans.code import Code
@@ -74,7 +74,7 @@ def _read_only(array: ArrayLike) -> NDArray[Any]:
     return view
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     """An argument as the function gets it. Only shapes are learnt from this, so `compile` need not know of it."""
     if not isinstance(value, Tensor):
         return None if value is None else (number_type(value) or bool)(value)
@@ -87,7 +87,7 @@ def _plain(value: Any) -> Any:
 
 class _Compiled(Version):
     @observer.unwatched()
-    def __init__(self, function: Callable[..., Any], derivative: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object], derivative: Rule) -> None:
         from numbagrad.custom import jitting, native
 
         watch = Watch()
@@ -99,7 +99,7 @@ class _Compiled(Version):
         self.call = Primitive(self.plan, 2, self.name).call
         self.results: dict[tuple[Any, ...], tuple[bool, tuple[Layout | None, ...]]] = {}
 
-    def __call__(self, args: Sequence[Any]) -> Any:
+    def __call__(self, args: Sequence[object]) -> Any:
         key = tuple([x._layout if isinstance(x, Tensor) else float if type(x) is float else (type(x), x) for x in args])
         several, layouts = self.results.get(key) or self.learn(key, args)
         try:
@@ -112,7 +112,7 @@ class _Compiled(Version):
         return results if several else results[0]
 
     @observer.unwatched()
-    def run_checked(self, arguments: Sequence[Any]) -> Any:
+    def run_checked(self, arguments: Sequence[object]) -> Any:
         try:
             return self.checked(*arguments)
         except IndexError as error:
@@ -120,7 +120,7 @@ class _Compiled(Version):
             raise IndexError(f"{error} in {self.name}, whose arrays have the shapes {shapes}") from None
 
     @observer.unwatched()
-    def learn(self, key: tuple[Any, ...], args: Sequence[Any]) -> tuple[bool, tuple[Layout | None, ...]]:
+    def learn(self, key: tuple[object, ...], args: Sequence[object]) -> tuple[bool, tuple[Layout | None, ...]]:
         if any(isinstance(x, Tensor) and x.dtype is not x.dtype.arithmetic for x in args):
             raise TypeError(f"{self.name}: Numba has no 16-bit floats, so convert them with float() first")
         arguments = list(map(_plain, args))
@@ -174,7 +174,7 @@ def _kind(x: Operand) -> Kind:
     return None if x is None else (x.dtype.name, x.ndim) if isinstance(x, Ref) else (_NUMBERS[x.type].name, None)
 
 
-def _operand(name: str, value: Any) -> Any:
+def _operand(name: str, value: object) -> Any:
     if value is None or isinstance(value, Tensor):
         return value
     if isinstance(value, np.ndarray):
@@ -187,20 +187,20 @@ def _operand(name: str, value: Any) -> Any:
 class ArrayOp(UserOp[_Compiled]):
     """The op that `primitive` makes. It takes its function's arguments, with tensors in place of arrays."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         source = python_function(function)
         if source is None:
             raise TypeError(f"primitive expects a Python function or a Numba one, but got {function!r}")
         super().__init__(source, lambda: _Compiled(function, self._gradients))
         self._backward: ArrayOp | None = None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         version = self.version
         if kwargs or len(args) != len(version.signature.parameters):
             args = tuple(bind(version.signature, args, kwargs).arguments.values())
         return version([_operand(self.__name__, x) for x in args])
 
-    def backward(self, function: Callable[..., Any]) -> ArrayOp:
+    def backward(self, function: Callable[..., object]) -> ArrayOp:
         """Give the op its derivative. That is an op too, whose own `backward` gives the second order."""
         self._backward = ArrayOp(function)
         return self._backward
@@ -229,7 +229,7 @@ class ArrayOp(UserOp[_Compiled]):
         return parts
 
 
-def primitive(function: Callable[..., Any]) -> ArrayOp:
+def primitive(function: Callable[..., object]) -> ArrayOp:
     """Make a function of NumPy arrays into an op on tensors. Numba compiles it; it may be `@njit` already.
 
     Its arguments are read-only arrays, numbers or None, and it returns an array, a number or a tuple of them.

@@ -41,7 +41,7 @@ def is_standard(module: types.ModuleType) -> bool:
 class Parts(types.ModuleType):
     """Stands for an object of which only some attributes and items are read. Numba takes a module's as constants."""
 
-    def __init__(self, name: str, attributes: dict[str, Any], items: dict[object, Any]) -> None:
+    def __init__(self, name: str, attributes: dict[str, object], items: dict[object, Any]) -> None:
         super().__init__(name)
         vars(self).update(attributes, __items__=items)
 
@@ -62,7 +62,7 @@ class Rebinder:
         """What stands for a user's function. The names in the copy have no values yet."""
         raise NotImplementedError
 
-    def translate(self, value: Any) -> Any:
+    def translate(self, value: object) -> Any:
         """What stands for anything that is neither a user's function nor a container."""
         raise NotImplementedError
 
@@ -88,7 +88,7 @@ class Rebinder:
         self.watch.hold(place, value, self.arrays_by_place)
         return self.whole(value, uses)
 
-    def takes_apart(self, value: Any, uses: Uses) -> bool:
+    def takes_apart(self, value: object, uses: Uses) -> bool:
         if uses.whole or type(value) in ATOMS or isinstance(value, np.ndarray | np.generic):
             return False
         if type(value) in CONTAINERS:
@@ -96,15 +96,15 @@ class Rebinder:
         # Its own `__getitem__` may do anything, and a stand-in's `__dict__` or `__class__` is not the object's.
         return not uses.items and not any(name.startswith("__") for name in uses.attributes)
 
-    def whole(self, value: Any, uses: Uses) -> Any:
+    def whole(self, value: object, uses: Uses) -> Any:
         return self(value)
 
-    def parts(self, value: Any, place: str, uses: Uses, name: str) -> Any:
+    def parts(self, value: object, place: str, uses: Uses, name: str) -> Any:
         attributes = {key: self.at(f"{place}.{key}", use, f"{name}.{key}") for key, use in uses.attributes.items()}
         items = {key: self.at(f"{place}[{key!r}]", use, f"{name}[{key!r}]") for key, use in uses.items.items()}
         return Parts(name, _present(attributes), _present(items))
 
-    def copy(self, original: Any, function: types.FunctionType) -> Any:
+    def copy(self, original: object, function: types.FunctionType) -> Any:
         watch, code = self.watch, function.__code__
         own, cells = watch.place_of(function), tuple([types.CellType() for _ in code.co_freevars])
         namespace = {"__name__": function.__globals__.get("__name__"), "__builtins__": self.builtins}

@@ -48,7 +48,7 @@ class Symbol(Symbolic):
         self.dtype = dtypes.BY_NAME[value.dtype]
         self._layout = layout_of((), self.dtype)
 
-    def apply(self, op: Pointwise, args: tuple[Any, ...]) -> Symbol:
+    def apply(self, op: Pointwise, args: tuple[object, ...]) -> Symbol:
         return self.path.apply(op, args)
 
     def to(self, dtype: dtypes.dtype) -> Symbol:
@@ -76,10 +76,10 @@ class Symbol(Symbolic):
             raise AttributeError(f"an elementwise formula's argument has no attribute '{name}'")
         return functools.partial(METHODS[name], self)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
         return self.__array_function__(ufunc, (), args, kwargs) if method == "__call__" else NotImplemented
 
-    def __array_function__(self, function: Any, _: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __array_function__(self, function: Any, _: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         equivalent = vocabulary.equivalent(function.__name__)
         if equivalent is None:
             raise Untraceable(f"{function.__name__} cannot be used in an elementwise formula")
@@ -127,7 +127,7 @@ class _Path:
             raise Untraceable(f"an elementwise formula works on numbers, but got {type(x).__name__}{hint}")
         return constant(x, (self.float_dtype if kind is float else dtypes.of_number(kind)).name)
 
-    def apply(self, op: Pointwise, args: tuple[Any, ...]) -> Symbol:
+    def apply(self, op: Pointwise, args: tuple[object, ...]) -> Symbol:
         count = len(args) - op.settings
         values = {i: self.read(x) for i, x in enumerate(args[:count]) if x is not None}
         operands: list[Any] = [None] * count
@@ -151,7 +151,7 @@ def _too_many_paths() -> NoReturn:
     )
 
 
-def trace(function: Callable[..., Any], inputs: Sequence[Expr | None], dtype: dtypes.dtype) -> Expr:
+def trace(function: Callable[..., object], inputs: Sequence[Expr | None], dtype: dtypes.dtype) -> Expr:
     """What the function returns. An exception in a branch is raised when an element takes that branch."""
     outcomes: list[tuple[Expr, Expr]] = []
     failures: list[tuple[Expr, Exception]] = []

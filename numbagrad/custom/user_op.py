@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from numbagrad.core import observer
 
@@ -22,7 +22,7 @@ class Version:
     reusable = True  # whether `is_current` is enough to tell that an earlier state has come back
 
 
-def bind(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+def bind(signature: inspect.Signature, args: tuple[object, ...], kwargs: dict[str, object]) -> inspect.BoundArguments:
     """A call's arguments by parameter, with the defaults filled in."""
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
@@ -38,7 +38,7 @@ class UserOp(Generic[Built]):
     __name__: str
     __qualname__: str
 
-    def __init__(self, function: Callable[..., Any], build: Callable[[], Built]) -> None:
+    def __init__(self, function: Callable[..., object], build: Callable[[], Built]) -> None:
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self._build = build
         self._versions: list[Built] = []  # latest first. Several, since a flag like `training` comes back

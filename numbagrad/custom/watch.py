@@ -27,7 +27,7 @@ def fingerprint(value: Any, by_place: bool = False) -> Any:
     return kind, id(value), value  # this keeps it alive, so that nothing else gets its id
 
 
-def is_mutable(value: Any) -> bool:
+def is_mutable(value: object) -> bool:
     """Whether its fingerprint can change."""
     if isinstance(value, tuple):
         return any(map(is_mutable, value))
@@ -63,7 +63,7 @@ class Watch:
     def require(self, condition: str) -> None:
         self.conditions[condition] = None
 
-    def hold(self, place: str, value: Any, by_place: bool = False) -> None:
+    def hold(self, place: str, value: object, by_place: bool = False) -> None:
         """Require that the place keeps this value, or gets an equal one."""
         if type(value) is dict and all(type(key) is str for key in value):  # such as defaults: quicker one by one
             same_keys = f"type({place}) is dict and [*{place}] == {self.place_of(list(value))}"

@@ -13,7 +13,7 @@ Prepare = Callable[[ModuleType], Any]  # from a library to the call that is time
 DRAWS, DEVIATIONS = 16, 8
 
 
-def leaves(result: Any) -> list[Any]:
+def leaves(result: object) -> list[Any]:
     """The tensors, arrays and numbers in a result."""
     if isinstance(result, Mapping | tuple | list):
         return [leaf for part in (result.values() if isinstance(result, Mapping) else result) for leaf in leaves(part)]
@@ -48,7 +48,7 @@ def _values(x: Any) -> tuple[NDArray[Any], float]:
     return array, float(np.finfo(array.dtype).eps) if array.dtype.kind == "f" else 0.0
 
 
-def _difference(ours: Any, theirs: Any) -> str | None:
+def _difference(ours: object, theirs: object) -> str | None:
     """Floats must agree to half their digits, unless they are no larger than rounding errors."""
     (a, our_step), (b, their_step) = _values(ours), _values(theirs)
     if not (step := max(our_step, their_step)):

@@ -96,7 +96,7 @@ def _prepare(
     return with_backward(library, forward, tensors) if backward else forward
 
 
-def _runs_in(library: ModuleType, function: Callable[..., Any], tensors: list[Any]) -> bool:
+def _runs_in(library: ModuleType, function: Callable[..., object], tensors: list[Any]) -> bool:
     """A function that names numbagrad's ops fails on a peer's tensors, or would only time numbagrad again."""
     try:
         result = function(*tensors)

@@ -22,7 +22,7 @@ _INPUT, _OP, _OUTPUT = "#cfe3f7", "#f2f2f2", "#d3ecd0"
 Names = Module | Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]
 
 
-def draw(subject: Any, names: Names = ()) -> graphviz.Digraph:
+def draw(subject: object, names: Names = ()) -> graphviz.Digraph:
     """A `graphviz.Digraph` of the ops behind some tensors, or of the kernels of a compiled function.
 
     It shows itself in a notebook, and `.render(outfile="graph.png")` saves it. `names` labels tensors: it is a module

@@ -117,7 +117,7 @@ class Stage:
     def _numbered(self) -> list[tuple[int, Blueprint]]:
         return list(enumerate(self.blueprints, 1 + len(self.inputs)))
 
-    def attach(self, links: list[Edge], memory: Sequence[Tensor], objects: Sequence[Any]) -> list[Any]:
+    def attach(self, links: list[Edge], memory: Sequence[Tensor], objects: Sequence[object]) -> list[Any]:
         """Add the stage to the graph, and return its ports."""
         kept, inputs, clock = list(self.pick_kept(memory)), tuple(self.pick_inputs(links)), abi.state.clock
         for i, alias in self.aliases:

@@ -72,7 +72,7 @@ class Recording:
     is_handled: bool  # whether an error must undo the replay: the function has a handler, or has done part of its work
 
 
-def definition_of(function: Any) -> str | None:
+def definition_of(function: object) -> str | None:
     """Where a function, or a Module's `forward`, is written."""
     function = purity.member_of(type(function), "forward") or function
     function = function.__func__ if type(function) is types.MethodType else function
@@ -99,7 +99,14 @@ class Capture:
     With neither, the call has put new tensors in `more_places`, and should be recorded with those among the `places`.
     """
 
-    def __init__(self, function: Any, args: Any, kwargs: Any, places: Collection[object], built: Built) -> None:
+    def __init__(
+        self,
+        function: object,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        places: Collection[object],
+        built: Built,
+    ) -> None:
         self.refusal: Refusal | None = None
         self.recording: Recording | None = None
         self.more_places: list[object] = []
@@ -144,7 +151,7 @@ class Capture:
             self.tracer.safely(self._conclude, (args, kwargs), result, clock)
         self.result = without_items(result, set()) if self.witness.has_items else result
 
-    def _begin(self, function: Any, args: Any, kwargs: Any) -> None:
+    def _begin(self, function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         signature, where = self.signature, definition_of(function) or "its arguments"
         signature.describe_call(args, kwargs)
         self.given = list(signature.parts)
@@ -166,7 +173,7 @@ class Capture:
             cls = self.signature.classes.pop()
             self.reach.visit(cls, Source(purity.name_of(cls), None))
 
-    def _carry(self, place: Place, value: Any) -> bool:
+    def _carry(self, place: Place, value: object) -> bool:
         """Whether an earlier call replaced the tensors in this place. If so, those that it holds become arguments."""
         if place.identity not in self.places or not (value is None or holds_tensors(value)):
             return False
@@ -175,7 +182,7 @@ class Capture:
             self._add_arguments()
         return True
 
-    def _conclude(self, arguments: Any, result: Any, clock: int) -> None:
+    def _conclude(self, arguments: object, result: object, clock: int) -> None:
         witness, signature = self.witness, self.signature
         witness.absorb()
         self._check_arguments(arguments)

@@ -19,24 +19,24 @@ class Item:
     __slots__ = ("origin", "refuse", "value")
     __array_ufunc__ = None  # so that NumPy's scalars leave their operators to this class
 
-    def __init__(self, origin: Tensor | Operation, value: Any, refuse: Callable[[str], None]) -> None:
+    def __init__(self, origin: Tensor | Operation, value: object, refuse: Callable[[str], None]) -> None:
         self.origin, self.value, self.refuse = origin, value, refuse
 
-    def combine(self, function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    def combine(self, function: Callable[[Any, Any], Any], left: object, right: object) -> Any:
         if not all(type(x) is Item or (purity.is_atom(x) and number_type(x)) for x in (left, right)):
             return self.use(function, left, right)
         return Item((function, left, right), function(value_of(left), value_of(right)), self.refuse)
 
-    def use(self, function: Callable[..., Any], *operands: Any) -> Any:
+    def use(self, function: Callable[..., object], *operands: object) -> Any:
         self.refuse(USED_IN_PYTHON)
         return function(*map(value_of, operands))
 
 
-def value_of(x: Any) -> Any:
+def value_of(x: object) -> Any:
     return x.value if type(x) is Item else x
 
 
-def without_items(result: Any, seen: set[int]) -> Any:
+def without_items(result: object, seen: set[int]) -> Any:
     """The result with numbers in place of its items. Those can only be in tuples, lists and dicts written out."""
     if type(result) is tuple:
         parts = [without_items(part, seen) for part in result]
@@ -54,7 +54,7 @@ def _add_arithmetic(function: Callable[[Any, Any], Any]) -> None:
     setattr(Item, f"__r{function.__name__}__", lambda self, other: self.combine(function, other, self))
 
 
-def _add_use(function: Callable[..., Any]) -> None:
+def _add_use(function: Callable[..., object]) -> None:
     setattr(Item, f"__{function.__name__}__", lambda self, *others: self.use(function, self, *others))
 
 

@@ -18,42 +18,42 @@ def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Leaf(Protocol):
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Any:
         """`objects` are those that the guard handed over, and then the containers among the arguments, reversed."""
 
 
 class Constant(NamedTuple):
     value: Any
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Any:
         return self.value
 
 
 class Given(NamedTuple):
     position: int
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Tensor:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Tensor:
         return arguments[self.position]
 
 
 class Known(NamedTuple):
     position: int
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Any:
         return objects[self.position]
 
 
 class Output(NamedTuple):
     position: int
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Tensor:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Tensor:
         return outputs[self.position]
 
 
 class ItemOf(NamedTuple):
     position: int
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Any:
         return outputs[self.position].item()
 
 
@@ -61,7 +61,7 @@ class Computed(NamedTuple):
     function: Callable[..., Any]
     operands: tuple[Leaf, ...]
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Any:
         return self.function(*[leaf.of(outputs, arguments, objects) for leaf in self.operands])
 
 
@@ -71,7 +71,7 @@ class View(NamedTuple):
     layout: Layout
     kind: str  # "attached" to the base's history, "detached", or its "data"
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[Any]) -> Tensor:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Tensor:
         base, layout = self.base.of(outputs, arguments, objects), self.layout
         if self.kind == "attached":
             return base.as_strided(layout.shape, layout.strides, (base._offset + self.offset) // layout.dtype.itemsize)

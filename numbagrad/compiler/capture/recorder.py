@@ -154,7 +154,7 @@ class Recorder(Observer):
     def slot_of(self, outside: Outside) -> int:
         return self._slot(id(outside), outside.origin, lambda slot: Ref(slot, 0, outside.tensor._layout))
 
-    def _scalar(self, value: Any, kind: type) -> Scalar:
+    def _scalar(self, value: object, kind: type) -> Scalar:
         number = _plain(value, kind)
         key, origin = (value.origin,) * 2 if type(value) is LiveNumber else ((kind, repr(number)), Fixed(number))
         return Scalar(self._slot(key, origin, lambda slot: Scalar(slot, kind)), kind)
@@ -203,7 +203,7 @@ class Recorder(Observer):
             for operand, value in zip(plan.operands, operands, strict=True)
         ]
 
-    def record(self, plan: Plan, operands: tuple[Any, ...], places: list[Any], result: Any) -> None:
+    def record(self, plan: Plan, operands: tuple[Any, ...], places: list[Any], result: object) -> None:
         shift = len(self.origins) - len(places)
         self.origins += plan.buffers
         self.runs.append(Run(plan.steps, places, shift))
@@ -241,7 +241,7 @@ class Recorder(Observer):
         return Trace(self.runs, self.origins, [self.operands[slot] for slot in slots], outputs)
 
 
-def _plain(number: Any, kind: type) -> Any:
+def _plain(number: object, kind: type) -> Any:
     """Without its class, which may be the user's."""
     return float.__float__(number) if isinstance(number, float) else kind(number)
 

@@ -102,7 +102,7 @@ class Witness(Recorder):
         finally:
             self.tracer.muted -= 1
 
-    def places_of(self, plan: Plan, operands: tuple[Any, ...]) -> list[Any]:
+    def places_of(self, plan: Plan, operands: tuple[object, ...]) -> list[Any]:
         if any(map(can_raise, plan.steps)):
             self.handlers |= dict.fromkeys(self._handlers(), observer.messages_sent() != self._first_message)
             if not in_backward():  # which only checks again what the forward pass has
@@ -127,7 +127,7 @@ class Witness(Recorder):
         finally:
             self.tracer.muted -= 1
 
-    def read_item(self, tensor: Tensor, value: Any) -> Any:
+    def read_item(self, tensor: Tensor, value: object) -> Any:
         frames = [] if self.tracer.muted else list(self.tracer.stack())
         reading = frames and self.tracer.safely(flow.how_returned, frames)
         if not reading:
@@ -174,7 +174,7 @@ class Witness(Recorder):
                 for key in [key for key, value in group.items() if not purity.is_constant(value)]:
                     reach.visit(table.pin(key), source.then(f"[{key!r}]"))
 
-    def read_live(self, group: dict[str, Any], key: str, index: int | None, value: Any) -> Any:
+    def read_live(self, group: dict[str, object], key: str, index: int | None, value: Any) -> Any:
         if self.deferred and not self.is_deferring:
             self.refuse("steps an optimizer after its scheduler")
         self.stepped.add(id(group))

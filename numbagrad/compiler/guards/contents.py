@@ -70,7 +70,7 @@ def _list(reach: Reach, value: list[Any], source: Source) -> None:
         _elements(reach, items, source)
 
 
-def _tuple(reach: Reach, value: tuple[Any, ...], source: Source) -> None:
+def _tuple(reach: Reach, value: tuple[object, ...], source: Source) -> None:
     items = list(tuple.__iter__(value))
     if id(value) in reach.facts.borrowed:  # another may come to have its address
         reach.facts.add(source, Check.TUPLE, value, 0, items)
@@ -93,7 +93,7 @@ def _deque(reach: Reach, value: collections.deque[Any], source: Source) -> None:
 
 
 def _fixed_parts(cls: type, *names: str) -> Rule:
-    def rule(reach: Reach, value: Any, source: Source) -> None:
+    def rule(reach: Reach, value: object, source: Source) -> None:
         for name in names:
             reach.visit(vars(cls)[name].__get__(value), source)
 
@@ -113,7 +113,7 @@ def _view(reach: Reach, view: object, source: Source) -> None:
     reach.visit(mapping, source)
 
 
-def _attribute_getter(reach: Reach, getter: Any, source: Source) -> None:
+def _attribute_getter(reach: Reach, getter: object, source: Source) -> None:
     for name in ".".join(getter.__reduce__()[1]).split("."):
         reach.names.add(name, source.line or source.path)
 

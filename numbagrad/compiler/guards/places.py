@@ -25,7 +25,7 @@ class Place:
     def get(self) -> Any:
         raise NotImplementedError
 
-    def set(self, value: Any) -> None:
+    def set(self, value: object) -> None:
         raise NotImplementedError
 
 
@@ -35,7 +35,7 @@ class Entry(Place):
     def get(self) -> Any:
         return dict.get(self.owner, self.key, ABSENT)
 
-    def set(self, value: Any) -> None:
+    def set(self, value: object) -> None:
         dict.__setitem__(self.owner, self.key, value)
 
 
@@ -48,7 +48,7 @@ class Attribute(Place):
         except (AttributeError, ValueError):  # the second is for an empty cell
             return ABSENT
 
-    def set(self, value: Any) -> None:
+    def set(self, value: object) -> None:
         object.__setattr__(self.owner, self.key, value)
 
 
@@ -68,7 +68,7 @@ class Data(Place):
     def get(self) -> Any:
         return self.owner
 
-    def set(self, value: Any) -> None:
+    def set(self, value: object) -> None:
         self.owner.data = value
 
 

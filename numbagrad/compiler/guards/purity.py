@@ -96,7 +96,7 @@ def is_atom(value: object) -> bool:
     return id(type(value)) in _ATOMS
 
 
-def is_constant(value: Any) -> bool:
+def is_constant(value: object) -> bool:
     """An atom, or a tuple of constants."""
     return is_atom(value) or (type(value) is tuple and all(map(is_constant, value)))
 
@@ -143,7 +143,7 @@ def _declared_effects(module: str) -> str | None:
     return vars(sys.modules[module]).get("__effects__") or (_declared_effects(package) if "." in package else None)
 
 
-def effects_of_function(value: Any) -> str | None:
+def effects_of_function(value: object) -> str | None:
     """None unless it is one of the library's functions. Its caches never change a result."""
     function = value.__wrapped__ if type(value) is _CACHED else value
     is_function = type(function) is types.FunctionType or type(function) is types.BuiltinFunctionType

@@ -94,7 +94,7 @@ class Reach:
     def has_seen(self, value: object) -> bool:
         return id(value) in self.seen
 
-    def visit(self, value: Any, source: Source) -> None:
+    def visit(self, value: object, source: Source) -> None:
         """Guard a value and all that can be read through it. The fact that it is there must have been added."""
         if type(value) is str and not source.path.endswith(("__name__", "__qualname__")):
             self.names.add_string(value)
@@ -195,7 +195,7 @@ class Reach:
         verb, noun = "calls" if callable(value) else "reads", purity.name_of(type(value))
         self.refuse(f"{verb} `{source.path}`, a {noun}, which cannot be guarded", source.line)
 
-    def _library_function(self, function: Any, effects: str, source: Source) -> None:
+    def _library_function(self, function: object, effects: str, source: Source) -> None:
         """It may be a wrapper around a function of the user's, as `no_grad` makes."""
         for cell in getattr(function, "__closure__", None) or ():
             if effects == "guarded":

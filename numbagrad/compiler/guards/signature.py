@@ -31,7 +31,7 @@ class Signature:
         self.parts: list[Any] = []  # all that was met, in order
         self.numbers: dict[int, int] = {}  # of the tensors and containers, which may come again
 
-    def describe_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    def describe_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         return *map(self.describe, args), tuple(kwargs), *map(self.describe, kwargs.values())
 
     def describe(self, value: Any) -> object:
@@ -78,7 +78,7 @@ class Signature:
         return id(cls), *[tuple([self.describe(part) for pair in items.items() for part in pair]) for items in mappings]
 
 
-def _exactly(atom: Any) -> object:
+def _exactly(atom: object) -> object:
     """Equality is not enough: it confuses 0.0 with -0.0, and no NaN has it."""
     if isinstance(atom, np.generic):
         return atom.dtype, atom.tobytes()

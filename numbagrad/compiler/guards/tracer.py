@@ -95,7 +95,7 @@ class Tracer:
         self.late_names = set(self.late_names or ()).union(*ahead)
         self._done.clear()
 
-    def safely(self, action: Callable[..., Any], *args: Any) -> Any:
+    def safely(self, action: Callable[..., object], *args: object) -> Any:
         """Do some of the recording's own work, unseen. A fault in it must not break code that works uncompiled."""
         self.muted += 1
         try:
@@ -106,7 +106,7 @@ class Tracer:
         finally:
             self.muted -= 1
 
-    def _on_call(self, frame: FrameType, *_: Any) -> Callable[..., Any] | None:
+    def _on_call(self, frame: FrameType, *_: object) -> Callable[..., Any] | None:
         if self.muted or id(frame.f_code) in self._ignored:
             return None
         handler = self.safely(self._enter, frame)
@@ -114,10 +114,10 @@ class Tracer:
             self.muted, frame.f_trace_lines = self.muted + 1, False
         return handler
 
-    def _unmute(self, frame: FrameType, event: str, _: Any) -> None:
+    def _unmute(self, frame: FrameType, event: str, _: object) -> None:
         self.muted -= event == "return"
 
-    def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
+    def _on_event(self, frame: FrameType, event: str, _: object) -> None:
         if event == "return":
             self.frames.pop().f_trace = None  # or a generator would come back with it
         elif not self.muted and (id(frame.f_code), id(frame.f_globals), frame.f_lineno) not in self._done:
@@ -196,7 +196,7 @@ class Tracer:
             self._done.add(use)
             reach.facts.attribute(Source("the registries of ABCs", line), _REGISTRIES, "token", _REGISTRIES.token)
 
-    def _follow(self, value: Any, use: Use, source: Source) -> None:
+    def _follow(self, value: object, use: Use, source: Source) -> None:
         """Only the end of `np.linalg.norm` gets into the call's hands, so the namespaces on the way need no visit."""
         attributes = list(use.attributes)
         while attributes and (read := self._reader(value, attributes[0])):
@@ -210,7 +210,7 @@ class Tracer:
         for name in attributes:
             self.reach.names.add(name, source.line or "")
 
-    def _reader(self, value: Any, name: str) -> Callable[[Any, str, Source], Any] | None:
+    def _reader(self, value: object, name: str) -> Callable[[Any, str, Source], Any] | None:
         if type(value) is types.SimpleNamespace and name in vars(value):
             return self.reach.namespace_attribute
         return self.reach.module_attribute if purity.is_module_class(type(value)) else None
@@ -257,7 +257,7 @@ class Tracer:
             if use.kind == "global" and use.name in frame.f_globals:
                 self._library_global(frame.f_globals, use)
 
-    def _library_global(self, namespace: dict[str, Any], use: Use) -> None:
+    def _library_global(self, namespace: dict[str, object], use: Use) -> None:
         """Programs patch these, and fill them with hooks. Machinery, and what is Python's own, need no visit."""
         source, value = Source(use.name, None), namespace[use.name]
         if callable(value) and (use.name[0] == "_" or purity.scope_of(purity.module_of(value) or "") in _INSIDE):

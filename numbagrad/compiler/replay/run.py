@@ -46,7 +46,7 @@ def _reader(live: Collection[Live]) -> Callable[[Sequence[Any]], object]:
     return lambda objects: [read(objects[group]) for group, read in groups]
 
 
-def _holder(origin: Argument | Guarded, tensors: Sequence[Tensor], objects: Sequence[Any]) -> Any:
+def _holder(origin: Argument | Guarded, tensors: Sequence[Tensor], objects: Sequence[object]) -> Any:
     return (tensors if type(origin) is Argument else objects)[origin.position]
 
 
@@ -101,7 +101,7 @@ class Replay:
         origins = self.recording.trace.origins_of(Fixed | Live)
         return tuple([float(origin.read(objects)) if type(origin) is Live else origin.value for origin in origins])
 
-    def _fits(self, objects: Sequence[Any], tensors: Sequence[Tensor], containers: Sequence[Any]) -> bool:
+    def _fits(self, objects: Sequence[object], tensors: Sequence[Tensor], containers: Sequence[object]) -> bool:
         """What key and guard leave out: flags, and the arguments' offsets and identities."""
         recording = self.recording
         if any(bool(objects[flag.position]) != truth for flag, truth in recording.conditions.items()):
@@ -110,13 +110,13 @@ class Replay:
             return False
         return recording.pinned == [(i, id(x)) for i, x in enumerate((*tensors, *containers)) if id(x) in self.reached]
 
-    def _gradients_of(self, tensors: Sequence[Tensor], objects: Sequence[Any]) -> list[Tensor]:
+    def _gradients_of(self, tensors: Sequence[Tensor], objects: Sequence[object]) -> list[Tensor]:
         return [_holder(origin.holder, tensors, objects)._grad for origin in self.gradients]
 
-    def places(self, objects: Sequence[Any]) -> list[Place]:
+    def places(self, objects: Sequence[object]) -> list[Place]:
         return [kind(objects[owner], objects[key]) for kind, owner, key, _, _ in self.recording.carried]
 
-    def with_carried(self, objects: Sequence[Any], arguments: Any) -> tuple[Tensor, ...] | None:
+    def with_carried(self, objects: Sequence[object], arguments: Any) -> tuple[Tensor, ...] | None:
         """The call's tensors and then those in its places, if they are like the ones that were recorded."""
         signature = Signature()
         signature.describe_call(*arguments)
@@ -168,7 +168,7 @@ class Replay:
             method(objects[position])
         return result
 
-    def _run_with_care(self, operands: tuple[Any, ...], run_plan: Callable[..., Any]) -> Any:
+    def _run_with_care(self, operands: tuple[object, ...], run_plan: Callable[..., object]) -> Any:
         # Other threads may be adding to the same gradients.
         with accumulation.lock if self.gradients else contextlib.nullcontext():
             saved = self.rollback.save(operands) if self.rollback.saves else None
@@ -179,7 +179,7 @@ class Replay:
                     raise
         return UNCOMPILED
 
-    def _result(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor], objects: Sequence[Any]) -> Any:
+    def _result(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor], objects: Sequence[object]) -> Any:
         structure, leaves = self.recording.structure, self.recording.leaves
         if structure is None:
             return leaves[0].of(outputs, tensors, objects)

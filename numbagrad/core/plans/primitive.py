@@ -26,6 +26,7 @@ _SIMPLE = frozenset((float, int, bool, str, type(None), type, dtypes.dtype))
 _USUAL = frozenset((Tensor, Parameter, float, int, bool, type(None)))
 Key = tuple[object, ...]
 Results: TypeAlias = Any  # what a call gives: a Tensor, a tuple of them or None, as its planner returned Refs
+Planner: TypeAlias = Callable[..., Ref | Sequence[Ref] | None]
 ForwardRule: TypeAlias = Callable[
     [Plan, Sequence[object], Sequence[Tensor | None], Sequence[Tensor]], Sequence[Tensor | None]
 ]
@@ -65,7 +66,7 @@ def _number_in(tensor: Tensor) -> object:
     return tensor.item()
 
 
-def _plain(setting: Any) -> Any:
+def _plain(setting: object) -> Any:
     """A setting in Python's own types, which can be part of a key. A tensor of one element stands for a number."""
     if type(setting) is tuple or type(setting) is list:
         return tuple(setting if _SIMPLE.issuperset(map(type, setting)) else map(_plain, setting))
@@ -90,7 +91,7 @@ class Primitive:
       that axis is in each result. Nothing reads this slot yet.
     """
 
-    def __init__(self, planner: Callable[..., Any], settings: int = 0, name: str | None = None) -> None:
+    def __init__(self, planner: Planner, settings: int = 0, name: str | None = None) -> None:
         self.planner, self.settings, self.name = planner, settings, name or planner.__name__.lstrip("_")
         self.plans: dict[Key, Runnable] = {}
         self.observed_plans: dict[Key, Plan] = {}
@@ -158,7 +159,7 @@ class Primitive:
     def operator(self) -> Callable[..., Any]:
         """The same as a method for a Python operator, which lets an operand of another type have its turn."""
 
-        def miss(key: Key, args: tuple[Any, ...]) -> Any:
+        def miss(key: Key, args: tuple[object, ...]) -> Any:
             try:
                 return NotImplemented if any(value is None for value in args) else self.miss(key, args)
             except NotAnOperand:
@@ -168,7 +169,7 @@ class Primitive:
         return method
 
 
-def primitive(settings: int = 0) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def primitive(settings: int = 0) -> Callable[[Planner], Callable[..., Results]]:
     """Turn a planner into the function that calls it, with positional arguments. See `Primitive`."""
     return lambda planner: Primitive(planner, settings).call
 
@@ -201,7 +202,7 @@ def _described(slot: int, value: object, name: str) -> Operand:
     return None
 
 
-def reverse_of(*calls: Callable[..., Any]) -> Callable[[AnyRule], AnyRule]:
+def reverse_of(*calls: Callable[..., object]) -> Callable[[AnyRule], AnyRule]:
     """Make a top-level function the rule of these primitives: `rule(needs, grad, *saved, **facts)`.
 
     It gets what their planners give to `Plan.save`, and captures nothing. `Derivative` says what it returns.

@@ -140,7 +140,7 @@ def aligned(nbytes: int) -> int:
     return (nbytes + 63) & -64
 
 
-def _leaves(arguments: tuple[Any, ...]) -> Iterator[Ref | Scalar]:
+def _leaves(arguments: tuple[object, ...]) -> Iterator[Ref | Scalar]:
     for value in arguments:
         if isinstance(value, Ref | Scalar):
             yield value
@@ -148,7 +148,7 @@ def _leaves(arguments: tuple[Any, ...]) -> Iterator[Ref | Scalar]:
             yield from _leaves(value)
 
 
-def _rebound(value: Any, change: Change) -> Any:
+def _rebound(value: object, change: Change) -> Any:
     if isinstance(value, Ref | Scalar):
         return change(value)
     if isinstance(value, tuple):
@@ -174,7 +174,7 @@ class _Packer:
         self.words: list[Word] = []
         self.scratch = 0
 
-    def pack(self, values: tuple[Any, ...]) -> Signature:
+    def pack(self, values: tuple[object, ...]) -> Signature:
         signature, words = [], self.words
         for value in values:
             if type(value) is int:  # ints and Refs come first: they are most arguments, and packing is much of planning
