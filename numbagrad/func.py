@@ -18,13 +18,21 @@ __all__ = ["functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "ja
 def functional_call(
     module: Module,
     parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
-    args: Any = None,
+    args: object = None,
     kwargs: dict[str, Any] | None = None,
     *,
     tie_weights: bool = True,
     strict: bool = False,
 ) -> Any:
-    """Call a module with these tensors in place of the parameters and buffers that have their names."""
+    """Call a module on `args` and `kwargs`, with these tensors in place of the parameters and buffers of their names.
+
+    The module has its own back afterwards. With `tie_weights`, a tensor that has several names is replaced under all of
+    them. `strict` requires exactly the module's names.
+
+    >>> weights = {"weight": numbagrad.tensor([[1.0, 2.0]])}
+    >>> numbagrad.func.functional_call(nn.Linear(2, 1, bias=False), weights, numbagrad.ones(2))
+    tensor([3.])
+    """
     given = _merged(parameter_and_buffer_dicts)
     own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
     if tie_weights:
@@ -51,7 +59,7 @@ def _merged(dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]]) -> dic
     merged: dict[str, Tensor] = {}
     for part in [dicts] if isinstance(dicts, Mapping) else dicts:
         if repeated := merged.keys() & part.keys():
-            raise ValueError(f"{sorted(repeated)} appeared in multiple dictionaries")
+            raise ValueError(f"{sorted(repeated)} are in more than one of the dictionaries")
         merged.update(part)
     for name, value in merged.items():
         if value is not None and not isinstance(value, Tensor):

@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 import warnings
+from collections.abc import Iterable
 from typing import Any, Self
 
 from numbagrad.autograd.hooks import producer
@@ -39,7 +40,7 @@ class detect_anomaly(observer.Observer):  # noqa: N801
         self.check_nan = check_nan
         self._first = ""  # where the forward pass first made a NaN
 
-    def _has_nan(self, values: Any) -> bool:
+    def _has_nan(self, values: Iterable[object]) -> bool:
         with self.outside():
             floats = [x for x in values if isinstance(x, Tensor) and x.dtype.is_floating_point]
             return any(x.detach().isnan().sum().item() for x in floats)
@@ -76,12 +77,12 @@ class detect_anomaly(observer.Observer):  # noqa: N801
         try:
             parts = rule(needs, *args)
         except Exception as error:
-            error.add_note(f"Error detected in {name}. Its forward call was:\n{_shown(line)}")
+            error.add_note(f"This came from {name}. Its forward call was:\n{_shown(line)}")
             raise
         for i, (part, need) in enumerate(zip(parts, needs, strict=False)):
             if need and is_anomaly_check_nan_enabled() and self._has_nan([part]):
                 raise RuntimeError(
-                    f"Function '{name}' returned nan values in its {i}th output. Its forward call was:\n"
+                    f"'{name}' returned nan in the gradient of operand {i}. Its forward call was:\n"
                     f"{_shown(line)}{self._first}"
                 )
         return parts
@@ -92,10 +93,12 @@ def _detectors() -> list[detect_anomaly]:
 
 
 def is_anomaly_enabled() -> bool:
+    """Whether `detect_anomaly` is on in this thread."""
     return bool(_detectors())
 
 
 def is_anomaly_check_nan_enabled() -> bool:
+    """Whether `detect_anomaly` is on in this thread, and looks for NaNs."""
     return any(detector.check_nan for detector in _detectors())
 
 

@@ -7,6 +7,8 @@ from numbagrad.core.tensor import Tensor
 
 
 class UnpackedDualTensor(NamedTuple):
+    """What `unpack_dual` returns."""
+
     primal: Tensor
     tangent: Tensor | None
 
@@ -16,9 +18,16 @@ class dual_level(Level):  # noqa: N801
 
 
 def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> Tensor:
-    """A copy of `tensor` that carries `tangent` through every op."""
+    """A copy of `tensor` that carries `tangent` through every op, in the innermost `dual_level` or that of `level`.
+
+    >>> from numbagrad.autograd.forward_ad import dual_level, make_dual, unpack_dual
+    >>> with dual_level():
+    ...     x = make_dual(numbagrad.tensor(3.0), numbagrad.tensor(1.0))
+    ...     unpack_dual(x * x).tangent
+    tensor(6.)
+    """
     if not (active := levels()):
-        raise RuntimeError("Trying to create a dual Tensor but no level exists: enter dual_level() first")
+        raise RuntimeError("make_dual() works only inside `with dual_level():`")
     return active[-1 if level is None else level].dual(tensor, tangent)
 
 

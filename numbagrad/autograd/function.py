@@ -18,7 +18,8 @@ from numbagrad.core.tensor import Tensor, alias_of, edge_to, root_of
 from numbagrad.ops.creation.factories import zeros
 from numbagrad.runtime import abi
 
-# Each `backward` or `jvp` that this thread is in, with its saved tensors. Nodes own those, and threads share nodes.
+# The saved tensors of each context whose `backward` or `jvp` this thread is in. They are not kept on the context,
+# since the node decides when to free them, and two threads may be running the same node.
 _running: ContextVar[Mapping[object, tuple[Any, ...]]] = ContextVar("running", default=MappingProxyType({}))
 
 
@@ -36,7 +37,9 @@ class FunctionCtx:
         """Keep tensors for `saved_tensors`. Overwriting one before the backward pass is then an error."""
         for i, tensor in enumerate(tensors):
             if tensor is not None and not isinstance(tensor, Tensor):
-                raise TypeError(f"save_for_backward can only save tensors, but argument {i} is {type(tensor).__name__}")
+                raise TypeError(
+                    f"save_for_backward takes tensors and None, but argument {i} is {type(tensor).__name__}"
+                )
         self.to_save = tensors
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
@@ -45,6 +48,7 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        """What `save_for_backward` kept, inside `backward`; what `save_for_forward` kept, inside `jvp`."""
         return _running.get().get(self, ())
 
     def mark_dirty(self, *args: Tensor) -> None:
@@ -70,36 +74,52 @@ def _call(ctx: FunctionCtx, method: Callable[..., Any], saved: tuple[Any, ...], 
 
 
 class Function:
-    """Subclass it with static `forward` and `backward` methods, and call `apply`.
+    """An op with a derivative of your own. Subclass it with static `forward` and `backward` methods, and call `apply`.
 
-    `forward` takes a context first, unless the subclass defines `setup_context(ctx, inputs, output)`.
+    >>> class RoundThrough(numbagrad.autograd.Function):
+    ...     @staticmethod
+    ...     def forward(ctx, x):
+    ...         return x.round()
+    ...
+    ...     @staticmethod
+    ...     def backward(ctx, grad):
+    ...         return grad
+    >>> x = numbagrad.tensor([0.3, 1.8], requires_grad=True)
+    >>> RoundThrough.apply(x).sum().backward()
+    >>> x.grad.tolist()
+    [1.0, 1.0]
     """
 
     boxed_grads_call = False  # whether `backward` takes the gradients as one list
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError("You must implement the forward function for custom autograd.Function.")
+        """Compute the outputs, under `no_grad`. It takes a context first, unless the class defines `setup_context`."""
+        raise NotImplementedError("this Function defines no static method forward")
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
-        raise NotImplementedError("setup_context is not implemented.")
+        """Fill in the context from the arguments and the result of a `forward` that takes none."""
+        raise NotImplementedError("this Function defines no static method setup_context")
 
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
-        raise NotImplementedError("You must implement either the backward or vjp method to use it with backward mode.")
+        """From a gradient for each output, return a gradient or None for each argument. Also named `vjp`."""
+        raise NotImplementedError("this Function defines neither backward nor vjp, and a backward pass needs one")
 
     vjp = backward
 
     @staticmethod
     def jvp(ctx: Any, *grad_inputs: Any) -> Any:
-        raise NotImplementedError("You must implement the jvp function to use a Function with forward mode AD.")
+        """For forward mode: from a tangent for each argument, return a tangent for each output."""
+        raise NotImplementedError("this Function defines no static method jvp, which forward mode needs")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"an autograd.Function is not called as an instance: use {type(self).__name__}.apply(...)")
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Call `forward` on these arguments, and record it in the graph as one node."""
         separate = cls.setup_context is not Function.setup_context
         if separate or kwargs:
             args = _positional(cls.forward, args, kwargs, takes_context=not separate)
@@ -165,7 +185,7 @@ def _record(
 ) -> Node:
     for tensor in ctx.dirty_tensors:
         if not _among(tensor, returned):
-            raise RuntimeError("Some elements marked as dirty during the forward method were not returned as output.")
+            raise RuntimeError(f"{cls.__name__}.forward must return every tensor that it gives to mark_dirty")
         writes.check_history(tensor)
     saved, origins = list(ctx.to_save), []
     for position, value in enumerate(saved):
@@ -214,7 +234,7 @@ class _Backward:
             grads.append(part if part is None else unexpanded(part))
         cls = self.cls
         if cls.backward is not Function.backward and cls.vjp is not Function.vjp:
-            raise RuntimeError(f"Implementing both 'backward' and 'vjp' is not allowed, but {cls.__name__} does")
+            raise RuntimeError(f"{cls.__name__} defines both backward and vjp, which are two names for one method")
         backward = cls.vjp if cls.backward is Function.backward else cls.backward
         parts = _call(self.ctx, backward, saved, *[grads] if cls.boxed_grads_call else grads)
         self.check(parts, needs)
@@ -224,7 +244,7 @@ class _Backward:
         count = len(self.inputs)
         if len(parts) < count or any(part is not None for part in parts[count:]):
             raise RuntimeError(
-                f"function {self.name} returned an incorrect number of gradients (expected {count}, got {len(parts)})"
+                f"{self.name} gave an incorrect number of gradients: {len(parts)}, for {count} arguments of forward"
             )
         for i, (part, layout, need) in enumerate(zip(parts, self.inputs, needs, strict=False)):
             if part is None or (type(part) is Tensor and part._layout is layout):
@@ -236,8 +256,8 @@ class _Backward:
             pairs = zip(padded(layout.shape, part.ndim), part.shape, strict=False)
             if need and (part.ndim < layout.ndim or any(ours not in (1, theirs) for ours, theirs in pairs)):
                 raise RuntimeError(
-                    f"Function {self.name} returned an invalid gradient at index {i} - got {list(part.shape)} but "
-                    f"expected shape compatible with {list(layout.shape)}"
+                    f"{self.name} gave an invalid gradient for argument {i}: that has the shape {list(layout.shape)}, "
+                    f"which does not broadcast to the gradient's {list(part.shape)}"
                 )
 
 
@@ -270,7 +290,7 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
     """Mark a `backward` that cannot itself be differentiated, so that trying raises."""
 
     def refuse(*_: Any) -> Any:
-        raise RuntimeError("trying to differentiate twice a function that was marked with @once_differentiable")
+        raise RuntimeError("a backward that is marked @once_differentiable has no derivative of its own")
 
     @functools.wraps(backward)
     def wrapper(ctx: FunctionCtx, *grads: Any) -> Any:

@@ -15,33 +15,34 @@ from numbagrad.core.modes import enable_grad, set_grad_enabled
 from numbagrad.core.tensor import Tensor
 
 Function = Callable[..., Any]
+Tensors = Tensor | tuple[Tensor, ...]
 
 
-def _tensors(value: Any, what: str) -> tuple[Tensor, ...]:
+def _tensors(value: object, what: str) -> tuple[Tensor, ...]:
     for part in as_tuple(value):
         if not isinstance(part, Tensor):
-            raise TypeError(f"The {what} must be either a Tensor or a tuple of Tensors, but got {type(part).__name__}")
+            raise TypeError(f"expected a Tensor or a tuple of them as the {what}, but got {type(part).__name__}")
     return as_tuple(value)
 
 
-def _variables(inputs: Any, create_graph: bool) -> tuple[Tensor, ...]:
+def _variables(inputs: Tensors, create_graph: bool) -> tuple[Tensor, ...]:
     tensors = _tensors(inputs, "inputs")
     return tuple([x.view_as(x) if create_graph and x.requires_grad else x.detach().requires_grad_() for x in tensors])
 
 
 def _outputs(func: Function, variables: Sequence[Tensor]) -> tuple[Any, tuple[Tensor, ...]]:
     result = func(*variables)
-    return result, _tensors(result, "outputs of the user-provided function")
+    return result, _tensors(result, "function's result")
 
 
-def _vectors(v: Any, examples: Sequence[Tensor]) -> Sequence[Tensor]:
+def _vectors(v: Tensors | None, examples: Sequence[Tensor]) -> Sequence[Tensor]:
     if v is None:
         if len(examples) != 1 or examples[0].numel() != 1:
-            raise RuntimeError("The vector v can only be None if it stands for a single Tensor with a single element.")
+            raise RuntimeError("v can be left out only where it would be one tensor of one element")
         return [examples[0].new_ones(examples[0].shape)]
     given, expected = [list(x.shape) for x in _tensors(v, "v")], [list(x.shape) for x in examples]
     if given != expected:
-        raise RuntimeError(f"v has invalid size: should be {expected} but got {given}.")
+        raise RuntimeError(f"v must have the shapes {expected}, but has {given}")
     return as_tuple(v)
 
 
@@ -49,7 +50,7 @@ def _filled(values: Sequence[Tensor | None], examples: Sequence[Tensor], strict:
     for i, value in enumerate(values):
         if strict and value is None:
             raise RuntimeError(
-                f"Result {i} is zero, as an output is independent of an input. This is not allowed in strict mode."
+                f"result {i} is zero because an output is independent of an input, which strict=True forbids"
             )
     return or_zeros(values, examples)
 
@@ -69,13 +70,15 @@ def _push_forward(
 def _gradient(func: Function, variables: Sequence[Tensor], strict: bool) -> tuple[Tensor, list[Tensor]]:
     value, _ = _outputs(func, variables)
     if isinstance(value, tuple) or value.numel() != 1:
-        raise RuntimeError("The function should return a single Tensor that contains a single element")
+        raise RuntimeError("a Hessian needs a function that returns one tensor of one element")
     return value, _filled(pull_back([value], variables, _vectors(None, [value]), True), variables, strict)
 
 
 @enable_grad()
-def vjp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
-    """`func(*inputs)`, and `v` times the Jacobian."""
+def vjp(
+    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
+    """`func(*inputs)`, and `v` times the Jacobian. `v` has the outputs' shapes, and the product the inputs'."""
     variables = _variables(inputs, create_graph)
     result, outputs = _outputs(func, variables)
     products = _filled(pull_back(outputs, variables, _vectors(v, outputs), create_graph), variables, strict)
@@ -83,8 +86,13 @@ def vjp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, 
 
 
 @enable_grad()
-def jvp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
-    """`func(*inputs)`, and the Jacobian times `v`. `func.jvp` finds the same with no graph."""
+def jvp(
+    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
+    """`func(*inputs)`, and the Jacobian times `v`. `v` is shaped as the inputs are, and the product as the outputs are.
+
+    It takes two backward passes. `numbagrad.func.jvp` finds the same in forward mode.
+    """
     variables = _variables(inputs, create_graph)
     result, outputs = _outputs(func, variables)
     products = _filled(_push_forward(outputs, variables, _vectors(v, variables), create_graph), outputs, strict)
@@ -94,15 +102,22 @@ def jvp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, 
 @enable_grad()
 def jacobian(
     func: Function,
-    inputs: Any,
+    inputs: Tensors,
     create_graph: bool = False,
     strict: bool = False,
     vectorize: bool = False,
     strategy: str = "reverse-mode",
 ) -> Any:
-    """Item [i][j] is the Jacobian of output i with respect to input j. A lone tensor takes no index."""
+    """Item [i][j] is the Jacobian of output i with respect to input j. Its shape is their two shapes, joined.
+
+    A lone tensor takes no index. It takes a pass for each element of the outputs, or of the inputs if `strategy` is
+    "forward-mode".
+
+    >>> numbagrad.autograd.functional.jacobian(lambda x: x * x, numbagrad.tensor([1.0, 2.0])).tolist()
+    [[2.0, 0.0], [0.0, 4.0]]
+    """
     if strategy not in ("reverse-mode", "forward-mode"):
-        raise ValueError(f'Expected strategy to be either "forward-mode" or "reverse-mode", but got {strategy!r}')
+        raise ValueError(f"strategy is 'reverse-mode' or 'forward-mode', not {strategy!r}")
     variables = _variables(inputs, create_graph)
     if strategy == "forward-mode":
         if strict:
@@ -119,13 +134,16 @@ def jacobian(
 
 def hessian(
     func: Function,
-    inputs: Any,
+    inputs: Tensors,
     create_graph: bool = False,
     strict: bool = False,
     vectorize: bool = False,
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
-    """Item [i][j] holds a scalar function's second derivatives with respect to inputs i and j."""
+    """Item [i][j] holds a scalar function's second derivatives with respect to inputs i and j.
+
+    Its shape is that of input i and then that of input j. A lone tensor takes no indices.
+    """
 
     @enable_grad()
     def gradient(*variables: Tensor) -> Any:
@@ -135,7 +153,9 @@ def hessian(
 
 
 @enable_grad()
-def vhp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
+def vhp(
+    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
     """`func(*inputs)`, and `v` times the Hessian."""
     variables = _variables(inputs, create_graph)
     value, gradient = _gradient(func, variables, strict)
@@ -144,7 +164,9 @@ def vhp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, 
 
 
 @enable_grad()
-def hvp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
+def hvp(
+    func: Function, inputs: Tensors, v: Tensors | None = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
     """`func(*inputs)`, and the Hessian times `v`. Where the Hessian is symmetric, `vhp` is the same and faster."""
     variables = _variables(inputs, create_graph)
     value, gradient = _gradient(func, variables, strict)

@@ -18,13 +18,14 @@ from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.runtime import abi
 
 Matrix = NDArray[np.float64]
+Blocks = list[list[Matrix]]  # a Jacobian for each output and input
 
 
 class GradcheckError(RuntimeError):
     """A derivative disagrees with finite differences."""
 
 
-def _floats(result: Any) -> list[Tensor]:
+def _floats(result: object) -> list[Tensor]:
     return [y for y in as_tuple(result, lists=True) if isinstance(y, Tensor) and y.dtype.is_floating_point]
 
 
@@ -46,12 +47,12 @@ class _Problem:
         self.places = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad]
         self.variables = [inputs[i] for i in self.places]
         if not self.variables:
-            raise ValueError("gradcheck expects at least one input tensor to require gradient, but none does")
+            raise ValueError("gradcheck has nothing to check, as no input requires grad")
         for i, x in zip(self.places, self.variables, strict=True):
             if x.dtype is not dtypes.float64:
-                warnings.warn(f"Input #{i} is not double precision, so this check will likely fail", stacklevel=4)
+                warnings.warn(f"input {i} lacks the double precision that finite differences need", stacklevel=4)
             if x._layout.may_overlap:
-                raise RuntimeError(f"Input #{i} has elements that share memory: call contiguous() on it first")
+                raise RuntimeError(f"input {i} has elements that share memory: call contiguous() on it first")
         self.start = abi.state.clock
         outputs = _floats(func(*inputs))
         # Beside outputs that have gradients, those with none are taken to be constants on purpose.
@@ -65,14 +66,14 @@ class _Problem:
         outputs = _floats(self.func(*inputs))
         return [outputs[i] for i in self.checked]
 
-    def by_columns(self, slopes: Callable[[int, Tensor], Sequence[Matrix]]) -> list[list[Matrix]]:
+    def by_columns(self, slopes: Callable[[int, Tensor], Sequence[Matrix]]) -> Blocks:
         columns = [[slopes(j, direction) for direction in own] for j, own in enumerate(self.directions)]
         return [
             [_projected([column[i] for column in own], seeds).T for own in columns]
             for i, seeds in enumerate(self.seeds)
         ]
 
-    def numerical(self, eps: float) -> list[list[Matrix]]:
+    def numerical(self, eps: float) -> Blocks:
         def slopes(j: int, direction: Tensor) -> list[Matrix]:
             # The input itself is moved, since the function may reach it some other way: a module's parameter.
             memory = self.variables[j].data
@@ -87,7 +88,7 @@ class _Problem:
 
         return self.by_columns(slopes)
 
-    def forward(self, with_zeros: bool) -> list[list[Matrix]]:
+    def forward(self, with_zeros: bool) -> Blocks:
         """While one input moves, the others have tangents of zeros, or none."""
 
         def slopes(j: int, direction: Tensor) -> list[Matrix]:
@@ -102,7 +103,7 @@ class _Problem:
 
         return self.by_columns(slopes)
 
-    def backward(self) -> list[list[Matrix]]:
+    def backward(self) -> Blocks:
         blocks = []
         for y, seeds in zip(self.outputs, self.seeds, strict=True):
             rows = [jacobians.pull_back([y], self.variables, [seed.clone()], False) for seed in seeds]
@@ -116,7 +117,7 @@ class _Problem:
             if isinstance(node, Node) and node.sequence > self.start and node.derivative.foreign:
                 _check_takes_none(node)
 
-    def compare(self, title: str, got: Any, name: str, expected: Any, atol: float, rtol: float) -> None:
+    def compare(self, title: str, got: Blocks, name: str, expected: Blocks, atol: float, rtol: float) -> None:
         for i, ours, theirs in zip(self.checked, got, expected, strict=True):
             for j, a, b in zip(self.places, ours, theirs, strict=True):
                 if not np.allclose(a, b, rtol, atol):
@@ -127,7 +128,7 @@ class _Problem:
 
 def _check_takes_none(node: Node) -> None:
     """With every result's gradient absent, the rule must give zeros or None."""
-    derivative, message = node.derivative, f"Expected {node.name()} to handle undefined grads, as if they were zeros"
+    derivative, message = node.derivative, f"{node.name()} must treat undefined gradients as zeros"
     nothing = [None] * len(derivative.ports) if derivative.ports else None
     try:
         with no_grad():
@@ -149,7 +150,7 @@ def _projected(vectors: Sequence[Matrix], probes: Sequence[Tensor]) -> Matrix:
 @checked()
 def gradcheck(
     func: Callable[..., Any],
-    inputs: Any,
+    inputs: Tensor | Sequence[object],
     *,
     eps: float = 1e-6,
     atol: float = 1e-5,
@@ -167,14 +168,20 @@ def gradcheck(
 ) -> bool:
     """Whether a function's derivatives with respect to the inputs that require them match central differences.
 
-    The inputs should be float64. `fast_mode` compares one random projection of each Jacobian, not all its entries.
+    Each input is moved by `eps`, and should be float64. An entry passes if it is within `atol + rtol * |numerical|`,
+    and two backward passes must agree within `nondet_tol`. A failure raises GradcheckError, or returns False if not
+    `raise_exception`. `fast_mode` compares one random projection of each Jacobian, not all its entries.
     `check_undefined_grad` tests that each `Function` takes an absent gradient or tangent for zeros.
     `check_grad_dtypes` always passes, since backward converts each gradient, and `masked` concerns sparse tensors.
+
+    >>> x = numbagrad.tensor([0.5, 2.0], dtype=numbagrad.float64, requires_grad=True)
+    >>> numbagrad.autograd.gradcheck(lambda x: x * x, [x])
+    True
     """
     if check_batched_grad or check_batched_forward_grad:
         raise NotImplementedError("numbagrad does not support vmap, which checking batched gradients needs")
     if not (check_forward_ad or check_backward_ad):
-        raise AssertionError("Expected at least one of check_forward_ad or check_backward_ad to be True")
+        raise AssertionError("gradcheck has nothing to check, as check_forward_ad and check_backward_ad are False")
     problem = _Problem(func, as_tuple(inputs, lists=True), fast_mode)
     numerical = problem.numerical(eps)
     try:
@@ -200,15 +207,19 @@ def gradcheck(
 @checked()
 def gradgradcheck(
     func: Callable[..., Any],
-    inputs: Any,
-    grad_outputs: Any = None,
+    inputs: Tensor | Sequence[object],
+    grad_outputs: Tensor | Sequence[Tensor] | None = None,
     *,
     gen_non_contig_grad_outputs: bool = False,
     check_fwd_over_rev: bool = False,
     check_rev_over_rev: bool = True,
     **options: Any,
 ) -> bool:
-    """`gradcheck`, with its `options`, of the backward pass as a function of the inputs and the upstream gradients."""
+    """`gradcheck`, with its `options`, of the backward pass as a function of the inputs and the upstream gradients.
+
+    Those are `grad_outputs`, or else random. `check_rev_over_rev` and `check_fwd_over_rev` choose the modes in which
+    the backward pass is differentiated.
+    """
     inputs = as_tuple(inputs, lists=True)
     places = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad]
 

@@ -10,9 +10,12 @@ _ids = itertools.count()
 
 
 class RemovableHandle:
-    """`id` is the hook's key in `hooks_dict`, and in any dicts that hold its options."""
+    """What registering a hook returns. As a context manager, it removes the hook when the block ends.
 
-    def __init__(self, hooks_dict: Hooks, *, extra_dict: Any = None) -> None:
+    `id` is the hook's key in `hooks_dict`, and in any dicts that hold its options.
+    """
+
+    def __init__(self, hooks_dict: Hooks, *, extra_dict: Hooks | list[Hooks] | None = None) -> None:
         extras = [] if extra_dict is None else extra_dict if isinstance(extra_dict, list) else [extra_dict]
         self._tables = [weakref.ref(table) for table in (hooks_dict, *extras)]
         self.id = next(_ids)
@@ -20,6 +23,7 @@ class RemovableHandle:
             self.id = next(_ids)
 
     def remove(self) -> None:
+        """Take the hook away. A second call does nothing."""
         for reference in self._tables:
             if (table := reference()) is not None:
                 table.pop(self.id, None)
@@ -42,7 +46,7 @@ class RemovableHandle:
         self.remove()
 
 
-def add_hook(hooks: Hooks, hook: Any, prepend: bool = False, *options: Hooks) -> RemovableHandle:
+def add_hook(hooks: Hooks, hook: object, prepend: bool = False, *options: Hooks) -> RemovableHandle:
     """Register a hook, and note it in each of the dicts of `options`."""
     handle = RemovableHandle(hooks, extra_dict=list(options))
     hooks[handle.id] = hook

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numbagrad.autograd.handles import add_hook
+from numbagrad.autograd.handles import RemovableHandle, add_hook
 from numbagrad.core.accumulation import retain
 from numbagrad.core.graph import RETAIN, Edge, Node
 from numbagrad.core.tensor import Tensor
@@ -19,7 +19,7 @@ def unexpanded(grad: Tensor) -> Tensor:
 
 def _hooks_of(tensor: Tensor) -> OrderedDict[Any, Any]:
     if not tensor.requires_grad:
-        raise RuntimeError("cannot register a hook on a tensor that doesn't require gradient")
+        raise RuntimeError("this tensor does not require grad, so a hook on its gradient would never run")
     owner, name = (tensor._node, "hooks") if tensor._node else (tensor, "_hooks")
     if getattr(owner, name) is None:
         setattr(owner, name, OrderedDict())
@@ -27,8 +27,17 @@ def _hooks_of(tensor: Tensor) -> OrderedDict[Any, Any]:
 
 
 @method()
-def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Any:
-    """Call `hook(grad)` whenever this tensor's gradient is complete. It may return a replacement."""
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Call `hook(grad)` whenever this tensor's gradient is complete. It may return a replacement.
+
+    The handle's `remove()` takes the hook away.
+
+    >>> x = numbagrad.ones(2, requires_grad=True)
+    >>> handle = x.register_hook(lambda grad: grad * 3)
+    >>> x.sum().backward()
+    >>> x.grad.tolist()
+    [3.0, 3.0]
+    """
 
     def call(grad: Tensor) -> Tensor:
         changed = hook(grad := unexpanded(grad))
@@ -42,16 +51,19 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Any:
 
 
 def hooks_after_accumulation(leaf: Tensor) -> OrderedDict[Any, Any]:
-    """What `backward` calls once it has added to `.grad`. Under a key that is no int: once, as the pass ends."""
+    """The hooks that `backward` calls once it has added to a leaf's `.grad`.
+
+    One under a key that is not an int is called as the pass ends, and only once if several leaves have that key.
+    """
     if not leaf.requires_grad or not leaf.is_leaf:
-        raise RuntimeError("post accumulate grad hooks can only be registered on leaf tensors that require gradient")
+        raise RuntimeError("a hook that follows the update of .grad needs a leaf tensor that requires grad")
     if leaf._accumulated is None:
         leaf._accumulated = OrderedDict()
     return leaf._accumulated
 
 
 @method()
-def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Any], None]) -> Any:
+def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Any], None]) -> RemovableHandle:
     """Call `hook(self)` as soon as a backward pass has added to this leaf's `.grad`."""
     leaf = weakref.ref(self)
     return add_hook(hooks_after_accumulation(self), lambda: hook(leaf()))
@@ -61,7 +73,7 @@ def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Any], None]
 def retain_grad(self: Tensor) -> None:
     """Fill in `.grad` during `backward`, although this is not a leaf."""
     if not self.requires_grad:
-        raise RuntimeError("can't retain_grad on Tensor that has requires_grad=False")
+        raise RuntimeError("this tensor does not require grad, so it has no gradient to retain")
     owner = weakref.ref(self)
 
     def keep(grad: Tensor) -> None:
@@ -73,6 +85,7 @@ def retain_grad(self: Tensor) -> None:
 
 
 def _retains_grad(self: Tensor) -> bool:
+    """Whether this tensor is not a leaf, and `retain_grad` has been called on it."""
     return self._node is not None and self._node.retains
 
 
@@ -83,6 +96,7 @@ class AccumulateGrad(NamedTuple):
     next_functions: tuple[()] = ()
 
     def name(self) -> str:
+        """PyTorch's name for the node of a leaf."""
         return "torch::autograd::AccumulateGrad"
 
     def __repr__(self) -> str:
@@ -104,6 +118,7 @@ def _next_function(edge: Edge) -> tuple[Node | AccumulateGrad | None, int]:
 
 
 def _next_functions(node: Node) -> tuple[tuple[Node | AccumulateGrad | None, int], ...]:
+    """For each operand, its node or None, and which of that node's results it is."""
     return tuple(map(_next_function, producer(node)[0].edges))
 
 

@@ -21,6 +21,7 @@ def pull_back(
 
 
 def or_zeros(values: Sequence[Tensor | None], examples: Sequence[Tensor]) -> list[Tensor]:
+    """The values, with zeros like its example in place of each None."""
     return [x.new_zeros(x.shape) if value is None else value for value, x in zip(values, examples, strict=True)]
 
 

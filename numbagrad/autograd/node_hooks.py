@@ -13,7 +13,8 @@ from numbagrad.core.tensor import Tensor
 
 Grads = tuple[Any, ...]
 
-# The ops that are one node in PyTorch too, by how many of our first operands that node has.
+# The ops that PyTorch also records as one node, so that a hook's `grad_input` can match its own. The key is how many
+# operands that node has, which are the first of ours.
 _COUNTS = {
     1: """abs clone cos elu exp flatten gelu hardsigmoid hardswish hardtanh leaky_relu log log_softmax max_pool mean
         mish neg permute relu resample reshape sigmoid silu sin softmax softplus sqrt squeeze sum tanh transpose
@@ -56,7 +57,7 @@ def _through(hooks: Hooks, grads: Any, *others: Grads) -> Any:
         if changed is None or changed is grads:
             continue
         if len(changed) != len(grads):
-            raise RuntimeError(f"a hook returned an incorrect number of values: {len(changed)}, not {len(grads)}")
+            raise RuntimeError(f"a hook was given {len(grads)} gradients, but returned {len(changed)}")
         for old, new in zip(grads, changed, strict=True):
             if new is not None and (old is None or (new.shape, new.dtype) != (old.shape, old.dtype)):
                 raise RuntimeError("a hook must keep each gradient's shape and dtype, and leave a None as it is")
@@ -84,7 +85,7 @@ class _NodeHooks:
         derivative = self.derivative
         outputs = _through(self.before, _visible(grad if derivative.ports else [grad]))
         grad, linear = list(outputs) if derivative.ports else outputs[0], derivative.name == "linear"
-        if linear and grad is not None and grad.ndim > 2:  # PyTorch's ends by reshaping a matrix
+        if linear and grad is not None and grad.ndim > 2:  # PyTorch's last node here reshapes a matrix
             (rows,) = _through(self.after, (grad.flatten(0, -2),), outputs)
             return () if rows is None else rule(needs, rows.reshape(grad.shape), *saved)
         parts: list[Any] = [None] * len(needs)

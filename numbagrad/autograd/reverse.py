@@ -13,22 +13,26 @@ from numbagrad.ops.registry import publish_as
 Tensors = Tensor | Iterable[Tensor] | Mapping[str, Tensor]
 
 
-def _listed(tensors: Any) -> list[Any]:
+def _listed(tensors: Tensors) -> list[Any]:
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
 
-def _seeds(outputs: list[Tensor], grads: Any) -> list[Tensor]:
-    grads = [None] * len(outputs) if grads is None else _listed(grads)
+def _seeds(outputs: list[Tensor], given: Tensors | None) -> list[Tensor]:
+    grads: list[Any] = [None] * len(outputs) if given is None else _listed(given)
     if len(grads) != len(outputs):
         raise RuntimeError(f"got {len(outputs)} tensors and {len(grads)} gradients")
     for i, output in enumerate(outputs):
         seed, layout = grads[i], output._layout
         if not output.requires_grad:
-            raise RuntimeError(f"element {i} of tensors does not require grad and does not have a grad_fn")
+            raise RuntimeError(f"output {i} does not require grad: no recorded op leads to it from a tensor that does")
         if seed is None and layout.numel != 1:
-            raise RuntimeError(f"grad can be implicitly created only for scalar outputs, not {list(output.shape)}")
+            raise RuntimeError(
+                f"output {i} of shape {list(output.shape)} needs a gradient: only scalar outputs have a default"
+            )
         if seed is not None and seed.shape != output.shape:
-            raise RuntimeError(f"Mismatch in shape: grad_output[{i}] has {seed.shape}, output[{i}] has {output.shape}")
+            raise RuntimeError(
+                f"output {i} has the shape {list(output.shape)}, but its gradient has {list(seed.shape)}"
+            )
         grads[i] = filled(1, layout.shape, layout.dtype, None) if seed is None else seed.to(layout.dtype)
     return grads
 
@@ -36,9 +40,10 @@ def _seeds(outputs: list[Tensor], grads: Any) -> list[Tensor]:
 def _targets(inputs: Tensors) -> list[Tensor]:
     targets = _listed(inputs.values() if isinstance(inputs, Mapping) else inputs)
     if not targets:
-        raise RuntimeError("`inputs` argument cannot be empty")
-    if not all(target.requires_grad for target in targets):
-        raise RuntimeError("One of the differentiated Tensors does not require grad")
+        raise RuntimeError("`inputs` is empty, so there is nothing to differentiate with respect to")
+    for i, target in enumerate(targets):
+        if not target.requires_grad:
+            raise RuntimeError(f"input {i} does not require grad, so no gradient was recorded for it")
     return targets
 
 
@@ -49,7 +54,12 @@ def backward(
     create_graph: bool = False,
     inputs: Tensors | None = None,
 ) -> None:
-    """Add the gradient of `tensors` to the `.grad` of every leaf, or of just `inputs`."""
+    """Add the gradient of `tensors` to the `.grad` of every leaf that they depend on, or of just `inputs`.
+
+    `grad_tensors` weights each tensor's elements, and may be left out for a tensor of one element. The pass frees what
+    the graph saved unless `retain_graph`. `create_graph` records the pass, so that the gradients can be differentiated
+    in turn, and is the default of `retain_graph`.
+    """
     outputs, targets = _listed(tensors), None if inputs is None else _targets(inputs)
     retain = create_graph if retain_graph is None else retain_graph
     backpropagate(outputs, _seeds(outputs, grad_tensors), targets, retain, create_graph)
@@ -66,7 +76,16 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> Any:
-    """The gradients of `outputs` with respect to `inputs`: a tuple, or a dict if they are one."""
+    """The gradients of `outputs` with respect to `inputs`: a tuple, or a dict if `inputs` is one.
+
+    Unlike `backward`, it adds to no leaf's `.grad`. `grad_outputs`, `retain_graph` and `create_graph` are as there. An
+    input that the outputs do not depend on raises, or gets None if `allow_unused`, or zeros if `materialize_grads`.
+
+    >>> x = numbagrad.tensor(3.0, requires_grad=True)
+    >>> (slope,) = numbagrad.autograd.grad(x * x * x, x, create_graph=True)
+    >>> slope.item(), numbagrad.autograd.grad(slope, x)[0].item()
+    (27.0, 18.0)
+    """
     if not only_inputs:
         warnings.warn(
             "only_inputs is ignored: to fill in other leaves' .grad, use backward", FutureWarning, stacklevel=2
@@ -83,10 +102,7 @@ def grad(
         elif materialize_grads:
             grads[i] = target.new_zeros(target.shape).requires_grad_(create_graph)
         elif not allow_unused:
-            raise RuntimeError(
-                f"The differentiated Tensor at index {i} appears to not have been used in the graph. "
-                "Set allow_unused=True if this is the desired behavior."
-            )
+            raise RuntimeError(f"the outputs do not depend on input {i}: pass allow_unused=True to get None for it")
     return dict(zip(inputs, grads, strict=True)) if isinstance(inputs, Mapping) else tuple(grads)
 
 
@@ -97,7 +113,16 @@ def _tensor_backward(
     create_graph: bool = False,
     inputs: Tensors | None = None,
 ) -> None:
-    """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
+    """Add this tensor's gradient to the `.grad` of every leaf that it depends on, or of just `inputs`.
+
+    `gradient` has this tensor's shape and weights its elements. It may be left out if there is only one. The pass frees
+    what the graph saved unless `retain_graph`, and `create_graph` makes the gradients differentiable.
+
+    >>> x = numbagrad.tensor([1.0, 2.0], requires_grad=True)
+    >>> (x * x).backward(numbagrad.tensor([1.0, 10.0]))
+    >>> x.grad.tolist()
+    [2.0, 40.0]
+    """
     backward(self, gradient, retain_graph, create_graph, inputs)
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from numbagrad.autograd import forward_mode, jacobians, trees
 from numbagrad.autograd.jacobians import or_zeros, pull_back
+from numbagrad.autograd.trees import Tree
 from numbagrad.core.backward import stand_in
 from numbagrad.core.graph import Node
 from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
@@ -20,7 +21,7 @@ Function: TypeAlias = Callable[..., Any]
 Argnums: TypeAlias = int | tuple[int, ...]
 
 
-def _tensors(tree: Any, what: str, floating: bool = True) -> list[Tensor]:
+def _tensors(tree: Tree, what: str, floating: bool = True) -> list[Tensor]:
     found = trees.leaves(tree)
     for leaf in found:
         if not isinstance(leaf, Tensor) or (floating and not leaf.dtype.is_floating_point):
@@ -41,10 +42,10 @@ def _chosen(func: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[
     """The function of just the arguments to differentiate, as one tree, and that tree."""
     numbers = trees.as_tuple(argnums)
     if not all(isinstance(i, int) and -len(args) <= i < len(args) for i in numbers):
-        raise RuntimeError(f"Got argnums={argnums}, but only {len(args)} positional inputs")
+        raise RuntimeError(f"argnums={argnums} does not pick from the call's {len(args)} positional arguments")
     places = [i % len(args) for i in numbers]
     if len(set(places)) < len(places):
-        raise RuntimeError(f"argnums elements must be unique, got {argnums}")
+        raise RuntimeError(f"argnums={argnums} names an argument twice")
 
     def partial(chosen: Any) -> Any:
         values = dict(zip(places, chosen if isinstance(argnums, tuple) else [chosen], strict=True))
@@ -56,7 +57,7 @@ def _chosen(func: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[
 class _Recording:
     """A call of a function of one tree, with its graph."""
 
-    def __init__(self, func: Function, primals: Any, has_aux: bool) -> None:
+    def __init__(self, func: Function, primals: Tree, has_aux: bool) -> None:
         recording, start = is_grad_enabled(), abi.state.clock
         self.primals, self.inputs = primals, [stand_in(x, recording) for x in _tensors(primals, "inputs")]
         with enable_grad():
@@ -69,7 +70,7 @@ class _Recording:
             or any(not isinstance(edge, Node) or edge.sequence <= start for edge in jacobians.history(kept, start))
         )
 
-    def released(self, tree: Any) -> Any:
+    def released(self, tree: Tree) -> Any:
         return tree if self.tracked else trees.mapped(_without_history, tree)
 
     def gradients(self, seeds: Sequence[Tensor], create_graph: bool | None = None, retain: bool = True) -> Any:
@@ -79,32 +80,36 @@ class _Recording:
         return trees.rebuilt(self.primals, or_zeros(grads, self.inputs))
 
 
-def _without_history(value: Any) -> Any:
+def _without_history(value: object) -> object:
     if not isinstance(value, Tensor) or not value.requires_grad:
         return value
     with no_grad():
         return value.clone() if forward_mode.levels() else value.detach()  # a copy keeps its tangents
 
 
-def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`func(*primals)`, and a function from its cotangents to a tuple of the primals' gradients."""
+def vjp(func: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
+    """`func(*primals)`, and a function from its cotangents to a tuple of the primals' gradients.
+
+    The cotangents are shaped and nested as the result is. With `has_aux`, `func` returns a pair, whose second item is
+    not differentiated and is returned third.
+    """
     call = _Recording(lambda args: func(*args), primals, has_aux)
 
-    def pull(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
+    def pull(cotangents: Tree, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
         return call.gradients(trees.matching(call.result, cotangents), create_graph, retain_graph)
 
     return (call.released(call.result), pull, call.released(call.aux))[: 2 + has_aux]
 
 
 def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """A function that gives a scalar function's gradient, and then its result."""
+    """As `grad`, but the function gives `(gradient, result)`. With `has_aux`, the result is `(output, aux)`."""
 
     @functools.wraps(func)
     def transformed(*args: Any, **kwargs: Any) -> Any:
         call = _Recording(*_chosen(func, argnums, args, kwargs), has_aux)
         if not isinstance(call.result, Tensor) or call.result.ndim:
             shapes = trees.mapped(lambda y: list(y.shape), call.result)
-            raise RuntimeError(f"Expected f(*args) to return a scalar Tensor, got {shapes}. Use vjp or jacrev instead")
+            raise RuntimeError(f"grad needs a scalar Tensor as the result, not the shapes {shapes}: use vjp or jacrev")
         grads = call.gradients([call.result.new_ones(())])
         return grads, call.released((call.result, call.aux) if has_aux else call.result)
 
@@ -112,7 +117,15 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
 
 
 def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """A function that gives a scalar function's gradient."""
+    """A function that gives the gradient of `func`, which returns a 0-d tensor, with respect to argument `argnums`.
+
+    That argument may be tensors nested in tuples, lists and dicts, and the gradient is nested alike. A tuple of
+    `argnums` gives a tuple of them. With `has_aux`, `func` returns `(output, aux)`, and the function `(gradient, aux)`.
+
+    >>> from numbagrad.func import grad
+    >>> grad(grad(lambda x: x * x * x))(numbagrad.tensor(2.0))
+    tensor(12.)
+    """
     both = grad_and_value(func, argnums, has_aux)
 
     @functools.wraps(func)
@@ -126,10 +139,11 @@ def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
 def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Function:
     """A function that gives the Jacobian, from a backward pass for each element of the outputs.
 
-    That is within any `chunk_size`, which bounds how many are worked on at once.
+    Its shape is the output's and then the input's. `argnums` and `has_aux` are as in `grad`. Rows are found one at a
+    time, so any `chunk_size` is met.
     """
     if chunk_size is not None and chunk_size <= 0:
-        raise ValueError(f"jacrev: `chunk_size` should be greater than 0, but is {chunk_size}")
+        raise ValueError(f"chunk_size must be positive, but is {chunk_size}")
 
     @functools.wraps(func)
     def transformed(*args: Any, **kwargs: Any) -> Any:
@@ -141,7 +155,7 @@ def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk
     return transformed
 
 
-def _push(func: Function, primals: Any, tangents: Sequence[Any], has_aux: bool) -> tuple[Any, list[Any], Any]:
+def _push(func: Function, primals: Tree, tangents: Sequence[Any], has_aux: bool) -> tuple[Any, list[Any], Any]:
     """A function of one tree: its result, the tangent or None of each leaf of that, and its aux."""
     with forward_mode.Level() as level:
         pairs = zip(_tensors(primals, "primals"), tangents, strict=True)
@@ -150,19 +164,28 @@ def _push(func: Function, primals: Any, tangents: Sequence[Any], has_aux: bool) 
         return result, [level.tangent_of(y) for y in _tensors(result, "outputs", floating=False)], aux
 
 
-def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> tuple[Any, ...]:
-    """`func(*primals)` and its derivative along `tangents`, in forward mode."""
+def jvp(
+    func: Function, primals: Tree, tangents: Tree, *, strict: bool = False, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`func(*primals)` and its derivative along `tangents`, which are shaped as the primals are, in forward mode.
+
+    `strict` raises if an output does not depend on the primals. With `has_aux`, `func` returns a pair, whose second
+    item is not differentiated and is returned third.
+
+    >>> numbagrad.func.jvp(lambda x: x * x, (numbagrad.tensor(3.0),), (numbagrad.tensor(1.0),))
+    (tensor(9.), tensor(6.))
+    """
     if not isinstance(primals, tuple):
-        raise RuntimeError(f"Expected primals to be a tuple, as in jvp(f, (x,), (t,)), got {type(primals).__name__}")
+        raise RuntimeError(f"primals must be a tuple, as in jvp(f, (x,), (t,)), not {type(primals).__name__}")
     directions = _tensors(trees.matching(primals, tangents), "tangents")
     result, pushed, aux = _push(lambda args: func(*args), primals, directions, has_aux)
     if strict and any(tangent is None for tangent in pushed):
-        raise RuntimeError("The output of f is independent of the inputs. This is not allowed with strict=True.")
+        raise RuntimeError("an output is independent of the inputs, which strict=True forbids")
     return (result, trees.rebuilt(result, or_zeros(pushed, trees.leaves(result))), aux)[: 2 + has_aux]
 
 
 def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error") -> Function:
-    """A function that gives the Jacobian, from a forward pass for each element of the inputs.
+    """As `jacrev`, but from a forward pass for each element of the inputs: better if they are fewer than the outputs'.
 
     Each pass draws the same random numbers, unless `randomness` is "different".
     """

@@ -17,5 +17,5 @@ class Variable(metaclass=_AnyTensor):
         if volatile:
             warnings.warn("volatile has no effect: use `with no_grad():` instead", stacklevel=2)
         if data is not None and not isinstance(data, Tensor):
-            raise TypeError(f"Variable data has to be a tensor, but got {type(data).__name__}")
+            raise TypeError(f"Variable wraps a Tensor, not {type(data).__name__}")
         return (Tensor() if data is None else data).detach().requires_grad_(requires_grad)

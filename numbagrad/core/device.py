@@ -14,7 +14,13 @@ _devices: dict[str, device] = {}
 
 
 class device:  # noqa: N801
-    """Any device can be named, as in PyTorch's CPU build. Putting a tensor on one but the CPU raises."""
+    """Where a tensor is kept: a `type` such as "cpu", and an `index` or None. A bare number names a CUDA device.
+
+    Any device can be named, but putting a tensor on one other than the CPU raises NotImplementedError.
+
+    >>> numbagrad.device("cuda:1")
+    device(type='cuda', index=1)
+    """
 
     __slots__ = ("index", "type")
     type: str
@@ -26,7 +32,8 @@ class device:  # noqa: N801
             raise TypeError(f"a device is a string such as 'cpu', but got {type!r}")
         parsed = _DEVICE.fullmatch(f"cuda:{type}" if isinstance(type, int) else str(type))
         if not parsed or (index is not None and (parsed[2] or index < 0)):
-            raise RuntimeError(f"Invalid device string: {type!r}" + ("" if index is None else f" with index {index}"))
+            given = repr(type) if index is None else f"{type!r} with index {index}"
+            raise RuntimeError(f"{given} names no device: a device is written as 'cpu' or 'cuda:0'")
         made = super().__new__(cls)
         made.type, made.index = parsed[1], int(parsed[2]) if parsed[2] else index
         return _devices.setdefault(str(made), made)
@@ -69,10 +76,18 @@ class _Named(enum.Enum):
 
 
 class layout(_Named):  # noqa: N801
+    """How elements are stored. Every tensor is `strided`, and the sparse layouts are only names."""
+
     strided, sparse_coo, sparse_csr = range(3)
 
 
 class memory_format(_Named):  # noqa: N801
+    """An order of axes in memory.
+
+    `contiguous_format` is row-major. `channels_last` (4-d) and `channels_last_3d` (5-d) make dimension 1 vary fastest.
+    `preserve_format` asks a copy to keep the order of its source.
+    """
+
     contiguous_format, preserve_format, channels_last, channels_last_3d = range(4)
 
 
@@ -82,6 +97,7 @@ CHANNELS_LAST = {4: channels_last, 5: channels_last_3d}  # by rank
 
 
 def layout_in_format(shape: Shape, dtype: dtypes.dtype, order: memory_format | None) -> Layout:
+    """The dense layout of a shape in this order of axes, which is row-major by default."""
     if order is None or order is contiguous_format:
         return layout_of(shape, dtype)
     if not isinstance(order, memory_format):
@@ -101,6 +117,7 @@ def layout_like(source: Layout, dtype: dtypes.dtype, order: memory_format | None
 
 
 def is_in_format(source: Layout, order: memory_format) -> bool:
+    """Whether a layout is dense in this order of axes. The strides of axes of size 1 do not matter."""
     if order is contiguous_format or order is preserve_format:
         return source.contiguous
     if CHANNELS_LAST.get(source.ndim) is not order:

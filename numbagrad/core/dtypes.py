@@ -14,7 +14,10 @@ BY_NAME: dict[str, dtype] = {}
 
 
 class dtype:  # noqa: N801
-    """An element type. There is one instance of each."""
+    """An element type, such as `numbagrad.float32`. There is one instance of each.
+
+    `itemsize` is its width in bytes, and `is_floating_point` and `is_signed` tell its kind.
+    """
 
     __slots__ = ("category", "is_floating_point", "is_signed", "itemsize", "name", "numpy")
     is_complex = False
@@ -48,13 +51,15 @@ on_default_change: list[Callable[[], None]] = []
 
 
 def get_default_dtype() -> dtype:
+    """The dtype that Python floats and factories such as `zeros` get. It starts as float32."""
     return _default
 
 
 def set_default_dtype(d: dtype) -> None:
+    """Choose the floating point dtype that Python floats and factories such as `zeros` get, in every thread."""
     global _default
     if not (isinstance(d, dtype) and d.is_floating_point):
-        raise TypeError(f"only floating-point types are supported as the default type, not {d}")
+        raise TypeError(f"the default dtype must be a floating point one, not {d}")
     if d is not _default:
         _default = d
         for callback in on_default_change:
@@ -62,8 +67,9 @@ def set_default_dtype(d: dtype) -> None:
 
 
 def from_numpy(kind: np.dtype[np.generic]) -> dtype:
+    """The dtype with the same name as NumPy's."""
     if kind.name not in BY_NAME:
-        raise TypeError(f"can't convert np.ndarray of type {kind}: the supported types are {', '.join(BY_NAME)}")
+        raise TypeError(f"no tensor can hold an array of {kind}: the dtypes are {', '.join(BY_NAME)}")
     return BY_NAME[kind.name]
 
 
@@ -73,7 +79,13 @@ def of_number(kind: type) -> dtype:
 
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
-    """The smallest dtype that holds both."""
+    """The dtype in which two are combined: that of the higher kind (bool, integer, float), or else one that holds both.
+
+    >>> numbagrad.promote_types(numbagrad.int64, numbagrad.float16)
+    torch.float16
+    >>> numbagrad.promote_types(numbagrad.uint8, numbagrad.int8)
+    torch.int16
+    """
     if type1 is type2:
         return type1
     if type1.category != type2.category:
@@ -108,4 +120,5 @@ def _promote_within_ranks(operands: Iterable[tuple[int, dtype]]) -> dict[int, dt
 
 
 def can_cast(from_: dtype, to: dtype) -> builtins.bool:
+    """Whether a result of one dtype may be stored in the other: never from float to integer, or from either to bool."""
     return from_.category <= to.category

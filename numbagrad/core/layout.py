@@ -8,7 +8,7 @@ import math
 import operator
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.runtime import abi
@@ -19,27 +19,32 @@ MAX_BYTES = 2**62
 
 
 class Size(tuple[int, ...]):
-    """A tensor's shape."""
+    """A tensor's shape: a tuple of ints, whose slices and concatenations are shapes too.
+
+    >>> numbagrad.zeros(2, 3, 4).shape[1:]
+    torch.Size([3, 4])
+    """
 
     __slots__ = ()
 
-    def __new__(cls, sizes: Iterable[Any] = ()) -> Size:
+    def __new__(cls, sizes: Iterable[SupportsIndex] = ()) -> Size:
         return tuple.__new__(cls, map(operator.index, sizes))
 
     def numel(self) -> int:
+        """The product of the sizes."""
         return math.prod(self)
 
     def __getitem__(self, index: Any) -> Any:
         item = tuple.__getitem__(self, index)
         return tuple.__new__(Size, item) if type(index) is slice else item
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Size:
         return tuple.__new__(Size, (*self, *other)) if isinstance(other, tuple) else NotImplemented
 
-    def __radd__(self, other: Any) -> Any:
+    def __radd__(self, other: object) -> Size:
         return tuple.__new__(Size, (*other, *self)) if isinstance(other, tuple) else NotImplemented
 
-    def __mul__(self, times: Any) -> Any:
+    def __mul__(self, times: SupportsIndex) -> Size:
         return Size(tuple(self) * times)
 
     __rmul__ = __mul__
@@ -68,11 +73,11 @@ class Layout(abi.LayoutSlots):
         if len(shape) != len(strides):
             raise RuntimeError(f"the shape {list(shape)} and the strides {list(strides)} differ in length")
         if shape and min(shape) < 0:
-            raise RuntimeError(f"Trying to create tensor with negative dimension {min(shape)}: {list(shape)}")
+            raise RuntimeError(f"the shape {list(shape)} has the negative dimension {min(shape)}")
         if strides and min(strides) < 0:
             raise RuntimeError(f"negative strides are not supported, but got {list(strides)}")
         if max(self.span, self.numel, *shape, *strides) > MAX_BYTES:
-            raise RuntimeError(f"Storage size calculation overflowed with sizes={list(shape)}")
+            raise RuntimeError(f"the shape {list(shape)} is too large: its size in bytes has overflowed")
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}" + ("" if self.contiguous else f" strides {list(self.strides)}")
@@ -89,6 +94,7 @@ class Layout(abi.LayoutSlots):
 
     @property
     def may_overlap(self) -> bool:
+        """Whether two elements may share an address. False is certain, but interleaved axes can give True wrongly."""
         reach = 1
         for stride, extent in sorted(zip(self.strides, self.shape, strict=True)):
             if extent > 1 and stride < reach:
@@ -98,7 +104,7 @@ class Layout(abi.LayoutSlots):
 
 
 _interned: dict[tuple[object, ...], weakref.ref[Layout]] = {}  # a WeakValueDictionary is several times slower
-_recent: collections.deque[Layout] = collections.deque(maxlen=256)  # one step's plans ask for the same few again
+_recent: collections.deque[Layout] = collections.deque(maxlen=256)  # kept alive, as new plans reuse them
 
 
 def layout_of(shape: Iterable[int], dtype: dtypes.dtype, strides: Iterable[int] | None = None) -> Layout:
@@ -117,10 +123,12 @@ def _intern(key: tuple[object, ...], layout: Layout) -> Layout:
 
 @functools.lru_cache(maxsize=256)
 def contiguous_strides(shape: Shape) -> Shape:
+    """The strides of row-major order."""
     return strides_in_order(shape, range(len(shape) - 1, -1, -1))
 
 
 def strides_in_order(shape: Shape, innermost_first: Iterable[int]) -> Shape:
+    """The strides that pack a shape with no gaps, given its axes from the fastest varying to the slowest."""
     strides, step = [0] * len(shape), 1
     for axis in innermost_first:
         strides[axis] = step
@@ -129,6 +137,7 @@ def strides_in_order(shape: Shape, innermost_first: Iterable[int]) -> Shape:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that they all expand to. They are aligned at their last axes, and a size of 1 fits any other."""
     result = shapes[0] if shapes else ()
     for shape in shapes[1:]:
         if not result or shape[-len(result) :] == result:
@@ -139,14 +148,15 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             for axis, (a, b) in reversed(list(enumerate(pairs))):
                 if a != b and a != 1 and b != 1:
                     raise RuntimeError(
-                        f"The size of tensor a ({a}) must match the size of tensor b ({b}) at non-singleton "
-                        f"dimension {axis}: shapes {list(result)} and {list(shape)} do not broadcast"
+                        f"shapes {list(result)} and {list(shape)} do not broadcast: at dimension {axis}, "
+                        f"the size {a} must match the size {b}, or one of them must be 1"
                     )
             result = tuple([b if a == 1 else a for a, b in pairs])
     return result
 
 
 def padded(shape: Shape, rank: int) -> Shape:
+    """A shape with 1s in front, up to this rank."""
     return (1,) * (rank - len(shape)) + shape
 
 
@@ -200,7 +210,7 @@ def wrap_dim(dim: int, ndim: int) -> int:
     """An axis counted from the front. A 0-d tensor answers to 0 and -1."""
     count, dim = ndim or 1, operator.index(dim)
     if not -count <= dim < count:
-        raise IndexError(f"Dimension out of range (expected to be in range of [{-count}, {count - 1}], but got {dim})")
+        raise IndexError(f"Dimension out of range: a {ndim}-d tensor has dims {-count} to {count - 1}, and not {dim}")
     return dim % count
 
 
@@ -209,5 +219,5 @@ def wrap_dims(dims: Dims, ndim: int) -> tuple[int, ...]:
     listed = dims if isinstance(dims, Sequence) else () if dims is None else (dims,)
     axes = tuple([wrap_dim(dim, ndim) for dim in listed])
     if len(set(axes)) < len(axes):
-        raise RuntimeError(f"a dim appears multiple times in the list of dims {list(listed)}")
+        raise RuntimeError(f"the dims {list(listed)} name the same dimension more than once")
     return axes if axes and ndim else tuple(range(ndim))

@@ -65,19 +65,25 @@ def _resumed(mode: type[_GradMode], generator: Generator[Any, Any, Any]) -> Gene
 
 
 class no_grad(_GradMode):  # noqa: N801
-    """Record nothing for autograd."""
+    """A block, or a decorated function, whose ops are not recorded for autograd. It affects only this thread.
+
+    >>> x = numbagrad.ones(2, requires_grad=True)
+    >>> with numbagrad.no_grad():
+    ...     (x * 2).requires_grad
+    False
+    """
 
     enabled = False
 
 
 class enable_grad(_GradMode):  # noqa: N801
-    """Record again, inside `no_grad`."""
+    """A block, or a decorated function, whose ops are recorded for autograd even inside `no_grad`."""
 
     enabled = True
 
 
 class inference_mode(_GradMode):  # noqa: N801
-    """The same as `no_grad`, which is already as cheap as it can be."""
+    """The same as `no_grad`, or as `enable_grad` if `mode` is False. Its results are ordinary tensors."""
 
     def __init__(self, mode: bool = True) -> None:
         super().__init__()
@@ -85,7 +91,10 @@ class inference_mode(_GradMode):  # noqa: N801
 
 
 class set_grad_enabled(_GradMode):  # noqa: N801
-    """Takes effect at once. As a context manager, it puts the earlier setting back."""
+    """Turn recording for autograd on or off at once.
+
+    As a context manager it puts the earlier setting back, and as a decorator it affects only calls of the function.
+    """
 
     def __init__(self, mode: bool) -> None:
         self.enabled, self._previous = bool(mode), [grad_mode.get()]

@@ -6,14 +6,14 @@ import inspect
 import struct
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.core import dtypes, observer
 from numbagrad.core.graph import RETAIN, Edge, Node
-from numbagrad.core.layout import Layout, Size, layout_of, wrap_dim
+from numbagrad.core.layout import Layout, Shape, Size, layout_of, wrap_dim
 from numbagrad.runtime import abi, builtins, storage
 from numbagrad.runtime.storage import Storage
 
@@ -28,7 +28,15 @@ _UNPACK = {dtype: struct.Struct(dtype.numpy.char).unpack_from for dtype in dtype
 
 
 class Tensor(TensorMethods):
-    """An n-dimensional array that records the operations on it for automatic differentiation."""
+    """An n-dimensional array that records the operations on it for automatic differentiation.
+
+    Make one from data with `numbagrad.tensor`, or with a factory such as `zeros` or `randn`.
+
+    >>> x = numbagrad.tensor([1.0, 2.0], requires_grad=True)
+    >>> (x * x).sum().backward()
+    >>> x.grad
+    tensor([2., 4.])
+    """
 
     _storage: Storage
     _offset: int  # in bytes
@@ -38,55 +46,78 @@ class Tensor(TensorMethods):
     _grad: Tensor | None
     _base: Tensor | None  # the tensor that this is a view of
     _base_node: Node | bool | None  # the base's node when the view's own was made; False for a view from `no_grad`
-    _hooks: dict[Any, Callable[[Any], Any]] | None = None  # a leaf's; any other tensor's are on its node
-    _accumulated: OrderedDict[Any, Callable[[], object]] | None = None  # a leaf's hooks for once it has a `.grad`
+    _hooks: dict[object, Callable[[Tensor], Tensor]] | None = None  # a leaf's. Any other tensor's are on its node
+    _accumulated: OrderedDict[object, Callable[[], object]] | None = None  # a leaf's hooks for once it has a `.grad`
     _relaid = (-1, 0)  # its version and `last_write` when `.data` last gave it another layout
 
-    __array_priority__ = 1000  # so that `array * tensor` comes to us
+    __array_priority__ = 1000  # so that NumPy leaves `array * tensor` to `Tensor.__rmul__`
     __hash__ = object.__hash__
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension."""
         return self._layout.size
 
     @property
     def dtype(self) -> dtypes.dtype:
+        """The type of the elements."""
         return self._layout.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return self._layout.ndim
 
     def dim(self) -> int:
+        """The number of dimensions, as `ndim` is."""
         return self._layout.ndim
 
     def numel(self) -> int:
+        """The number of elements: the product of the sizes, which is 1 for a 0-d tensor."""
         return self._layout.numel
 
-    def size(self, dim: int | None = None) -> Any:
+    @overload
+    def size(self, dim: None = None) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Size | int:
+        """The shape, or the size of one dimension. A negative `dim` counts from the end."""
         return self._layout.size if dim is None else self._layout.shape[self._axis(dim)]
 
-    def stride(self, dim: int | None = None) -> Any:
+    @overload
+    def stride(self, dim: None = None) -> Shape: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> Shape | int:
+        """How many elements apart in memory the neighbours along each dimension are, or along `dim`.
+
+        >>> x = numbagrad.zeros(2, 3)
+        >>> x.stride(), x.t().stride()
+        ((3, 1), (1, 3))
+        """
         return self._layout.strides if dim is None else self._layout.strides[self._axis(dim)]
 
     def _axis(self, dim: int) -> int:
         if not self._layout.ndim:
-            raise IndexError(f"Dimension specified as {dim} but tensor has no dimensions")
+            raise IndexError(f"a 0-d tensor has no dimensions, so it has no dim {dim}")
         return wrap_dim(dim, self._layout.ndim)
 
     def storage_offset(self) -> int:
+        """How many elements into its storage the first element lies."""
         return self._offset // self._layout.dtype.itemsize
 
     def data_ptr(self) -> int:
+        """The address of the first element."""
         return self._storage.address + self._offset
 
     def __len__(self) -> int:
         if not self._layout.ndim:
-            raise TypeError("len() of a 0-d tensor")
+            raise TypeError("a 0-d tensor has no len()")
         return self._layout.shape[0]
 
     @property
     def requires_grad(self) -> bool:
+        """Whether ops on it are recorded for a backward pass. Set it on a floating point leaf to get its `.grad`."""
         if self._base is not None:
             refresh_view(self)
         return self._requires_grad
@@ -94,33 +125,40 @@ class Tensor(TensorMethods):
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:
         if self.grad_fn is not None and not value:
-            raise RuntimeError("you can only change requires_grad flags of leaf variables: use detach() instead")
+            raise RuntimeError("requires_grad can be turned off only on leaf variables: detach() this result instead")
         if value and not self._layout.dtype.is_floating_point:
-            raise RuntimeError(f"only Tensors of floating point dtype can require gradients, not {self.dtype}")
+            raise RuntimeError(f"requires_grad needs a floating point tensor, but this one is {self.dtype}")
         self._requires_grad = bool(value)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad`, and return this tensor."""
         self.requires_grad = requires_grad
         return self
 
     @property
     def grad_fn(self) -> Node | None:
+        """The graph's node for the op that made this tensor, or None for a leaf."""
         refresh_view(self)
         return self._node
 
     @property
     def is_leaf(self) -> bool:
+        """Whether no recorded op made it. Of the tensors that require grad, `backward` fills in the leaves' `.grad`."""
         return self.grad_fn is None
 
     @property
     def grad(self) -> Tensor | None:
+        """The sum of the gradients that backward passes have left here, or None before the first.
+
+        Only a leaf gets one, unless `retain_grad` or the `inputs` of `backward` ask for it. Setting None clears it.
+        """
         return self._grad
 
     @grad.setter
     def grad(self, value: Tensor | None) -> None:
         if value is not None:
             if not isinstance(value, Tensor):
-                raise TypeError(f"assigned grad expected to be a Tensor or None but got {type(value).__name__}")
+                raise TypeError(f".grad must be a Tensor or None, not {type(value).__name__}")
             if value._layout.shape != self._layout.shape or value.dtype is not self.dtype:
                 raise RuntimeError(f"cannot assign a gradient of {value._layout} to a tensor of {self._layout}")
         self._grad = value
@@ -134,23 +172,21 @@ class Tensor(TensorMethods):
         return self._storage.version
 
     def detach(self) -> Tensor:
-        """The same memory, outside the graph."""
+        """A tensor on the same memory, outside the graph. Writing to either changes both, and autograd notices."""
         cls = Tensor if isinstance(self, Parameter) else type(self)
         return wrap(self._storage, self._offset, self._layout, cls)
 
     @property
     def data(self) -> Tensor:
-        """Like `detach()`, but autograd does not notice writes through it."""
+        """Like `detach()`, but autograd does not notice writes to it. Set it to put this tensor on other memory."""
         return _data(self)
 
     @data.setter
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
-            raise TypeError(f"Variable data has to be a tensor, but got {type(value).__name__}")
+            raise TypeError(f".data must be a Tensor, not {type(value).__name__}")
         if self._requires_grad and not value.dtype.is_floating_point:
-            raise RuntimeError(
-                f"data set to a tensor that requires gradients must be floating point, not {value.dtype}"
-            )
+            raise RuntimeError(f"this tensor requires grad, so its .data must be floating point, not {value.dtype}")
         earlier, moved = self._storage, root_of(value._storage) is not root_of(self._storage)
         if moved:
             self._base = self._base_node = None
@@ -158,7 +194,7 @@ class Tensor(TensorMethods):
             memory = value.data._storage
             memory.version, memory.written = earlier.version, earlier.written
             if value._layout is not self._layout:
-                # A derivative must never meet a saved tensor in a layout that it did not expect: see `saved_values`.
+                # Counting this as a write makes `saved_values` check the layout before a rule reads the tensor.
                 self._relaid, memory.written = (earlier.version, last_write(self)), abi.state.clock + 1
             self._storage = memory
         self._offset, self._layout = value._offset, value._layout
@@ -166,24 +202,29 @@ class Tensor(TensorMethods):
     def item(self) -> Any:
         """The value of a one-element tensor, as a Python number."""
         if self._layout.numel != 1:
-            raise RuntimeError(f"a Tensor with {self._layout.numel} elements cannot be converted to Scalar")
+            raise RuntimeError(f"only a tensor of one element is a Python number, but this has {self._layout.numel}")
         value, watching = only_element(self), observer.current()
         return watching.read_item(self, value) if watching else value
 
     def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers, or as one number for a 0-d tensor.
+
+        >>> numbagrad.tensor([[1, 2], [3, 4]]).tolist()
+        [[1, 2], [3, 4]]
+        """
         return array_of(self.detach().float() if self.dtype is dtypes.bfloat16 else self).tolist()
 
     def numpy(self, *, force: bool = False) -> NDArray[Any]:
-        """An array on the same memory."""
+        """A NumPy array on the same memory. In grad mode, a tensor that requires grad needs `force`."""
         if (self._requires_grad if self._base is None else self.requires_grad) and abi.grad_mode.get() and not force:
-            raise RuntimeError("Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead.")
+            raise RuntimeError("this tensor requires grad, which an array cannot record: use detach().numpy()")
         if self._layout.dtype is dtypes.bfloat16:
             raise TypeError("NumPy has no bfloat16: convert with float() first")
         return array_of(self)
 
 
 class Parameter(Tensor):
-    """A tensor that a Module registers as trainable when it is assigned as an attribute."""
+    """A tensor that a Module registers as trainable when it is assigned as an attribute. It shares `data`'s memory."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         data = Tensor() if data is None else data
@@ -196,7 +237,7 @@ abi.state.tensor, abi.state.parameter = abi.immortal(Tensor), abi.immortal(Param
 
 
 def usable(cls: type[AnyTensor]) -> type[AnyTensor]:
-    """A subclass that is about to get an instance. One that overrides ops is refused, as they would not notice."""
+    """Check a subclass before its use. One that asks to intercept ops is refused, as ops would ignore it."""
     for name in ("__torch_function__", "__torch_dispatch__"):
         if inspect.isroutine(getattr(cls, name, None)):
             raise NotImplementedError(f"numbagrad does not support {name}, which {cls.__name__} defines")
@@ -212,7 +253,7 @@ def wrap(memory: Storage, offset: int, layout: Layout, cls: type[AnyTensor]) -> 
 
 
 def recast(fresh: Tensor, cls: type[AnyTensor]) -> AnyTensor:
-    """To replace a tensor that nothing else holds yet. Assigning `__class__` would fail if `cls` has slots."""
+    """A `cls` in place of a tensor that nothing else holds yet. Assigning `__class__` would fail if `cls` has slots."""
     twin = wrap(fresh._storage, fresh._offset, fresh._layout, usable(cls))
     twin._node, twin._requires_grad = fresh._node, fresh._requires_grad
     twin._base, twin._base_node = fresh._base, fresh._base_node
@@ -234,13 +275,14 @@ def alias_of(tensor: Tensor) -> Tensor:
 
 
 def replace_node(tensor: Tensor, node: Node | None) -> None:
+    """Give a tensor a new history. Its `retain_grad` hook moves with it, and other hooks stay on the old node."""
     if (earlier := tensor._node) and earlier.hooks and earlier.retains and node:
         node.hooks = OrderedDict({RETAIN: earlier.hooks.pop(RETAIN)})
     tensor._node, tensor._requires_grad = node, True
 
 
 def root_of(memory: Storage) -> Storage:
-    """`.data` gives a tensor a storage of its own, on the memory of this one."""
+    """The storage whose memory this one is on: itself, unless it is the alias that `.data` makes."""
     return memory.owner if isinstance(memory.owner, Storage) else memory
 
 
@@ -251,6 +293,7 @@ def last_write(tensor: Tensor) -> int:
 
 
 def edge_to(tensor: Tensor) -> Edge:
+    """Where a tensor's gradient goes: to its node, to itself if it is a leaf, or nowhere if it needs none."""
     return (tensor._node or tensor) if tensor.requires_grad else None
 
 
@@ -262,6 +305,7 @@ def refresh_view(view: Tensor) -> None:
 
 
 def derive_from_base(view: Tensor) -> None:
+    """Make a view's history one `as_strided` of its base as that is now."""
     base = view._base
     assert base is not None
     view._base_node = base._node

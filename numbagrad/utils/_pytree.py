@@ -1,6 +1,7 @@
 """Values nested in containers. PyTorch keeps this module private, but many libraries import it."""
 
 import collections
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,7 +20,9 @@ class _Container(NamedTuple):
 SUPPORTED_NODES: dict[Any, _Container] = {}
 
 
-def register_pytree_node(cls: Any, flatten_fn: Any, unflatten_fn: Any, **serialisation: Any) -> None:
+def register_pytree_node(
+    cls: type, flatten_fn: Callable[..., Any], unflatten_fn: Callable[..., Any], **serialisation: object
+) -> None:
     """`flatten_fn(x)` gives the children and a context, from which `unflatten_fn` makes another."""
     SUPPORTED_NODES[cls] = _Container(flatten_fn, unflatten_fn)
 
@@ -47,7 +50,8 @@ def _kind_of(tree: PyTree) -> Any:
     return tuple if isinstance(tree, tuple) and hasattr(tree, "_fields") else type(tree)
 
 
-class _Build(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Build:
     """Makes a container from its children. Unlike a closure, it lets two specs be compared."""
 
     type: Any
@@ -117,23 +121,28 @@ def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeS
 
 
 def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> PyTree:
+    """The inverse of `tree_flatten`."""
     return treespec.unflatten(leaves)
 
 
 def tree_leaves(tree: PyTree, is_leaf: IsLeaf = None) -> list[Any]:
+    """A tree's leaves, depth first."""
     return tree_flatten(tree, is_leaf)[0]
 
 
 def tree_structure(tree: PyTree, is_leaf: IsLeaf = None) -> TreeSpec:
+    """A tree without its leaves."""
     return tree_flatten(tree, is_leaf)[1]
 
 
 def tree_map(func: Callable[..., Any], tree: PyTree, *rests: PyTree, is_leaf: IsLeaf = None) -> PyTree:
+    """The same containers around `func` of each leaf, and of what stands in its place in each of `rests`."""
     leaves, spec = tree_flatten(tree, is_leaf)
     return spec.unflatten(map(func, leaves, *map(spec.flatten_up_to, rests)))
 
 
 def tree_map_only(kinds: Any, /, func: Callable[[Any], Any], tree: PyTree, is_leaf: IsLeaf = None) -> PyTree:
+    """`tree_map` of the leaves that are instances of `kinds`. The others are kept."""
     return tree_map(lambda x: func(x) if isinstance(x, kinds) else x, tree, is_leaf=is_leaf)
 
 

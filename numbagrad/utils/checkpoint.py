@@ -12,7 +12,7 @@ from numbagrad.autograd.function import Function
 from numbagrad.autograd.reverse import backward
 from numbagrad.core import observer
 from numbagrad.core.backward import has_targets
-from numbagrad.core.graph import Edge, Needs, Node
+from numbagrad.core.graph import Edge, Gradients, Needs, Node
 from numbagrad.core.modes import enable_grad, is_grad_enabled
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.saved import saved_values
@@ -27,11 +27,11 @@ class CheckpointError(RuntimeError):
     """A checkpointed function did something else when it ran again."""
 
 
-def _tensors(tree: Any) -> list[Tensor]:
+def _tensors(tree: object) -> list[Tensor]:
     return [leaf for leaf in trees.leaves(tree) if isinstance(leaf, Tensor)]
 
 
-def _outline(nodes: list[Node]) -> list[Any]:
+def _outline(nodes: list[Node]) -> list[object]:
     return [(node.name(), [layout and layout.shape for layout in node.derivative.layouts]) for node in nodes]
 
 
@@ -61,7 +61,7 @@ class _Collector(observer.Observer):
         self.add([node])
         self.stop_if_done()
 
-    def add_history(self, results: Any) -> None:
+    def add_history(self, results: object) -> None:
         self.add([edge_to(x) for x in _tensors(results)])
 
     def add(self, waiting: list[Edge]) -> None:
@@ -130,7 +130,7 @@ class _Region:
         return found.nodes
 
 
-def _differentiate(index: int, needs: Needs, grad: Any, region: _Region) -> Any:
+def _differentiate(index: int, needs: Needs, grad: object, region: _Region) -> Gradients:
     twin, create_graph = region.twin(index), is_grad_enabled()
     saved = saved_values(twin, twin.saved, create_graph)
     if not create_graph:
@@ -144,7 +144,7 @@ class CheckpointFunction(Function):
     @staticmethod
     def forward(ctx: Any, function: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:
         if not any(ctx.needs_input_grad):
-            warnings.warn("None of the inputs have requires_grad=True. Gradients will be None", stacklevel=4)
+            warnings.warn("no input of checkpoint() requires grad, so nothing in it gets a gradient", stacklevel=4)
         ctx.function, ctx.rng_state = function, state_of(None).clone() if preserve_rng_state else None
         ctx.constants = [None if isinstance(x, Tensor) else x for x in args]
         ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in args])
@@ -162,7 +162,7 @@ class CheckpointFunction(Function):
             results = trees.as_tuple(ctx.function(*args))
         used = [i for i, y in enumerate(results) if isinstance(y, Tensor) and y.requires_grad]
         if not used:
-            raise RuntimeError("none of the results has requires_grad=True, so this checkpoint() is not necessary")
+            raise RuntimeError("no result of the checkpointed function requires grad, so it has no backward pass")
         backward([results[i] for i in used], [grads[i] for i in used])
         return None, None, *[x.grad if isinstance(x, Tensor) else None for x in args]
 
@@ -191,12 +191,18 @@ def checkpoint(
 
     `context_fn` gives a context manager for each of the two calls. With `early_stop`, the second ends at the last op
     that saves a tensor. Other ops or shapes in it are an error, whatever `determinism_check` and `debug` are.
+
+    >>> from numbagrad.utils.checkpoint import checkpoint
+    >>> x = numbagrad.tensor(2.0, requires_grad=True)
+    >>> checkpoint(lambda x: x * x * x, x, use_reentrant=False).backward()
+    >>> x.grad
+    tensor(12.)
     """
     if _is_reentrant(use_reentrant):
         if kwargs:
-            raise ValueError(f"Unexpected keyword arguments, which need use_reentrant=False: {', '.join(kwargs)}")
+            raise ValueError(f"checkpoint() passes keywords on only if use_reentrant=False: {', '.join(kwargs)}")
         if context_fn or debug:
-            raise ValueError("`context_fn` and `debug` are only supported when use_reentrant=False")
+            raise ValueError("`context_fn` and `debug` need use_reentrant=False")
         return CheckpointFunction.apply(function, preserve_rng_state, *args)
     if determinism_check not in ("default", "none"):
         raise ValueError(f"determinism_check should be 'default' or 'none', but got {determinism_check!r}")
@@ -217,7 +223,10 @@ def checkpoint_sequential(
     use_reentrant: bool | None = None,
     **kwargs: Any,
 ) -> Any:
-    """Call functions one after another, with a checkpoint around each segment of them but the last."""
+    """Pass `input` through the functions in turn, with a `checkpoint` around each of `segments` runs but the last.
+
+    The runs are equally long, and the last also takes what is left over. `kwargs` are options of `checkpoint`.
+    """
     layers, use_reentrant = list(functions), _is_reentrant(use_reentrant)
     if not 1 <= segments <= len(layers):
         raise ValueError(f"cannot cut {len(layers)} functions into {segments} segments")

@@ -167,10 +167,10 @@ MISTAKES = {
     "jvp": without_jvp,
     "leaf Variable": lambda t: exp_in_place(t)(leaf(t, 3)),
     "inplace operation": lambda t: scaled_exp(t)(leaf(t, 3), leaf(t, 3), 1).add_(1).sum().backward(),
-    "backward or vjp": lambda t: define(t, forward=lambda ctx, x: x * 2)(leaf(t)).backward(),
-    "only save tensors": lambda t: define(t, forward=lambda ctx, x: (ctx.save_for_backward(1), x * 2)[1])(leaf(t)),
-    "register a hook": lambda t: t.ones(2).register_hook(print),
-    "retain_grad": lambda t: t.ones(2).retain_grad(),
+    "neither backward nor vjp": lambda t: define(t, forward=lambda ctx, x: x * 2)(leaf(t)).backward(),
+    "takes tensors and None": lambda t: define(t, forward=lambda ctx, x: (ctx.save_for_backward(1), x * 2)[1])(leaf(t)),
+    "a hook on its gradient": lambda t: t.ones(2).register_hook(print),
+    "no gradient to retain": lambda t: t.ones(2).retain_grad(),
 }
 
 
@@ -403,7 +403,7 @@ def test_a_reentrant_checkpoint_needs_an_input_with_a_gradient():
     def program(t):
         run = importlib.import_module(f"{t.__name__}.utils.checkpoint").checkpoint_sequential
         first, second = leaf(t, 4), leaf(t, 4, seed=1)
-        with pytest.warns(UserWarning, match="None of the inputs"):
+        with pytest.warns(UserWarning, match="input.* require"):
             run([first.mul, second.mul], 2, first.detach(), use_reentrant=True).sum().backward()
         return first.grad is None, second.grad
 

@@ -57,7 +57,7 @@ MISTAKES = {
     "view of a leaf": lambda t: leaf(t, 3)[0].zero_(),
     "scalar outputs": lambda t: (leaf(t, 3) * 2).backward(),
     "does not require grad": lambda t: t.ones(()).backward(),
-    "Mismatch in shape": lambda t: (leaf(t, 3) * 2).backward(t.ones(4)),
+    "its gradient has [4]": lambda t: (leaf(t, 3) * 2).backward(t.ones(4)),
     "allow_unused": lambda t: t.autograd.grad(leaf(t).exp(), leaf(t)),
     "floating point": lambda t: t.arange(3).requires_grad_(),
     "leaf variables": lambda t: (leaf(t) * 2).requires_grad_(False),
