@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, broadcast_shapes
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, floor
@@ -105,22 +105,24 @@ def _masked_scatter(plan: Plan, x: Ref, mask: Ref, source: Ref) -> Ref:
     if source.dtype is not x.dtype:
         raise RuntimeError(f"masked_scatter: self ({x.dtype}) and source ({source.dtype}) must have the same dtype")
 
-    def rule(needs: Needs, grad: Tensor, mask: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        to_source = None
-        if needs[2]:
-            used = masked_select(grad, mask)
-            to_source = cat([used, used.new_zeros(source.numel - len(used))]).view(source.shape)
-        return grad.masked_fill(mask, 0) if needs[0] else None, None, to_source
-
     def error(_: int) -> RuntimeError:
         return RuntimeError(f"masked_scatter: the source has {source.numel} elements, and the mask has more ones")
 
-    plan.derive(rule, mask)
+    plan.save(mask, source_shape=source.shape)
     out, (flags, counts) = plan.assign(plan.empty(x.shape, x.dtype), x), _counted(plan, mask)
     target, values = moves.as_bits(out), moves.as_bits(plan.contiguous(source))
     arguments = (target, values, source.numel, counts, moves.as_bytes(flags), x.numel, _BLOCK)
     plan.launch(_DEAL, *arguments, writes=[target], items=counts.numel, work=0.5 * x.numel, error=error)
     return out
+
+
+@reverse_of(_masked_scatter)
+def _masked_scatter_reverse(needs: Needs, grad: Tensor, mask: Tensor, *, source_shape: Shape) -> Gradients:
+    to_source = None
+    if needs[2]:
+        used = masked_select(grad, mask)
+        to_source = cat([used, used.new_zeros(math.prod(source_shape) - len(used))]).view(source_shape)
+    return grad.masked_fill(mask, 0) if needs[0] else None, None, to_source
 
 
 @op(inplace=True)

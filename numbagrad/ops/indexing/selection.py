@@ -1,9 +1,9 @@
 """Reading and writing the elements that index tensors select. The ops differ only in their kind of `Selection`."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import (
     Layout,
     Shape,
@@ -17,7 +17,7 @@ from numbagrad.core.layout import (
 )
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation.factories import check_fits
@@ -160,6 +160,9 @@ class Subscripts(Selection):
         return layout_by_strides(self.shape, x.dtype, [walked, *sources])
 
 
+How: TypeAlias = tuple[str, type[Selection], int | Shape]  # the settings of `select`: name, kind and where
+
+
 def as_element(value: Any, dtype: dtypes.dtype) -> Any:
     """One value to write, as `place` takes it."""
     if isinstance(value, Tensor):
@@ -172,11 +175,20 @@ def as_element(value: Any, dtype: dtypes.dtype) -> Any:
 def select(plan: Plan, x: Ref, *args: Any) -> Ref:
     """`select(x, *indices, name, kind, where)`: a copy of the elements."""
     *indices, plan.name, kind, where = args
-    how, shape, selection = args[-3:], x.shape, kind(plan.name, x, indices, where)
+    selection = kind(plan.name, x, indices, where)
     saved = map(plan.snapshot, indices) if selection.spares_indices and plan.needs[0] else indices
-    plan.derive(lambda needs, grad, *indices: (add_into_zeros(grad, *indices, *how, shape),), *saved)
-    plan.add_to = lambda total, grad, *indices: place(total, grad, *indices, *how, "add", True)
+    plan.save(*saved, how=(plan.name, kind, where), shape=x.shape)
+    plan.add_to = _select_add_to
     return selection.read(plan, x)
+
+
+@reverse_of(select)
+def _select_reverse(needs: Needs, grad: Tensor, *indices: Tensor, how: How, shape: Shape) -> Gradients:
+    return (add_into_zeros(grad, *indices, *how, shape),)
+
+
+def _select_add_to(total: Tensor, grad: Tensor, *indices: Tensor, how: How) -> None:
+    place(total, grad, *indices, *how, "add", True)
 
 
 @primitive(settings=4)
@@ -187,8 +199,13 @@ def add_into_zeros(plan: Plan, source: Ref, *args: Any) -> Ref:
     total = plan.full(shape, 0, source.dtype.arithmetic)
     selection = kind(name, total, indices, where)
     _write(plan, total, selection, source, "add")
-    plan.derive(lambda needs, grad, *indices: (select(grad, *indices, name, kind, where),), *indices)
+    plan.save(*indices, how=(name, kind, where))
     return plan.contiguous(total, source.dtype)
+
+
+@reverse_of(add_into_zeros)
+def _add_into_zeros_reverse(needs: Needs, grad: Tensor, *indices: Tensor, how: How) -> Gradients:
+    return (select(grad, *indices, *how),)
 
 
 def _write(plan: Plan, x: Ref, selection: Selection, source: Ref, mode: str) -> None:
@@ -216,35 +233,35 @@ def place(plan: Plan, x: Ref, source: Ref | Scalar, *args: Any) -> Ref:
     if any(plan.needs):
         kept = () if mode in ("set", "add") else (plan.copy(x) if inplace else x, source)
         read = indices if mode != "add" or plan.needs[1] else []
-        rule = _PlaceRule(args[-5:-2], mode, len(read), source.shape if isinstance(source, Ref) else ())
-        plan.derive(rule, *read, *kept)
+        source_ndim = source.ndim if isinstance(source, Ref) else 0
+        plan.save(*read, *kept, how=(plan.name, kind, where), mode=mode, count=len(read), source_ndim=source_ndim)
     _write(plan, out, selection, values, mode)
     if inplace and 0 in selection.shape:
         plan.assign(x.view((0,)), Immediate(0, int))  # still a write, which gives x a history that leads to the source
     return out
 
 
-class _PlaceRule:
-    def __init__(self, how: tuple[Any, ...], mode: str, count: int, source_shape: Shape) -> None:
-        self.how, self.mode, self.count, self.source_shape = how, mode, count, source_shape
-
-    def __call__(self, needs: Needs, grad: Tensor, *saved: Any) -> tuple[Tensor | None, Tensor | None]:
-        at = (*saved[: self.count], *self.how)
-        to_x: Tensor | None
-        if self.mode == "add":
-            to_x, to_source = grad, select(grad, *at) if needs[1] else None
-        elif self.mode == "set":
-            to_x = place(grad, 0, *at, "set", False) if needs[0] else None
-            to_source = select(grad, *at) if needs[1] else None
-        elif self.mode == "prod":
-            x, source = saved[self.count :]
-            to_x = place(grad, source, *at, "prod", False) if needs[0] else None
-            to_source = select(grad * x, *at) * _product_of_others(x, source, at) if needs[1] else None
-        else:
-            to_x, to_source = _shared_among_ties(grad, *saved[self.count :], at=at, mode=self.mode)
-        if to_source is not None and to_source.ndim < len(self.source_shape):
-            to_source = to_source.reshape(padded(to_source._layout.shape, len(self.source_shape)))
-        return to_x, to_source
+@reverse_of(place)
+def _place_reverse(
+    needs: Needs, grad: Tensor, *saved: Tensor, how: How, mode: str, count: int, source_ndim: int
+) -> Gradients:
+    """`saved` has `count` indices, and then x and the source unless the mode is set or add."""
+    at = (*saved[:count], *how)
+    to_x: Tensor | None
+    if mode == "add":
+        to_x, to_source = grad, select(grad, *at) if needs[1] else None
+    elif mode == "set":
+        to_x = place(grad, 0, *at, "set", False) if needs[0] else None
+        to_source = select(grad, *at) if needs[1] else None
+    elif mode == "prod":
+        x, source = saved[count:]
+        to_x = place(grad, source, *at, "prod", False) if needs[0] else None
+        to_source = select(grad * x, *at) * _product_of_others(x, source, at) if needs[1] else None
+    else:
+        to_x, to_source = _shared_among_ties(grad, *saved[count:], at=at, mode=mode)
+    if to_source is not None and to_source.ndim < source_ndim:
+        to_source = to_source.reshape(padded(to_source._layout.shape, source_ndim))
+    return to_x, to_source
 
 
 def _product_of_others(x: Tensor, source: Tensor, at: tuple[Any, ...]) -> Tensor:

@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.device import contiguous_format
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Layout, Shape, wrap_dim
 from numbagrad.core.observer import current as observed
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.indexing import moves
@@ -50,17 +51,18 @@ def _block(shape: Shape, cuts: Cuts) -> int:
 
 @primitive(settings=2)
 def _index(plan: Plan, x: Ref, corner: Scalar, cuts: Cuts, planned_corner: int) -> Ref:
-    shape, block = x.shape, _block(x.shape, cuts)
-
-    def add_to(total: Tensor, grad: Tensor, corner: int) -> None:
-        _view(total, cuts, corner, corner * block).add_(grad)
-
-    def rule(needs: Any, grad: Tensor, corner: int) -> tuple[Tensor]:
-        return (_index_backward(grad, corner, cuts, shape, corner if observed() else None),)
-
-    plan.derive(rule, corner)
-    plan.reusable, plan.add_to = True, add_to
+    plan.save(corner, cuts=cuts, shape=x.shape, block=_block(x.shape, cuts))
+    plan.reusable, plan.add_to = True, _index_add_to
     return _cut(x, cuts, planned_corner)
+
+
+@reverse_of(_index)
+def _index_reverse(needs: Needs, grad: Tensor, corner: int, *, cuts: Cuts, shape: Shape) -> Gradients:
+    return (_index_backward(grad, corner, cuts, shape, corner if observed() else None),)
+
+
+def _index_add_to(total: Tensor, grad: Tensor, corner: int, *, cuts: Cuts, block: int) -> None:
+    _view(total, cuts, corner, corner * block).add_(grad)
 
 
 @primitive(settings=3)
@@ -72,9 +74,14 @@ def _index_backward(plan: Plan, grad: Ref, corner: Scalar, cuts: Cuts, shape: Sh
         moves.write(plan, whole, moves.Route(part.strides, index, block, whole.numel), grad, "set")
     else:
         plan.assign(part, grad)
-    plan.derive(lambda needs, grad, corner: (_view(grad.contiguous(), cuts, corner, corner * block),), corner)
+    plan.save(corner, cuts=cuts, block=block)
     plan.reusable = True
     return whole
+
+
+@reverse_of(_index_backward)
+def _index_backward_reverse(needs: Needs, grad: Tensor, corner: int, *, cuts: Cuts, block: int) -> Gradients:
+    return (_view(grad.contiguous(), cuts, corner, corner * block),)
 
 
 def _view(x: Tensor, cuts: Cuts, corner: int, start: int) -> Tensor:

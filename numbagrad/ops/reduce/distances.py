@@ -4,13 +4,13 @@ import itertools
 import math
 
 from numbagrad.core.dtypes import float32, float64, promote_types
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import broadcast_shapes
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.formula import compute
 from numbagrad.core.plans.loop import Store, variables_for
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.calculus import sign
@@ -74,15 +74,6 @@ def _pull(grad: Expr, distance: Expr) -> Expr:
     return where(distance.eq(0), 0, grad / where(distance.eq(0), 1, distance))
 
 
-def _pdist_gradient(needs: Needs, grad: Tensor, x: Tensor, distances: Tensor) -> tuple[Tensor]:
-    pulls = _pull.call(grad, distances)
-    if not is_grad_enabled():
-        return (_pdist_backward(x, pulls),)
-    first, second = triu_indices(len(x), len(x), 1)
-    forces = (x[first] - x[second]) * pulls.unsqueeze(1)
-    return (x.new_zeros(x.shape).index_add(0, first, forces).index_add(0, second, -forces),)
-
-
 @primitive()
 def _pdist_backward(plan: Plan, x: Ref, pulls: Ref) -> Ref:
     n, out = x.shape[0], plan.empty(x.shape, x.dtype)
@@ -96,8 +87,18 @@ def _pdist(plan: Plan, x: Ref) -> Ref:
     n, width = x.shape
     out = plan.empty((n * (n - 1) // 2,), x.dtype)
     plan.launch(_PAIRS, plan.contiguous(x), n, width, out, writes=[out], items=n, work=out.numel * (2 + 0.1 * width))
-    plan.derive(_pdist_gradient, x, out)
+    plan.save(x, out)
     return out
+
+
+@reverse_of(_pdist)
+def _pdist_reverse(needs: Needs, grad: Tensor, x: Tensor, distances: Tensor) -> Gradients:
+    pulls = _pull.call(grad, distances)
+    if not is_grad_enabled():
+        return (_pdist_backward(x, pulls),)
+    first, second = triu_indices(len(x), len(x), 1)
+    forces = (x[first] - x[second]) * pulls.unsqueeze(1)
+    return (x.new_zeros(x.shape).index_add(0, first, forces).index_add(0, second, -forces),)
 
 
 @op(method=False)

@@ -1,12 +1,13 @@
 """The largest and smallest elements, and where they are. NaN beats every number, and the first of a tie is chosen."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs, Rule
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Dims
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, isnan, where
@@ -40,35 +41,33 @@ def _position_of(plan: Plan, x: Ref, best: Ref, over: Reduction) -> Ref:
 
 
 @primitive(settings=2)
-def _ties(plan: Plan, x: Ref, best: Ref, over: Reduction, matches: Any) -> Ref:
+def _ties(plan: Plan, x: Ref, best: Ref, over: Reduction, matches: Callable[..., Expr]) -> Ref:
     ties = over.reduce(plan, "sum", x.dtype.arithmetic, matches, x, best.with_ones(over.kept))
     plan.constant(ties)
     return ties
 
 
-def sharing_among_ties(over: Reduction, nan_matches: bool) -> Rule:
-    """The rule, of (x, result), that divides a gradient evenly among the elements that equal the result."""
-    matches = _matches if nan_matches else Expr.eq
+def _shared_backward(g: Expr, x: Expr, best: Expr, ties: Expr) -> Expr:
+    return g / ties * cast(x.eq(best), g.dtype)
 
-    def shared_backward(g: Expr, x: Expr, best: Expr, ties: Expr) -> Expr:
-        return g / ties * cast(matches(x, best), g.dtype)
 
-    how = Spread(over, shared_backward)
+def _shared_with_nan_backward(g: Expr, x: Expr, best: Expr, ties: Expr) -> Expr:
+    return g / ties * cast(_matches(x, best), g.dtype)
 
-    def rule(needs: Needs, grad: Tensor, x: Tensor, best: Tensor) -> tuple[Tensor]:
-        return (spread(grad, x, best, _ties(x, best, over, matches), how),)
 
-    return rule
+def save_ties(plan: Plan, x: Ref, best: Ref, over: Reduction, nan_matches: bool) -> None:
+    """Save what `ties_reverse` needs. With `nan_matches`, the NaNs of x tie for a result that is NaN."""
+    formula, matches = (_shared_with_nan_backward, _matches) if nan_matches else (_shared_backward, Expr.eq)
+    plan.save(x, best, how=Spread(over, formula), matches=matches)
 
 
 def _selected_backward(g: Expr, index: Expr, position: Expr) -> Expr:
     return where(position.eq(index), g, 0)
 
 
-def sending_to_index(over: Reduction) -> Rule:
-    """The rule, of (indices), that gives a gradient to the one element that was chosen."""
-    how = Spread(over, _selected_backward, indexed=True)
-    return lambda needs, grad, indices: (spread(grad, indices, how),)
+def save_chosen(plan: Plan, indices: Ref, over: Reduction) -> None:
+    """Save what `chosen_reverse` needs."""
+    plan.save(indices, how=Spread(over, _selected_backward, indexed=True))
 
 
 @primitive(settings=4)
@@ -77,8 +76,16 @@ def _extreme(plan: Plan, x: Ref, dim: Dims, keepdim: bool, which: str, name: str
     if dim in (None, ()) and not x.numel:
         raise RuntimeError(f"{name}(): Expected reduction dim to be specified for an empty input of {list(x.shape)}")
     best = over.result(_best(plan, x, over, which))
-    plan.derive(sharing_among_ties(over, nan_matches=name == which), x, best)
+    save_ties(plan, x, best, over, nan_matches=name == which)
     return best
+
+
+@reverse_of(_extreme)
+def ties_reverse(
+    needs: Needs, grad: Tensor, x: Tensor, best: Tensor, *, how: Spread, matches: Callable[..., Expr]
+) -> Gradients:
+    """Divide the gradient evenly among the elements that equal the result."""
+    return (spread(grad, x, best, _ties(x, best, how.over, matches), how),)
 
 
 @primitive(settings=3)
@@ -86,8 +93,14 @@ def _extreme_and_index(plan: Plan, x: Ref, dim: int, keepdim: bool, which: str) 
     plan.name, over = which, Reduction(x.shape, _single(dim), keepdim)
     best = _best(plan, x, over, which)
     indices = _position_of(plan, x, best, over)
-    plan.derive(sending_to_index(over), indices)
+    save_chosen(plan, indices, over)
     return over.result(best), indices
+
+
+@reverse_of(_extreme_and_index)
+def chosen_reverse(needs: Needs, grad: Tensor, indices: Tensor, *, how: Spread) -> Gradients:
+    """Give the whole gradient to the one element that was chosen."""
+    return (spread(grad, indices, how),)
 
 
 @primitive(settings=3)

@@ -4,12 +4,12 @@ import warnings
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Dims
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, maximum, sqrt, where
@@ -50,14 +50,17 @@ def _dispersion(plan: Plan, x: Ref, dim: Dims, keepdim: bool, correction: float,
     totals, counts = over.sums(plan, deviations, x, mean), (Immediate(over.count, float), Immediate(freedom, float))
     out = over.finish(plan, x.dtype, _deviation if name == "std" else _variance, *totals, *counts)
     how = Spread(over, _std_backward if name == "std" else _var_backward)
-
-    def rule(needs: Needs, grad: Tensor, x: Tensor, mean: Tensor, *std: Tensor) -> tuple[Tensor]:
-        if is_grad_enabled():
-            mean = x.mean(over.axes, True)
-        return (spread(grad, x, mean, freedom, *std, how),)
-
-    plan.derive(rule, x, mean, *[out] * (name == "std"))
+    plan.save(x, mean, *[out] * (name == "std"), freedom=freedom, how=how)
     return out
+
+
+@reverse_of(_dispersion)
+def _dispersion_reverse(
+    needs: Needs, grad: Tensor, x: Tensor, mean: Tensor, *std: Tensor, freedom: float, how: Spread
+) -> Gradients:
+    if is_grad_enabled():  # the saved mean has no history, which higher derivatives need
+        mean = x.mean(how.over.axes, True)
+    return (spread(grad, x, mean, freedom, *std, how),)
 
 
 def _settings(dim: Any, unbiased: bool | None, keepdim: bool, correction: float | None) -> tuple[Any, bool, float]:

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Dims, wrap_dims
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.calculus import sign
@@ -37,30 +37,30 @@ def _p_norm_backward(g: Expr, x: Expr, norm: Expr, p: Expr) -> Expr:
     return where(flat, 0, g * sign(x) * _power(where(smooth, 1, x) / where(smooth, 1, norm), p - 1))
 
 
-def _derive(plan: Plan, how: Spread, *saved: Ref, numbers: tuple[float, ...] = ()) -> None:
-    def rule(needs: Needs, grad: Tensor, *tensors: Tensor) -> tuple[Tensor]:
-        return (spread(grad, *tensors, *numbers, how),)
-
-    plan.derive(rule, *saved)
-
-
 @primitive(settings=3)
 def _norm(plan: Plan, x: Ref, p: float, dim: Dims, keepdim: bool) -> Ref:
     over, wide = Reduction(x.shape, dim, keepdim), x.dtype.arithmetic
     if p == 2:
         out = over.finish(plan, x.dtype, sqrt, over.reduce(plan, "sum", wide, lambda x: x * x, x))
-        _derive(plan, Spread(over, _norm_backward), x, out)
+        plan.save(x, out, how=Spread(over, _norm_backward))
     elif p == 1:
         out = over.result(over.reduce(plan, "sum", x.dtype, abs, x))
-        _derive(plan, Spread(over, _manhattan_backward), x)
+        plan.save(x, how=Spread(over, _manhattan_backward))
     elif p == 0:
         out = over.result(over.reduce(plan, "sum", x.dtype, lambda x: x.ne(0), x))
-        plan.derive(lambda needs, grad: ())
+        plan.save(how=None)  # a count has no gradient
     else:
         total = over.reduce(plan, "sum", wide, _power, x, Immediate(p, float))
         out = over.finish(plan, x.dtype, _power, total, Immediate(1 / p, float))
-        _derive(plan, Spread(over, _p_norm_backward), x, out, numbers=(float(p),))
+        plan.save(x, out, how=Spread(over, _p_norm_backward), numbers=(float(p),))
     return out
+
+
+@reverse_of(_norm)
+def _norm_reverse(
+    needs: Needs, grad: Tensor, *saved: Tensor, how: Spread | None, numbers: tuple[float, ...] = ()
+) -> Gradients:
+    return () if how is None else (spread(grad, *saved, *numbers, how),)
 
 
 def vector_norm(

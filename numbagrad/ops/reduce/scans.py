@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import wrap_dim
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, where
@@ -53,14 +53,19 @@ def _scan(plan: Plan, operation: str, x: Ref, dim: int, reverse: bool = False, d
 
 @primitive(settings=2)
 def _cumsum(plan: Plan, x: Ref, dim: int, reverse: bool) -> Ref:
-    plan.derive(lambda needs, grad: (_cumsum(grad, dim, not reverse),))
+    plan.save(dim=dim, reverse=reverse)
     return _scan(plan, "sum", x, dim, reverse)
+
+
+@reverse_of(_cumsum)
+def _cumsum_reverse(needs: Needs, grad: Tensor, *, dim: int, reverse: bool) -> Gradients:
+    return (_cumsum(grad, dim, not reverse),)
 
 
 @primitive(settings=3)
 def _shifted(plan: Plan, x: Ref, dim: int, reverse: bool, fill: float) -> Ref:
     """Each element's predecessor along a dim, or its successor if `reverse`."""
-    plan.derive(lambda needs, grad: (_shifted(grad, dim, not reverse, 0),))
+    plan.save(dim=dim, reverse=reverse)
     if not x.ndim or not x.numel:
         return plan.full(x.shape, fill, x.dtype)
     out, axis = plan.empty(x.shape, x.dtype), wrap_dim(dim, x.ndim)
@@ -70,28 +75,38 @@ def _shifted(plan: Plan, x: Ref, dim: int, reverse: bool, fill: float) -> Ref:
     return out
 
 
+@reverse_of(_shifted)
+def _shifted_reverse(needs: Needs, grad: Tensor, *, dim: int, reverse: bool) -> Gradients:
+    return (_shifted(grad, dim, not reverse, 0),)
+
+
 @primitive(settings=2)
 def _recurrence(plan: Plan, x: Ref, decay: Ref, dim: int, reverse: bool) -> Ref:
     """h[i] = x[i] + decay[i] * h[i - 1], or with h[i + 1] if `reverse`. Its gradient is another, run backwards."""
-
-    def rule(needs: Needs, grad: Tensor, decay: Tensor, out: Tensor) -> tuple[Tensor, Tensor | None]:
-        back = _recurrence(grad, _shifted(decay, dim, not reverse, 0), dim, not reverse)
-        return back, back * _shifted(out, dim, reverse, 0) if needs[1] else None
-
     out = _scan(plan, "sum", x, dim, reverse, decay)
-    plan.derive(rule, decay, out)
+    plan.save(decay, out, dim=dim, reverse=reverse)
     return out
+
+
+@reverse_of(_recurrence)
+def _recurrence_reverse(
+    needs: Needs, grad: Tensor, decay: Tensor, out: Tensor, *, dim: int, reverse: bool
+) -> Gradients:
+    back = _recurrence(grad, _shifted(decay, dim, not reverse, 0), dim, not reverse)
+    return back, back * _shifted(out, dim, reverse, 0) if needs[1] else None
 
 
 @primitive(settings=1)
 def _cumprod(plan: Plan, x: Ref, dim: int) -> Ref:
-    def rule(needs: Needs, grad: Tensor, x: Tensor, out: Tensor) -> tuple[Tensor]:
-        """It never divides, so zeros are no special case."""
-        return (_shifted(out, dim, False, 1) * _recurrence(grad, _shifted(x, dim, True, 0), dim, True),)
-
     out = _scan(plan, "prod", x, dim)
-    plan.derive(rule, x, out)
+    plan.save(x, out, dim=dim)
     return out
+
+
+@reverse_of(_cumprod)
+def _cumprod_reverse(needs: Needs, grad: Tensor, x: Tensor, out: Tensor, *, dim: int) -> Gradients:
+    """It never divides, so zeros are no special case."""
+    return (_shifted(out, dim, False, 1) * _recurrence(grad, _shifted(x, dim, True, 0), dim, True),)
 
 
 @op(inplace=True)
@@ -131,8 +146,13 @@ def _running_best_backward(plan: Plan, grad: Ref, indices: Ref, dim: int) -> Ref
     out = plan.empty(grad.shape, grad.dtype.arithmetic)
     arguments = plan.contiguous(grad, out.dtype), plan.contiguous(indices), out, Scratch(out.dtype, _TILE)
     _launch_lines(plan, _SUM_REIGNS, dim, *arguments, writes=(out,))
-    plan.derive(lambda needs, grad, indices: (grad.gather(dim, indices),), indices)
+    plan.save(indices, dim=dim)
     return plan.contiguous(out, grad.dtype)
+
+
+@reverse_of(_running_best_backward)
+def _running_best_backward_reverse(needs: Needs, grad: Tensor, indices: Tensor, *, dim: int) -> Gradients:
+    return (grad.gather(dim, indices),)
 
 
 @primitive(settings=2)
@@ -141,8 +161,13 @@ def _running_best(plan: Plan, x: Ref, dim: int, largest: bool) -> tuple[Ref, Ref
     dtype = dtypes.uint8 if x.dtype is dtypes.bool else x.dtype.arithmetic
     written = values, indices = plan.empty(x.shape, dtype), plan.empty(x.shape, dtypes.int64)
     _launch_lines(plan, _RUNNING_BEST, dim, plan.contiguous(x, dtype), values, indices, largest, writes=written)
-    plan.derive(lambda needs, grad, indices: (_running_best_backward(grad, indices, dim),), indices)
+    plan.save(indices, dim=dim)
     return plan.contiguous(values, x.dtype), indices
+
+
+@reverse_of(_running_best)
+def _running_best_reverse(needs: Needs, grad: Tensor, indices: Tensor, *, dim: int) -> Gradients:
+    return (_running_best_backward(grad, indices, dim),)
 
 
 @op()

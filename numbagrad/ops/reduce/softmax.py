@@ -6,12 +6,12 @@ import math
 import numpy as np
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Dims
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.loop import Immediate, Loop, Store, variables_for
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr
@@ -89,16 +89,17 @@ def normalised_exp(plan: Plan, x: Ref, dim: int, mode: Mode) -> Ref:
         raise TypeError(f"{plan.name}(): dim must be an int, but is {dim}")
     over = Reduction(x.shape, dim)
     out = plan.contiguous(exponentiate(plan, _widened(plan, x), over, mode)[0], x.dtype)
-
-    def rule(needs: Needs, grad: Tensor, out: Tensor) -> tuple[Tensor]:
-        if not is_grad_enabled():
-            return (_softmax_backward(grad, out, dim, mode),)
-        if mode is Mode.SOFTMAX:
-            return (out * (grad - (grad * out).sum(dim, True)),)
-        return (grad - out.exp() * grad.sum(dim, True),)
-
-    plan.derive(rule, out)
+    plan.save(out, dim=dim, mode=mode)
     return out
+
+
+@reverse_of(normalised_exp)
+def _normalised_exp_reverse(needs: Needs, grad: Tensor, out: Tensor, *, dim: int, mode: Mode) -> Gradients:
+    if not is_grad_enabled():
+        return (_softmax_backward(grad, out, dim, mode),)
+    if mode is Mode.SOFTMAX:
+        return (out * (grad - (grad * out).sum(dim, True)),)
+    return (grad - out.exp() * grad.sum(dim, True),)
 
 
 @primitive(settings=2)
@@ -137,9 +138,13 @@ def _logsumexp(plan: Plan, x: Ref, dim: Dims, keepdim: bool) -> Ref:
     _, peaks, totals = exponentiate(plan, wide, over, Mode.TOTALS, float(np.finfo(wide.dtype.numpy).max))
     dtype = x.dtype if x.dtype.is_floating_point else dtypes.get_default_dtype()
     out = over.finish(plan, dtype, lambda peak, total: peak + log(total), peaks, totals)
-    how = Spread(over, _logsumexp_backward)
-    plan.derive(lambda needs, grad, x, out: (spread(grad, x, out, how),), x, out)
+    plan.save(x, out, how=Spread(over, _logsumexp_backward))
     return out
+
+
+@reverse_of(_logsumexp)
+def _logsumexp_reverse(needs: Needs, grad: Tensor, x: Tensor, out: Tensor, *, how: Spread) -> Gradients:
+    return (spread(grad, x, out, how),)
 
 
 @op()

@@ -3,13 +3,13 @@
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Dims, Shape, broadcast_shapes, padded
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.formula import compute
 from numbagrad.core.plans.loop import Store
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, isnan, variable, where
@@ -157,17 +157,17 @@ def _product_of_others(x: Tensor, dim: int) -> Tensor:
 @primitive(settings=2)
 def _prod(plan: Plan, x: Ref, dim: int | None, keepdim: bool) -> Ref:
     over = Reduction(x.shape, dim, keepdim)
-    how = Spread(over, _prod_backward)
-
-    def rule(needs: Needs, grad: Tensor, x: Tensor) -> tuple[Tensor]:
-        if not is_grad_enabled() or not x.numel():
-            return (spread(grad, x, *_product_of_nonzero(x.detach(), over), how),)
-        whole = dim is None or not x.ndim
-        others = _product_of_others(x.reshape(-1), 0).view(x.shape) if whole else _product_of_others(x, over.axes[0])
-        return (grad.reshape(over.kept) * others,)
-
-    plan.derive(rule, x)
+    plan.save(x, how=Spread(over, _prod_backward), whole=dim is None or not x.ndim)
     return over.result(over.reduce(plan, "prod", total_dtype(x.dtype), identity, x))
+
+
+@reverse_of(_prod)
+def _prod_reverse(needs: Needs, grad: Tensor, x: Tensor, *, how: Spread, whole: bool) -> Gradients:
+    over = how.over
+    if not is_grad_enabled() or not x.numel():
+        return (spread(grad, x, *_product_of_nonzero(x.detach(), over), how),)
+    others = _product_of_others(x.reshape(-1), 0).view(x.shape) if whole else _product_of_others(x, over.axes[0])
+    return (grad.reshape(over.kept) * others,)
 
 
 @op()

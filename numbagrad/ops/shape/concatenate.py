@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.core import dtypes
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, wrap_dim
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation.factories import empty
@@ -41,10 +41,10 @@ def _joined(plan: Plan, parts: list[Ref], axis: int, dtype: dtypes.dtype) -> Ref
 def _cat(plan: Plan, *args: Any) -> Ref:
     operands, dtype = _checked("cat", args[:-1])
     # An empty vector joins anything, so that a loop can start from `tensor([])`.
-    kept = [i for i, x in enumerate(operands) if x.shape != (0,)]
+    kept = tuple([i for i, x in enumerate(operands) if x.shape != (0,)])
     parts = [operands[i] for i in kept]
     if not parts:
-        plan.derive(lambda needs, grad: (grad,) * len(needs))
+        plan.save(kept=(), sizes=(), axis=0)
         return plan.empty((0,), dtype)
     if not all(x.ndim for x in parts):
         raise RuntimeError("zero-dimensional tensors cannot be concatenated: use stack()")
@@ -55,17 +55,19 @@ def _cat(plan: Plan, *args: Any) -> Ref:
                 f"Sizes of tensors must match except in dimension {axis}. Expected {list(parts[0].shape)} "
                 f"but got {list(x.shape)} for tensor number {position} in the list."
             )
-    sizes = tuple([x.shape[axis] for x in parts])
-
-    def rule(needs: Needs, grad: Tensor) -> Sequence[Tensor]:
-        pieces = grad.split(sizes, axis)
-        if len(kept) == len(needs):
-            return pieces
-        found = dict(zip(kept, pieces, strict=True))
-        return [found[i] if i in found else grad.new_zeros(0) for i in range(len(needs))]
-
-    plan.derive(rule)
+    plan.save(kept=kept, sizes=tuple([x.shape[axis] for x in parts]), axis=axis)
     return _joined(plan, parts, axis, dtype)
+
+
+@reverse_of(_cat)
+def _cat_reverse(needs: Needs, grad: Tensor, *, kept: tuple[int, ...], sizes: Shape, axis: int) -> Gradients:
+    """`kept` numbers the operands that are not empty vectors, and `sizes` has their lengths along the axis."""
+    if len(kept) == len(needs):
+        return grad.split(sizes, axis)
+    if not kept:
+        return (grad,) * len(needs)
+    found = dict(zip(kept, grad.split(sizes, axis), strict=True))
+    return [found[i] if i in found else grad.new_zeros(0) for i in range(len(needs))]
 
 
 @primitive(settings=1)
@@ -78,11 +80,16 @@ def _stack(plan: Plan, *args: Any) -> Ref:
                 f"{list(x.shape)} at entry {position}"
             )
     axis = wrap_dim(args[-1], parts[0].ndim + 1)
-    plan.derive(lambda needs, grad: grad.unbind(axis))
+    plan.save(axis=axis)
     if axis < parts[0].ndim and all(map(is_channels_last, parts)):  # PyTorch's is a view of what `cat` gives
         shape = parts[0].shape
         return reshaped(plan, _joined(plan, parts, axis, dtype), (*shape[:axis], len(parts), *shape[axis:]))
     return _joined(plan, [with_axis(x, axis) for x in parts], axis, dtype)
+
+
+@reverse_of(_stack)
+def _stack_reverse(needs: Needs, grad: Tensor, *, axis: int) -> Gradients:
+    return grad.unbind(axis)
 
 
 def _listed(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -147,11 +154,16 @@ def _block_diag(plan: Plan, *operands: Any) -> Ref:
     places, row, column = [], 0, 0
     for x in blocks:
         rows, columns = x.shape
-        places.append(((0, row, rows), (1, column, columns)))
+        places.append((row, rows, column, columns))
         plan.assign(out.narrow(0, row, rows).narrow(1, column, columns), x)
         row, column = row + rows, column + columns
-    plan.derive(lambda needs, grad: [grad.narrow(*down).narrow(*across) for down, across in places])
+    plan.save(places=tuple(places))
     return out
+
+
+@reverse_of(_block_diag)
+def _block_diag_reverse(needs: Needs, grad: Tensor, *, places: Sequence[tuple[int, int, int, int]]) -> Gradients:
+    return [grad.narrow(0, row, rows).narrow(1, column, columns) for row, rows, column, columns in places]
 
 
 @op(method=False)
@@ -166,8 +178,13 @@ def _grid(plan: Plan, x: Ref, shape: Shape, axis: int, dtype: dtypes.dtype) -> R
     if x.ndim > 1 or x.dtype is not dtype:
         raise RuntimeError(f"meshgrid expects 0-d or 1-d tensors of one dtype, but got {x.layout} beside {dtype}")
     line = tuple([n if i == axis else 1 for i, n in enumerate(shape)])
-    plan.derive(lambda needs, grad: (grad.sum_to_size(line).reshape(x.shape),))
+    plan.save(line=line, shape=x.shape)
     return x.with_ones(line).expand(shape)
+
+
+@reverse_of(_grid)
+def _grid_reverse(needs: Needs, grad: Tensor, *, line: Shape, shape: Shape) -> Gradients:
+    return (grad.sum_to_size(line).reshape(shape),)
 
 
 @op(method=False)

@@ -3,11 +3,12 @@
 from typing import Any
 
 from numbagrad.core import dtypes
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import wrap_dim
 from numbagrad.core.plans.formula import compute
 from numbagrad.core.plans.loop import Immediate, Index, Store, variables_for
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import cast, where
@@ -76,8 +77,13 @@ def _diag_embed(plan: Plan, x: Ref, offset: int, dim1: int, dim2: int) -> Ref:
         shape.insert(axis, x.shape[-1] + abs(offset))
     out = plan.full(tuple(shape), 0, x.dtype)
     plan.assign(diagonal_of(out, offset, dim1, dim2), x)
-    plan.derive(lambda needs, grad: (grad.diagonal(offset, dim1, dim2),))
+    plan.save(offset=offset, dim1=dim1, dim2=dim2)
     return out
+
+
+@reverse_of(_diag_embed)
+def _diag_embed_reverse(needs: Needs, grad: Tensor, *, offset: int, dim1: int, dim2: int) -> Gradients:
+    return (grad.diagonal(offset, dim1, dim2),)
 
 
 @op()

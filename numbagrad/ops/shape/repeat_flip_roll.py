@@ -28,7 +28,7 @@ def _repeated(plan: Plan, x: Ref, single: Shape, multiple: Shape, shape: Shape) 
     out = plan.empty(shape, x.dtype)
     if out.numel:
         plan.assign(out.view(multiple), reshaped(plan, x, single))
-    plan.derive(lambda needs, grad: (grad.reshape(multiple).sum_to_size(single).reshape(x.shape),))
+    plan.save(single=single, multiple=multiple, shape=x.shape)
     return out
 
 
@@ -58,6 +58,11 @@ def _repeat_each(plan: Plan, x: Ref, times: int, dim: int) -> Ref:
     axis = wrap_dim(dim, x.ndim)
     before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     return _repeated(plan, x, (*before, n, 1, *after), (*before, n, times, *after), (*before, n * times, *after))
+
+
+@reverse_of(_repeat, _repeat_each)
+def _repeat_reverse(needs: Needs, grad: Tensor, *, single: Shape, multiple: Shape, shape: Shape) -> Gradients:
+    return (grad.reshape(multiple).sum_to_size(single).reshape(shape),)
 
 
 def _repeated_indices(repeats: Tensor) -> Tensor:
@@ -151,9 +156,14 @@ def _rot90(plan: Plan, x: Ref, k: int, dims: Shape) -> Ref:
     if len(dims) != 2 or not all(-x.ndim <= dim < x.ndim for dim in dims) or x.ndim < 2:
         raise RuntimeError(f"rot90 expects two dimensions of shape {list(x.shape)}, but got {list(dims)}")
     a, b = wrap_dims(dims, x.ndim)
-    plan.derive(lambda needs, grad: (_rot90(grad, -k, dims),))
+    plan.save(k=k, dims=dims)
     flipped = _flipped(plan, x, ((), (b,), (a, b), (a,))[k % 4])
     return flipped.permute(*[{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)]) if k % 2 else flipped
+
+
+@reverse_of(_rot90)
+def _rot90_reverse(needs: Needs, grad: Tensor, *, k: int, dims: Shape) -> Gradients:
+    return (_rot90(grad, -k, dims),)
 
 
 @op()
@@ -167,7 +177,7 @@ def _roll(plan: Plan, x: Ref, shifts: Shape, dims: Shape) -> Ref:
         raise RuntimeError(f"shifts and dimensions must align, but got shifts {list(shifts)} and dims {list(dims)}")
     if dims and not x.ndim:
         raise IndexError(f"Dimension specified as {dims[0]} but tensor has no dimensions")
-    plan.derive(lambda needs, grad: (_roll(grad, tuple([-shift for shift in shifts]), dims),))
+    plan.save(shifts=shifts, dims=dims)
     out = empty_images(plan, x.shape, x.dtype, bool(dims) and is_channels_last(x))
     if not x.numel:
         return out
@@ -183,6 +193,11 @@ def _roll(plan: Plan, x: Ref, shifts: Shape, dims: Shape) -> Ref:
     for block in blocks:
         plan.assign(*block)
     return out
+
+
+@reverse_of(_roll)
+def _roll_reverse(needs: Needs, grad: Tensor, *, shifts: Shape, dims: Shape) -> Gradients:
+    return (_roll(grad, tuple([-shift for shift in shifts]), dims),)
 
 
 @op()

@@ -1,13 +1,13 @@
 """Cutting a tensor into views along an axis. The gradient joins those of the pieces."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
-from numbagrad.core.graph import Needs
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.indexing.slices import axis_of, narrow
@@ -15,6 +15,7 @@ from numbagrad.ops.registry import op, publish_as
 from numbagrad.ops.shape.concatenate import cat, stack
 from numbagrad.ops.shape.views import without
 
+PartGradients: TypeAlias = Tensor | list[Tensor | None]  # a rule gets a list only if there are several pieces
 MAX_PIECES = 2**26  # each is a Python object, so this many already take gigabytes
 
 
@@ -24,23 +25,25 @@ def _numbered(count: int) -> range:
     return range(count)
 
 
-def _with_gradient_of_parts(plan: Plan, parts: list[Ref], join: Callable[..., Tensor], axis: int) -> list[Ref]:
-    def rule(needs: Needs, grad: Any) -> tuple[Tensor]:
-        grads = grad if type(grad) is list else [grad]
-        some = next(part for part in grads if part is not None)
-        zeros = {
-            shape: some.new_zeros(shape) for shape in {r.shape for r, g in zip(parts, grads, strict=True) if g is None}
-        }
-        return (join([zeros[r.shape] if g is None else g for r, g in zip(parts, grads, strict=True)], axis),)
-
-    plan.derive(rule)
+def _saving_shapes(plan: Plan, parts: list[Ref], axis: int, **facts: object) -> list[Ref]:
+    if plan.needs[0]:
+        plan.save(shapes=tuple([part.shape for part in parts]), axis=axis, **facts)
     return parts
+
+
+def _with_zeros(grad: PartGradients, shapes: Sequence[Shape]) -> list[Tensor]:
+    """The gradient of every piece, with zeros for the pieces that were not used."""
+    grads = grad if isinstance(grad, list) else [grad]
+    some = next(part for part in grads if part is not None)
+    unused = {shape for shape, part in zip(shapes, grads, strict=True) if part is None}
+    zeros = {shape: some.new_zeros(shape) for shape in unused}
+    return [zeros[shape] if part is None else part for shape, part in zip(shapes, grads, strict=True)]
 
 
 def _pieces(plan: Plan, x: Ref, axis: int, sizes: Sequence[int]) -> list[Ref]:
     starts = itertools.accumulate(sizes, initial=0)
     parts = [x.narrow(axis, start, size) for start, size in zip(starts, sizes, strict=False)]
-    return _with_gradient_of_parts(plan, parts, cat, axis)
+    return _saving_shapes(plan, parts, axis)
 
 
 def _sizes_up_to(size: int, extent: int) -> list[int]:
@@ -84,6 +87,11 @@ def _chunk(plan: Plan, x: Ref, chunks: int, dim: int) -> list[Ref]:
     return _pieces(plan, x, axis, sizes)
 
 
+@reverse_of(_split, _chunk)
+def _split_reverse(needs: Needs, grad: PartGradients, *, shapes: Sequence[Shape], axis: int) -> Gradients:
+    return (cat(_with_zeros(grad, shapes), axis),)
+
+
 @op()
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return _chunk(input, chunks, dim)
@@ -94,7 +102,12 @@ def _unbind(plan: Plan, x: Ref, dim: int) -> list[Ref]:
     axis = axis_of(x, dim, "unbind")
     shape, strides = without(x.shape, axis), without(x.strides, axis)
     rows = [x.view(shape, strides, index * x.strides[axis]) for index in _numbered(x.shape[axis])]
-    return _with_gradient_of_parts(plan, rows, stack, axis)
+    return _saving_shapes(plan, rows, axis)
+
+
+@reverse_of(_unbind)
+def _unbind_reverse(needs: Needs, grad: PartGradients, *, shapes: Sequence[Shape], axis: int) -> Gradients:
+    return (stack(_with_zeros(grad, shapes), axis),)
 
 
 @op()
@@ -111,14 +124,22 @@ def _tensor_split(plan: Plan, x: Ref, cuts: int | Shape, dim: int) -> list[Ref]:
             raise RuntimeError(f"number of sections must be larger than 0, got {cuts}")
         return _pieces(plan, x, axis, [extent // cuts + (i < extent % cuts) for i in _numbered(cuts)])
     spans = [range(extent)[start:stop] for start, stop in itertools.pairwise([0, *cuts, extent])]
+    parts = [x.narrow(axis, span.start, len(span)) for span in spans]
+    return _saving_shapes(plan, parts, axis, starts=tuple([span.start for span in spans]), whole=x.shape)
 
-    def join(grads: Sequence[Tensor], axis: int) -> Tensor:
-        total = grads[0].new_zeros(x.shape)
-        for span, grad in zip(spans, grads, strict=True):  # cuts that are out of order make pieces overlap
-            narrow(total, axis, span.start, len(span)).add_(grad)
-        return total
 
-    return _with_gradient_of_parts(plan, [x.narrow(axis, span.start, len(span)) for span in spans], join, axis)
+@reverse_of(_tensor_split)
+def _tensor_split_reverse(
+    needs: Needs, grad: PartGradients, *, shapes: Sequence[Shape], axis: int, starts: Shape = (), whole: Shape = ()
+) -> Gradients:
+    """Pieces that were cut at given positions have `starts`. They overlap if the positions were out of order."""
+    grads = _with_zeros(grad, shapes)
+    if not starts:
+        return (cat(grads, axis),)
+    total = grads[0].new_zeros(whole)
+    for start, shape, part in zip(starts, shapes, grads, strict=True):
+        narrow(total, axis, start, shape[axis]).add_(part)
+    return (total,)
 
 
 @op()

@@ -5,9 +5,10 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 
 from numbagrad.core import observer
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Layout, Shape, layout_of, wrap_dim
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import cast
@@ -39,7 +40,7 @@ def embed(plan: Plan, values: Ref, shape: Shape, strides: Shape, start: int) -> 
     """Contiguous zeros of a shape, with the values added to the window that has these strides and this start."""
     out = plan.full(shape, 0, values.dtype)
     window, extents = out.view(values.shape, strides, start), values.shape
-    plan.derive(lambda needs, grad: (_as_strided(grad.contiguous(), extents, strides, start),))
+    plan.save(extents=extents, strides=strides, start=start)
     if not window.layout.may_overlap:
         plan.assign(window, values)
         return out
@@ -52,31 +53,39 @@ def embed(plan: Plan, values: Ref, shape: Shape, strides: Shape, start: int) -> 
     return out
 
 
+@reverse_of(embed)
+def _embed_reverse(needs: Needs, grad: Tensor, *, extents: Shape, strides: Shape, start: int) -> Gradients:
+    return (_as_strided(grad.contiguous(), extents, strides, start),)
+
+
 def _part_of(plan: Plan, x: Ref, pick: Callable[[Ref], Ref]) -> Ref:
-    """The view `pick(x)`, with its derivative."""
+    """The view `pick(x)`. Saves where that view would lie in a contiguous x, for `_part_reverse`."""
     if plan.needs[0]:
         window = pick(x.view(x.shape))
-        start = window.offset // x.dtype.itemsize
-        plan.derive(lambda needs, grad: (embed(grad, x.shape, window.strides, start),))
+        plan.save(shape=x.shape, strides=window.strides, start=window.offset // x.dtype.itemsize)
     return pick(x)
 
 
 @primitive(settings=3)
 def _strided_view(plan: Plan, x: Ref, start: Scalar, shape: Shape, strides: Shape, planned_start: int) -> Ref:
     result, source = x.view(shape, strides, planned_start), x.layout
-    window = result.layout
-
-    def add_to(total: Tensor, grad: Tensor, start: int) -> None:
-        if 0 <= start * source.dtype.itemsize <= source.span - window.span:
-            _as_strided(total, shape, strides, start).add_(grad)
-        else:
-            total.add_(_restrided(grad, window, start, source))
-
     plan.name, plan.reusable = "as_strided", True
-    plan.derive(lambda needs, grad, start: (_restrided(grad, window, start, source),), start)
-    if source.contiguous and not window.may_overlap:
-        plan.add_to = add_to
+    plan.save(start, window=result.layout, source=source)
+    if source.contiguous and not result.layout.may_overlap:
+        plan.add_to = _strided_view_add_to
     return result
+
+
+@reverse_of(_strided_view)
+def _strided_view_reverse(needs: Needs, grad: Tensor, start: int, *, window: Layout, source: Layout) -> Gradients:
+    return (_restrided(grad, window, start, source),)
+
+
+def _strided_view_add_to(total: Tensor, grad: Tensor, start: int, *, window: Layout, source: Layout) -> None:
+    if 0 <= start * source.dtype.itemsize <= source.span - window.span:
+        _as_strided(total, window.shape, window.strides, start).add_(grad)
+    else:
+        total.add_(_restrided(grad, window, start, source))
 
 
 def _as_strided(x: Tensor, shape: Sequence[int], strides: Sequence[int], start: int) -> Tensor:
@@ -161,6 +170,11 @@ def _unfold(plan: Plan, x: Ref, dimension: int, size: int, step: int) -> Ref:
         return whole.view((*starts.shape, size), (*starts.strides, whole.strides[axis]))
 
     return _part_of(plan, x, pick)
+
+
+@reverse_of(_diagonal, _unfold)
+def _part_reverse(needs: Needs, grad: Tensor, *, shape: Shape, strides: Shape, start: int) -> Gradients:
+    return (embed(grad, shape, strides, start),)
 
 
 @op(function=False)

@@ -6,9 +6,10 @@ from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core import layout as layouts
+from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Dims, Layout, Shape, Size, layout_of, wrap_dim, wrap_dims
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.registry import method, op, publish_as
@@ -62,7 +63,7 @@ def reshaped(plan: Plan, x: Ref, shape: Shape) -> Ref:
 
 
 def _in_new_shape(plan: Plan, x: Ref, result: Ref) -> Ref:
-    plan.derive(lambda needs, grad: (_reshape(grad, x.shape, True),))
+    plan.save(shape=x.shape)
     return result
 
 
@@ -172,6 +173,11 @@ def _unsqueeze(plan: Plan, x: Ref, dim: int) -> Ref:
     return _in_new_shape(plan, x, with_axis(x, wrap_dim(dim, x.ndim + 1)))
 
 
+@reverse_of(_reshape, _flatten, _unflatten, _squeeze, _unsqueeze)
+def _reshape_reverse(needs: Needs, grad: Tensor, *, shape: Shape) -> Gradients:
+    return (_reshape(grad, shape, True),)
+
+
 @op()
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return _unsqueeze(input, dim)
@@ -209,8 +215,7 @@ def atleast_3d(*tensors: Any) -> Any:
 
 
 def _permuted(plan: Plan, x: Ref, axes: Sequence[int]) -> Ref:
-    inverse = tuple(sorted(range(x.ndim), key=axes.__getitem__))
-    plan.derive(lambda needs, grad: (_permute(grad, inverse),))
+    plan.save(inverse=tuple(sorted(range(x.ndim), key=axes.__getitem__)))
     return x.permute(*axes)
 
 
@@ -268,6 +273,11 @@ def _movedim(plan: Plan, x: Ref, source: Dims, destination: Dims) -> Ref:
     return _permuted(plan, x, axes)
 
 
+@reverse_of(_permute, _transpose, _reverse_axes, _movedim)
+def _permute_reverse(needs: Needs, grad: Tensor, *, inverse: Shape) -> Gradients:
+    return (_permute(grad, inverse),)
+
+
 @op("moveaxis")
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     return _movedim(input, source, destination)
@@ -280,10 +290,14 @@ def _expand(plan: Plan, x: Ref, sizes: Shape) -> Ref:
         raise RuntimeError(
             f"The expanded size {list(sizes)} must match the existing size {list(x.shape)} at non-singleton dimensions"
         )
-    plan.derive(lambda needs, grad: (grad,))
     return x.expand(
         sizes[:extra] + tuple([n if size == -1 else size for size, n in zip(sizes[extra:], x.shape, strict=True)])
     )
+
+
+@reverse_of(_expand)
+def _expand_reverse(needs: Needs, grad: Tensor) -> Gradients:
+    return (grad,)  # the backward pass sums it over the broadcast axes
 
 
 @method()

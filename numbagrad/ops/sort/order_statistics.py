@@ -6,12 +6,12 @@ from typing import Any
 from numbagrad.core import dtypes
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, ceil, floor, isnan, maximum, require, rint, where
 from numbagrad.ops.elementwise.pointwise import pointwise
-from numbagrad.ops.reduce.extrema import sending_to_index, sharing_among_ties
+from numbagrad.ops.reduce.extrema import chosen_reverse, save_chosen, save_ties, ties_reverse
 from numbagrad.ops.reduce.planning import Reduction
 from numbagrad.ops.registry import op
 from numbagrad.ops.shape.views import reshaped
@@ -66,7 +66,7 @@ def _select(plan: Plan, x: Ref, over: Reduction, indices: Ref) -> Ref:
 
 
 def _chosen(plan: Plan, x: Ref, over: Reduction, indices: Ref) -> tuple[Ref, Ref]:
-    plan.derive(sending_to_index(over), indices)
+    save_chosen(plan, indices, over)
     return over.result(_select(plan, x, over, indices)), over.result(indices)
 
 
@@ -110,8 +110,11 @@ def _overall_median(plan: Plan, x: Ref, skip_nan: bool) -> Ref:
         out = over.result(_select(plan, flat, over, _middle(plan, flat, 0, over, skip_nan)))
     else:
         out = plan.full((), math.nan, x.dtype)
-    plan.derive(sharing_among_ties(Reduction(x.shape, None), nan_matches=True), x, out)
+    save_ties(plan, x, out, Reduction(x.shape, None), nan_matches=True)
     return out
+
+
+reverse_of(_overall_median)(ties_reverse)
 
 
 @op()
@@ -136,6 +139,9 @@ def _mode(plan: Plan, x: Ref, ordered: Ref, order: Ref, dim: int, keepdim: bool)
     arguments = starts_of_runs(plan, ordered, x.ndim - 1), plan.contiguous(order), over.count, indices
     plan.launch(_LONGEST_RUN, *arguments, writes=[indices], items=indices.numel, work=x.numel)
     return _chosen(plan, x, over, indices)
+
+
+reverse_of(_kthvalue, _median, _mode)(chosen_reverse)
 
 
 @op()
