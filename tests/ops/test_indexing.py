@@ -149,7 +149,7 @@ def test_a_view_serves_many_backward_passes():
 def test_a_failed_write_names_the_index_and_changes_nothing(write):
     x, index = numbagrad.zeros(9), numbagrad.arange(50_000) % 9
     index[-2] = -12345
-    with pytest.raises(IndexError, match="index -12345 is out of bounds for dimension 0 with size 9"):
+    with pytest.raises(IndexError, match="index -12345 is out of bounds: dim 0 has size 9"):
         write(x, index)
     assert not x.any()
 

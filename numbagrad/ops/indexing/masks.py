@@ -24,7 +24,7 @@ _BLOCK = 4096
 
 
 def _counted(plan: Plan, x: Ref) -> tuple[Ref, Ref]:
-    """A contiguous mask, and how many of each block of it are set."""
+    """x as a contiguous bool mask, and the number of true elements in each block of it."""
     mask, blocks = plan.contiguous(x, dtypes.bool), -(-x.numel // _BLOCK)
     counts = plan.empty((blocks,), dtypes.int64)
     arguments = (counts, moves.as_bytes(mask), x.numel, _BLOCK)
@@ -76,18 +76,29 @@ def coordinates(x: Tensor) -> tuple[Tensor, ...]:
 
 @op()
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The int64 coordinates of the n elements that are not zero, as (n, input.ndim), in row-major order.
+
+    `as_tuple` gives a vector for each dim instead, which can be used as an index.
+
+    >>> x = numbagrad.tensor([[0, 5], [6, 7]])
+    >>> x.nonzero().tolist()
+    [[0, 1], [1, 0], [1, 1]]
+    >>> x.nonzero(as_tuple=True)
+    (tensor([0, 1, 1]), tensor([1, 0, 1]))
+    """
     return coordinates(input) if as_tuple else argwhere(input)
 
 
 @op()
 def argwhere(input: Tensor) -> Tensor:
+    """The int64 coordinates of the n elements that are not zero, as (n, input.ndim). See `nonzero`."""
     mask, counts, total = _count(input)
     return _find(mask, counts, total.item(), False)
 
 
 def _with_mask(name: str, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     if mask._layout.dtype is not dtypes.bool:
-        raise RuntimeError(f"{name}: expected BoolTensor for mask, but got {mask.dtype}")
+        raise RuntimeError(f"{name}: the mask must be bool, but is {mask.dtype}")
     if x._layout.shape == mask._layout.shape:
         return x, mask
     shape = broadcast_shapes(x._layout.shape, mask._layout.shape)
@@ -96,6 +107,7 @@ def _with_mask(name: str, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
 
 @op()
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where a bool mask is true, in row-major order. The two broadcast together."""
     input, mask = _with_mask("masked_select", input, mask)
     return select(input.reshape(-1), flat_nonzero(mask), "masked_select", Slices, 0)
 
@@ -103,7 +115,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 @primitive()
 def _masked_scatter(plan: Plan, x: Ref, mask: Ref, source: Ref) -> Ref:
     if source.dtype is not x.dtype:
-        raise RuntimeError(f"masked_scatter: self ({x.dtype}) and source ({source.dtype}) must have the same dtype")
+        raise RuntimeError(f"masked_scatter: the source is {source.dtype}, but the input is {x.dtype}")
 
     def error(_: int) -> RuntimeError:
         return RuntimeError(f"masked_scatter: the source has {source.numel} elements, and the mask has more ones")
@@ -127,4 +139,12 @@ def _masked_scatter_reverse(needs: Needs, grad: Tensor, mask: Tensor, *, source_
 
 @op(inplace=True)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy in which the places where a bool mask is true take the elements of `source`, one after another.
+
+    Both go in row-major order. The mask broadcasts with the input, and `source` needs at least as many elements as
+    there are such places.
+
+    >>> numbagrad.tensor([1, 2, 3]).masked_scatter(numbagrad.tensor([True, False, True]), numbagrad.tensor([7, 8, 9]))
+    tensor([7, 2, 8])
+    """
     return _masked_scatter(*_with_mask("masked_scatter", input, mask), source)

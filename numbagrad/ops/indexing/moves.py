@@ -26,14 +26,16 @@ Axis = tuple[int, int, int, int]  # extent, then strides: the target's, the sour
 
 
 class OutOfRange(IndexError, RuntimeError):
-    """PyTorch raises one or the other for a bad index, depending on the op and even on the shapes."""
+    """A bad index. It is both types, as PyTorch raises one or the other depending on the op and even on the shapes."""
 
 
 def out_of_range(index: int, axis: int, size: int) -> OutOfRange:
-    return OutOfRange(f"index {index} is out of bounds for dimension {axis} with size {size}")
+    """The error for an index that an axis of this size does not have."""
+    return OutOfRange(f"index {index} is out of bounds: dim {axis} has size {size}")
 
 
 def as_bytes(x: Ref) -> Ref:
+    """A bool tensor viewed as uint8, for kernels. Any other is returned as it is."""
     return x._replace(layout=layout_of(x.shape, dtypes.uint8, x.strides)) if x.dtype is dtypes.bool else x
 
 
@@ -54,9 +56,11 @@ class Route(NamedTuple):
 
     @property
     def bounds(self) -> tuple[int, int, int]:
+        """What a kernel needs to check and scale an index: the size, what to add if it is negative, and the stride."""
         return self.size, self.size * self.wraps, self.stride
 
     def error(self, index: int) -> OutOfRange:
+        """The error for an index that a kernel has refused."""
         return out_of_range(index, self.axis, self.size)
 
 
@@ -73,7 +77,7 @@ def locate(plan: Plan, route: Route) -> Ref:
 
 
 def joined(plan: Plan, x: Ref, routes: list[Route]) -> Route:
-    """One route into x that cannot fail, from those along several of its axes."""
+    """Check the indices of routes along several axes of x, and sum them into one route that cannot fail."""
     total, *others = parts = [locate(plan, route) for route in routes]
     if others:
         total = plan.empty(broadcast_shapes(*[part.shape for part in parts]), dtypes.int64)
@@ -82,6 +86,7 @@ def joined(plan: Plan, x: Ref, routes: list[Route]) -> Route:
 
 
 def read(plan: Plan, out: Ref, x: Ref, route: Route) -> Ref:
+    """Fill `out` with the elements of x that a route leads to, and return it."""
     order = sorted(range(out.ndim), key=lambda axis: -out.strides[axis])
     columns = out.shape, out.strides, route.strides, broadcast_strides(route.indices.layout, out.shape)
     _launch(plan, _READ, out, x, route, _merged(*[tuple([column[axis] for axis in order]) for column in columns]))
@@ -105,7 +110,10 @@ def _merged(shape: Shape, *strides: Shape) -> list[Axis]:
 
 
 def _cut(axes: list[Axis], itemsize: int) -> tuple[int, int]:
-    """The axis to share among threads, and the steps in an item. The target must move along it, or they could meet."""
+    """The axis to share among threads, and how many steps along it make a work item.
+
+    The target must have a stride along that axis, or two threads could write the same element.
+    """
     best, most = (0, axes[0][0]), 1
     for i, (extent, stride, _, _) in enumerate(axes):
         chunk = -(-_MIN_CHUNK_BYTES // (stride * itemsize)) if stride else extent

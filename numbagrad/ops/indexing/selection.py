@@ -36,16 +36,17 @@ class Selection:
     indices: list[tuple[int, Ref]]
     wraps = False  # whether a negative index counts from the end
     keeps_order = False  # whether a written copy of x has its axes in x's order, or is contiguous
-    spares_indices = False  # whether they may be overwritten between reading and backward
+    spares_indices = False  # whether backward gets a copy of the indices, so that the caller may overwrite them
 
     def __init__(self, name: str, x: Ref, indices: list[Ref], where: Any) -> None:
         self.name = name
         for index in indices:
             if index.dtype not in (dtypes.int64, dtypes.int32) and index.numel:
-                raise moves.OutOfRange(f"{name}(): expected dtype int32 or int64 for index, but got {index.dtype}")
+                raise moves.OutOfRange(f"{name}(): an index must be int32 or int64, not {index.dtype}")
         self.arrange(x, indices, where)
 
     def arrange(self, x: Ref, indices: list[Ref], where: Any) -> None:
+        """Check the indices against x, and set `shape`, `walks` and `indices`. `where` names the indexed axes."""
         raise NotImplementedError
 
     def fit(self, source: Ref) -> Ref:
@@ -53,8 +54,7 @@ class Selection:
         shape = padded(self.shape, source.ndim)
         if any(n not in (1, wanted) for n, wanted in zip(source.shape[::-1], shape[::-1], strict=False)):
             raise RuntimeError(
-                f"shape mismatch: value tensor of shape {list(source.shape)} cannot be broadcast to indexing result "
-                f"of shape {list(self.shape)}"
+                f"shape mismatch: values of {list(source.shape)} do not fit a selection of {list(self.shape)}"
             )
         return source.with_ones(source.shape[len(shape) - len(self.shape) :])
 
@@ -69,9 +69,11 @@ class Selection:
         return moves.joined(plan, x, routes) if (check_first or len(routes) > 1) and 0 not in self.shape else routes[0]
 
     def read(self, plan: Plan, x: Ref) -> Ref:
+        """Add the steps that copy the selected elements into a new buffer."""
         return moves.read(plan, plan.allocate(self.layout_read(x)), x, self.route(plan, x))
 
     def layout_read(self, x: Ref) -> Layout:
+        """The layout of what `read` returns."""
         return layout_of(self.shape, x.dtype)
 
 
@@ -85,6 +87,7 @@ class Elements(Selection):
         self.check_within(x, "self", axis)
 
     def check_within(self, other: Ref, role: str, apart_from: int | None = None) -> None:
+        """Raise unless the index has the other tensor's rank and is no larger, along any axis but `apart_from`."""
         ours, theirs = self.shape or (1,), other.shape or (1,)
         if 0 not in ours and (
             len(ours) != len(theirs) or any(ours[i] > theirs[i] for i in range(len(ours)) if i != apart_from)
@@ -106,7 +109,9 @@ class Slices(Selection):
     def arrange(self, x: Ref, indices: list[Ref], where: int) -> None:
         (index,), axis = indices, wrap_dim(where, x.ndim)
         if index.ndim > 1:
-            raise moves.OutOfRange(f"{self.name}(): index is supposed to be a vector, but is {list(index.shape)}")
+            raise moves.OutOfRange(
+                f"{self.name}(): the index must have at most one dim, but has shape {list(index.shape)}"
+            )
         scalar = not x.ndim and index.numel == 1
         self.shape = () if scalar else (*x.shape[:axis], index.numel, *x.shape[axis + 1 :])
         self.walks = [None if i == axis else i for i in range(len(self.shape))]
@@ -130,16 +135,14 @@ class Subscripts(Selection):
 
     def arrange(self, x: Ref, indices: list[Ref], where: Shape) -> None:
         if where[-1] >= x.ndim:
-            raise IndexError(f"too many indices for tensor of dimension {x.ndim}")
+            raise IndexError(f"too many indices: the tensor's shape is {list(x.shape)}")
         try:
             common = broadcast_shapes(*[index.shape for index in indices])
         except RuntimeError:
             shapes = ", ".join(str(list(index.shape)) for index in indices)
-            raise IndexError(
-                f"shape mismatch: indexing tensors could not be broadcast together with shapes {shapes}"
-            ) from None
+            raise IndexError(f"shape mismatch: indices of shapes {shapes} do not broadcast") from None
         if 0 not in common and any(not x.shape[axis] for axis in where):
-            raise IndexError(f"index is out of bounds for a dimension with size 0, in shape {list(x.shape)}")
+            raise IndexError(f"every index is out of bounds along an empty dim of shape {list(x.shape)}")
         others = [axis for axis in range(x.ndim) if axis not in where]
         place = where[0] if where[-1] - where[0] < len(where) else 0
         before, after = others[:place], others[place:]
@@ -163,7 +166,7 @@ class Subscripts(Selection):
 How: TypeAlias = tuple[str, type[Selection], int | Shape]  # the settings of `select`: name, kind and where
 
 
-def as_element(value: Any, dtype: dtypes.dtype) -> Any:
+def as_element(value: Tensor | float, dtype: dtypes.dtype) -> Tensor | float:
     """One value to write, as `place` takes it."""
     if isinstance(value, Tensor):
         return value.to(dtype)
@@ -227,7 +230,7 @@ def place(plan: Plan, x: Ref, source: Ref | Scalar, *args: Any) -> Ref:
     elif source.dtype is x.dtype:
         values = selection.fit(source)
     else:
-        raise RuntimeError(f"{plan.name}(): self ({x.dtype}) and source ({source.dtype}) must have the same dtype")
+        raise RuntimeError(f"{plan.name}(): the source is {source.dtype}, but the input is {x.dtype}")
     followed = [x.layout] if selection.keeps_order else []
     out = x if inplace else plan.assign(plan.allocate(layout_following(x.shape, x.dtype, followed)), x)
     if any(plan.needs):
@@ -237,7 +240,7 @@ def place(plan: Plan, x: Ref, source: Ref | Scalar, *args: Any) -> Ref:
         plan.save(*read, *kept, how=(plan.name, kind, where), mode=mode, count=len(read), source_ndim=source_ndim)
     _write(plan, out, selection, values, mode)
     if inplace and 0 in selection.shape:
-        plan.assign(x.view((0,)), Immediate(0, int))  # still a write, which gives x a history that leads to the source
+        plan.assign(x.view((0,)), Immediate(0, int))  # an empty write, so that x's history still leads to the source
     return out
 
 
@@ -264,7 +267,7 @@ def _place_reverse(
     return to_x, to_source
 
 
-def _product_of_others(x: Tensor, source: Tensor, at: tuple[Any, ...]) -> Tensor:
+def _product_of_others(x: Tensor, source: Tensor, at: tuple[object, ...]) -> Tensor:
     """For each element of the source, the product of the rest that go to the same place."""
 
     def combined(values: Tensor, mode: str) -> Tensor:
@@ -278,7 +281,7 @@ def _product_of_others(x: Tensor, source: Tensor, at: tuple[Any, ...]) -> Tensor
     return combined(factors, "prod") / factors * lone
 
 
-def _shared_among_ties(grad: Tensor, *operands: Tensor, at: tuple[Any, ...], mode: str) -> tuple[Tensor, Tensor]:
+def _shared_among_ties(grad: Tensor, *operands: Tensor, at: tuple[object, ...], mode: str) -> tuple[Tensor, Tensor]:
     x, source = operands
     result = place(x.detach(), source.detach(), *at, mode, False)
     x_wins, source_wins = (x == result).to(grad.dtype), (source == select(result, *at)).to(grad.dtype)

@@ -5,6 +5,7 @@ Its plan leaves out where it starts, so `x[i]` has one plan for every i. The sta
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from numbagrad.core import dtypes
@@ -85,7 +86,8 @@ def _index_backward_reverse(needs: Needs, grad: Tensor, corner: int, *, cuts: Cu
 
 
 def _view(x: Tensor, cuts: Cuts, corner: int, start: int) -> Tensor:
-    if observed():  # an observer must see the whole truth in the plan
+    """The view that `cuts` describes. `corner` is as in `_cut`, and `start` is its offset from x's, in elements."""
+    if observed():  # compile and the profiler see only plans, so for them the start must be part of the plan
         return _index(x, corner, cuts, corner)
     view = _index(x, corner, cuts, 0)
     if start:
@@ -94,9 +96,10 @@ def _view(x: Tensor, cuts: Cuts, corner: int, start: int) -> Tensor:
 
 
 def row(x: Tensor, index: int) -> Tensor:
+    """`x[index]`, for an int."""
     layout = x._layout
     if not layout.ndim:
-        raise IndexError("invalid index of a 0-dim tensor. Use `tensor.item()` to convert a 0-dim tensor to a number")
+        raise IndexError("a 0-dim tensor has no dim to index: item() gives its number")
     extent = layout.shape[0]
     if not -extent <= index < extent:
         raise moves.out_of_range(index, 0, extent)
@@ -105,6 +108,7 @@ def row(x: Tensor, index: int) -> Tensor:
 
 
 def rows(x: Tensor, item: slice) -> Tensor:
+    """`x[item]`, for a slice."""
     layout = x._layout
     if not layout.ndim or item.step is not None:
         return window(x, (item,))
@@ -112,11 +116,11 @@ def rows(x: Tensor, item: slice) -> Tensor:
     return _view(x, (stop - first if stop > first else 0,), first, first * layout.strides[0])
 
 
-def window(x: Tensor, items: Any) -> Any:
-    """The view, or None if an item is not one of the plain kinds."""
+def window(x: Tensor, items: Sequence[Any]) -> Any:
+    """`x[items]` as a view, or None if an item is not an int, a slice, None or an ellipsis."""
     layout = x._layout
     shape, strides, ndim = layout.shape, layout.strides, layout.ndim
-    cuts: list[Any] = []
+    cuts: list[int | tuple[int, int] | None] = []
     axis = corner = start = 0
     for item in items:
         kind = type(item)
@@ -128,7 +132,7 @@ def window(x: Tensor, items: Any) -> Any:
             elif step > 0:
                 cuts.append((len(range(first, stop, step)), step))
             else:
-                raise ValueError(f"step must be greater than zero, but is {step}")
+                raise ValueError(f"a slice's step must be positive, but is {step}: flip() reverses a dim")
         elif kind is int and axis < ndim:
             extent = shape[axis]
             if not -extent <= item < extent:
@@ -150,7 +154,7 @@ def window(x: Tensor, items: Any) -> Any:
             axis, corner = axis + len(skipped), corner * math.prod(skipped)
             continue
         elif kind is int or kind is slice:
-            raise IndexError(f"too many indices for tensor of dimension {ndim}")
+            raise IndexError(f"too many indices: the tensor's shape is {list(shape)}")
         else:
             return None
         axis, corner, start = axis + 1, corner * extent + first, start + first * strides[axis]
@@ -158,27 +162,31 @@ def window(x: Tensor, items: Any) -> Any:
 
 
 def axis_of(x: Ref | Layout, dim: int, name: str) -> int:
+    """`wrap_dim`, for the op of this name, which refuses a 0-d tensor."""
     if not x.ndim:
         error = RuntimeError if name in ("narrow", "split") else IndexError
-        raise error(f"{name}() cannot be applied to a 0-dim tensor.")
+        raise error(f"{name}(): a 0-dim tensor has no dim {dim}")
     return dim if type(dim) is int and 0 <= dim < x.ndim else wrap_dim(dim, x.ndim)
 
 
 @op()
 def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of the slice at `index` along `dim`, without that dim. `x.select(1, i)` is `x[:, i]`."""
     layout, index = input._layout, operator.index(index)
     axis = axis_of(layout, dim, "select")
     extent = layout.shape[axis]
     if not -extent <= index < extent:
-        raise IndexError(
-            f"select(): index {index} out of range for tensor of size {list(layout.shape)} at dimension {axis}"
-        )
+        raise IndexError(f"select(): index {index} is out of range: dim {axis} has size {extent}")
     index %= extent
     return _view(input, (*layout.shape[:axis], DROP), index, index * layout.strides[axis])
 
 
 @op()
-def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
+def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
+    """A view of `length` slices along `dim`, from `start`. `x.narrow(1, i, n)` is `x[:, i : i + n]`.
+
+    A negative `start` counts from the end. Unlike a slice, a range that passes the end is an error.
+    """
     if type(start) is not int:
         if isinstance(start, Tensor) and (
             start.numel() != 1 or start.dtype.is_floating_point or start.dtype is dtypes.bool
@@ -189,13 +197,14 @@ def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
     axis = axis_of(layout, dim, "narrow")
     extent = layout.shape[axis]
     if not -extent <= start <= extent:
-        raise IndexError(f"start out of range (expected to be in range of [{-extent}, {extent}], but got {start})")
+        raise IndexError(f"narrow(): start {start} is out of range: dim {axis} has size {extent}")
     start += extent if start < 0 else 0
     if not 0 <= length <= extent - start:
-        raise RuntimeError(f"start ({start}) + length ({length}) must be between the start and the size ({extent}).")
+        raise RuntimeError(f"narrow(): cannot take {length} slices from {start} on, as dim {axis} has size {extent}")
     return _view(input, (*layout.shape[:axis], length), start, start * layout.strides[axis])
 
 
 @op()
 def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """`narrow`, as a contiguous copy."""
     return narrow(input, dim, start, length).clone(memory_format=contiguous_format)

@@ -20,8 +20,8 @@ _MASKS, _INDICES = (dtypes.bool, dtypes.uint8), (dtypes.int64, dtypes.int32)
 _SHORT_LIST = 32
 
 
-def _items(index: Any) -> Sequence[Any]:
-    """PyTorch reads a short list as a tuple if it holds more than numbers."""
+def _items(index: object) -> Sequence[Any]:
+    """The items of a subscript. As in PyTorch, a short list counts as a tuple if it holds more than numbers."""
     if isinstance(index, tuple):
         return index
     if type(index) is list and len(index) < _SHORT_LIST:
@@ -33,7 +33,7 @@ def _items(index: Any) -> Sequence[Any]:
     return (index,)
 
 
-def _with_numbers(item: Any) -> Any:
+def _with_numbers(item: object) -> object:
     """Nested lists, in which each tensor of one element has become its number."""
     if isinstance(item, Tensor):
         return item.item() if item._layout.numel == 1 else item
@@ -43,7 +43,7 @@ def _with_numbers(item: Any) -> Any:
 
 
 def _plain(item: Any) -> Any:
-    """An int, a slice, None, an ellipsis, a mask, or a tensor of indices with at least one axis."""
+    """An item as an int, a slice, None, an ellipsis, a mask, or a tensor of indices with at least one axis."""
     if not isinstance(item, Tensor):
         if item is None or item is Ellipsis or type(item) is slice or type(item) is int:
             return item
@@ -55,8 +55,8 @@ def _plain(item: Any) -> Any:
             if hasattr(item, "__index__"):
                 return operator.index(item)
             raise IndexError(
-                "only integers, slices (`:`), ellipsis (`...`), None and long or byte Variables are valid indices "
-                f"(got {type(item).__name__})"
+                f"cannot index with a {type(item).__name__}: use integers, slices, None, `...`, or tensors, arrays or "
+                "lists of integers or bools"
             )
         array = np.asarray(item if isinstance(item, np.ndarray) else _with_numbers(item))
         if array.dtype.kind not in "biuf":
@@ -67,11 +67,11 @@ def _plain(item: Any) -> Any:
     if layout.dtype in _MASKS or (layout.ndim and layout.dtype in _INDICES):
         return item
     if layout.ndim or layout.dtype.is_floating_point:
-        raise IndexError(f"tensors used as indices must be long, int, byte or bool tensors, not {layout.dtype}")
+        raise IndexError(f"cannot index with {layout.dtype}: indices are int64 or int32, and masks bool or uint8")
     return item.item()
 
 
-def _width(item: Any) -> int:
+def _width(item: object) -> int:
     """How many axes an item uses."""
     if item is None or item is Ellipsis:
         return 0
@@ -104,10 +104,7 @@ def _split(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor], Shape
 def _check_mask(x: Tensor, mask: Tensor, axis: int) -> None:
     shape = mask._layout.shape
     if shape != x._layout.shape[axis : axis + len(shape)]:
-        raise IndexError(
-            f"The shape of the mask {list(shape)} does not match the shape of the indexed tensor "
-            f"{list(x.shape)} at index {axis}"
-        )
+        raise IndexError(f"a mask of shape {list(shape)} does not match {list(x.shape)} from dim {axis} on")
 
 
 def _without_masks(x: Tensor, tensors: list[Tensor], axes: Shape) -> tuple[Tensor, list[Tensor], Shape]:
@@ -127,7 +124,7 @@ def _without_masks(x: Tensor, tensors: list[Tensor], axes: Shape) -> tuple[Tenso
     return x, indices, tuple(where)
 
 
-def _only_indices(items: Sequence[Any]) -> tuple[list[Tensor], Shape] | None:
+def _only_indices(items: Sequence[object]) -> tuple[list[Tensor], Shape] | None:
     """The tensors and their axes in the usual case, which needs no view: int64 tensors and whole axes."""
     tensors, axes = [], []
     for axis, item in enumerate(items):
@@ -141,6 +138,16 @@ def _only_indices(items: Sequence[Any]) -> tuple[list[Tensor], Shape] | None:
 
 @method()
 def __getitem__(self: Tensor, index: Any) -> Tensor:
+    """`x[index]`. Integers, slices, None and `...` give a view. A slice's step must be positive.
+
+    Tensors, arrays and lists give a copy. Those of integers broadcast together and pick one element for each position;
+    their shape replaces the dims that they index if these are adjacent, and otherwise comes first. A bool mask stands
+    for the coordinates of its true elements.
+
+    >>> x = numbagrad.arange(6).view(2, 3)
+    >>> x[1, ::2], x[[0, 1], [2, 0]], x[x > 3]
+    (tensor([3, 5]), tensor([2, 3]), tensor([4, 5]))
+    """
     kind = type(index)
     if kind is int:
         return row(self, index)
@@ -171,11 +178,12 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
 
 
 @method()
-def __setitem__(self: Tensor, index: Any, value: Any) -> None:
+def __setitem__(self: Tensor, index: Any, value: Tensor | float | np.generic) -> None:
+    """`x[index] = value`: write a number, or a tensor that broadcasts, to the elements that `x[index]` reads."""
     if isinstance(value, np.generic):
         value = value.item()
     elif not isinstance(value, (Tensor, int, float)):
-        raise TypeError(f"can't assign a {type(value).__name__} to a tensor of {self.dtype}")
+        raise TypeError(f"only a tensor or a number can be assigned to elements, not a {type(value).__name__}")
     if type(index) is Tensor and index._layout.ndim and index._layout.dtype in (dtypes.int64, dtypes.bool):
         _put(self, [index], (0,), value, False)
         return
@@ -213,8 +221,9 @@ def _put(x: Tensor, tensors: list[Tensor], axes: Shape, value: Any, accumulate: 
 
 @op()
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put`, in place."""
     if not isinstance(indices, (tuple, list)) or not all(isinstance(index, Tensor) for index in indices):
-        raise TypeError("index_put_(): argument 'indices' must be a tuple of Tensors")
+        raise TypeError("index_put_(): the indices must be tensors, in a tuple or a list")
     if 0 < len(indices) <= input._layout.ndim and (usual := _only_indices(indices)):
         _put(input, *usual, values, accumulate)
         return input
@@ -228,4 +237,11 @@ def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumul
 
 @op()
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """A copy after `copy[indices] = values`, where `indices` has tensors of integers or masks for the leading dims.
+
+    With `accumulate` the values are added, once for each time that an index occurs.
+
+    >>> numbagrad.tensor([0, 0, 0]).index_put((numbagrad.tensor([1, 1]),), numbagrad.tensor([2, 3]), accumulate=True)
+    tensor([0, 5, 0])
+    """
     return index_put_(input.clone(), indices, values, accumulate)

@@ -16,6 +16,13 @@ def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
+    """Each element minus the one before it along `dim`, repeated `n` times. Each pass shortens the dim by one.
+
+    `prepend` and `append` are joined to the input first, unless `n` is 0. For bools, the difference is exclusive or.
+
+    >>> numbagrad.tensor([1, 4, 9, 16]).diff()
+    tensor([3, 5, 7])
+    """
     if not input.ndim or n < 0:
         raise RuntimeError(
             f"diff expects at least one dim and a non-negative order, but got {list(input.shape)} and {n}"
@@ -33,7 +40,7 @@ def diff(
 def _doubled_areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, int]:
     """Twice each trapezoid's area, and the dim along which they lie, counted from the back."""
     if dtypes.bool in (y.dtype, x is not None and x.dtype):
-        raise RuntimeError("trapezoid: received a bool input, which is not supported")
+        raise RuntimeError("trapezoid: cannot integrate bools: convert y and x to numbers first")
     if x is not None and dx is not None:
         raise TypeError(f"trapezoid: give x or dx, not both (dx is {dx})")
     dim = wrap_dim(dim, y.ndim) - y.ndim
@@ -41,13 +48,21 @@ def _doubled_areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> t
     if x is None:
         return (before + after) * (1 if dx is None else dx), dim
     if x.ndim == 1 and len(x) != y.size(dim):
-        raise RuntimeError(f"trapezoid: there must be one x for each sample point, but got {len(x)} for {y.size(dim)}")
+        raise RuntimeError(f"trapezoid: x has {len(x)} positions, but y has {y.size(dim)} samples")
     x = x.view(len(x), *[1] * (-1 - dim)) if x.ndim == 1 else x.view((1,) * (y.ndim - x.ndim) + x.shape)
     return (before + after) * diff(x, dim=dim), dim
 
 
 @op("trapz", method=False)
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
+    """The integral of samples `y` along `dim`: the sum of (y[i] + y[i + 1]) / 2 * (x[i + 1] - x[i]).
+
+    `x` has the samples' positions, as a vector or a tensor that broadcasts with `y`. Without it they are `dx` apart,
+    or 1 by default.
+
+    >>> numbagrad.trapezoid(numbagrad.tensor([0.0, 2.0, 2.0]), dx=0.5)
+    tensor(1.5000)
+    """
     if x is None and y.dtype is not dtypes.bool and y.size(dim) > 1:
         return (y.sum(dim) - (y.select(dim, 0) + y.select(dim, -1)) * 0.5) * (1 if dx is None else dx)
     areas, dim = _doubled_areas(y, x, dx, dim)
@@ -56,5 +71,6 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, di
 
 @op(method=False)
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
+    """`trapezoid` from the first sample to each later one, so the result is one shorter than `y` along `dim`."""
     areas, dim = _doubled_areas(y, x, dx, dim)
     return areas.cumsum(dim) / 2

@@ -34,6 +34,7 @@ _MIN_ROWS_FOR_PRODUCT = {
 
 @op()
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of `input - other` over all its elements, as a 0-d tensor."""
     return vector_norm(input - other, p)
 
 
@@ -44,7 +45,7 @@ def _difference(a: Expr, b: Expr, eps: Expr) -> Expr:
 
 @op(method=False)
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
-    """The norm of x1 - x2 + eps along the last dim."""
+    """The `p`-norm of `x1 - x2 + eps` along the last dim: the distance between corresponding rows."""
     return vector_norm(_difference.call(x1, x2, float(eps)), p, -1, keepdim)
 
 
@@ -52,7 +53,7 @@ def _cosine_terms(a: Expr, b: Expr, norm_a: Expr, norm_b: Expr, eps: Expr) -> Ex
     return a / held_above(norm_a, eps) * (b / held_above(norm_b, eps))
 
 
-# By which of the two need gradients. PyTorch does not keep one that needs none.
+# Keyed by which inputs need gradients. One that needs none is saved as a copy, as PyTorch lets it be overwritten.
 _COSINE_TERMS = {
     needs: Pointwise(_cosine_terms, copied=tuple([i for i in (0, 1) if not needs[i]]))
     for needs in itertools.product((False, True), repeat=2)
@@ -61,7 +62,10 @@ _COSINE_TERMS = {
 
 @op(method=False)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """The dot product of the two along a dim, each divided by max(its norm, eps)."""
+    """The cosine of the angle between vectors along `dim`: sum(x1 / max(|x1|, eps) * x2 / max(|x2|, eps)).
+
+    The two broadcast together, and the result lacks that dim.
+    """
     if x1.shape != x2.shape or x1.dtype is not x2.dtype:
         shape, dtype = broadcast_shapes(x1.shape, x2.shape), promote_types(x1.dtype, x2.dtype)
         x1, x2 = x1.to(dtype).expand(shape), x2.to(dtype).expand(shape)
@@ -71,6 +75,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 @pointwise(name="pdist")
 def _pull(grad: Expr, distance: Expr) -> Expr:
+    """The factor by which a pair's difference enters the gradient. It is 0 for rows that coincide."""
     return where(distance.eq(0), 0, grad / where(distance.eq(0), 1, distance))
 
 
@@ -103,10 +108,16 @@ def _pdist_reverse(needs: Needs, grad: Tensor, x: Tensor, distances: Tensor) -> 
 
 @op(method=False)
 def pdist(input: Tensor, p: float = 2) -> Tensor:
-    """The distance between each pair of rows, in the order of a matrix's upper triangle."""
+    """The `p`-norm distance between each pair of an (n, d) matrix's rows, as a vector of n * (n - 1) / 2.
+
+    The pairs come in the order (0, 1), (0, 2), ..., (1, 2), ...
+
+    >>> numbagrad.pdist(numbagrad.tensor([[0.0], [1.0], [5.0]]))
+    tensor([1., 5., 4.])
+    """
     layout = input._layout
     if layout.ndim != 2:
-        raise RuntimeError(f"pdist only supports 2D tensors, but got shape {list(layout.shape)}")
+        raise RuntimeError(f"pdist needs a matrix with a point in each row, but got shape {list(layout.shape)}")
     if p == 2 and layout.dtype in (float32, float64):
         return _pdist(input)
     first, second = triu_indices(len(input), len(input), 1)
@@ -146,15 +157,20 @@ def _length_by_products(aa: Expr, ab: Expr, bb: Expr) -> Expr:
 @pointwise(name="cdist")
 @define(lambda g, out, gap, widest: (where(abs(gap).eq(widest), g * sign(gap), 0), None))
 def _slope_if_widest(gap: Expr, widest: Expr) -> Expr:
-    """Zero, but for its gradient. Each of several widest gaps gets all of it, where a norm would share it."""
+    """Zero, with the infinity norm's slope. Gaps that tie each get the whole gradient, where `amax` would share it."""
     return constant(0, gap.dtype)
 
 
 @op(method=False)
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
-    """The distance from each row of x1 to each row of x2. By a matrix product it is quicker, but less exact."""
+    """The `p`-norm distance from each row of `x1` to each row of `x2`: (..., n, d) and (..., m, d) give (..., n, m).
+
+    For p = 2, a matrix product is quicker, but loses digits between close rows. By default it is used when either
+    side has over 25 rows. `compute_mode` "use_mm_for_euclid_dist" always uses it, and "donot_use_mm_for_euclid_dist"
+    never does.
+    """
     if compute_mode not in _MIN_ROWS_FOR_PRODUCT:
-        raise ValueError(f"{compute_mode} is not a valid value for compute_mode")
+        raise ValueError(f"cdist: compute_mode is {compute_mode!r}, not one of {', '.join(_MIN_ROWS_FOR_PRODUCT)}")
     require_floating("cdist", x1.dtype)
     if x1.ndim < 2 or x2.ndim < 2 or x1.shape[-1] != x2.shape[-1] or x1.dtype is not x2.dtype or p < 0:
         raise RuntimeError(
@@ -169,6 +185,6 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
         widest = vector_norm(gaps.detach(), p, -1, True)
         return widest.squeeze(-1) + _slope_if_widest.call(gaps, widest).sum(-1)
     if x2.shape[-1] < x2.shape[-2]:
-        x2 = x2.mT.contiguous().mT  # so that vectors run across its rows
+        x2 = x2.mT.contiguous().mT  # there are more rows than columns, so let the loop vectorise across the rows
     powers: Tensor = _powers_apart(x1, x2, p, p if p in (1, 2) else None)
     return _length.call(powers) if p == 2 else powers if p in (0, 1) else _root.call(powers, 1 / p)

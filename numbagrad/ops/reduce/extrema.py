@@ -1,6 +1,6 @@
 """The largest and smallest elements, and where they are. NaN beats every number, and the first of a tie is chosen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.core import dtypes
@@ -74,7 +74,7 @@ def save_chosen(plan: Plan, indices: Ref, over: Reduction) -> None:
 def _extreme(plan: Plan, x: Ref, dim: Dims, keepdim: bool, which: str, name: str) -> Ref:
     plan.name, over = name, Reduction(x.shape, dim, keepdim)
     if dim in (None, ()) and not x.numel:
-        raise RuntimeError(f"{name}(): Expected reduction dim to be specified for an empty input of {list(x.shape)}")
+        raise RuntimeError(f"{name}(): a tensor of shape {list(x.shape)} has no element to choose: give a dim")
     best = over.result(_best(plan, x, over, which))
     save_ties(plan, x, best, over, nan_matches=name == which)
     return best
@@ -107,9 +107,9 @@ def chosen_reverse(needs: Needs, grad: Tensor, indices: Tensor, *, how: Spread) 
 def _index_of_extreme(plan: Plan, x: Ref, dim: int | None, keepdim: bool, which: str) -> Ref:
     plan.name, over = "arg" + which, Reduction(x.shape, _single(dim), keepdim)
     if x.dtype is dtypes.bool:
-        raise RuntimeError(f"{plan.name}(): does not support bool input")
+        raise RuntimeError(f"{plan.name}(): cannot rank bools: convert them to integers first")
     if dim is None and not x.numel:
-        raise IndexError(f"{plan.name}(): Expected reduction dim to be specified for an empty input of {list(x.shape)}")
+        raise IndexError(f"{plan.name}(): a tensor of shape {list(x.shape)} has no element to choose: give a dim")
     return _position_of(plan, x, _best(plan, x, over, which), over)
 
 
@@ -120,20 +120,50 @@ def _single(dim: int | None) -> int | None:
 
 
 @op()
-def max(input: Tensor, second: Any = None, keepdim: Any = None, *, dim: Any = None, other: Any = None) -> Any:
-    """The largest element; with a dim, (values, indices) along it; with a second tensor, their `maximum`."""
-    if other is not None or (keepdim is None and isinstance(second, Tensor)):
-        return Tensor.maximum(input, second if other is None else other)
+def max(
+    input: Tensor,
+    second: int | Tensor | None = None,
+    keepdim: bool | None = None,
+    *,
+    dim: int | None = None,
+    other: Tensor | None = None,
+) -> Any:
+    """The largest element, the largest along a dim, or the elementwise larger of two tensors. NaN beats any number.
+
+    `max(x)` is a 0-d tensor, whose gradient is shared among ties. `max(x, dim, keepdim=False)` is (values, indices),
+    and the first of a tie gets the index and the gradient. `max(x, other)` is `maximum(x, other)`.
+
+    >>> values, indices = numbagrad.tensor([[1, 7, 7], [9, 2, 3]]).max(1)
+    >>> values, indices
+    (tensor([7, 9]), tensor([1, 0]))
+    """
+    if other is not None:
+        return Tensor.maximum(input, other)
+    if keepdim is None and isinstance(second, Tensor):
+        return Tensor.maximum(input, second)
     if second is None and dim is None:
         return _extreme(input, None, False, "max", "max")
     return _Max(_extreme_and_index(input, dim if second is None else second, keepdim or False, "max"))
 
 
 @op()
-def min(input: Tensor, second: Any = None, keepdim: Any = None, *, dim: Any = None, other: Any = None) -> Any:
-    """The smallest element; with a dim, (values, indices) along it; with a second tensor, their `minimum`."""
-    if other is not None or (keepdim is None and isinstance(second, Tensor)):
-        return Tensor.minimum(input, second if other is None else other)
+def min(
+    input: Tensor,
+    second: int | Tensor | None = None,
+    keepdim: bool | None = None,
+    *,
+    dim: int | None = None,
+    other: Tensor | None = None,
+) -> Any:
+    """The smallest element, the smallest along a dim, or the elementwise smaller of two tensors. NaN beats any number.
+
+    `min(x)` is a 0-d tensor, whose gradient is shared among ties. `min(x, dim, keepdim=False)` is (values, indices),
+    and the first of a tie gets the index and the gradient. `min(x, other)` is `minimum(x, other)`.
+    """
+    if other is not None:
+        return Tensor.minimum(input, other)
+    if keepdim is None and isinstance(second, Tensor):
+        return Tensor.minimum(input, second)
     if second is None and dim is None:
         return _extreme(input, None, False, "min", "min")
     return _Min(_extreme_and_index(input, dim if second is None else second, keepdim or False, "min"))
@@ -141,27 +171,41 @@ def min(input: Tensor, second: Any = None, keepdim: Any = None, *, dim: Any = No
 
 @op()
 def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    """The largest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
     return _extreme(input, dim, keepdim, "max", "amax")
 
 
 @op()
 def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    """The smallest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
     return _extreme(input, dim, keepdim, "min", "amin")
 
 
 @op()
-def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Any = None) -> Any:
+def aminmax(
+    input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None
+) -> Any:
+    """The named pair (min, max): `amin` and `amax` along `dim`, or over all the elements."""
     if out is not None and any(part.dtype is not input.dtype for part in out):
-        raise RuntimeError(f"Expected out tensors to have dtype {input.dtype}, but got {[part.dtype for part in out]}")
+        raise RuntimeError(
+            f"aminmax(): out must be {input.dtype} like the input, but is {[part.dtype for part in out]}"
+        )
     result = _MinMax([_extreme(input, dim, keepdim, which, "aminmax") for which in ("min", "max")])
     return result if out is None else write_out(result, out)
 
 
 @op()
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The int64 index of the first largest element along `dim`, or in the flattened input. NaN counts as largest.
+
+    >>> x = numbagrad.tensor([[1, 7, 7], [9, 2, 3]])
+    >>> x.argmax(1), x.argmax()
+    (tensor([1, 0]), tensor(3))
+    """
     return _index_of_extreme(input, dim, keepdim, "max")
 
 
 @op()
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The int64 index of the first smallest element along `dim`, or in the flattened input. NaN counts as smallest."""
     return _index_of_extreme(input, dim, keepdim, "min")

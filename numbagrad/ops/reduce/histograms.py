@@ -25,13 +25,14 @@ _Histogram = named_result("histogram", "hist bin_edges")
 
 @primitive(settings=2)
 def _tally(plan: Plan, bins: Ref, weights: Ref | None, size: int, dtype: dtypes.dtype) -> Ref:
-    """Totals are kept in 64 bits, where float32 would stop counting at 2**24."""
+    """The count, or total weight, of each bin from 0 to `size`. Elements whose bin is outside that range are left out.
+
+    Totals are kept in 64 bits, as float32 would stop counting at 2**24.
+    """
     if weights and weights.shape != bins.shape:
         raise RuntimeError(f"weights should have the input's shape {list(bins.shape)}, but have {list(weights.shape)}")
-    shares, stride = (
-        max(min(bins.numel // max(_SHARE, 16 * size), _MAX_SHARES), 1),
-        size + 16,
-    )  # no cache line is shared
+    shares = max(min(bins.numel // max(_SHARE, 16 * size), _MAX_SHARES), 1)  # parts of the input, counted apart
+    stride = size + 16  # padded, so that the totals of two shares have no cache line in common
     totals = plan.empty((shares, stride), dtypes.float64 if weights else dtypes.int64)
     bins = plan.contiguous(bins, dtypes.int32 if bins.dtype.itemsize < 8 else dtypes.int64)
     weights = weights and plan.contiguous(weights, dtypes.promote_types(weights.dtype, dtypes.float32))
@@ -45,16 +46,16 @@ def _tally(plan: Plan, bins: Ref, weights: Ref | None, size: int, dtype: dtypes.
 
 @primitive()
 def _greatest_label(plan: Plan, labels: Ref) -> Ref:
-    """-1 if there are none."""
+    """The largest of a vector of non-negative integers, or -1 if it is empty."""
 
     def checked(label: Expr) -> Expr:
-        return require(label >= 0, label, RuntimeError, "bincount only supports non-negative labels")
+        return require(label >= 0, label, RuntimeError, "bincount(): every label must be non-negative")
 
     plan.name = "bincount"
     if labels.dtype.is_floating_point or labels.dtype is dtypes.bool:
-        raise NotImplementedError(f'"bincount" not implemented for {labels.dtype}')
+        raise NotImplementedError(f"bincount() counts integer labels, and is not implemented for {labels.dtype}")
     if labels.ndim != 1:
-        raise RuntimeError(f"bincount only supports 1-d labels, but got shape {list(labels.shape)}")
+        raise RuntimeError(f"bincount(): the labels must be a vector, but have shape {list(labels.shape)}")
     if not labels.numel:
         return plan.full((), -1, dtypes.int64)
     return plan.loop(plan.empty((), labels.dtype), checked, labels, reduction="max")
@@ -62,6 +63,13 @@ def _greatest_label(plan: Plan, labels: Ref) -> Ref:
 
 @op()
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, ..., max(input) occurs in a vector of non-negative integers.
+
+    With `weights`, each occurrence adds its weight in place of 1. Zeros pad the result to `minlength`.
+
+    >>> numbagrad.tensor([3, 0, 3, 1]).bincount()
+    tensor([1, 1, 0, 2])
+    """
     if minlength < 0:
         raise RuntimeError(f"bincount(): minlength must not be negative, but is {minlength}")
     size = max(_greatest_label(input).item() + 1, minlength)
@@ -72,11 +80,11 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
 
 
 def _widened(low: Expr, high: Expr, margin: Expr | float) -> tuple[Expr, Expr]:
-    """A range that has been checked, with a margin either side if it was a single point."""
+    """Check that a range is finite and in order, and add a margin either side if it is a single point."""
     low = require(
         (abs(low) < math.inf) & (abs(high) < math.inf), low, RuntimeError, "a histogram's range is not finite"
     )
-    low = require(~(low > high), low, RuntimeError, "a histogram's max must be larger than its min")
+    low = require(~(low > high), low, RuntimeError, "a histogram's range ends below its start")
     return where(low.eq(high), low - margin, low), where(low.eq(high), high + margin, high)
 
 
@@ -98,7 +106,10 @@ def _extent(x: Tensor) -> tuple[TensorLike, TensorLike]:
 
 @op()
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    """Counts in equal bins from min to max or, if those are equal, over the range of the data."""
+    """Counts of the elements in `bins` equal bins from `min` to `max`, in the input's dtype.
+
+    Elements outside the range and NaNs are left out. If `min == max`, as by default, the range is that of the data.
+    """
     _check_bins("histc", input, bins)
     input = input.detach() if input.requires_grad else input
     places = _even_bin.call(input, *(_extent(input) if min == max else (min, max)), bins)
@@ -131,7 +142,16 @@ def histogram(
     weight: Tensor | None = None,
     density: bool = False,
 ) -> Any:
-    """`bins` is their number, or their edges. Each holds its left edge, and the last its right edge too."""
+    """The named pair (hist, bin_edges): how many elements fall in each bin, and the edges, which are one more.
+
+    `bins` is a vector of rising edges, or a number of equal bins over `range`, by default that of the data. A bin
+    holds its left edge, and the last one its right edge too. With `weight`, which has the input's shape, an element
+    adds its weight in place of 1. `density` scales the result so that its integral over the bins is 1.
+
+    >>> hist, edges = numbagrad.tensor([0.0, 1.0, 2.0, 4.0, 4.0]).histogram(2)
+    >>> hist, edges
+    (tensor([2., 3.]), tensor([0., 2., 4.]))
+    """
     if isinstance(bins, Tensor):
         if range is not None:
             raise TypeError(f"histogram(): a range ({range}) cannot be given together with the bins' edges")

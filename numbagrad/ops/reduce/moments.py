@@ -1,7 +1,6 @@
 """Variance, standard deviation and covariance."""
 
 import warnings
-from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
@@ -19,6 +18,7 @@ from numbagrad.ops.registry import op
 
 
 def deviations(x: Expr, mean: Expr) -> tuple[Expr, Expr]:
+    """An element's distance from the mean, and its square."""
     return x - mean, (x - mean) * (x - mean)
 
 
@@ -45,7 +45,9 @@ def _dispersion(plan: Plan, x: Ref, dim: Dims, keepdim: bool, correction: float,
     plan.name, over = name, Reduction(x.shape, dim, keepdim)
     freedom = float(max(over.count - correction, 0))
     if not freedom:
-        warnings.warn(f"{name}(): degrees of freedom is <= 0 for {over.count} elements", stacklevel=2)
+        warnings.warn(
+            f"{name}(): {over.count} elements with correction {correction} leave no degrees of freedom", stacklevel=2
+        )
     mean = over.reduce(plan, "mean", x.dtype.arithmetic, identity, x)
     totals, counts = over.sums(plan, deviations, x, mean), (Immediate(over.count, float), Immediate(freedom, float))
     out = over.finish(plan, x.dtype, _deviation if name == "std" else _variance, *totals, *counts)
@@ -63,7 +65,7 @@ def _dispersion_reverse(
     return (spread(grad, x, mean, freedom, *std, how),)
 
 
-def _settings(dim: Any, unbiased: bool | None, keepdim: bool, correction: float | None) -> tuple[Any, bool, float]:
+def _settings(dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None) -> tuple[Dims, bool, float]:
     if type(dim) is bool:  # var(x, unbiased)
         dim, unbiased = None, dim
     if unbiased is None:
@@ -82,6 +84,14 @@ def var(
     *,
     correction: float | None = None,
 ) -> Tensor:
+    """The variance over `dim`, by default over all: sum((x - mean) ** 2) / max(n - correction, 0).
+
+    `correction` is 1 by default, which gives the sample variance. `unbiased=False` is another way to say 0.
+
+    >>> x = numbagrad.tensor([1.0, 3.0])
+    >>> x.var(), x.var(correction=0)
+    (tensor(2.), tensor(1.))
+    """
     return _dispersion(input, *_settings(dim, unbiased, keepdim, correction), "var")
 
 
@@ -94,6 +104,7 @@ def std(
     *,
     correction: float | None = None,
 ) -> Tensor:
+    """The standard deviation: the square root of `var` with the same arguments. Where it is 0, so is its gradient."""
     return _dispersion(input, *_settings(dim, unbiased, keepdim, correction), "std")
 
 
@@ -106,6 +117,7 @@ def var_mean(
     *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """The pair of `var` and `mean` over the same dims."""
     settings = _settings(dim, unbiased, keepdim, correction)
     return _dispersion(input, *settings, "var"), input.mean(*settings[:2])
 
@@ -119,6 +131,7 @@ def std_mean(
     *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """The pair of `std` and `mean` over the same dims."""
     settings = _settings(dim, unbiased, keepdim, correction)
     return _dispersion(input, *settings, "std"), input.mean(*settings[:2])
 
@@ -130,12 +143,12 @@ def _checked_weights(weights: Tensor | None, name: str, count: int, floating: bo
         kind = "floating point" if floating else "integral"
         raise RuntimeError(f"cov(): expected {name} to be {count} {kind} values, but got {weights._layout}")
     if (weights < 0).any():
-        raise RuntimeError(f"cov(): {name} cannot be negative")
+        raise RuntimeError(f"cov(): {name} has a negative weight, {weights.min().item()}")
     return weights
 
 
 def _rounded_sum(weights: Tensor) -> Tensor:
-    """Rounded only once. The degrees of freedom are a difference of such sums, which magnifies their errors."""
+    """A sum that is rounded only once. The degrees of freedom subtract such sums, which magnifies their errors."""
     return weights.sum(dtype=dtypes.float64).to(weights.dtype) if weights.dtype.is_floating_point else weights.sum()
 
 
@@ -143,7 +156,12 @@ def _rounded_sum(weights: Tensor) -> Tensor:
 def cov(
     input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
-    """The covariances of the rows. `fweights` count the observations, and `aweights` rate them."""
+    """The (v, v) covariances of v variables, from a (v, n) matrix of n observations. One variable gives a 0-d tensor.
+
+    Sums of products are divided by n - `correction`. `fweights` are n integers that say how often each observation
+    occurred, and `aweights` are n floats that say how much each matters. With w their product, the means and sums are
+    weighted by w, and the divisor is sum(w) - correction * sum(w * aweights) / sum(w).
+    """
     if input.ndim > 2 or input.dtype.name == "bool":
         raise RuntimeError(f"cov(): expected numbers in two or fewer dimensions, but got {input._layout}")
     x = input if input.ndim == 2 else input.reshape(1, input.numel())
@@ -156,7 +174,7 @@ def cov(
         return (matrix_product(centred, centred, False, True) / max(count - correction, 0)).squeeze()
     total = _rounded_sum(weights)
     if count and not total:
-        raise RuntimeError("cov(): weights sum to zero, can't be normalized")
+        raise RuntimeError("cov(): the weights add up to 0, so there is no weighted mean")
     lost = correction if aweights is None else correction * _rounded_sum(weights * aweights) / total
     centred = x - (x * weights).sum(1, True) / total
     return (matrix_product(centred, centred * weights, False, True) / (total - lost).clamp(min=0)).squeeze()
@@ -164,6 +182,7 @@ def cov(
 
 @op()
 def corrcoef(input: Tensor) -> Tensor:
+    """The Pearson correlations of a matrix's rows: cov[i, j] / sqrt(cov[i, i] * cov[j, j]), clamped to [-1, 1]."""
     covariance = cov(input)
     if not covariance.ndim:
         return covariance / covariance

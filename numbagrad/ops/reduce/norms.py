@@ -1,7 +1,6 @@
 """Vector and matrix norms. Their gradient at zero is zero."""
 
 import math
-from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
@@ -66,7 +65,11 @@ def _norm_reverse(
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    """sum(abs(x) ** ord) ** (1 / ord) over some dims, or all of them."""
+    """sum(abs(x) ** ord) ** (1 / ord) over `dim`, by default over all the elements.
+
+    An `ord` of inf gives the largest magnitude, -inf the smallest, and 0 the number of elements that are not zero.
+    `dtype` widens the input first.
+    """
     layout = x._layout
     require_floating("vector_norm", layout.dtype)
     if dtype is not None:
@@ -83,20 +86,29 @@ def vector_norm(
 
 
 def matrix_norm(
-    A: Tensor, ord: Any = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+    A: Tensor,
+    ord: float | str = "fro",
+    dim: Dims = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """`ord` is "fro", "nuc", 2 (the largest singular value), 1 (column sum) or inf (row sum). Negative: the least."""
+    """The norm of each matrix whose rows and columns are the two dims in `dim`.
+
+    `ord` is "fro" (the root of the sum of squares), "nuc" (the sum of the singular values), 2 (the largest singular
+    value), 1 (the largest sum of magnitudes in a column) or inf (in a row). -2, -1 and -inf take the smallest instead.
+    """
     axes = wrap_dims(dim, A.ndim)
     if len(axes) != 2 or not A.dtype.is_floating_point:
         raise RuntimeError(f"linalg.matrix_norm: expected 2 dims of a floating tensor, but got {dim} of {A._layout}")
     if ord == "fro":
         return vector_norm(A, 2, axes, keepdim, dtype=dtype)
     if ord not in ("nuc", 1, -1, 2, -2, math.inf, -math.inf):
-        raise RuntimeError(f"linalg.matrix_norm: Order {ord} not supported")
+        raise RuntimeError(f"linalg.matrix_norm: ord must be 'fro', 'nuc', or plus or minus 1, 2 or inf, not {ord!r}")
     x = A if dtype is None else A.to(dtype)
     x = x if axes == (x.ndim - 2, x.ndim - 1) else x.movedim(axes, (-2, -1))
-    values = svdvals(x) if ord in ("nuc", 2, -2) else vector_norm(x, 1, -2 if abs(ord) == 1 else -1)
-    if ord == "nuc" or (ord > 0 and not values.shape[-1]):
+    values = svdvals(x) if ord in ("nuc", 2, -2) else vector_norm(x, 1, -2 if ord in (1, -1) else -1)
+    if isinstance(ord, str) or (ord > 0 and not values.shape[-1]):
         result = values.sum(-1)
     else:
         result = values.amax(-1) if ord > 0 else values.amin(-1)
@@ -105,8 +117,22 @@ def matrix_norm(
 
 @op()
 def norm(
-    input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
 ) -> Tensor:
+    """sum(abs(x) ** p) ** (1 / p) over `dim`, by default over all the elements. See `linalg.vector_norm`.
+
+    `p` "fro" or None means 2. "nuc" gives the sum of a matrix's singular values. A number always means a vector norm,
+    even over two dims: the others are in `linalg.matrix_norm`.
+
+    >>> x = numbagrad.tensor([3.0, -4.0])
+    >>> x.norm(), x.norm(1)
+    (tensor(5.), tensor(7.))
+    """
     if p is None or p == "fro":
         p = 2
     elif p == "nuc":

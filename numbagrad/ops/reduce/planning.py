@@ -16,7 +16,11 @@ from numbagrad.ir.expr import Expr, cast
 
 
 class Reduction:
-    """Some axes of a shape. Loops store totals in the `kept` shape, which has 1 for those axes."""
+    """The shapes involved in reducing some axes of `shape`.
+
+    Loops store totals in the `kept` shape, which has 1 for those axes. The caller gets the `wanted` shape, which lacks
+    them unless `keepdim`. Each total is of `count` elements.
+    """
 
     def __init__(self, shape: Shape, dim: Dims, keepdim: bool = True) -> None:
         self.shape, self.axes = shape, wrap_dims(dim, len(shape))
@@ -45,15 +49,16 @@ class Reduction:
         return self.result(plan.loop(plan.empty(self.kept, dtype), in_arithmetic(formula), *inputs))
 
     def result(self, totals: Ref) -> Ref:
+        """A view of totals in the shape that the caller asked for."""
         return totals.view(self.wanted)
 
     def require_elements(self, name: str) -> None:
-        """For the reductions that have no identity."""
+        """Refuse to reduce no elements, for reductions such as max that have no value then."""
         if self.count:
             return
         if len(self.axes) > 1 or len(self.shape) == 0:
             raise RuntimeError(f"{name}(): cannot reduce the empty dims of shape {list(self.shape)}: specify a dim")
-        raise IndexError(f"{name}(): Expected reduction dim {self.axes[0]} of {list(self.shape)} to have non-zero size")
+        raise IndexError(f"{name}(): dim {self.axes[0]} of shape {list(self.shape)} has no element to choose")
 
 
 def in_arithmetic(formula: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,10 +67,12 @@ def in_arithmetic(formula: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def identity(x: Expr) -> Expr:
+    """The formula that reduces the elements as they are."""
     return x
 
 
 def require_floating(name: str, dtype: dtypes.dtype, error: type[Exception] = RuntimeError) -> None:
+    """Raise `error`, in the name of an op, unless the dtype is floating point."""
     if not dtype.is_floating_point:
         raise error(f"{name}(): expected a floating point dtype, but got {dtype}")
 
@@ -85,6 +92,7 @@ class Spread:
 
 @primitive(settings=1)
 def spread(plan: Plan, *args: Any) -> Ref:
+    """`spread(grad, *others, how)`: a formula of the operands, over the shape that was reduced. See `Spread`."""
     *operands, how = args
     over, dtype = how.over, operands[0].dtype
     inputs: list[Any] = [

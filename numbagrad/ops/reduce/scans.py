@@ -33,7 +33,7 @@ def _line(x: Ref, dim: int) -> tuple[int, int]:
     return math.prod(x.shape[axis : axis + 1]), math.prod(x.shape[axis + 1 :])
 
 
-def _launch_lines(plan: Plan, kernel: Kernel, dim: int, *arguments: Any, writes: tuple[Ref, ...]) -> None:
+def _launch_lines(plan: Plan, kernel: Kernel, dim: int, *arguments: object, writes: tuple[Ref, ...]) -> None:
     (n, inner), size = _line(writes[0], dim), writes[0].numel
     items = size and size // (n * inner) * -(-inner // _TILE)
     plan.launch(kernel, *arguments, (n, inner, _TILE), writes=writes, items=items, work=size)
@@ -111,11 +111,17 @@ def _cumprod_reverse(needs: Needs, grad: Tensor, x: Tensor, out: Tensor, *, dim:
 
 @op(inplace=True)
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """Running sums along `dim`. `dtype` converts the input first; without it, integers and bools give int64.
+
+    >>> numbagrad.tensor([1, 2, 3]).cumsum(0)
+    tensor([1, 3, 6])
+    """
     return _cumsum(input, dim, False) if dtype is None else _cumsum(input.to(dtype), dim, False).to(dtype)
 
 
 @op(inplace=True)
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """Running products along `dim`. `dtype` converts the input first; without it, integers and bools give int64."""
     return _cumprod(input, dim) if dtype is None else _cumprod(input.to(dtype), dim).to(dtype)
 
 
@@ -126,16 +132,17 @@ def _exp_below(x: Expr, peak: Expr) -> Expr:
 
 @pointwise(name="logcumsumexp")
 def _excess(x: Expr, peak: Expr, decay: Expr) -> Expr:
-    """An element's part in the sum less 1. Leaving out the peak's own 1 keeps the digits of terms far below it."""
+    """An element's term in sum(exp(x - peak)) - 1. Leaving out the peak's 1 keeps the digits of much smaller terms."""
     term = _exp_below.formula(x, peak)
     return where(x.eq(peak), (term - 1) + decay, term)
 
 
 @op()
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    """The sum so far is kept relative to the peak so far, and rescaled whenever that rises."""
+    """log(cumsum(exp(input))) along `dim`, computed so that exp does not overflow."""
     require_floating("logcumsumexp", input.dtype, NotImplementedError)
     x = input.to(input.dtype.arithmetic)
+    # The sum so far is kept relative to the peak so far, and rescaled whenever that rises.
     peaks = _running_best(x.detach(), dim, True)[0]
     decay = _exp_below.call(_shifted(peaks, dim, False, -math.inf), peaks)
     return (peaks + _recurrence(_excess.call(x, peaks, decay), decay, dim, False).log1p()).to(input.dtype)
@@ -172,9 +179,16 @@ def _running_best_reverse(needs: Needs, grad: Tensor, indices: Tensor, *, dim: i
 
 @op()
 def cummax(input: Tensor, dim: int) -> Any:
+    """(values, indices): the largest element so far along `dim`, and where it is. The latest of a tie is chosen.
+
+    >>> values, indices = numbagrad.tensor([2, 1, 5, 5]).cummax(0)
+    >>> values, indices
+    (tensor([2, 2, 5, 5]), tensor([0, 0, 2, 3]))
+    """
     return _CumMax(_running_best(input, dim, True))
 
 
 @op()
 def cummin(input: Tensor, dim: int) -> Any:
+    """(values, indices): the smallest element so far along `dim`, and where it is. The latest of a tie is chosen."""
     return _CumMin(_running_best(input, dim, False))

@@ -29,6 +29,8 @@ _LONGEST_ROW = 2**18
 
 
 class Mode(enum.IntEnum):
+    """What `exponentiate` computes: only the rows' totals, or also the softmax or its logarithm."""
+
     TOTALS, SOFTMAX, LOGARITHM = range(3)
 
 
@@ -76,13 +78,14 @@ def _by_loops(plan: Plan, x: Ref, over: Reduction, mode: Mode, limit: float) -> 
 
 
 def _widened(plan: Plan, x: Ref) -> Ref:
-    """In a floating dtype that has arithmetic."""
+    """x as float32 or float64, copied only if it is neither."""
     dtype = (x.dtype if x.dtype.is_floating_point else dtypes.get_default_dtype()).arithmetic
     return x if x.dtype is dtype else plan.copy(x, dtype)
 
 
 @primitive(settings=2)
 def normalised_exp(plan: Plan, x: Ref, dim: int, mode: Mode) -> Ref:
+    """The softmax along a dim, or its logarithm."""
     plan.name = "softmax" if mode is Mode.SOFTMAX else "log_softmax"
     require_floating(plan.name, x.dtype, NotImplementedError)
     if dim is None or isinstance(dim, tuple):
@@ -119,11 +122,22 @@ def _softmax_backward(plan: Plan, grad: Ref, out: Ref, dim: int, mode: Mode) -> 
 
 @op()
 def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
+    """exp(x) / sum(exp(x)) along `dim`: weights that sum to 1. Large inputs do not overflow.
+
+    `dtype` converts the input first.
+
+    >>> numbagrad.tensor([1000.0, 1000.0, float("-inf")]).softmax(0)
+    tensor([0.5000, 0.5000, 0.0000])
+    """
     return normalised_exp(input if dtype is None else input.to(dtype), dim, Mode.SOFTMAX)
 
 
 @op()
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
+    """x - logsumexp(x) along `dim`: the logarithm of `softmax`, accurate even where that underflows to 0.
+
+    `dtype` converts the input first.
+    """
     return normalised_exp(input if dtype is None else input.to(dtype), dim, Mode.LOGARITHM)
 
 
@@ -134,7 +148,7 @@ def _logsumexp_backward(g: Expr, x: Expr, out: Expr) -> Expr:
 @primitive(settings=2)
 def _logsumexp(plan: Plan, x: Ref, dim: Dims, keepdim: bool) -> Ref:
     over, wide = Reduction(x.shape, dim, keepdim), _widened(plan, x)
-    # With a finite peak, infinite elements give an infinite result where they would give NaN.
+    # The peak is clamped to a finite value, or an infinite element would give inf - inf, which is NaN.
     _, peaks, totals = exponentiate(plan, wide, over, Mode.TOTALS, float(np.finfo(wide.dtype.numpy).max))
     dtype = x.dtype if x.dtype.is_floating_point else dtypes.get_default_dtype()
     out = over.finish(plan, dtype, lambda peak, total: peak + log(total), peaks, totals)
@@ -149,4 +163,5 @@ def _logsumexp_reverse(needs: Needs, grad: Tensor, x: Tensor, out: Tensor, *, ho
 
 @op()
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """log(sum(exp(input))) over one dim or several, computed so that exp does not overflow."""
     return _logsumexp(input, dim, keepdim)

@@ -1,6 +1,6 @@
 """Sums, means, products and counts."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
@@ -56,7 +56,7 @@ def _mean(plan: Plan, x: Ref, dim: Dims, keepdim: bool, dtype: dtypes.dtype | No
 @primitive(settings=1)
 def _sum_to_size(plan: Plan, x: Ref, shape: Shape) -> Ref:
     if broadcast_shapes(shape, x.shape) != x.shape:
-        raise RuntimeError(f"size {list(shape)} is not expandable to size {list(x.shape)}")
+        raise RuntimeError(f"sum_to_size(): {list(shape)} does not broadcast to the tensor's shape {list(x.shape)}")
     target = plan.empty(padded(shape, x.ndim), total_dtype(x.dtype))
     compute(plan, x.shape, [x], Store(target, _converted(variable(0, x.dtype.name), target.dtype), "sum"))
     return target.view(shape)
@@ -64,28 +64,47 @@ def _sum_to_size(plan: Plan, x: Ref, shape: Shape) -> Ref:
 
 @op()
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The sum over one dim, several, or by default all. `keepdim` leaves those dims in the result, with size 1.
+
+    `dtype` converts the elements first; without it, integers and bools give int64.
+
+    >>> x = numbagrad.arange(6).view(2, 3)
+    >>> x.sum(), x.sum(0)
+    (tensor(15), tensor([3, 5, 7]))
+    >>> x.sum(1, keepdim=True)
+    tensor([[ 3],
+            [12]])
+    """
     return _sum(input, dim, keepdim, dtype)
 
 
 @op()
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """`sum`, with each NaN counted as 0."""
     return _nansum(input, dim, keepdim, dtype)
 
 
 @op()
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The average over one dim, several, or by default all. Integers need a floating `dtype`. No elements give NaN."""
     return _mean(input, dim, keepdim, dtype)
 
 
 @op()
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The `mean` of the elements that are not NaN, or NaN where there are none."""
     require_floating("nanmean", input.dtype, NotImplementedError)
     require_floating("nanmean", dtype or input.dtype)
     return _nansum(input, dim, keepdim, dtype) / _count(input, dim, keepdim, _is_number)
 
 
 @method()
-def sum_to_size(self: Tensor, *size: Any) -> Tensor:
+def sum_to_size(self: Tensor, *size: int | Sequence[int]) -> Tensor:
+    """Undo broadcasting: sum over the dims along which a tensor of shape `size` would be expanded to this one's.
+
+    >>> numbagrad.arange(6).view(2, 3).sum_to_size(1, 3)
+    tensor([[3, 5, 7]])
+    """
     shape = tuple(sizes_from(size))
     return self if shape and shape == self._layout.shape else _sum_to_size(self, shape)
 
@@ -99,20 +118,21 @@ def _is_nonzero(x: Expr) -> Expr:
 
 
 @primitive(settings=3)
-def _count(plan: Plan, x: Ref, dim: Dims, keepdim: bool, test: Any) -> Ref:
+def _count(plan: Plan, x: Ref, dim: Dims, keepdim: bool, test: Callable[[Expr], Expr]) -> Ref:
     over = Reduction(x.shape, dim, keepdim)
     return over.result(over.reduce(plan, "sum", dtypes.int64, test, x))
 
 
 @op()
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements are not zero, over one dim, several, or by default all. The result is int64."""
     return _count(input, dim, False, _is_nonzero)
 
 
 @primitive(settings=3)
 def _truth(plan: Plan, x: Ref, dim: Dims, keepdim: bool, every: bool) -> Ref:
     dtype = dtypes.uint8 if x.dtype is dtypes.uint8 else dtypes.bool
-    if dim == ():  # unlike other reductions, these take no dims to mean none
+    if dim == ():  # for any and all, an empty list of dims reduces nothing; elsewhere it reduces everything
         return plan.loop(plan.empty(x.shape, dtype), _is_nonzero, x)
     over = Reduction(x.shape, dim, keepdim)
     if not over.count:
@@ -124,17 +144,25 @@ def _truth(plan: Plan, x: Ref, dim: Dims, keepdim: bool, every: bool) -> Ref:
 
 @op()
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some element is not zero, over one dim, several, or by default all. No elements give False.
+
+    The result is bool, except that uint8 stays uint8.
+    """
     return _truth(input, dim, keepdim, False)
 
 
 @op()
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether no element is zero, over one dim, several, or by default all. No elements give True.
+
+    The result is bool, except that uint8 stays uint8.
+    """
     return _truth(input, dim, keepdim, True)
 
 
 @primitive(settings=1)
 def _product_of_nonzero(plan: Plan, x: Ref, over: Reduction) -> tuple[Ref, Ref]:
-    """And the number of zeros."""
+    """The product of the elements that are not zero, and the number of those that are."""
     dtype = x.dtype.arithmetic
     product = over.reduce(plan, "prod", dtype, lambda x: where(x.eq(0), 1, x), x)
     return product, over.reduce(plan, "sum", dtype, lambda x: x.eq(0), x)
@@ -145,7 +173,7 @@ def _prod_backward(g: Expr, x: Expr, product: Expr, zeros: Expr) -> Expr:
 
 
 def _product_of_others(x: Tensor, dim: int) -> Tensor:
-    """With no division, so that every derivative is right where there are zeros."""
+    """For each element, the product of the rest along a dim. It never divides, so zeros spoil no derivative."""
 
     def before(x: Tensor) -> Tensor:
         shifted = x.narrow(dim, 0, x.shape[dim] - 1).cumprod(dim)
@@ -172,11 +200,16 @@ def _prod_reverse(needs: Needs, grad: Tensor, x: Tensor, *, how: Spread, whole: 
 
 @op()
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The product along `dim`, or of all the elements.
+
+    `dtype` converts them first; without it, integers and bools give int64.
+    """
     return _prod(input, dim, keepdim) if dtype is None else _prod(input.to(dtype), dim, keepdim).to(dtype)
 
 
 @op()
 def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's main diagonal. The matrix need not be square."""
     if input.ndim != 2:
-        raise RuntimeError(f"trace: expected a matrix, but got shape {list(input.shape)}")
+        raise RuntimeError(f"trace() needs two dims, but the shape is {list(input.shape)}")
     return _sum(input.diagonal(), None, False, None)

@@ -7,7 +7,7 @@ from typing import Any
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, wrap_dim
-from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.plan import Operand, Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
@@ -19,13 +19,17 @@ from numbagrad.ops.shape.views import at_least, reshaped, sizes_from, with_axis,
 _GROUP, _SMALL = 32, 4096
 
 
-def _checked(name: str, operands: Sequence[Any]) -> tuple[list[Ref], dtypes.dtype]:
+def _checked(name: str, operands: Sequence[Operand]) -> tuple[list[Ref], dtypes.dtype]:
     if not operands:
-        raise (ValueError if name == "cat" else RuntimeError)(f"{name}() expects a non-empty list of Tensors")
+        raise (ValueError if name == "cat" else RuntimeError)(
+            f"{name}() needs at least one tensor, but the list is empty"
+        )
+    parts = []
     for position, x in enumerate(operands):
         if not isinstance(x, Ref):
-            raise TypeError(f"{name}(): expected Tensor as element {position}, but got {x and x.type.__name__}")
-    return list(operands), functools.reduce(dtypes.promote_types, {x.dtype for x in operands})
+            raise TypeError(f"{name}() joins only tensors, but item {position} is {x and x.type.__name__}")
+        parts.append(x)
+    return parts, functools.reduce(dtypes.promote_types, {x.dtype for x in parts})
 
 
 def _joined(plan: Plan, parts: list[Ref], axis: int, dtype: dtypes.dtype) -> Ref:
@@ -47,13 +51,13 @@ def _cat(plan: Plan, *args: Any) -> Ref:
         plan.save(kept=(), sizes=(), axis=0)
         return plan.empty((0,), dtype)
     if not all(x.ndim for x in parts):
-        raise RuntimeError("zero-dimensional tensors cannot be concatenated: use stack()")
+        raise RuntimeError("cat(): a 0-d tensor has no dim to join along: use stack()")
     axis = wrap_dim(args[-1], parts[0].ndim)
     for position, x in zip(kept, parts, strict=True):
         if x.ndim != parts[0].ndim or without(x.shape, axis) != without(parts[0].shape, axis):
             raise RuntimeError(
-                f"Sizes of tensors must match except in dimension {axis}. Expected {list(parts[0].shape)} "
-                f"but got {list(x.shape)} for tensor number {position} in the list."
+                f"cat(): shapes may differ only along dim {axis}, but tensor {kept[0]} is {list(parts[0].shape)} "
+                f"and tensor {position} is {list(x.shape)}"
             )
     plan.save(kept=kept, sizes=tuple([x.shape[axis] for x in parts]), axis=axis)
     return _joined(plan, parts, axis, dtype)
@@ -76,8 +80,8 @@ def _stack(plan: Plan, *args: Any) -> Ref:
     for position, x in enumerate(parts):
         if x.shape != parts[0].shape:
             raise RuntimeError(
-                f"stack expects each tensor to be equal size, but got {list(parts[0].shape)} at entry 0 and "
-                f"{list(x.shape)} at entry {position}"
+                f"stack() needs tensors of equal size, but tensor 0 is {list(parts[0].shape)} "
+                f"and tensor {position} is {list(x.shape)}"
             )
     axis = wrap_dim(args[-1], parts[0].ndim + 1)
     plan.save(axis=axis)
@@ -94,12 +98,12 @@ def _stack_reverse(needs: Needs, grad: Tensor, *, axis: int) -> Gradients:
 
 def _listed(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not isinstance(tensors, (list, tuple)):
-        raise TypeError(f"argument 'tensors' must be tuple of Tensors, not {type(tensors).__name__}")
+        raise TypeError(f"the tensors to join must come in a list or a tuple, not a {type(tensors).__name__}")
     return tensors
 
 
 def _in_groups(join: Callable[..., Tensor], tensors: Sequence[Tensor], dim: int) -> Tensor:
-    """Join a long list. A plan has a step for each tensor, which is slow to make for every length of episode.
+    """Join a long list. A plan has a step for each tensor, so planning anew for each length of list would be slow.
 
     Small tensors are joined in groups that share one plan, at the price of a second copy.
     """
@@ -112,43 +116,60 @@ def _in_groups(join: Callable[..., Tensor], tensors: Sequence[Tensor], dim: int)
 
 @op("concat concatenate", method=False)
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors end to end along `dim`. Their other sizes must agree, and their dtypes are promoted to one.
+
+    A tensor of shape (0,) is skipped, whatever the shape of the others.
+
+    >>> numbagrad.cat([numbagrad.tensor([1, 2]), numbagrad.tensor([3])])
+    tensor([1, 2, 3])
+    """
     return _cat(*tensors, dim) if len(_listed(tensors)) <= _GROUP else _in_groups(_cat, tensors, dim)
 
 
 @op(method=False)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors of one shape along a new dim, which is `dim` of the result.
+
+    >>> numbagrad.stack([numbagrad.tensor([1, 2]), numbagrad.tensor([3, 4])], 1)
+    tensor([[1, 3],
+            [2, 4]])
+    """
     return _stack(*tensors, dim) if len(_listed(tensors)) <= _GROUP else _in_groups(_stack, tensors, dim)
 
 
 def _some(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not _listed(tensors):
-        raise RuntimeError("expected a non-empty list of Tensors")
+        raise RuntimeError("at least one tensor is needed, but the list is empty")
     return tensors
 
 
 @op(method=False)
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along dim 1, or along dim 0 for vectors and 0-d tensors."""
     parts = at_least(1, _some(tensors))
     return _cat(*parts, int(parts[0].ndim > 1))
 
 
 @op("row_stack", method=False)
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along dim 0, after `atleast_2d` has made each vector a row."""
     return _cat(*at_least(2, _some(tensors)), 0)
 
 
 @op(method=False)
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along dim 2, after `atleast_3d`."""
     return _cat(*at_least(3, _some(tensors)), 2)
 
 
 @op(method=False)
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along dim 1, with each vector or 0-d tensor taken as a column."""
     return _cat(*[x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in _some(tensors)], 1)
 
 
 @primitive()
-def _block_diag(plan: Plan, *operands: Any) -> Ref:
+def _block_diag(plan: Plan, *operands: Operand) -> Ref:
     blocks, dtype = _checked("block_diag", operands)
     out = plan.full((sum([x.shape[0] for x in blocks]), sum([x.shape[1] for x in blocks])), 0, dtype)
     places, row, column = [], 0, 0
@@ -168,6 +189,12 @@ def _block_diag_reverse(needs: Needs, grad: Tensor, *, places: Sequence[tuple[in
 
 @op(method=False)
 def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix with the given ones corner to corner down its diagonal, and zeros elsewhere. A vector is one row.
+
+    >>> numbagrad.block_diag(numbagrad.tensor([1, 2]), numbagrad.tensor([3]))
+    tensor([[1, 2, 0],
+            [0, 0, 3]])
+    """
     if any(x.ndim > 2 for x in tensors):
         raise RuntimeError(f"block_diag takes at most 2 dimensions, but got shapes {[list(x.shape) for x in tensors]}")
     return _block_diag(*at_least(2, tensors)) if tensors else empty(1, 0)
@@ -188,10 +215,18 @@ def _grid_reverse(needs: Needs, grad: Tensor, *, line: Shape, shape: Shape) -> G
 
 
 @op(method=False)
-def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Coordinates on a grid: n vectors become n expanded views of one shape, in which the i-th varies along dim i.
+
+    That is `indexing="ij"`, the default. "xy" swaps the first two dims, so that the first vector runs along each row.
+
+    >>> rows, columns = numbagrad.meshgrid(numbagrad.arange(2), numbagrad.arange(3), indexing="ij")
+    >>> rows.tolist(), columns.tolist()
+    ([[0, 0, 0], [1, 1, 1]], [[0, 1, 2], [0, 1, 2]])
+    """
     vectors = _some(sizes_from(tensors))
     if indexing not in (None, "ij", "xy"):
-        raise RuntimeError(f'meshgrid: indexing must be one of "xy" or "ij", but received: {indexing}')
+        raise RuntimeError(f"meshgrid(): indexing is {indexing!r}, which is neither 'ij' nor 'xy'")
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
@@ -201,6 +236,10 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 
 @op(method=False)
 def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each way to take one element from each vector, the last varying fastest.
+
+    A single vector is returned as it is.
+    """
     if any(x.ndim != 1 for x in tensors):
         raise RuntimeError(f"cartesian_prod expects vectors, but got shapes {[list(x.shape) for x in tensors]}")
     return tensors[0] if len(tensors) == 1 else stack(meshgrid(*tensors), -1).flatten(0, -2)

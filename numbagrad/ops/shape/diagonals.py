@@ -34,16 +34,23 @@ def _triangle(plan: Plan, x: Ref, diagonal: int, sign: int) -> Ref:
 
 @op(inplace=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy of each matrix in the last two dims, with zeros wherever column - row > `diagonal`.
+
+    >>> numbagrad.arange(1, 7).view(2, 3).tril()
+    tensor([[1, 0, 0],
+            [4, 5, 0]])
+    """
     return _triangle(input, diagonal, 1)
 
 
 @op(inplace=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A copy of each matrix in the last two dims, with zeros wherever column - row < `diagonal`."""
     return _triangle(input, diagonal, -1)
 
 
 @primitive(settings=5)
-def _indices(plan: Plan, rows: int, columns: int, offset: int, lower: bool, dtype: Any) -> Ref:
+def _indices(plan: Plan, rows: int, columns: int, offset: int, lower: bool, dtype: dtypes.dtype | None) -> Ref:
     if rows < 0 or columns < 0:
         raise RuntimeError(f"row and col must be non-negative, but got {rows} and {columns}")
     cut = min(max(offset + lower, -rows), columns)  # in row r, the columns before r + cut are the lower part
@@ -59,19 +66,26 @@ def _indices(plan: Plan, rows: int, columns: int, offset: int, lower: bool, dtyp
 
 
 @factory
-def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor:
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
+    """The rows and columns, as (2, n), of what `tril(offset)` keeps of a `row` by `col` matrix, row by row.
+
+    >>> numbagrad.tril_indices(2, 2)
+    tensor([[0, 1, 1],
+            [0, 0, 1]])
+    """
     return configured(_indices(row, col, offset, True, dtype), options)
 
 
 @factory
-def triu_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor:
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
+    """The rows and columns, as (2, n), of what `triu(offset)` keeps of a `row` by `col` matrix, row by row."""
     return configured(_indices(row, col, offset, False, dtype), options)
 
 
 @primitive(settings=3)
 def _diag_embed(plan: Plan, x: Ref, offset: int, dim1: int, dim2: int) -> Ref:
     if not x.ndim:
-        raise IndexError("diag_embed() cannot be applied to a 0-dim tensor.")
+        raise IndexError("diag_embed(): a 0-d tensor has no last dim to put on a diagonal")
     shape = list(x.shape[:-1])
     for axis in sorted([wrap_dim(dim1, x.ndim + 1), wrap_dim(dim2, x.ndim + 1)]):
         shape.insert(axis, x.shape[-1] + abs(offset))
@@ -88,23 +102,41 @@ def _diag_embed_reverse(needs: Needs, grad: Tensor, *, offset: int, dim1: int, d
 
 @op()
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices of zeros, with the input's last dim on a diagonal: (..., n) gives (..., n, n).
+
+    A positive `offset` is above the main diagonal and a negative one below; either adds its magnitude to the size.
+    `dim1` and `dim2` say which dims of the result are the rows and the columns.
+    """
     return _diag_embed(input, offset, dim1, dim2)
 
 
 @op()
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """From a vector, a square matrix with it on a diagonal. From a matrix, a copy of that diagonal.
+
+    `diagonal` counts upwards from the main one.
+
+    >>> numbagrad.tensor([1, 2]).diag()
+    tensor([[1, 0],
+            [0, 2]])
+    """
     if input.ndim not in (1, 2):
-        raise RuntimeError(f"diag(): Supports 1D or 2D tensors. Got shape {list(input.shape)}")
+        raise RuntimeError(f"diag() needs a vector or a matrix, but got shape {list(input.shape)}")
     return _diag_embed(input, diagonal, 0, 1) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
 @op()
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """A square matrix with the flattened input on the diagonal that is `offset` above the main one."""
     return _diag_embed(input.flatten(), offset, 0, 1)
 
 
 @method()
-def fill_diagonal_(self: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+def fill_diagonal_(self: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+    """Set the elements whose indices are all equal, in place. With more than two dims, all must have one size.
+
+    With `wrap`, the diagonal of a tall matrix skips a row each time it passes the last column, and starts again.
+    """
     if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
         raise RuntimeError(f"fill_diagonal_ needs a matrix, or dimensions of equal length, not {list(self.shape)}")
     rows, columns = self.shape[:2]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.core import moving, observer
-from numbagrad.core.device import layout_in_format
+from numbagrad.core.device import layout_in_format, memory_format
 from numbagrad.core.layout import Layout, contiguous_strides, layout_of
 from numbagrad.core.modes import enable_grad, is_grad_enabled
 from numbagrad.core.tensor import Tensor, replace_node
@@ -16,7 +16,7 @@ from numbagrad.runtime import abi
 
 
 def _relayout(tensor: Tensor, offset: int, layout: Layout) -> Tensor:
-    """This counts as a write, so that no derivative meets a saved tensor in a shape that it did not expect."""
+    """Give a tensor another offset and layout. It counts as a write, so no rule meets a saved tensor reshaped."""
     if watching := observer.current():
         watching.exposed(tensor)
     tensor._storage.version += 1
@@ -29,13 +29,14 @@ def _in_place(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(view)
     def become_view(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if self.is_leaf and self.requires_grad and is_grad_enabled():
-            raise RuntimeError("a leaf Variable that requires grad is being used in an in-place operation.")
+            raise RuntimeError(f"{view.__name__}_() cannot change a leaf Variable that requires grad: use no_grad()")
         with enable_grad():
             result = view(self, *args, **kwargs)
         if self._node is not None:
             replace_node(self, result._node)
         return _relayout(self, result._offset, result._layout)
 
+    become_view.__doc__ = f"`{view.__name__}`, in place: the tensor itself becomes that view, and no element moves."
     return become_view
 
 
@@ -45,37 +46,47 @@ publish_as("swapdims_", _in_place(views.transpose), function=False)
 
 
 @method()
-def resize_(self: Tensor, *sizes: Any, memory_format: Any = None) -> Tensor:
-    """Take a new shape over the same memory. If that is too short, it grows, for every tensor on it."""
+def resize_(self: Tensor, *sizes: int | Sequence[int], memory_format: memory_format | None = None) -> Tensor:
+    """Take a new shape over the same memory, whatever the old strides were. A shape that is unchanged keeps them.
+
+    If the storage is too short it grows, for every tensor on it, and the new elements are uninitialised.
+    """
     layout = layout_in_format(views.sizes_from(sizes), self.dtype, memory_format)
     if layout.shape == self.shape and memory_format is None:
         return self
     if self.requires_grad:
-        raise RuntimeError("cannot resize variables that require grad")
+        raise RuntimeError(
+            f"resize_(): a tensor that requires grad cannot go from {list(self.shape)} to {list(layout.shape)}"
+        )
     if layout.numel and self._offset + layout.span > self._storage.nbytes:
         moving.resize(self, self._offset + layout.span)
     return _relayout(self, self._offset, layout)
 
 
 @method()
-def resize_as_(self: Tensor, tensor: Tensor, memory_format: Any = None) -> Tensor:
+def resize_as_(self: Tensor, tensor: Tensor, memory_format: memory_format | None = None) -> Tensor:
+    """`resize_` to the shape of another tensor."""
     return resize_(self, tensor.shape, memory_format=memory_format)
 
 
 @method()
 def set_(
     self: Tensor,
-    source: Any = None,
+    source: Tensor | TypedStorage | None = None,
     storage_offset: int = 0,
     size: Sequence[int] | None = None,
     stride: Sequence[int] | None = None,
 ) -> Tensor:
-    """Become a view of a storage or of another tensor's memory, or empty."""
+    """Make this tensor share the memory of `source`, a tensor or a storage. With no source it becomes empty.
+
+    It takes the source's shape, unless `size` is given. Then it has that size and `stride`, contiguous by default,
+    from `storage_offset` elements after the source's start, and the storage grows if it is too short.
+    """
     if isinstance(source, TypedStorage):
         source = TypedStorage(source._memory, self.dtype if type(source) is UntypedStorage else source.dtype).elements
     source = self.new_empty(0) if source is None else source
     if source.dtype is not self.dtype:
-        raise RuntimeError(f"Could not set tensor of type {source.dtype} to a tensor of type {self.dtype}")
+        raise RuntimeError(f"set_(): the source is {source.dtype}, but this tensor is {self.dtype}")
     if self.requires_grad and (is_grad_enabled() or not self.is_leaf):
         raise RuntimeError("set_() cannot be used on a tensor that requires grad, but for a leaf under no_grad")
     if size is not None:
@@ -85,19 +96,21 @@ def set_(
             moving.resize(source, needed)
         source = source.detach().as_strided(size, strides, start)
     version = _relayout(self, self._offset, self._layout)._version
-    self._storage, self._base, self._base_node = source.data._storage, None, None  # the source has not been written
+    self._storage, self._base, self._base_node = source.data._storage, None, None  # `data` has its own version counter
     self._storage.version = version
     return _relayout(self, source._offset, source._layout)
 
 
 @op()
 def detach_(input: Tensor) -> Tensor:
+    """Drop the tensor's history in place, leaving a leaf that needs no gradient. A view cannot be detached so."""
     if input._base is not None:
-        raise RuntimeError("Can't detach views in-place. Use detach() instead.")
+        raise RuntimeError("detach_(): a view shares its base's history, and cannot drop it: call detach()")
     input._node, input._requires_grad = None, False
     return input
 
 
 @op(method=False)
 def detach(input: Tensor) -> Tensor:
+    """A tensor on the same memory that has no history and needs no gradient."""
     return input.detach()

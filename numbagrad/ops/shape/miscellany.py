@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from numbagrad.ops.registry import method, op, publish_as
 from numbagrad.ops.shape.concatenate import stack
 from numbagrad.ops.shape.views import reshape, without
 
+Subclass = TypeVar("Subclass", bound=Tensor)
+
 
 @op("conj_physical resolve_conj resolve_neg")
 def conj(input: Tensor) -> Tensor:
-    """Every tensor is real already."""
+    """The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
     return input
 
 
@@ -29,16 +31,17 @@ publish_as("real", property(conj), function=False)
 
 @op()
 def isreal(input: Tensor) -> Tensor:
+    """True for every element, as there are no complex dtypes."""
     return input.new_ones(input.shape, dtype=dtypes.bool)
 
 
 @method()
-def as_subclass(self: Tensor, cls: Any) -> Any:
+def as_subclass(self: Tensor, cls: type[Subclass]) -> Subclass:
     """The same memory and history, as another subclass of Tensor."""
     return recast(self.view_as(self), cls)
 
 
-def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Any:
+def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
     return wrap(data._storage, data._offset, data._layout, usable(cls)).requires_grad_(require_grad)
 
 
@@ -46,9 +49,10 @@ Tensor._make_subclass = staticmethod(_make_subclass)  # type: ignore[attr-define
 
 
 @method()
-def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+def apply_(self: Tensor, callable: Callable[[Any], float]) -> Tensor:
+    """Replace each element by what a Python function returns for it. It is slow, and refuses to record a gradient."""
     if self.requires_grad:
-        raise RuntimeError("Can't call apply_() on Variable that requires grad. Use var.detach().apply_() instead.")
+        raise RuntimeError("apply_() has no derivative, but the tensor requires grad: detach() it first")
     return self.copy_(self.new_tensor([callable(x) for x in self.flatten().tolist()]).view(self.shape))
 
 
@@ -63,6 +67,7 @@ def _replaced(input: Tensor, src: Tensor, part: Callable[[Tensor], Tensor]) -> T
 
 @op()
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """A copy of the input with `src` in place of `input.select(dim, index)`, whose shape it must have."""
     return _replaced(input, src, lambda x: x.select(dim, index))
 
 
@@ -70,17 +75,27 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
 def slice_scatter(
     input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
+    """A copy of the input with `src` in place of the slice `start:end:step` along `dim`, whose shape it must have.
+
+    >>> numbagrad.arange(5).slice_scatter(numbagrad.tensor([8, 9]), start=1, step=2)
+    tensor([0, 8, 2, 9, 4])
+    """
     index = (slice(None),) * wrap_dim(dim, input.ndim) + (slice(start, end, step),)
     return _replaced(input, src, lambda x: x[index])
 
 
 @op()
 def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A copy of the input with `src` in place of `input.diagonal(offset, dim1, dim2)`, whose shape it must have."""
     return _replaced(input, src, lambda x: x.diagonal(offset, dim1, dim2))
 
 
 @op(method=False)
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each way to choose `r` of a vector's elements, in the order of `itertools.combinations`.
+
+    `with_replacement` lets a row use an element more than once.
+    """
     if input.ndim != 1 or r < 0:
         raise RuntimeError(f"combinations expects a vector and r >= 0, but got shape {list(input.shape)} and r = {r}")
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
@@ -88,38 +103,54 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
 
 
 @op(method=False)
-def unravel_index(indices: Tensor, shape: Any) -> tuple[Tensor, ...]:
+def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """Turn positions in a flattened tensor of `shape` into coordinates: one tensor for each of its dims.
+
+    >>> numbagrad.unravel_index(numbagrad.tensor([1, 5]), (2, 3))
+    (tensor([0, 1]), tensor([1, 2]))
+    """
     sizes: Sequence[int] = shape if isinstance(shape, Sequence) else (shape,)
     return tuple([indices // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)])
 
 
 @op(method=False)
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """The Vandermonde matrix of a vector: its columns are x ** (N - 1) down to x ** 0, or upwards if `increasing`.
+
+    `N` is the vector's length by default.
+    """
     if x.ndim != 1:
-        raise RuntimeError(f"x must be a one-dimensional tensor, but has shape {list(x.shape)}")
+        raise RuntimeError(f"vander() needs a vector, but got shape {list(x.shape)}")
     powers = x.unsqueeze(1) ** arange(len(x) if N is None else N)
     return powers if increasing else powers.flip(1)
 
 
-def _publish_window(name: str, weights: tuple[float, ...]) -> None:
-    """A window that is a sum of cosines."""
+def _publish_window(name: str, weights: tuple[float, ...], formula: str) -> None:
+    """Publish `{name}_window`, which is the sum of weights[k] * cos(k * phase)."""
 
-    def window(window_length: int, periodic: bool = True, *, dtype: Any = None, **options: Any) -> Tensor:
+    def window(
+        window_length: int, periodic: bool = True, *, dtype: dtypes.dtype | None = None, **options: Any
+    ) -> Tensor:
         phase = arange(window_length, dtype=dtypes.float64) * (2 * math.pi / max(window_length - (not periodic), 1))
         values = stack([weight * (k * phase).cos() for k, weight in enumerate(weights)]).sum(0)
         return configured((ones(1) if window_length == 1 else values).to(as_dtype(dtype)), options)
 
     window.__name__ = window.__qualname__ = f"{name}_window"
+    window.__doc__ = f"""The {name.title()} window: {formula} for t = 2 * pi * i / N.
+
+    i runs from 0 to `window_length` - 1. N is `window_length` if `periodic`, which suits spectral analysis, and
+    otherwise one less, which makes the window symmetric. A window of length 1 is [1].
+    """
     factory(window)
 
 
-_publish_window("hann", (0.5, -0.5))
-_publish_window("hamming", (0.54, -0.46))
-_publish_window("blackman", (0.42, -0.5, 0.08))
+_publish_window("hann", (0.5, -0.5), "0.5 - 0.5 * cos(t)")
+_publish_window("hamming", (0.54, -0.46), "0.54 - 0.46 * cos(t)")
+_publish_window("blackman", (0.42, -0.5, 0.08), "0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t)")
 
 
-def _range(start: Any, end: Any, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
-    """`arange` with its end included."""
+def _range(start: float, end: float, step: float = 1, *, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
+    """`start`, `start + step`, ... up to and including `end`. Unlike `arange`, it gives floats by default."""
     count = math.floor((end - start) / step) + 1 if step else 0
     if count < 1:
         raise RuntimeError(f"range cannot go from {start} to {end} in steps of {step}")
@@ -132,7 +163,7 @@ publish_as("resize", reshape, function=False)
 
 @op(inplace=True)
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
-    """Scale down each slice along `dim` whose norm is over `maxnorm`."""
+    """Scale each slice `input.select(dim, i)` whose `p`-norm is over `maxnorm` down to that norm."""
     if input.ndim < 2 or p <= 0 or maxnorm < 0:
         raise RuntimeError(
             f"renorm needs 2 dimensions, p > 0 and maxnorm >= 0, not {list(input.shape)}, {p}, {maxnorm}"
@@ -142,7 +173,8 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
 
 
 @op(method=False)
-def typename(obj: Any) -> str:
+def typename(obj: object) -> str:
+    """A tensor's `type()`, such as "torch.FloatTensor", or the qualified name of any other object's class."""
     return (
         obj.type()
         if isinstance(obj, Tensor)

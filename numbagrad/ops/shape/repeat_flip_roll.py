@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -42,19 +41,28 @@ def _repeat(plan: Plan, x: Ref, repeats: Shape) -> Ref:
 
 
 @method()
-def repeat(self: Tensor, *times: Any, repeats: Any = None) -> Tensor:
+def repeat(self: Tensor, *times: int | Sequence[int], repeats: Sequence[int] | None = None) -> Tensor:
+    """A copy in which the whole tensor is laid out the given number of times along each dim.
+
+    There must be a count for every dim. Extra counts add dims at the front.
+
+    >>> numbagrad.tensor([1, 2]).repeat(2, 2)
+    tensor([[1, 2, 1, 2],
+            [1, 2, 1, 2]])
+    """
     return _repeat(self, sizes_from(times) if repeats is None else repeats)
 
 
 @op()
-def tile(input: Tensor, *times: Any, dims: Any = None) -> Tensor:
+def tile(input: Tensor, *times: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """`repeat`, which also takes fewer counts than dims. They then apply to the last dims."""
     return _repeat(input, padded(tuple(sizes_from(times) if dims is None else dims), input.ndim))
 
 
 @primitive(settings=2)
 def _repeat_each(plan: Plan, x: Ref, times: int, dim: int) -> Ref:
     if times < 0:
-        raise RuntimeError(f"Repeats must be non-negative, but got {times}")
+        raise RuntimeError(f"repeat_interleave(): cannot repeat a slice {times} times")
     axis = wrap_dim(dim, x.ndim)
     before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     return _repeated(plan, x, (*before, n, 1, *after), (*before, n, times, *after), (*before, n * times, *after))
@@ -76,8 +84,17 @@ def _repeated_indices(repeats: Tensor) -> Tensor:
 
 @op()
 def repeat_interleave(
-    input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
+    input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
+    """Repeat each slice along `dim` before going on to the next. With no dim, each element of the flattened input.
+
+    `repeats` is one count, or a vector with a count for each slice. Given only a vector of counts, it repeats the
+    indices 0, 1, 2, ... `output_size`, if given, must be the result's size along the dim.
+
+    >>> x = numbagrad.tensor([7, 8])
+    >>> x.repeat_interleave(2), x.repeat_interleave(numbagrad.tensor([1, 3]))
+    (tensor([7, 7, 8, 8]), tensor([7, 8, 8, 8]))
+    """
     if repeats is None:
         result = _repeated_indices(input)
     else:
@@ -124,7 +141,7 @@ def _flip_reverse(needs: Needs, grad: Tensor, *, dims: Shape) -> Gradients:
 
 
 @op()
-def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+def flip(input: Tensor, *axes: int | Sequence[int], dims: Dims = None) -> Tensor:
     """A copy with the order of the elements reversed along each of `dims`.
 
     >>> numbagrad.arange(6).view(2, 3).flip(1)
@@ -137,17 +154,19 @@ def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
 
 def _flip_axis(input: Tensor, axis: int) -> Tensor:
     if input.ndim <= axis:
-        raise RuntimeError(f"Input must be >= {axis + 1}-d, but has shape {list(input.shape)}")
+        raise RuntimeError(f"a tensor of shape {list(input.shape)} has no dim {axis} to flip")
     return _flip(input, (axis,))
 
 
 @op()
 def flipud(input: Tensor) -> Tensor:
+    """A copy with dim 0 reversed, which turns a matrix upside down."""
     return _flip_axis(input, 0)
 
 
 @op()
 def fliplr(input: Tensor) -> Tensor:
+    """A copy with dim 1 reversed, which mirrors a matrix left to right."""
     return _flip_axis(input, 1)
 
 
@@ -168,15 +187,21 @@ def _rot90_reverse(needs: Needs, grad: Tensor, *, k: int, dims: Shape) -> Gradie
 
 @op()
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy turned by `k` quarter turns in the plane of two dims. With the default dims, a matrix turns anticlockwise.
+
+    >>> numbagrad.tensor([[1, 2], [3, 4]]).rot90()
+    tensor([[2, 4],
+            [1, 3]])
+    """
     return _rot90(input, k, dims)
 
 
 @primitive(settings=2)
 def _roll(plan: Plan, x: Ref, shifts: Shape, dims: Shape) -> Ref:
     if len(shifts) != (len(dims) or 1):
-        raise RuntimeError(f"shifts and dimensions must align, but got shifts {list(shifts)} and dims {list(dims)}")
+        raise RuntimeError(f"roll() needs one shift for each dim, but got shifts {list(shifts)} and dims {list(dims)}")
     if dims and not x.ndim:
-        raise IndexError(f"Dimension specified as {dims[0]} but tensor has no dimensions")
+        raise IndexError(f"roll(): a 0-d tensor has no dim {dims[0]}")
     plan.save(shifts=shifts, dims=dims)
     out = empty_images(plan, x.shape, x.dtype, bool(dims) and is_channels_last(x))
     if not x.numel:
@@ -201,9 +226,16 @@ def _roll_reverse(needs: Needs, grad: Tensor, *, shifts: Shape, dims: Shape) -> 
 
 
 @op()
-def roll(input: Tensor, shifts: Any, dims: Dims = None) -> Tensor:
+def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
+    """A copy with the elements moved `shifts` places along `dims`. Those that pass one end come in at the other.
+
+    Give one shift for each dim. With no dims, it rolls the flattened tensor and restores the shape.
+
+    >>> numbagrad.arange(4).roll(1)
+    tensor([3, 0, 1, 2])
+    """
     return _roll(input, _several(shifts), () if dims is None else _several(dims))
 
 
-def _several(values: Any) -> Sequence[int]:
+def _several(values: int | Sequence[int]) -> Sequence[object]:
     return values if isinstance(values, (tuple, list)) else (values,)

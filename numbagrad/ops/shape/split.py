@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
@@ -67,10 +67,18 @@ def _split(plan: Plan, x: Ref, sizes: int | Shape, dim: int) -> list[Ref]:
 
 @op("split_with_sizes", method=False)
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut a tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes.
+
+    >>> numbagrad.split(numbagrad.arange(5), 2)
+    (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+    >>> numbagrad.split(numbagrad.arange(5), [1, 4])
+    (tensor([0]), tensor([1, 2, 3, 4]))
+    """
     return _split(tensor, split_size_or_sections, dim)
 
 
 def _split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut the tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes."""
     return _split(self, split_size, dim)
 
 
@@ -81,7 +89,7 @@ publish_as("split split_with_sizes", _split_method, function=False)
 def _chunk(plan: Plan, x: Ref, chunks: int, dim: int) -> list[Ref]:
     axis = axis_of(x, dim, "split")
     if chunks <= 0:
-        raise RuntimeError(f"chunk expects `chunks` to be greater than 0, got: {chunks}")
+        raise RuntimeError(f"chunk(): cannot cut a tensor into {chunks} chunks")
     extent = x.shape[axis]
     sizes = _sizes_up_to(-(-extent // chunks), extent) if extent else [0 for _ in _numbered(chunks)]
     return _pieces(plan, x, axis, sizes)
@@ -94,6 +102,11 @@ def _split_reverse(needs: Needs, grad: PartGradients, *, shapes: Sequence[Shape]
 
 @op()
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """`split` into views of size ceil(n / chunks) along `dim`. There may be fewer than `chunks`: see `tensor_split`.
+
+    >>> numbagrad.arange(4).chunk(3)
+    (tensor([0, 1]), tensor([2, 3]))
+    """
     return _chunk(input, chunks, dim)
 
 
@@ -112,6 +125,7 @@ def _unbind_reverse(needs: Needs, grad: PartGradients, *, shapes: Sequence[Shape
 
 @op()
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each slice along `dim`, without that dim. It undoes `stack`."""
     return _unbind(input, dim)
 
 
@@ -121,7 +135,7 @@ def _tensor_split(plan: Plan, x: Ref, cuts: int | Shape, dim: int) -> list[Ref]:
     extent = x.shape[axis]
     if not isinstance(cuts, Sequence):
         if cuts <= 0:
-            raise RuntimeError(f"number of sections must be larger than 0, got {cuts}")
+            raise RuntimeError(f"tensor_split(): cannot cut a tensor into {cuts} sections")
         return _pieces(plan, x, axis, [extent // cuts + (i < extent % cuts) for i in _numbered(cuts)])
     spans = [range(extent)[start:stop] for start, stop in itertools.pairwise([0, *cuts, extent])]
     parts = [x.narrow(axis, span.start, len(span)) for span in spans]
@@ -143,12 +157,21 @@ def _tensor_split_reverse(
 
 
 @op()
-def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut a tensor along `dim` into views: at listed indices, or into exactly so many sections.
+
+    If the sections cannot be equal, the first ones are longer by 1.
+
+    >>> numbagrad.arange(4).tensor_split(3)
+    (tensor([0, 1]), tensor([2]), tensor([3]))
+    >>> numbagrad.arange(4).tensor_split([1, 3])
+    (tensor([0]), tensor([1, 2]), tensor([3]))
+    """
     cuts = indices_or_sections  # a vector of one element is still a list here
     return _tensor_split(input, cuts.tolist() if isinstance(cuts, Tensor) else cuts, dim)
 
 
-def _split_evenly(input: Tensor, sections: Any, dim: int, rank: int) -> tuple[Tensor, ...]:
+def _split_evenly(input: Tensor, sections: int | Sequence[int], dim: int, rank: int) -> tuple[Tensor, ...]:
     if input.ndim < rank:
         raise RuntimeError(f"expected a tensor with at least {rank} dimensions, but got shape {list(input.shape)}")
     if not isinstance(sections, Sequence) and (not sections or input.shape[dim] % sections):
@@ -157,15 +180,18 @@ def _split_evenly(input: Tensor, sections: Any, dim: int, rank: int) -> tuple[Te
 
 
 @op()
-def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along dim 1, or along a vector's only dim. A number of sections must divide its size."""
     return _split_evenly(input, indices_or_sections, int(input.ndim > 1), 1)
 
 
 @op()
-def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along dim 0 of a tensor with two dims or more. A number of sections must divide its size."""
     return _split_evenly(input, indices_or_sections, 0, 2)
 
 
 @op()
-def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along dim 2. A number of sections must divide its size."""
     return _split_evenly(input, indices_or_sections, 2, 3)

@@ -98,7 +98,7 @@ def _as_strided(x: Tensor, shape: Sequence[int], strides: Sequence[int], start: 
 
 
 def _restrided(grad: Tensor, window: Layout, start: int, source: Layout) -> Tensor:
-    """Add a gradient into a model of the memory, and read that as the source does."""
+    """The gradient of `as_strided`: add it into zeros that stand for the storage, and view those as the source does."""
     if not window.numel or not source.numel:
         return grad.new_zeros(source.shape)
     itemsize, before = source.dtype.itemsize, max(-start, 0)
@@ -113,7 +113,7 @@ def _restrided(grad: Tensor, window: Layout, start: int, source: Layout) -> Tens
 
 
 def check_window(input: Tensor, layout: Layout, offset: int) -> None:
-    """A view of a tensor's storage must lie within it."""
+    """Raise unless a view with this layout, from `offset` elements into the tensor's storage, lies within that."""
     needed = offset * layout.dtype.itemsize + layout.span
     if not 0 <= offset < 2**59 or (layout.numel and needed > input._storage.nbytes):
         raise RuntimeError(
@@ -124,6 +124,15 @@ def check_window(input: Tensor, layout: Layout, offset: int) -> None:
 
 @op()
 def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
+    """A view of the storage whose element (i, j, ...) is at storage_offset + i * stride[0] + j * stride[1] + ...
+
+    All of these count elements. The offset is from the start of the storage, and is the input's own by default.
+    Strides cannot be negative, and the view must lie within the storage. Its elements may overlap.
+
+    >>> numbagrad.arange(4).as_strided((2, 3), (1, 1))
+    tensor([[0, 1, 2],
+            [1, 2, 3]])
+    """
     own = input.storage_offset()
     start = 0 if storage_offset is None else operator.index(storage_offset) - own
     if watching := observer.current():
@@ -137,9 +146,10 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
 
 
 def diagonal_of(x: Ref, offset: int, dim1: int, dim2: int) -> Ref:
+    """`diagonal`, for use inside a planner."""
     a, b = wrap_dim(dim1, x.ndim), wrap_dim(dim2, x.ndim)
     if a == b:
-        raise RuntimeError(f"diagonal dimensions cannot be identical {dim1}, {dim2}")
+        raise RuntimeError(f"a diagonal needs two different dims, but {dim1} and {dim2} are the same one")
     row, column, down, across = max(-offset, 0), max(offset, 0), x.strides[a], x.strides[b]
     length = max(min(x.shape[a] - row, x.shape[b] - column), 0)
     start = row * down + column * across if length else 0
@@ -153,6 +163,11 @@ def _diagonal(plan: Plan, x: Ref, offset: int, dim1: int, dim2: int) -> Ref:
 
 @op()
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of the elements at (i, i + offset) in `dim1` and `dim2`. Those dims go, and the diagonal comes last.
+
+    >>> numbagrad.arange(9).view(3, 3).diagonal(1)
+    tensor([1, 5])
+    """
     return _diagonal(input, offset, dim1, dim2)
 
 
@@ -179,4 +194,12 @@ def _part_reverse(needs: Needs, grad: Tensor, *, shape: Shape, strides: Shape, s
 
 @op(function=False)
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A view of the windows of `size` elements that start every `step` along a dim.
+
+    That dim then numbers the windows, and a new last dim runs through each. A partial window at the end is left out.
+
+    >>> numbagrad.arange(6).unfold(0, 3, 2)
+    tensor([[0, 1, 2],
+            [2, 3, 4]])
+    """
     return _unfold(input, dimension, size, step)

@@ -27,31 +27,50 @@ _Median, _NanMedian = named_result("median"), named_result("nanmedian")
 
 @op()
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False) -> Tensor:
-    """Unless `stable`, ties come in the same order as in PyTorch."""
+    """The int64 indices that `sort` gives, without the values.
+
+    >>> numbagrad.tensor([30, 10, 20]).argsort()
+    tensor([1, 2, 0])
+    """
     return sorting_order(input, dim, descending, stable)
 
 
 @op()
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Any:
-    """Unless `stable`, ties come in the same order as in PyTorch."""
+    """(values, indices): the elements in order along `dim`, and where each came from. NaN counts as largest.
+
+    With `stable`, equal elements keep their order. Otherwise they come in the order that PyTorch gives them.
+
+    >>> values, indices = numbagrad.tensor([30, 10, 20]).sort(descending=True)
+    >>> values, indices
+    (tensor([30, 20, 10]), tensor([0, 2, 1]))
+    """
     indices = sorting_order(input, dim, descending, stable)
     return _Sort((input.gather(dim, indices), indices))
 
 
 def _sorted_values(x: Tensor, dim: int) -> Tensor:
-    """Only a gradient shows the order of ties, and a stable sort is the quicker."""
+    """Without a gradient the order of ties cannot be seen, so the stable sort is used, which is quicker."""
     values: Tensor = sort(x, dim, stable=not x.requires_grad).values
     return values
 
 
 @op()
 def msort(input: Tensor) -> Tensor:
+    """The values sorted along the first dim, with no indices."""
     return _sorted_values(input, 0)
 
 
 @op()
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    """Ties, and the order unless `sorted`, are as in PyTorch."""
+    """(values, indices) of the `k` largest elements along `dim`, or the smallest. NaN counts as largest.
+
+    With `sorted`, the most extreme comes first. The choice among ties, and the order otherwise, are PyTorch's.
+
+    >>> values, indices = numbagrad.tensor([30, 10, 40, 20]).topk(2)
+    >>> values, indices
+    (tensor([40, 30]), tensor([2, 0]))
+    """
     indices = top_indices(input, k, dim, largest, sorted)
     return _TopK((input.gather(dim, indices), indices))
 
@@ -75,12 +94,13 @@ def _kthvalue(plan: Plan, x: Ref, k: int, dim: int, keepdim: bool) -> tuple[Ref,
     over = Reduction(x.shape, dim, keepdim)
     over.require_elements(plan.name)
     if not 1 <= k <= over.count:
-        raise RuntimeError(f"kthvalue(): selected number k={k} out of range for dim {dim} of {list(x.shape)}")
+        raise RuntimeError(f"kthvalue(): k is {k}, but must be from 1 to {over.count}, the size of dim {dim}")
     return _chosen(plan, x, over, rank(plan, x, dim, False, k - 1, k, as_kthvalue_does))
 
 
 @op()
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    """(values, indices) of the `k`-th smallest element along `dim`. `k` counts from 1."""
     return _KthValue(_kthvalue(input, k, dim, keepdim))
 
 
@@ -119,12 +139,19 @@ reverse_of(_overall_median)(ties_reverse)
 
 @op()
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The lower of the two middle elements; with a dim, (values, indices) along it."""
+    """The middle element in sorted order; with a `dim`, (values, indices) along it. Any NaN makes it NaN.
+
+    Of an even number it is the lower of the middle two. `quantile(0.5)` gives their mean.
+
+    >>> numbagrad.tensor([4, 1, 3, 2]).median()
+    tensor(2)
+    """
     return _overall_median(input, False) if dim is None else _Median(_median(input, dim, keepdim, False))
 
 
 @op()
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The `median` of the elements that are not NaN, or NaN where there are none."""
     return _overall_median(input, True) if dim is None else _NanMedian(_median(input, dim, keepdim, True))
 
 
@@ -146,7 +173,10 @@ reverse_of(_kthvalue, _median, _mode)(chosen_reverse)
 
 @op()
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
-    """The smallest of the commonest values, and the position that sorting puts last."""
+    """(values, indices) of the commonest element along `dim`. Of equally common values it takes the smallest.
+
+    The index is that of the occurrence which `sort` puts last.
+    """
     return _Mode(_mode(input, *sort(input.detach(), dim), dim, keepdim))
 
 
@@ -155,14 +185,16 @@ _ROUNDINGS = {"linear": None, "midpoint": None, "lower": floor, "higher": ceil, 
 
 @pointwise(settings=2)
 def _quantile_rank(q: Expr, nans: Expr, last: Expr, interpolation: str, skip_nan: bool) -> Expr:
-    """NaN is sorted last, so the last rank gives NaN where there is one."""
-    q = require((q >= 0) & (q <= 1), q, RuntimeError, "quantile() q values must be in the range [0, 1]")
+    """The position of a quantile in a sorted row. NaNs sort last, so a row that is to give NaN gets the last one."""
+    q = require((q >= 0) & (q <= 1), q, RuntimeError, "quantile(): a q is not between 0 and 1")
     place = q * maximum(last - nans, 0) if skip_nan else where(nans > 0, last, q * last)
     rounding = _ROUNDINGS[interpolation]
     return rounding(place) if rounding else place
 
 
-def _quantile(x: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: str, skip_nan: bool) -> Tensor:
+def _quantile(
+    x: Tensor, q: float | Tensor, dim: int | None, keepdim: bool, interpolation: str, skip_nan: bool
+) -> Tensor:
     q = q if isinstance(q, Tensor) else x.new_full((), q)
     if x.dtype not in (dtypes.float32, dtypes.float64) or q.dtype is not x.dtype:
         raise RuntimeError(f"quantile() needs float or double input and q alike, but got {x.dtype} and {q.dtype}")
@@ -186,13 +218,23 @@ def _quantile(x: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: 
 
 @op()
 def quantile(
-    input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+    input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
+    """The value a fraction `q` of the way through the sorted elements, along `dim` or over them all.
+
+    `q` is a number from 0 to 1, or a vector of them, which adds a first dim to the result. Where the position
+    q * (n - 1) falls between two elements, `interpolation` takes the "linear" blend, their "midpoint", or the "lower",
+    "higher" or "nearest" one. Any NaN makes the result NaN.
+
+    >>> numbagrad.tensor([0.0, 10.0, 20.0]).quantile(0.25)
+    tensor(5.)
+    """
     return _quantile(input, q, dim, keepdim, interpolation, skip_nan=False)
 
 
 @op()
 def nanquantile(
-    input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+    input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
+    """The `quantile` of the elements that are not NaN, or NaN where there are none."""
     return _quantile(input, q, dim, keepdim, interpolation, skip_nan=True)

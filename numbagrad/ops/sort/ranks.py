@@ -25,12 +25,12 @@ _LONGEST_STABLE, _SHORTEST_BY_RADIX = 16, 32768  # rows that PyTorch sorts stabl
 
 
 def highest_key(x: Expr) -> int:
-    """Among floats, it is NaN's."""
+    """The largest integer of x's width, which is the key that NaN gets."""
     return (1 << BITS[x.dtype] - 1) - 1
 
 
 def _key(x: Expr, descending: bool) -> Expr:
-    """NaN comes after infinity, and the two zeros are equal."""
+    """An integer that sorts as the element should. NaN comes after infinity, and the two zeros are equal."""
     name = "int64" if BITS[x.dtype] == 64 else "int32"
     if x.is_float:
         x = cast(x, name.replace("int", "float"))
@@ -62,7 +62,7 @@ def _by_sorting(plan: Plan, x: Ref, descending: bool, first: int, last: int) -> 
 
 
 def _by_partition(plan: Plan, x: Ref, descending: bool, first: int, last: int) -> Ref:
-    """For a single rank."""
+    """A single rank, which NumPy's partition finds without sorting the row."""
     keys, out = _keys_to_read(plan, x, descending), plan.empty((*x.shape[:-1], 1), dtypes.int64)
     parted = plan.copy(keys)
     plan.callback(lambda parted, _: parted.partition(first), [parted], [parted])
@@ -71,6 +71,7 @@ def _by_partition(plan: Plan, x: Ref, descending: bool, first: int, last: int) -
 
 
 def integer_keys(plan: Plan, x: Ref, descending: bool = False) -> Ref:
+    """Contiguous int32 or int64 keys, whose ascending order is the wanted order of x."""
     keys = plan.empty(x.shape, dtypes.int64 if x.dtype.itemsize == 8 else dtypes.int32)
     return plan.loop(keys, lambda x: _key(x, descending), x)
 
@@ -105,6 +106,7 @@ def _method(n: int, first: int, last: int) -> Callable[..., Ref]:
 
 
 def with_axis_last(x: Ref, axis: int) -> Ref:
+    """A view with one axis moved to the end."""
     return x.permute(*range(axis), *range(axis + 1, x.ndim), axis)
 
 
@@ -165,13 +167,15 @@ def rank(
 
 @primitive(settings=3)
 def sorting_order(plan: Plan, x: Ref, dim: int, descending: bool, stable: bool | None) -> Ref:
+    """The indices that sort x along a dim."""
     plan.name = "sort"
     return rank(plan, x, dim, descending, 0, None, _stably if stable else _as_sort_does)
 
 
 @primitive(settings=4)
 def top_indices(plan: Plan, x: Ref, k: int, dim: int, largest: bool, ordered: bool) -> Ref:
+    """The indices of the k largest or smallest elements along a dim."""
     plan.name = "topk"
     if not 0 <= k <= Reduction(x.shape, dim).count:
-        raise RuntimeError(f"selected index k out of range: k is {k} for dim {dim} of shape {list(x.shape)}")
+        raise RuntimeError(f"topk(): k out of range: cannot take {k} along dim {dim} of shape {list(x.shape)}")
     return rank(plan, x, dim, largest, 0, k, functools.partial(_as_topk_does, ordered))

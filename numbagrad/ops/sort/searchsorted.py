@@ -18,7 +18,7 @@ _BATCH = 128
 def _searchsorted(plan: Plan, boundaries: Ref, values: Ref | Scalar, right: bool, int32: bool) -> Ref:
     dtype = result_dtype([boundaries, values]).arithmetic
     if dtype is dtypes.bool:
-        raise NotImplementedError('"searchsorted" not implemented for torch.bool')
+        raise NotImplementedError("searchsorted() is not implemented for bools: convert them to integers first")
     values = plan.assign(plan.empty((), dtype), values) if isinstance(values, Scalar) else values
     if boundaries.ndim != 1 and (
         boundaries.ndim != values.ndim or boundaries.shape[:-1] != values.shape[:-1] or not values.ndim
@@ -49,6 +49,16 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
+    """For each value in `input`, the index at which inserting it would keep `sorted_sequence` ascending.
+
+    A value goes before its equals, or after them with `right=True` or `side="right"`. The sequence is one vector for
+    all the values, or has the input's leading dims and a row for each of its rows. If it is not in order, give its
+    `argsort` as `sorter`. The result has the input's shape, and is int64 unless `out_int32`.
+
+    >>> sequence, values = numbagrad.tensor([10, 20, 20, 30]), numbagrad.tensor([20, 35])
+    >>> numbagrad.searchsorted(sequence, values), numbagrad.searchsorted(sequence, values, right=True)
+    (tensor([1, 4]), tensor([3, 4]))
+    """
     if side not in (None, "right") and (side != "left" or right):
         raise RuntimeError(f"searchsorted(): side must be 'left' or 'right' and agree with right={right}, not {side!r}")
     if sorter is not None:
@@ -62,6 +72,10 @@ def searchsorted(
 
 @op(method=False)
 def bucketize(input: TensorLike, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    """For each element, how many of the ascending `boundaries` are below it, or with `right` at or below it.
+
+    This is `searchsorted` in one vector, with the arguments the other way round.
+    """
     if boundaries.ndim != 1:
-        raise RuntimeError(f"boundaries tensor must be 1 dimension, but got shape {list(boundaries.shape)}")
+        raise RuntimeError(f"bucketize(): the boundaries must be a vector, but have shape {list(boundaries.shape)}")
     return _searchsorted(boundaries, input, right, out_int32)

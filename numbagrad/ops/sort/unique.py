@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.core import dtypes
-from numbagrad.core.layout import wrap_dim
+from numbagrad.core.layout import Shape, wrap_dim
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scalar
@@ -54,7 +54,7 @@ def _find_runs(plan: Plan, items: Ref) -> tuple[Ref, Ref]:
 
 @primitive(settings=3)
 def _describe_runs(
-    plan: Plan, starts: Ref, items: Ref, order: Ref | None, count: int, inverse: Any, counts: bool
+    plan: Plan, starts: Ref, items: Ref, order: Ref | None, count: int, inverse: Shape | None, counts: bool
 ) -> list[Ref]:
     """The first item of each run; the run of each item, if `inverse` is a shape for them; and the runs' lengths."""
     plan.name, wanted = "unique", (inverse is not None, counts)
@@ -120,7 +120,7 @@ def _distinct_elements(x: Tensor, consecutive: bool, inverse: bool, counts: bool
 
 def _distinct_slices(x: Tensor, dim: int, consecutive: bool, inverse: bool, counts: bool) -> list[Tensor]:
     if not x.ndim:
-        raise IndexError(f"Dimension specified as {dim} but tensor has no dimensions")
+        raise IndexError(f"unique(): a 0-d tensor has no dim {dim}")
     items = x.movedim(wrap_dim(dim, x.ndim), 0)
     if len(items) and not items.numel():
         raise RuntimeError(f"unique cannot be applied along dim {dim} of {list(x.shape)}, as other dims are empty")
@@ -146,7 +146,14 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    """The distinct elements, or slices along a dim. They always come sorted."""
+    """The distinct elements, or the distinct slices along `dim`, in ascending order whatever `sorted` says.
+
+    `return_inverse` adds the index in the result of each element or slice, and `return_counts` how often each result
+    occurs. With either, a tuple is returned. It has no derivative.
+
+    >>> numbagrad.tensor([7, 3, 7, 7]).unique(return_inverse=True, return_counts=True)
+    (tensor([3, 7]), tensor([1, 0, 1, 1]), tensor([1, 3]))
+    """
     return _distinct(input, dim, False, return_inverse, return_counts)
 
 
@@ -154,6 +161,11 @@ def unique(
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
+    """One element, or slice along `dim`, from each run of equal neighbours. The options are those of `unique`.
+
+    >>> numbagrad.tensor([7, 7, 3, 7]).unique_consecutive()
+    tensor([7, 3, 7])
+    """
     return _distinct(input, dim, True, return_inverse, return_counts)
 
 
@@ -161,7 +173,7 @@ def _keys_as(plan: Plan, x: Ref | Scalar, dtype: dtypes.dtype) -> Ref:
     if isinstance(x, Scalar):
         return integer_keys(plan, plan.assign(plan.empty((), dtype), x))
     if x.dtype is dtypes.bool:
-        raise RuntimeError("Unsupported input type encountered for isin(): torch.bool")
+        raise RuntimeError("isin() does not take bool tensors: convert them to integers first")
     return integer_keys(plan, x if x.dtype is dtype else plan.copy(x, dtype))
 
 
@@ -188,5 +200,8 @@ def _isin(plan: Plan, elements: Ref | Scalar, candidates: Ref | Scalar, invert: 
 def isin(
     elements: TensorLike, test_elements: TensorLike, *, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
-    """Whether each element is among the test elements. `assume_unique` is only a hint."""
+    """A bool for each of `elements`: whether it is among `test_elements`, or with `invert` whether it is not.
+
+    Either may be a number. NaN is never found. `assume_unique` is a hint that changes no result.
+    """
     return _isin(elements, test_elements, invert)
