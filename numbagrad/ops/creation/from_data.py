@@ -280,7 +280,7 @@ def frombuffer(
     tensor([2, 3], dtype=torch.uint8)
     """
     array = np.frombuffer(buffer, as_dtype(dtype).numpy, count, offset)
-    return from_numpy(array).view(dtype).requires_grad_(requires_grad)
+    return from_numpy(array).view(as_dtype(dtype)).requires_grad_(requires_grad)
 
 
 @method()
