@@ -78,11 +78,17 @@ def check_counts() -> bool:
     return _counts_are_trusted
 
 
+def _imitation(memory: Any, base: Tensor | None) -> Tensor:
+    """A tensor with only what is counted. A real storage would load kernels."""
+    tensor = object.__new__(Tensor)
+    tensor._storage, tensor._base = memory, base
+    return tensor
+
+
 def _notices_holders(is_view: bool) -> bool:
-    """It uses imitations of tensors, since making real ones would load kernels."""
-    holder: dict[int, Any] = {0: SimpleNamespace(_storage=SimpleNamespace(owner=None), _base=None)}
+    holder: dict[int, Any] = {0: _imitation(SimpleNamespace(owner=None), None)}
     if is_view:
-        holder[0] = SimpleNamespace(_storage=holder[0]._storage, _base=holder[0])
+        holder[0] = _imitation(holder[0]._storage, holder[0])
     right = is_private(holder, 0) and is_sole_holder(holder[0]) != is_view
     holder[1] = holder[0]
     right &= not is_private(holder, 0)
