@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs

@@ -62,6 +62,10 @@ def _tiles(images: Shape) -> int:
     return images[0] * ceil_div(images[2], 4) * ceil_div(images[3], 4)
 
 
+def _images(x: Ref, *margins: int) -> _Images:
+    return x, *(x.shape[1:] + margins)
+
+
 def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
     """Whether this takes fewer vector operations than the direct kernel, counting the transforms, by a rough model."""
     if shapes.weight[2:] != (3, 3) or max(*shapes.stride, *shapes.dilation, shapes.groups) > 1:
@@ -125,7 +129,7 @@ def _convolve(plan: Plan, x: Ref, weight: Ref, flip: bool, padding: Shape, bias:
     if not chunked:
         ready, taps = plan.empty((panels * PLANES * job.weight_point,), dtype), Scratch(dtype, 9 * lanes_of(dtype))
         plan.launch(_WEIGHTS, filters, ready, job, taps, writes=[ready], items=panels * inputs, work=weight.numel / 3)
-    images, added = (x, *x.shape[1:], *padding, 2), (bias or weight, bias is not None)
+    images, added = _images(x, *padding, 2), (bias or weight, bias is not None)
     scratch = (*_scratch(job, dtype), Scratch(dtype, PLANES * job.weight_point * chunked), _mending_scratch(job, dtype))
     operands = (images, filters, ready, added, (out, *out.shape[1:]), job, scratch)
     plan.launch(_CONVOLVE, *operands, writes=[out], items=blocks * job.shares, work=_work(job, dtype))
@@ -147,7 +151,7 @@ def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -
     job = job._replace(shares=shares_of(out, items, max(worthwhile, min(2 // items, job.batch * job.down))))
     noise = plan.empty(out.shape[:2], x.dtype)
     partials = [partial_sums(plan, total, job.shares) for total in (out, noise)]
-    operands: tuple[_Images, _Images] = (x, *x.shape[1:], *shapes.padding, 2), (grad, *grad.shape[1:], 0, 0, 0)
+    operands = _images(x, *shapes.padding, 2), _images(grad, 0, 0, 0)
     scratch = (*_scratch(job, x.dtype), Scratch(x.dtype, PLANES * job.weight_point))
     arguments = (*operands, *partials, job, scratch)
     plan.launch(_WEIGHT_GRADIENT, *arguments, writes=partials, items=items * job.shares, work=_work(job, x.dtype))

@@ -1,28 +1,20 @@
 """One direction of one RNN, LSTM or GRU layer as a primitive. `kernels.nn.recurrent` describes the method."""
 
-import dataclasses
 import functools
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from numbagrad.core import dtypes
 from numbagrad.core.backward import differentiate
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import layout_following
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
-from numbagrad.core.plans.product import gemm_arguments, product_work
-from numbagrad.core.plans.steps import Allocate, Call, Launch, Ref, Scalar, Scratch
+from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.kernels.gemm import blocking
-from numbagrad.ops.linalg.matmul import linear, multiply
+from numbagrad.ops.linalg.matmul import multiply
 from numbagrad.ops.nn.recurrent.layer import GATES, Layer, Operands, Rows, as_history, as_state
 from numbagrad.ops.nn.recurrent.plain import plain_recurrence
-from numbagrad.ops.shape.concatenate import cat, stack
-from numbagrad.ops.shape.views import reshaped
 from numbagrad.runtime.kernel import Kernel
 
 _FORWARD = {kind: Kernel("nn.recurrent.forward", kind=kind) for kind in GATES}
