@@ -112,8 +112,8 @@ class Level(observer.Observer):
             if 0 in plan.written and any(ref.slot == 0 for ref in plan.results):
                 return self._run_in_place(plan, operands, tangents)
             returned, pushed = self._run(plan, operands, tangents)
-            for result, tangent in zip(as_tuple(returned), pushed, strict=True):
-                if tangent is not None and result._base is None:
+            for i, result in enumerate(as_tuple(returned)):
+                if (tangent := pushed[i]) is not None and result._base is None:
                     self._attach(result, tangent)
             return returned
 
@@ -142,8 +142,9 @@ class Level(observer.Observer):
         returned = plan.repeat(operands[0].clone(), *operands[1:]) if in_place else observer.run(plan, tuple(operands))
         results = as_tuple(returned)
         pushed = rule(plan, operands, tangents, results)
-        self._saved |= any(tangent is not None and tangent._requires_grad for tangent in pushed)
-        if plan.derivative:
+        for tangent in pushed:
+            self._saved |= tangent is not None and tangent._requires_grad
+        if plan.derivative and plan.derivative.origins:
             self._cover_node(results, pushed, tangents)
         return returned, pushed
 

@@ -51,14 +51,9 @@ class Observer:
         elif current() is self:
             abi.observer.set(self.outer)
 
-    @contextlib.contextmanager
-    def outside(self) -> Iterator[None]:
+    def outside(self) -> contextlib.AbstractContextManager[None]:
         """Hide this observer's own work from it, and from those inside it."""
-        token = abi.observer.set(self.outer)
-        try:
-            yield
-        finally:
-            abi.observer.reset(token)
+        return _ReportingTo(self.outer)
 
     @property
     def carries_tangents(self) -> bool:
@@ -122,6 +117,21 @@ class Observer:
         return self.outer.read_live(group, key, index, value) if self.outer else value
 
 
+class _ReportingTo:
+    """A block with another innermost observer, or with none. Forward mode enters one for each op."""
+
+    __slots__ = ("_observer", "_token")
+
+    def __init__(self, observer: Observer | None) -> None:
+        self._observer = observer
+
+    def __enter__(self) -> None:
+        self._token = abi.observer.set(self._observer)
+
+    def __exit__(self, *_: object) -> None:
+        abi.observer.reset(self._token)
+
+
 def active() -> Iterator[Observer]:
     """This thread's observers, innermost first."""
     watching = current()
@@ -135,14 +145,9 @@ def accepts_programs() -> bool:
     return current() is None or all(watching.accepts_programs for watching in active())
 
 
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
+def suspended() -> contextlib.AbstractContextManager[None]:
     """Hide a block's plans from every observer."""
-    token = abi.observer.set(None)
-    try:
-        yield
-    finally:
-        abi.observer.reset(token)
+    return _ReportingTo(None)
 
 
 @contextlib.contextmanager
