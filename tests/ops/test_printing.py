@@ -52,3 +52,8 @@ def test_other_reprs(make):
 
 def test_only_the_edges_of_a_huge_tensor_are_read():
     assert repr(numbagrad.ones(1).expand(2**40)) == "tensor([1., 1., 1.,  ..., 1., 1., 1.])"
+
+
+def test_an_unknown_profile_is_refused():
+    with pytest.raises(ValueError, match="'long'"):
+        numbagrad.set_printoptions(profile="long")

@@ -46,6 +46,8 @@ def set_printoptions(
     >>> numbagrad.set_printoptions(profile="default")
     """
     global _options
+    if profile is not None and profile not in _PROFILES:
+        raise ValueError(f"profile is {profile!r}, which is not one of {', '.join(_PROFILES)}")
     observer.unreplayable("sets the options for printing")
     given: dict[str, Any] = {
         "precision": precision,

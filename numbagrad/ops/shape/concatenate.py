@@ -56,7 +56,7 @@ def _cat(plan: Plan, *args: Any) -> Ref:
     for position, x in zip(kept, parts, strict=True):
         if x.ndim != parts[0].ndim or without(x.shape, axis) != without(parts[0].shape, axis):
             raise RuntimeError(
-                f"cat(): shapes may differ only along dim {axis}, but tensor {kept[0]} is {list(parts[0].shape)} "
+                f"Sizes of tensors must match outside dim {axis}, but tensor {kept[0]} is {list(parts[0].shape)} "
                 f"and tensor {position} is {list(x.shape)}"
             )
     plan.save(kept=kept, sizes=tuple([x.shape[axis] for x in parts]), axis=axis)
