@@ -1,4 +1,4 @@
-"""The examples in the docstrings run, and print what they show."""
+"""Everything public has a docstring. The examples in them run, and print what they show."""
 
 import doctest
 import importlib
@@ -8,6 +8,7 @@ import pytest
 
 import numbagrad
 from numbagrad.compat.module_paths import defined_in
+from tools import api
 
 ROOT = Path(__file__).parents[1]
 NAMES = {"numbagrad": numbagrad, "nn": numbagrad.nn, "F": numbagrad.nn.functional}  # which no example needs to import
@@ -23,3 +24,9 @@ def test_examples(name, monkeypatch):
     module = importlib.import_module(name.removesuffix(".__init__"))
     failed, tried = doctest.testmod(module, globs=NAMES, optionflags=doctest.NORMALIZE_WHITESPACE, report=False)
     assert not failed and tried == Path(module.__file__).read_text().count(">>> ")
+
+
+@pytest.mark.parametrize("namespace", api.NAMESPACES)
+def test_everything_public_has_a_docstring(namespace):
+    assert api.names_in(namespace)
+    assert list(api.undocumented(namespace)) == []

@@ -78,9 +78,13 @@ def public_classes():
     return {value for namespace in NAMESPACES for value in names_in(namespace).values() if inspect.isclass(value)}
 
 
+def public_bases(cls):
+    return [base for base in cls.__mro__[1:] if base in public_classes()]
+
+
 def members_of(cls):
     """A class's public methods and properties, with those of its bases that are not public themselves."""
-    inherited = {base for public in cls.__mro__[1:] if public in public_classes() for base in public.__mro__}
+    inherited = {base for public in public_bases(cls) for base in public.__mro__}
     members = {}
     for base in reversed([base for base in cls.__mro__ if is_ours(base) and base not in inherited]):
         for name, value in vars(base).items():

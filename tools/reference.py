@@ -76,7 +76,7 @@ def class_entry(name, cls):
     """An override with no docstring is described under its base."""
     members = api.members_of(cls)
     blocks = entry(2, name, cls)
-    blocks += listing("Bases", [base.__name__ for base in cls.__bases__ if base in api.public_classes()])
+    blocks += listing("Inherits from", [base.__name__ for base in api.public_bases(cls)])
     blocks += listing("Properties", [key for key, x in members.items() if not callable(x) and not x.__doc__])
     for key, member in members.items():
         if member.__doc__ or key == "forward":  # whose signature says how a layer is called
