@@ -178,9 +178,8 @@ count: int = x.sum()  # assignment
 """
 
 
-@pytest.mark.slow
-def test_mypy_finds_the_mistakes_in_a_program_and_no_others():
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "-c", PROGRAM]
-    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+def test_mypy_finds_the_mistakes_in_a_program_and_no_others(tmp_path):
+    (path := tmp_path / "sample.py").write_text(PROGRAM)
+    report = subprocess.run([sys.executable, "-m", "mypy", path], cwd=ROOT, capture_output=True, text=True).stdout
     expected = [(str(n), line.split("# ")[1]) for n, line in enumerate(PROGRAM.splitlines(), 1) if "# " in line]
-    assert re.findall(r"<string>:(\d+): error: .* \[([\w-]+)\]", report) == expected
+    assert re.findall(r"sample\.py:(\d+): error: .* \[([\w-]+)\]", report) == expected
