@@ -37,7 +37,9 @@ def test_safe_globals_go_by_their_old_names_too():
 
 def test_every_function_and_class_that_version_1_could_name():
     for (space, name), pickled in pickle.loads(lzma.decompress((HERE / "references.pickle.xz").read_bytes())).items():
-        assert pickle.loads(pickled) is getattr(NAMESPACES[space], name), (space, name)
+        loaded, current = pickle.loads(pickled), getattr(NAMESPACES[space], name)
+        # An alias was pickled as the function that it stands for.
+        assert loaded is current or loaded is current.__wrapped__, (space, name)
 
 
 def modules_in(value):
