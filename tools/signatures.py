@@ -117,5 +117,5 @@ class ForReaders(Spelling):
     def postponed(self, source):
         try:
             return super().postponed(source)
-        except NameError:  # it is imported for type checkers only
+        except (NameError, TypeError):  # it names something that only type checkers see
             return source

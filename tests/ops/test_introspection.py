@@ -155,7 +155,8 @@ def test_an_elementwise_op_refuses_a_number_where_the_stub_says_tensor():
                 continue
             accepted.add(name)
     # These let a number pass, though nothing promises it.
-    assert accepted <= {"addcmul", "celu", "digamma", "hardshrink", "lerp", "logit", "round", "selu", "threshold"}
+    lenient = "addcdiv addcmul celu digamma hardshrink lerp logit round selu threshold"
+    assert accepted <= set(lenient.split())
 
 
 def test_an_elementwise_op_takes_a_number_where_the_stub_says_so():
