@@ -21,6 +21,8 @@ def _stays_enabled(name: str, device: Any, enabled: bool) -> bool:
 
 
 class autocast(contextlib.ContextDecorator):  # noqa: N801
+    """A context or decorator that changes nothing. Enabled, it warns for a GPU, and raises for 16 bits on the CPU."""
+
     def __init__(self, device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: Any = None) -> None:
         # On the CPU, PyTorch disables it for any dtype but the 16-bit ones.
         if _stays_enabled("autocast", device_type, enabled) and (dtype is None or dtype.itemsize == 2):
@@ -41,10 +43,12 @@ custom_fwd = custom_bwd = hints.unchanged  # they act only under autocast
 
 
 def get_autocast_dtype(device_type: str) -> dtypes.dtype:
+    """The dtype that autocast would use: bfloat16 on the CPU, and float16 elsewhere."""
     return dtypes.bfloat16 if device_type == "cpu" else dtypes.float16
 
 
 def get_autocast_gpu_dtype() -> dtypes.dtype:
+    """The dtype that autocast would use on a GPU: float16."""
     return get_autocast_dtype("cuda")
 
 
@@ -71,17 +75,21 @@ class GradScaler:
         self._finite: dict[int, bool] = {}  # for each optimizer unscaled since the last update
 
     def is_enabled(self) -> bool:
+        """Whether it scales at all. One that was made for a GPU does not."""
         return self._enabled
 
     def get_scale(self) -> float:
+        """The current factor, which is 1 if it is disabled."""
         return self._state["scale"] if self._enabled else 1.0
 
     def scale(self, outputs: Any) -> Any:
+        """A tensor, or a list or tuple of them, times the current factor."""
         if not self._enabled:
             return outputs
         return outputs * self.get_scale() if isinstance(outputs, Tensor) else type(outputs)(map(self.scale, outputs))
 
     def unscale_(self, optimizer: Any) -> None:
+        """Divide the optimizer's gradients by the factor, as clipping needs. At most once for each `update`."""
         if not self._enabled:
             return
         if id(optimizer) in self._finite:
@@ -92,11 +100,13 @@ class GradScaler:
         self._finite[id(optimizer)] = all(finite)
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """Unscale the gradients unless that is done, and step the optimizer if they are all finite."""
         if id(optimizer) not in self._finite:
             self.unscale_(optimizer)
         return optimizer.step(*args, **kwargs) if self._finite.get(id(optimizer), True) else None
 
     def update(self, new_scale: Any = None) -> None:
+        """End an iteration. The factor shrinks after an overflow, and grows after `growth_interval` steps with none."""
         if not self._enabled:
             return
         state = self._state
@@ -111,9 +121,11 @@ class GradScaler:
         self._finite.clear()
 
     def state_dict(self) -> dict[str, Any]:
+        """The factor, its schedule and the count of steps towards its growth. Empty if it is disabled."""
         return dict(self._state) if self._enabled else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore what `state_dict` gave, unless it is disabled."""
         if self._enabled:
             self._state = {name: state_dict[name] for name in self._state}
 

@@ -10,6 +10,7 @@ from numbagrad.compat.unsupported import Absent
 
 
 def no(*args: Any, **kwargs: Any) -> bool:
+    """Always False: numbagrad has no such feature."""
     return False
 
 

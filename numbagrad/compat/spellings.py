@@ -49,6 +49,7 @@ def _check(cond: bool, message: Callable[[], str] | None = None) -> None:
 
 
 def _embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False) -> Tensor:
+    """`nn.functional.embedding` with the table first. A negative `padding_idx` means none."""
     padding = None if padding_idx < 0 else padding_idx
     return functional.embedding(indices, weight, padding, scale_grad_by_freq=scale_grad_by_freq)
 
@@ -57,6 +58,7 @@ def _batch_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None,
     training: bool, momentum: float, eps: float, cudnn_enabled: bool,
 ) -> Tensor:  # fmt: skip
+    """`nn.functional.batch_norm` with the weight and the bias before the running statistics, and no defaults."""
     return functional.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 

@@ -33,10 +33,12 @@ def add_safe_globals(safe_globals: Iterable[Any]) -> None:
 
 
 def get_safe_globals() -> list[Any]:
+    """What `add_safe_globals` has allowed so far."""
     return list(_allowed)
 
 
 def clear_safe_globals() -> None:
+    """Forget all that `add_safe_globals` has allowed."""
     _allowed.clear()
 
 

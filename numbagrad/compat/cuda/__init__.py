@@ -12,10 +12,12 @@ class OutOfMemoryError(RuntimeError):
 
 
 def _zero(*args: Any, **kwargs: Any) -> int:
+    """Always 0, as there is no GPU."""
     return 0
 
 
 def get_rng_state_all() -> list[Any]:
+    """An empty list, as there is no GPU."""
     return []
 
 

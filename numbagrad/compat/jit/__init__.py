@@ -41,10 +41,12 @@ def script(obj: Any, *args: Any, **options: Any) -> Any:
 
 
 def ignore(drop: Any = False, **kwargs: Any) -> Any:
+    """A decorator, with or without options, that leaves a function as it is."""
     return drop if callable(drop) else hints.unchanged
 
 
 def annotate(the_type: Any, the_value: Any) -> Any:
+    """`the_value`, as it is. The type is a hint for TorchScript."""
     return the_value
 
 

@@ -198,12 +198,14 @@ def pow(input: TensorLike, exponent: TensorLike) -> Choice:
 
 @method()
 def __pow__(self: Tensor, exponent: TensorLike) -> Tensor:
+    """`self ** exponent`, element by element. See `pow`."""
     operator: Any = _power_for(self, exponent).primitive.operator
     return operator.__func__(self, exponent)
 
 
 @method()
 def __ipow__(self: Tensor, exponent: TensorLike) -> Tensor:
+    """`self **= exponent`, element by element. See `pow`."""
     return _power_for(self, exponent).inplace_primitive.operator(self, exponent)
 
 

@@ -45,6 +45,7 @@ def __dlpack__(self: Tensor, **options: Any) -> object:
 
 @method()
 def __dlpack_device__(self: Tensor) -> tuple[int, int]:
+    """DLPack's code for the CPU, and the device number 0."""
     return _DLPACK_CPU
 
 

@@ -13,6 +13,7 @@ from numbagrad.ops.shape.split import unbind
 
 @method()
 def __bool__(self: Tensor) -> bool:
+    """Whether the only element is not zero. Any other number of elements raises."""
     if self._layout.numel != 1:
         raise RuntimeError(f"Boolean value of Tensor of shape {list(self.shape)} is ambiguous: use any() or all()")
     truth, watching = bool(only_element(self)), observer.current()
@@ -33,16 +34,19 @@ def _only_item(tensor: Tensor) -> float:
 
 @method()
 def __float__(self: Tensor) -> float:
+    """The only element, as a Python float."""
     return float(_only_item(self))
 
 
 @method()
 def __int__(self: Tensor) -> int:
+    """The only element, as a Python int. A float is rounded towards zero."""
     return int(_only_item(self))
 
 
 @method()
 def __index__(self: Tensor) -> int:
+    """The only element of an integer or boolean tensor, for use as an index."""
     if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
         raise TypeError(f"a tensor needs exactly one integer element to serve as an index, but is {self._layout}")
     return int(self.item())
@@ -50,11 +54,13 @@ def __index__(self: Tensor) -> int:
 
 @method()
 def __format__(self: Tensor, format_spec: str) -> str:
+    """A 0-d tensor is formatted as its number. Any other takes no format, and prints as usual."""
     return object.__format__(self, format_spec) if self._layout.ndim else format(self.item(), format_spec)
 
 
 @method()
 def __iter__(self: Tensor) -> Iterator[Tensor]:
+    """Views of the slices along the first axis."""
     if not self._layout.ndim:
         raise TypeError("iteration over a 0-d tensor")
     if self.requires_grad and is_grad_enabled():
@@ -64,11 +70,13 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
 
 @method()
 def __reversed__(self: Tensor) -> Tensor:
+    """A copy with the first axis reversed."""
     return self.flip(0) if self.ndim else self
 
 
 @method()
 def __contains__(self: Tensor, element: object) -> bool:
+    """Whether `self == element` holds anywhere."""
     found: Any = self == element
     if not isinstance(found, Tensor):
         raise RuntimeError(f"`in` looks for a number or a tensor in a tensor, but got {type(element).__name__}")

@@ -125,6 +125,11 @@ def pin_memory(self: Tensor) -> Tensor:
     return self
 
 
+def _nbytes(self: Tensor) -> int:
+    """The bytes in all the elements."""
+    return self.numel() * self.element_size()
+
+
 publish_as("type", _type, function=False)
 publish_as("ndimension", Tensor.dim, function=False)
 publish_as("nelement", Tensor.numel, function=False)
@@ -137,11 +142,7 @@ publish_as(
     "is_cuda is_mps is_xpu is_meta is_sparse is_sparse_csr is_quantized is_nested is_mkldnn", False, function=False
 )
 publish_as("itemsize", property(element_size), function=False)
-publish_as(
-    "nbytes",
-    property(lambda self: self.numel() * self.element_size(), doc="The bytes in all the elements."),
-    function=False,
-)
+publish_as("nbytes", property(_nbytes), function=False)
 
 
 class _Limits:
