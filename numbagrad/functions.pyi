@@ -3,458 +3,776 @@
 # fmt: off
 # mypy: disable-error-code="override,misc"
 from collections.abc import Sequence
+from numbagrad.core.device import DeviceLike, memory_format
 from numbagrad.core.dtypes import dtype
-from numbagrad.core.layout import Dims
+from numbagrad.core.layout import Dims, Size
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions
 from numbagrad.ops.elementwise.pointwise import Number, TensorLike
 from numbagrad.ops.nn.convolution.geometry import Sizes
 from numbagrad.ops.random.generator import Generator
 from numpy import dtype as _dtype, ndarray
-from typing import Any
+from typing import Any, Unpack
 
-def __pos__(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+def __pos__(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `positive`. `+input`, which is the tensor itself and not a copy."""
 def _sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Dirichlet draws along the last axis, which can be differentiated by their concentrations."""
 def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Gamma draws of unit rate, which can be differentiated by their shape."""
-def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def absolute(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def add(input: TensorLike, other: Any, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor: ...
-def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor: ...
-def addcdiv(input: Tensor, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor: ...
-def addcmul(input: Tensor, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor: ...
-def addmm(input: Tensor, mat1: Any, mat2: Any, *last: Tensor, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor: ...
-def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor: ...
-def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor: ...
-def adjoint(input: Tensor) -> Tensor: ...
-def all(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool: ...
-def amax(input: Tensor, dim: Dims = (), keepdim: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def amin(input: Tensor, dim: Dims = (), keepdim: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Any = None) -> Any: ...
-def any(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def arccos(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def arccosh(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def arcsin(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def arcsinh(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def arctan(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def arctan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def arctanh(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor: ...
+def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The magnitude of each element. The gradient at 0 is 0."""
+def absolute(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `abs`. The magnitude of each element. The gradient at 0 is 0."""
+def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The angle in [0, pi] that has this cosine. It is NaN outside [-1, 1]."""
+def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `cosh` that is not negative. It is NaN below 1."""
+def add(input: TensorLike, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`input + alpha * other`, broadcast to a common shape and promoted to a common dtype."""
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor:
+    """beta * input + alpha * bmm(batch1, batch2).sum(0): batches of (b, n, k) and (b, k, m) give one (n, m)."""
+def addcdiv(input: Tensor, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`input + value * tensor1 / tensor2`, in one pass over memory. `tensor1` or `tensor2` must hold floats."""
+def addcmul(input: Tensor, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`input + value * tensor1 * tensor2`, in one pass over memory."""
+def addmm(input: Tensor, mat1: Any, mat2: Any, *last: Tensor, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor:
+    """beta * input + alpha * (mat1 @ mat2), for two matrices. `input` broadcasts to the product."""
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor:
+    """beta * input + alpha * (mat @ vec), for a matrix and a vector."""
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor:
+    """beta * input + alpha * outer(vec1, vec2)"""
+def adjoint(input: Tensor) -> Tensor:
+    """A view with the last two dims swapped, which transposes each matrix of a batch."""
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """Whether no element is zero, over one dim, several, or by default all. No elements give True."""
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds for every element, as a Python bool."""
+def amax(input: Tensor, dim: Dims = (), keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The largest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
+def amin(input: Tensor, dim: Dims = (), keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The smallest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None) -> Any:
+    """The named pair (min, max): `amin` and `amax` along `dim`, or over all the elements."""
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """Whether some element is not zero, over one dim, several, or by default all. No elements give False."""
+def arange(start: float = 0, end: float | None = None, step: float = 1, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """The vector `start, start + step, ...`, which stops before `end`. `arange(n)` counts from 0 to n - 1."""
+def arccos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `acos`. The angle in [0, pi] that has this cosine. It is NaN outside [-1, 1]."""
+def arccosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `acosh`. The inverse of `cosh` that is not negative. It is NaN below 1."""
+def arcsin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `asin`. The angle in [-pi/2, pi/2] that has this sine. It is NaN outside [-1, 1]."""
+def arcsinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `asinh`. The inverse of `sinh`."""
+def arctan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `atan`. The angle in [-pi/2, pi/2] that has this tangent."""
+def arctan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `atan2`. The angle in [-pi, pi] from the positive x axis to the point where y is `input` and x is `other`."""
+def arctanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `atanh`. The inverse of `tanh`. It is infinite at -1 and 1, and NaN beyond them."""
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The int64 index of the first largest element along `dim`, or in the flattened input. NaN counts as largest."""
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The int64 index of the first smallest element along `dim`, or in the flattened input. NaN counts as smallest."""
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False, *, out: Tensor | None = None) -> Tensor:
-    """Unless `stable`, ties come in the same order as in PyTorch."""
-def argwhere(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None, *, out: Tensor | None = None) -> Tensor: ...
-def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
-    """The data as a tensor, sharing its memory and history where that is possible."""
-def asarray(obj: Any, *, dtype: Any = None, copy: bool | None = None, requires_grad: bool | None = None, **options: Any) -> Tensor:
+    """The int64 indices that `sort` gives, without the values."""
+def argwhere(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The int64 coordinates of the n elements that are not zero, as (n, input.ndim). See `nonzero`."""
+def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None, *, out: Tensor | None = None) -> Tensor:
+    """A view of the storage whose element (i, j, ...) is at storage_offset + i * stride[0] + j * stride[1] + ..."""
+def as_tensor(data: object, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
+    """The data as a tensor, copied only if it must be."""
+def asarray(obj: object, *, dtype: DTypeLike = None, device: DeviceLike = None, copy: bool | None = None, requires_grad: bool | None = None) -> Tensor:
     """Like `as_tensor`, but the bytes of a plain buffer are read as elements of the dtype, as by `frombuffer`."""
-def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def atleast_1d(*tensors: Any, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def atleast_2d(*tensors: Any, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def atleast_3d(*tensors: Any, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor: ...
-def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor: ...
+def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The angle in [-pi/2, pi/2] that has this sine. It is NaN outside [-1, 1]."""
+def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `sinh`."""
+def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The angle in [-pi/2, pi/2] that has this tangent."""
+def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The angle in [-pi, pi] from the positive x axis to the point where y is `input` and x is `other`."""
+def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `tanh`. It is infinite at -1 and 1, and NaN beyond them."""
+def atleast_1d(*tensors: Tensor | Sequence[Tensor], out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """The tensor, viewed with shape (1,) if it is 0-d. Several tensors, or a list of them, give a tuple."""
+def atleast_2d(*tensors: Tensor | Sequence[Tensor], out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """The tensor, with dims of size 1 put in front until it has two. Several tensors, or a list, give a tuple."""
+def atleast_3d(*tensors: Tensor | Sequence[Tensor], out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """The tensor with at least three dims: () becomes (1, 1, 1), (n,) becomes (1, n, 1), and (m, n) becomes (m, n, 1)."""
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor:
+    """beta * input + alpha * bmm(batch1, batch2): `addmm` for each matrix of a batch."""
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+    """Ones and zeros in the input's shape and dtype. Each is 1 with the probability in `input`, or `p` if given."""
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
     """input1 @ weight[k] @ input2 + bias[k], for each output feature k."""
-def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0, *, out: Tensor | None = None) -> Tensor: ...
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """How often each of 0, 1, ..., max(input) occurs in a vector of non-negative integers."""
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None, *, out: Tensor | None = None) -> Tensor:
-    """The number of successes in `count` trials."""
-def bitwise_and(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def bitwise_left_shift(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def bitwise_or(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def bitwise_right_shift(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def bitwise_xor(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def blackman_window(window_length: int, periodic: bool = True, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def block_diag(*tensors: Tensor, out: Tensor | None = None) -> Tensor: ...
-def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def broadcast_shapes(*shapes: Any, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def broadcast_tensors(*tensors: Any, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-def broadcast_to(self: Tensor, *sizes: Any, size: Any = None) -> Tensor: ...
-def bucketize(input: TensorLike, boundaries: Tensor, *, out_int32: bool = False, right: bool = False, out: Tensor | None = None) -> Tensor: ...
-def cartesian_prod(*tensors: Tensor, out: Tensor | None = None) -> Tensor: ...
-def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor: ...
+    """The number of successes in `count` trials that each succeed with probability `prob`."""
+def bitwise_and(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input & other`, for integers and bools."""
+def bitwise_left_shift(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input << other`, for integers. Bits that leave the dtype are lost."""
+def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`~input`: integers with every bit flipped, or bools negated."""
+def bitwise_or(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input | other`, for integers and bools."""
+def bitwise_right_shift(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input >> other`, for integers. A negative number stays negative."""
+def bitwise_xor(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input ^ other`, for integers and bools."""
+def blackman_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+    """The Blackman window: 0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t) for t = 2 * pi * i / N."""
+def block_diag(*tensors: Tensor, out: Tensor | None = None) -> Tensor:
+    """A matrix with the given ones corner to corner down its diagonal, and zeros elsewhere. A vector is one row."""
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The products of two batches of matrices: (b, n, k) and (b, k, m) give (b, n, m). Nothing broadcasts."""
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
+    """The shape that tensors of these shapes broadcast to. They align at the last dim, and a size of 1 fits any."""
+def broadcast_tensors(*tensors: Tensor | Sequence[Tensor], out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """Each of the tensors, expanded to the shape that they broadcast to together. Nothing is copied."""
+def broadcast_to(self: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
+    """Alias of `expand`. A view that repeats dims of size 1 to the given sizes, by a stride of 0, and so takes no memory."""
+def bucketize(input: TensorLike, boundaries: Tensor, *, out_int32: bool = False, right: bool = False, out: Tensor | None = None) -> Tensor:
+    """For each element, how many of the ascending `boundaries` are below it, or with `right` at or below it."""
+def cartesian_prod(*tensors: Tensor, out: Tensor | None = None) -> Tensor:
+    """A row for each way to take one element from each vector, the last varying fastest."""
+def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Join tensors end to end along `dim`. Their other sizes must agree, and their dtypes are promoted to one."""
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = 'use_mm_for_euclid_dist_if_necessary', *, out: Tensor | None = None) -> Tensor:
-    """The distance from each row of x1 to each row of x2. By a matrix product it is quicker, but less exact."""
-def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def celu(input: Tensor, alpha: float = 1.0, *, out: Tensor | None = None) -> Tensor: ...
-def celu_(input: Tensor, alpha: float = 1.0) -> Tensor: ...
+    """The `p`-norm distance from each row of `x1` to each row of `x2`: (..., n, d) and (..., m, d) give (..., n, m)."""
+def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Each element rounded up to a whole number, in the same dtype."""
+def celu(input: Tensor, alpha: float = 1.0, *, out: Tensor | None = None) -> Tensor:
+    """x where x is positive, and alpha * (exp(x / alpha) - 1) elsewhere."""
+def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """In-place `celu`. x where x is positive, and alpha * (exp(x / alpha) - 1) elsewhere."""
 def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """The lower triangular L with L @ L.mT = input, or its transpose."""
-def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor: ...
+    """The lower triangular L with L @ L.mT = input, or L.mT if `upper`. Only that triangle of the input is read."""
+def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is `input`: the lower one, unless `upper`."""
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """X with A @ X = input, where input2 is the Cholesky factor of A."""
-def chunk(input: Tensor, chunks: int, dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-def clamp(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None, *, out: Tensor | None = None) -> Tensor: ...
-def clamp_max(input: Tensor, max: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def clamp_min(input: Tensor, min: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def clip(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None, *, out: Tensor | None = None) -> Tensor: ...
-def clone(input: Tensor, *, memory_format: Any = None, out: Tensor | None = None) -> Tensor: ...
-def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor: ...
-def combinations(input: Tensor, r: int = 2, with_replacement: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def concat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor: ...
-def concatenate(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor: ...
+    """X with A @ X = input, where `input2` is the Cholesky factor of A: the lower one, unless `upper`."""
+def chunk(input: Tensor, chunks: int, dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """`split` into views of size ceil(n / chunks) along `dim`. There may be fewer than `chunks`: see `tensor_split`."""
+def clamp(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Each element raised to at least `min`, and then lowered to at most `max`. One bound may be left out."""
+def clamp_max(input: Tensor, max: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """Each element lowered to at most `max`."""
+def clamp_min(input: Tensor, min: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """Each element raised to at least `min`."""
+def clip(input: Tensor, min: TensorLike | None = None, max: TensorLike | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `clamp`. Each element raised to at least `min`, and then lowered to at most `max`. One bound may be left out."""
+def clone(input: Tensor, *, memory_format: memory_format | None = None, out: Tensor | None = None) -> Tensor:
+    """A copy in new memory, through which gradients flow back to the input."""
+def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """`cat` along dim 1, with each vector or 0-d tensor taken as a column."""
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """A row for each way to choose `r` of a vector's elements, in the order of `itertools.combinations`."""
+def concat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `cat`. Join tensors end to end along `dim`. Their other sizes must agree, and their dtypes are promoted to one."""
+def concatenate(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `cat`. Join tensors end to end along `dim`. Their other sizes must agree, and their dtypes are promoted to one."""
 def conj(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Every tensor is real already."""
+    """The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Alias of `conj`. Every tensor is real already."""
-def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0, *, out: Tensor | None = None) -> Tensor: ...
+    """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0, *, out: Tensor | None = None) -> Tensor:
+    """Pad with `value`. `pad` is (before, after) for the last axis, then for the one before it, and so on."""
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0, dilation: Sizes = 1, groups: int = 1) -> Tensor:
-    """Cross-correlation of ([batch], in, *size) with a weight of (out, in / groups, *kernel)."""
+    """Slide filters over an input of ([batch], in, *size), which gives ([batch], out, *positions)."""
 def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0, dilation: Sizes = 1, groups: int = 1) -> Tensor:
-    """Cross-correlation of ([batch], in, *size) with a weight of (out, in / groups, *kernel)."""
+    """Slide filters over an input of ([batch], in, *size), which gives ([batch], out, *positions)."""
 def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0, dilation: Sizes = 1, groups: int = 1) -> Tensor:
-    """Cross-correlation of ([batch], in, *size) with a weight of (out, in / groups, *kernel)."""
+    """Slide filters over an input of ([batch], in, *size), which gives ([batch], out, *positions)."""
 def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0, output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1) -> Tensor:
-    """The input gradient of a convolution, for ([batch], in, *size) and a weight of (in, out / groups, *kernel)."""
+    """The transpose of a convolution: each input element adds a scaled copy of the filters to the result."""
 def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0, output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1) -> Tensor:
-    """The input gradient of a convolution, for ([batch], in, *size) and a weight of (in, out / groups, *kernel)."""
+    """The transpose of a convolution: each input element adds a scaled copy of the filters to the result."""
 def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0, output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1) -> Tensor:
-    """The input gradient of a convolution, for ([batch], in, *size) and a weight of (in, out / groups, *kernel)."""
-def copysign(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def corrcoef(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    """The transpose of a convolution: each input element adds a scaled copy of the filters to the result."""
+def copysign(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """The magnitude of `input` with the sign bit of `other`, as floats."""
+def corrcoef(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The Pearson correlations of a matrix's rows: cov[i, j] / sqrt(cov[i, i] * cov[j, j]), clamped to [-1, 1]."""
+def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The cosine of angles in radians."""
+def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic cosine, `(exp(input) + exp(-input)) / 2`."""
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08, *, out: Tensor | None = None) -> Tensor:
-    """The dot product of the two along a dim, each divided by max(its norm, eps)."""
-def count_nonzero(input: Tensor, dim: Dims = None, *, out: Tensor | None = None) -> Tensor: ...
+    """The cosine of the angle between vectors along `dim`: sum(x1 / max(|x1|, eps) * x2 / max(|x2|, eps))."""
+def count_nonzero(input: Tensor, dim: Dims = None, *, out: Tensor | None = None) -> Tensor:
+    """How many elements are not zero, over one dim, several, or by default all. The result is int64."""
 def cov(input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """The covariances of the rows. `fweights` count the observations, and `aweights` rate them."""
+    """The (v, v) covariances of v variables, from a (v, n) matrix of n observations. One variable gives a 0-d tensor."""
 def cross(input: Tensor, other: Tensor, dim: int | None = None, *, out: Tensor | None = None) -> Tensor:
-    """With no `dim`, along the first axis of length 3."""
-def cummax(input: Tensor, dim: int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def cummin(input: Tensor, dim: int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None) -> Tensor: ...
-def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def det(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def detach(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def detach_(input: Tensor) -> Tensor: ...
-def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor: ...
-def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1, *, out: Tensor | None = None) -> Tensor: ...
-def diagflat(input: Tensor, offset: int = 0, *, out: Tensor | None = None) -> Tensor: ...
-def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None) -> Tensor: ...
-def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None) -> Tensor: ...
-def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None) -> Tensor: ...
-def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def dist(input: Tensor, other: Tensor, p: float = 2, *, out: Tensor | None = None) -> Tensor: ...
-def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor: ...
-def divide(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor: ...
-def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def dropout(input: Tensor, p: float, train: bool, *, out: Tensor | None = None) -> Tensor: ...
-def dsplit(input: Tensor, indices_or_sections: Any, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor: ...
+    """The cross products of the 3-vectors along `dim`, by default the first axis of size 3. The others broadcast."""
+def cummax(input: Tensor, dim: int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """(values, indices): the largest element so far along `dim`, and where it is. The latest of a tie is chosen."""
+def cummin(input: Tensor, dim: int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """(values, indices): the smallest element so far along `dim`, and where it is. The latest of a tie is chosen."""
+def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """Running products along `dim`. `dtype` converts the input first; without it, integers and bools give int64."""
+def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """Running sums along `dim`. `dtype` converts the input first; without it, integers and bools give int64."""
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None) -> Tensor:
+    """`trapezoid` from the first sample to each later one, so the result is one shorter than `y` along `dim`."""
+def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Degrees converted to radians."""
+def det(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The determinant of each square matrix: (..., n, n) gives (...). Its gradient is right at singular matrices too."""
+def detach(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A tensor on the same memory that has no history and needs no gradient."""
+def detach_(input: Tensor) -> Tensor:
+    """Drop the tensor's history in place, leaving a leaf that needs no gradient. A view cannot be detached so."""
+def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """From a vector, a square matrix with it on a diagonal. From a matrix, a copy of that diagonal."""
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1, *, out: Tensor | None = None) -> Tensor:
+    """Square matrices of zeros, with the input's last dim on a diagonal: (..., n) gives (..., n, n)."""
+def diagflat(input: Tensor, offset: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """A square matrix with the flattened input on the diagonal that is `offset` above the main one."""
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None) -> Tensor:
+    """A view of the elements at (i, i + offset) in `dim1` and `dim2`. Those dims go, and the diagonal comes last."""
+def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None) -> Tensor:
+    """A copy of the input with `src` in place of `input.diagonal(offset, dim1, dim2)`, whose shape it must have."""
+def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Each element minus the one before it along `dim`, repeated `n` times. Each pass shortens the dim by one."""
+def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The derivative of `lgamma`."""
+def dist(input: Tensor, other: Tensor, p: float = 2, *, out: Tensor | None = None) -> Tensor:
+    """The `p`-norm of `input - other` over all its elements, as a 0-d tensor."""
+def div(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+    """`input / other`, element by element, with broadcasting."""
+def divide(input: TensorLike, other: TensorLike, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+    """Alias of `div`. `input / other`, element by element, with broadcasting."""
+def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """sum(input * tensor), for two vectors of one length and dtype."""
+def dropout(input: Tensor, p: float, train: bool, *, out: Tensor | None = None) -> Tensor:
+    """If `train`, zero each element with probability `p`, and divide the rest by 1 - p. Otherwise return the input."""
+def dsplit(input: Tensor, indices_or_sections: int | Sequence[int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """`tensor_split` along dim 2. A number of sections must divide its size."""
+def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """`cat` along dim 2, after `atleast_3d`."""
 def einsum(*args: Any, out: Tensor | None = None) -> Tensor:
-    """`einsum(\"bij,bjk->bik\", a, b)`, or `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
-def empty(*sizes: Any, size: Any = None, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor: ...
-def empty_like(input: Tensor, *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor: ...
-def empty_strided(size: Sequence[int], stride: Sequence[int], *, dtype: Any = None, **options: Any) -> Tensor: ...
-def eq(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
+    """A sum of products, written as an equation with a letter for each axis: `einsum(\"bij,bjk->bik\", a, b)`."""
+def empty(*sizes: int | Sequence[int], size: Sequence[int] | None = None, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A tensor of uninitialised values, whose shape is given as `empty(2, 3)` or `empty((2, 3))`."""
+def empty_like(input: Tensor, *, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A tensor of uninitialised values with the input's shape, and by default its dtype and order of axes in memory."""
+def empty_strided(size: Sequence[int], stride: Sequence[int], *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """An uninitialised tensor with the given sizes and strides. Strides count elements, not bytes."""
+def eq(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where `input == other`, after broadcasting and promotion. NaN equals nothing, not even NaN."""
 def equal(input: Tensor, other: Tensor) -> bool:
-    """Whether the shapes and all the elements are equal."""
-def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def eye(n: int, m: int | None = None, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def fill(input: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def fill_(self: Tensor, value: TensorLike) -> Tensor: ...
-def fix(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1, *, out: Tensor | None = None) -> Tensor: ...
-def flip(input: Tensor, *axes: Any, dims: Any = None, out: Tensor | None = None) -> Tensor:
+    """Whether the shapes and all the elements are equal, as a Python bool. The dtypes may differ."""
+def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The error function: `2 / sqrt(pi)` times the integral of `exp(-t * t)` from 0 to `input`."""
+def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 - erf(input)`, accurate even where `erf` rounds to 1."""
+def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `erf`. It is infinite at -1 and 1, and NaN beyond them."""
+def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """e to the power of each element."""
+def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """2 to the power of each element."""
+def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`exp(input) - 1`, without the cancellation that the subtraction has near 0."""
+def eye(n: int, m: int | None = None, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A matrix of n rows and m columns (by default n), with ones on the diagonal and zeros elsewhere."""
+def fill(input: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """A new tensor of the input's shape and dtype, with `value` in every element."""
+def fill_(self: Tensor, value: TensorLike) -> Tensor:
+    """Set every element to `value`, a number or a 0-d tensor, and return the tensor."""
+def fix(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `trunc`. Each element rounded towards zero to a whole number, in the same dtype."""
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1, *, out: Tensor | None = None) -> Tensor:
+    """Merge the dims from `start_dim` to `end_dim`, both included, into one. Like `reshape`, it copies only if it must."""
+def flip(input: Tensor, *axes: int | Sequence[int], dims: Dims = None, out: Tensor | None = None) -> Tensor:
     """A copy with the order of the elements reversed along each of `dims`."""
-def fliplr(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def flipud(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def float_power(input: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def floor_divide(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
+def fliplr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy with dim 1 reversed, which mirrors a matrix left to right."""
+def flipud(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy with dim 0 reversed, which turns a matrix upside down."""
+def float_power(input: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input ** exponent`, computed and returned in float64 whatever the operands' dtypes."""
+def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Each element rounded down to a whole number, in the same dtype."""
+def floor_divide(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input // other`: the quotient rounded down, as in Python. Dividing integers by zero raises."""
 def fmax(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """NaN loses, and a tie's gradient goes to `input`."""
+    """The larger of each pair of elements, ignoring a NaN unless both are. In a tie, `input` gets the gradient."""
 def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """NaN loses, and a tie's gradient goes to `input`."""
-def fmod(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor on the memory of another library's array, or of a DLPack capsule."""
+    """The smaller of each pair of elements, ignoring a NaN unless both are. In a tie, `input` gets the gradient."""
+def fmod(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """What is left over when the quotient is rounded towards zero. It has the sign of `input`, as in C."""
+def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`input - trunc(input)`: the part after the point, with the element's sign."""
+def from_dlpack(ext_tensor: object, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+    """A tensor on the memory of another library's CPU array, or of a DLPack capsule. `copy` gives it its own."""
 def from_numpy(ndarray: ndarray[tuple[Any, ...], _dtype[Any]]) -> Tensor:
-    """A tensor on an array's memory."""
-def frombuffer(buffer: Any, *, dtype: Any, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor: ...
-def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def full_like(input: Tensor, fill_value: Any, *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor: ...
-def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor: ...
-def ge(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def greater(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def greater_equal(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
+    """A tensor on an array's memory, so that each sees what is written to the other."""
+def frombuffer(buffer: Any, *, dtype: DTypeLike, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
+    """A vector on a buffer's memory: `count` elements of `dtype` (by default all), starting `offset` bytes in."""
+def full(size: Sequence[int], fill_value: TensorLike, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A tensor of shape `size` with `fill_value` in every element."""
+def full_like(input: Tensor, fill_value: TensorLike, *, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A tensor of `fill_value` with the input's shape, and by default its dtype and its order of axes in memory."""
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
+    """Pick elements along `dim`. For a matrix and dim 1, out[i, j] = input[i, index[i, j]]."""
+def ge(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where `input >= other`. It is false where either is NaN."""
+def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `outer`. The matrix of input[i] * vec2[j], for two vectors."""
+def greater(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `gt`. A bool tensor of where `input > other`. It is false where either is NaN."""
+def greater_equal(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `ge`. A bool tensor of where `input >= other`. It is false where either is NaN."""
 def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
-    """Standardise each group of channels in each sample of (N, C, ...)."""
-def gt(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def hamming_window(window_length: int, periodic: bool = True, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def hann_window(window_length: int, periodic: bool = True, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor: ...
-def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    """Standardise each sample of (N, C, ...) over each of `num_groups` equal runs of its channels."""
+def gt(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where `input > other`. It is false where either is NaN."""
+def hamming_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+    """The Hamming window: 0.54 - 0.46 * cos(t) for t = 2 * pi * i / N."""
+def hann_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+    """The Hann window: 0.5 - 0.5 * cos(t) for t = 2 * pi * i / N."""
+def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
+    """0 where `|input| <= lambd`, and `input` elsewhere."""
+def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The step function: 0 where `input` is negative, 1 where it is positive, and `values` where it is 0."""
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None) -> Tensor:
-    """Counts in equal bins from min to max or, if those are equal, over the range of the data."""
+    """Counts of the elements in `bins` equal bins from `min` to `max`, in the input's dtype."""
 def histogram(input: Tensor, bins: int | Tensor = 100, *, range: Sequence[float] | None = None, weight: Tensor | None = None, density: bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-    """`bins` is their number, or their edges. Each holds its left edge, and the last its right edge too."""
-def hsplit(input: Tensor, indices_or_sections: Any, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor: ...
-def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Tensor | None = None) -> Tensor: ...
-def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def index_fill(input: Tensor, dim: int, index: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor: ...
-def index_reduce(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor: ...
-def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def is_complex(input: Tensor) -> bool: ...
+    """The named pair (hist, bin_edges): how many elements fall in each bin, and the edges, which are one more."""
+def hsplit(input: Tensor, indices_or_sections: int | Sequence[int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """`tensor_split` along dim 1, or along a vector's only dim. A number of sections must divide its size."""
+def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """`cat` along dim 1, or along dim 0 for vectors and 0-d tensors."""
+def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`sqrt(input ** 2 + other ** 2)` of floats, without overflow in the squares."""
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Tensor | None = None) -> Tensor:
+    """A copy with `alpha` times slice i of `source` added to slice `index[i]`, along `dim`."""
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy with slice `index[i]` along `dim` replaced by slice i of `source`. `index` is a vector."""
+def index_fill(input: Tensor, dim: int, index: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """A copy with the slices along `dim` that a vector of indices names set to `value`, a number or a 0-d tensor."""
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """A copy after `copy[indices] = values`, where `indices` has tensors of integers or masks for the leading dims."""
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put`, in place."""
+def index_reduce(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
+    """`scatter_reduce` for whole slices: slice i of `source` along `dim` is combined into slice `index[i]`."""
+def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy of the slices along `dim` that a vector of indices names. They may repeat, but cannot be negative."""
+def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The dot product of each row of `input` with each row of `other`: (*a, k) and (*b, k) give (*a, *b)."""
+def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
+def is_complex(input: Tensor) -> bool:
+    """Always False, as there are no complex tensors."""
 def is_conj(input: Tensor) -> bool:
-    """No view is lazily conjugated or negated."""
-def is_floating_point(input: Tensor) -> bool: ...
+    """Always False: no view is lazily conjugated or negated."""
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is float16, bfloat16, float32 or float64."""
 def is_neg(input: Tensor) -> bool:
-    """Alias of `is_conj`. No view is lazily conjugated or negated."""
-def is_nonzero(input: Tensor) -> bool: ...
-def is_same_size(input: Tensor, other: Tensor) -> bool: ...
-def is_signed(input: Tensor) -> bool: ...
-def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def isfinite(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    """Alias of `is_conj`. Always False: no view is lazily conjugated or negated."""
+def is_nonzero(input: Tensor) -> bool:
+    """Whether a tensor's only element is not zero: `bool(input)`. Any other number of elements raises."""
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have the same shape."""
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype can hold negative numbers."""
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where `|input - other| <= atol + rtol * |other|`. The two must have the same dtype."""
+def isfinite(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where the elements are neither infinite nor NaN."""
 def isin(elements: TensorLike, test_elements: TensorLike, *, assume_unique: bool = False, invert: bool = False, out: Tensor | None = None) -> Tensor:
-    """Whether each element is among the test elements. `assume_unique` is only a hint."""
-def isinf(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def isnan(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def isreal(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
+    """A bool for each of `elements`: whether it is among `test_elements`, or with `invert` whether it is not."""
+def isinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where the elements are infinite, with either sign."""
+def isnan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where the elements are NaN."""
+def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where the elements are -inf."""
+def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where the elements are +inf."""
+def isreal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """True for every element, as there are no complex dtypes."""
+def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The Kronecker product: each element of `input` becomes a block, that element times `other`."""
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """(values, indices) of the `k`-th smallest element along `dim`. `k` counts from 1."""
 def layer_norm(input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
-    """Standardise over the last dims, whose sizes are `normalized_shape`."""
-def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def le(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def lerp(input: Tensor, end: Tensor, weight: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def less(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def less_equal(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def log(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor: ...
-def logaddexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def logaddexp2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    """(x - mean) / sqrt(variance + eps) * weight + bias, over the last dims, whose sizes are `normalized_shape`."""
+def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`input * 2 ** other`, as floats."""
+def le(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where `input <= other`. It is false where either is NaN."""
+def lerp(input: Tensor, end: Tensor, weight: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input + weight * (end - input)`: exactly `input` at a weight of 0, and exactly `end` at 1."""
+def less(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `lt`. A bool tensor of where `input < other`. It is false where either is NaN."""
+def less_equal(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `le`. A bool tensor of where `input <= other`. It is false where either is NaN."""
+def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`log(|gamma(input)|)`. For a positive integer n, that is the logarithm of (n - 1)!."""
+def linspace(start: TensorLike, end: TensorLike, steps: int, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A vector of `steps` evenly spaced values, of which the first is `start` and the last is `end`."""
+def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The natural logarithm of each element: -inf at 0, and NaN below it."""
+def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of each element to base 10."""
+def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`log(1 + input)`, accurate even where `1 + input` would round to 1."""
+def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of each element to base 2."""
+def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
+    """x - logsumexp(x) along `dim`: the logarithm of `softmax`, accurate even where that underflows to 0."""
+def logaddexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`log(exp(input) + exp(other))` without overflow: the sum of two numbers that are kept as logarithms."""
+def logaddexp2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`log2(2 ** input + 2 ** other)` without overflow."""
 def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
-    """The sum so far is kept relative to the peak so far, and rescaled whenever that rises."""
-def logdet(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def logical_and(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def logical_or(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def logical_xor(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor: ...
-def logspace(start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def lt(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def masked_fill(input: Tensor, mask: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def matrix_exp(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor: ...
-def max(input: Tensor, second: Any = None, keepdim: Any = None, *, dim: Any = None, other: Any = None, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-    """The largest element; with a dim, (values, indices) along it; with a second tensor, their `maximum`."""
+    """log(cumsum(exp(input))) along `dim`, computed so that exp does not overflow."""
+def logdet(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The log of each matrix's determinant: -inf where that is zero, and NaN where it is negative."""
+def logical_and(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where both operands are nonzero."""
+def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where the elements are zero."""
+def logical_or(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where at least one operand is nonzero."""
+def logical_xor(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where exactly one operand is nonzero."""
+def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
+    """`log(p / (1 - p))` of probabilities p: the inverse of `sigmoid`."""
+def logspace(start: TensorLike, end: TensorLike, steps: int, base: float = 10.0, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """`base ** linspace(start, end, steps)`: a geometric progression, whose ends are given as exponents."""
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """log(sum(exp(input))) over one dim or several, computed so that exp does not overflow."""
+def lt(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where `input < other`. It is false where either is NaN."""
+def masked_fill(input: Tensor, mask: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """A copy with `value` wherever the bool tensor `mask` is true. The mask and the input broadcast together."""
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy in which the places where a bool mask is true take the elements of `source`, one after another."""
+def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A vector of the elements where a bool mask is true, in row-major order. The two broadcast together."""
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The matrix product, `input @ other`: (..., n, k) and (..., k, m) give (..., n, m), and the batch axes broadcast."""
+def matrix_exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The exponential of each square matrix A: I + A + A @ A / 2! + A @ A @ A / 3! + ..."""
+def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
+    """The product of `n` copies of each square matrix. 0 gives the identity, and a negative `n` uses the inverse."""
+def max(input: Tensor, second: int | Tensor | None = None, keepdim: bool | None = None, *, dim: int | None = None, other: Tensor | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """The largest element, the largest along a dim, or the elementwise larger of two tensors. NaN beats any number."""
 def maximum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """NaN wins, and a tie shares the gradient."""
-def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
+    """The larger of each pair of elements, or NaN if either is. In a tie, each gets half of the gradient."""
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """The average over one dim, several, or by default all. Integers need a floating `dtype`. No elements give NaN."""
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-    """The lower of the two middle elements; with a dim, (values, indices) along it."""
-def meshgrid(*tensors: Any, indexing: str | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-def min(input: Tensor, second: Any = None, keepdim: Any = None, *, dim: Any = None, other: Any = None, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-    """The smallest element; with a dim, (values, indices) along it; with a second tensor, their `minimum`."""
+    """The middle element in sorted order; with a `dim`, (values, indices) along it. Any NaN makes it NaN."""
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """Coordinates on a grid: n vectors become n expanded views of one shape, in which the i-th varies along dim i."""
+def min(input: Tensor, second: int | Tensor | None = None, keepdim: bool | None = None, *, dim: int | None = None, other: Tensor | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """The smallest element, the smallest along a dim, or the elementwise smaller of two tensors. NaN beats any number."""
 def minimum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """NaN wins, and a tie shares the gradient."""
-def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    """The smaller of each pair of elements, or NaN if either is. In a tie, each gets half of the gradient."""
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of two matrices: (n, k) and (k, m) give (n, m). `matmul` also takes batches and vectors."""
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-    """The smallest of the commonest values, and the position that sorting puts last."""
-def moveaxis(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | None = None) -> Tensor: ...
-def movedim(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | None = None) -> Tensor: ...
-def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def mul(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor: ...
-def multiply(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    """(values, indices) of the commonest element along `dim`. Of equally common values it takes the smallest."""
+def moveaxis(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `movedim`. A view in which the dims at `source` have moved to `destination`. The others keep their order."""
+def movedim(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | None = None) -> Tensor:
+    """A view in which the dims at `source` have moved to `destination`. The others keep their order."""
+def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The values sorted along the first dim, with no indices."""
+def mul(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input * other`, element by element, broadcast to a common shape and promoted to a common dtype."""
+def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+    """`num_samples` indices drawn from each row of weights, with probabilities in proportion to those."""
+def multiply(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `mul`. `input * other`, element by element, broadcast to a common shape and promoted to a common dtype."""
+def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A matrix times a vector: (n, k) and (k,) give (n,)."""
 def mvlgamma(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm of the multivariate gamma function of dimension p."""
-def nan_to_num(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor: ...
-def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def nanquantile(input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear', out: Tensor | None = None) -> Tensor: ...
-def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-def narrow(input: Tensor, dim: int, start: Any, length: int, *, out: Tensor | None = None) -> Tensor: ...
-def narrow_copy(input: Tensor, dim: int, start: int, length: int, *, out: Tensor | None = None) -> Tensor: ...
-def ne(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def negative(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def nonzero(input: Tensor, *, as_tuple: bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def norm(input: Tensor, p: Any = 'fro', dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-def normal(mean: TensorLike, std: TensorLike = 1.0, size: Any = None, *, generator: Generator | None = None, out: Tensor | None = None, **options: Any) -> Tensor: ...
-def not_equal(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def ones(*sizes: Any, size: Any = None, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor: ...
-def ones_like(input: Tensor, *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor: ...
-def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    """The logarithm of the multivariate gamma function of dimension p, for elements above (p - 1) / 2."""
+def nan_to_num(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor:
+    """A copy with NaN, +inf and -inf replaced: by default with 0 and the dtype's highest and lowest finite values."""
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """The `mean` of the elements that are not NaN, or NaN where there are none."""
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """The `median` of the elements that are not NaN, or NaN where there are none."""
+def nanquantile(input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear', out: Tensor | None = None) -> Tensor:
+    """The `quantile` of the elements that are not NaN, or NaN where there are none."""
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """`sum`, with each NaN counted as 0."""
+def narrow(input: Tensor, dim: int, start: int | Tensor, length: int, *, out: Tensor | None = None) -> Tensor:
+    """A view of `length` slices along `dim`, from `start`. `x.narrow(1, i, n)` is `x[:, i : i + n]`."""
+def narrow_copy(input: Tensor, dim: int, start: int, length: int, *, out: Tensor | None = None) -> Tensor:
+    """`narrow`, as a contiguous copy."""
+def ne(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where `input != other`. It is true where either is NaN."""
+def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`-input`. To invert a bool tensor, use `logical_not`."""
+def negative(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `neg`. `-input`. To invert a bool tensor, use `logical_not`."""
+def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The float that is adjacent to `input` on the side of `other`, in float32 or float64."""
+def nonzero(input: Tensor, *, as_tuple: bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """The int64 coordinates of the n elements that are not zero, as (n, input.ndim), in row-major order."""
+def norm(input: Tensor, p: float | str | None = 'fro', dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """sum(abs(x) ** p) ** (1 / p) over `dim`, by default over all the elements. See `linalg.vector_norm`."""
+def normal(mean: TensorLike, std: TensorLike = 1.0, size: Sequence[int] | None = None, *, generator: Generator | None = None, dtype: DTypeLike = None, out: Tensor | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """Normal draws with the given means and standard deviations."""
+def not_equal(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `ne`. A bool tensor of where `input != other`. It is true where either is NaN."""
+def ones(*sizes: int | Sequence[int], size: Sequence[int] | None = None, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A tensor of ones, whose shape is given as `ones(2, 3)` or `ones((2, 3))`."""
+def ones_like(input: Tensor, *, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A tensor of ones with the input's shape, and by default its dtype and order of axes in memory."""
+def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The matrix of input[i] * vec2[j], for two vectors."""
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-06, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """The norm of x1 - x2 + eps along the last dim."""
+    """The `p`-norm of `x1 - x2 + eps` along the last dim: the distance between corresponding rows."""
 def pdist(input: Tensor, p: float = 2, *, out: Tensor | None = None) -> Tensor:
-    """The distance between each pair of rows, in the order of a matrix's upper triangle."""
-def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor: ...
-def pinverse(input: Tensor, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor: ...
+    """The `p`-norm distance between each pair of an (n, d) matrix's rows, as a vector of n * (n - 1) / 2."""
+def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """A view with the dims in another order: dim i of the result is dim `dims[i]` of the input."""
+def pinverse(input: Tensor, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.pinv`, in which singular values up to `rcond` times the largest count as zero."""
 def pixel_shuffle(input: Tensor, upscale_factor: int, *, out: Tensor | None = None) -> Tensor:
-    """(*, channels * r * r, height, width) becomes (*, channels, height * r, width * r)."""
+    """Turn each r * r channels into r x r blocks of pixels: (..., C * r * r, H, W) gives (..., C, H * r, W * r)."""
 def pixel_unshuffle(input: Tensor, downscale_factor: int, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `pixel_shuffle`."""
-def poisson(input: Tensor, generator: Generator | None = None, *, out: Tensor | None = None) -> Tensor: ...
-def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def positive(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def pow(input: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def prelu(input: Tensor, weight: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def qr(input, some = True, *, out: Tensor | tuple[Tensor, ...] | None = None): ...
-def quantile(input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear', out: Tensor | None = None) -> Tensor: ...
-def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def rand(*size: Any, generator: Generator | None = None, dtype: dtype | None = None, **options: Any) -> Tensor: ...
-def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor: ...
-def randint(*args: Any, generator: Generator | None = None, dtype: dtype | None = None, **options: Any) -> Tensor:
-    """`randint(low=0, high, size)`."""
-def randint_like(input: Tensor, *args: Any, generator: Generator | None = None, **options: Any) -> Tensor:
-    """`randint_like(input, low=0, high)`."""
-def randn(*size: Any, generator: Generator | None = None, dtype: dtype | None = None, **options: Any) -> Tensor: ...
-def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Any) -> Tensor: ...
-def randperm(n: int, *, generator: Generator | None = None, dtype: dtype | None = None, **options: Any) -> Tensor: ...
-def range(start: Any, end: Any, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
-    """`arange` with its end included."""
-def ravel(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    """The inverse of `pixel_shuffle`: (..., C, H * r, W * r) gives (..., C * r * r, H, W)."""
+def poisson(input: Tensor, generator: Generator | None = None, *, out: Tensor | None = None) -> Tensor:
+    """A Poisson draw for each rate in `input`, in its floating-point dtype. The gradient is zero."""
+def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The nth derivative of `digamma`, for n from 0 to 170."""
+def positive(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`+input`, which is the tensor itself and not a copy."""
+def pow(input: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input ** exponent`, element by element. Either may be a number."""
+def prelu(input: Tensor, weight: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`input` where it is positive, and `weight * input` elsewhere."""
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """The product along `dim`, or of all the elements."""
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """A copy with the elements of `source` written at positions in the flattened input, or added with `accumulate`."""
+def qr(input: Tensor, some: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """`linalg.qr` in its \"reduced\" mode or, if not `some`, its \"complete\" one."""
+def quantile(input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear', out: Tensor | None = None) -> Tensor:
+    """The value a fraction `q` of the way through the sorted elements, along `dim` or over them all."""
+def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Radians converted to degrees."""
+def rand(*sizes: int | Sequence[int], size: Sequence[int] | None = None, generator: Generator | None = None, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """Uniform draws from [0, 1), in a shape given as `rand(2, 3)` or `rand((2, 3))`. See `zeros` for the keywords."""
+def rand_like(input: Tensor, *, generator: Generator | None = None, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """Uniform draws from [0, 1) with the input's shape, and by default its dtype and order of axes in memory."""
+def randint(*args: Any, low: int | None = None, high: int | None = None, size: Sequence[int] | None = None, generator: Generator | None = None, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """Uniform integers from [low, high), by default as int64: `randint(high, size)` or `randint(low, high, size)`."""
+def randint_like(input: Tensor, *args: int, low: int | None = None, high: int | None = None, generator: Generator | None = None, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """Uniform integers from [low, high), with the input's shape and by default its dtype."""
+def randn(*sizes: int | Sequence[int], size: Sequence[int] | None = None, generator: Generator | None = None, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """Standard normal draws, in a shape given as `randn(2, 3)` or `randn((2, 3))`. See `zeros` for the keywords."""
+def randn_like(input: Tensor, *, generator: Generator | None = None, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """Standard normal draws with the input's shape, and by default its dtype and order of axes in memory."""
+def randperm(n: int, *, generator: Generator | None = None, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """The integers from 0 to n - 1 in a random order, by default as int64."""
+def range(start: float, end: float, step: float = 1, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+    """`start`, `start + step`, ... up to and including `end`. Unlike `arange`, it gives floats by default."""
+def ravel(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The elements as a contiguous vector, in row-major order. It is a view if the input is contiguous."""
 def real(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Alias of `conj`. Every tensor is real already."""
-def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def relu_(input: Tensor) -> Tensor: ...
-def remainder(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
+    """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 / input`. Integers give floats of the default dtype."""
+def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """max(input, 0). The gradient at 0 is 0."""
+def relu_(input: Tensor) -> Tensor:
+    """In-place `relu`. max(input, 0). The gradient at 0 is 0."""
+def remainder(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input % other`: what `floor_divide` leaves over. It has the sign of `other`, as in Python."""
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float, *, out: Tensor | None = None) -> Tensor:
-    """Scale down each slice along `dim` whose norm is over `maxnorm`."""
-def repeat_interleave(input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None, out: Tensor | None = None) -> Tensor: ...
-def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor: ...
+    """Scale each slice `input.select(dim, i)` whose `p`-norm is over `maxnorm` down to that norm."""
+def repeat_interleave(input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None, out: Tensor | None = None) -> Tensor:
+    """Repeat each slice along `dim` before going on to the next. With no dim, each element of the flattened input."""
+def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
+    """The same elements, in row-major order, in another shape: a view if the strides allow it, and otherwise a copy."""
 def resolve_conj(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Alias of `conj`. Every tensor is real already."""
+    """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
 def resolve_neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Alias of `conj`. Every tensor is real already."""
+    """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
 def result_type(tensor: TensorLike, other: TensorLike) -> dtype:
     """The dtype of `tensor + other`."""
 def rms_norm(input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
-    """Divide by the root mean square over the last dims. `eps` defaults to the precision of the arithmetic."""
-def roll(input: Tensor, shifts: Any, dims: Dims = None, *, out: Tensor | None = None) -> Tensor: ...
-def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1), *, out: Tensor | None = None) -> Tensor: ...
+    """x / sqrt(mean(x * x) + eps) * weight, over the last dims, whose sizes are `normalized_shape`."""
+def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None, *, out: Tensor | None = None) -> Tensor:
+    """A copy with the elements moved `shifts` places along `dims`. Those that pass one end come in at the other."""
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1), *, out: Tensor | None = None) -> Tensor:
+    """A copy turned by `k` quarter turns in the plane of two dims. With the default dims, a matrix turns anticlockwise."""
 def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
-    """Halves go to the even neighbour."""
-def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor: ...
-def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def rsub(input: TensorLike, other: TensorLike, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor: ...
-def scalar_tensor(s: Any, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def scatter(input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Any = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor: ...
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def scatter_reduce(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor: ...
-def searchsorted(sorted_sequence: Tensor, input: TensorLike, *, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor: ...
-def select(input: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor: ...
-def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor: ...
-def selu(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def selu_(input: Tensor) -> Tensor: ...
+    """Each element rounded to the nearest multiple of `10 ** -decimals`. Halves go to the even neighbour."""
+def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Alias of `vstack`. `cat` along dim 0, after `atleast_2d` has made each vector a row."""
+def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 / sqrt(input)`."""
+def rsub(input: TensorLike, other: TensorLike, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`other - alpha * input`: `sub` with its operands exchanged."""
+def scalar_tensor(s: TensorLike, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A 0-d tensor of the number `s`. Unlike in `tensor`, an int too gives the default floating-point dtype."""
+def scatter(input: Tensor, dim: int, index: Tensor, src: TensorLike | None = None, *, value: TensorLike | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
+    """A copy with `src` written at indices along `dim`. For a matrix and dim 1, out[i, index[i, j]] = src[i, j]."""
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`scatter` that adds. For a matrix and dim 1, out[i, index[i, j]] += src[i, j], and repeated indices accumulate."""
+def scatter_reduce(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
+    """`scatter` that combines the values which meet at a place, by \"sum\", \"prod\", \"mean\", \"amax\" or \"amin\"."""
+def searchsorted(sorted_sequence: Tensor, input: TensorLike, *, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    """For each value in `input`, the index at which inserting it would keep `sorted_sequence` ascending."""
+def select(input: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor:
+    """A view of the slice at `index` along `dim`, without that dim. `x.select(1, i)` is `x[:, i]`."""
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor:
+    """A copy of the input with `src` in place of `input.select(dim, index)`, whose shape it must have."""
+def selu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1.0507 * x where x is positive, and 1.0507 * 1.6733 * (exp(x) - 1) elsewhere."""
+def selu_(input: Tensor) -> Tensor:
+    """In-place `selu`. 1.0507 * x where x is positive, and 1.0507 * 1.6733 * (exp(x) - 1) elsewhere."""
 def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None) -> None:
-    """Change the options that are given. `sci_mode` goes back to automatic unless it is given too."""
-def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    """Change how tensors print. An option that is not given stays as it is, except `sci_mode`."""
+def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `sign`. 1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
+def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logistic function, `1 / (1 + exp(-input))`."""
+def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
+def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A bool tensor of where the sign bit is set. Unlike `input < 0`, it is true for -0.0."""
+def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The sine of angles in radians."""
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """sin(pi * x) / (pi * x). Near 0 it is a series, because there the quotient's derivatives cancel."""
-def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def slice_scatter(input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1, *, out: Tensor | None = None) -> Tensor: ...
-def slogdet(input: Tensor, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def softmax(input: Tensor, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor: ...
+    """`sin(pi * input) / (pi * input)`, and 1 at 0."""
+def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic sine, `(exp(input) - exp(-input)) / 2`."""
+def slice_scatter(input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1, *, out: Tensor | None = None) -> Tensor:
+    """A copy of the input with `src` in place of the slice `start:end:step` along `dim`, whose shape it must have."""
+def slogdet(input: Tensor, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """(sign, logabsdet): each determinant's sign and the log of its magnitude, which neither overflow nor underflow."""
+def softmax(input: Tensor, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
+    """exp(x) / sum(exp(x)) along `dim`: weights that sum to 1. Large inputs do not overflow."""
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-    """Unless `stable`, ties come in the same order as in PyTorch."""
-def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-def split_with_sizes(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def square(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def squeeze(input: Tensor, dim: Dims = None, *more: int, out: Tensor | None = None) -> Tensor: ...
-def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor: ...
-def std(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None) -> Tensor: ...
-def std_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, Tensor]: ...
-def sub(input: TensorLike, other: Any, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor: ...
-def subtract(input: TensorLike, other: Any, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor: ...
-def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def swapaxes(input: Tensor, axis0: int, axis1: int, *, out: Tensor | None = None) -> Tensor: ...
-def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor: ...
-def t(input: Tensor) -> Tensor: ...
-def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None, *, out: Tensor | None = None) -> Tensor: ...
-def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def tensor(data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
-    """A copy of the data, with no history."""
-def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
+    """(values, indices): the elements in order along `dim`, and where each came from. NaN counts as largest."""
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """Cut a tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes."""
+def split_with_sizes(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """Alias of `split`. Cut a tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes."""
+def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The square root of each element, which is NaN for a negative one."""
+def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`input * input`."""
+def squeeze(input: Tensor, dim: Dims = None, *more: int, out: Tensor | None = None) -> Tensor:
+    """A view without the dims of size 1: all of them, or those among the given dims. Other sizes are left alone."""
+def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Join tensors of one shape along a new dim, which is `dim` of the result."""
+def std(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None) -> Tensor:
+    """The standard deviation: the square root of `var` with the same arguments. Where it is 0, so is its gradient."""
+def std_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, Tensor]:
+    """The pair of `std` and `mean` over the same dims."""
+def sub(input: TensorLike, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """`input - alpha * other`, with the broadcasting and promotion of `add`. Neither may be a bool tensor."""
+def subtract(input: TensorLike, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+    """Alias of `sub`. `input - alpha * other`, with the broadcasting and promotion of `add`. Neither may be a bool tensor."""
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
+    """The sum over one dim, several, or by default all. `keepdim` leaves those dims in the result, with size 1."""
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """(U, S, V) with input = U @ diag(S) @ V.mT. Unlike `linalg.svd` it gives V, and by default the reduced form."""
+def swapaxes(input: Tensor, axis0: int, axis1: int, *, out: Tensor | None = None) -> Tensor:
+    """`transpose`, under NumPy's name."""
+def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Alias of `transpose`. A view with two dims swapped."""
+def t(input: Tensor) -> Tensor:
+    """A matrix's transpose, as a view. A vector or a 0-d tensor keeps its shape, and more dims are an error."""
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The elements at positions in the flattened input, in the shape of `index`. Negative ones count from the end."""
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None, *, out: Tensor | None = None) -> Tensor:
+    """`gather`, in which the input and the indices broadcast along the other dims, and an index may be negative."""
+def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The tangent of angles in radians."""
+def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic tangent, `sinh(input) / cosh(input)`, which runs from -1 to 1."""
+def tensor(data: object, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor. It has no history."""
+def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """Cut a tensor along `dim` into views: at listed indices, or into exactly so many sections."""
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None) -> Tensor:
-    """Contract the last `dims` axes of `a` with the first of `b`, or the axes in a pair of lists."""
-def threshold(input: Tensor, threshold: float, value: float, *, out: Tensor | None = None) -> Tensor: ...
-def threshold_(input: Tensor, threshold: float, value: float) -> Tensor: ...
-def tile(input: Tensor, *times: Any, dims: Any = None, out: Tensor | None = None) -> Tensor: ...
-def to_dlpack(tensor: Tensor) -> Any: ...
+    """Sum the products over the last `dims` axes of `a` and the first of `b`, or over a pair of lists of axes."""
+def threshold(input: Tensor, threshold: float, value: float, *, out: Tensor | None = None) -> Tensor:
+    """`value` where `input <= threshold`, and `input` elsewhere."""
+def threshold_(input: Tensor, threshold: float, value: float) -> Tensor:
+    """In-place `threshold`. `value` where `input <= threshold`, and `input` elsewhere."""
+def tile(input: Tensor, *times: int | Sequence[int], dims: Sequence[int] | None = None, out: Tensor | None = None) -> Tensor:
+    """`repeat`, which also takes fewer counts than dims. They then apply to the last dims."""
+def to_dlpack(tensor: Tensor) -> object:
+    """A DLPack capsule on the tensor's memory, for another library to consume once. It carries no history."""
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-    """Ties, and the order unless `sorted`, are as in PyTorch."""
-def trace(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor: ...
-def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None) -> Tensor: ...
-def trapz(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None) -> Tensor: ...
-def triangular_solve(input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor: ...
-def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor: ...
-def triu_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, **options: Any) -> Tensor: ...
-def true_divide(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def typename(obj: Any) -> str: ...
-def unbind(input: Tensor, dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-def unflatten(input: Tensor, dim: int, sizes: Sequence[int], *, out: Tensor | None = None) -> Tensor: ...
+    """(values, indices) of the `k` largest elements along `dim`, or the smallest. NaN counts as largest."""
+def trace(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The sum of a matrix's main diagonal. The matrix need not be square."""
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dims swapped."""
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None) -> Tensor:
+    """The integral of samples `y` along `dim`: the sum of (y[i] + y[i + 1]) / 2 * (x[i + 1] - x[i])."""
+def trapz(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None) -> Tensor:
+    """Alias of `trapezoid`. The integral of samples `y` along `dim`: the sum of (y[i] + y[i + 1]) / 2 * (x[i + 1] - x[i])."""
+def triangular_solve(input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """(X, a copy of A) with A @ X = input, or A.mT @ X = input if `transpose`. See `linalg.solve_triangular`."""
+def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """A copy of each matrix in the last two dims, with zeros wherever column - row > `diagonal`."""
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+    """The rows and columns, as (2, n), of what `tril(offset)` keeps of a `row` by `col` matrix, row by row."""
+def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """A copy of each matrix in the last two dims, with zeros wherever column - row < `diagonal`."""
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+    """The rows and columns, as (2, n), of what `triu(offset)` keeps of a `row` by `col` matrix, row by row."""
+def true_divide(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input / other` with no rounding, so integers give floats of the default dtype."""
+def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Each element rounded towards zero to a whole number, in the same dtype."""
+def typename(obj: object) -> str:
+    """A tensor's `type()`, such as \"torch.FloatTensor\", or the qualified name of any other object's class."""
+def unbind(input: Tensor, dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """A view of each slice along `dim`, without that dim. It undoes `stack`."""
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int], *, out: Tensor | None = None) -> Tensor:
+    """A view with one dim divided into several of the given sizes, one of which may be -1."""
 def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-    """The distinct elements, or slices along a dim. They always come sorted."""
-def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-def unravel_index(indices: Tensor, shape: Any, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-def unsqueeze(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor: ...
-def vander(x: Tensor, N: int | None = None, increasing: bool = False, *, out: Tensor | None = None) -> Tensor: ...
-def var(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None) -> Tensor: ...
-def var_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, Tensor]: ...
-def vdot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-def vsplit(input: Tensor, indices_or_sections: Any, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor: ...
+    """The distinct elements, or the distinct slices along `dim`, in ascending order whatever `sorted` says."""
+def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    """One element, or slice along `dim`, from each run of equal neighbours. The options are those of `unique`."""
+def unravel_index(indices: Tensor, shape: int | Sequence[int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """Turn positions in a flattened tensor of `shape` into coordinates: one tensor for each of its dims."""
+def unsqueeze(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
+    """A view with a new dim of size 1, which is `dim` of the result. So -1 adds it at the end."""
+def vander(x: Tensor, N: int | None = None, increasing: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The Vandermonde matrix of a vector: its columns are x ** (N - 1) down to x ** 0, or upwards if `increasing`."""
+def var(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None) -> Tensor:
+    """The variance over `dim`, by default over all: sum((x - mean) ** 2) / max(n - correction, 0)."""
+def var_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, Tensor]:
+    """The pair of `var` and `mean` over the same dims."""
+def vdot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `dot`. sum(input * tensor), for two vectors of one length and dtype."""
+def vsplit(input: Tensor, indices_or_sections: int | Sequence[int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """`tensor_split` along dim 0 of a tensor with two dims or more. A number of sections must divide its size."""
+def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """`cat` along dim 0, after `atleast_2d` has made each vector a row."""
 def where(condition: Tensor, input: TensorLike | None = None, other: TensorLike | None = None, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-    """`input` where the condition holds, and `other` elsewhere. With no values, the indices where it holds."""
-def xlogy(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-def zero_(self: Tensor) -> Tensor: ...
-def zeros(*sizes: Any, size: Any = None, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor: ...
-def zeros_like(input: Tensor, *, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor: ...
+    """`input` where the bool tensor `condition` holds, and `other` elsewhere. The three broadcast together."""
+def xlogy(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`input * log(other)`, but 0 where `input` is 0, unless `other` is NaN."""
+def zero_(self: Tensor) -> Tensor:
+    """Set every element to 0, and return the tensor."""
+def zeros(*sizes: int | Sequence[int], size: Sequence[int] | None = None, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A tensor of zeros, whose shape is given as `zeros(2, 3)` or `zeros((2, 3))`."""
+def zeros_like(input: Tensor, *, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A tensor of zeros with the input's shape, and by default its dtype and order of axes in memory."""

@@ -2,48 +2,65 @@
 # ruff: noqa
 # fmt: off
 # mypy: disable-error-code="override,misc"
-from builtins import bool as _bool, float as _float, int as _int
+from builtins import bool as _bool, float as _float, int as _int, type as _type
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from numbagrad.core.device import device as _device, layout as _layout
-from numbagrad.core.dtypes import dtype
+from numbagrad.autograd.handles import RemovableHandle
+from numbagrad.core.device import DeviceLike, device as _device, layout as _layout, memory_format
+from numbagrad.core.dtypes import dtype as _dtype
 from numbagrad.core.layout import Dims
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions
 from numbagrad.ops.elementwise.pointwise import Number, TensorLike
+from numbagrad.ops.interop.storages import TypedStorage, UntypedStorage
 from numbagrad.ops.random.generator import Generator
-from typing import Any
+from numbagrad.ops.shape.miscellany import Subclass
+from numpy import dtype, generic, ndarray
+from numpy._typing._dtype_like import _DTypeDict, _HasDType, _HasNumPyDType
+from typing import Any, Unpack
 
 class TensorMethods:
     @property
-    def H(self) -> Tensor: ...
+    def H(self) -> Tensor:
+        """A view with the dims in reverse order: a matrix's transpose."""
     @property
-    def T(self) -> Tensor: ...
+    def T(self) -> Tensor:
+        """A view with the dims in reverse order: a matrix's transpose."""
     def __abs__(self, /) -> Tensor:
         """`abs(self)`, element by element. See `abs`."""
     def __add__(self, other: TensorLike, /) -> Tensor:
         """`self + other`, element by element. See `add`."""
     def __and__(self, other: TensorLike, /) -> Tensor:
         """`self & other`, element by element. See `bitwise_and`."""
-    def __array__(self, /, dtype: Any = None, copy: _bool | None = None) -> Any: ...
-    def __array_wrap__(self, /, array: Any, context: Any = None, return_scalar: _bool = False) -> Tensor:
+    def __array__(self, /, dtype: _type[Any] | dtype[Any] | _HasDType[dtype[Any]] | _HasNumPyDType[dtype[Any]] | tuple[Any, Any] | list[Any] | _DTypeDict | str | None = None, copy: _bool | None = None) -> ndarray[tuple[Any, ...], dtype[Any]]:
+        """What `numpy.asarray` calls. The array shares the tensor's memory, unless it is converted or copied."""
+    def __array_wrap__(self, /, array: object, context: object = None, return_scalar: _bool = False) -> Tensor:
         """NumPy's functions of a tensor give a tensor."""
-    def __bool__(self, /) -> _bool: ...
-    def __contains__(self, /, element: Any) -> _bool: ...
-    def __copy__(self, /) -> Tensor: ...
+    def __bool__(self, /) -> _bool:
+        """Whether the only element is not zero. Any other number of elements raises."""
+    def __contains__(self, /, element: object) -> _bool:
+        """Whether `self == element` holds anywhere."""
+    def __copy__(self, /) -> Tensor:
+        """A new leaf on the same memory, with the same `requires_grad` and attributes."""
     def __deepcopy__(self, /, memo: dict[Any, Any]) -> Tensor:
         """Tensors that share a storage share its copy. A parameter gets memory of its own, and no gradient."""
     def __div__(self, other: TensorLike, /) -> Tensor:
         """`self / other`, element by element. See `div`."""
-    def __dlpack__(self, /, **options: Any) -> Any: ...
-    def __dlpack_device__(self, /) -> tuple[_int, _int]: ...
+    def __dlpack__(self, /, **options: Any) -> object:
+        """A DLPack capsule on the tensor's memory. The options are those of `numpy.ndarray.__dlpack__`."""
+    def __dlpack_device__(self, /) -> tuple[_int, _int]:
+        """DLPack's code for the CPU, and the device number 0."""
     def __eq__(self, other: object, /) -> Tensor:
         """`self == other`, element by element. See `eq`."""
-    def __float__(self, /) -> _float: ...
+    def __float__(self, /) -> _float:
+        """The only element, as a Python float."""
     def __floordiv__(self, other: TensorLike, /) -> Tensor:
         """`self // other`, element by element. See `floor_divide`."""
-    def __format__(self, /, format_spec: str) -> str: ...
+    def __format__(self, /, format_spec: str) -> str:
+        """A 0-d tensor is formatted as its number. Any other takes no format, and prints as usual."""
     def __ge__(self, other: TensorLike, /) -> Tensor:
         """`self >= other`, element by element. See `ge`."""
-    def __getitem__(self, /, index: Any) -> Tensor: ...
+    def __getitem__(self, /, index: Any) -> Tensor:
+        """`x[index]`. Integers, slices, None and `...` give a view. A slice's step must be positive."""
     def __gt__(self, other: TensorLike, /) -> Tensor:
         """`self > other`, element by element. See `gt`."""
     def __iadd__(self, other: TensorLike, /) -> Tensor:
@@ -58,18 +75,22 @@ class TensorMethods:
         """`self %= other`, element by element. See `remainder`."""
     def __imul__(self, other: TensorLike, /) -> Tensor:
         """`self *= other`, element by element. See `mul`."""
-    def __index__(self, /) -> _int: ...
-    def __int__(self, /) -> _int: ...
+    def __index__(self, /) -> _int:
+        """The only element of an integer or boolean tensor, for use as an index."""
+    def __int__(self, /) -> _int:
+        """The only element, as a Python int. A float is rounded towards zero."""
     def __invert__(self, /) -> Tensor:
         """`~self`, element by element. See `bitwise_not`."""
     def __ior__(self, other: TensorLike, /) -> Tensor:
         """`self |= other`, element by element. See `bitwise_or`."""
-    def __ipow__(self, /, exponent: TensorLike) -> Tensor: ...
+    def __ipow__(self, /, exponent: TensorLike) -> Tensor:
+        """`self **= exponent`, element by element. See `pow`."""
     def __irshift__(self, other: TensorLike, /) -> Tensor:
         """`self >>= other`, element by element. See `bitwise_right_shift`."""
     def __isub__(self, other: TensorLike, /) -> Tensor:
         """`self -= other`, element by element. See `sub`."""
-    def __iter__(self, /) -> Iterator[Tensor]: ...
+    def __iter__(self, /) -> Iterator[Tensor]:
+        """Views of the slices along the first axis."""
     def __itruediv__(self, other: TensorLike, /) -> Tensor:
         """`self /= other`, element by element. See `div`."""
     def __ixor__(self, other: TensorLike, /) -> Tensor:
@@ -80,7 +101,8 @@ class TensorMethods:
         """`self << other`, element by element. See `bitwise_left_shift`."""
     def __lt__(self, other: TensorLike, /) -> Tensor:
         """`self < other`, element by element. See `lt`."""
-    def __matmul__(self, /, other: Any) -> Any: ...
+    def __matmul__(self, /, other: object) -> Tensor:
+        """`matmul(self, other)`"""
     def __mod__(self, other: TensorLike, /) -> Tensor:
         """`self % other`, element by element. See `remainder`."""
     def __mul__(self, other: TensorLike, /) -> Tensor:
@@ -89,11 +111,14 @@ class TensorMethods:
         """`self != other`, element by element. See `ne`."""
     def __neg__(self, /) -> Tensor:
         """`-self`, element by element. See `neg`."""
-    def __new__(cls, /, *args: Any, device: Any = None) -> Any: ...
+    def __new__(cls, /, *args: object, device: DeviceLike = None) -> Tensor:
+        """`Tensor(2, 3)` is uninitialised and `Tensor([2, 3])` holds data, in the default dtype. `Tensor(x)` views x."""
     def __or__(self, other: TensorLike, /) -> Tensor:
         """`self | other`, element by element. See `bitwise_or`."""
-    def __pos__(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def __pow__(self, /, exponent: TensorLike) -> Tensor: ...
+    def __pos__(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `positive`. `+input`, which is the tensor itself and not a copy."""
+    def __pow__(self, /, exponent: TensorLike) -> Tensor:
+        """`self ** exponent`, element by element. See `pow`."""
     def __radd__(self, /, other: TensorLike, **unknown: object) -> Tensor:
         """`other + self`, element by element. See `add`."""
     def __rand__(self, /, other: TensorLike, **unknown: object) -> Tensor:
@@ -103,12 +128,14 @@ class TensorMethods:
     def __reduce_ex__(self, /, protocol: Any) -> Any:
         """Only the stretch of storage that the tensor covers is pickled."""
     def __repr__(self, /) -> str: ...
-    def __reversed__(self, /) -> Tensor: ...
+    def __reversed__(self, /) -> Tensor:
+        """A copy with the first axis reversed."""
     def __rfloordiv__(self, /, other: TensorLike, **unknown: object) -> Tensor:
         """`other // self`, element by element. See `floor_divide`."""
     def __rlshift__(self, /, other: TensorLike, **unknown: object) -> Tensor:
         """`other << self`, element by element. See `bitwise_left_shift`."""
-    def __rmatmul__(self, /, other: Any, **unknown: object) -> Tensor: ...
+    def __rmatmul__(self, /, other: object, **unknown: object) -> Tensor:
+        """`matmul(other, self)`"""
     def __rmod__(self, /, other: TensorLike, **unknown: object) -> Tensor:
         """`other % self`, element by element. See `remainder`."""
     def __rmul__(self, /, other: TensorLike, **unknown: object) -> Tensor:
@@ -127,561 +154,992 @@ class TensorMethods:
         """`other / self`, element by element. See `div`."""
     def __rxor__(self, /, other: TensorLike, **unknown: object) -> Tensor:
         """`other ^ self`, element by element. See `bitwise_xor`."""
-    def __setitem__(self, /, index: Any, value: Any) -> None: ...
+    def __setitem__(self, /, index: Any, value: Tensor | _float | generic) -> None:
+        """`x[index] = value`: write a number, or a tensor that broadcasts, to the elements that `x[index]` reads."""
     def __sub__(self, other: TensorLike, /) -> Tensor:
         """`self - other`, element by element. See `sub`."""
     def __truediv__(self, other: TensorLike, /) -> Tensor:
         """`self / other`, element by element. See `div`."""
     def __xor__(self, other: TensorLike, /) -> Tensor:
         """`self ^ other`, element by element. See `bitwise_xor`."""
-    def abs(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def abs_(self, /) -> Tensor: ...
-    def absolute(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def absolute_(self, /) -> Tensor: ...
-    def acos(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def acos_(self, /) -> Tensor: ...
-    def acosh(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def acosh_(self, /) -> Tensor: ...
-    def add(self, /, other: Any, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor: ...
-    def add_(self, /, other: Any, _last: Tensor | None = None, *, alpha: Number = 1) -> Tensor: ...
-    def addbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor: ...
-    def addbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: _float = 1, alpha: _float = 1) -> Tensor: ...
-    def addcdiv(self, /, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor: ...
-    def addcdiv_(self, /, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Tensor: ...
-    def addcmul(self, /, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor: ...
-    def addcmul_(self, /, tensor1: Any, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Tensor: ...
-    def addmm(self, /, mat1: Any, mat2: Any, *last: Tensor, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor: ...
-    def addmm_(self, /, mat1: Any, mat2: Any, *last: Tensor, beta: _float = 1, alpha: _float = 1) -> Tensor: ...
-    def addmv(self, /, mat: Tensor, vec: Tensor, *, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor: ...
-    def addmv_(self, /, mat: Tensor, vec: Tensor, *, beta: _float = 1, alpha: _float = 1) -> Tensor: ...
-    def addr(self, /, vec1: Tensor, vec2: Tensor, *, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor: ...
-    def addr_(self, /, vec1: Tensor, vec2: Tensor, *, beta: _float = 1, alpha: _float = 1) -> Tensor: ...
-    def adjoint(self, /) -> Tensor: ...
-    def all(self, /, dim: Dims = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
-    def allclose(self, /, other: Tensor, rtol: _float = 1e-05, atol: _float = 1e-08, equal_nan: _bool = False) -> _bool: ...
-    def amax(self, /, dim: Dims = (), keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
-    def amin(self, /, dim: Dims = (), keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
-    def aminmax(self, /, *, dim: _int | None = None, keepdim: _bool = False, out: Any = None) -> Any: ...
-    def any(self, /, dim: Dims = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
-    def apply_(self, /, callable: Callable[[Any], Any]) -> Tensor: ...
-    def arccos(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def arccos_(self, /) -> Tensor: ...
-    def arccosh(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def arccosh_(self, /) -> Tensor: ...
-    def arcsin(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def arcsin_(self, /) -> Tensor: ...
-    def arcsinh(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def arcsinh_(self, /) -> Tensor: ...
-    def arctan(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def arctan2(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def arctan2_(self, /, other: Tensor) -> Tensor: ...
-    def arctan_(self, /) -> Tensor: ...
-    def arctanh(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def arctanh_(self, /) -> Tensor: ...
-    def argmax(self, /, dim: _int | None = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
-    def argmin(self, /, dim: _int | None = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
+    def abs(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The magnitude of each element. The gradient at 0 is 0."""
+    def abs_(self, /) -> Tensor:
+        """In-place `abs`. The magnitude of each element. The gradient at 0 is 0."""
+    def absolute(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `abs`. The magnitude of each element. The gradient at 0 is 0."""
+    def absolute_(self, /) -> Tensor:
+        """Alias of `abs_`. In-place `abs`. The magnitude of each element. The gradient at 0 is 0."""
+    def acos(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The angle in [0, pi] that has this cosine. It is NaN outside [-1, 1]."""
+    def acos_(self, /) -> Tensor:
+        """In-place `acos`. The angle in [0, pi] that has this cosine. It is NaN outside [-1, 1]."""
+    def acosh(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The inverse of `cosh` that is not negative. It is NaN below 1."""
+    def acosh_(self, /) -> Tensor:
+        """In-place `acosh`. The inverse of `cosh` that is not negative. It is NaN below 1."""
+    def add(self, /, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+        """`input + alpha * other`, broadcast to a common shape and promoted to a common dtype."""
+    def add_(self, /, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1) -> Tensor:
+        """In-place `add`. `input + alpha * other`, broadcast to a common shape and promoted to a common dtype."""
+    def addbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor:
+        """beta * input + alpha * bmm(batch1, batch2).sum(0): batches of (b, n, k) and (b, k, m) give one (n, m)."""
+    def addbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: _float = 1, alpha: _float = 1) -> Tensor:
+        """In-place `addbmm`. beta * input + alpha * bmm(batch1, batch2).sum(0): batches of (b, n, k) and (b, k, m) give one (n, m)."""
+    def addcdiv(self, /, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+        """`input + value * tensor1 / tensor2`, in one pass over memory. `tensor1` or `tensor2` must hold floats."""
+    def addcdiv_(self, /, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Tensor:
+        """In-place `addcdiv`. `input + value * tensor1 / tensor2`, in one pass over memory. `tensor1` or `tensor2` must hold floats."""
+    def addcmul(self, /, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+        """`input + value * tensor1 * tensor2`, in one pass over memory."""
+    def addcmul_(self, /, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Tensor:
+        """In-place `addcmul`. `input + value * tensor1 * tensor2`, in one pass over memory."""
+    def addmm(self, /, mat1: Any, mat2: Any, *last: Tensor, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor:
+        """beta * input + alpha * (mat1 @ mat2), for two matrices. `input` broadcasts to the product."""
+    def addmm_(self, /, mat1: Any, mat2: Any, *last: Tensor, beta: _float = 1, alpha: _float = 1) -> Tensor:
+        """In-place `addmm`. beta * input + alpha * (mat1 @ mat2), for two matrices. `input` broadcasts to the product."""
+    def addmv(self, /, mat: Tensor, vec: Tensor, *, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor:
+        """beta * input + alpha * (mat @ vec), for a matrix and a vector."""
+    def addmv_(self, /, mat: Tensor, vec: Tensor, *, beta: _float = 1, alpha: _float = 1) -> Tensor:
+        """In-place `addmv`. beta * input + alpha * (mat @ vec), for a matrix and a vector."""
+    def addr(self, /, vec1: Tensor, vec2: Tensor, *, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor:
+        """beta * input + alpha * outer(vec1, vec2)"""
+    def addr_(self, /, vec1: Tensor, vec2: Tensor, *, beta: _float = 1, alpha: _float = 1) -> Tensor:
+        """In-place `addr`. beta * input + alpha * outer(vec1, vec2)"""
+    def adjoint(self, /) -> Tensor:
+        """A view with the last two dims swapped, which transposes each matrix of a batch."""
+    def all(self, /, dim: Dims = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """Whether no element is zero, over one dim, several, or by default all. No elements give True."""
+    def allclose(self, /, other: Tensor, rtol: _float = 1e-05, atol: _float = 1e-08, equal_nan: _bool = False) -> _bool:
+        """Whether `isclose` holds for every element, as a Python bool."""
+    def amax(self, /, dim: Dims = (), keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """The largest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
+    def amin(self, /, dim: Dims = (), keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """The smallest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
+    def aminmax(self, /, *, dim: _int | None = None, keepdim: _bool = False, out: Sequence[Tensor] | None = None) -> Any:
+        """The named pair (min, max): `amin` and `amax` along `dim`, or over all the elements."""
+    def any(self, /, dim: Dims = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """Whether some element is not zero, over one dim, several, or by default all. No elements give False."""
+    def apply_(self, /, callable: Callable[[Any], _float]) -> Tensor:
+        """Replace each element by what a Python function returns for it. It is slow, and refuses to record a gradient."""
+    def arccos(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `acos`. The angle in [0, pi] that has this cosine. It is NaN outside [-1, 1]."""
+    def arccos_(self, /) -> Tensor:
+        """Alias of `acos_`. In-place `acos`. The angle in [0, pi] that has this cosine. It is NaN outside [-1, 1]."""
+    def arccosh(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `acosh`. The inverse of `cosh` that is not negative. It is NaN below 1."""
+    def arccosh_(self, /) -> Tensor:
+        """Alias of `acosh_`. In-place `acosh`. The inverse of `cosh` that is not negative. It is NaN below 1."""
+    def arcsin(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `asin`. The angle in [-pi/2, pi/2] that has this sine. It is NaN outside [-1, 1]."""
+    def arcsin_(self, /) -> Tensor:
+        """Alias of `asin_`. In-place `asin`. The angle in [-pi/2, pi/2] that has this sine. It is NaN outside [-1, 1]."""
+    def arcsinh(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `asinh`. The inverse of `sinh`."""
+    def arcsinh_(self, /) -> Tensor:
+        """Alias of `asinh_`. In-place `asinh`. The inverse of `sinh`."""
+    def arctan(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `atan`. The angle in [-pi/2, pi/2] that has this tangent."""
+    def arctan2(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `atan2`. The angle in [-pi, pi] from the positive x axis to the point where y is `input` and x is `other`."""
+    def arctan2_(self, /, other: Tensor) -> Tensor:
+        """Alias of `atan2_`. In-place `atan2`. The angle in [-pi, pi] from the positive x axis to the point where y is `input` and x is `other`."""
+    def arctan_(self, /) -> Tensor:
+        """Alias of `atan_`. In-place `atan`. The angle in [-pi/2, pi/2] that has this tangent."""
+    def arctanh(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `atanh`. The inverse of `tanh`. It is infinite at -1 and 1, and NaN beyond them."""
+    def arctanh_(self, /) -> Tensor:
+        """Alias of `atanh_`. In-place `atanh`. The inverse of `tanh`. It is infinite at -1 and 1, and NaN beyond them."""
+    def argmax(self, /, dim: _int | None = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """The int64 index of the first largest element along `dim`, or in the flattened input. NaN counts as largest."""
+    def argmin(self, /, dim: _int | None = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """The int64 index of the first smallest element along `dim`, or in the flattened input. NaN counts as smallest."""
     def argsort(self, /, dim: _int = -1, descending: _bool = False, stable: _bool | None = False, *, out: Tensor | None = None) -> Tensor:
-        """Unless `stable`, ties come in the same order as in PyTorch."""
-    def argwhere(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def as_strided(self, /, size: Sequence[_int], stride: Sequence[_int], storage_offset: _int | None = None, *, out: Tensor | None = None) -> Tensor: ...
-    def as_strided_(self, /, size: Sequence[_int], stride: Sequence[_int], storage_offset: _int | None = None) -> Tensor: ...
-    def as_subclass(self, /, cls: Any) -> Any:
+        """The int64 indices that `sort` gives, without the values."""
+    def argwhere(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The int64 coordinates of the n elements that are not zero, as (n, input.ndim). See `nonzero`."""
+    def as_strided(self, /, size: Sequence[_int], stride: Sequence[_int], storage_offset: _int | None = None, *, out: Tensor | None = None) -> Tensor:
+        """A view of the storage whose element (i, j, ...) is at storage_offset + i * stride[0] + j * stride[1] + ..."""
+    def as_strided_(self, /, size: Sequence[_int], stride: Sequence[_int], storage_offset: _int | None = None) -> Tensor:
+        """In-place `as_strided`. `as_strided`, in place: the tensor itself becomes that view, and no element moves."""
+    def as_subclass(self, /, cls: _type[Subclass]) -> Subclass:
         """The same memory and history, as another subclass of Tensor."""
-    def asin(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def asin_(self, /) -> Tensor: ...
-    def asinh(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def asinh_(self, /) -> Tensor: ...
-    def atan(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def atan2(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def atan2_(self, /, other: Tensor) -> Tensor: ...
-    def atan_(self, /) -> Tensor: ...
-    def atanh(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def atanh_(self, /) -> Tensor: ...
+    def asin(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The angle in [-pi/2, pi/2] that has this sine. It is NaN outside [-1, 1]."""
+    def asin_(self, /) -> Tensor:
+        """In-place `asin`. The angle in [-pi/2, pi/2] that has this sine. It is NaN outside [-1, 1]."""
+    def asinh(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The inverse of `sinh`."""
+    def asinh_(self, /) -> Tensor:
+        """In-place `asinh`. The inverse of `sinh`."""
+    def atan(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The angle in [-pi/2, pi/2] that has this tangent."""
+    def atan2(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The angle in [-pi, pi] from the positive x axis to the point where y is `input` and x is `other`."""
+    def atan2_(self, /, other: Tensor) -> Tensor:
+        """In-place `atan2`. The angle in [-pi, pi] from the positive x axis to the point where y is `input` and x is `other`."""
+    def atan_(self, /) -> Tensor:
+        """In-place `atan`. The angle in [-pi/2, pi/2] that has this tangent."""
+    def atanh(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The inverse of `tanh`. It is infinite at -1 and 1, and NaN beyond them."""
+    def atanh_(self, /) -> Tensor:
+        """In-place `atanh`. The inverse of `tanh`. It is infinite at -1 and 1, and NaN beyond them."""
     def backward(self, /, gradient: Tensor | None = None, retain_graph: _bool | None = None, create_graph: _bool = False, inputs: Tensor | Iterable[Tensor] | Mapping[str, Tensor] | None = None) -> None:
-        """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
-    def baddbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor: ...
-    def baddbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: _float = 1, alpha: _float = 1) -> Tensor: ...
-    def bernoulli(self, /, p: _float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor: ...
-    def bernoulli_(self, /, p: TensorLike = 0.5, *, generator: Generator | None = None) -> Tensor: ...
-    def bfloat16(self, /, *, memory_format: Any = None) -> Tensor: ...
-    def bincount(self, /, weights: Tensor | None = None, minlength: _int = 0, *, out: Tensor | None = None) -> Tensor: ...
-    def bitwise_and(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def bitwise_and_(self, /, other: TensorLike) -> Tensor: ...
-    def bitwise_left_shift(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def bitwise_left_shift_(self, /, other: TensorLike) -> Tensor: ...
-    def bitwise_not(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def bitwise_not_(self, /) -> Tensor: ...
-    def bitwise_or(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def bitwise_or_(self, /, other: TensorLike) -> Tensor: ...
-    def bitwise_right_shift(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def bitwise_right_shift_(self, /, other: TensorLike) -> Tensor: ...
-    def bitwise_xor(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def bitwise_xor_(self, /, other: TensorLike) -> Tensor: ...
-    def bmm(self, /, mat2: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def bool(self, /, *, memory_format: Any = None) -> Tensor: ...
-    def broadcast_to(self, /, *sizes: Any, size: Any = None) -> Tensor: ...
-    def byte(self, /, *, memory_format: Any = None) -> Tensor: ...
-    def cauchy_(self, /, median: _float = 0.0, sigma: _float = 1.0, *, generator: Generator | None = None) -> Tensor: ...
-    def ceil(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def ceil_(self, /) -> Tensor: ...
-    def char(self, /, *, memory_format: Any = None) -> Tensor: ...
+        """Add this tensor's gradient to the `.grad` of every leaf that it depends on, or of just `inputs`."""
+    def baddbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor:
+        """beta * input + alpha * bmm(batch1, batch2): `addmm` for each matrix of a batch."""
+    def baddbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: _float = 1, alpha: _float = 1) -> Tensor:
+        """In-place `baddbmm`. beta * input + alpha * bmm(batch1, batch2): `addmm` for each matrix of a batch."""
+    def bernoulli(self, /, p: _float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+        """Ones and zeros in the input's shape and dtype. Each is 1 with the probability in `input`, or `p` if given."""
+    def bernoulli_(self, /, p: TensorLike = 0.5, *, generator: Generator | None = None) -> Tensor:
+        """Set each element to 1 with probability `p`, and to 0 otherwise. A tensor `p` broadcasts to this one's shape."""
+    def bfloat16(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as bfloat16. It is returned itself if nothing has to change: see `to`."""
+    def bincount(self, /, weights: Tensor | None = None, minlength: _int = 0, *, out: Tensor | None = None) -> Tensor:
+        """How often each of 0, 1, ..., max(input) occurs in a vector of non-negative integers."""
+    def bitwise_and(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input & other`, for integers and bools."""
+    def bitwise_and_(self, /, other: TensorLike) -> Tensor:
+        """In-place `bitwise_and`. `input & other`, for integers and bools."""
+    def bitwise_left_shift(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input << other`, for integers. Bits that leave the dtype are lost."""
+    def bitwise_left_shift_(self, /, other: TensorLike) -> Tensor:
+        """In-place `bitwise_left_shift`. `input << other`, for integers. Bits that leave the dtype are lost."""
+    def bitwise_not(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`~input`: integers with every bit flipped, or bools negated."""
+    def bitwise_not_(self, /) -> Tensor:
+        """In-place `bitwise_not`. `~input`: integers with every bit flipped, or bools negated."""
+    def bitwise_or(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input | other`, for integers and bools."""
+    def bitwise_or_(self, /, other: TensorLike) -> Tensor:
+        """In-place `bitwise_or`. `input | other`, for integers and bools."""
+    def bitwise_right_shift(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input >> other`, for integers. A negative number stays negative."""
+    def bitwise_right_shift_(self, /, other: TensorLike) -> Tensor:
+        """In-place `bitwise_right_shift`. `input >> other`, for integers. A negative number stays negative."""
+    def bitwise_xor(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input ^ other`, for integers and bools."""
+    def bitwise_xor_(self, /, other: TensorLike) -> Tensor:
+        """In-place `bitwise_xor`. `input ^ other`, for integers and bools."""
+    def bmm(self, /, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The products of two batches of matrices: (b, n, k) and (b, k, m) give (b, n, m). Nothing broadcasts."""
+    def bool(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as bool. It is returned itself if nothing has to change: see `to`."""
+    def broadcast_to(self, /, *sizes: _int | Sequence[_int], size: Sequence[_int] | None = None) -> Tensor:
+        """Alias of `expand`. A view that repeats dims of size 1 to the given sizes, by a stride of 0, and so takes no memory."""
+    def byte(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as uint8. It is returned itself if nothing has to change: see `to`."""
+    def cauchy_(self, /, median: _float = 0.0, sigma: _float = 1.0, *, generator: Generator | None = None) -> Tensor:
+        """Fill with Cauchy draws, half of which lie within `sigma` of `median`."""
+    def ceil(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Each element rounded up to a whole number, in the same dtype."""
+    def ceil_(self, /) -> Tensor:
+        """In-place `ceil`. Each element rounded up to a whole number, in the same dtype."""
+    def char(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as int8. It is returned itself if nothing has to change: see `to`."""
     def cholesky(self, /, upper: _bool = False, *, out: Tensor | None = None) -> Tensor:
-        """The lower triangular L with L @ L.mT = input, or its transpose."""
-    def cholesky_inverse(self, /, upper: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
+        """The lower triangular L with L @ L.mT = input, or L.mT if `upper`. Only that triangle of the input is read."""
+    def cholesky_inverse(self, /, upper: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """The inverse of the matrix whose Cholesky factor is `input`: the lower one, unless `upper`."""
     def cholesky_solve(self, /, input2: Tensor, upper: _bool = False, *, out: Tensor | None = None) -> Tensor:
-        """X with A @ X = input, where input2 is the Cholesky factor of A."""
-    def chunk(self, /, chunks: _int, dim: _int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-    def clamp(self, /, min: TensorLike | None = None, max: TensorLike | None = None, *, out: Tensor | None = None) -> Tensor: ...
-    def clamp_(self, /, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor: ...
-    def clamp_max(self, /, max: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def clamp_max_(self, /, max: TensorLike) -> Tensor: ...
-    def clamp_min(self, /, min: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def clamp_min_(self, /, min: TensorLike) -> Tensor: ...
-    def clip(self, /, min: TensorLike | None = None, max: TensorLike | None = None, *, out: Tensor | None = None) -> Tensor: ...
-    def clip_(self, /, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor: ...
-    def clone(self, /, *, memory_format: Any = None, out: Tensor | None = None) -> Tensor: ...
+        """X with A @ X = input, where `input2` is the Cholesky factor of A: the lower one, unless `upper`."""
+    def chunk(self, /, chunks: _int, dim: _int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+        """`split` into views of size ceil(n / chunks) along `dim`. There may be fewer than `chunks`: see `tensor_split`."""
+    def clamp(self, /, min: TensorLike | None = None, max: TensorLike | None = None, *, out: Tensor | None = None) -> Tensor:
+        """Each element raised to at least `min`, and then lowered to at most `max`. One bound may be left out."""
+    def clamp_(self, /, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+        """In-place `clamp`. Each element raised to at least `min`, and then lowered to at most `max`. One bound may be left out."""
+    def clamp_max(self, /, max: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """Each element lowered to at most `max`."""
+    def clamp_max_(self, /, max: TensorLike) -> Tensor:
+        """In-place `clamp_max`. Each element lowered to at most `max`."""
+    def clamp_min(self, /, min: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """Each element raised to at least `min`."""
+    def clamp_min_(self, /, min: TensorLike) -> Tensor:
+        """In-place `clamp_min`. Each element raised to at least `min`."""
+    def clip(self, /, min: TensorLike | None = None, max: TensorLike | None = None, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `clamp`. Each element raised to at least `min`, and then lowered to at most `max`. One bound may be left out."""
+    def clip_(self, /, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+        """Alias of `clamp_`. In-place `clamp`. Each element raised to at least `min`, and then lowered to at most `max`. One bound may be left out."""
+    def clone(self, /, *, memory_format: memory_format | None = None, out: Tensor | None = None) -> Tensor:
+        """A copy in new memory, through which gradients flow back to the input."""
     def conj(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Every tensor is real already."""
+        """The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
     def conj_physical(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Alias of `conj`. Every tensor is real already."""
+        """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
     def conj_physical_(self, /) -> Tensor:
-        """In-place `conj_physical`. Every tensor is real already."""
-    def contiguous(self, /, memory_format: Any = ...) -> Tensor: ...
-    def copy_(self, /, src: TensorLike, non_blocking: _bool = False) -> Tensor: ...
-    def copysign(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def copysign_(self, /, other: TensorLike) -> Tensor: ...
-    def corrcoef(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def cos(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def cos_(self, /) -> Tensor: ...
-    def cosh(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def cosh_(self, /) -> Tensor: ...
-    def count_nonzero(self, /, dim: Dims = None, *, out: Tensor | None = None) -> Tensor: ...
+        """In-place `conj_physical`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+    def contiguous(self, /, memory_format: memory_format = ...) -> Tensor:
+        """This tensor if it `is_contiguous` in that format, and otherwise a copy that is."""
+    def copy_(self, /, src: TensorLike, non_blocking: _bool = False) -> Tensor:
+        """Overwrite this tensor with `src`, broadcast to its shape and converted to its dtype. Gradients flow to `src`."""
+    def copysign(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """The magnitude of `input` with the sign bit of `other`, as floats."""
+    def copysign_(self, /, other: TensorLike) -> Tensor:
+        """In-place `copysign`. The magnitude of `input` with the sign bit of `other`, as floats."""
+    def corrcoef(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The Pearson correlations of a matrix's rows: cov[i, j] / sqrt(cov[i, i] * cov[j, j]), clamped to [-1, 1]."""
+    def cos(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The cosine of angles in radians."""
+    def cos_(self, /) -> Tensor:
+        """In-place `cos`. The cosine of angles in radians."""
+    def cosh(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The hyperbolic cosine, `(exp(input) + exp(-input)) / 2`."""
+    def cosh_(self, /) -> Tensor:
+        """In-place `cosh`. The hyperbolic cosine, `(exp(input) + exp(-input)) / 2`."""
+    def count_nonzero(self, /, dim: Dims = None, *, out: Tensor | None = None) -> Tensor:
+        """How many elements are not zero, over one dim, several, or by default all. The result is int64."""
     def cov(self, /, *, correction: _int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-        """The covariances of the rows. `fweights` count the observations, and `aweights` rate them."""
-    def cpu(self, /, memory_format: Any = None) -> Tensor: ...
+        """The (v, v) covariances of v variables, from a (v, n) matrix of n observations. One variable gives a 0-d tensor."""
+    def cpu(self, /, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor, which is always on the CPU, or a copy if it is not in the given `memory_format`."""
     def cross(self, /, other: Tensor, dim: _int | None = None, *, out: Tensor | None = None) -> Tensor:
-        """With no `dim`, along the first axis of length 3."""
-    def cuda(self, /, *args: Any, **kwargs: Any) -> Tensor: ...
-    def cummax(self, /, dim: _int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-    def cummin(self, /, dim: _int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-    def cumprod(self, /, dim: _int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-    def cumprod_(self, /, dim: _int, *, dtype: dtype | None = None) -> Tensor: ...
-    def cumsum(self, /, dim: _int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-    def cumsum_(self, /, dim: _int, *, dtype: dtype | None = None) -> Tensor: ...
-    def deg2rad(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def deg2rad_(self, /) -> Tensor: ...
-    def det(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def detach_(self, /) -> Tensor: ...
+        """The cross products of the 3-vectors along `dim`, by default the first axis of size 3. The others broadcast."""
+    def cuda(self, /, device: DeviceLike = None, non_blocking: _bool = False, memory_format: memory_format | None = None) -> Tensor:
+        """Raises NotImplementedError, as numbagrad runs only on the CPU."""
+    def cummax(self, /, dim: _int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """(values, indices): the largest element so far along `dim`, and where it is. The latest of a tie is chosen."""
+    def cummin(self, /, dim: _int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """(values, indices): the smallest element so far along `dim`, and where it is. The latest of a tie is chosen."""
+    def cumprod(self, /, dim: _int, *, dtype: _dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """Running products along `dim`. `dtype` converts the input first; without it, integers and bools give int64."""
+    def cumprod_(self, /, dim: _int, *, dtype: _dtype | None = None) -> Tensor:
+        """In-place `cumprod`. Running products along `dim`. `dtype` converts the input first; without it, integers and bools give int64."""
+    def cumsum(self, /, dim: _int, *, dtype: _dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """Running sums along `dim`. `dtype` converts the input first; without it, integers and bools give int64."""
+    def cumsum_(self, /, dim: _int, *, dtype: _dtype | None = None) -> Tensor:
+        """In-place `cumsum`. Running sums along `dim`. `dtype` converts the input first; without it, integers and bools give int64."""
+    def deg2rad(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Degrees converted to radians."""
+    def deg2rad_(self, /) -> Tensor:
+        """In-place `deg2rad`. Degrees converted to radians."""
+    def det(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The determinant of each square matrix: (..., n, n) gives (...). Its gradient is right at singular matrices too."""
+    def detach_(self, /) -> Tensor:
+        """Drop the tensor's history in place, leaving a leaf that needs no gradient. A view cannot be detached so."""
     device: _device
-    def diag(self, /, diagonal: _int = 0, *, out: Tensor | None = None) -> Tensor: ...
-    def diag_embed(self, /, offset: _int = 0, dim1: _int = -2, dim2: _int = -1, *, out: Tensor | None = None) -> Tensor: ...
-    def diagflat(self, /, offset: _int = 0, *, out: Tensor | None = None) -> Tensor: ...
-    def diagonal(self, /, offset: _int = 0, dim1: _int = 0, dim2: _int = 1, *, out: Tensor | None = None) -> Tensor: ...
-    def diagonal_scatter(self, /, src: Tensor, offset: _int = 0, dim1: _int = 0, dim2: _int = 1, *, out: Tensor | None = None) -> Tensor: ...
-    def diff(self, /, n: _int = 1, dim: _int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None) -> Tensor: ...
-    def digamma(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def digamma_(self, /) -> Tensor: ...
-    def dist(self, /, other: Tensor, p: _float = 2, *, out: Tensor | None = None) -> Tensor: ...
-    def div(self, /, other: TensorLike, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor: ...
-    def div_(self, /, other: TensorLike, *, rounding_mode: str | None = None) -> Tensor: ...
-    def divide(self, /, other: TensorLike, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor: ...
-    def divide_(self, /, other: TensorLike, *, rounding_mode: str | None = None) -> Tensor: ...
-    def dot(self, /, tensor: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def double(self, /, *, memory_format: Any = None) -> Tensor: ...
-    def dsplit(self, /, indices_or_sections: Any, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-    def element_size(self, /) -> _int: ...
-    def eq(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def eq_(self, /, other: TensorLike) -> Tensor: ...
+    def diag(self, /, diagonal: _int = 0, *, out: Tensor | None = None) -> Tensor:
+        """From a vector, a square matrix with it on a diagonal. From a matrix, a copy of that diagonal."""
+    def diag_embed(self, /, offset: _int = 0, dim1: _int = -2, dim2: _int = -1, *, out: Tensor | None = None) -> Tensor:
+        """Square matrices of zeros, with the input's last dim on a diagonal: (..., n) gives (..., n, n)."""
+    def diagflat(self, /, offset: _int = 0, *, out: Tensor | None = None) -> Tensor:
+        """A square matrix with the flattened input on the diagonal that is `offset` above the main one."""
+    def diagonal(self, /, offset: _int = 0, dim1: _int = 0, dim2: _int = 1, *, out: Tensor | None = None) -> Tensor:
+        """A view of the elements at (i, i + offset) in `dim1` and `dim2`. Those dims go, and the diagonal comes last."""
+    def diagonal_scatter(self, /, src: Tensor, offset: _int = 0, dim1: _int = 0, dim2: _int = 1, *, out: Tensor | None = None) -> Tensor:
+        """A copy of the input with `src` in place of `input.diagonal(offset, dim1, dim2)`, whose shape it must have."""
+    def diff(self, /, n: _int = 1, dim: _int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
+        """Each element minus the one before it along `dim`, repeated `n` times. Each pass shortens the dim by one."""
+    def digamma(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The derivative of `lgamma`."""
+    def digamma_(self, /) -> Tensor:
+        """In-place `digamma`. The derivative of `lgamma`."""
+    def dist(self, /, other: Tensor, p: _float = 2, *, out: Tensor | None = None) -> Tensor:
+        """The `p`-norm of `input - other` over all its elements, as a 0-d tensor."""
+    def div(self, /, other: TensorLike, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+        """`input / other`, element by element, with broadcasting."""
+    def div_(self, /, other: TensorLike, *, rounding_mode: str | None = None) -> Tensor:
+        """In-place `div`. `input / other`, element by element, with broadcasting."""
+    def divide(self, /, other: TensorLike, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+        """Alias of `div`. `input / other`, element by element, with broadcasting."""
+    def divide_(self, /, other: TensorLike, *, rounding_mode: str | None = None) -> Tensor:
+        """Alias of `div_`. In-place `div`. `input / other`, element by element, with broadcasting."""
+    def dot(self, /, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """sum(input * tensor), for two vectors of one length and dtype."""
+    def double(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as float64. It is returned itself if nothing has to change: see `to`."""
+    def dsplit(self, /, indices_or_sections: _int | Sequence[_int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+        """`tensor_split` along dim 2. A number of sections must divide its size."""
+    def element_size(self, /) -> _int:
+        """The bytes in one element."""
+    def eq(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where `input == other`, after broadcasting and promotion. NaN equals nothing, not even NaN."""
+    def eq_(self, /, other: TensorLike) -> Tensor:
+        """In-place `eq`. A bool tensor of where `input == other`, after broadcasting and promotion. NaN equals nothing, not even NaN."""
     def equal(self, /, other: Tensor) -> _bool:
-        """Whether the shapes and all the elements are equal."""
-    def erf(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def erf_(self, /) -> Tensor: ...
-    def erfc(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def erfc_(self, /) -> Tensor: ...
-    def erfinv(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def erfinv_(self, /) -> Tensor: ...
-    def exp(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def exp2(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def exp2_(self, /) -> Tensor: ...
-    def exp_(self, /) -> Tensor: ...
-    def expand(self, /, *sizes: Any, size: Any = None) -> Tensor: ...
-    def expand_as(self, /, other: Tensor) -> Tensor: ...
-    def expm1(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def expm1_(self, /) -> Tensor: ...
-    def exponential_(self, /, lambd: _float = 1.0, *, generator: Generator | None = None) -> Tensor: ...
-    def fill_(self, /, value: TensorLike) -> Tensor: ...
-    def fill_diagonal_(self, /, fill_value: Any, wrap: _bool = False) -> Tensor: ...
-    def fix(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def fix_(self, /) -> Tensor: ...
-    def flatten(self, /, start_dim: _int = 0, end_dim: _int = -1, *, out: Tensor | None = None) -> Tensor: ...
-    def flip(self, /, *axes: Any, dims: Any = None, out: Tensor | None = None) -> Tensor:
+        """Whether the shapes and all the elements are equal, as a Python bool. The dtypes may differ."""
+    def erf(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The error function: `2 / sqrt(pi)` times the integral of `exp(-t * t)` from 0 to `input`."""
+    def erf_(self, /) -> Tensor:
+        """In-place `erf`. The error function: `2 / sqrt(pi)` times the integral of `exp(-t * t)` from 0 to `input`."""
+    def erfc(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`1 - erf(input)`, accurate even where `erf` rounds to 1."""
+    def erfc_(self, /) -> Tensor:
+        """In-place `erfc`. `1 - erf(input)`, accurate even where `erf` rounds to 1."""
+    def erfinv(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The inverse of `erf`. It is infinite at -1 and 1, and NaN beyond them."""
+    def erfinv_(self, /) -> Tensor:
+        """In-place `erfinv`. The inverse of `erf`. It is infinite at -1 and 1, and NaN beyond them."""
+    def exp(self, /, *, out: Tensor | None = None) -> Tensor:
+        """e to the power of each element."""
+    def exp2(self, /, *, out: Tensor | None = None) -> Tensor:
+        """2 to the power of each element."""
+    def exp2_(self, /) -> Tensor:
+        """In-place `exp2`. 2 to the power of each element."""
+    def exp_(self, /) -> Tensor:
+        """In-place `exp`. e to the power of each element."""
+    def expand(self, /, *sizes: _int | Sequence[_int], size: Sequence[_int] | None = None) -> Tensor:
+        """A view that repeats dims of size 1 to the given sizes, by a stride of 0, and so takes no memory."""
+    def expand_as(self, /, other: Tensor) -> Tensor:
+        """`expand` to the shape of another tensor."""
+    def expm1(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`exp(input) - 1`, without the cancellation that the subtraction has near 0."""
+    def expm1_(self, /) -> Tensor:
+        """In-place `expm1`. `exp(input) - 1`, without the cancellation that the subtraction has near 0."""
+    def exponential_(self, /, lambd: _float = 1.0, *, generator: Generator | None = None) -> Tensor:
+        """Fill with exponential draws of rate `lambd`, whose mean is `1 / lambd`."""
+    def fill_(self, /, value: TensorLike) -> Tensor:
+        """Set every element to `value`, a number or a 0-d tensor, and return the tensor."""
+    def fill_diagonal_(self, /, fill_value: _float, wrap: _bool = False) -> Tensor:
+        """Set the elements whose indices are all equal, in place. With more than two dims, all must have one size."""
+    def fix(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `trunc`. Each element rounded towards zero to a whole number, in the same dtype."""
+    def fix_(self, /) -> Tensor:
+        """Alias of `trunc_`. In-place `trunc`. Each element rounded towards zero to a whole number, in the same dtype."""
+    def flatten(self, /, start_dim: _int = 0, end_dim: _int = -1, *, out: Tensor | None = None) -> Tensor:
+        """Merge the dims from `start_dim` to `end_dim`, both included, into one. Like `reshape`, it copies only if it must."""
+    def flip(self, /, *axes: _int | Sequence[_int], dims: Dims = None, out: Tensor | None = None) -> Tensor:
         """A copy with the order of the elements reversed along each of `dims`."""
-    def fliplr(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def flipud(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def float(self, /, *, memory_format: Any = None) -> Tensor: ...
-    def float_power(self, /, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def float_power_(self, /, exponent: TensorLike) -> Tensor: ...
-    def floor(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def floor_(self, /) -> Tensor: ...
-    def floor_divide(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def floor_divide_(self, /, other: TensorLike) -> Tensor: ...
+    def fliplr(self, /, *, out: Tensor | None = None) -> Tensor:
+        """A copy with dim 1 reversed, which mirrors a matrix left to right."""
+    def flipud(self, /, *, out: Tensor | None = None) -> Tensor:
+        """A copy with dim 0 reversed, which turns a matrix upside down."""
+    def float(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as float32. It is returned itself if nothing has to change: see `to`."""
+    def float_power(self, /, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input ** exponent`, computed and returned in float64 whatever the operands' dtypes."""
+    def float_power_(self, /, exponent: TensorLike) -> Tensor:
+        """In-place `float_power`. `input ** exponent`, computed and returned in float64 whatever the operands' dtypes."""
+    def floor(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Each element rounded down to a whole number, in the same dtype."""
+    def floor_(self, /) -> Tensor:
+        """In-place `floor`. Each element rounded down to a whole number, in the same dtype."""
+    def floor_divide(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input // other`: the quotient rounded down, as in Python. Dividing integers by zero raises."""
+    def floor_divide_(self, /, other: TensorLike) -> Tensor:
+        """In-place `floor_divide`. `input // other`: the quotient rounded down, as in Python. Dividing integers by zero raises."""
     def fmax(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """NaN loses, and a tie's gradient goes to `input`."""
+        """The larger of each pair of elements, ignoring a NaN unless both are. In a tie, `input` gets the gradient."""
     def fmin(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """NaN loses, and a tie's gradient goes to `input`."""
-    def fmod(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def fmod_(self, /, other: TensorLike) -> Tensor: ...
-    def frac(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def frac_(self, /) -> Tensor: ...
-    def gather(self, /, dim: _int, index: Tensor, *, sparse_grad: _bool = False, out: Tensor | None = None) -> Tensor: ...
-    def ge(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def ge_(self, /, other: TensorLike) -> Tensor: ...
-    def geometric_(self, /, p: _float, *, generator: Generator | None = None) -> Tensor: ...
-    def ger(self, /, vec2: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def get_device(self, /) -> _int: ...
-    def greater(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def greater_(self, /, other: TensorLike) -> Tensor: ...
-    def greater_equal(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def greater_equal_(self, /, other: TensorLike) -> Tensor: ...
-    def gt(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def gt_(self, /, other: TensorLike) -> Tensor: ...
-    def half(self, /, *, memory_format: Any = None) -> Tensor: ...
-    def hardshrink(self, /, lambd: _float = 0.5, *, out: Tensor | None = None) -> Tensor: ...
-    def heaviside(self, /, values: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def heaviside_(self, /, values: Tensor) -> Tensor: ...
+        """The smaller of each pair of elements, ignoring a NaN unless both are. In a tie, `input` gets the gradient."""
+    def fmod(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """What is left over when the quotient is rounded towards zero. It has the sign of `input`, as in C."""
+    def fmod_(self, /, other: TensorLike) -> Tensor:
+        """In-place `fmod`. What is left over when the quotient is rounded towards zero. It has the sign of `input`, as in C."""
+    def frac(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`input - trunc(input)`: the part after the point, with the element's sign."""
+    def frac_(self, /) -> Tensor:
+        """In-place `frac`. `input - trunc(input)`: the part after the point, with the element's sign."""
+    def gather(self, /, dim: _int, index: Tensor, *, sparse_grad: _bool = False, out: Tensor | None = None) -> Tensor:
+        """Pick elements along `dim`. For a matrix and dim 1, out[i, j] = input[i, index[i, j]]."""
+    def ge(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where `input >= other`. It is false where either is NaN."""
+    def ge_(self, /, other: TensorLike) -> Tensor:
+        """In-place `ge`. A bool tensor of where `input >= other`. It is false where either is NaN."""
+    def geometric_(self, /, p: _float, *, generator: Generator | None = None) -> Tensor:
+        """Fill with the number of trials up to and including the first success, where each succeeds with probability p."""
+    def ger(self, /, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `outer`. The matrix of input[i] * vec2[j], for two vectors."""
+    def get_device(self, /) -> _int:
+        """Always -1, which stands for the CPU."""
+    def greater(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `gt`. A bool tensor of where `input > other`. It is false where either is NaN."""
+    def greater_(self, /, other: TensorLike) -> Tensor:
+        """Alias of `gt_`. In-place `gt`. A bool tensor of where `input > other`. It is false where either is NaN."""
+    def greater_equal(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `ge`. A bool tensor of where `input >= other`. It is false where either is NaN."""
+    def greater_equal_(self, /, other: TensorLike) -> Tensor:
+        """Alias of `ge_`. In-place `ge`. A bool tensor of where `input >= other`. It is false where either is NaN."""
+    def gt(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where `input > other`. It is false where either is NaN."""
+    def gt_(self, /, other: TensorLike) -> Tensor:
+        """In-place `gt`. A bool tensor of where `input > other`. It is false where either is NaN."""
+    def half(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as float16. It is returned itself if nothing has to change: see `to`."""
+    def hardshrink(self, /, lambd: _float = 0.5, *, out: Tensor | None = None) -> Tensor:
+        """0 where `|input| <= lambd`, and `input` elsewhere."""
+    def heaviside(self, /, values: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The step function: 0 where `input` is negative, 1 where it is positive, and `values` where it is 0."""
+    def heaviside_(self, /, values: Tensor) -> Tensor:
+        """In-place `heaviside`. The step function: 0 where `input` is negative, 1 where it is positive, and `values` where it is 0."""
     def histc(self, /, bins: _int = 100, min: _float = 0, max: _float = 0, *, out: Tensor | None = None) -> Tensor:
-        """Counts in equal bins from min to max or, if those are equal, over the range of the data."""
+        """Counts of the elements in `bins` equal bins from `min` to `max`, in the input's dtype."""
     def histogram(self, /, bins: _int | Tensor = 100, *, range: Sequence[_float] | None = None, weight: Tensor | None = None, density: _bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-        """`bins` is their number, or their edges. Each holds its left edge, and the last its right edge too."""
-    def hsplit(self, /, indices_or_sections: Any, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-    def hypot(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def hypot_(self, /, other: Tensor) -> Tensor: ...
-    def index_add(self, /, dim: _int, index: Tensor, source: Tensor, *, alpha: _float = 1, out: Tensor | None = None) -> Tensor: ...
-    def index_add_(self, /, dim: _int, index: Tensor, source: Tensor, *, alpha: _float = 1) -> Tensor: ...
-    def index_copy(self, /, dim: _int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def index_copy_(self, /, dim: _int, index: Tensor, source: Tensor) -> Tensor: ...
-    def index_fill(self, /, dim: _int, index: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def index_fill_(self, /, dim: _int, index: Tensor, value: TensorLike) -> Tensor: ...
-    def index_put(self, /, indices: Sequence[Tensor], values: Tensor, accumulate: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
-    def index_put_(self, /, indices: Sequence[Tensor], values: Tensor, accumulate: _bool = False) -> Tensor: ...
-    def index_reduce(self, /, dim: _int, index: Tensor, source: Tensor, reduce: str, *, include_self: _bool = True, out: Tensor | None = None) -> Tensor: ...
-    def index_reduce_(self, /, dim: _int, index: Tensor, source: Tensor, reduce: str, *, include_self: _bool = True) -> Tensor: ...
-    def index_select(self, /, dim: _int, index: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def inner(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def int(self, /, *, memory_format: Any = None) -> Tensor: ...
-    def inverse(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def is_complex(self, /) -> _bool: ...
+        """The named pair (hist, bin_edges): how many elements fall in each bin, and the edges, which are one more."""
+    def hsplit(self, /, indices_or_sections: _int | Sequence[_int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+        """`tensor_split` along dim 1, or along a vector's only dim. A number of sections must divide its size."""
+    def hypot(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`sqrt(input ** 2 + other ** 2)` of floats, without overflow in the squares."""
+    def hypot_(self, /, other: Tensor) -> Tensor:
+        """In-place `hypot`. `sqrt(input ** 2 + other ** 2)` of floats, without overflow in the squares."""
+    def index_add(self, /, dim: _int, index: Tensor, source: Tensor, *, alpha: _float = 1, out: Tensor | None = None) -> Tensor:
+        """A copy with `alpha` times slice i of `source` added to slice `index[i]`, along `dim`."""
+    def index_add_(self, /, dim: _int, index: Tensor, source: Tensor, *, alpha: _float = 1) -> Tensor:
+        """`index_add`, in place."""
+    def index_copy(self, /, dim: _int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A copy with slice `index[i]` along `dim` replaced by slice i of `source`. `index` is a vector."""
+    def index_copy_(self, /, dim: _int, index: Tensor, source: Tensor) -> Tensor:
+        """`index_copy`, in place."""
+    def index_fill(self, /, dim: _int, index: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """A copy with the slices along `dim` that a vector of indices names set to `value`, a number or a 0-d tensor."""
+    def index_fill_(self, /, dim: _int, index: Tensor, value: TensorLike) -> Tensor:
+        """`index_fill`, in place."""
+    def index_put(self, /, indices: Sequence[Tensor], values: Tensor, accumulate: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """A copy after `copy[indices] = values`, where `indices` has tensors of integers or masks for the leading dims."""
+    def index_put_(self, /, indices: Sequence[Tensor], values: Tensor, accumulate: _bool = False) -> Tensor:
+        """`index_put`, in place."""
+    def index_reduce(self, /, dim: _int, index: Tensor, source: Tensor, reduce: str, *, include_self: _bool = True, out: Tensor | None = None) -> Tensor:
+        """`scatter_reduce` for whole slices: slice i of `source` along `dim` is combined into slice `index[i]`."""
+    def index_reduce_(self, /, dim: _int, index: Tensor, source: Tensor, reduce: str, *, include_self: _bool = True) -> Tensor:
+        """In-place `index_reduce`. `scatter_reduce` for whole slices: slice i of `source` along `dim` is combined into slice `index[i]`."""
+    def index_select(self, /, dim: _int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A copy of the slices along `dim` that a vector of indices names. They may repeat, but cannot be negative."""
+    def inner(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The dot product of each row of `input` with each row of `other`: (*a, k) and (*b, k) give (*a, *b)."""
+    def int(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as int32. It is returned itself if nothing has to change: see `to`."""
+    def inverse(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
+    def is_complex(self, /) -> _bool:
+        """Always False, as there are no complex tensors."""
     def is_conj(self, /) -> _bool:
-        """No view is lazily conjugated or negated."""
-    def is_contiguous(self, /, memory_format: Any = ...) -> _bool: ...
+        """Always False: no view is lazily conjugated or negated."""
+    def is_contiguous(self, /, memory_format: memory_format = ...) -> _bool:
+        """Whether the elements lie with no gaps in the order of `memory_format`, which by default is row-major."""
     is_cpu: _bool
     is_cuda: _bool
-    def is_floating_point(self, /) -> _bool: ...
+    def is_floating_point(self, /) -> _bool:
+        """Whether the dtype is float16, bfloat16, float32 or float64."""
     is_meta: _bool
     is_mkldnn: _bool
     is_mps: _bool
     def is_neg(self, /) -> _bool:
-        """Alias of `is_conj`. No view is lazily conjugated or negated."""
+        """Alias of `is_conj`. Always False: no view is lazily conjugated or negated."""
     is_nested: _bool
-    def is_nonzero(self, /) -> _bool: ...
-    def is_pinned(self, /) -> _bool: ...
+    def is_nonzero(self, /) -> _bool:
+        """Whether a tensor's only element is not zero: `bool(input)`. Any other number of elements raises."""
+    def is_pinned(self, /) -> _bool:
+        """Always False: memory is pinned only for an accelerator."""
     is_quantized: _bool
-    def is_same_size(self, /, other: Tensor) -> _bool: ...
-    def is_set_to(self, /, tensor: Tensor) -> _bool: ...
-    def is_shared(self, /) -> _bool: ...
-    def is_signed(self, /) -> _bool: ...
+    def is_same_size(self, /, other: Tensor) -> _bool:
+        """Whether two tensors have the same shape."""
+    def is_set_to(self, /, tensor: Tensor) -> _bool:
+        """Whether the two start at the same address, and have the same shape, strides and dtype."""
+    def is_shared(self, /) -> _bool:
+        """Whether the storage is in shared memory, from `share_memory_` or from being sent to another process."""
+    def is_signed(self, /) -> _bool:
+        """Whether the dtype can hold negative numbers."""
     is_sparse: _bool
     is_sparse_csr: _bool
     is_xpu: _bool
-    def isclose(self, /, other: Tensor, rtol: _float = 1e-05, atol: _float = 1e-08, equal_nan: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
-    def isfinite(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def isinf(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def isnan(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def isneginf(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def isposinf(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def isreal(self, /, *, out: Tensor | None = None) -> Tensor: ...
+    def isclose(self, /, other: Tensor, rtol: _float = 1e-05, atol: _float = 1e-08, equal_nan: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where `|input - other| <= atol + rtol * |other|`. The two must have the same dtype."""
+    def isfinite(self, /, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where the elements are neither infinite nor NaN."""
+    def isinf(self, /, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where the elements are infinite, with either sign."""
+    def isnan(self, /, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where the elements are NaN."""
+    def isneginf(self, /, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where the elements are -inf."""
+    def isposinf(self, /, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where the elements are +inf."""
+    def isreal(self, /, *, out: Tensor | None = None) -> Tensor:
+        """True for every element, as there are no complex dtypes."""
     @property
-    def itemsize(self) -> _int: ...
-    def kron(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def kthvalue(self, /, k: _int, dim: _int = -1, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
+    def itemsize(self) -> _int:
+        """The bytes in one element."""
+    def kron(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The Kronecker product: each element of `input` becomes a block, that element times `other`."""
+    def kthvalue(self, /, k: _int, dim: _int = -1, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """(values, indices) of the `k`-th smallest element along `dim`. `k` counts from 1."""
     layout: _layout
-    def ldexp(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def ldexp_(self, /, other: Tensor) -> Tensor: ...
-    def le(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def le_(self, /, other: TensorLike) -> Tensor: ...
-    def lerp(self, /, end: Tensor, weight: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def lerp_(self, /, end: Tensor, weight: TensorLike) -> Tensor: ...
-    def less(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def less_(self, /, other: TensorLike) -> Tensor: ...
-    def less_equal(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def less_equal_(self, /, other: TensorLike) -> Tensor: ...
-    def lgamma(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def lgamma_(self, /) -> Tensor: ...
-    def log(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def log10(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def log10_(self, /) -> Tensor: ...
-    def log1p(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def log1p_(self, /) -> Tensor: ...
-    def log2(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def log2_(self, /) -> Tensor: ...
-    def log_(self, /) -> Tensor: ...
-    def log_normal_(self, /, mean: _float = 1.0, std: _float = 2.0, *, generator: Generator | None = None) -> Tensor: ...
-    def log_softmax(self, /, dim: _int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor: ...
-    def logaddexp(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def logaddexp2(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    def ldexp(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`input * 2 ** other`, as floats."""
+    def ldexp_(self, /, other: Tensor) -> Tensor:
+        """In-place `ldexp`. `input * 2 ** other`, as floats."""
+    def le(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where `input <= other`. It is false where either is NaN."""
+    def le_(self, /, other: TensorLike) -> Tensor:
+        """In-place `le`. A bool tensor of where `input <= other`. It is false where either is NaN."""
+    def lerp(self, /, end: Tensor, weight: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input + weight * (end - input)`: exactly `input` at a weight of 0, and exactly `end` at 1."""
+    def lerp_(self, /, end: Tensor, weight: TensorLike) -> Tensor:
+        """In-place `lerp`. `input + weight * (end - input)`: exactly `input` at a weight of 0, and exactly `end` at 1."""
+    def less(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `lt`. A bool tensor of where `input < other`. It is false where either is NaN."""
+    def less_(self, /, other: TensorLike) -> Tensor:
+        """Alias of `lt_`. In-place `lt`. A bool tensor of where `input < other`. It is false where either is NaN."""
+    def less_equal(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `le`. A bool tensor of where `input <= other`. It is false where either is NaN."""
+    def less_equal_(self, /, other: TensorLike) -> Tensor:
+        """Alias of `le_`. In-place `le`. A bool tensor of where `input <= other`. It is false where either is NaN."""
+    def lgamma(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`log(|gamma(input)|)`. For a positive integer n, that is the logarithm of (n - 1)!."""
+    def lgamma_(self, /) -> Tensor:
+        """In-place `lgamma`. `log(|gamma(input)|)`. For a positive integer n, that is the logarithm of (n - 1)!."""
+    def log(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The natural logarithm of each element: -inf at 0, and NaN below it."""
+    def log10(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The logarithm of each element to base 10."""
+    def log10_(self, /) -> Tensor:
+        """In-place `log10`. The logarithm of each element to base 10."""
+    def log1p(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`log(1 + input)`, accurate even where `1 + input` would round to 1."""
+    def log1p_(self, /) -> Tensor:
+        """In-place `log1p`. `log(1 + input)`, accurate even where `1 + input` would round to 1."""
+    def log2(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The logarithm of each element to base 2."""
+    def log2_(self, /) -> Tensor:
+        """In-place `log2`. The logarithm of each element to base 2."""
+    def log_(self, /) -> Tensor:
+        """In-place `log`. The natural logarithm of each element: -inf at 0, and NaN below it."""
+    def log_normal_(self, /, mean: _float = 1.0, std: _float = 2.0, *, generator: Generator | None = None) -> Tensor:
+        """Fill with `exp(z)` for normal draws z. `mean` and `std` are those of z, not of the result."""
+    def log_softmax(self, /, dim: _int, dtype: _dtype | None = None, *, out: Tensor | None = None) -> Tensor:
+        """x - logsumexp(x) along `dim`: the logarithm of `softmax`, accurate even where that underflows to 0."""
+    def logaddexp(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`log(exp(input) + exp(other))` without overflow: the sum of two numbers that are kept as logarithms."""
+    def logaddexp2(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`log2(2 ** input + 2 ** other)` without overflow."""
     def logcumsumexp(self, /, dim: _int, *, out: Tensor | None = None) -> Tensor:
-        """The sum so far is kept relative to the peak so far, and rescaled whenever that rises."""
-    def logdet(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def logical_and(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def logical_and_(self, /, other: Tensor) -> Tensor: ...
-    def logical_not(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def logical_not_(self, /) -> Tensor: ...
-    def logical_or(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def logical_or_(self, /, other: Tensor) -> Tensor: ...
-    def logical_xor(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def logical_xor_(self, /, other: Tensor) -> Tensor: ...
-    def logit(self, /, eps: _float | None = None, *, out: Tensor | None = None) -> Tensor: ...
-    def logit_(self, /, eps: _float | None = None) -> Tensor: ...
-    def logsumexp(self, /, dim: Dims, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
-    def long(self, /, *, memory_format: Any = None) -> Tensor: ...
-    def lt(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def lt_(self, /, other: TensorLike) -> Tensor: ...
+        """log(cumsum(exp(input))) along `dim`, computed so that exp does not overflow."""
+    def logdet(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The log of each matrix's determinant: -inf where that is zero, and NaN where it is negative."""
+    def logical_and(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where both operands are nonzero."""
+    def logical_and_(self, /, other: Tensor) -> Tensor:
+        """In-place `logical_and`. A bool tensor of where both operands are nonzero."""
+    def logical_not(self, /, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where the elements are zero."""
+    def logical_not_(self, /) -> Tensor:
+        """In-place `logical_not`. A bool tensor of where the elements are zero."""
+    def logical_or(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where at least one operand is nonzero."""
+    def logical_or_(self, /, other: Tensor) -> Tensor:
+        """In-place `logical_or`. A bool tensor of where at least one operand is nonzero."""
+    def logical_xor(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where exactly one operand is nonzero."""
+    def logical_xor_(self, /, other: Tensor) -> Tensor:
+        """In-place `logical_xor`. A bool tensor of where exactly one operand is nonzero."""
+    def logit(self, /, eps: _float | None = None, *, out: Tensor | None = None) -> Tensor:
+        """`log(p / (1 - p))` of probabilities p: the inverse of `sigmoid`."""
+    def logit_(self, /, eps: _float | None = None) -> Tensor:
+        """In-place `logit`. `log(p / (1 - p))` of probabilities p: the inverse of `sigmoid`."""
+    def logsumexp(self, /, dim: Dims, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """log(sum(exp(input))) over one dim or several, computed so that exp does not overflow."""
+    def long(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as int64. It is returned itself if nothing has to change: see `to`."""
+    def lt(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where `input < other`. It is false where either is NaN."""
+    def lt_(self, /, other: TensorLike) -> Tensor:
+        """In-place `lt`. A bool tensor of where `input < other`. It is false where either is NaN."""
     @property
-    def mH(self) -> Tensor: ...
+    def mH(self) -> Tensor:
+        """A view with the last two dims swapped, which transposes each matrix of a batch."""
     @property
-    def mT(self) -> Tensor: ...
-    def masked_fill(self, /, mask: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def masked_fill_(self, /, mask: Tensor, value: TensorLike) -> Tensor: ...
-    def masked_scatter(self, /, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def masked_scatter_(self, /, mask: Tensor, source: Tensor) -> Tensor: ...
-    def masked_select(self, /, mask: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def matmul(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def matrix_exp(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def matrix_power(self, /, n: _int, *, out: Tensor | None = None) -> Tensor: ...
-    def max(self, /, second: Any = None, keepdim: Any = None, *, dim: Any = None, other: Any = None, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-        """The largest element; with a dim, (values, indices) along it; with a second tensor, their `maximum`."""
+    def mT(self) -> Tensor:
+        """A view with the last two dims swapped, which transposes each matrix of a batch."""
+    def masked_fill(self, /, mask: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """A copy with `value` wherever the bool tensor `mask` is true. The mask and the input broadcast together."""
+    def masked_fill_(self, /, mask: Tensor, value: TensorLike) -> Tensor:
+        """In-place `masked_fill`. A copy with `value` wherever the bool tensor `mask` is true. The mask and the input broadcast together."""
+    def masked_scatter(self, /, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A copy in which the places where a bool mask is true take the elements of `source`, one after another."""
+    def masked_scatter_(self, /, mask: Tensor, source: Tensor) -> Tensor:
+        """In-place `masked_scatter`. A copy in which the places where a bool mask is true take the elements of `source`, one after another."""
+    def masked_select(self, /, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A vector of the elements where a bool mask is true, in row-major order. The two broadcast together."""
+    def matmul(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The matrix product, `input @ other`: (..., n, k) and (..., k, m) give (..., n, m), and the batch axes broadcast."""
+    def matrix_exp(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The exponential of each square matrix A: I + A + A @ A / 2! + A @ A @ A / 3! + ..."""
+    def matrix_power(self, /, n: _int, *, out: Tensor | None = None) -> Tensor:
+        """The product of `n` copies of each square matrix. 0 gives the identity, and a negative `n` uses the inverse."""
+    def max(self, /, second: _int | Tensor | None = None, keepdim: _bool | None = None, *, dim: _int | None = None, other: Tensor | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """The largest element, the largest along a dim, or the elementwise larger of two tensors. NaN beats any number."""
     def maximum(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """NaN wins, and a tie shares the gradient."""
-    def mean(self, /, dim: Dims = None, keepdim: _bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
+        """The larger of each pair of elements, or NaN if either is. In a tie, each gets half of the gradient."""
+    def mean(self, /, dim: Dims = None, keepdim: _bool = False, *, dtype: _dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """The average over one dim, several, or by default all. Integers need a floating `dtype`. No elements give NaN."""
     def median(self, /, dim: _int | None = None, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-        """The lower of the two middle elements; with a dim, (values, indices) along it."""
-    def min(self, /, second: Any = None, keepdim: Any = None, *, dim: Any = None, other: Any = None, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-        """The smallest element; with a dim, (values, indices) along it; with a second tensor, their `minimum`."""
+        """The middle element in sorted order; with a `dim`, (values, indices) along it. Any NaN makes it NaN."""
+    def min(self, /, second: _int | Tensor | None = None, keepdim: _bool | None = None, *, dim: _int | None = None, other: Tensor | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """The smallest element, the smallest along a dim, or the elementwise smaller of two tensors. NaN beats any number."""
     def minimum(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """NaN wins, and a tie shares the gradient."""
-    def mm(self, /, mat2: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+        """The smaller of each pair of elements, or NaN if either is. In a tie, each gets half of the gradient."""
+    def mm(self, /, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The product of two matrices: (n, k) and (k, m) give (n, m). `matmul` also takes batches and vectors."""
     def mode(self, /, dim: _int = -1, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-        """The smallest of the commonest values, and the position that sorting puts last."""
-    def moveaxis(self, /, source: Dims, destination: Dims, *, out: Tensor | None = None) -> Tensor: ...
-    def movedim(self, /, source: Dims, destination: Dims, *, out: Tensor | None = None) -> Tensor: ...
-    def msort(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def mul(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def mul_(self, /, other: TensorLike) -> Tensor: ...
-    def multinomial(self, /, num_samples: _int, replacement: _bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor: ...
-    def multiply(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def multiply_(self, /, other: TensorLike) -> Tensor: ...
-    def mv(self, /, vec: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+        """(values, indices) of the commonest element along `dim`. Of equally common values it takes the smallest."""
+    def moveaxis(self, /, source: Dims, destination: Dims, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `movedim`. A view in which the dims at `source` have moved to `destination`. The others keep their order."""
+    def movedim(self, /, source: Dims, destination: Dims, *, out: Tensor | None = None) -> Tensor:
+        """A view in which the dims at `source` have moved to `destination`. The others keep their order."""
+    def msort(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The values sorted along the first dim, with no indices."""
+    def mul(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input * other`, element by element, broadcast to a common shape and promoted to a common dtype."""
+    def mul_(self, /, other: TensorLike) -> Tensor:
+        """In-place `mul`. `input * other`, element by element, broadcast to a common shape and promoted to a common dtype."""
+    def multinomial(self, /, num_samples: _int, replacement: _bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
+        """`num_samples` indices drawn from each row of weights, with probabilities in proportion to those."""
+    def multiply(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `mul`. `input * other`, element by element, broadcast to a common shape and promoted to a common dtype."""
+    def multiply_(self, /, other: TensorLike) -> Tensor:
+        """Alias of `mul_`. In-place `mul`. `input * other`, element by element, broadcast to a common shape and promoted to a common dtype."""
+    def mv(self, /, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """A matrix times a vector: (n, k) and (k,) give (n,)."""
     def mvlgamma(self, /, p: _int, *, out: Tensor | None = None) -> Tensor:
-        """The logarithm of the multivariate gamma function of dimension p."""
+        """The logarithm of the multivariate gamma function of dimension p, for elements above (p - 1) / 2."""
     def mvlgamma_(self, /, p: _int) -> Tensor:
-        """In-place `mvlgamma`. The logarithm of the multivariate gamma function of dimension p."""
-    def nan_to_num(self, /, nan: _float | None = 0.0, posinf: _float | None = None, neginf: _float | None = None, *, out: Tensor | None = None) -> Tensor: ...
-    def nan_to_num_(self, /, nan: _float | None = 0.0, posinf: _float | None = None, neginf: _float | None = None) -> Tensor: ...
-    def nanmean(self, /, dim: Dims = None, keepdim: _bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-    def nanmedian(self, /, dim: _int | None = None, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-    def nanquantile(self, /, q: Any, dim: _int | None = None, keepdim: _bool = False, *, interpolation: str = 'linear', out: Tensor | None = None) -> Tensor: ...
-    def nansum(self, /, dim: Dims = None, keepdim: _bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-    def narrow(self, /, dim: _int, start: Any, length: _int, *, out: Tensor | None = None) -> Tensor: ...
-    def narrow_copy(self, /, dim: _int, start: _int, length: _int, *, out: Tensor | None = None) -> Tensor: ...
+        """In-place `mvlgamma`. The logarithm of the multivariate gamma function of dimension p, for elements above (p - 1) / 2."""
+    def nan_to_num(self, /, nan: _float | None = 0.0, posinf: _float | None = None, neginf: _float | None = None, *, out: Tensor | None = None) -> Tensor:
+        """A copy with NaN, +inf and -inf replaced: by default with 0 and the dtype's highest and lowest finite values."""
+    def nan_to_num_(self, /, nan: _float | None = 0.0, posinf: _float | None = None, neginf: _float | None = None) -> Tensor:
+        """In-place `nan_to_num`. A copy with NaN, +inf and -inf replaced: by default with 0 and the dtype's highest and lowest finite values."""
+    def nanmean(self, /, dim: Dims = None, keepdim: _bool = False, *, dtype: _dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """The `mean` of the elements that are not NaN, or NaN where there are none."""
+    def nanmedian(self, /, dim: _int | None = None, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """The `median` of the elements that are not NaN, or NaN where there are none."""
+    def nanquantile(self, /, q: _float | Tensor, dim: _int | None = None, keepdim: _bool = False, *, interpolation: str = 'linear', out: Tensor | None = None) -> Tensor:
+        """The `quantile` of the elements that are not NaN, or NaN where there are none."""
+    def nansum(self, /, dim: Dims = None, keepdim: _bool = False, *, dtype: _dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """`sum`, with each NaN counted as 0."""
+    def narrow(self, /, dim: _int, start: _int | Tensor, length: _int, *, out: Tensor | None = None) -> Tensor:
+        """A view of `length` slices along `dim`, from `start`. `x.narrow(1, i, n)` is `x[:, i : i + n]`."""
+    def narrow_copy(self, /, dim: _int, start: _int, length: _int, *, out: Tensor | None = None) -> Tensor:
+        """`narrow`, as a contiguous copy."""
     @property
-    def nbytes(self): ...
-    def ndimension(self, /) -> _int: ...
-    def ne(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def ne_(self, /, other: TensorLike) -> Tensor: ...
-    def neg(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def neg_(self, /) -> Tensor: ...
-    def negative(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def negative_(self, /) -> Tensor: ...
-    def nelement(self, /) -> _int: ...
-    def new(self, /, *args: Any, device: Any = None) -> Tensor: ...
-    def new_empty(self, /, *sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor: ...
-    def new_empty_strided(self, /, size: Sequence[_int], stride: Sequence[_int] | None, *, dtype: Any = None, **options: Any) -> Tensor: ...
-    def new_full(self, /, size: Sequence[_int], fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor: ...
-    def new_ones(self, /, *sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor: ...
-    def new_tensor(self, /, data: Any, *, dtype: Any = None, **options: Any) -> Tensor: ...
-    def new_zeros(self, /, *sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor: ...
-    def nextafter(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def nextafter_(self, /, other: Tensor) -> Tensor: ...
-    def nonzero(self, /, *, as_tuple: _bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-    def norm(self, /, p: Any = 'fro', dim: Dims = None, keepdim: _bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-    def normal_(self, /, mean: _float = 0.0, std: _float = 1.0, *, generator: Generator | None = None) -> Tensor: ...
-    def not_equal(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def not_equal_(self, /, other: TensorLike) -> Tensor: ...
-    def outer(self, /, vec2: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def permute(self, /, *order: Any, dims: Any = None) -> Tensor: ...
+    def nbytes(self) -> _int:
+        """The bytes in all the elements."""
+    def ndimension(self, /) -> _int:
+        """Alias of `dim`. The number of dimensions, as `ndim` is."""
+    def ne(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where `input != other`. It is true where either is NaN."""
+    def ne_(self, /, other: TensorLike) -> Tensor:
+        """In-place `ne`. A bool tensor of where `input != other`. It is true where either is NaN."""
+    def neg(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`-input`. To invert a bool tensor, use `logical_not`."""
+    def neg_(self, /) -> Tensor:
+        """In-place `neg`. `-input`. To invert a bool tensor, use `logical_not`."""
+    def negative(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `neg`. `-input`. To invert a bool tensor, use `logical_not`."""
+    def negative_(self, /) -> Tensor:
+        """Alias of `neg_`. In-place `neg`. `-input`. To invert a bool tensor, use `logical_not`."""
+    def nelement(self, /) -> _int:
+        """Alias of `numel`. The number of elements: the product of the sizes, which is 1 for a 0-d tensor."""
+    def new(self, /, *args: object, device: DeviceLike = None) -> Tensor:
+        """An old constructor, in this tensor's dtype: `x.new(2, 3)` is uninitialised, and `x.new([2, 3])` holds data."""
+    def new_empty(self, /, *sizes: _int | Sequence[_int], size: Sequence[_int] | None = None, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+        """A tensor of uninitialised values of the given shape, by default in this tensor's dtype."""
+    def new_empty_strided(self, /, size: Sequence[_int], stride: Sequence[_int] | None, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+        """`empty_strided`, with this tensor's dtype as the default."""
+    def new_full(self, /, size: Sequence[_int], fill_value: TensorLike, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+        """`full`, with this tensor's dtype as the default."""
+    def new_ones(self, /, *sizes: _int | Sequence[_int], size: Sequence[_int] | None = None, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+        """A tensor of ones of the given shape, by default in this tensor's dtype."""
+    def new_tensor(self, /, data: object, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+        """`tensor`, with this tensor's dtype as the default."""
+    def new_zeros(self, /, *sizes: _int | Sequence[_int], size: Sequence[_int] | None = None, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+        """A tensor of zeros of the given shape, by default in this tensor's dtype."""
+    def nextafter(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The float that is adjacent to `input` on the side of `other`, in float32 or float64."""
+    def nextafter_(self, /, other: Tensor) -> Tensor:
+        """In-place `nextafter`. The float that is adjacent to `input` on the side of `other`, in float32 or float64."""
+    def nonzero(self, /, *, as_tuple: _bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """The int64 coordinates of the n elements that are not zero, as (n, input.ndim), in row-major order."""
+    def norm(self, /, p: _float | str | None = 'fro', dim: Dims = None, keepdim: _bool = False, *, dtype: _dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """sum(abs(x) ** p) ** (1 / p) over `dim`, by default over all the elements. See `linalg.vector_norm`."""
+    def normal_(self, /, mean: _float = 0.0, std: _float = 1.0, *, generator: Generator | None = None) -> Tensor:
+        """Fill with normal draws of the given mean and standard deviation."""
+    def not_equal(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `ne`. A bool tensor of where `input != other`. It is true where either is NaN."""
+    def not_equal_(self, /, other: TensorLike) -> Tensor:
+        """Alias of `ne_`. In-place `ne`. A bool tensor of where `input != other`. It is true where either is NaN."""
+    def outer(self, /, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The matrix of input[i] * vec2[j], for two vectors."""
+    def permute(self, /, *order: _int | Sequence[_int], dims: Sequence[_int] | None = None) -> Tensor:
+        """A view with the dims in another order: dim i of the result is dim `dims[i]` of the input."""
     def pin_memory(self, /) -> Tensor:
-        """There is no accelerator to copy to, so any memory will do."""
-    def pinverse(self, /, rcond: _float = 1e-15, *, out: Tensor | None = None) -> Tensor: ...
-    def polygamma(self, /, n): ...
-    def polygamma_(self, /, n): ...
-    def positive(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def pow(self, /, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def pow_(self, /, exponent: TensorLike) -> Tensor: ...
-    def prelu(self, /, weight: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def prod(self, /, dim: _int | None = None, keepdim: _bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-    def put(self, /, index: Tensor, source: Tensor, accumulate: _bool = False, *, out: Tensor | None = None) -> Tensor: ...
-    def put_(self, /, index: Tensor, source: Tensor, accumulate: _bool = False) -> Tensor: ...
-    def qr(self, /, some = True, *, out: Tensor | tuple[Tensor, ...] | None = None): ...
-    def quantile(self, /, q: Any, dim: _int | None = None, keepdim: _bool = False, *, interpolation: str = 'linear', out: Tensor | None = None) -> Tensor: ...
-    def rad2deg(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def rad2deg_(self, /) -> Tensor: ...
+        """This tensor itself, as there is no accelerator to pin memory for."""
+    def pinverse(self, /, rcond: _float = 1e-15, *, out: Tensor | None = None) -> Tensor:
+        """`linalg.pinv`, in which singular values up to `rcond` times the largest count as zero."""
+    def polygamma(self, /, n: _int) -> Tensor:
+        """The nth derivative of `digamma`, for n from 0 to 170."""
+    def polygamma_(self, /, n: _int) -> Tensor:
+        """`polygamma`, in place."""
+    def positive(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`+input`, which is the tensor itself and not a copy."""
+    def pow(self, /, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input ** exponent`, element by element. Either may be a number."""
+    def pow_(self, /, exponent: TensorLike) -> Tensor:
+        """In-place `pow`. `input ** exponent`, element by element. Either may be a number."""
+    def prelu(self, /, weight: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`input` where it is positive, and `weight * input` elsewhere."""
+    def prod(self, /, dim: _int | None = None, keepdim: _bool = False, *, dtype: _dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """The product along `dim`, or of all the elements."""
+    def put(self, /, index: Tensor, source: Tensor, accumulate: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """A copy with the elements of `source` written at positions in the flattened input, or added with `accumulate`."""
+    def put_(self, /, index: Tensor, source: Tensor, accumulate: _bool = False) -> Tensor:
+        """In-place `put`. A copy with the elements of `source` written at positions in the flattened input, or added with `accumulate`."""
+    def qr(self, /, some: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """`linalg.qr` in its \"reduced\" mode or, if not `some`, its \"complete\" one."""
+    def quantile(self, /, q: _float | Tensor, dim: _int | None = None, keepdim: _bool = False, *, interpolation: str = 'linear', out: Tensor | None = None) -> Tensor:
+        """The value a fraction `q` of the way through the sorted elements, along `dim` or over them all."""
+    def rad2deg(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Radians converted to degrees."""
+    def rad2deg_(self, /) -> Tensor:
+        """In-place `rad2deg`. Radians converted to degrees."""
     def random_(self, /, *ends: _int | None, generator: Generator | None = None, **named: _int | None) -> Tensor:
-        """`random_()`, `random_(to)` or `random_(from, to)`, where a `to` of None is the dtype's limit."""
-    def ravel(self, /, *, out: Tensor | None = None) -> Tensor: ...
+        """Fill with uniform integers from [from, to): `random_()`, `random_(to)` or `random_(from, to)`."""
+    def ravel(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The elements as a contiguous vector, in row-major order. It is a view if the input is contiguous."""
     @property
     def real(self) -> Tensor:
-        """Every tensor is real already."""
-    def reciprocal(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def reciprocal_(self, /) -> Tensor: ...
-    def register_hook(self, /, hook: Callable[[Tensor], Tensor | None]) -> Any:
+        """The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+    def reciprocal(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`1 / input`. Integers give floats of the default dtype."""
+    def reciprocal_(self, /) -> Tensor:
+        """In-place `reciprocal`. `1 / input`. Integers give floats of the default dtype."""
+    def register_hook(self, /, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """Call `hook(grad)` whenever this tensor's gradient is complete. It may return a replacement."""
-    def register_post_accumulate_grad_hook(self, /, hook: Callable[[Any], None]) -> Any:
+    def register_post_accumulate_grad_hook(self, /, hook: Callable[[Any], None]) -> RemovableHandle:
         """Call `hook(self)` as soon as a backward pass has added to this leaf's `.grad`."""
-    def relu(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def relu_(self, /) -> Tensor: ...
-    def remainder(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def remainder_(self, /, other: TensorLike) -> Tensor: ...
+    def relu(self, /, *, out: Tensor | None = None) -> Tensor:
+        """max(input, 0). The gradient at 0 is 0."""
+    def relu_(self, /) -> Tensor:
+        """In-place `relu`. max(input, 0). The gradient at 0 is 0."""
+    def remainder(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input % other`: what `floor_divide` leaves over. It has the sign of `other`, as in Python."""
+    def remainder_(self, /, other: TensorLike) -> Tensor:
+        """In-place `remainder`. `input % other`: what `floor_divide` leaves over. It has the sign of `other`, as in Python."""
     def renorm(self, /, p: _float, dim: _int, maxnorm: _float, *, out: Tensor | None = None) -> Tensor:
-        """Scale down each slice along `dim` whose norm is over `maxnorm`."""
+        """Scale each slice `input.select(dim, i)` whose `p`-norm is over `maxnorm` down to that norm."""
     def renorm_(self, /, p: _float, dim: _int, maxnorm: _float) -> Tensor:
-        """In-place `renorm`. Scale down each slice along `dim` whose norm is over `maxnorm`."""
-    def repeat(self, /, *times: Any, repeats: Any = None) -> Tensor: ...
-    def repeat_interleave(self, /, repeats: Any = None, dim: _int | None = None, *, output_size: _int | None = None, out: Tensor | None = None) -> Tensor: ...
-    def reshape(self, /, *sizes: Any, shape: Any = None) -> Tensor: ...
-    def reshape_as(self, /, other: Tensor) -> Tensor: ...
-    def resize(self, /, *sizes: Any, shape: Any = None) -> Tensor: ...
-    def resize_(self, /, *sizes: Any, memory_format: Any = None) -> Tensor:
-        """Take a new shape over the same memory. If that is too short, it grows, for every tensor on it."""
-    def resize_as_(self, /, tensor: Tensor, memory_format: Any = None) -> Tensor: ...
+        """In-place `renorm`. Scale each slice `input.select(dim, i)` whose `p`-norm is over `maxnorm` down to that norm."""
+    def repeat(self, /, *times: _int | Sequence[_int], repeats: Sequence[_int] | None = None) -> Tensor:
+        """A copy in which the whole tensor is laid out the given number of times along each dim."""
+    def repeat_interleave(self, /, repeats: _int | Tensor | None = None, dim: _int | None = None, *, output_size: _int | None = None, out: Tensor | None = None) -> Tensor:
+        """Repeat each slice along `dim` before going on to the next. With no dim, each element of the flattened input."""
+    def reshape(self, /, *sizes: _int | Sequence[_int], shape: Sequence[_int] | None = None) -> Tensor:
+        """The same elements, in row-major order, in another shape: a view if the strides allow it, and otherwise a copy."""
+    def reshape_as(self, /, other: Tensor) -> Tensor:
+        """`reshape` to the shape of another tensor."""
+    def resize(self, /, *sizes: _int | Sequence[_int], shape: Sequence[_int] | None = None) -> Tensor:
+        """Alias of `reshape`. The same elements, in row-major order, in another shape: a view if the strides allow it, and otherwise a copy."""
+    def resize_(self, /, *sizes: _int | Sequence[_int], memory_format: memory_format | None = None) -> Tensor:
+        """Take a new shape over the same memory, whatever the old strides were. A shape that is unchanged keeps them."""
+    def resize_as_(self, /, tensor: Tensor, memory_format: memory_format | None = None) -> Tensor:
+        """`resize_` to the shape of another tensor."""
     def resolve_conj(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Alias of `conj`. Every tensor is real already."""
+        """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
     def resolve_neg(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Alias of `conj`. Every tensor is real already."""
+        """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
     def retain_grad(self, /) -> None:
         """Fill in `.grad` during `backward`, although this is not a leaf."""
     @property
-    def retains_grad(self) -> _bool: ...
-    def roll(self, /, shifts: Any, dims: Dims = None, *, out: Tensor | None = None) -> Tensor: ...
-    def rot90(self, /, k: _int = 1, dims: Sequence[_int] = (0, 1), *, out: Tensor | None = None) -> Tensor: ...
+    def retains_grad(self) -> _bool:
+        """Whether this tensor is not a leaf, and `retain_grad` has been called on it."""
+    def roll(self, /, shifts: _int | Sequence[_int], dims: Dims = None, *, out: Tensor | None = None) -> Tensor:
+        """A copy with the elements moved `shifts` places along `dims`. Those that pass one end come in at the other."""
+    def rot90(self, /, k: _int = 1, dims: Sequence[_int] = (0, 1), *, out: Tensor | None = None) -> Tensor:
+        """A copy turned by `k` quarter turns in the plane of two dims. With the default dims, a matrix turns anticlockwise."""
     def round(self, /, *, decimals: _int = 0, out: Tensor | None = None) -> Tensor:
-        """Halves go to the even neighbour."""
+        """Each element rounded to the nearest multiple of `10 ** -decimals`. Halves go to the even neighbour."""
     def round_(self, /, *, decimals: _int = 0) -> Tensor:
-        """In-place `round`. Halves go to the even neighbour."""
-    def rsqrt(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def rsqrt_(self, /) -> Tensor: ...
-    def scatter(self, /, dim: _int, index: Tensor, src: Any = None, *, value: Any = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor: ...
-    def scatter_(self, /, dim: _int, index: Tensor, src: Any = None, *, value: Any = None, reduce: str | None = None) -> Tensor: ...
-    def scatter_add(self, /, dim: _int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def scatter_add_(self, /, dim: _int, index: Tensor, src: Tensor) -> Tensor: ...
-    def scatter_reduce(self, /, dim: _int, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = True, out: Tensor | None = None) -> Tensor: ...
-    def scatter_reduce_(self, /, dim: _int, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = True) -> Tensor: ...
-    def select(self, /, dim: _int, index: _int, *, out: Tensor | None = None) -> Tensor: ...
-    def select_scatter(self, /, src: Tensor, dim: _int, index: _int, *, out: Tensor | None = None) -> Tensor: ...
-    def set_(self, /, source: Any = None, storage_offset: _int = 0, size: Sequence[_int] | None = None, stride: Sequence[_int] | None = None) -> Tensor:
-        """Become a view of a storage or of another tensor's memory, or empty."""
-    def sgn(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def sgn_(self, /) -> Tensor: ...
+        """In-place `round`. Each element rounded to the nearest multiple of `10 ** -decimals`. Halves go to the even neighbour."""
+    def rsqrt(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`1 / sqrt(input)`."""
+    def rsqrt_(self, /) -> Tensor:
+        """In-place `rsqrt`. `1 / sqrt(input)`."""
+    def scatter(self, /, dim: _int, index: Tensor, src: TensorLike | None = None, *, value: TensorLike | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
+        """A copy with `src` written at indices along `dim`. For a matrix and dim 1, out[i, index[i, j]] = src[i, j]."""
+    def scatter_(self, /, dim: _int, index: Tensor, src: TensorLike | None = None, *, value: TensorLike | None = None, reduce: str | None = None) -> Tensor:
+        """`scatter`, in place."""
+    def scatter_add(self, /, dim: _int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`scatter` that adds. For a matrix and dim 1, out[i, index[i, j]] += src[i, j], and repeated indices accumulate."""
+    def scatter_add_(self, /, dim: _int, index: Tensor, src: Tensor) -> Tensor:
+        """`scatter_add`, in place."""
+    def scatter_reduce(self, /, dim: _int, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = True, out: Tensor | None = None) -> Tensor:
+        """`scatter` that combines the values which meet at a place, by \"sum\", \"prod\", \"mean\", \"amax\" or \"amin\"."""
+    def scatter_reduce_(self, /, dim: _int, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = True) -> Tensor:
+        """In-place `scatter_reduce`. `scatter` that combines the values which meet at a place, by \"sum\", \"prod\", \"mean\", \"amax\" or \"amin\"."""
+    def select(self, /, dim: _int, index: _int, *, out: Tensor | None = None) -> Tensor:
+        """A view of the slice at `index` along `dim`, without that dim. `x.select(1, i)` is `x[:, i]`."""
+    def select_scatter(self, /, src: Tensor, dim: _int, index: _int, *, out: Tensor | None = None) -> Tensor:
+        """A copy of the input with `src` in place of `input.select(dim, index)`, whose shape it must have."""
+    def set_(self, /, source: Tensor | TypedStorage | None = None, storage_offset: _int = 0, size: Sequence[_int] | None = None, stride: Sequence[_int] | None = None) -> Tensor:
+        """Make this tensor share the memory of `source`, a tensor or a storage. With no source it becomes empty."""
+    def sgn(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `sign`. 1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
+    def sgn_(self, /) -> Tensor:
+        """Alias of `sign_`. In-place `sign`. 1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
     def share_memory_(self, /) -> Tensor:
         """Move the storage, with every tensor on it, to memory that other processes can be given."""
-    def short(self, /, *, memory_format: Any = None) -> Tensor: ...
-    def sigmoid(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def sigmoid_(self, /) -> Tensor: ...
-    def sign(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def sign_(self, /) -> Tensor: ...
-    def signbit(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def sin(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def sin_(self, /) -> Tensor: ...
+    def short(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as int16. It is returned itself if nothing has to change: see `to`."""
+    def sigmoid(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The logistic function, `1 / (1 + exp(-input))`."""
+    def sigmoid_(self, /) -> Tensor:
+        """In-place `sigmoid`. The logistic function, `1 / (1 + exp(-input))`."""
+    def sign(self, /, *, out: Tensor | None = None) -> Tensor:
+        """1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
+    def sign_(self, /) -> Tensor:
+        """In-place `sign`. 1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
+    def signbit(self, /, *, out: Tensor | None = None) -> Tensor:
+        """A bool tensor of where the sign bit is set. Unlike `input < 0`, it is true for -0.0."""
+    def sin(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The sine of angles in radians."""
+    def sin_(self, /) -> Tensor:
+        """In-place `sin`. The sine of angles in radians."""
     def sinc(self, /, *, out: Tensor | None = None) -> Tensor:
-        """sin(pi * x) / (pi * x). Near 0 it is a series, because there the quotient's derivatives cancel."""
+        """`sin(pi * input) / (pi * input)`, and 1 at 0."""
     def sinc_(self, /) -> Tensor:
-        """In-place `sinc`. sin(pi * x) / (pi * x). Near 0 it is a series, because there the quotient's derivatives cancel."""
-    def sinh(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def sinh_(self, /) -> Tensor: ...
-    def slice_scatter(self, /, src: Tensor, dim: _int = 0, start: _int | None = None, end: _int | None = None, step: _int = 1, *, out: Tensor | None = None) -> Tensor: ...
-    def slogdet(self, /, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-    def softmax(self, /, dim: _int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor: ...
+        """In-place `sinc`. `sin(pi * input) / (pi * input)`, and 1 at 0."""
+    def sinh(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The hyperbolic sine, `(exp(input) - exp(-input)) / 2`."""
+    def sinh_(self, /) -> Tensor:
+        """In-place `sinh`. The hyperbolic sine, `(exp(input) - exp(-input)) / 2`."""
+    def slice_scatter(self, /, src: Tensor, dim: _int = 0, start: _int | None = None, end: _int | None = None, step: _int = 1, *, out: Tensor | None = None) -> Tensor:
+        """A copy of the input with `src` in place of the slice `start:end:step` along `dim`, whose shape it must have."""
+    def slogdet(self, /, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """(sign, logabsdet): each determinant's sign and the log of its magnitude, which neither overflow nor underflow."""
+    def softmax(self, /, dim: _int, dtype: _dtype | None = None, *, out: Tensor | None = None) -> Tensor:
+        """exp(x) / sum(exp(x)) along `dim`: weights that sum to 1. Large inputs do not overflow."""
     def sort(self, /, dim: _int = -1, descending: _bool = False, *, stable: _bool | None = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-        """Unless `stable`, ties come in the same order as in PyTorch."""
-    def split(self, /, split_size: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]: ...
-    def split_with_sizes(self, /, split_size: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]: ...
-    def sqrt(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def sqrt_(self, /) -> Tensor: ...
-    def square(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def square_(self, /) -> Tensor: ...
-    def squeeze(self, /, dim: Dims = None, *more: _int, out: Tensor | None = None) -> Tensor: ...
-    def squeeze_(self, /, dim: Dims = None, *more: _int) -> Tensor: ...
-    def std(self, /, dim: Dims = None, unbiased: _bool | None = None, keepdim: _bool = False, *, correction: _float | None = None, out: Tensor | None = None) -> Tensor: ...
-    def storage(self, /) -> Any: ...
-    def sub(self, /, other: Any, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor: ...
-    def sub_(self, /, other: Any, _last: Tensor | None = None, *, alpha: Number = 1) -> Tensor: ...
-    def subtract(self, /, other: Any, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor: ...
-    def subtract_(self, /, other: Any, _last: Tensor | None = None, *, alpha: Number = 1) -> Tensor: ...
-    def sum(self, /, dim: Dims = None, keepdim: _bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor: ...
-    def sum_to_size(self, /, *size: Any) -> Tensor: ...
-    def svd(self, /, some: _bool = True, compute_uv: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-    def swapaxes(self, /, axis0: _int, axis1: _int, *, out: Tensor | None = None) -> Tensor: ...
-    def swapaxes_(self, /, axis0: _int, axis1: _int) -> Tensor: ...
-    def swapdims(self, /, dim0: _int, dim1: _int) -> Tensor: ...
-    def swapdims_(self, /, dim0: _int, dim1: _int) -> Tensor: ...
-    def t(self, /) -> Tensor: ...
-    def t_(self, /) -> Tensor: ...
-    def take(self, /, index: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def take_along_dim(self, /, indices: Tensor, dim: _int | None = None, *, out: Tensor | None = None) -> Tensor: ...
-    def tan(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def tan_(self, /) -> Tensor: ...
-    def tanh(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def tanh_(self, /) -> Tensor: ...
-    def tensor_split(self, /, indices_or_sections: Any, dim: _int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-    def tile(self, /, *times: Any, dims: Any = None, out: Tensor | None = None) -> Tensor: ...
-    def to(self, /, *args: Any, dtype: Any = None, device: Any = None, non_blocking: _bool = False, copy: _bool = False, memory_format: Any = None) -> Tensor:
-        """Convert to a dtype, or to that of another tensor. A device, which must be the CPU, may come first."""
-    def to_dense(self, /) -> Tensor: ...
+        """(values, indices): the elements in order along `dim`, and where each came from. NaN counts as largest."""
+    def split(self, /, split_size: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]:
+        """Cut the tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes."""
+    def split_with_sizes(self, /, split_size: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]:
+        """Cut the tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes."""
+    def sqrt(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The square root of each element, which is NaN for a negative one."""
+    def sqrt_(self, /) -> Tensor:
+        """In-place `sqrt`. The square root of each element, which is NaN for a negative one."""
+    def square(self, /, *, out: Tensor | None = None) -> Tensor:
+        """`input * input`."""
+    def square_(self, /) -> Tensor:
+        """In-place `square`. `input * input`."""
+    def squeeze(self, /, dim: Dims = None, *more: _int, out: Tensor | None = None) -> Tensor:
+        """A view without the dims of size 1: all of them, or those among the given dims. Other sizes are left alone."""
+    def squeeze_(self, /, dim: Dims = None, *more: _int) -> Tensor:
+        """In-place `squeeze`. `squeeze`, in place: the tensor itself becomes that view, and no element moves."""
+    def std(self, /, dim: Dims = None, unbiased: _bool | None = None, keepdim: _bool = False, *, correction: _float | None = None, out: Tensor | None = None) -> Tensor:
+        """The standard deviation: the square root of `var` with the same arguments. Where it is 0, so is its gradient."""
+    def storage(self, /) -> TypedStorage:
+        """All the memory that this tensor is a view of, as elements of its dtype."""
+    def sub(self, /, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+        """`input - alpha * other`, with the broadcasting and promotion of `add`. Neither may be a bool tensor."""
+    def sub_(self, /, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1) -> Tensor:
+        """In-place `sub`. `input - alpha * other`, with the broadcasting and promotion of `add`. Neither may be a bool tensor."""
+    def subtract(self, /, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
+        """Alias of `sub`. `input - alpha * other`, with the broadcasting and promotion of `add`. Neither may be a bool tensor."""
+    def subtract_(self, /, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1) -> Tensor:
+        """Alias of `sub_`. In-place `sub`. `input - alpha * other`, with the broadcasting and promotion of `add`. Neither may be a bool tensor."""
+    def sum(self, /, dim: Dims = None, keepdim: _bool = False, *, dtype: _dtype | None = None, out: Tensor | None = None) -> Tensor:
+        """The sum over one dim, several, or by default all. `keepdim` leaves those dims in the result, with size 1."""
+    def sum_to_size(self, /, *size: _int | Sequence[_int]) -> Tensor:
+        """Undo broadcasting: sum over the dims along which a tensor of shape `size` would be expanded to this one's."""
+    def svd(self, /, some: _bool = True, compute_uv: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """(U, S, V) with input = U @ diag(S) @ V.mT. Unlike `linalg.svd` it gives V, and by default the reduced form."""
+    def swapaxes(self, /, axis0: _int, axis1: _int, *, out: Tensor | None = None) -> Tensor:
+        """`transpose`, under NumPy's name."""
+    def swapaxes_(self, /, axis0: _int, axis1: _int) -> Tensor:
+        """In-place `swapaxes`. `swapaxes`, in place: the tensor itself becomes that view, and no element moves."""
+    def swapdims(self, /, dim0: _int, dim1: _int) -> Tensor:
+        """Alias of `transpose`. A view with two dims swapped."""
+    def swapdims_(self, /, dim0: _int, dim1: _int) -> Tensor:
+        """In-place `swapdims`. `transpose`, in place: the tensor itself becomes that view, and no element moves."""
+    def t(self, /) -> Tensor:
+        """A matrix's transpose, as a view. A vector or a 0-d tensor keeps its shape, and more dims are an error."""
+    def t_(self, /) -> Tensor:
+        """In-place `t`. `t`, in place: the tensor itself becomes that view, and no element moves."""
+    def take(self, /, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The elements at positions in the flattened input, in the shape of `index`. Negative ones count from the end."""
+    def take_along_dim(self, /, indices: Tensor, dim: _int | None = None, *, out: Tensor | None = None) -> Tensor:
+        """`gather`, in which the input and the indices broadcast along the other dims, and an index may be negative."""
+    def tan(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The tangent of angles in radians."""
+    def tan_(self, /) -> Tensor:
+        """In-place `tan`. The tangent of angles in radians."""
+    def tanh(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The hyperbolic tangent, `sinh(input) / cosh(input)`, which runs from -1 to 1."""
+    def tanh_(self, /) -> Tensor:
+        """In-place `tanh`. The hyperbolic tangent, `sinh(input) / cosh(input)`, which runs from -1 to 1."""
+    def tensor_split(self, /, indices_or_sections: _int | Sequence[_int] | Tensor, dim: _int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+        """Cut a tensor along `dim` into views: at listed indices, or into exactly so many sections."""
+    def tile(self, /, *times: _int | Sequence[_int], dims: Sequence[_int] | None = None, out: Tensor | None = None) -> Tensor:
+        """`repeat`, which also takes fewer counts than dims. They then apply to the last dims."""
+    def to(self, /, *args: Any, dtype: DTypeLike = None, device: DeviceLike = None, non_blocking: _bool = False, copy: _bool = False, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor in another dtype or memory format: `to(dtype)`, `to(device, dtype)` or `to(other_tensor)`."""
+    def to_dense(self, /) -> Tensor:
+        """This tensor, as every tensor is dense."""
     def topk(self, /, k: _int, dim: _int = -1, largest: _bool = True, sorted: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-        """Ties, and the order unless `sorted`, are as in PyTorch."""
-    def trace(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def transpose(self, /, dim0: _int, dim1: _int) -> Tensor: ...
-    def transpose_(self, /, dim0: _int, dim1: _int) -> Tensor: ...
-    def triangular_solve(self, /, A: Tensor, upper: _bool = True, transpose: _bool = False, unitriangular: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-    def tril(self, /, diagonal: _int = 0, *, out: Tensor | None = None) -> Tensor: ...
-    def tril_(self, /, diagonal: _int = 0) -> Tensor: ...
-    def triu(self, /, diagonal: _int = 0, *, out: Tensor | None = None) -> Tensor: ...
-    def triu_(self, /, diagonal: _int = 0) -> Tensor: ...
-    def true_divide(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def true_divide_(self, /, other: TensorLike) -> Tensor: ...
-    def trunc(self, /, *, out: Tensor | None = None) -> Tensor: ...
-    def trunc_(self, /) -> Tensor: ...
-    def type(self, /, dtype: Any = None, non_blocking: _bool = False) -> Any:
-        """The name of the tensor's type, or the tensor converted to another."""
-    def type_as(self, /, other: Tensor) -> Tensor: ...
-    def unbind(self, /, dim: _int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-    def unflatten(self, /, dim: _int, sizes: Sequence[_int], *, out: Tensor | None = None) -> Tensor: ...
-    def unfold(self, /, dimension: _int, size: _int, step: _int, *, out: Tensor | None = None) -> Tensor: ...
+        """(values, indices) of the `k` largest elements along `dim`, or the smallest. NaN counts as largest."""
+    def trace(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The sum of a matrix's main diagonal. The matrix need not be square."""
+    def transpose(self, /, dim0: _int, dim1: _int) -> Tensor:
+        """A view with two dims swapped."""
+    def transpose_(self, /, dim0: _int, dim1: _int) -> Tensor:
+        """In-place `transpose`. `transpose`, in place: the tensor itself becomes that view, and no element moves."""
+    def triangular_solve(self, /, A: Tensor, upper: _bool = True, transpose: _bool = False, unitriangular: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """(X, a copy of A) with A @ X = input, or A.mT @ X = input if `transpose`. See `linalg.solve_triangular`."""
+    def tril(self, /, diagonal: _int = 0, *, out: Tensor | None = None) -> Tensor:
+        """A copy of each matrix in the last two dims, with zeros wherever column - row > `diagonal`."""
+    def tril_(self, /, diagonal: _int = 0) -> Tensor:
+        """In-place `tril`. A copy of each matrix in the last two dims, with zeros wherever column - row > `diagonal`."""
+    def triu(self, /, diagonal: _int = 0, *, out: Tensor | None = None) -> Tensor:
+        """A copy of each matrix in the last two dims, with zeros wherever column - row < `diagonal`."""
+    def triu_(self, /, diagonal: _int = 0) -> Tensor:
+        """In-place `triu`. A copy of each matrix in the last two dims, with zeros wherever column - row < `diagonal`."""
+    def true_divide(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input / other` with no rounding, so integers give floats of the default dtype."""
+    def true_divide_(self, /, other: TensorLike) -> Tensor:
+        """In-place `true_divide`. `input / other` with no rounding, so integers give floats of the default dtype."""
+    def trunc(self, /, *, out: Tensor | None = None) -> Tensor:
+        """Each element rounded towards zero to a whole number, in the same dtype."""
+    def trunc_(self, /) -> Tensor:
+        """In-place `trunc`. Each element rounded towards zero to a whole number, in the same dtype."""
+    def type(self, /, dtype: DTypeLike | str = None, non_blocking: _bool = False) -> Any:
+        """With no argument, the name of the tensor's type. Otherwise the tensor converted to a dtype, type or type's name."""
+    def type_as(self, /, other: Tensor) -> Tensor:
+        """This tensor in the dtype of `other`. It is returned itself if it has that dtype already."""
+    def unbind(self, /, dim: _int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+        """A view of each slice along `dim`, without that dim. It undoes `stack`."""
+    def unflatten(self, /, dim: _int, sizes: Sequence[_int], *, out: Tensor | None = None) -> Tensor:
+        """A view with one dim divided into several of the given sizes, one of which may be -1."""
+    def unfold(self, /, dimension: _int, size: _int, step: _int, *, out: Tensor | None = None) -> Tensor:
+        """A view of the windows of `size` elements that start every `step` along a dim."""
     def uniform_(self, /, a: _float = 0.0, to: _float = 1.0, *, generator: Generator | None = None, **named: _float) -> Tensor:
-        """The lower end is called `from`, which Python reserves."""
+        """Fill with uniform draws from [a, to). The lower end can also be given as `**{\"from\": a}`, its name in PyTorch."""
     def unique(self, /, sorted: _bool = True, return_inverse: _bool = False, return_counts: _bool = False, dim: _int | None = None, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
-        """The distinct elements, or slices along a dim. They always come sorted."""
-    def unique_consecutive(self, /, return_inverse: _bool = False, return_counts: _bool = False, dim: _int | None = None, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any: ...
-    def unsqueeze(self, /, dim: _int, *, out: Tensor | None = None) -> Tensor: ...
-    def unsqueeze_(self, /, dim: _int) -> Tensor: ...
-    def untyped_storage(self, /) -> Any: ...
-    def var(self, /, dim: Dims = None, unbiased: _bool | None = None, keepdim: _bool = False, *, correction: _float | None = None, out: Tensor | None = None) -> Tensor: ...
-    def vdot(self, /, tensor: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-    def view(self, /, *shape: Any, size: Any = None, dtype: Any = None) -> Tensor:
-        """The same elements in another shape, or the same bytes as another dtype."""
-    def view_as(self, /, other: Tensor) -> Tensor: ...
+        """The distinct elements, or the distinct slices along `dim`, in ascending order whatever `sorted` says."""
+    def unique_consecutive(self, /, return_inverse: _bool = False, return_counts: _bool = False, dim: _int | None = None, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+        """One element, or slice along `dim`, from each run of equal neighbours. The options are those of `unique`."""
+    def unsqueeze(self, /, dim: _int, *, out: Tensor | None = None) -> Tensor:
+        """A view with a new dim of size 1, which is `dim` of the result. So -1 adds it at the end."""
+    def unsqueeze_(self, /, dim: _int) -> Tensor:
+        """In-place `unsqueeze`. `unsqueeze`, in place: the tensor itself becomes that view, and no element moves."""
+    def untyped_storage(self, /) -> UntypedStorage:
+        """All the memory that this tensor is a view of, as bytes."""
+    def var(self, /, dim: Dims = None, unbiased: _bool | None = None, keepdim: _bool = False, *, correction: _float | None = None, out: Tensor | None = None) -> Tensor:
+        """The variance over `dim`, by default over all: sum((x - mean) ** 2) / max(n - correction, 0)."""
+    def vdot(self, /, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """Alias of `dot`. sum(input * tensor), for two vectors of one length and dtype."""
+    def view(self, /, *shape: _int | Sequence[_int] | _dtype, size: Sequence[_int] | None = None, dtype: _dtype | None = None) -> Tensor:
+        """The same memory in another shape, or the same bytes as another dtype. It never copies."""
+    def view_as(self, /, other: Tensor) -> Tensor:
+        """`view` in the shape of another tensor."""
     volatile: _bool
-    def vsplit(self, /, indices_or_sections: Any, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]: ...
-    def where(self, /, condition: Tensor, other: TensorLike) -> Tensor: ...
-    def xlogy(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor: ...
-    def xlogy_(self, /, other: TensorLike) -> Tensor: ...
-    def zero_(self, /) -> Tensor: ...
+    def vsplit(self, /, indices_or_sections: _int | Sequence[_int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+        """`tensor_split` along dim 0 of a tensor with two dims or more. A number of sections must divide its size."""
+    def where(self, /, condition: Tensor, other: TensorLike) -> Tensor:
+        """This tensor where `condition` holds, and `other` elsewhere."""
+    def xlogy(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`input * log(other)`, but 0 where `input` is 0, unless `other` is NaN."""
+    def xlogy_(self, /, other: TensorLike) -> Tensor:
+        """In-place `xlogy`. `input * log(other)`, but 0 where `input` is 0, unless `other` is NaN."""
+    def zero_(self, /) -> Tensor:
+        """Set every element to 0, and return the tensor."""
