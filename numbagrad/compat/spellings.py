@@ -6,6 +6,7 @@ from typing import Any
 
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional
+from numbagrad.ops.introspection import renamed
 from numbagrad.ops.registry import FUNCTIONS, METHODS
 
 # These take the same leading arguments at the top level as in `nn.functional`.
@@ -77,7 +78,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
 
 def find(name: str) -> Callable[..., Any] | None:
     if name in _OTHERS:
-        return _OTHERS[name]
+        return renamed(_OTHERS[name], name)
     if name in _LAYERS.split():
         return getattr(functional, name)
     if name.startswith("_foreach_"):

@@ -13,7 +13,7 @@ from tests.oracle import assert_same
 from tests.serialization.version_1.make import HERE, NAMESPACES, observe, references, things
 
 PUBLIC = """nn.functional nn.parameter nn.utils autograd linalg special optim optim.lr_scheduler distributions
-    return_types serialization utils.hooks"""
+    compiler return_types serialization utils.hooks"""
 
 
 @pytest.mark.parametrize("name", ["plain.pickle", "zip.pt", "legacy.pt"])
