@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import textwrap
 
 import numbagrad
@@ -29,13 +30,19 @@ def fenced(code, language="python"):
     return f"```{language}\n{code}\n```"
 
 
+def escaped(text):
+    """Outside backticks, keep Markdown from reading `x**2` as emphasis or `<name>` as a tag."""
+    code_or_markup = r"(`[^`]*`)|(\*(?=\**[^\s*])|<(?=\w)|\b_(?=\w))"
+    return re.sub(code_or_markup, lambda match: match[1] or f"\\{match[2]}", text.rstrip())
+
+
 def prose(value):
     """Its docstring as Markdown, where examples and indented formulas are blocks of code."""
     paragraphs = []
     for paragraph in inspect.cleandoc(value.__doc__ or "").split("\n\n"):
         text, prompt, example = paragraph.partition(">>> ")
         if text.strip():
-            paragraphs.append(fenced(textwrap.dedent(text), "text") if text.startswith("  ") else text.rstrip())
+            paragraphs.append(fenced(textwrap.dedent(text), "text") if text.startswith("  ") else escaped(text))
         if prompt:
             paragraphs.append(fenced(textwrap.dedent(text.rpartition("\n")[2] + prompt + example), "pycon"))
     return paragraphs
@@ -89,7 +96,7 @@ def tensor_page():
     functions, blocks = api.names_in("numbagrad"), ["# `numbagrad.Tensor`", *prose(numbagrad.Tensor)]
     for name, member in api.members_of(numbagrad.Tensor).items():
         is_repeat = name in functions and functions[name].__doc__ == member.__doc__ and len(prose(member)) > 1
-        short = [f"{summary(member)} See [`numbagrad.{name}`](numbagrad.md#{name})."]
+        short = [f"{escaped(summary(member))} See [`numbagrad.{name}`](numbagrad.md#{name})."]
         blocks += entry(2, name, member, short if is_repeat else None)
     return blocks
 
