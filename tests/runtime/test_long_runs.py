@@ -42,7 +42,7 @@ def test_idle_buffers_are_bounded():
     in_child(fill_the_pool)
 
 
-def test_calls_and_errors_leak_no_references():
+def count_references():
     x, w, frozen = ng.ones(3, 3), ng.ones(3, 3, requires_grad=True), ng.ones(3).numpy()
     frozen.flags.writeable = False
     failing = [lambda: x + "a", lambda: x[ng.tensor([5])], lambda: ng.from_numpy(frozen).add_(1), lambda: w.add_(1)]
@@ -64,6 +64,10 @@ def test_calls_and_errors_leak_no_references():
     before, singletons = counts(1), [sys.getrefcount(value) for value in (None, True, False)]
     assert counts(300) == before
     assert [sys.getrefcount(value) for value in (None, True, False)] == pytest.approx(singletons, abs=100)
+
+
+def test_calls_and_errors_leak_no_references():
+    in_child(count_references)  # where nothing that earlier tests left can be freed in between
 
 
 def assert_flat(step, warm_up, count, slack=MB):
