@@ -1,6 +1,6 @@
 """Automatic differentiation for CPUs, compiled with Numba, behind PyTorch's API."""
 
-import importlib.util
+import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +58,6 @@ from numbagrad.core.dtypes import (
 )
 from numbagrad.core.layout import Size
 from numbagrad.core.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
-from numbagrad.core.observer import unwatched as _unwatched
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.interop.interchange import rebuild as _rebuild_tensor
 from numbagrad.ops.interop.type_queries import (
@@ -124,7 +123,4 @@ def __getattr__(name: str) -> Any:
     if found := spellings.find(name):
         globals()[name] = found
         return found
-    with _unwatched():  # the import system's hooks may be anyone's
-        if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
-            return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return module_paths.import_child(__name__, name)

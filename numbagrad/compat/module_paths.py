@@ -8,6 +8,8 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
+from numbagrad.core.observer import unwatched
+
 DEFINED_IN = "__defined_in__"
 _IN_COMPAT = "accelerator amp backends cpu cuda jit mps types xpu"
 
@@ -52,6 +54,14 @@ def also_as(module: str, children: str) -> None:
     for child in children.split():
         sys.modules[f"{module}.{child}"] = target
         vars(target).setdefault(child.rpartition(".")[2], target)
+
+
+def import_child(package: str, name: str) -> ModuleType:
+    """For a package's `__getattr__`: its submodule of that name, or else an AttributeError."""
+    with unwatched():  # other packages' import hooks run here, and `compile` must not follow them
+        if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{package}.{name}"):
+            return importlib.import_module(f"{package}.{name}")
+    raise AttributeError(f"module '{package}' has no attribute '{name}'")
 
 
 def publish(path: str) -> None:

@@ -221,17 +221,14 @@ class Capture:
             ],
             grads=grads,
             marked=[i for i, x in enumerate(signature.tensors) if x._requires_grad > self.before[id(x)].requires_grad],
-            reached=frozenset(self._reached()),
-            pinned=[(i, id(x)) for i, x in enumerate(given) if id(x) in self._reached()],
+            reached=frozenset(self.facts.reached),
+            pinned=[(i, id(x)) for i, x in enumerate(given) if id(x) in self.facts.reached],
             offsets=[x._offset for x in signature.tensors] if minds_offsets else None,
             conditions=witness.conditions,
             live=witness.live,
             deferred=[(method, self.facts.hand_over(owner)) for method, owner in witness.deferred],
             is_handled=bool(handled) or witness.raises_late or len(witness.dropped) > 1,
         )
-
-    def _reached(self) -> Collection[int]:
-        return self.reach.seen.keys()
 
     def _check_arguments(self, arguments: Any) -> None:
         after, names = Signature(), self.reach.names

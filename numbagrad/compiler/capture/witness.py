@@ -157,7 +157,7 @@ class Witness(Recorder):
             self.tracer.safely(self._guard_groups, optimizer)
 
     def _guard_groups(self, optimizer: object) -> None:
-        """Guard an optimizer's groups, but for their numbers, which `conclude` guards if they are not live."""
+        """Guard an optimizer's groups, but for their numbers, which `Capture` guards if they are not live."""
         reach, source = self.reach, Source("param_groups", None)
         groups = attributes_of(optimizer).get("param_groups")
         if not reach.has_seen(optimizer) or type(groups) is not list or any(type(g) is not dict for g in groups):

@@ -9,7 +9,7 @@ the type. A guard that passes hands over the objects that the replay needs.
 import dataclasses
 import weakref
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numbagrad.compiler.guards import purity
@@ -64,7 +64,7 @@ class Facts:
         self.facts: list[Fact] = []
         self.handed: list[Any] = []
         self.borrowed: set[int] = set()  # the objects whose type and contents are checked
-        self.reached: list[tuple[object, Source]] = []  # no other object may come to have the address of one of these
+        self.reached: dict[int, tuple[object, Source]] = {}  # by id, which no other object may come to have
         self._items: set[object] = set()
 
     def add(self, *fields: Any, **named: Any) -> Fact:
@@ -99,7 +99,7 @@ class Facts:
         return found
 
     def sealed(self, on_death: Callable[[Source], None]) -> "Guard":
-        return Guard([*self.asked, *self.facts], self.handed, on_death, self.borrowed, self.reached)
+        return Guard([*self.asked, *self.facts], self.handed, on_death, self.borrowed, self.reached.values())
 
 
 class Guard:
@@ -114,7 +114,7 @@ class Guard:
         handed: Sequence[object],
         on_death: Callable[[Source], None] | None,
         borrowed: set[int] | None = None,
-        reached: Sequence[tuple[object, Source]] = (),
+        reached: Iterable[tuple[object, Source]] = (),
     ) -> None:
         self.sources = [fact.source for fact in facts]
         self._kept: list[object] = []

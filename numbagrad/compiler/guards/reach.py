@@ -83,7 +83,6 @@ class Reach:
     ) -> None:
         self.refuse, self.carry, self.on_function = refuse, carry, on_function
         self.facts, self.names = Facts(), Names(refuse)
-        self.seen: dict[int, object] = {}
         self.tensors: dict[int, Reached] = {}
         self.tables: list[Table] = []
         self.data_names: set[str] = set()  # those under which it has found a number, a tensor or a container
@@ -92,20 +91,20 @@ class Reach:
         self._kinds: dict[int, Kind] = {}
 
     def has_seen(self, value: object) -> bool:
-        return id(value) in self.seen
+        return id(value) in self.facts.reached
 
     def visit(self, value: object, source: Source) -> None:
         """Guard a value and all that can be read through it. The fact that it is there must have been added."""
         if type(value) is str and not source.path.endswith(("__name__", "__qualname__")):
             self.names.add_string(value)
-        if purity.is_atom(value) or issubclass(type(value), _DATA):
+        is_atom = purity.is_atom(value)
+        if is_atom or issubclass(type(value), _DATA):
             self.data_names.add(source.path.rpartition(".")[2])
-        if value is ABSENT or id(value) in self.seen or purity.is_atom(value):
+        if value is ABSENT or is_atom or self.has_seen(value):
             return
-        self.seen[id(value)] = value
-        self.facts.reached.append((value, source))
+        self.facts.reached[id(value)] = value, source
         self._waiting.append((value, source))
-        if len(self.seen) > MAX_VALUES:
+        if len(self.facts.reached) > MAX_VALUES:
             self.refuse(f"reaches more than {MAX_VALUES} Python values through `{source.path}`", source.line)
             self._waiting.pop()
         elif len(self._waiting) == 1:  # otherwise an outer call gets to it, so that no chain is too long to follow

@@ -31,6 +31,11 @@ UNCOMPILED: Any = object()  # it fits, but this one call has to run as it is wri
 _overlaps, _set_grads = builtins.builtin("guard.overlaps"), builtins.builtin("guard.set_grads")
 
 
+def _is_usual(grad: NewGrad) -> bool:
+    """Whether native code can set it: its tensor is a reached one, and no other thread's gradient is to be added."""
+    return type(grad.holder) is Guarded and not grad.is_first
+
+
 def _pairs(grads: Sequence[NewGrad]) -> bytes:
     pairs = [(grad.holder.position, -1 if grad.output is None else grad.output) for grad in grads]
     return array("q", [number for pair in pairs for number in pair]).tobytes()
@@ -61,10 +66,10 @@ class Replay:
         self.changing = 1 + len(trace.origins_of(Argument | Gradient))  # how many operands differ at each call
         self.numbers = _reader(recording.live)
         self.bound: tuple[object, tuple[Any, ...]] = None, ()  # the live numbers, and the last operands
-        usual = [grad for grad in recording.grads if type(grad.holder) is Guarded and not grad.is_first]
-        self.grads, self.other_grads = _pairs(usual), [grad for grad in recording.grads if grad not in usual]
+        usual = list(filter(_is_usual, recording.grads))
+        self.grads, self.other_grads = _pairs(usual), [grad for grad in recording.grads if not _is_usual(grad)]
         # Freeing an old gradient that the call drops unread lets the new one have its memory.
-        kept = [grad.holder for grad in (usual if recording.is_handled else self.gradients)]
+        kept = {grad.holder for grad in (usual if recording.is_handled else self.gradients)}
         self.discarded = _pairs(
             [grad._replace(output=None) for grad in usual if grad.is_dropped and grad.holder not in kept]
         )
@@ -137,13 +142,8 @@ class Replay:
         try:
             if (numbers := self.numbers(objects)) != earlier:
                 last = self._last_operands(objects)
-        except (
-            TypeError,
-            LookupError,
-            ValueError,
-            RuntimeError,
-        ):  # a hyperparameter has changed in more than its value
-            return MISS
+        except (TypeError, LookupError, ValueError, RuntimeError):
+            return MISS  # a hyperparameter has changed in more than its value
         grads = self._gradients_of(tensors, objects) if self.gradients else ()
         operands = (None, *tensors, *grads, *self.guarded(objects), *last)
         # The other operands keep their places, so they are compared with each other only once.
