@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from llvmlite import ir
 
-from numbagrad.codegen import frames, strided_vectors
+from numbagrad.codegen import frames, strided_vectors, vectors
 from numbagrad.codegen.emit import Emitter
 from numbagrad.codegen.loops import STEPS, Body, Output, checks
+from numbagrad.codegen.vectors import I8, I64, IR, llvm_type, splat
 from numbagrad.ir.expr import BITS, UNSIGNED, Expr, cast, constant, maximum, minimum, variable, walk
-from numbagrad.runtime import host, vectors
-from numbagrad.runtime.vectors import I8, I64, IR, llvm_type, splat
+from numbagrad.runtime import host
 
 _NEVER = 2**62  # a width that no row has
 _COMBINE = {"sum": Expr.__add__, "mean": Expr.__add__, "prod": Expr.__mul__, "max": maximum, "min": minimum}

@@ -5,9 +5,9 @@ from typing import Any
 
 from llvmlite import ir
 
+from numbagrad.codegen import vectors
+from numbagrad.codegen.vectors import I32, IR, call, lanes_of, llvm_type, splat
 from numbagrad.ir.expr import BITS, UNSIGNED, Expr, walk
-from numbagrad.runtime import vectors
-from numbagrad.runtime.vectors import I32, IR, call, lanes_of, llvm_type, splat
 
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "rem": "frem", "neg": "fneg"}
 _INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "neg": "neg", "and": "and_", "or": "or_", "xor": "xor"}

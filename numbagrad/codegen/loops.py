@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 from numbagrad.ir.expr import Expr, walk
-from numbagrad.runtime import kernel, loader, sources
+from numbagrad.runtime.jit import kernel, loader, sources
 
 _NESTS = "numbagrad.codegen.nests"
 # Nanoseconds for one float32 element. Anything else is one vector instruction.

@@ -7,7 +7,7 @@ alone. A work item is a tile of rows and columns, and columns are taken a vector
 from numba import types
 
 from numbagrad.codegen import frames
-from numbagrad.runtime.jit import foreign, inline, record, stack, words
+from numbagrad.runtime.jit.dialect import foreign, inline, record, stack, words
 
 as_header = record(frames.HEADER)
 HEADER_BYTES, FRAME_HEADER, TOTALS_WORDS = frames.HEADER.itemsize, frames.FRAME_HEADER, frames.TOTALS_WORDS

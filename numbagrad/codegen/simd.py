@@ -11,12 +11,13 @@ from numba import types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
+from numbagrad.codegen import vectors
 from numbagrad.codegen.emit import Emitter
+from numbagrad.codegen.vectors import IR, llvm_type
 from numbagrad.ir import expr
 from numbagrad.ir.math import elementary
-from numbagrad.runtime import host, vectors
-from numbagrad.runtime.jit import Pointer, Value, inline, intrinsic, numba_type, word
-from numbagrad.runtime.vectors import IR, llvm_type
+from numbagrad.runtime import host
+from numbagrad.runtime.jit.dialect import Pointer, Value, inline, intrinsic, numba_type, word
 
 
 class Vector(types.Type):  # type: ignore[misc]

@@ -2,8 +2,8 @@
 
 from llvmlite import ir
 
-from numbagrad.runtime import vectors
-from numbagrad.runtime.vectors import I1, I32, I64, IR
+from numbagrad.codegen import vectors
+from numbagrad.codegen.vectors import I1, I32, I64, IR
 
 
 def _every(step: int, lanes: int) -> IR:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numbagrad.runtime import builtins
+from numbagrad.runtime.jit import builtins
 
 _settings: dict[str, Any] = {"deterministic": False, "precision": "highest", "interop_threads": 1}
 

@@ -23,7 +23,7 @@ from numbagrad.compiler.replay.run import MISS, OVERLAP, UNCOMPILED, Replay
 from numbagrad.core import observer
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
-from numbagrad.runtime import builtins
+from numbagrad.runtime.jit import builtins
 
 MAX_KINDS = 32  # of arguments: shapes, dtypes and Python values
 MAX_VARIANTS = 6  # for one kind, such as training and evaluation

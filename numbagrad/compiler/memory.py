@@ -3,7 +3,7 @@
 import ctypes
 import sys
 
-from numbagrad.runtime import builtins
+from numbagrad.runtime.jit import builtins
 
 _release_blocks = builtins.builtin("release.release_idle")
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None  # glibc keeps freed pages

@@ -17,7 +17,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
-from numbagrad.runtime import abi, builtins
+from numbagrad.runtime import abi
+from numbagrad.runtime.jit import builtins
 
 if TYPE_CHECKING:
     from numbagrad.core.graph import Node

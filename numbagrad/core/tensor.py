@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from numbagrad.core import dtypes, observer
 from numbagrad.core.graph import RETAIN, Edge, Node
 from numbagrad.core.layout import Layout, Shape, Size, layout_of, wrap_dim
-from numbagrad.runtime import abi, builtins, storage
+from numbagrad.runtime import abi, storage
+from numbagrad.runtime.jit import builtins
 from numbagrad.runtime.storage import Storage
 
 if TYPE_CHECKING:

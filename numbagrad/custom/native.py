@@ -12,7 +12,7 @@ from numba.np.arrayobj import populate_array
 
 from numbagrad.core import dtypes
 from numbagrad.runtime.abi import WORD
-from numbagrad.runtime.jit import I64, call, intrinsic, numba_type, word, words
+from numbagrad.runtime.jit.dialect import I64, call, intrinsic, numba_type, word, words
 
 
 def returned_dtypes(function: Any, arguments: Sequence[Any]) -> list[dtypes.dtype | None]:

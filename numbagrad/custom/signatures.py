@@ -10,7 +10,7 @@ from numba.core import registry, sigutils
 
 from numbagrad.core import dtypes
 from numbagrad.custom.tracing import Symbol
-from numbagrad.runtime.jit import numba_type
+from numbagrad.runtime.jit.dialect import numba_type
 
 
 def declared(function: Any) -> list[Any]:

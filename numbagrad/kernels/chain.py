@@ -1,6 +1,6 @@
 """Runs several kernels, one after another, on one block of their data."""
 
-from numbagrad.runtime.jit import call, words
+from numbagrad.runtime.jit.dialect import call, words
 
 
 def run_blocks(slots: int, arguments: int, start: int, stop: int, scratch: int) -> int:

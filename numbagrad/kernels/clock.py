@@ -1,6 +1,6 @@
 """Reading the clock between a plan's kernels, for the profiler."""
 
-from numbagrad.runtime.jit import call, njit
+from numbagrad.runtime.jit.dialect import call, njit
 
 
 @njit

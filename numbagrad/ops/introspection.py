@@ -1,6 +1,5 @@
 """What `help`, `inspect.signature` and `pickle` see of the forms that are made from one definition."""
 
-import ctypes
 import functools
 import inspect
 import types
@@ -11,7 +10,6 @@ from typing import Any, Self
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Tensor
-from numbagrad.runtime import abi, builtins
 
 AnyFunction = Callable[..., Any]
 _NOT_TENSORS = (bool, int, float, str, dtypes.dtype, Size, None)
@@ -107,17 +105,3 @@ def method_form(function: AnyFunction) -> AnyFunction:
     copy = renamed(function, f"Tensor.{function.__name__}")
     vars(copy)["__signature__"] = LazySignature.of(_signature_with_self, function)
     return copy
-
-
-def operator_form(operator: Any, name: str, parameters: str, doc: str) -> AnyFunction:
-    """A copy of a primitive's native `operator`. CPython reads a builtin's signature from the head of its docstring."""
-    text = f"{name}({parameters}, /)\n--\n\n{doc}"
-    definition = builtins._MethodDef(name.encode(), _dispatch(), builtins.METH_FASTCALL, text.encode())
-    abi.immortal(definition)
-    native = operator.__func__
-    return builtins.as_method(builtins._new_builtin(ctypes.addressof(definition), native.__self__, native.__module__))
-
-
-@functools.cache
-def _dispatch() -> int:
-    return builtins.native_address("dispatch.dispatch")

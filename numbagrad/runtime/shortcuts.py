@@ -16,7 +16,8 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from numbagrad.runtime import abi, builtins
+from numbagrad.runtime import abi
+from numbagrad.runtime.jit import builtins
 
 # The fields of a PyTypeObject from `tp_call` to `tp_mro`, in their documented order, placed by `tp_dict`.
 _FIELDS = """call str getattro setattro as_buffer flags doc traverse clear richcompare weaklistoffset iter iternext

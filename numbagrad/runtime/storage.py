@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 from typing import TYPE_CHECKING, Any
 
-from numbagrad.runtime import abi, builtins
+from numbagrad.runtime import abi
+from numbagrad.runtime.jit import builtins
 
 _T_OBJECT, _T_LONGLONG = 6, 17
 _BF_GETBUFFER, _TP_DEALLOC, _TP_MEMBERS = 1, 52, 72

@@ -5,8 +5,9 @@ import ctypes
 import operator
 import os
 
-from numbagrad.runtime import abi, builtins, host
+from numbagrad.runtime import abi, host
 from numbagrad.runtime.abi import state
+from numbagrad.runtime.jit import builtins
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))

@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 
 import numbagrad
-from numbagrad.runtime import cache, host
+from numbagrad.runtime import host
+from numbagrad.runtime.jit import cache
 from numbagrad.tools import text, warming
 from numbagrad.tools.benchmark import Size, benchmark, find_op
 from numbagrad.tools.timing import Report

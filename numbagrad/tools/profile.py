@@ -15,7 +15,7 @@ from numbagrad.core import observer
 from numbagrad.core.backward import in_backward
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.steps import Call, Launch, Ref, Step
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.tools import text
 
 _STAMP = Kernel("clock.stamp")

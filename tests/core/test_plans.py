@@ -14,7 +14,8 @@ from numbagrad.ops.linalg.matmul import matrix_product
 from numbagrad.ops.nn.convolution import _convolution
 from numbagrad.ops.reduce.softmax import Mode, normalised_exp
 from numbagrad.ops.reduce.sums import _sum
-from numbagrad.runtime import abi, cache, loader
+from numbagrad.runtime import abi
+from numbagrad.runtime.jit import cache, loader
 from tests.runtime.children import in_child
 
 AFFINE = Pointwise(lambda x, y, z: elementary.exp(x) * y + z)

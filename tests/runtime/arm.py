@@ -49,7 +49,8 @@ def main():
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     sys.meta_path.insert(0, Finder())
-    from numbagrad.runtime import builtins, host, toolchain
+    from numbagrad.runtime import host
+    from numbagrad.runtime.jit import builtins, toolchain
     from tests.runtime import layers, test_machines
 
     for path in ("pool.work", "exclusive.run_alone"):

@@ -9,7 +9,8 @@ import textwrap
 
 import pytest
 
-from numbagrad.runtime import host, sources
+from numbagrad.runtime import host
+from numbagrad.runtime.jit import sources
 from tests.runtime.children import ROOT, finish, in_child, on_linux, python, start
 
 pytestmark = on_linux
@@ -19,7 +20,7 @@ LOADER = """
 import ctypes, os, sys, types
 sys.modules["numbagrad"] = package = types.ModuleType("numbagrad")
 package.__path__ = [os.environ["PACKAGE"]]
-from numbagrad.runtime import cache, loader
+from numbagrad.runtime.jit import cache, loader
 
 def check(*numbers):
     for n in numbers:
@@ -181,7 +182,7 @@ def copy(tmp_path):
 
 
 ASK = """
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 print(ctypes.CFUNCTYPE(ctypes.c_int64)(Kernel("top.get").address())())
 """
 

@@ -10,8 +10,9 @@ import pytest
 import numbagrad as ng
 from numbagrad import nn
 from numbagrad.core.plans import primitive
-from numbagrad.runtime import loader, storage
+from numbagrad.runtime import storage
 from numbagrad.runtime.abi import state
+from numbagrad.runtime.jit import loader
 from tests.runtime.children import in_child, memory, on_linux
 
 MB = 1 << 20

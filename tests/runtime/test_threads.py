@@ -20,7 +20,8 @@ from numbagrad import nn
 from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Launch
-from numbagrad.runtime import abi, host, loader
+from numbagrad.runtime import abi, host
+from numbagrad.runtime.jit import loader
 from tests.runtime import layers
 from tests.runtime.children import calling, finish, in_child, on_linux, python, start
 
@@ -149,7 +150,7 @@ class Count:
                 words(words(slots)[0])[i] += 1
             return 0
 
-        from numbagrad.runtime.jit import llvm_ir, words
+        from numbagrad.runtime.jit.dialect import llvm_ir, words
 
         code = Code(loader.address_of, inspect.getsource(Count), lambda: [llvm_ir(count)])
         return [Launch(code, [], self.writes[0].numel, work=1e6)]

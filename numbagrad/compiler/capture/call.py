@@ -132,7 +132,7 @@ class Capture:
             self.refusal = Refusal(cause, line, lasting)
         if lasting and not self.witness.is_given_up:
             self.witness.is_given_up = True
-            self.tracer.muted += 1
+            self.tracer.give_up()
 
     def _run(self, function: Any, args: Any, kwargs: Any) -> None:
         mode, clock = is_grad_enabled(), abi.state.clock

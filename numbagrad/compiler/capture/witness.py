@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numbagrad.compiler.capture import flow
@@ -21,6 +21,7 @@ from numbagrad.core.plans.primitive import number_type
 from numbagrad.core.tensor import Tensor, root_of
 from numbagrad.runtime import abi
 from numbagrad.runtime.checks import TYPE, Check
+from numbagrad.runtime.tracing import untraced
 
 
 class Holder(NamedTuple):
@@ -93,14 +94,11 @@ class Witness(Recorder):
             self.refuse("steps a scheduler that works on tensors")
         if self.is_given_up:
             return observer.Observer.__call__(self, plan, operands)
-        self.tracer.muted += 1  # a step may call back into Python
         try:
-            return super().__call__(plan, operands)
+            return self.tracer.quietly(super().__call__, plan, operands)  # a step may call back into Python
         except Exception:
             self.refuse("catches an error that a later call might not raise")
             raise
-        finally:
-            self.tracer.muted -= 1
 
     def places_of(self, plan: Plan, operands: tuple[object, ...]) -> list[Any]:
         if any(map(can_raise, plan.steps)):
@@ -119,13 +117,8 @@ class Witness(Recorder):
         """The kinds of the user's handlers that an exception would meet if it were raised now."""
         return {kind for frame in self.tracer.frames for kind in bytecode.handlers_at(frame.f_code, frame.f_lasti)}
 
-    @contextlib.contextmanager
-    def unwatched(self) -> Iterator[None]:
-        self.tracer.muted += 1
-        try:
-            yield
-        finally:
-            self.tracer.muted -= 1
+    def unwatched(self) -> contextlib.AbstractContextManager[None]:
+        return untraced()
 
     def read_item(self, tensor: Tensor, value: object) -> Any:
         frames = [] if self.tracer.muted else list(self.tracer.stack())

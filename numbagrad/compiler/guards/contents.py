@@ -23,8 +23,9 @@ from numbagrad.compiler.guards.names import ANY_SCOPE
 from numbagrad.compiler.guards.places import Elements, Entry
 from numbagrad.compiler.guards.purity import attribute_of_class
 from numbagrad.core.tensor import Tensor
-from numbagrad.runtime import abi, builtins
+from numbagrad.runtime import abi
 from numbagrad.runtime.checks import Check
+from numbagrad.runtime.jit import builtins
 
 if TYPE_CHECKING:
     from numbagrad.compiler.guards.reach import Reach

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from numbagrad.compiler.guards import purity
 from numbagrad.compiler.guards.places import ABSENT, Attribute, Change, Entry, Place
-from numbagrad.runtime import builtins
 from numbagrad.runtime.checks import BY_ADDRESS, LENGTH, Check
+from numbagrad.runtime.jit import builtins
 
 ANY: Any = object()  # in a list of expected values: one that is free to change
 check = builtins.builtin("guard.check", builtins.METH_O, (float, int, str))

@@ -12,7 +12,7 @@ import types
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from numbagrad.compiler.guards import bytecode, purity
 from numbagrad.compiler.guards.bytecode import Use
@@ -21,6 +21,7 @@ from numbagrad.compiler.guards.places import ABSENT, Place
 from numbagrad.compiler.guards.reach import Reach
 from numbagrad.core import observer
 
+T = TypeVar("T")
 _IMPORTING = importlib._bootstrap._find_and_load.__code__  # type: ignore[attr-defined]
 _INSIDE = ("numbagrad.core", "numbagrad.kernels", "numbagrad.ir", "numbagrad.codegen")
 _IMPORT = __import__
@@ -54,7 +55,7 @@ class Tracer:
     def __init__(self, refuse: Callable[..., None], carry: Callable[[Place, Any], bool]) -> None:
         self.refuse, self.reach = refuse, Reach(refuse, carry, self._add_function)
         self.frames: list[FrameType] = []  # those that are followed line by line, outermost first
-        self.muted = 0  # positive during work that is no part of the program
+        self._busy = 0  # how many of the recording's own calls, and of the imports that it skips, are under way
         self._functions: dict[int, list[tuple[FunctionType, Source]]] = defaultdict(list)  # by their code
         self._parents: dict[int, CodeType] = {}  # of the code of the functions that the call can make
         self._entered: dict[int, CodeType] = {}
@@ -77,6 +78,15 @@ class Tracer:
         """Whether tracing worked, and so saw at least `__exit__`. Inside a trace function, Python traces nothing."""
         return bool(self._ignored)
 
+    @property
+    def muted(self) -> bool:
+        """Whether the code that is running is no part of the program."""
+        return self._busy > 0 or sys.gettrace() is None
+
+    def give_up(self) -> None:
+        """Follow nothing more."""
+        self._busy += 1
+
     def line(self) -> str | None:
         """Where the user's code is, leaving out any of Python's own that it has called."""
         own = (frame for frame in reversed(self.frames) if not purity.is_plumbing(frame.f_globals.get("__name__")))
@@ -95,32 +105,40 @@ class Tracer:
         self.late_names = set(self.late_names or ()).union(*ahead)
         self._done.clear()
 
+    def quietly(self, action: Callable[..., T], *args: object) -> T:
+        """Do some of the recording's own work, unfollowed."""
+        self._busy += 1
+        try:
+            return action(*args)
+        finally:
+            self._busy -= 1
+
     def safely(self, action: Callable[..., object], *args: object) -> Any:
-        """Do some of the recording's own work, unseen. A fault in it must not break code that works uncompiled."""
-        self.muted += 1
+        """The same, hidden from observers too. A fault in it must not break code that works uncompiled."""
+        return self.quietly(self._attempt, action, *args)
+
+    def _attempt(self, action: Callable[..., object], *args: object) -> object:
         try:
             with observer.suspended():
                 return action(*args)
         except Exception as error:
-            self.refuse(f"cannot be followed: {error!r}", self.line())
-        finally:
-            self.muted -= 1
+            return self.refuse(f"cannot be followed: {error!r}", self.line())
 
     def _on_call(self, frame: FrameType, *_: object) -> Callable[..., Any] | None:
-        if self.muted or id(frame.f_code) in self._ignored:
+        if self._busy or id(frame.f_code) in self._ignored:
             return None
         handler = self.safely(self._enter, frame)
         if handler == self._unmute:
-            self.muted, frame.f_trace_lines = self.muted + 1, False
+            self._busy, frame.f_trace_lines = self._busy + 1, False
         return handler
 
     def _unmute(self, frame: FrameType, event: str, _: object) -> None:
-        self.muted -= event == "return"
+        self._busy -= event == "return"
 
     def _on_event(self, frame: FrameType, event: str, _: object) -> None:
         if event == "return":
             self.frames.pop().f_trace = None  # or a generator would come back with it
-        elif not self.muted and (id(frame.f_code), id(frame.f_globals), frame.f_lineno) not in self._done:
+        elif not self._busy and (id(frame.f_code), id(frame.f_globals), frame.f_lineno) not in self._done:
             self.safely(self._use_line, frame, frame.f_lineno)
 
     def _enter(self, frame: FrameType) -> Callable[..., Any] | None:

@@ -18,7 +18,7 @@ from numbagrad.core.plans.loop import Index, Loop, Store
 from numbagrad.core.plans.product import Product
 from numbagrad.core.plans.steps import Allocate, Change, Launch, Ref, Scalar, Step, Word
 from numbagrad.runtime import threads
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 MIN_ROWS = 8  # in a block. With fewer, a product would sum in another order
 CACHED_BYTES = 256 << 10  # what a block of one result should fit in

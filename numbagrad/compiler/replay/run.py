@@ -23,7 +23,7 @@ from numbagrad.compiler.replay.rollback import Rollback
 from numbagrad.core import accumulation
 from numbagrad.core.plans.primitive import number_type
 from numbagrad.core.tensor import Tensor
-from numbagrad.runtime import builtins
+from numbagrad.runtime.jit import builtins
 
 MISS: Any = object()  # the recording does not fit this call
 OVERLAP: Any = object()  # it fits, but memory that it writes is shared in a way that it did not see

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Callable, Hashable
 
-from numbagrad.runtime import builtins
-from numbagrad.runtime.kernel import Kernel
-from numbagrad.runtime.signature import Signature
+from numbagrad.runtime.jit import builtins
+from numbagrad.runtime.jit.kernel import Kernel
+from numbagrad.runtime.jit.signature import Signature
 
 
 class Code:

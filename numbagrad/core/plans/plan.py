@@ -18,7 +18,7 @@ from numbagrad.core.plans.loop import Immediate, Input, Loop, Store, variables_f
 from numbagrad.core.plans.steps import Call, Error, Launch, Ref, Scalar, Step
 from numbagrad.ir.expr import Expr, cast
 from numbagrad.runtime import abi, storage
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 if TYPE_CHECKING:
     from numbagrad.core.plans.formula import Formula

@@ -18,7 +18,7 @@ from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Operand, Plan, Runnable, operand_changed
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Parameter, Tensor, from_array
-from numbagrad.runtime import builtins
+from numbagrad.runtime.jit import builtins
 
 MAX_PLANS = 32768  # a few kilobytes each. A model has a hundred or so for each length of sequence that it meets
 _ARRAYS = Tensor, np.ndarray, np.generic

@@ -10,7 +10,7 @@ from numbagrad.core.layout import broadcast_strides
 from numbagrad.core.plans.code import Code, kernel_code
 from numbagrad.core.plans.steps import Allocate, Call, Change, Launch, Ref, Scratch
 from numbagrad.kernels.gemm import blocking
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _PRODUCT = Kernel("gemm.batched.product")
 _ROUTINES = {

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_of
 from numbagrad.core.plans.code import Code, kernel_code, native_code
-from numbagrad.runtime.kernel import Kernel
-from numbagrad.runtime.signature import Parameter, Signature
+from numbagrad.runtime.jit.kernel import Kernel
+from numbagrad.runtime.jit.signature import Parameter, Signature
 
 Error: TypeAlias = Callable[[int], BaseException]
 Word: TypeAlias = int | Code

@@ -2,7 +2,7 @@
 
 from numbagrad.codegen.simd import fma, lanes, load, store
 from numbagrad.kernels.conv.rows import channels_to_lanes, clear, lanes_to_channels, transpose
-from numbagrad.runtime.jit import Pointer, Value, advance, inline, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, inline, njit, word
 
 GROUP = 9  # sums that are taken together. Tables and results have room for a whole number of groups
 

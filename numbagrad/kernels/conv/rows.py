@@ -6,13 +6,13 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
+from numbagrad.codegen import vectors
 from numbagrad.codegen.simd import lanes, load, prefetch, splat, store, transpose_block, vector_of
+from numbagrad.codegen.vectors import I1, I32, I64, IR, llvm_type
 from numbagrad.kernels.gemm.blocking import LINE_BYTES
 from numbagrad.kernels.gemm.microkernel import call_apart
-from numbagrad.runtime import vectors
 from numbagrad.runtime.host import VECTOR_BYTES
-from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
-from numbagrad.runtime.vectors import I1, I32, I64, IR, llvm_type
+from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
 
 SHUFFLED_STRIDES = (1, 2, 4)  # any other costs a gather or a scatter
 

@@ -12,8 +12,10 @@ from typing import Any
 
 from numba import types
 
+from numbagrad.codegen import vectors
 from numbagrad.codegen.emit import Emitter
 from numbagrad.codegen.simd import lanes, load, splat, store, vector_of
+from numbagrad.codegen.vectors import I64, IR, llvm_type
 from numbagrad.ir.expr import Expr, fma, variable
 from numbagrad.kernels.conv.rows import channels_to_lanes, inside, lanes_to_channels, prefetch_part, transpose
 from numbagrad.kernels.conv.winograd_bounds import (
@@ -25,9 +27,7 @@ from numbagrad.kernels.conv.winograd_bounds import (
 )
 from numbagrad.kernels.conv.winograd_repair import mend_tiles
 from numbagrad.kernels.gemm.batched import gemm, only_if
-from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
-from numbagrad.runtime.vectors import I64, IR, llvm_type
+from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
 
 # Polynomials are evaluated at 0, A, -A, B, -B and infinity. These round several times less than the usual 1 and 2.
 A, B = 0.625, 1.5

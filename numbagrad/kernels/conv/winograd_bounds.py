@@ -14,7 +14,7 @@ import operator
 from numbagrad.codegen.simd import any_lane, formula, load, splat
 from numbagrad.ir import expr
 from numbagrad.ir.expr import Expr
-from numbagrad.runtime.jit import Value, advance, inline
+from numbagrad.runtime.jit.dialect import Value, advance, inline
 
 # Energies are raised and scaled, so that the product of two cannot underflow. Values under 1e-14 then do not pass.
 FLOOR, SCALE = 2.0**-90, 2.0**27

@@ -7,7 +7,7 @@ from numbagrad.kernels.conv.rows import channels_to_lanes, transpose
 from numbagrad.kernels.conv.winograd_bounds import GRADIENT_NOISE, SCALE, is_coarse, magnitude
 from numbagrad.kernels.gemm.batched import only_if
 from numbagrad.kernels.gemm.serial import multiply_panel
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, like, njit, word
 
 ZERO, COARSE, FINE = range(3)  # what a channel holds
 SCATTER = 1_000_003  # a prime, so that sampled pixels do not line up

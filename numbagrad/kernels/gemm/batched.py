@@ -3,7 +3,7 @@
 from typing import Any
 
 from numbagrad.kernels.gemm.blocking import DOT_COLUMNS, DOT_ROWS
-from numbagrad.runtime.jit import Pointer, Value, address, advance, call, ceil_div, inline, intrinsic, njit
+from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, call, ceil_div, inline, intrinsic, njit
 
 
 @intrinsic

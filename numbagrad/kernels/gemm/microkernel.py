@@ -8,11 +8,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from numbagrad.codegen import vectors
 from numbagrad.codegen.simd import vector_of
+from numbagrad.codegen.vectors import I64, IR, llvm_type
 from numbagrad.kernels.gemm.blocking import TILE_ROWS, TILE_VECTORS
-from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import intrinsic, word
-from numbagrad.runtime.vectors import I64, IR, llvm_type
+from numbagrad.runtime.jit.dialect import intrinsic, word
 
 
 def register_tile(rows: int, width: int) -> Callable[..., Any]:

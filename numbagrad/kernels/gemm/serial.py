@@ -17,7 +17,7 @@ from numbagrad.kernels.gemm.blocking import (
 )
 from numbagrad.kernels.gemm.microkernel import register_tile
 from numbagrad.runtime import host
-from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, inline, njit, pointer_to, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, inline, njit, pointer_to, word
 
 VECTOR_BYTES = host.VECTOR_BYTES
 FEW_ROWS, DISTANT_BYTES = 128, 256 << 10  # so few rows of A wait on a B of this size, which may not be in any cache

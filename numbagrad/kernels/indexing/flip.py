@@ -1,7 +1,7 @@
 """Reversing axes, which no layout can do: strides are never negative."""
 
 from numbagrad.codegen.simd import lanes, load, store
-from numbagrad.runtime.jit import Pointer, Value, advance, inline, njit
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, inline, njit
 
 SHORT_ROW, ROWS_AT_ONCE = 8, 256  # rows as short as a pixel's channels are copied down their columns
 

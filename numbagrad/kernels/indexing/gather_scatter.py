@@ -8,7 +8,7 @@ import numpy as np
 
 from numbagrad.codegen.simd import formula, lanes, load, prefetch, splat, store
 from numbagrad.ir.expr import maximum, minimum
-from numbagrad.runtime.jit import Pointer, Value, advance, failure, inline, njit, unsigned_range
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, failure, inline, njit, unsigned_range
 
 AHEAD, AHEAD_VECTORS = 8, 8  # the rows that indices lead to are asked for early, or the start of long ones
 _COMBINE = {"add": operator.add, "prod": operator.mul, "amax": maximum, "amin": minimum, "set": lambda old, new: new}

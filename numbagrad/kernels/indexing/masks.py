@@ -1,6 +1,6 @@
 """Kernels over a mask. An item is a block of it, and the counts of the earlier blocks say where its results go."""
 
-from numbagrad.runtime.jit import Pointer, failure, inline, njit, unsigned_range
+from numbagrad.runtime.jit.dialect import Pointer, failure, inline, njit, unsigned_range
 
 
 @njit

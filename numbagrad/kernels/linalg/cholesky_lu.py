@@ -8,7 +8,7 @@ factors one panel, and then a kernel whose items are the other panels brings the
 from numbagrad.codegen.simd import fma, lane_numbers, lanes, load, splat, sqrt, store, where
 from numbagrad.kernels.gemm.batched import gemm
 from numbagrad.kernels.linalg.triangular import copy_row, solve_panel
-from numbagrad.runtime.jit import Pointer, Value, advance, failure, inline, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, failure, inline, njit, word
 
 
 @inline

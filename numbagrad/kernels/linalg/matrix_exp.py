@@ -1,7 +1,7 @@
 """Squaring each matrix of a batch as many times as it needs."""
 
 from numbagrad.kernels.gemm.batched import gemm
-from numbagrad.runtime.jit import Pointer, Value, advance, njit, unsigned_range
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, njit, unsigned_range
 
 
 @njit

@@ -3,7 +3,7 @@
 import math
 
 from numbagrad.codegen.simd import fma, lanes, load, splat, store, sum_lanes
-from numbagrad.runtime.jit import Pointer, advance, inline, njit
+from numbagrad.runtime.jit.dialect import Pointer, advance, inline, njit
 
 
 @inline

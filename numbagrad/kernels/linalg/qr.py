@@ -8,7 +8,7 @@ import math
 
 from numbagrad.codegen.simd import fma, lanes, load, max_lanes, maximum, splat, store, sum_lanes
 from numbagrad.kernels.gemm.batched import gemm
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, like, njit, word
 
 
 @njit

@@ -2,7 +2,7 @@
 
 from numbagrad.codegen.simd import fma, lanes, load, store
 from numbagrad.kernels.gemm.batched import gemm
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, njit, word
 
 BLOCK = 24
 

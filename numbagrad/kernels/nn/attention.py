@@ -27,7 +27,7 @@ from numbagrad.ir.math.coefficients import EXP
 from numbagrad.ir.math.elementary import BIAS, polynomial, reduced_by_ln2
 from numbagrad.kernels.gemm.batched import gemm, only_if
 from numbagrad.kernels.gemm.serial import pack
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, like, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, like, njit, word
 
 
 @formula

@@ -5,7 +5,7 @@ A target of n labels has 2n + 1 states: the odd ones are its labels, and the eve
 
 import math
 
-from numbagrad.runtime.jit import Pointer, advance, failure, njit
+from numbagrad.runtime.jit.dialect import Pointer, advance, failure, njit
 
 _NEGLIGIBLE = 40.0  # a probability this many nats below another does not change their sum
 

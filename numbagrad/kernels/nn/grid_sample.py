@@ -1,6 +1,6 @@
 """Bilinear reads of images at fractional positions. Images are (batch, channels, height, width)."""
 
-from numbagrad.runtime.jit import Pointer, Value, advance, inline, like, njit
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, inline, like, njit
 
 
 @inline

@@ -1,6 +1,6 @@
 """Looking up each sample's class, for the classification losses."""
 
-from numbagrad.runtime.jit import Pointer, failure, like, njit
+from numbagrad.runtime.jit.dialect import Pointer, failure, like, njit
 
 
 @njit

@@ -5,7 +5,7 @@ its precision far from zero, and the scale is 1 / sqrt(variance + eps).
 """
 
 from numbagrad.codegen.simd import first_lanes, fma, lanes, load, prefetch, splat, sqrt, store, sum_lanes, where
-from numbagrad.runtime.jit import Pointer, Value, advance, inline, like, njit
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, inline, like, njit
 
 BLOCK = 4096  # elements that are summed in their own dtype, before they join a float64 total
 AHEAD = 512  # the least distance of a prefetch. Memory would otherwise sit idle during each pass over cache

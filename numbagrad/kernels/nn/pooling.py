@@ -17,7 +17,7 @@ from numbagrad.codegen.simd import (
 )
 from numbagrad.codegen.simd import maximum as larger
 from numbagrad.kernels.conv.rows import clear, load_every, transpose
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, njit
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, njit
 
 AHEAD = 512
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from numbagrad.codegen.simd import fma, lanes, load, maximum, prefetch, sigmoid, store, tanh, where
 from numbagrad.kernels.gemm.batched import gemm
 from numbagrad.kernels.gemm.serial import pack
-from numbagrad.runtime.jit import Pointer, Value, address, advance, ceil_div, failure, inline, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, failure, inline, njit, word
 
 BLOCK = 32  # sequences that go through the steps together
 

@@ -5,7 +5,7 @@ A matrix is (starts, sources, weights, inputs, outputs): the entries of row `o` 
 
 from numbagrad.codegen.simd import fma, lanes, load, prefetch, splat, store
 from numbagrad.kernels.conv.rows import copy_row, transpose
-from numbagrad.runtime.jit import Pointer, Value, advance, inline, like, njit
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, inline, like, njit
 
 
 @inline

@@ -9,6 +9,7 @@ from typing import Any
 
 from numba import types
 
+from numbagrad.codegen import vectors
 from numbagrad.codegen.simd import (
     across_lanes,
     first_lanes,
@@ -26,8 +27,7 @@ from numbagrad.codegen.simd import (
 )
 from numbagrad.ir.math import elementary
 from numbagrad.ir.math.softmax import clamped, exp_below, larger
-from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, advance, intrinsic, like, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, advance, intrinsic, like, njit, word
 
 SOFTMAX, LOGARITHM = 1, 2
 AHEAD = 512

@@ -7,7 +7,7 @@ import numpy as np
 from numbagrad.codegen.simd import formula
 from numbagrad.ir.expr import libm
 from numbagrad.kernels.random.mersenne_twister import next_double
-from numbagrad.runtime.jit import Pointer, njit
+from numbagrad.runtime.jit.dialect import Pointer, njit
 
 _log_gamma = formula(lambda x: libm("lgamma", x))
 

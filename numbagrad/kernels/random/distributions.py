@@ -9,7 +9,7 @@ from numbagrad.ir.expr import libm
 from numbagrad.ir.math.trigonometry import cospi, sinpi
 from numbagrad.ir.math.variates import radius, unit
 from numbagrad.kernels.random.mersenne_twister import HAS_SPARE, SPARE, fill, next_double, next_word
-from numbagrad.runtime.jit import Pointer, address, advance, doubles, failure, like, njit, unsigned_range, words
+from numbagrad.runtime.jit.dialect import Pointer, address, advance, doubles, failure, like, njit, unsigned_range, words
 
 _HALF = 8  # of a block of normals
 _cosine_part = formula(lambda first, second: radius(first) * cospi(2 * unit(second)))

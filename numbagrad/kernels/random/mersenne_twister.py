@@ -8,7 +8,7 @@ import numpy as np
 
 from numbagrad.codegen.simd import formula, lanes, load, store
 from numbagrad.ir.expr import Expr
-from numbagrad.runtime.jit import Pointer, address, advance, inline, njit, words
+from numbagrad.runtime.jit.dialect import Pointer, address, advance, inline, njit, words
 
 WORDS, LAG = 624, 397
 SEED, SPARE, HAS_SPARE, POSITION = 640, 642, 644, 645  # the first two are 64 bits wide

@@ -7,7 +7,7 @@ a for a central difference to keep eight digits.
 
 import math
 
-from numbagrad.runtime.jit import Pointer, njit
+from numbagrad.runtime.jit.dialect import Pointer, njit
 
 _MAX_TERMS = 20_000
 _NEARLY_NORMAL = 1e7  # a shape from which the fractions converge too slowly, and are not needed

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from numbagrad.runtime.jit import Pointer, Value, advance, inline, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, inline, njit, word
 
 
 @njit

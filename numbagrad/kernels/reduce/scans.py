@@ -7,10 +7,20 @@ from typing import Any
 
 from numba import types
 
+from numbagrad.codegen import vectors
 from numbagrad.codegen.simd import formula, lanes, load, store
 from numbagrad.ir import expr
-from numbagrad.runtime import vectors
-from numbagrad.runtime.jit import Pointer, Value, advance, ceil_div, inline, intrinsic, like, njit, unsigned_range
+from numbagrad.runtime.jit.dialect import (
+    Pointer,
+    Value,
+    advance,
+    ceil_div,
+    inline,
+    intrinsic,
+    like,
+    njit,
+    unsigned_range,
+)
 
 FEW_LINES = 4  # are quicker one after another, each with its total in a register
 _OPERATIONS = {"sum": (expr.Expr.__add__, 0), "prod": (expr.Expr.__mul__, 1)}

@@ -16,7 +16,7 @@ from numbagrad.codegen.simd import (
     sum_lanes,
     where,
 )
-from numbagrad.runtime.jit import Pointer, Value, advance, inline, njit, unsigned_range
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, inline, njit, unsigned_range
 
 
 @inline

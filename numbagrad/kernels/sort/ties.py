@@ -5,7 +5,7 @@ takes making the same moves. They are made only where there are ties: elsewhere 
 A `row` is a pair of arrays, the keys and their first positions, which move together.
 """
 
-from numbagrad.runtime.jit import Pointer, Value, advance, inline, njit, unsigned_range
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, inline, njit, unsigned_range
 
 _SHORT = 16  # a range no longer than this is sorted by insertion, which is stable
 _HEAP_RATIO = 64  # the top k of this many times k are found with a heap

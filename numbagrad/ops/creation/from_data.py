@@ -17,7 +17,8 @@ from numbagrad.core.tensor import Tensor, from_array, recast, wrap
 from numbagrad.ops.creation.copying import converted
 from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions, as_dtype, configured, factory, filled
 from numbagrad.ops.registry import method, publish_as
-from numbagrad.runtime import builtins, storage
+from numbagrad.runtime import storage
+from numbagrad.runtime.jit import builtins
 
 _MAX_DIMS = 64
 _NUMBERS = frozenset((bool, int, float))

@@ -21,8 +21,9 @@ from numbagrad.core.plans.primitive import Key, Primitive
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, variable
-from numbagrad.ops.introspection import in_place_form, operator_form
+from numbagrad.ops.introspection import in_place_form
 from numbagrad.ops.registry import check_castable, publish_as, with_common_keywords
+from numbagrad.runtime.jit.builtins import operator_form
 
 Number: TypeAlias = bool | int | float
 TensorLike: TypeAlias = Tensor | Number

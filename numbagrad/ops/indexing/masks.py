@@ -16,7 +16,7 @@ from numbagrad.ops.indexing import moves
 from numbagrad.ops.indexing.selection import Slices, select
 from numbagrad.ops.registry import op
 from numbagrad.ops.shape.concatenate import cat
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _COUNT, _FIND = Kernel("indexing.masks.count_true"), Kernel("indexing.masks.find_true")
 _DEAL = Kernel("indexing.masks.deal")

@@ -9,7 +9,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape, broadcast_shapes, broadcast_strides, layout_of
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.steps import Ref
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _LOCATE = Kernel("indexing.gather_scatter.locate")
 _READ = Kernel("indexing.gather_scatter.mover", mode="set", reads=True)

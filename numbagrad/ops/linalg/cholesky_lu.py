@@ -17,7 +17,7 @@ from numbagrad.ops.linalg.lapack import LinAlgError, check_matrices
 from numbagrad.ops.linalg.matmul import transposed
 from numbagrad.ops.shape.views import reshaped
 from numbagrad.runtime import host
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _SOLVE, _SPLIT, _JOIN = (
     Kernel("linalg.triangular.solve"),

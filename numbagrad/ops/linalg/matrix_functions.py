@@ -19,7 +19,7 @@ from numbagrad.ops.linalg.solvers import inverse
 from numbagrad.ops.reduce.planning import Reduction
 from numbagrad.ops.registry import op
 from numbagrad.ops.shape.concatenate import cat
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _SQUARE = Kernel("linalg.matrix_exp.square")
 # (terms, e): that many terms of the Taylor series reach full precision for a norm up to 2**e.

@@ -11,7 +11,7 @@ from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.ir.expr import where
 from numbagrad.ops.creation.factories import fill_identity
 from numbagrad.ops.linalg.lapack import by_columns
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _FACTOR, _UPDATE = Kernel("linalg.qr.factor_block"), Kernel("linalg.qr.update")
 _ACCUMULATE = Kernel("linalg.qr.accumulate")

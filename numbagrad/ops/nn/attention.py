@@ -18,7 +18,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import constant, where
 from numbagrad.kernels.gemm import blocking
 from numbagrad.ops.shape.views import reshaped
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _FORWARD, _BY_ROWS = Kernel("nn.attention.forward"), Kernel("nn.attention.forward_by_rows")
 _BACKWARD = Kernel("nn.attention.backward")

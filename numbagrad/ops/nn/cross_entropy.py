@@ -16,7 +16,7 @@ from numbagrad.ir.math.elementary import log
 from numbagrad.ops.nn.losses import check_reduction
 from numbagrad.ops.reduce.planning import Reduction, Spread, require_floating, spread
 from numbagrad.ops.reduce.softmax import Mode, exponentiate
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _PICK = Kernel("nn.labels.pick")
 

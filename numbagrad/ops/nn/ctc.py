@@ -10,7 +10,7 @@ from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import where
 from numbagrad.ir.math import elementary
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _LOSSES = Kernel("nn.ctc.losses")
 

@@ -11,7 +11,7 @@ from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 Taps: TypeAlias = list[tuple[Tensor, Tensor]]  # along one axis: whole positions of (batch, points), and their weights
 _READ, _READ_BACKWARD = Kernel("nn.grid_sample.read"), Kernel("nn.grid_sample.read_backward")

@@ -17,7 +17,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ops.nn.convolution.geometry import MAX_EXTENT, Sizes, per_axis
 from numbagrad.ops.nn.images import as_images, ceil_div, empty_images, is_channels_last, lanes_of, working_dtype
 from numbagrad.ops.nn.resampling import Matrix, Order, Resampling, resampler
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _MAXIMUM, _SMALL_PLANES = Kernel("nn.pooling.maximum"), Kernel("nn.pooling.small_planes")
 _LARGE_WINDOWS, _CHANNELS_LAST = Kernel("nn.pooling.large_windows"), Kernel("nn.pooling.channels_last")

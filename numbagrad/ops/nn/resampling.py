@@ -19,7 +19,7 @@ from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.ops.nn.images import as_images, ceil_div, is_channels_last, lanes_of, working_dtype
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _OUTER_AXIS, _LAST_AXIS = Kernel("nn.resampling.outer_axis"), Kernel("nn.resampling.last_axis")
 _TWO_AXES, _LONG_ROWS, _SELECT = (Kernel(f"nn.resampling.{name}") for name in ("two_axes", "long_rows", "select"))

@@ -22,7 +22,7 @@ from numbagrad.ops.nn.images import as_images
 from numbagrad.ops.reduce.moments import deviations
 from numbagrad.ops.reduce.planning import Reduction, identity
 from numbagrad.ops.shape.views import reshaped
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _ROWS, _ROWS_BACKWARD = Kernel("nn.normalisation.rows"), Kernel("nn.normalisation.rows_backward")
 _PLANES, _PLANES_BACKWARD = Kernel("nn.normalisation.planes"), Kernel("nn.normalisation.planes_backward")

@@ -8,7 +8,7 @@ from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.random.generator import Generator, state_of
 from numbagrad.ops.registry import op
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _BINOMIALS = Kernel("random.binomial.binomials")
 

@@ -32,7 +32,7 @@ from numbagrad.ops.random.draws import (
 from numbagrad.ops.random.generator import Generator, state_of
 from numbagrad.ops.random.uniform_normal import DIGITS, check_std, normal_sampler
 from numbagrad.ops.registry import method, op, publish_as
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _GAMMAS, _POISSONS, _SLOPES = (
     Kernel("random.distributions.gammas"),

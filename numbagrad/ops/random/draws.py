@@ -13,7 +13,7 @@ from numbagrad.core.plans.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation.factories import as_dtype
 from numbagrad.ops.indexing.moves import as_bytes
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _FILL, _NORMALS, _COIN_FLIPS = (
     Kernel("random.mersenne_twister.fill"),

@@ -17,7 +17,7 @@ from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor, array_of, from_array, wrap
 from numbagrad.runtime import storage
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _WORDS = 624
 _DEFAULT_SEED = 67280421310721

@@ -20,7 +20,7 @@ from numbagrad.ops.random.draws import Sampler, draw_bits, draw_like, draw_norma
 from numbagrad.ops.random.generator import Generator, state_of
 from numbagrad.ops.registry import method
 from numbagrad.ops.shape.views import sizes_from
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _PERMUTATION, _LONG_PERMUTATION = (
     Kernel("random.distributions.permutation"),

@@ -22,7 +22,7 @@ from numbagrad.ops.reduce.norms import vector_norm
 from numbagrad.ops.reduce.planning import require_floating
 from numbagrad.ops.registry import op
 from numbagrad.ops.shape.diagonals import triu_indices
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _PAIRS, _PAIRS_GRADIENT = Kernel("linalg.pdist.distances"), Kernel("linalg.pdist.gradient")
 _MIN_ROWS_FOR_PRODUCT = {

@@ -16,7 +16,7 @@ from numbagrad.ops.reduce.planning import require_floating
 from numbagrad.ops.registry import op
 from numbagrad.ops.sort.searchsorted import bucketize
 from numbagrad.return_types import named_result
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _TALLY = Kernel("reduce.counting.tally")
 _SHARE, _MAX_SHARES = 16384, 32

@@ -18,7 +18,7 @@ from numbagrad.ops.reduce.planning import require_floating
 from numbagrad.ops.reduce.sums import total_dtype
 from numbagrad.ops.registry import op
 from numbagrad.return_types import named_result
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _SCANS = {name: Kernel("reduce.scans.scan", operation=name) for name in ("sum", "prod")}
 _SUM_ROWS = {reverse: Kernel("reduce.scans.sum_rows", reverse=reverse) for reverse in (False, True)}

@@ -20,7 +20,7 @@ from numbagrad.ir.math.softmax import clamped, exp_below
 from numbagrad.ops.reduce.planning import Reduction, Spread, identity, in_arithmetic, require_floating, spread
 from numbagrad.ops.registry import op
 from numbagrad.runtime import host
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _ROWS, _SHORT_ROWS = Kernel("nn.softmax.rows"), Kernel("nn.softmax.short_rows")
 _ROWS_BACKWARD = Kernel("nn.softmax.rows_backward")

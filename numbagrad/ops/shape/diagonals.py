@@ -15,7 +15,7 @@ from numbagrad.ir.expr import cast, where
 from numbagrad.ops.creation.factories import as_dtype, configured, factory
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.shape.strided import diagonal_of
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _BAND = Kernel("indexing.gather_scatter.band")
 

@@ -16,7 +16,7 @@ from numbagrad.ops.indexing.moves import as_bits
 from numbagrad.ops.nn.images import empty_images, is_channels_last
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.shape.views import reshaped, sizes_from
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _REVERSE = Kernel("indexing.flip.gather")
 _USUAL_RANK = 3  # fewer axes are padded to it, and share its machine code

@@ -18,7 +18,7 @@ from numbagrad.ops.shape.views import reshaped
 from numbagrad.ops.sort.ranks import as_kthvalue_does, rank, sorting_order, top_indices, with_axis_last
 from numbagrad.ops.sort.unique import starts_of_runs
 from numbagrad.return_types import named_result
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _LONGEST_RUN = Kernel("reduce.counting.longest_run")
 _Sort, _TopK, _KthValue, _Mode = map(named_result, ("sort", "topk", "kthvalue", "mode"))

@@ -14,7 +14,7 @@ from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.ir.expr import BITS, Expr, bitcast, cast, isnan, where
 from numbagrad.ops.reduce.planning import Reduction
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _BY_COUNTING, _SMALLEST = Kernel("sort.keys.by_counting"), Kernel("sort.keys.smallest")
 _LOCATE, _PACK, _UNPACK = Kernel("sort.keys.locate"), Kernel("sort.keys.pack"), Kernel("sort.keys.unpack")

@@ -8,7 +8,7 @@ from numbagrad.core.plans.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.elementwise.pointwise import TensorLike, result_dtype
 from numbagrad.ops.registry import op
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _SEARCH = {right: Kernel("sort.keys.search", right=right) for right in (False, True)}
 _BATCH = 128

@@ -19,7 +19,7 @@ from numbagrad.ops.reduce.planning import in_arithmetic
 from numbagrad.ops.registry import op
 from numbagrad.ops.shape.views import reshaped
 from numbagrad.ops.sort.ranks import SHORT_ROW, highest_key, integer_keys, sorting_order
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _RUNS, _MAKE_SET, _LOOK_UP = (
     Kernel("reduce.counting.runs"),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from numbagrad.runtime.abi import WORD
-from numbagrad.runtime.jit import foreign, njit, record, word, words
+from numbagrad.runtime.jit.dialect import foreign, njit, record, word, words
 from numbagrad.runtime.native import heap, python
 from numbagrad.runtime.native.python import as_object, as_storage, as_tensor, items, retain, state, swap
 

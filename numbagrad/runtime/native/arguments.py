@@ -1,7 +1,7 @@
 """The key of a compiled function's arguments, in the usual case that they are distinct tensors outside any graph."""
 
 from numbagrad.runtime.checks import LENGTH
-from numbagrad.runtime.jit import foreign, inline, words
+from numbagrad.runtime.jit.dialect import foreign, inline, words
 from numbagrad.runtime.native import python
 from numbagrad.runtime.native.python import as_object, as_tensor, items, retain, state
 

@@ -1,6 +1,6 @@
 """A kernel that calls Python. Unlike a ctypes callback it loses no exception, so a Ctrl-C on the way in counts."""
 
-from numbagrad.runtime.jit import RAISED, words
+from numbagrad.runtime.jit.dialect import RAISED, words
 from numbagrad.runtime.native import python
 
 

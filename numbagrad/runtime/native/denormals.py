@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 
 from numbagrad.runtime import host
-from numbagrad.runtime.jit import I32, I64, inline, intrinsic, word
+from numbagrad.runtime.jit.dialect import I32, I64, inline, intrinsic, word
 from numbagrad.runtime.native import python
 
 FLUSH_BITS = 1 << 15 | 1 << 6 if host.IS_X86 else 1 << 24  # MXCSR's FTZ and DAZ, or FPCR's FZ

@@ -1,6 +1,6 @@
 """Calling a primitive: find the plan for the operands' layouts, and run it. This is the whole path of `x * y`."""
 
-from numbagrad.runtime.jit import call, inline, words
+from numbagrad.runtime.jit.dialect import call, inline, words
 from numbagrad.runtime.native import python
 from numbagrad.runtime.native.python import as_layout, as_object, as_tensor, call_with, is_tensor, items, retain, state
 

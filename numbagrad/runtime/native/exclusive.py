@@ -1,7 +1,7 @@
 """Runs a kernel while no other thread is in one like it: two threads must not draw the same random numbers."""
 
 from numbagrad.runtime.abi import POOL_EXCLUSIVE, WORD
-from numbagrad.runtime.jit import call, words
+from numbagrad.runtime.jit.dialect import call, words
 from numbagrad.runtime.native.pool import add, replace, wait
 from numbagrad.runtime.native.python import state
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from numbagrad.runtime import abi
 from numbagrad.runtime.abi import WORD
-from numbagrad.runtime.jit import Pointer, address, doubles, inline, njit, record, stack, word, words
+from numbagrad.runtime.jit.dialect import Pointer, address, doubles, inline, njit, record, stack, word, words
 from numbagrad.runtime.native import heap, pool, python
 from numbagrad.runtime.native.python import as_node, as_object, as_storage, as_tensor, items, retain, state, swap
 

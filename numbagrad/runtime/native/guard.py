@@ -4,7 +4,7 @@ from numba import types
 
 from numbagrad.runtime import abi, checks
 from numbagrad.runtime.checks import BY_ADDRESS, LENGTH, LIST_ITEMS, VERSION_TAG
-from numbagrad.runtime.jit import foreign, inline, njit, record, stack, words
+from numbagrad.runtime.jit.dialect import foreign, inline, njit, record, stack, words
 from numbagrad.runtime.native import python
 from numbagrad.runtime.native.execute import READ, WRITTEN, as_header, operand_at
 from numbagrad.runtime.native.python import as_object, as_storage, as_tensor, items, retain, state

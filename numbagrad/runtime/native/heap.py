@@ -9,7 +9,7 @@ from typing import Any
 from numba import types
 
 from numbagrad.runtime import abi
-from numbagrad.runtime.jit import foreign, inline, intrinsic, njit, word, words
+from numbagrad.runtime.jit.dialect import foreign, inline, intrinsic, njit, word, words
 from numbagrad.runtime.native import python
 from numbagrad.runtime.native.python import as_storage, state
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbagrad.runtime.jit import I8, I64, call, foreign, inline, intrinsic, record, stack, word, words
+from numbagrad.runtime.jit.dialect import I8, I64, call, foreign, inline, intrinsic, record, stack, word, words
 from numbagrad.runtime.native.python import as_object, clear_error, decref, items, retain, swap
 from numbagrad.runtime.shortcuts import CLASS, KNOWN, KNOWN_SYMBOL
 

@@ -22,7 +22,7 @@ from numbagrad.runtime.abi import (
     SEAT_LOCK,
     SEAT_UNCLAIMED,
 )
-from numbagrad.runtime.jit import I32, I64, call, foreign, inline, intrinsic, njit, record, word, words
+from numbagrad.runtime.jit.dialect import I32, I64, call, foreign, inline, intrinsic, njit, record, word, words
 from numbagrad.runtime.native import denormals, python
 
 SPINS_BETWEEN_YIELDS = 256

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 
 from numbagrad.runtime import abi
-from numbagrad.runtime.jit import I8, I64, Pointer, foreign, inline, intrinsic, njit, record, stack, word, words
+from numbagrad.runtime.jit.dialect import I8, I64, Pointer, foreign, inline, intrinsic, njit, record, stack, word, words
 
 as_object, as_tensor, as_node = record(abi.OBJECT), record(abi.TENSOR), record(abi.NODE)
 as_layout, as_plan, as_storage = record(abi.LAYOUT), record(abi.PLAN), record(abi.STORAGE)

@@ -1,6 +1,6 @@
 """Giving the buffer pool's idle blocks back to the system."""
 
-from numbagrad.runtime.jit import word
+from numbagrad.runtime.jit.dialect import word
 from numbagrad.runtime.native import heap, python
 
 

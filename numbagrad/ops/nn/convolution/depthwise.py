@@ -12,7 +12,7 @@ from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.ops.nn.convolution.direct import add_up, partial_sums, shares_of
 from numbagrad.ops.nn.convolution.geometry import Geometry, reach
 from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _CONVOLVE, _WEIGHT_GRADIENT = Kernel("conv.depthwise.convolve"), Kernel("conv.depthwise.weight_gradient")
 

@@ -14,7 +14,7 @@ from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.kernels.gemm.blocking import STREAMS, TILE_ROWS, TILE_VECTORS
 from numbagrad.ops.nn.convolution.geometry import MAX_EXTENT, Geometry
 from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of, padded_stride
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 
 _CORRELATE, _WEIGHT_GRADIENT = Kernel("conv.direct.correlate"), Kernel("conv.direct.weight_gradient")

@@ -17,7 +17,7 @@ from numbagrad.ops.linalg.matmul import multiply
 from numbagrad.ops.nn.convolution.direct import add_up, partial_sums, shares_of
 from numbagrad.ops.nn.convolution.geometry import Geometry
 from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of, padded_stride
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 
 _WEIGHTS, _CONVOLVE = Kernel("conv.winograd.transform_weights"), Kernel("conv.winograd.convolve")

@@ -15,7 +15,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ops.linalg.matmul import multiply
 from numbagrad.ops.nn.recurrent.layer import GATES, Layer, Operands, Rows, as_history, as_state
 from numbagrad.ops.nn.recurrent.plain import plain_recurrence
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 _FORWARD = {kind: Kernel("nn.recurrent.forward", kind=kind) for kind in GATES}
 _BACKWARD = {kind: Kernel("nn.recurrent.backward", kind=kind) for kind in GATES}

@@ -13,7 +13,7 @@ from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Allocate, Call, Launch, Ref, Scalar, Scratch
 from numbagrad.kernels.gemm import blocking
 from numbagrad.ops.shape.views import reshaped
-from numbagrad.runtime.kernel import Kernel
+from numbagrad.runtime.jit.kernel import Kernel
 
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "LSTM": 4, "GRU": 3}
 _PRODUCT, _PACK = Kernel("nn.recurrent.product"), Kernel("nn.recurrent.pack_panels")

@@ -8,8 +8,8 @@ import functools
 import importlib
 from typing import Any
 
-from numbagrad.runtime import builtins, loader, sources
-from numbagrad.runtime.signature import Signature
+from numbagrad.runtime.jit import builtins, loader, sources
+from numbagrad.runtime.jit.signature import Signature
 
 
 class Kernel:
@@ -32,14 +32,14 @@ class Kernel:
 
     def describe(self) -> str:
         """Everything that the machine code depends on, beside the signature."""
-        return f"{self.name} {self.constants} {sources.fingerprint(self.module, 'numbagrad.runtime.wrapper')}"
+        return f"{self.name} {self.constants} {sources.fingerprint(self.module, 'numbagrad.runtime.jit.wrapper')}"
 
     def resolve(self) -> Any:
         found = getattr(importlib.import_module(self.module), self.function)
         return found(**self.constants) if self.constants else found
 
     def _llvm_ir(self, signature: Signature | None) -> list[str]:
-        return [importlib.import_module("numbagrad.runtime.wrapper").kernel_ir(self.resolve(), signature)]
+        return [importlib.import_module("numbagrad.runtime.jit.wrapper").kernel_ir(self.resolve(), signature)]
 
 
 def library_ir(module: str, function: str) -> str:

@@ -14,7 +14,9 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-from numbagrad.runtime import cache, host, sources, toolchain
+from numbagrad.runtime import host
+from numbagrad.runtime.jit import cache, sources, toolchain
+from numbagrad.runtime.tracing import untraced
 
 # A fork in the middle of a build would leave the child with LLVM's and Numba's locks held for good.
 _lock = threading.RLock()
@@ -35,7 +37,7 @@ def _environment() -> str:
     numba = importlib.util.find_spec("numba")
     assert numba and numba.origin
     numba_version = sources.digest(Path(numba.origin).with_name("_version.py").read_bytes())
-    tools = sources.fingerprint("numbagrad.runtime.toolchain")
+    tools = sources.fingerprint("numbagrad.runtime.jit.toolchain")
     return repr((numba_version, llvmlite.__version__, sys.version, host.TRIPLE, host.CPU, host.FEATURES, tools))
 
 
@@ -46,13 +48,12 @@ def _key(description: str) -> str:
 @contextlib.contextmanager
 def _at_full_speed() -> Iterator[None]:
     """Collecting garbage would take an eighth of Numba's time, and being traced by `compile` a half."""
-    collecting, tracer = gc.isenabled(), sys.gettrace()
+    collecting = gc.isenabled()
     gc.disable()
-    sys.settrace(None)
     try:
-        yield
+        with untraced():
+            yield
     finally:
-        sys.settrace(tracer)
         if collecting:
             gc.enable()
 

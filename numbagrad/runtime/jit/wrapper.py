@@ -9,8 +9,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from numbagrad.runtime.jit import I64, intrinsic, llvm_ir, numba_type, word
-from numbagrad.runtime.signature import Parameter, Signature
+from numbagrad.runtime.jit.dialect import I64, intrinsic, llvm_ir, numba_type, word
+from numbagrad.runtime.jit.signature import Parameter, Signature
 
 
 @functools.cache

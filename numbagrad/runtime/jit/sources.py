@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-_ROOT = Path(__file__).parents[2]
+_ROOT = Path(__file__).parents[3]
 _IMPORT = re.compile(rb"^ *from (numbagrad[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _STARTED = time.time()
 _scanned: list[Path] = []

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
 
-from numbagrad.runtime import frontend, toolchain
+from numbagrad.runtime.jit import frontend, toolchain
 
 if numba.config.DISABLE_JIT:
     raise RuntimeError("numbagrad has a kernel to compile, which NUMBA_DISABLE_JIT forbids: run once without it")

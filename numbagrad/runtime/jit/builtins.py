@@ -6,7 +6,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from numbagrad.runtime import abi, loader, sources
+from numbagrad.runtime import abi
+from numbagrad.runtime.jit import loader, sources
 
 METH_O, METH_FASTCALL = 0x08, 0x80
 
@@ -24,11 +25,12 @@ class _MethodDef(ctypes.Structure):
 
 def numba_ir(module: str, function: str) -> str:
     """Compile a function of words. This is where Numba is first imported."""
-    jit = importlib.import_module("numbagrad.runtime.jit")
+    jit = importlib.import_module("numbagrad.runtime.jit.dialect")
     text: str = jit.llvm_ir(getattr(importlib.import_module(module), function))
     return text
 
 
+@functools.cache
 def native_address(path: str) -> int:
     """The address of a function such as "pool.work"."""
     module, _, function = f"numbagrad.runtime.native.{path}".rpartition(".")
@@ -36,8 +38,8 @@ def native_address(path: str) -> int:
 
 
 @functools.cache
-def _definition(path: str, flags: int) -> int:
-    definition = _MethodDef(path.rpartition(".")[2].encode(), native_address(path), flags, None)
+def _definition(name: str, code: int, flags: int, doc: str | None = None) -> int:
+    definition = _MethodDef(name.encode(), code, flags, doc.encode() if doc else None)
     abi.immortal(definition)
     return ctypes.addressof(definition)
 
@@ -46,5 +48,14 @@ def builtin(
     path: str, flags: int = METH_FASTCALL, bound: object = None, module: str | None = None
 ) -> Callable[..., Any]:
     """A builtin function whose code receives `bound` as its first argument. `module` is its `__module__`."""
-    function: Callable[..., Any] = _new_builtin(_definition(path, flags), bound, module)
+    definition = _definition(path.rpartition(".")[2], native_address(path), flags)
+    function: Callable[..., Any] = _new_builtin(definition, bound, module)
     return function
+
+
+def operator_form(operator: Any, name: str, parameters: str, doc: str) -> Callable[..., Any]:
+    """A copy of a primitive's native `operator`. CPython reads a builtin's signature from the head of its docstring."""
+    text, native = f"{name}({parameters}, /)\n--\n\n{doc}", operator.__func__
+    definition = _definition(name, native_address("dispatch.dispatch"), METH_FASTCALL, text)
+    method: Callable[..., Any] = as_method(_new_builtin(definition, native.__self__, native.__module__))
+    return method
