@@ -1,3 +1,3 @@
 """From expressions to vector code: the loop generator, and the vectors that hand-written kernels use."""
 
-__effects__ = "observed"  # it has none
+__effects__ = "observed"  # this code has no effects for `compile` to observe

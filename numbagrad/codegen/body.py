@@ -18,6 +18,7 @@ _COMBINE = {"sum": Expr.__add__, "mean": Expr.__add__, "prod": Expr.__mul__, "ma
 
 
 def identity(reduction: str, dtype: str) -> float:
+    """The value that a reduction starts from, which leaves any element unchanged."""
     if reduction not in ("max", "min"):
         return float(reduction == "prod")
     if dtype in UNSIGNED:

@@ -105,7 +105,7 @@ class Emitter:
         return frozen
 
     def divide(self, op: str, dtype: str, a: IR, b: IR) -> IR:
-        """The CPU traps on a divisor of 0, and on the lowest integer over -1."""
+        """Integer quotient or remainder, avoiding the CPU's traps: a divisor of 0, and the lowest integer over -1."""
         builder, kind, signed = self.builder, a.type, _is_signed(dtype)
         by_zero = builder.icmp_signed("==", b, kind(0))
         negates = builder.icmp_signed("==", b, kind(-1 if signed else 0))

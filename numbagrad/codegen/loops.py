@@ -52,6 +52,8 @@ def cost(values: tuple[Expr, ...]) -> float:
 
 
 def address_of(body: Body) -> int:
+    """The address of a loop's machine code, which is compiled unless the cache has it."""
+
     def build() -> list[str]:
         from numbagrad.codegen.body import llvm_ir
 

@@ -207,6 +207,8 @@ def any_lane(typing: Any, mask: Any) -> Any:
 
 
 def across_lanes(combine: Callable[[expr.Expr, expr.Expr], expr.Expr]) -> Callable[..., Any]:
+    """Make an intrinsic that reduces a vector's lanes to one scalar with `combine`."""
+
     def typer(typing: Any, kind: Any) -> Any:
         x, y = expr.variable(0, kind.element), expr.variable(1, kind.element)
 

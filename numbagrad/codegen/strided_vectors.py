@@ -17,6 +17,7 @@ def load_every(builder: ir.IRBuilder, pointer: IR, kind: IR, step: int) -> IR:
 
 
 def store_every(builder: ir.IRBuilder, pointer: IR, value: IR, step: int) -> None:
+    """Store the lanes `step` elements apart, with one masked store of a longer vector."""
     lanes = value.type.count
     longer = vectors.shuffle(builder, value, value, [lane // step for lane in range(step * lanes)])
     vectors.store(builder, pointer, longer, _every(step, lanes))
@@ -32,6 +33,7 @@ def load_each(builder: ir.IRBuilder, pointer: IR, kind: IR, stride: IR) -> IR:
 
 
 def store_each(builder: ir.IRBuilder, pointer: IR, value: IR, stride: IR) -> None:
+    """Store lane by lane, `stride` bytes apart."""
     for lane in range(value.type.count):
         address = builder.gep(pointer, [builder.mul(stride, I64(lane))])
         vectors.store(builder, address, builder.extract_element(value, I32(lane)))

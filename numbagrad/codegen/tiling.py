@@ -38,13 +38,13 @@ class Tiling(NamedTuple):
         return [self.columns, self.rows, *self.outer]
 
     def extents_left(self) -> list[int]:
-        """Along each axis, once every tile has been reduced."""
+        """The result's extent along each axis, once every tile has been reduced."""
         across, down, *outer = self.tile_counts()
         columns = across if self.columns.reduced else self.columns.extent
         return [columns, down if self.by_columns else self.rows.extent, *outer]
 
     def leaves_partial_results(self) -> bool:
-        """Tiles that are whole along every reduced axis finish at once."""
+        """Whether a reduced axis spans several tiles, whose results must then be combined."""
         return any(extent > 1 and axis.reduced for extent, axis in zip(self.extents_left(), self.axes, strict=True))
 
     def tile_counts(self) -> list[int]:

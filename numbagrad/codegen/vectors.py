@@ -88,6 +88,7 @@ def load(builder: ir.IRBuilder, pointer: IR, kind: Any, mask: IR = None, stride:
 
 
 def store(builder: ir.IRBuilder, pointer: IR, value: IR, mask: IR = None, stride: IR = None) -> None:
+    """Store at any alignment. Lanes go `stride` bytes apart if it is given, and those masked off are not written."""
     kind = value.type
     pointer = builder.bitcast(pointer, kind.as_pointer())
     if stride is not None:

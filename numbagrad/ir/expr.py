@@ -36,7 +36,7 @@ class Expr:
     dtype: str
     args: tuple[Expr, ...]
     value: Any
-    digest: bytes  # of what is computed: the same in every process
+    digest: bytes  # a hash of what is computed, which is the same in every process
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)

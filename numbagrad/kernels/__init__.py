@@ -4,4 +4,4 @@ They are Numba code, imported only when one of them has to be compiled. The exce
 planners need too. A package here re-exports nothing, since the cache's keys follow imports only to modules.
 """
 
-__effects__ = "observed"  # they have none
+__effects__ = "observed"  # this code has no effects for `compile` to observe

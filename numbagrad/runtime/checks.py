@@ -23,14 +23,14 @@ class Check(enum.IntEnum):
     """What `subject`, `key` and `expected` hold for each kind of check."""
 
     ZERO = 0  # the word at `subject + key` is 0
-    FIELD = 1  # it is the object `expected`
-    ITEM = 2  # so is dict[key]
-    ATTRIBUTE = 3  # so is `object.__getattribute__(subject, key)`, which never calls a `__getattr__`
-    DICT = 4  # so is the subject's `__dict__`
+    FIELD = 1  # the word at `subject + key` is the object `expected`
+    ITEM = 2  # dict[key] is the object `expected`
+    ATTRIBUTE = 3  # `object.__getattribute__(subject, key)`, which never calls a `__getattr__`, is `expected`
+    DICT = 4  # the subject's `__dict__` is the object `expected`
     ENTRIES = 5  # the dict's keys and values, in order, are the `key` objects at `expected`. A value of 0 matches any
     LIST = 6  # the list's elements are the `key` objects at `expected`
-    TUPLE = 7  # so are the tuple's
-    ITERATION = 8  # so are the items that the subject gives to the `__iter__` that is stored after those objects
+    TUPLE = 7  # the tuple's elements are the `key` objects at `expected`
+    ITERATION = 8  # the subject yields the `key` objects at `expected` to the `__iter__` that is stored after them
     GRADIENT = 9  # the tensor's gradient has the layout `expected` and no history; or both are None
     # CPython gives a class a new tag when anything about it changes. While that is `expected`, the next `key` checks
     # are known to hold, and are skipped. Otherwise they run, and if they hold, `expected` becomes the new tag.

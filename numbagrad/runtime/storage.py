@@ -59,14 +59,14 @@ def _native_type() -> Any:
 
 if TYPE_CHECKING:
 
-    class Storage(bytearray):  # not so, but it tells mypy that this is a buffer
+    class Storage(bytearray):  # not really a bytearray: the base tells mypy that this is a buffer
         address: int
         nbytes: int
         owner: object  # keeps borrowed memory alive; None for the pool's own
         version: int  # how many writes there have been
         written: int  # the first node sequence number that comes after the last write
         writable: int
-        serial: int  # no other storage has had it, though many have had the same address
+        serial: int  # unique to this storage, unlike its address, which is reused
         next_alias: Storage | None  # a list, from a storage, of those that `.data` has made on its memory
 
 else:

@@ -43,7 +43,10 @@ def _start_workers() -> None:
 
 
 def _new_pool() -> None:
-    """A forked child has none of its parent's workers, and may have caught the old pool in the middle of a job."""
+    """Set up a pool with no workers.
+
+    A forked child needs a new one: it has none of its parent's workers, and may have caught them in mid-job.
+    """
     global _starting
     _starting = _thread.allocate_lock()
     state.pool = abi.permanent_memory(abi.POOL_SEATS + abi.MAX_THREADS * abi.SEAT_BYTES)

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-__effects__ = "observed"  # it has none
+__effects__ = "observed"  # this code has no effects for `compile` to observe
 
 
 @contextlib.contextmanager

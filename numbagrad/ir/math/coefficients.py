@@ -72,7 +72,7 @@ LOG = {
     ),
 }  # fmt: skip
 
-# The same, up to s = 1/3
+# 2 * atanh(s) / s, in s * s, over the wider range up to s = 1/3
 LOG_WIDE = {
     "float32": (  # error 4.5e-09
         2.0, 0.666664183139801, 0.4002143442630768, 0.2800309658050537,

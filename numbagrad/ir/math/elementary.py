@@ -31,13 +31,16 @@ def bits_of(x: Expr) -> Expr:
 
 
 def clipped(x: Expr, low: Term | None, high: Term | None) -> Expr:
-    """One instruction for each bound. NaN stays NaN."""
+    """x limited to [low, high], in one instruction for each bound. NaN stays NaN."""
     x = x if low is None else where(x < low, low, x)
     return x if high is None else where(x > high, high, x)
 
 
 def polynomial(x: Expr, coefficients: Sequence[Term]) -> Expr:
-    """With the constant term first. Horner's rule, but a long one goes by pairs of terms to shorten the chain."""
+    """Evaluate a polynomial whose constant term comes first.
+
+    This is Horner's rule, but a long polynomial is split into even and odd terms, which can run side by side.
+    """
     if len(coefficients) > 9:
         # The first terms stay out of the pairs, since they decide the rounding error.
         even, odd = (_horner(x * x, coefficients[start::2]) for start in (2, 3))
@@ -74,7 +77,7 @@ def power_of_two(biased: Expr) -> Expr:
 
 
 def ln2_pieces(x: Expr) -> list[float]:
-    """The first piece times any exponent is exact."""
+    """ln(2) as a sum of two numbers, the first so short that its product with any exponent of x's dtype is exact."""
     return pieces(_LN2, by_dtype(x, 15, 41), 2)
 
 

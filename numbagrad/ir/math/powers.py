@@ -133,7 +133,10 @@ def power(x: Expr, y: Expr) -> Expr:
 
 
 def _single_power(x: Expr, y: Expr) -> Expr:
-    """In float64, whose spare digits absorb the factor y, and whose range takes in denormals and overflow."""
+    """A float32 power, computed in float64.
+
+    The spare digits absorb the error that y magnifies, and the range takes in float32's denormals and overflow.
+    """
     e, m = elementary.split_exponent(cast(x, "float64"), denormals=False)
     s = (m - 1) / (m + 1)
     series = [2, 2 / 3, *LOG_TAIL["float32"]]
@@ -179,7 +182,7 @@ def _double_power(x: Expr, y: Expr) -> Expr:
 
 
 def integer_power(x: Expr, y: Expr, bits: int) -> Expr:
-    """By squaring, for each of the low `bits` bits of y."""
+    """x ** y for integers, by repeated squaring over the low `bits` bits of y."""
     if x.dtype == "bool":
         return x | ~y
     total, square = constant(1, x.dtype), x

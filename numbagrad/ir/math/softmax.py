@@ -5,7 +5,7 @@ from numbagrad.ir.math.elementary import clipped, exp_nonpositive
 
 
 def larger(a: Expr, b: Expr) -> Expr:
-    """One instruction. It may drop a NaN, which still reaches the total of the exponentials."""
+    """The larger of two, in one instruction. It may drop a NaN, which still reaches the total of the exponentials."""
     return where(a > b, a, b)
 
 

@@ -133,7 +133,7 @@ def _raised(x: Expr, n: int) -> Expr:
 
 
 def _positive_polygamma(n: int, x: Expr) -> Expr:
-    """The recurrence moves x up to where the asymptotic series is accurate."""
+    """`polygamma` for positive x. A recurrence moves x up to where the asymptotic series is accurate."""
     steps = by_dtype(x, 4, 9) + n
     y = x + steps
     series = _bernoulli_series(y, lambda k: math.comb(k + n - 1, n) / k, by_dtype(x, 4, 9))

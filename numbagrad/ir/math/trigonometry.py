@@ -17,7 +17,7 @@ class _Angle(NamedTuple):
 
     quarters: Expr
     rest: Expr
-    square: Expr  # of the rest
+    square: Expr  # the square of what is left over
 
     def sine(self, more_quarters: int = 0) -> Expr:
         quarters, rest, square = self
@@ -46,7 +46,7 @@ def _too_large(x: Expr) -> Expr:
 
 
 def _reduced(x: Expr) -> _Angle:
-    """Expressions are interned, so a sine and a cosine of one angle share all of this."""
+    """x as quarter turns and a remainder. Expressions are interned, so a sine and a cosine of x share this work."""
     k, quarters = nearest_integer(x, 2 / math.pi)
     if host.HAS_FMA:
         first, second, third = pieces(_HALF_PI, MANTISSA_BITS[x.dtype] + 1, 3)

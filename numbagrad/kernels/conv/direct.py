@@ -87,7 +87,7 @@ def stage(source: Pointer, channels: int, block: Value, job: Value, axes: Value,
 
 @inline
 def prefetch_weights(weight: Pointer, rows: int, channels: int, job: Value) -> None:
-    """A tile's weights are short runs that lie far apart."""
+    """Prefetch a tile's weights, which are short runs that lie far apart."""
     count, step, length = rows, job.weight_output, channels * job.weight_input
     if job.weight_input > job.weight_output:
         count, step, length = channels, job.weight_input, rows * job.weight_output

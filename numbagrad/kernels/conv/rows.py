@@ -185,6 +185,7 @@ def channels_to_lanes(images: Value, place: Value, pixels: int, target: Pointer)
 
 @inline
 def lanes_to_channels(source: Pointer, pixels: int, images: Value, place: Value, spare: Pointer) -> None:
+    """Undo `channels_to_lanes`: copy one vector for each pixel of a run back into the images."""
     (target, channels, area, channels_last), (image, channel, pixel), size = images, place, lanes(source)
     count = min(size, channels - channel)
     if channels_last:

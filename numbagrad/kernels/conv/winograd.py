@@ -184,7 +184,10 @@ def three_from(vectors: Pointer, first: int) -> Value:
 
 @njit
 def transform_filters(weight: Value, channel: int, panel: int, job: Value, taps: Pointer, target: Pointer) -> None:
-    """Those from one input channel to a panel of outputs. `weight` is (pointer, input step, output step, flip)."""
+    """Transform the filters from one input channel to a panel of outputs.
+
+    `weight` is (pointer, input step, output step, flip).
+    """
     source, input_step, output_step, flip = weight
     size, first = lanes(source), panel * job.panel
     square = (advance(taps, 8 * size), -3 * size, -size) if flip else (taps, 3 * size, size)

@@ -35,7 +35,7 @@ def _lesser(a: Expr, b: Expr) -> Expr:
 
 
 def _is_coarse(x: Expr) -> Expr:
-    """Sums of integers and of simple binary fractions are expected to be exact."""
+    """Whether x is a multiple of 1/256. Sums of such numbers are expected to be exact."""
     return expr.rint(x * 256).eq(x * 256)
 
 
@@ -45,7 +45,7 @@ is_coarse, magnitude = formula(_is_coarse), formula(Expr.__abs__)
 
 @formula
 def filter_energy(*taps: Expr) -> Expr:
-    """Infinite, whatever the data, for a filter that is masked or coarse."""
+    """The energy of a filter's taps, or infinity if any tap is 0 or all of them are multiples of 1/256."""
     masked = functools.reduce(_lesser, map(abs, taps)).eq(0)
     return expr.where(
         masked | functools.reduce(operator.and_, map(_is_coarse, taps)), math.inf, _energy(_squares(*taps))
@@ -54,7 +54,10 @@ def filter_energy(*taps: Expr) -> Expr:
 
 @formula
 def weakest_tap(*taps: Expr) -> Expr:
-    """In the units of `outweighs`. An even filter's is understated, to leave the margin that a random one's does."""
+    """The least magnitude among a filter's taps, scaled for `outweighs`.
+
+    It is capped at a fortieth of their sum, so that taps of equal size leave the margin that random ones do.
+    """
     sizes = list(map(abs, taps))
     return functools.reduce(_lesser, sizes, functools.reduce(operator.add, sizes) * (1 / 40)) * (OUTPUT_NOISE * SCALE)
 
@@ -110,5 +113,8 @@ def weakest_and_energy(square: Value, rows: int, columns: int) -> Value:
 
 @inline
 def outweighs(terms: Value, noise: Value) -> bool:
-    """In every lane. `terms` sums weakest windows times weakest taps, and `noise` products of energies."""
+    """Whether `terms` squared exceeds `noise` in every lane.
+
+    `terms` sums weakest windows times weakest taps, and `noise` sums products of energies.
+    """
     return not any_lane(~(noise < terms * terms))

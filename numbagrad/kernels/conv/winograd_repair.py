@@ -15,7 +15,7 @@ SCATTER = 1_000_003  # a prime, so that sampled pixels do not line up
 
 @inline
 def stage_filters(weight: Value, channels: Value, outputs: Value, panel: int, target: Pointer) -> None:
-    """Index them by input channel, tap and output. Both kinds of channel are given as (first, count)."""
+    """Copy filters into the order input channel, tap, output. `channels` and `outputs` are each (first, count)."""
     source, input_step, output_step, _ = weight
     for c in range(channels[1]):
         filters = advance(source, (channels[0] + c) * input_step + outputs[0] * output_step)
@@ -137,7 +137,7 @@ def settle(images: Value, grads: Value, batch: int, place: Value, estimate: floa
 
 @inline
 def any_doubtful(taps: Pointer, terms: Pointer, enough: float) -> bool:
-    """The test of `mend_weights`, for a whole filter without a branch."""
+    """Whether any of a filter's nine gradients has neither its own magnitude nor its `terms` above `enough`."""
     found, i = not (terms[8] > enough) | (abs(taps[8]) > enough), 0
     while i < 8:
         sound = (load(terms, i, 8 - i) > enough) | (magnitude(load(taps, i, 8 - i)) > enough)

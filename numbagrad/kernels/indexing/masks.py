@@ -5,7 +5,7 @@ from numbagrad.runtime.jit.dialect import Pointer, failure, inline, njit, unsign
 
 @njit
 def count_true(counts: Pointer, mask: Pointer, length: int, block: int, start: int, stop: int) -> None:
-    """How many of each block are set."""
+    """Count the true elements in each block of a mask."""
     for item in range(start, stop):
         total = 0
         for i in unsigned_range(item * block, min((item + 1) * block, length)):

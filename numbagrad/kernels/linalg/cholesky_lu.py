@@ -33,6 +33,7 @@ def split(stack: Value, a: Value, triangle: int, start: int, stop: int) -> None:
 
 @njit
 def join(stack: Value, out: Pointer, start: int, stop: int) -> None:
+    """Copy the panels into contiguous n by n matrices. An item is one panel of one matrix."""
     n, width = stack.n, stack.width
     for item in range(start, stop):
         matrix, index = divmod(item, stack.count)
@@ -53,7 +54,7 @@ def subtract_earlier_rows(stack: Value, own: Pointer, x: Pointer, top: int) -> P
 
 @njit
 def cholesky_diagonal(stack: Value, step: int, start: int, stop: int) -> int:
-    """The factor is upper triangular, so that vectors run along its rows."""
+    """Factor the diagonal block of panel `step`. The factor is upper triangular, so vectors run along its rows."""
     width, top = stack.width, step * stack.width
     for matrix in range(start, stop):
         own = panel_of(stack, matrix, step)
@@ -76,6 +77,7 @@ def cholesky_diagonal(stack: Value, step: int, start: int, stop: int) -> int:
 
 @njit
 def cholesky_update(stack: Value, step: int, start: int, stop: int) -> None:
+    """Compute the factor's rows of block `step` in the later panels. An item is one such panel of one matrix."""
     width, top = stack.width, step * stack.width
     for item in range(start, stop):
         matrix, index = divmod(item, stack.count - step - 1)
@@ -135,6 +137,7 @@ def lu_diagonal(stack: Value, step: int, swaps: Pointer, start: int, stop: int) 
 
 @njit
 def lu_update(stack: Value, step: int, swaps: Pointer, start: int, stop: int) -> None:
+    """Apply the row swaps and the elimination of panel `step` to the later panels. An item is one such panel."""
     n, width, top = stack.n, stack.width, step * stack.width
     for item in range(start, stop):
         matrix, index = divmod(item, stack.count - step - 1)
@@ -166,7 +169,7 @@ def lu_finish(stack: Value, swaps: Pointer, order: Pointer, signs: Pointer, star
 
 @njit
 def lu_tiny(lu: Pointer, n: int, checked: int, order: Pointer, signs: Pointer, start: int, stop: int) -> int:
-    """All of the above in one pass, for matrices whose rows would leave most of a vector empty."""
+    """The whole LU factorisation in one pass, for matrices whose rows would leave most of a vector empty."""
     for matrix in range(start, stop):
         x, rows, sign = advance(lu, matrix * n * n), advance(order, matrix * n), 1
         for i in range(n):

@@ -6,6 +6,7 @@ from numbagrad.runtime.jit.dialect import Pointer, Value, advance, njit, unsigne
 
 @njit
 def square(work: Value, matrices: Pointer, times: Pointer, spare: Pointer, n: int, start: int, stop: int) -> None:
+    """Square each matrix in place, as many times as its entry in `times` says."""
     for matrix in range(start, stop):
         x = advance(matrices, matrix * n * n)
         for _ in range(times[matrix]):

@@ -8,13 +8,16 @@ from numbagrad.runtime.jit.dialect import Pointer, advance, inline, njit
 
 @inline
 def place(i: int, j: int, n: int) -> int:
-    """Of the pair i < j in the list."""
+    """The index of the pair of rows i < j in the flat list of distances."""
     return i * n - i * (i + 3) // 2 + j - 1
 
 
 @njit
 def distances(x: Pointer, n: int, width: int, out: Pointer, start: int, stop: int) -> None:
-    """An item is a row, with those after it: an early one, and then a late one, which has fewer."""
+    """Each row's Euclidean distance to every later row.
+
+    An item is a row: early and late ones alternate, for balance.
+    """
     for item in range(start, stop):
         i = n - 1 - item // 2 if item % 2 else item // 2
         for j in range(i + 1, n):

@@ -9,7 +9,7 @@ BLOCK = 24
 
 @inline
 def copy_row(source: Pointer, target: Pointer, length: int, padded: int, factor: float) -> None:
-    """The target is filled with zeros up to the length `padded`."""
+    """Copy a row times `factor`. Its last vector is filled with zeros, up to the length `padded`."""
     if padded == 1:  # a masked store could not be forwarded to the next load
         target[0] = source[0] * factor
         return

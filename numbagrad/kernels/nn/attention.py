@@ -119,7 +119,7 @@ def transpose_queries(work: Value, sizes: Value, rows: Value, count: int, scale:
 
 @inline
 def weigh(scores: Pointer, width: int, keys: int, peaks: Pointer, totals: Pointer, factors: Pointer) -> None:
-    """Turn one vector of columns into weights, and say by what factors the earlier weights shrink."""
+    """Turn one vector of columns of scores into softmax weights. `factors` gets the rescaling of earlier blocks."""
     peak = earlier = load(peaks, 0)
     for j in range(keys):
         value = load(scores, j * width)
@@ -245,7 +245,7 @@ def dot(a: Pointer, b: Pointer, length: int) -> Value:
 
 @inline
 def unweigh(work: Value, sizes: Value, column: int, keys: int, terms: Value, scale: float, boost: float) -> None:
-    """Down one vector of columns, scores become weights, and the weights' gradients become the products'."""
+    """For one vector of columns, turn scores into softmax weights, and the weights' gradients into those of Q @ K.T."""
     shift, inverse, mean = terms
     for i in range(column, column + keys * sizes.block_queries, sizes.block_queries):
         weight = applied = decay(load(work.scores, i) - shift) * inverse

@@ -13,7 +13,7 @@ AHEAD = 512  # the least distance of a prefetch. Memory would otherwise sit idle
 
 @inline
 def rough_mean(x: Pointer, runs: int, n: int, stride: int) -> Value:
-    """Of the first block of some runs of n elements."""
+    """Estimate the mean of `runs` runs of n elements from at most their first BLOCK elements."""
     runs, n, width = min(runs, max(BLOCK // n, 1)), min(n, BLOCK), lanes(x)
     whole, total = n // width * width, splat(x, 0)
     for first in range(runs):

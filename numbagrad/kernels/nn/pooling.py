@@ -150,7 +150,7 @@ def small_planes(
 
 @inline
 def row_maximum(row: Pointer, length: int) -> Value:
-    """It is NaN if any element is."""
+    """The largest element of a row, or NaN if any element is NaN."""
     size = lanes(row)
     whole = (length - 1) // size * size
     best = where(first_lanes(row, length - whole), load(row, whole, length - whole), row[0])
@@ -224,6 +224,7 @@ def scatter(grad: Pointer, positions: Pointer, out: Pointer, sizes: Value, start
 
 @njit
 def gather(source: Pointer, positions: Pointer, out: Pointer, sizes: Value, start: int, stop: int) -> None:
+    """Read each output from its position in its own plane. A position outside the plane gives 0."""
     outputs, volume, channels = sizes
     for item in range(start, stop):
         for i in range(item * outputs * channels, (item + 1) * outputs * channels):

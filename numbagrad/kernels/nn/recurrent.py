@@ -43,6 +43,7 @@ def row_of(tensor: Value, position: int, sequence: int) -> Pointer:
 
 @njit
 def pack_panels(source: Value, depth: int, columns: int, target: Pointer, panel: int, start: int, stop: int) -> None:
+    """Pack a matrix for `multiply`. An item is a panel of columns, and `source` is (pointer, row and column stride)."""
     matrix, step, stride = source
     for j in range(start * panel, stop * panel, panel):
         corner = advance(matrix, j * stride)
@@ -72,7 +73,7 @@ def multiply_all(schedule: Value, products: Value, turn: int, position: int, fir
 
 @njit
 def product(turn: int, schedule: Value, operands: Value, start: int, stop: int) -> None:
-    """An item is a panel of columns."""
+    """One time step's matrix product, for every sequence that takes part. An item is a panel of columns."""
     position, count = step_of(schedule, turn)
     multiply(operands, turn, position, word(0), count, start, stop)
 
@@ -143,6 +144,7 @@ def gru_cell(shares: Value, h: Pointer, c: Pointer, gates: Pointer, memory: Poin
 
 
 def forward(kind: str) -> Callable[..., None]:
+    """Make the kernel that runs a layer of this kind of cell through its time steps."""
     cell = {"RNN_TANH": tanh_cell, "RNN_RELU": relu_cell, "LSTM": lstm_cell, "GRU": gru_cell}[kind]
 
     @inline
@@ -223,6 +225,7 @@ def gru_slopes(dh: Value, kept: Value, grads: Value, carried: Pointer, size: int
 
 
 def backward(kind: str) -> Callable[..., None]:
+    """Make the kernel that takes gradients back through the time steps of a layer of this kind of cell."""
     slopes = {"RNN_TANH": tanh_slopes, "RNN_RELU": relu_slopes, "LSTM": lstm_slopes, "GRU": gru_slopes}[kind]
 
     @inline

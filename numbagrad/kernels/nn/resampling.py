@@ -62,7 +62,7 @@ def two_axes(
     start: int,
     stop: int,
 ) -> None:
-    """Both matrices for a band of output rows at a time, so that what lies between them stays in the cache."""
+    """Resample along both axes, a band of output rows at a time, so that the intermediate result stays in the cache."""
     rows, band, inner = sizes
     length = x[3] * inner
     for item in range(start, stop):
@@ -90,7 +90,10 @@ def long_rows(source: Pointer, out: Pointer, matrix: Value, start: int, stop: in
 
 @njit
 def select(source: Pointer, out: Pointer, y: Value, x: Value, run: Value, start: int, stop: int) -> None:
-    """Two matrices that only copy. An item is a plane. The outputs in the range `run` have consecutive sources."""
+    """Resample along two axes where each output copies one input.
+
+    An item is a plane. The outputs in the range `run` have consecutive sources.
+    """
     (lines, height, rows), (sources, width, columns), (left, right) = (y[1], y[3], y[4]), (x[1], x[3], x[4]), run
     for plane in range(start, stop):
         for i in range(rows):

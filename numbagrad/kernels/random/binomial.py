@@ -23,7 +23,7 @@ def _by_waiting(state: Pointer, trials: float, p: float) -> float:
 
 @njit
 def _log_mass(k: float, trials: float, p: float) -> float:
-    """Up to a constant."""
+    """The log of the binomial probability of k successes, up to a term that does not depend on k."""
     return k * math.log(p / (1 - p)) - _log_gamma(k + 1) - _log_gamma(trials - k + 1)
 
 

@@ -11,7 +11,7 @@ from numbagrad.ir.math.variates import radius, unit
 from numbagrad.kernels.random.mersenne_twister import HAS_SPARE, SPARE, fill, next_double, next_word
 from numbagrad.runtime.jit.dialect import Pointer, address, advance, doubles, failure, like, njit, unsigned_range, words
 
-_HALF = 8  # of a block of normals
+_HALF = 8  # half the length of a block of normals
 _cosine_part = formula(lambda first, second: radius(first) * cospi(2 * unit(second)))
 _sine_part = formula(lambda first, second: radius(first) * sinpi(2 * unit(second)))
 _log_gamma = formula(lambda x: libm("lgamma", x))
@@ -81,7 +81,7 @@ def permutation(out: Pointer, bits: Pointer, count: int, start: int, stop: int) 
 
 @njit
 def long_permutation(out: Pointer, state: Pointer, count: int, start: int, stop: int) -> None:
-    """For lengths at which 32 bits would be visibly biased."""
+    """A random permutation from 64-bit draws, for lengths at which 32-bit draws would be visibly biased."""
     for i in range(count):
         high = next_word(state) << 32
         other = np.int64(np.uint64(high | next_word(state)) % np.uint64(i + 1))
@@ -139,6 +139,7 @@ def _next_poisson(state: Pointer, rate: float) -> float:
 
 @njit
 def poissons(state: Pointer, out: Pointer, rates: Pointer, count: int, start: int, stop: int) -> int:
+    """Draw one Poisson variate for each rate. Fails with the index of the first rate that is negative or NaN."""
     for i in range(count):
         if not rates[i] >= 0:
             return failure(i)

@@ -56,7 +56,10 @@ def slot_of(table: Pointer, bits: int, key: int, empty: int) -> int:
 
 @njit
 def make_set(keys: Pointer, n: int, table: Pointer, bits: int, start: int, stop: int) -> None:
-    """The table must be longer than the keys. The first key is not stored, but marks the empty slots."""
+    """Fill a hash table with the keys. It must have more slots than there are keys.
+
+    The first key is not stored as a member: its value marks the empty slots.
+    """
     empty = keys[0]
     for slot in range(1 << bits):
         table[slot] = empty
@@ -66,6 +69,7 @@ def make_set(keys: Pointer, n: int, table: Pointer, bits: int, start: int, stop:
 
 @njit
 def look_up(wanted: Pointer, keys: Pointer, table: Pointer, bits: int, found: Pointer, start: int, stop: int) -> None:
+    """Whether each of `wanted` is among the keys, given the table that `make_set` filled from them."""
     empty = keys[0]
     for i in range(start, stop):
         found[i] = table[slot_of(table, bits, wanted[i], empty)] == wanted[i]

@@ -22,7 +22,7 @@ from numbagrad.runtime.jit.dialect import (
     unsigned_range,
 )
 
-FEW_LINES = 4  # are quicker one after another, each with its total in a register
+FEW_LINES = 4  # this few lines are quicker one after another, each with its total in a register
 _OPERATIONS = {"sum": (expr.Expr.__add__, 0), "prod": (expr.Expr.__mul__, 1)}
 
 
@@ -108,7 +108,7 @@ def sum_rows(reverse: bool) -> Any:
 
 @inline
 def beats(value: float, best: float, largest: int) -> bool:
-    """The latest of a tie is chosen, and NaN beats every number."""
+    """Whether `value` replaces `best` as the running extreme. A tie goes to `value`, and NaN beats every number."""
     return (value >= best if largest else value <= best) or value != value
 
 
@@ -116,12 +116,13 @@ def beats(value: float, best: float, largest: int) -> bool:
 def running_best(
     x: Pointer, values: Pointer, indices: Pointer, largest: int, sizes: Value, start: int, stop: int
 ) -> None:
+    """The running maximum of each line, or its minimum unless `largest`, and the index at which it was found."""
     n, inner, tile = sizes
     for item in range(start, stop):
         first, width = lines_of(item, n, inner, tile)
         if inner == 1:
             at, end = first, first + n
-            while at < end:  # a loop for each reign, whose end is a branch that is rarely taken
+            while at < end:  # a loop for each running extreme, whose end is a branch that is rarely taken
                 best, index = x[at], at - first
                 while True:
                     values[at], indices[at], at = best, index, at + 1
@@ -141,7 +142,7 @@ def running_best(
 def sum_reigns(
     x: Pointer, indices: Pointer, out: Pointer, totals: Pointer, sizes: Value, start: int, stop: int
 ) -> None:
-    """Give each element the sum of x over the stretch in which it was the best so far."""
+    """Give each element the sum of x over the positions at which `indices` names it as the running extreme."""
     (n, inner, tile), zero = sizes, like(x, 0)
     for item in range(stop - 1, start - 1, -1):  # one way through memory
         first, width = lines_of(item, n, inner, tile)

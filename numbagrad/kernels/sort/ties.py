@@ -20,7 +20,7 @@ def swap(row: Value, i: int, j: int) -> None:
 
 @inline
 def most_partitions(n: int) -> int:
-    """Twice the logarithm. Any deeper, and a heap takes over."""
+    """The depth at which partitioning gives way to a heap: twice the floor of log2(n)."""
     depth = 0
     while n > 1:
         n, depth = n >> 1, depth + 2
@@ -196,7 +196,7 @@ def put_in_order(row: Value, i: int, j: int) -> None:
 
 @njit
 def quickselect(row: Value, rank: int, n: int) -> None:
-    """The textbook's: the first, middle and last keys are put in order, and the outer two stop the scans."""
+    """Move the key of this rank into place. The pivot is a median of three, whose other two keys stop the scans."""
     keys, low, last = row[0], 0, n - 1
     while last - low > 1:
         swap(row, low + (last - low) // 2, low + 1)

@@ -56,6 +56,7 @@ def _checksum(key: str, payload: bytes) -> bytes:
 
 
 def read(key: str) -> bytes | None:
+    """The payload stored under a key, or None if it is missing, damaged or writable by another user."""
     if (folder := usable_directory()) is None:
         return None
     try:
@@ -69,6 +70,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, payload: bytes) -> None:
+    """Store a payload under a key, atomically. A failure to write is ignored."""
     global _writes
     if (folder := usable_directory()) is None:
         return

@@ -35,7 +35,7 @@ def njit(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """The same, for a function that is always inlined."""
+    """Like `njit`, for a function that is always inlined."""
     return numba.njit(function, forceinline=True, **_OPTIONS)
 
 

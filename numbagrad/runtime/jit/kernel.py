@@ -35,6 +35,7 @@ class Kernel:
         return f"{self.name} {self.constants} {sources.fingerprint(self.module, 'numbagrad.runtime.jit.wrapper')}"
 
     def resolve(self) -> Any:
+        """Import the kernel's function. If there are constants, it is a factory, and is called with them."""
         found = getattr(importlib.import_module(self.module), self.function)
         return found(**self.constants) if self.constants else found
 

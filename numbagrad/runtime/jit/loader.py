@@ -47,7 +47,7 @@ def _key(description: str) -> str:
 
 @contextlib.contextmanager
 def _at_full_speed() -> Iterator[None]:
-    """Collecting garbage would take an eighth of Numba's time, and being traced by `compile` a half."""
+    """Suspend garbage collection and tracing, which would take an eighth and a half of Numba's time."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -67,7 +67,10 @@ _get_float_modes(_usual_float_modes := _FloatModes())
 
 @contextlib.contextmanager
 def _in_usual_float_modes() -> Iterator[None]:
-    """After `set_flush_denormal`, tiny constants would be compiled as zeros, and cached for every later process."""
+    """Run a block in the usual floating-point modes.
+
+    After `set_flush_denormal`, tiny constants would be compiled as zeros, and cached for every later process.
+    """
     _get_float_modes(current := _FloatModes())
     _set_float_modes(_usual_float_modes)
     try:

@@ -56,13 +56,14 @@ class _Unpacker:
 
 @intrinsic
 def _as_status(typing: Any, result: Any) -> Any:
-    """A kernel that cannot fail returns nothing."""
+    """A kernel's result as a status word: 0 for a kernel that cannot fail, and so returns nothing."""
     if isinstance(result, types.NoneType):
         return word(result), lambda *_: I64(0)
     return word(word), lambda context, builder, _, args: args[0]
 
 
 def kernel_ir(kernel: Any, signature: Signature | None) -> str:
+    """The IR of a kernel behind an entry that unpacks its arguments. With no signature, it takes plain words."""
     if signature is None:
         return llvm_ir(kernel)
     parameters = Parameter("tuple", parts=signature)

@@ -55,6 +55,6 @@ def set_mode(bits: int) -> None:
 
 
 def flush(_: int, enabled: int) -> int:
-    """A builtin function of a bool."""
+    """The builtin `flush(enabled)`: set whether this thread flushes denormals to zero."""
     set_mode(FLUSH_BITS if enabled == python.state().true else 0)
     return python.retain(python.state().none)

@@ -243,6 +243,7 @@ def wrap_results(table: int, argv: Pointer, storages: Pointer) -> int:
 
 
 def execute(plan: int, operands: int) -> int:
+    """Run a plan on the operands at an address. Returns its result, or 0 with a Python error set."""
     table, argv = python.bytes_data(python.as_plan(plan).table), words(operands)
     count = as_header(table).operands + as_header(table).buffers
     frame = heap.allocate(2 * WORD * count)

@@ -20,7 +20,7 @@ compare = foreign("PyObject_RichCompareBool", 3, types.int32)
 
 @inline
 def same(found: int, expected: int, plain: int) -> bool:
-    """The very object, or an equal one of the `plain` types. Of equal floats, 0.0 and -0.0 differ."""
+    """Whether `found` is the expected object, or an equal one of the `plain` types. Here 0.0 and -0.0 differ."""
     if found == expected & ~BY_ADDRESS:
         return True
     if not found or not expected or expected & BY_ADDRESS:
@@ -35,7 +35,7 @@ def same(found: int, expected: int, plain: int) -> bool:
 
 @inline
 def gives(found: int, expected: int, plain: int) -> bool:
-    """`same`, for a new reference. An error counts as an absent object."""
+    """Like `same`, but releases `found`, a new reference. A lookup that raised counts as an absent object."""
     if not found:
         python.clear_error()
     matches = same(found, expected, plain)
@@ -102,7 +102,7 @@ def passes(row: int, plain: int) -> bool:
 
 @inline
 def holds(row: int, plain: int) -> bool:
-    """Most checks are of one word, and pass without a call."""
+    """Whether the check at `row` passes. Most compare one word, which is done here to save a call."""
     check = as_check(row)
     if check.kind <= FIELD and words(check.subject + check.key)[0] == check.expected & ~BY_ADDRESS:
         return True

@@ -18,7 +18,7 @@ OVERHEAD = abi.STORAGE.itemsize + ALIGNMENT
 SIZE_CLASSES = abi.SIZE_CLASSES
 LARGEST = 1 << 56
 IDLE_LIMIT = 1 << 30  # idle blocks never hold more than this
-IDLE_ALLOWANCE = 16 << 20  # and beyond this, never raise the footprint an eighth above the peak in use
+IDLE_ALLOWANCE = 16 << 20  # past this, idle blocks never raise the footprint an eighth above the peak in use
 MAX_RELEASE_DEPTH = 16
 HUGE_PAGE, MADV_HUGEPAGE = 2 << 20, 14
 ON_LINUX = sys.platform == "linux"

@@ -119,7 +119,7 @@ def call_bound(module: int, args: int, kwargs: int) -> int:
 
 @inline
 def call_method(module: int, args: int, kwargs: int) -> int:
-    """The same for the class's `forward`. An ordinary function need not be bound first."""
+    """Call the `forward` of the module's class. An ordinary function is called without being bound first."""
     cls, count = as_object(module).type, tuple_size(args)
     forward = definition(cls, known().forward) if as_class(cls).getattro == known().attribute else 0
     if forward <= _UNKNOWN or as_object(forward).type != known().function or count >= _MAX_ARGUMENTS:

@@ -39,6 +39,8 @@ def peek(typing: Any, address: Any) -> Any:
 
 @intrinsic
 def add(typing: Any, address: Any, amount: Any) -> Any:
+    """Atomically add to the word at an address, and return its old value."""
+
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.atomic_rmw("add", builder.inttoptr(args[0], I64.as_pointer()), args[1], "seq_cst")
 
@@ -47,6 +49,8 @@ def add(typing: Any, address: Any, amount: Any) -> Any:
 
 @intrinsic
 def replace(typing: Any, address: Any, old: Any, new: Any) -> Any:
+    """Atomically set the word at an address to `new` if it is `old`, and return whether it was."""
+
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         outcome = builder.cmpxchg(builder.inttoptr(args[0], I64.as_pointer()), args[1], args[2], "seq_cst")
         return builder.extract_value(outcome, 1)
@@ -108,7 +112,7 @@ def take_parts(pool: int, thread: int) -> None:
 
 
 def work(thread: int) -> int:
-    """A worker's whole life."""
+    """A worker thread's endless loop: run parts of jobs, spin while there are none, then sleep until woken."""
     pool = python.state().pool
     seat, spins = seat_of(pool, thread), 0
     while True:

@@ -72,7 +72,7 @@ def swap(old: int, new: int) -> int:
 
 @inline
 def is_tensor(value: int) -> bool:
-    """One from `object.__new__` has no fields yet, and does not count."""
+    """Whether an object is a tensor. One fresh from `object.__new__` has no fields yet, and does not count."""
     cls = as_object(value).type
     if cls == state().tensor or cls == state().parameter or is_subtype(cls, state().tensor):
         return as_tensor(value).layout != 0
