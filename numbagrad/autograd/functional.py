@@ -21,7 +21,7 @@ Tensors = Tensor | tuple[Tensor, ...]
 def _tensors(value: object, what: str) -> tuple[Tensor, ...]:
     for part in as_tuple(value):
         if not isinstance(part, Tensor):
-            raise TypeError(f"expected a Tensor or a tuple of them as the {what}, but got {type(part).__name__}")
+            raise TypeError(f"expected one Tensor, or several in a tuple, as the {what}, but got {type(part).__name__}")
     return as_tuple(value)
 
 

@@ -121,9 +121,7 @@ class _Problem:
         for i, ours, theirs in zip(self.checked, got, expected, strict=True):
             for j, a, b in zip(self.places, ours, theirs, strict=True):
                 if not np.allclose(a, b, rtol, atol):
-                    raise GradcheckError(
-                        f"{title} for output {i} with respect to input {j},\n{name}:\n{b}\nanalytical:\n{a}"
-                    )
+                    raise GradcheckError(f"{title} for output {i} by input {j},\n{name}:\n{b}\nanalytical:\n{a}")
 
 
 def _check_takes_none(node: Node) -> None:

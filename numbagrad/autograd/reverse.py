@@ -102,7 +102,7 @@ def grad(
         elif materialize_grads:
             grads[i] = target.new_zeros(target.shape).requires_grad_(create_graph)
         elif not allow_unused:
-            raise RuntimeError(f"the outputs do not depend on input {i}: pass allow_unused=True to get None for it")
+            raise RuntimeError(f"input {i} seems to not have been used in the graph: allow_unused=True gives None")
     return dict(zip(inputs, grads, strict=True)) if isinstance(inputs, Mapping) else tuple(grads)
 
 

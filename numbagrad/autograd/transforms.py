@@ -34,7 +34,7 @@ def _tensors(tree: Tree, what: str, floating: bool = True) -> list[Tensor]:
 
 def _without_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):
-        raise RuntimeError("the function must return a tuple (output, aux) if has_aux is True")
+        raise RuntimeError("with has_aux=True, the function's result has to be the pair (output, aux)")
     return result if has_aux else (result, None)
 
 

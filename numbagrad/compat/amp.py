@@ -83,7 +83,7 @@ class GradScaler:
         return self._state["scale"] if self._enabled else 1.0
 
     def scale(self, outputs: Any) -> Any:
-        """A tensor, or a list or tuple of them, times the current factor."""
+        """Multiply by the current factor: one tensor, or each in a list or tuple."""
         if not self._enabled:
             return outputs
         return outputs * self.get_scale() if isinstance(outputs, Tensor) else type(outputs)(map(self.scale, outputs))
@@ -93,7 +93,7 @@ class GradScaler:
         if not self._enabled:
             return
         if id(optimizer) in self._finite:
-            raise RuntimeError("unscale_() has already been called on this optimizer since the last update().")
+            raise RuntimeError("unscale_() has already been called for this optimizer: call update() first")
         grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
         with no_grad():
             finite = [grad.mul_(1 / self.get_scale()).isfinite().all() for grad in grads]

@@ -21,7 +21,7 @@ def _for_each(method: Callable[..., Any], inplace: bool) -> Callable[..., Any]:
     def apply(*args: Any, **kwargs: Any) -> Any:
         lengths = [len(arg) for arg in args if isinstance(arg, (list, tuple))]
         if len(set(lengths)) != 1:
-            raise RuntimeError(f"Tensor lists must have the same length, not {lengths}")
+            raise RuntimeError(f"the lists of tensors differ in length: {lengths}")
         columns = [arg if isinstance(arg, (list, tuple)) else [arg] * lengths[0] for arg in args]
         results = tuple(map(functools.partial(method, **kwargs) if kwargs else method, *columns))
         return args[0] if inplace else results
@@ -46,7 +46,7 @@ def _assert(condition: Any, message: str) -> None:
 
 def _check(cond: bool, message: Callable[[], str] | None = None) -> None:
     if not cond:
-        raise RuntimeError(message() if message else "Expected cond to be True, but got False.")
+        raise RuntimeError(message() if message else "the checked condition is false")
 
 
 def _embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False) -> Tensor:

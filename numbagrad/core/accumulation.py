@@ -59,7 +59,7 @@ def _after_accumulation(hooks: dict[object, Callable[[], object]], finishing: Fi
 
 
 def retain(tensor: Tensor, grad: Tensor) -> None:
-    """Add to the `.grad` of a tensor that is not a leaf."""
+    """Add to the `.grad` of a non-leaf tensor."""
     with lock:
         tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
 

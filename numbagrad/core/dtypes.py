@@ -59,7 +59,7 @@ def set_default_dtype(d: dtype) -> None:
     """Choose the floating point dtype that Python floats and factories such as `zeros` get, in every thread."""
     global _default
     if not (isinstance(d, dtype) and d.is_floating_point):
-        raise TypeError(f"the default dtype must be a floating point one, not {d}")
+        raise TypeError(f"only a floating-point dtype can be the default, not {d}")
     if d is not _default:
         _default = d
         for callback in on_default_change:

@@ -90,6 +90,6 @@ def _run_hooks(hooks: Iterable[Callable[[Any], Any]], grad: Any) -> Any:
     for hook in list(hooks):
         if (changed := hook(grad)) is not None:
             if not isinstance(changed, Tensor) or (changed.shape, changed.dtype) != (grad.shape, grad.dtype):
-                raise RuntimeError(f"a hook must return None or a tensor of {grad._layout}, like its gradient")
+                raise RuntimeError(f"a hook can replace its gradient only with another tensor of {grad._layout}")
             grad = changed
     return grad

@@ -149,7 +149,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
                 if a != b and a != 1 and b != 1:
                     raise RuntimeError(
                         f"shapes {list(result)} and {list(shape)} do not broadcast: at dimension {axis}, "
-                        f"the size {a} must match the size {b}, or one of them must be 1"
+                        f"the size of tensor a ({a}) must match the size of tensor b ({b}) unless one is 1"
                     )
             result = tuple([b if a == 1 else a for a, b in pairs])
     return result

@@ -10,8 +10,8 @@ def saved_values(node: Node, saved: tuple[Any, ...] | None, reattach: bool) -> t
     """`saved`, which was the node's, ready for its rule. With `reattach`, its own results have their history again."""
     if saved is None:
         raise RuntimeError(
-            f"backward has reached {node.name()} a second time, but the first pass freed the tensors that it saved: "
-            "give that pass retain_graph=True"
+            f"going backward through the graph a second time needs what {node.name()} saved, now freed: "
+            "give the first pass retain_graph=True"
         )
     for value in saved:
         if isinstance(value, Tensor) and value._storage.written > node.sequence:

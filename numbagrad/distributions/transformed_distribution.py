@@ -30,7 +30,7 @@ class TransformedDistribution(Distribution):
     ) -> None:
         self.transforms: list[Any] = list(transforms) if isinstance(transforms, list) else [transforms]
         if not all(isinstance(part, Transform) for part in self.transforms):
-            raise ValueError(f"transforms must be a Transform or a list of Transforms, but is {transforms}")
+            raise ValueError(f"`transforms` takes one Transform or several in a list, not {transforms}")
         base, whole = base_distribution, ComposeTransform(self.transforms)
         given, needed = base._extended_shape(), whole.domain.event_dim
         if len(given) < needed:

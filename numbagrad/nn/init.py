@@ -23,7 +23,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
         raise ValueError(f"no gain is known for {nonlinearity!r}: the choices are {[*_GAINS, 'leaky_relu']}")
     slope = 0.01 if param is None else param
     if isinstance(slope, bool) or not isinstance(slope, int | float):
-        raise ValueError(f"the slope of leaky_relu must be an int or a float, but got {param!r}")
+        raise ValueError(f"the slope of leaky_relu is a number, not {param!r}")
     return math.sqrt(2 / (1 + slope**2))
 
 
@@ -101,7 +101,7 @@ def zeros_(tensor: Tensor) -> Tensor:
 
 
 def eye_(tensor: Tensor) -> Tensor:
-    """Fill a matrix with ones on the diagonal and zeros elsewhere.
+    """Make a matrix the identity, or as much of one as its shape holds.
 
     >>> nn.init.eye_(numbagrad.empty(2, 3)).tolist()
     [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]

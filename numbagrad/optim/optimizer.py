@@ -76,7 +76,7 @@ class Optimizer:
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         if isinstance(params, Tensor):
-            raise TypeError("params must be an iterable of tensors or of groups, but is one tensor: put it in a list")
+            raise TypeError("params is one tensor, where an iterable of tensors or groups belongs: put it in a list")
         groups: list[Any] = list(params)
         if not groups:
             raise ValueError("nothing to optimize: got an empty parameter list, or an iterator that is used up")
@@ -245,7 +245,7 @@ def _step_between_hooks(
     for hook in [*_global_optimizer_pre_hooks.values(), *_hooks_of(optimizer, "step_pre")]:
         if (changed := hook(optimizer, args, kwargs)) is not None:
             if not isinstance(changed, tuple) or len(changed) != 2:
-                raise RuntimeError(f"a step's pre-hook must return None or (args, kwargs), but gave {changed!r}")
+                raise RuntimeError(f"a step's pre-hook gives (args, kwargs) or None, not {changed!r}")
             args, kwargs = changed
     result = step(*args, **kwargs)
     for hook in [*_hooks_of(optimizer, "step_post"), *_global_optimizer_post_hooks.values()]:

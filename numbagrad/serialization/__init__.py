@@ -79,7 +79,7 @@ def load(
     if not (callable(map_location) or isinstance(map_location, dict)):
         check_device(map_location)
     if mmap and not _is_path(f):
-        raise ValueError("f must be a file path in order to use the mmap argument")
+        raise ValueError("mmap=True needs a file path, not an open file")
     module = _trusted_module(weights_only, pickle_module)
     reader = Reader(module, map_location, {"encoding": "utf-8"} | pickle_load_args)
     with atomic.reading(f) if _is_path(f) else contextlib.nullcontext(f) as file:
@@ -118,7 +118,7 @@ def _trusted_module(weights_only: bool | None, pickle_module: Any) -> Any:
         raise RuntimeError(f"only one of {_FORCE_SAFE} and {_FORCE_UNSAFE} may be set")
     if safe or weights_only:
         if pickle_module is not None:
-            raise RuntimeError("Can not safely load weights when explicit pickle_module is specified")
+            raise RuntimeError("a pickle_module can run any code, so it needs weights_only=False")
         return None
     if weights_only is None and unsafe:
         warnings.warn(f"{_FORCE_UNSAFE} is set, so this file is loaded with weights_only=False", stacklevel=3)

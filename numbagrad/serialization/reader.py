@@ -120,8 +120,8 @@ class _SafeUnpickler(_Unpickler):
         known, path = _PLAIN | _allowed_by_name(), f"{_compat_pickle.IMPORT_MAPPING.get(module, module)}.{name}"
         if path not in known:
             raise CheckpointError(
-                f"it refers to {path}, which could run code. If you trust the file, allow that with "
-                "numbagrad.serialization.add_safe_globals, or pass weights_only=False"
+                f"Weights only load failed, as it refers to {path}, which could run code. If you trust the file, "
+                "allow that with numbagrad.serialization.add_safe_globals, or pass weights_only=False"
             )
         return known[path]
 

@@ -74,7 +74,7 @@ class _Writer(pickle._Pickler):
         place = (value.data_ptr(), value.nbytes()) if len(value) else value.dtype
         key, first = self.storages.setdefault(place, (str(len(self.storages)), stored))
         if first.dtype is not value.dtype:
-            raise RuntimeError(f"Cannot save tensors that view the same data as {first.dtype} and as {value.dtype}")
+            raise RuntimeError(f"one storage cannot be saved both as {first.dtype} and as {value.dtype}")
         return ("storage", names.STORAGE_TYPES[value.dtype], key, "cpu", len(value)) + (None,) * self.legacy
 
     def reducer_override(self, value: Any) -> Any:

@@ -290,7 +290,7 @@ def test_gradcheck(fast_mode):
     assert inputs[0].tolist() == before
 
     wrong = define(numbagrad, forward=lambda ctx, x: x * 2, backward=lambda ctx, g: g * 2.01, jvp=lambda ctx, t: t)
-    with pytest.raises(RuntimeError, match="Jacobian mismatch for output 0 with respect to input 0"):
+    with pytest.raises(RuntimeError, match="Jacobian mismatch for output 0 by input 0"):
         gradcheck(wrong, inputs[0], fast_mode=fast_mode)
     options = {"raise_exception": False, "fast_mode": fast_mode}
     assert not gradcheck(wrong, inputs[0], check_backward_ad=False, check_forward_ad=True, **options)

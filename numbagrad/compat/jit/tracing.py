@@ -156,7 +156,7 @@ class TracedModule(ScriptModule):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Module):
-            raise RuntimeError(f"Cannot re-assign modules in a ScriptModule, as '{name}' would be")
+            raise RuntimeError(f"a ScriptModule's submodules are fixed, so '{name}' cannot be replaced")
         super().__setattr__(name, value)
 
     def extra_repr(self) -> str:

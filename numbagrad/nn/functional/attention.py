@@ -92,7 +92,7 @@ def multi_head_attention_forward(
     """
     _check_shapes(query, key, value, embed_dim_to_check, num_heads)
     if is_causal and attn_mask is None:
-        raise RuntimeError("is_causal only says that attn_mask is the causal mask, so attn_mask must be given too")
+        raise RuntimeError("is_causal only describes attn_mask, so attn_mask must be given too")
     batched, depth = query.ndim == 3, embed_dim_to_check // num_heads
     batch, length = query.shape[1] if batched else 1, query.shape[0]
     if query is key is value and in_proj_weight is not None and not use_separate_proj_weight:

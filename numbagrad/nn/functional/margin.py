@@ -17,7 +17,7 @@ __all__ = [
 
 def _require_same_rank(*tensors: Tensor) -> None:
     if len({x.ndim for x in tensors}) > 1:
-        raise RuntimeError(f"expected tensors with the same number of dims, but got {[list(x.shape) for x in tensors]}")
+        raise RuntimeError(f"the tensors differ in their number of dims: {[list(x.shape) for x in tensors]}")
 
 
 def positive_margin(margin: float) -> float:

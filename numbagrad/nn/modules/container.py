@@ -20,7 +20,7 @@ AnySequence = TypeVar("AnySequence", bound="_ModuleSequence")
 def _position(index: SupportsIndex, length: int) -> int:
     position: int = operator.index(index)
     if not -length <= position < length:
-        raise IndexError(f"index {index} is out of range for a length of {length}")
+        raise IndexError(f"index {index} is out of range, as the length is {length}")
     return position % length
 
 

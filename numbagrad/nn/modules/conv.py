@@ -188,9 +188,7 @@ class _ConvTransposeNd(_ConvNd):
         least = [(n - 1) * step - 2 * edge + span for n, step, edge, span in axes]
         extra = tuple([size - n for size, n in zip(output_size[-rank:], least, strict=True)])
         if not all(0 <= amount < step for amount, step in zip(extra, stride, strict=True)):
-            raise ValueError(
-                f"requested an output size of {list(output_size)}, but it must be {least} plus less than the stride"
-            )
+            raise ValueError(f"output_size is {list(output_size)}, but it must be {least} plus less than the stride")
         return extra
 
 

@@ -38,7 +38,7 @@ class Unflatten(Module):
 
     def _require_tuple_int(self, input: object) -> None:
         if not isinstance(input, tuple | list):
-            raise TypeError(f"unflattened_size must be a tuple of ints, but got {input!r}")
+            raise TypeError(f"unflattened_size takes whole sizes in a tuple, not {input!r}")
 
     def forward(self, input: Tensor) -> Tensor:
         return input.unflatten(self.dim, self.unflattened_size)

@@ -370,19 +370,19 @@ class Module(State):
         return outline(self, [f"({name}): {child!r}" for name, child in self._modules.items()])
 
     def double(self) -> Self:
-        """Convert the floating-point parameters and buffers to float64, in place."""
+        """Convert every floating-point parameter and buffer to float64, in place."""
         return self._apply(_floats_to(dtypes.float64))
 
     def half(self) -> Self:
-        """Convert the floating-point parameters and buffers to float16, in place."""
+        """Convert every floating-point parameter and buffer to float16, in place."""
         return self._apply(_floats_to(dtypes.float16))
 
     def bfloat16(self) -> Self:
-        """Convert the floating-point parameters and buffers to bfloat16, in place."""
+        """Convert every floating-point parameter and buffer to bfloat16, in place."""
         return self._apply(_floats_to(dtypes.bfloat16))
 
     def float(self) -> Self:
-        """Convert the floating-point parameters and buffers to float32, in place."""
+        """Convert every floating-point parameter and buffer to float32, in place."""
         return self._apply(_floats_to(dtypes.float32))
 
     def type(self, dst_type: dtypes.dtype | str | builtins.type) -> Self:

@@ -200,7 +200,7 @@ class RNNBase(Module):
 
 def _check_settings(layer: RNNBase, dropout: object) -> None:
     if layer.mode not in GATES:
-        raise ValueError(f"mode must be one of {list(GATES)}, but got {layer.mode!r}")
+        raise ValueError(f"the modes are {list(GATES)}, not {layer.mode!r}")
     if not isinstance(dropout, numbers.Real) or isinstance(dropout, bool) or not 0 <= float(dropout) <= 1:
         raise ValueError(f"dropout must be a probability, from 0 to 1, but got {dropout!r}")
     if dropout and layer.num_layers == 1:

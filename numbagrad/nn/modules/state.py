@@ -227,9 +227,7 @@ def _load_tensor(module: State, name: str, key: str, value: object, assign: bool
     if value._layout.shape == (1,) and not target.ndim:
         value = value.view(())
     if value._layout.shape != target._layout.shape:
-        return (
-            f"size mismatch for {key}: the state dict has {list(value.shape)}, but the module has {list(target.shape)}"
-        )
+        return f"size mismatch for {key}: copying a param with shape {value.shape} cannot fill one of {target.shape}"
     if not assign:
         target.detach().copy_(value.detach() if value._requires_grad else value)
     elif isinstance(target, Parameter):

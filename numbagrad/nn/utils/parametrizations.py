@@ -19,7 +19,7 @@ _FIRST_ITERATIONS = 15
 
 def _tensor_of(module: Module, name: str) -> Tensor:
     if not isinstance(found := getattr(module, name, None), Tensor):
-        raise ValueError(f"{type(module).__name__} has no parameter or buffer with the name '{name}'")
+        raise ValueError(f"{type(module).__name__} holds neither a parameter nor a buffer called '{name}'")
     return found
 
 
@@ -129,7 +129,7 @@ class _Orthogonal(Module):
 
     def right_inverse(self, Q: Tensor) -> Tensor:
         if Q.shape != self.shape:
-            raise ValueError(f"expected a matrix or batch of matrices of shape {self.shape}, but got {Q.shape}")
+            raise ValueError(f"the value needs the weight's shape {self.shape}, but has {Q.shape}")
         *batch, rows, columns = (tall := self._tall(Q)).shape
         q, r = linalg.qr(numbagrad.cat([tall, numbagrad.randn(*batch, rows, rows - columns, dtype=Q.dtype)], -1))
         self.base = q * r.diagonal(0, -2, -1).sign().unsqueeze(-2)

@@ -145,7 +145,7 @@ def register_parametrization(
         module.parametrizations[tensor_name].append(parametrization)
         return module
     if tensor_name not in module._parameters and tensor_name not in module._buffers:
-        raise ValueError(f"{type(module).__name__} has no parameter or buffer with the name '{tensor_name}'")
+        raise ValueError(f"{type(module).__name__} holds neither a parameter nor a buffer called '{tensor_name}'")
     plain = type_before_parametrizations(module)
     chain = ParametrizationList([parametrization], getattr(module, tensor_name), unsafe)
     delattr(module, tensor_name)

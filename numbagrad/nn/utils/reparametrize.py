@@ -42,7 +42,7 @@ def random_directions(matrix: Tensor, eps: float) -> list[Tensor]:
 def check_iterations(count: int) -> int:
     """Return the number of power iterations, which must be positive."""
     if count <= 0:
-        raise ValueError(f"n_power_iterations must be at least 1, but got {count}")
+        raise ValueError(f"n_power_iterations must be 1 or more, not {count}")
     return count
 
 

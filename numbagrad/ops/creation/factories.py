@@ -82,7 +82,7 @@ def as_dtype(given: object, default: dtypes.dtype | None = None) -> dtypes.dtype
         raise refusal
     if given is complex or getattr(given, "is_complex", False):
         raise NotImplementedError(f"numbagrad does not support complex numbers, but got dtype={given}")
-    raise TypeError(f"dtype must be a torch.dtype, not {given!r}")
+    raise TypeError(f"`dtype` takes a dtype such as float32, not {given!r}")
 
 
 def as_number(value: object) -> Number:
@@ -123,7 +123,7 @@ def _filled_like(
 @primitive(settings=3)
 def _empty_strided(plan: Plan, shape: Shape, strides: Shape | None, dtype: DTypeLike) -> Ref:
     if strides is not None and len(strides) != len(shape):
-        raise RuntimeError(f"sizes {list(shape)} and strides {list(strides)} must have the same length")
+        raise RuntimeError(f"sizes {list(shape)} and strides {list(strides)} differ in length")
     return plan.allocate(layout_of(shape, as_dtype(dtype), strides))
 
 
@@ -182,7 +182,7 @@ def _publish_constant(
 def layout_of_argument(input: Tensor) -> Layout:
     """The layout of an argument called `input`, or a TypeError if it is not a tensor."""
     if not isinstance(input, Tensor):
-        raise TypeError(f"`input` must be a Tensor, but got {type(input).__name__}")
+        raise TypeError(f"`input` takes a Tensor, not {type(input).__name__}")
     return input._layout
 
 
@@ -279,7 +279,7 @@ def _eye(plan: Plan, rows: int, columns: int, dtype: DTypeLike) -> Ref:
 
 @factory
 def eye(n: int, m: int | None = None, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
-    """A matrix of n rows and m columns (by default n), with ones on the diagonal and zeros elsewhere.
+    """The identity matrix, cut to n rows and m columns (by default n).
 
     >>> numbagrad.eye(2, 3)
     tensor([[1., 0., 0.],

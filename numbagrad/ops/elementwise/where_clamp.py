@@ -148,7 +148,7 @@ def _clamp(x: Expr, low: Expr | None, high: Expr | None) -> Expr:
     if low is not None:
         return _at_least(x, low) if high is None else _between(x, low, high)
     if high is None:
-        raise RuntimeError("clamp needs a bound, but both `min` and `max` are None")
+        raise RuntimeError("clamp needs a bound: give `min`, `max` or both")
     return _at_most(x, high)
 
 

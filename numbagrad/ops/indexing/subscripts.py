@@ -230,7 +230,7 @@ def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumul
     items = [index.view(1) if not index.ndim and index.dtype in _INDICES else index for index in indices]
     view, tensors, axes = _split(input, items)
     if not tensors:
-        raise IndexError("index_put_(): at least one index must be given")
+        raise IndexError("index_put_(): `indices` is empty")
     _put(view, tensors, axes, values, accumulate)
     return input
 

@@ -32,7 +32,7 @@ def _contract(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, result: L
     """
     plan.save(a if plan.needs[1] else None, b if plan.needs[0] else None, left=left, right=right, result=result)
     if a.dtype is not b.dtype:
-        raise RuntimeError(f"the operands of a product must have the same dtype, but got {a.dtype} and {b.dtype}")
+        raise RuntimeError(f"a product needs operands of the same dtype, not {a.dtype} and {b.dtype}")
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
     if tuple([sizes[label] for label in left]) != a.shape:
         raise RuntimeError(f"the contracted axes of shapes {list(a.shape)} and {list(b.shape)} do not match")

@@ -180,7 +180,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     """
     driver, vectors = (driver or "gelsy").lower(), are_vectors(A, B)
     if driver not in ("gels", "gelsy", "gelsd", "gelss"):
-        raise RuntimeError(f"linalg.lstsq: driver should be one of gels, gelsy, gelsd and gelss, but is {driver!r}")
+        raise RuntimeError(f"linalg.lstsq: the drivers are gels, gelsd, gelss and gelsy, not {driver!r}")
     b = B.unsqueeze(-1) if vectors else B
     check_matrices("lstsq", A, b)
     inverse, rank = _pinv(*_with_tolerances(A, None, 0.0 if driver == "gels" else rcond), False)

@@ -24,12 +24,12 @@ def multiply(plan: Plan, a: Ref, b: Ref, bias: Ref | None = None) -> Ref:
     """bias + a @ b as a new contiguous buffer, for planners. `a` and `b` have at least two axes, and one dtype."""
     if a.shape[-1] != b.shape[-2]:
         raise RuntimeError(
-            f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied: "
+            f"mat1 and mat2 shapes cannot be multiplied: of {list(a.shape)} and {list(b.shape)}, "
             f"the first has {a.shape[-1]} columns, and the second {b.shape[-2]} rows"
         )
     if a.dtype is not b.dtype or (bias and bias.dtype is not a.dtype):
         found = " and ".join(str(x.dtype) for x in (a, b, bias) if x)
-        raise RuntimeError(f"the operands of a product must have the same dtype, but got {found}")
+        raise RuntimeError(f"a product needs operands of the same dtype, not {found}")
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if bias and broadcast_shapes(bias.shape, shape) != shape:
         raise RuntimeError(f"a bias of shape {list(bias.shape)} cannot be added to a product of shape {list(shape)}")

@@ -59,7 +59,7 @@ def _group(q: Shape, other: Shape, grouped: bool) -> int:
     if not grouped:
         return 1
     if not other[-3] or q[-3] % other[-3]:
-        raise RuntimeError(f"the {other[-3]} heads of the key and value must divide the query's {q[-3]}")
+        raise RuntimeError(f"the {other[-3]} heads of keys and values must divide the query's {q[-3]}")
     return q[-3] // other[-3] or 1
 
 

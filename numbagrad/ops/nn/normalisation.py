@@ -47,7 +47,7 @@ def _row_norm(
 ) -> Ref:
     plan.name = "layer_norm" if centred else "rms_norm"
     if not isinstance(shape, tuple):
-        raise TypeError(f"{plan.name}(): normalized_shape must be a tuple of ints, but is {shape}")
+        raise TypeError(f"{plan.name}(): normalized_shape takes whole sizes in a tuple, not {shape}")
     if not shape or x.shape[-len(shape) :] != shape:
         raise RuntimeError(
             f"{plan.name}(): normalized_shape {list(shape)} must be the last sizes of the input, {list(x.shape)}"

@@ -108,7 +108,7 @@ def _pdist_reverse(needs: Needs, grad: Tensor, x: Tensor, distances: Tensor) -> 
 
 @op(method=False)
 def pdist(input: Tensor, p: float = 2) -> Tensor:
-    """The `p`-norm distance between each pair of an (n, d) matrix's rows, as a vector of n * (n - 1) / 2.
+    """How far apart every two rows of an (n, d) matrix are in the `p`-norm, as a vector of n * (n - 1) / 2.
 
     The pairs come in the order (0, 1), (0, 2), ..., (1, 2), ...
 

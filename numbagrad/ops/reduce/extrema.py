@@ -115,7 +115,7 @@ def _index_of_extreme(plan: Plan, x: Ref, dim: int | None, keepdim: bool, which:
 
 def _single(dim: int | None) -> int | None:
     if isinstance(dim, tuple):
-        raise TypeError(f"dim must be an int, but is {dim}")
+        raise TypeError(f"dim takes one int, not {dim}")
     return dim
 
 

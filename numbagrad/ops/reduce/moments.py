@@ -163,7 +163,7 @@ def cov(
     weighted by w, and the divisor is sum(w) - correction * sum(w * aweights) / sum(w).
     """
     if input.ndim > 2 or input.dtype.name == "bool":
-        raise RuntimeError(f"cov(): expected numbers in two or fewer dimensions, but got {input._layout}")
+        raise RuntimeError(f"cov(): expected a scalar, vector or matrix of numbers, but got {input._layout}")
     x = input if input.ndim == 2 else input.reshape(1, input.numel())
     count = x.shape[1]
     weights = _checked_weights(fweights, "fweights", count, False)

@@ -89,7 +89,7 @@ def normalised_exp(plan: Plan, x: Ref, dim: int, mode: Mode) -> Ref:
     plan.name = "softmax" if mode is Mode.SOFTMAX else "log_softmax"
     require_floating(plan.name, x.dtype, NotImplementedError)
     if dim is None or isinstance(dim, tuple):
-        raise TypeError(f"{plan.name}(): dim must be an int, but is {dim}")
+        raise TypeError(f"{plan.name}(): dim takes one int, not {dim}")
     over = Reduction(x.shape, dim)
     out = plan.contiguous(exponentiate(plan, _widened(plan, x), over, mode)[0], x.dtype)
     plan.save(out, dim=dim, mode=mode)

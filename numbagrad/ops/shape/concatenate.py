@@ -98,7 +98,7 @@ def _stack_reverse(needs: Needs, grad: Tensor, *, axis: int) -> Gradients:
 
 def _listed(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not isinstance(tensors, (list, tuple)):
-        raise TypeError(f"the tensors to join must come in a list or a tuple, not a {type(tensors).__name__}")
+        raise TypeError(f"the tensors to join must come as a list or tuple, not as a {type(tensors).__name__}")
     return tensors
 
 

@@ -52,7 +52,7 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 @primitive(settings=5)
 def _indices(plan: Plan, rows: int, columns: int, offset: int, lower: bool, dtype: dtypes.dtype | None) -> Ref:
     if rows < 0 or columns < 0:
-        raise RuntimeError(f"row and col must be non-negative, but got {rows} and {columns}")
+        raise RuntimeError(f"neither row nor col can be negative, but they are {rows} and {columns}")
     cut = min(max(offset + lower, -rows), columns)  # in row r, the columns before r + cut are the lower part
 
     def ramp(n: int) -> int:

@@ -173,7 +173,7 @@ def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int] | Tenso
 
 def _split_evenly(input: Tensor, sections: int | Sequence[int], dim: int, rank: int) -> tuple[Tensor, ...]:
     if input.ndim < rank:
-        raise RuntimeError(f"expected a tensor with at least {rank} dimensions, but got shape {list(input.shape)}")
+        raise RuntimeError(f"this split needs {rank} dimensions or more, but the shape is {list(input.shape)}")
     if not isinstance(sections, Sequence) and (not sections or input.shape[dim] % sections):
         raise RuntimeError(f"dimension {dim} of shape {list(input.shape)} is not divisible by {sections}")
     return tensor_split(input, sections, dim)

@@ -118,7 +118,7 @@ def check_window(input: Tensor, layout: Layout, offset: int) -> None:
     if not 0 <= offset < 2**59 or (layout.numel and needed > input._storage.nbytes):
         raise RuntimeError(
             f"sizes {list(layout.shape)}, strides {list(layout.strides)} and storage offset {offset} need {needed} "
-            f"bytes, and are out of bounds for storage of size {input._storage.nbytes}"
+            f"bytes, which is out of bounds for a storage of {input._storage.nbytes}"
         )
 
 

@@ -73,7 +73,7 @@ def _reshape(plan: Plan, x: Ref, shape: Shape, may_copy: bool) -> Ref:
     result = reshaped(plan, x, _inferred(shape, x.numel))
     if plan.steps and not may_copy:
         raise RuntimeError(
-            f"cannot view {x.layout} as {list(shape)}, since no strides give that shape: reshape() would copy it"
+            f"view size is not compatible: no strides show {x.layout} as {list(shape)}, but reshape() would copy it"
         )
     return _in_new_shape(plan, x, result)
 

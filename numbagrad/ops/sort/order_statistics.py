@@ -203,7 +203,7 @@ def _quantile(
             f"quantile() needs elements and a scalar or 1D q, but got {list(x.shape)} and {list(q.shape)}"
         )
     if interpolation not in _ROUNDINGS:
-        raise RuntimeError(f"quantile() interpolation must be one of {', '.join(_ROUNDINGS)}, not {interpolation}")
+        raise RuntimeError(f"quantile() knows the interpolations {', '.join(_ROUNDINGS)}, not {interpolation}")
     over = Reduction(x.shape, dim, keepdim)
     rows = _sorted_values((x if dim is None else x.movedim(dim, -1)).reshape(-1, over.count), -1)
     exact = q.reshape(-1).double() if rows.shape[1] > 2**24 else q.reshape(-1)

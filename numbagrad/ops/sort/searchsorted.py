@@ -24,7 +24,7 @@ def _searchsorted(plan: Plan, boundaries: Ref, values: Ref | Scalar, right: bool
         boundaries.ndim != values.ndim or boundaries.shape[:-1] != values.shape[:-1] or not values.ndim
     ):
         raise RuntimeError(
-            "searchsorted(): boundaries must have one dim, or match the values in all but the last, but got "
+            "searchsorted(): boundaries must have one dim, or share the values' leading dims, but got "
             f"{list(boundaries.shape)} and {list(values.shape)}"
         )
     out, n = plan.empty(values.shape, dtypes.int32 if int32 else dtypes.int64), boundaries.shape[-1]

@@ -26,7 +26,7 @@ class FakeData(VisionDataset):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         if index >= len(self):
-            raise IndexError(f"index {index} is out of range for {len(self)} images")
+            raise IndexError(f"index {index} is out of range, as there are {len(self)} images")
         generator = numbagrad.Generator().manual_seed(index + self.random_offset)
         image = to_pil_image(numbagrad.randn(self.image_size, generator=generator))
         return self._transformed_pair(image, numbagrad.randint(self.num_classes, (), generator=generator).item())

@@ -35,7 +35,7 @@ def _between(low: float, high: float) -> float:
 def _range(name: str, given: Range, centre: float = 0, least: float = -math.inf) -> Sequence[float]:
     ends = list(given) if isinstance(given, Sequence) else [max(centre - given, least), centre + given]
     if len(ends) != 2 or not least <= ends[0] <= ends[1]:
-        raise ValueError(f"{name} must be a non-negative number, or (low, high) from {least} up, but is {given}")
+        raise ValueError(f"{name} takes a number from 0 up, or (low, high) from {least} up, not {given}")
     return [float(end) for end in ends]
 
 
