@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagrad.compiler.build import Built
-from numbagrad.compiler.capture.call import Capture, Refusal, definition_of
+from numbagrad.compiler.call import Capture, Refusal, definition_of
 from numbagrad.compiler.explain import explain
 from numbagrad.compiler.guards import opcodes, purity
 from numbagrad.compiler.guards.facts import Facts, Source, check

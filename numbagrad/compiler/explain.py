@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from numbagrad.compiler.capture.call import Refusal
+from numbagrad.compiler.call import Refusal
 from numbagrad.compiler.capture.recorder import Argument
 from numbagrad.compiler.program import Program
 from numbagrad.compiler.replay.run import Replay

@@ -11,7 +11,7 @@ from typing import Any
 
 from numbagrad.autograd import trees
 from numbagrad.compiler.build import Built
-from numbagrad.compiler.capture.call import NewGrad, Recording
+from numbagrad.compiler.call import NewGrad, Recording
 from numbagrad.compiler.capture.leaves import Output, picker
 from numbagrad.compiler.capture.recorder import Argument, Fixed, Gradient, Guarded, Live
 from numbagrad.compiler.guards import purity

@@ -2,8 +2,8 @@
 
 from numbagrad.core.device import contiguous_format
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.images import is_channels_last
 from numbagrad.ops.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-from numbagrad.ops.nn.images import is_channels_last
 from numbagrad.ops.nn.padding import pad
 from numbagrad.ops.nn.pixel_shuffle import pixel_shuffle, pixel_unshuffle
 from numbagrad.ops.nn.unfold import fold, unfold

@@ -6,9 +6,9 @@ from typing import Any
 
 from numbagrad.core.device import channels_last
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.images import is_channels_last
 from numbagrad.ops.nn import pooling
 from numbagrad.ops.nn.convolution.geometry import Sizes
-from numbagrad.ops.nn.images import is_channels_last
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeVar
 
 from numbagrad import autograd
 from numbagrad.autograd import node_hooks
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.tensor import Tensor
 from numbagrad.utils.hooks import Hooks
-
-if TYPE_CHECKING:
-    from numbagrad.nn.modules.module import Module
 
 Hook = Callable[..., Any]
 Member = TypeVar("Member")
@@ -28,7 +25,7 @@ def one_kind(earlier: bool | None, full: bool) -> bool:
     return full
 
 
-def run_registration_hooks(hooks: dict[int, Hook], module: Module, name: str, member: Member) -> Member:
+def run_registration_hooks(hooks: dict[int, Hook], module: object, name: str, member: Member) -> Member:
     """The parameter, buffer or child to register, once each hook has had the chance to replace it."""
     for hook in hooks.values():
         if (changed := hook(module, name, member)) is not None:
@@ -37,11 +34,16 @@ def run_registration_hooks(hooks: dict[int, Hook], module: Module, name: str, me
 
 
 def run_pre_hooks(
-    module: Module, shared: Hooks, args: tuple[Any, ...], kwargs: dict[str, Any]
+    module: object,
+    shared: Hooks,
+    own: Hooks,
+    with_kwargs: Container[int],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments for `forward`, after the pre-hooks that all modules share and then the module's own."""
-    for key, hook in [*shared.items(), *module._forward_pre_hooks.items()]:
-        if key not in module._forward_pre_hooks_with_kwargs:
+    for key, hook in [*shared.items(), *own.items()]:
+        if key not in with_kwargs:
             if (changed := hook(module, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
         elif (changed := hook(module, args, kwargs)) is not None:
@@ -101,7 +103,7 @@ def _first_tensor(output: Any) -> Tensor:
 class BackwardHooks:
     """The backward hooks of one call: the pre-hooks, the full hooks, and those of `register_backward_hook`."""
 
-    def __init__(self, module: Module, before: list[Hook], after: list[Hook], older: list[Hook]) -> None:
+    def __init__(self, module: object, before: list[Hook], after: list[Hook], older: list[Hook]) -> None:
         self.module, self.before, self.after, self.older = module, before, after, older
         self.active = bool(self.before or self.after) and is_grad_enabled()
         self.grad_output: tuple[Any, ...] | None = None

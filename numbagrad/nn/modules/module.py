@@ -257,7 +257,8 @@ class Module(State):
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         forward, output, called = self.forward, None, set[int]()  # read first: a pre-hook may change the class
         try:
-            args, kwargs = run_pre_hooks(self, _global_forward_pre_hooks, args, kwargs)
+            own, with_kwargs = self._forward_pre_hooks, self._forward_pre_hooks_with_kwargs
+            args, kwargs = run_pre_hooks(self, _global_forward_pre_hooks, own, with_kwargs, args, kwargs)
             backward = _hooks_for_backward(self)
             args = backward.watch_inputs(args)
             output = forward(*args, **kwargs)

@@ -23,7 +23,7 @@ from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation.factories import DTypeLike, as_dtype, check_fits
 from numbagrad.ops.elementwise.pointwise import TensorLike
-from numbagrad.ops.nn.images import is_channels_last
+from numbagrad.ops.images import is_channels_last
 from numbagrad.ops.registry import method, op, publish_as
 
 _DEVICE_TYPES = (str, int, device)

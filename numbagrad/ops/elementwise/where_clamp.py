@@ -16,6 +16,12 @@ from numbagrad.ops.elementwise.promotion import parametric
 from numbagrad.ops.registry import op, publish_as
 
 
+@define(lambda g, out, x, floor: (g, None))
+def held_above(x: Expr, floor: Expr) -> Expr:
+    """max(x, floor), whose gradient passes to x even where the floor applies."""
+    return expr.maximum(x, floor)
+
+
 @pointwise(masks=(0,))
 def _where(condition: Expr, a: Expr, b: Expr) -> Expr:
     return expr.where(condition, a, b)

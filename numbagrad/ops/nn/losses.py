@@ -15,6 +15,7 @@ from numbagrad.ir.expr import Expr, cast, constant, define, maximum, require, wh
 from numbagrad.ir.math.elementary import exp, log, sigmoid
 from numbagrad.ir.math.powers import log1p, softplus
 from numbagrad.ops.elementwise.pointwise import Pointwise
+from numbagrad.ops.elementwise.where_clamp import held_above
 from numbagrad.ops.reduce.planning import require_floating
 
 
@@ -133,12 +134,6 @@ def poisson_nll_loss(x: Expr, target: Expr, eps: Expr, log_input: bool, full: bo
         return value
     count = where(target <= 1, 1, target)
     return value + where(target <= 1, 0, count * log(count) - count + 0.5 * log(2 * math.pi * count))
-
-
-@define(lambda g, out, x, floor: (g, None))
-def held_above(x: Expr, floor: Expr) -> Expr:
-    """max(x, floor), whose gradient passes to x even where the floor applies."""
-    return maximum(x, floor)
 
 
 @loss(difference=True, copied=(2,))

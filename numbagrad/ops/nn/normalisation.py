@@ -14,7 +14,7 @@ from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, sqrt, variable
-from numbagrad.ops.nn.images import as_images, empty_images, is_channels_last
+from numbagrad.ops.images import as_images, empty_images, is_channels_last
 from numbagrad.ops.nn.standardise import Geometry, Statistics, standardise, standardise_reverse, tied
 from numbagrad.ops.reduce.planning import Reduction, identity, in_arithmetic, require_floating
 from numbagrad.ops.registry import publish_as

@@ -15,7 +15,7 @@ from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.nn.images import empty_images, is_channels_last
+from numbagrad.ops.images import empty_images, is_channels_last
 from numbagrad.ops.nn.resampling import Matrix, Order, Resampling, resampler
 from numbagrad.ops.registry import op
 

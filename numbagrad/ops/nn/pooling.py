@@ -14,8 +14,8 @@ from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.images import as_images, ceil_div, empty_images, is_channels_last, lanes_of, working_dtype
 from numbagrad.ops.nn.convolution.geometry import MAX_EXTENT, Sizes, per_axis
-from numbagrad.ops.nn.images import as_images, ceil_div, empty_images, is_channels_last, lanes_of, working_dtype
 from numbagrad.ops.nn.resampling import Matrix, Order, Resampling, resampler
 from numbagrad.runtime.jit.kernel import Kernel
 

@@ -18,7 +18,7 @@ from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor, from_array
-from numbagrad.ops.nn.images import as_images, ceil_div, is_channels_last, lanes_of, working_dtype
+from numbagrad.ops.images import as_images, ceil_div, is_channels_last, lanes_of, working_dtype
 from numbagrad.runtime.jit.kernel import Kernel
 
 _OUTER_AXIS, _LAST_AXIS = Kernel("nn.resampling.outer_axis"), Kernel("nn.resampling.last_axis")

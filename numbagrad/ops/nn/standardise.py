@@ -18,7 +18,7 @@ from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, constant, maximum, sqrt
-from numbagrad.ops.nn.images import as_images
+from numbagrad.ops.images import as_images
 from numbagrad.ops.reduce.moments import deviations
 from numbagrad.ops.reduce.planning import Reduction, identity
 from numbagrad.ops.shape.views import reshaped

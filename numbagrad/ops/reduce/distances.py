@@ -17,7 +17,7 @@ from numbagrad.ir.calculus import sign
 from numbagrad.ir.expr import Expr, cast, constant, define, sqrt, where
 from numbagrad.ir.math.powers import power
 from numbagrad.ops.elementwise.pointwise import Pointwise, pointwise
-from numbagrad.ops.nn.losses import held_above
+from numbagrad.ops.elementwise.where_clamp import held_above
 from numbagrad.ops.reduce.norms import vector_norm
 from numbagrad.ops.reduce.planning import require_floating
 from numbagrad.ops.registry import op

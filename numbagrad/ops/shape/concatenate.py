@@ -12,7 +12,7 @@ from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation.factories import empty
-from numbagrad.ops.nn.images import empty_images, is_channels_last
+from numbagrad.ops.images import empty_images, is_channels_last
 from numbagrad.ops.registry import op
 from numbagrad.ops.shape.views import at_least, reshaped, sizes_from, with_axis, without
 

@@ -12,8 +12,8 @@ from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ops.images import empty_images, is_channels_last
 from numbagrad.ops.indexing.moves import as_bits
-from numbagrad.ops.nn.images import empty_images, is_channels_last
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.shape.views import reshaped, sizes_from
 from numbagrad.runtime.jit.kernel import Kernel

@@ -11,9 +11,9 @@ from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.images import as_images, empty_images, is_channels_last, working_dtype
 from numbagrad.ops.nn.convolution import depthwise, direct, geometry, patches, winograd
 from numbagrad.ops.nn.convolution.geometry import Geometry, Sizes
-from numbagrad.ops.nn.images import as_images, empty_images, is_channels_last, working_dtype
 from numbagrad.ops.registry import publish_as
 
 

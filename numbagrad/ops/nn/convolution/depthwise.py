@@ -9,9 +9,9 @@ from typing import NamedTuple
 from numbagrad.core import dtypes
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.steps import Ref, Scratch
+from numbagrad.ops.images import ceil_div, evenly, lanes_of
 from numbagrad.ops.nn.convolution.direct import add_up, partial_sums, shares_of
 from numbagrad.ops.nn.convolution.geometry import Geometry, reach
-from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of
 from numbagrad.runtime.jit.kernel import Kernel
 
 _CONVOLVE, _WEIGHT_GRADIENT = Kernel("conv.depthwise.convolve"), Kernel("conv.depthwise.weight_gradient")

@@ -12,8 +12,8 @@ from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import product_work
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.kernels.gemm.blocking import STREAMS, TILE_ROWS, TILE_VECTORS
+from numbagrad.ops.images import ceil_div, evenly, lanes_of, padded_stride
 from numbagrad.ops.nn.convolution.geometry import MAX_EXTENT, Geometry
-from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of, padded_stride
 from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 

@@ -13,10 +13,10 @@ from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.kernels.gemm.blocking import TILE_VECTORS
+from numbagrad.ops.images import ceil_div, evenly, lanes_of, padded_stride
 from numbagrad.ops.linalg.matmul import multiply
 from numbagrad.ops.nn.convolution.direct import add_up, partial_sums, shares_of
 from numbagrad.ops.nn.convolution.geometry import Geometry
-from numbagrad.ops.nn.images import ceil_div, evenly, lanes_of, padded_stride
 from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 
