@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from numbagrad.autograd.transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
 from numbagrad.autograd.trees import as_tuple
@@ -19,7 +19,7 @@ def functional_call(
     module: Module,
     parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
     args: object = None,
-    kwargs: dict[str, Any] | None = None,
+    kwargs: Mapping[str, object] | None = None,
     *,
     tie_weights: bool = True,
     strict: bool = False,
@@ -76,7 +76,7 @@ def _tied(own: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, T
     return {name: replacements[id(tensor)] for name, tensor in own.items() if id(tensor) in replacements}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> NoReturn:
     if name == "vmap":
         raise Unsupported(f"{__name__}.{name}", "vmap")
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

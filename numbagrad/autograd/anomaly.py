@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from numbagrad.autograd.hooks import producer
@@ -45,7 +45,7 @@ class detect_anomaly(observer.Observer):  # noqa: N801
             floats = [x for x in values if isinstance(x, Tensor) and x.dtype.is_floating_point]
             return any(x.detach().isnan().sum().item() for x in floats)
 
-    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+    def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Any:
         if not self.check_nan:
             return super().__call__(plan, operands)
         searching = bool(plan.steps) and not self._first and not in_backward()
@@ -73,7 +73,9 @@ class detect_anomaly(observer.Observer):  # noqa: N801
         rule = functools.partial(self._differentiate, node.derivative.rule, node.name(), _user_line())
         node.derivative = node.derivative.with_rule(rule)
 
-    def _differentiate(self, rule: Rule, name: str, line: traceback.FrameSummary, needs: Needs, *args: Any) -> Any:
+    def _differentiate(
+        self, rule: Rule, name: str, line: traceback.FrameSummary, needs: Needs, *args: object
+    ) -> Sequence[Tensor | None]:
         try:
             parts = rule(needs, *args)
         except Exception as error:

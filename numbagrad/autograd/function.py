@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 from numbagrad.autograd import forward_mode
 from numbagrad.autograd.hooks import unexpanded
@@ -64,7 +64,9 @@ class FunctionCtx:
         self.materialize_grads = value
 
 
-def _call(ctx: FunctionCtx, method: Callable[..., Any], saved: tuple[Any, ...], *given: Any) -> tuple[Any, ...]:
+def _call(
+    ctx: FunctionCtx, method: Callable[..., object], saved: tuple[object, ...], *given: object
+) -> tuple[Any, ...]:
     token = _running.set({**_running.get(), ctx: saved})
     try:
         result = method(ctx, *given)
@@ -114,11 +116,11 @@ class Function:
         """For forward mode: from a tangent for each argument, return a tangent for each output."""
         raise NotImplementedError("this Function defines no static method jvp, which forward mode needs")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise RuntimeError(f"an autograd.Function is not called as an instance: use {type(self).__name__}.apply(...)")
 
     @classmethod
-    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+    def apply(cls, *args: object, **kwargs: object) -> Any:
         """Call `forward` on these arguments, and record it in the graph as one node."""
         separate = cls.setup_context is not Function.setup_context
         if separate or kwargs:
@@ -147,8 +149,8 @@ _signature = functools.lru_cache(maxsize=256)(inspect.signature)
 
 
 def _positional(
-    forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], takes_context: bool
-) -> tuple[Any, ...]:
+    forward: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object], takes_context: bool
+) -> tuple[object, ...]:
     bound = _signature(forward).bind(*[None] * takes_context, *args, **kwargs)
     bound.apply_defaults()
     if bound.kwargs:
@@ -164,7 +166,7 @@ def _is_differentiable(ctx: FunctionCtx, output: object) -> bool:
     return isinstance(output, Tensor) and output.dtype.is_floating_point and not _among(output, ctx.non_differentiable)
 
 
-def _output(ctx: FunctionCtx, tensor: Tensor, args: tuple[Any, ...], copy: bool) -> Tensor:
+def _output(ctx: FunctionCtx, tensor: Tensor, args: tuple[object, ...], copy: bool) -> Tensor:
     """A tensor that can take a history of its own. On an input's memory, it is a view that may not be written."""
     if _among(tensor, ctx.dirty_tensors):
         tensor._storage.version += 1  # the write may have gone through NumPy
@@ -179,7 +181,7 @@ def _record(
     cls: type[Function],
     ctx: FunctionCtx,
     args: tuple[Any, ...],
-    returned: tuple[Any, ...],
+    returned: tuple[object, ...],
     outputs: list[Any],
     varying: list[int],
 ) -> Node:
@@ -218,13 +220,20 @@ class _Backward:
     """A Function's `backward` as a node's rule."""
 
     def __init__(
-        self, cls: type[Function], ctx: FunctionCtx, args: Sequence[Any], outputs: Sequence[Any], varying: list[int]
+        self,
+        cls: type[Function],
+        ctx: FunctionCtx,
+        args: Sequence[object],
+        outputs: Sequence[object],
+        varying: list[int],
     ) -> None:
         self.name, self.ctx, self.varying = cls.__name__ + "Backward", ctx, varying
         self.cls = cls
         self.inputs, self.outputs = _layouts(args), _layouts(outputs)
 
-    def __call__(self, needs: Needs, grad: Any, *saved: Any) -> tuple[Any, ...]:
+    def __call__(
+        self, needs: Needs, grad: Tensor | list[Tensor | None], *saved: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
         arrived = dict(zip(self.varying, grad if isinstance(grad, list) else [grad], strict=True))
         grads = []
         for i, layout in enumerate(self.outputs):
@@ -240,7 +249,7 @@ class _Backward:
         self.check(parts, needs)
         return parts
 
-    def check(self, parts: tuple[Any, ...], needs: Needs) -> None:
+    def check(self, parts: tuple[object, ...], needs: Needs) -> None:
         count = len(self.inputs)
         if len(parts) < count or any(part is not None for part in parts[count:]):
             raise RuntimeError(
@@ -265,7 +274,7 @@ def _push_tangents(
     cls: type[Function],
     ctx: FunctionCtx,
     level: forward_mode.Level,
-    args: tuple[Any, ...],
+    args: tuple[object, ...],
     outputs: list[Any],
     varying: list[int],
     node: Node | None,
@@ -286,14 +295,14 @@ def _push_tangents(
             level.cover_saved(node, [level.tangent_of(outputs[i]) for i in varying], given)
 
 
-def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+def once_differentiable(backward: Callable[..., object]) -> Callable[..., Any]:
     """Mark a `backward` that cannot itself be differentiated, so that trying raises."""
 
-    def refuse(*_: Any) -> Any:
+    def refuse(*_: object) -> NoReturn:
         raise RuntimeError("a backward that is marked @once_differentiable has no derivative of its own")
 
     @functools.wraps(backward)
-    def wrapper(ctx: FunctionCtx, *grads: Any) -> Any:
+    def wrapper(ctx: FunctionCtx, *grads: object) -> object:
         with no_grad():
             result = backward(ctx, *grads)
         sources = [x for x in (*grads, *ctx.saved_tensors) if isinstance(x, Tensor) and x.requires_grad]

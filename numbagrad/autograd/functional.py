@@ -5,7 +5,7 @@ not depend on an input. `vectorize` changes no result, and has no effect.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from numbagrad.autograd import jacobians, transforms, trees
 from numbagrad.autograd.jacobians import or_zeros, pull_back
@@ -13,6 +13,8 @@ from numbagrad.autograd.trees import as_tuple
 from numbagrad.core.backward import stand_in
 from numbagrad.core.modes import enable_grad, set_grad_enabled
 from numbagrad.core.tensor import Tensor
+
+T = TypeVar("T")
 
 Function = Callable[..., Any]
 Tensors = Tensor | tuple[Tensor, ...]
@@ -30,7 +32,7 @@ def _variables(inputs: Tensors, create_graph: bool) -> tuple[Tensor, ...]:
     return tuple([x.view_as(x) if create_graph and x.requires_grad else x.detach().requires_grad_() for x in tensors])
 
 
-def _outputs(func: Function, variables: Sequence[Tensor]) -> tuple[Any, tuple[Tensor, ...]]:
+def _outputs(func: Function, variables: Sequence[Tensor]) -> tuple[Tensor | tuple[Tensor, ...], tuple[Tensor, ...]]:
     result = func(*variables)
     return result, _tensors(result, "function's result")
 
@@ -55,7 +57,7 @@ def _filled(values: Sequence[Tensor | None], examples: Sequence[Tensor], strict:
     return or_zeros(values, examples)
 
 
-def _finished(tree: Any, create_graph: bool) -> Any:
+def _finished(tree: T, create_graph: bool) -> T:
     return tree if create_graph else trees.mapped(Tensor.detach, tree)
 
 
@@ -146,7 +148,7 @@ def hessian(
     """
 
     @enable_grad()
-    def gradient(*variables: Tensor) -> Any:
+    def gradient(*variables: Tensor) -> Tensors:
         return trees.rebuilt(inputs, _gradient(func, [stand_in(x) for x in variables], strict)[1])
 
     return _finished(jacobian(gradient, inputs, create_graph, strict, vectorize, outer_jacobian_strategy), create_graph)

@@ -42,7 +42,7 @@ def _random_like(tensor: Tensor, rng: np.random.Generator) -> Tensor:
 class _Problem:
     """Jacobians as matrices: for each output a row for each of its probes, and for each input a column for each."""
 
-    def __init__(self, func: Callable[..., Any], inputs: tuple[Any, ...], fast: bool) -> None:
+    def __init__(self, func: Callable[..., object], inputs: tuple[Any, ...], fast: bool) -> None:
         self.func, self.inputs = func, inputs
         self.places = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad]
         self.variables = [inputs[i] for i in self.places]
@@ -62,7 +62,7 @@ class _Problem:
         self.probes = lambda x: [_random_like(x, rng)] if fast else list(jacobians.basis(x))
         self.directions, self.seeds = [list(map(self.probes, side)) for side in (self.variables, self.outputs)]
 
-    def evaluate(self, *inputs: Any) -> list[Tensor]:
+    def evaluate(self, *inputs: object) -> list[Tensor]:
         outputs = _floats(self.func(*inputs))
         return [outputs[i] for i in self.checked]
 
@@ -147,7 +147,7 @@ def _projected(vectors: Sequence[Matrix], probes: Sequence[Tensor]) -> Matrix:
 @enable_grad()
 @checked()
 def gradcheck(
-    func: Callable[..., Any],
+    func: Callable[..., object],
     inputs: Tensor | Sequence[object],
     *,
     eps: float = 1e-6,
@@ -204,7 +204,7 @@ def gradcheck(
 @enable_grad()
 @checked()
 def gradgradcheck(
-    func: Callable[..., Any],
+    func: Callable[..., object],
     inputs: Tensor | Sequence[object],
     grad_outputs: Tensor | Sequence[Tensor] | None = None,
     *,
@@ -221,7 +221,7 @@ def gradgradcheck(
     inputs = as_tuple(inputs, lists=True)
     places = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and x.requires_grad]
 
-    def varying(args: Sequence[Any]) -> list[Tensor]:
+    def varying(args: Sequence[object]) -> list[Tensor]:
         return [y for y in _floats(func(*args)) if y.requires_grad]
 
     def backward(*args: Any) -> list[Tensor]:

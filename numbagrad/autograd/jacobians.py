@@ -1,7 +1,6 @@
 """What the Jacobian products, the function transforms and `gradcheck` are built from."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from numbagrad.autograd.reverse import grad
 from numbagrad.core.graph import Edge, Node
@@ -10,8 +9,12 @@ from numbagrad.ops.shape.concatenate import stack
 
 
 def pull_back(
-    outputs: Sequence[Any], inputs: Sequence[Tensor], seeds: Sequence[Any], create_graph: bool, retain: bool = True
-) -> tuple[Any, ...]:
+    outputs: Sequence[Tensor | None],
+    inputs: Sequence[Tensor],
+    seeds: Sequence[Tensor],
+    create_graph: bool,
+    retain: bool = True,
+) -> tuple[Tensor | None, ...]:
     """Each input's gradient, or None if the outputs do not depend on it."""
     live = [(y, seed) for y, seed in zip(outputs, seeds, strict=True) if y is not None and y.requires_grad]
     if not live or not inputs:

@@ -103,7 +103,7 @@ class _NodeHooks:
             parts[i] = inputs[position]
         return parts
 
-    def _after_linear(self, parts: list[Any], outputs: Grads) -> Grads:
+    def _after_linear(self, parts: list[Tensor | None], outputs: Grads) -> Grads:
         """PyTorch's node is `addmm(bias, x, weight.T)`, or `mm` if there is no bias."""
         x, weight, bias = parts
         shown = (bias, x, _transposed(weight)) if self.derivative.tensors[2] else (x, _transposed(weight))

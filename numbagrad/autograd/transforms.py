@@ -5,11 +5,10 @@ With `has_aux`, the function returns a pair, whose second item is passed on and 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from numbagrad.autograd import forward_mode, jacobians, trees
 from numbagrad.autograd.jacobians import or_zeros, pull_back
-from numbagrad.autograd.trees import Tree
 from numbagrad.core.backward import stand_in
 from numbagrad.core.graph import Node
 from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
@@ -17,11 +16,13 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ops.random.generator import get_rng_state, set_rng_state
 from numbagrad.runtime import abi
 
+T = TypeVar("T")
+
 Function: TypeAlias = Callable[..., Any]
 Argnums: TypeAlias = int | tuple[int, ...]
 
 
-def _tensors(tree: Tree, what: str, floating: bool = True) -> list[Tensor]:
+def _tensors(tree: object, what: str, floating: bool = True) -> list[Tensor]:
     found = trees.leaves(tree)
     for leaf in found:
         if not isinstance(leaf, Tensor) or (floating and not leaf.dtype.is_floating_point):
@@ -38,7 +39,9 @@ def _without_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     return result if has_aux else (result, None)
 
 
-def _chosen(func: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Function, Any]:
+def _chosen(
+    func: Function, argnums: Argnums, args: Sequence[object], kwargs: dict[str, object]
+) -> tuple[Function, Any]:
     """The function of just the arguments to differentiate, as one tree, and that tree."""
     numbers = trees.as_tuple(argnums)
     if not all(isinstance(i, int) and -len(args) <= i < len(args) for i in numbers):
@@ -47,7 +50,7 @@ def _chosen(func: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[
     if len(set(places)) < len(places):
         raise RuntimeError(f"argnums={argnums} names an argument twice")
 
-    def partial(chosen: Any) -> Any:
+    def partial(chosen: Any) -> object:
         values = dict(zip(places, chosen if isinstance(argnums, tuple) else [chosen], strict=True))
         return func(*[values.get(i, value) for i, value in enumerate(args)], **kwargs)
 
@@ -57,7 +60,7 @@ def _chosen(func: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[
 class _Recording:
     """A call of a function of one tree, with its graph."""
 
-    def __init__(self, func: Function, primals: Tree, has_aux: bool) -> None:
+    def __init__(self, func: Function, primals: object, has_aux: bool) -> None:
         recording, start = is_grad_enabled(), abi.state.clock
         self.primals, self.inputs = primals, [stand_in(x, recording) for x in _tensors(primals, "inputs")]
         with enable_grad():
@@ -70,7 +73,7 @@ class _Recording:
             or any(not isinstance(edge, Node) or edge.sequence <= start for edge in jacobians.history(kept, start))
         )
 
-    def released(self, tree: Tree) -> Any:
+    def released(self, tree: T) -> T:
         return tree if self.tracked else trees.mapped(_without_history, tree)
 
     def gradients(self, seeds: Sequence[Tensor], create_graph: bool | None = None, retain: bool = True) -> Any:
@@ -87,7 +90,7 @@ def _without_history(value: object) -> object:
         return value.clone() if forward_mode.levels() else value.detach()  # a copy keeps its tangents
 
 
-def vjp(func: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(func: Function, *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
     """`func(*primals)`, and a function from its cotangents to a tuple of the primals' gradients.
 
     The cotangents are shaped and nested as the result is. With `has_aux`, `func` returns a pair, whose second item is
@@ -95,7 +98,7 @@ def vjp(func: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...
     """
     call = _Recording(lambda args: func(*args), primals, has_aux)
 
-    def pull(cotangents: Tree, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
+    def pull(cotangents: object, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
         return call.gradients(trees.matching(call.result, cotangents), create_graph, retain_graph)
 
     return (call.released(call.result), pull, call.released(call.aux))[: 2 + has_aux]
@@ -105,7 +108,7 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
     """As `grad`, but the function gives `(gradient, result)`. With `has_aux`, the result is `(output, aux)`."""
 
     @functools.wraps(func)
-    def transformed(*args: Any, **kwargs: Any) -> Any:
+    def transformed(*args: object, **kwargs: object) -> object:
         call = _Recording(*_chosen(func, argnums, args, kwargs), has_aux)
         if not isinstance(call.result, Tensor) or call.result.ndim:
             shapes = trees.mapped(lambda y: list(y.shape), call.result)
@@ -129,7 +132,7 @@ def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
     both = grad_and_value(func, argnums, has_aux)
 
     @functools.wraps(func)
-    def transformed(*args: Any, **kwargs: Any) -> Any:
+    def transformed(*args: object, **kwargs: object) -> object:
         grads, value = both(*args, **kwargs)
         return (grads, value[1]) if has_aux else grads
 
@@ -146,7 +149,7 @@ def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk
         raise ValueError(f"chunk_size must be positive, but is {chunk_size}")
 
     @functools.wraps(func)
-    def transformed(*args: Any, **kwargs: Any) -> Any:
+    def transformed(*args: object, **kwargs: object) -> object:
         call = _Recording(*_chosen(func, argnums, args, kwargs), has_aux)
         blocks = [trees.rebuilt(call.primals, jacobians.by_rows(y, call.inputs, call.tracked)) for y in call.outputs]
         jacobian = trees.rebuilt(call.result, blocks)
@@ -155,7 +158,9 @@ def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk
     return transformed
 
 
-def _push(func: Function, primals: Tree, tangents: Sequence[Any], has_aux: bool) -> tuple[Any, list[Any], Any]:
+def _push(
+    func: Function, primals: object, tangents: Sequence[Tensor | None], has_aux: bool
+) -> tuple[object, list[Tensor | None], object]:
     """A function of one tree: its result, the tangent or None of each leaf of that, and its aux."""
     with forward_mode.Level() as level:
         pairs = zip(_tensors(primals, "primals"), tangents, strict=True)
@@ -165,7 +170,7 @@ def _push(func: Function, primals: Tree, tangents: Sequence[Any], has_aux: bool)
 
 
 def jvp(
-    func: Function, primals: Tree, tangents: Tree, *, strict: bool = False, has_aux: bool = False
+    func: Function, primals: object, tangents: object, *, strict: bool = False, has_aux: bool = False
 ) -> tuple[Any, ...]:
     """`func(*primals)` and its derivative along `tangents`, which are shaped as the primals are, in forward mode.
 
@@ -193,7 +198,7 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
         raise RuntimeError(f"randomness must be 'error', 'different' or 'same', but is {randomness!r}")
 
     @functools.wraps(func)
-    def transformed(*args: Any, **kwargs: Any) -> Any:
+    def transformed(*args: object, **kwargs: object) -> object:
         partial, primals = _chosen(func, argnums, args, kwargs)
         inputs, state = _tensors(primals, "inputs"), get_rng_state()
         passes: list[list[Any]] = [[] for _ in inputs]

@@ -7,15 +7,16 @@ after them, that is any tuple, list or dict.
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-Tree: TypeAlias = Any
+K = TypeVar("K")
+
 Build: TypeAlias = Callable[[list[Any]], Any]  # makes a container from its children
 Opened: TypeAlias = tuple[Build, Iterable[Any]] | None  # how to make a container again, and its children
 Structure: TypeAlias = "tuple[Build, tuple[Structure, ...]] | None"  # a tree without its leaves. None is one leaf
 
 
-def flatten(tree: Tree, found: list[Any], take_apart: Callable[[Any], Opened]) -> Structure:
+def flatten(tree: object, found: list[object], take_apart: Callable[[object], Opened]) -> Structure:
     """Append a tree's leaves to `found`. They are the values for which `take_apart` gives None."""
     if (opened := take_apart(tree)) is None:
         found.append(tree)
@@ -24,7 +25,7 @@ def flatten(tree: Tree, found: list[Any], take_apart: Callable[[Any], Opened]) -
     return build, tuple([flatten(child, found, take_apart) for child in children])
 
 
-def unflatten(structure: Structure, values: Iterator[Any]) -> Tree:
+def unflatten(structure: Structure, values: Iterator[object]) -> Any:
     """A tree of this structure, whose leaves are the next of `values`."""
     if structure is None:
         return next(values)
@@ -40,31 +41,31 @@ def _take_apart(value: object) -> Opened:
     return (list, value) if isinstance(value, list) else None
 
 
-def _with_values(original: dict[Any, Any], values: list[Any]) -> dict[Any, Any]:
+def _with_values(original: dict[K, object], values: list[object]) -> dict[K, object]:
     result = copy.copy(original)
     result.update(dict(zip(original, values, strict=True)))
     return result
 
 
-def leaves(tree: Tree) -> list[Any]:
+def leaves(tree: object) -> list[Any]:
     """Depth first, and a dict's in the order of its keys."""
     found: list[Any] = []
     flatten(tree, found, _take_apart)
     return found
 
 
-def rebuilt(tree: Tree, values: Iterable[Any]) -> Tree:
+def rebuilt(tree: object, values: Iterable[object]) -> Any:
     """The same containers around other leaves."""
     return unflatten(flatten(tree, [], _take_apart), iter(values))
 
 
-def mapped(function: Callable[[Any], object], tree: Tree) -> Tree:
+def mapped(function: Callable[[Any], object], tree: object) -> Any:
     """The same containers around `function` of each leaf."""
     found: list[Any] = []
     return unflatten(flatten(tree, found, _take_apart), map(function, found))
 
 
-def matching(tree: Tree, other: Tree) -> list[Any]:
+def matching(tree: object, other: object) -> list[Any]:
     """The leaves of `other`, which must be nested as `tree` is, in the order of `tree`'s."""
     if isinstance(tree, dict) and isinstance(other, dict) and tree.keys() == other.keys():
         return [leaf for key in tree for leaf in matching(tree[key], other[key])]

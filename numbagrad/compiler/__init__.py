@@ -1,7 +1,7 @@
 """`compile`: record a function's plans while it runs, fuse them, and replay them in one native call."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from numbagrad.compiler.compiled import Compiled, CompileWarning, Unsupported
 from numbagrad.compiler.guards import purity
@@ -9,9 +9,11 @@ from numbagrad.compiler.guards import purity
 __effects__ = "observed"
 __all__ = ["CompileWarning", "Unsupported", "compile", "disable", "is_compiling"]
 
+F = TypeVar("F", bound=Callable[..., object])
+
 
 def compile(
-    model: Callable[..., Any] | None = None,
+    model: Callable[..., object] | None = None,
     *,
     fullgraph: bool = False,
     dynamic: bool | None = None,
@@ -49,7 +51,11 @@ def is_compiling() -> bool:
     return False
 
 
-def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
+@overload
+def disable(fn: None = None, recursive: bool = True, *, reason: str | None = None) -> Callable[[F], F]: ...
+@overload
+def disable(fn: F, recursive: bool = True, *, reason: str | None = None) -> F: ...
+def disable(fn: F | None = None, recursive: bool = True, *, reason: str | None = None) -> F | Callable[[F], F]:
     """A decorator that returns `fn` unchanged: whatever cannot be replayed safely already runs uncompiled."""
     return (lambda function: function) if fn is None else fn
 

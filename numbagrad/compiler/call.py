@@ -72,7 +72,7 @@ class Recording:
     is_handled: bool  # whether an error must undo the replay: the function has a handler, or has done part of its work
 
 
-def definition_of(function: object) -> str | None:
+def definition_of(function: Callable[..., object]) -> str | None:
     """Where a function, or a Module's `forward`, is written."""
     function = purity.member_of(type(function), "forward") or function
     function = function.__func__ if type(function) is types.MethodType else function
@@ -101,7 +101,7 @@ class Capture:
 
     def __init__(
         self,
-        function: object,
+        function: Callable[..., object],
         args: tuple[object, ...],
         kwargs: dict[str, object],
         places: Collection[object],
@@ -134,7 +134,7 @@ class Capture:
             self.witness.is_given_up = True
             self.tracer.give_up()
 
-    def _run(self, function: Any, args: Any, kwargs: Any) -> None:
+    def _run(self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         mode, clock = is_grad_enabled(), abi.state.clock
         self.tracer.safely(self._begin, function, args, kwargs)
         try:
@@ -151,7 +151,7 @@ class Capture:
             self.tracer.safely(self._conclude, (args, kwargs), result, clock)
         self.result = without_items(result, set()) if self.witness.has_items else result
 
-    def _begin(self, function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+    def _begin(self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         signature, where = self.signature, definition_of(function) or "its arguments"
         signature.describe_call(args, kwargs)
         self.given = list(signature.parts)
@@ -182,7 +182,7 @@ class Capture:
             self._add_arguments()
         return True
 
-    def _conclude(self, arguments: object, result: object, clock: int) -> None:
+    def _conclude(self, arguments: tuple[tuple[object, ...], dict[str, object]], result: object, clock: int) -> None:
         witness, signature = self.witness, self.signature
         witness.absorb()
         self._check_arguments(arguments)
@@ -230,7 +230,7 @@ class Capture:
             is_handled=bool(handled) or witness.raises_late or len(witness.dropped) > 1,
         )
 
-    def _check_arguments(self, arguments: Any) -> None:
+    def _check_arguments(self, arguments: tuple[tuple[object, ...], dict[str, object]]) -> None:
         after, names = Signature(), self.reach.names
         after.describe_call(*arguments)
         if list(map(id, after.parts)) != list(map(id, self.given)):
@@ -253,7 +253,7 @@ class Capture:
             if tensor._node and tensor._node.hooks and "register_hook" in names:
                 self._refuse_at(f"may put a hook on `{source.path}`, which has a history", source.line)
 
-    def _stores(self) -> dict[Place, Any]:
+    def _stores(self) -> dict[Place, object]:
         """The carried places that the call has changed, and what they now hold."""
         stores: dict[Place, Any] = {}
         for place, was, _ in self.carried.values():

@@ -11,7 +11,7 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from numbagrad.compiler.build import Built
 from numbagrad.compiler.call import Capture, Refusal, definition_of
@@ -23,7 +23,10 @@ from numbagrad.compiler.replay.run import MISS, OVERLAP, UNCOMPILED, Replay
 from numbagrad.core import observer
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
+from numbagrad.core.tensor import Tensor
 from numbagrad.runtime.jit import builtins
+
+T = TypeVar("T")
 
 MAX_KINDS = 32  # of arguments: shapes, dtypes and Python values
 MAX_VARIANTS = 6  # for one kind, such as training and evaluation
@@ -67,7 +70,7 @@ class Compiled:
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         """As a decorator it has taken its function's name, and so it goes by that."""
         module, name = vars(self).get("__module__"), vars(self).get("__qualname__", "<")
         if module in sys.modules and "<" not in name and _resolve(f"{module}:{name}") is self:
@@ -112,7 +115,7 @@ class Compiled:
                 return result
         return self._record(key, args, kwargs)
 
-    def _try_out(self, replay: Replay, key: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    def _try_out(self, replay: Replay, key: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         """A scheduler's step is not followed, and can run the user's code. That must not change what the call reads."""
         result = self.uncompiled(*args, **kwargs)
         replay.is_on_trial = False
@@ -123,7 +126,7 @@ class Compiled:
             self._report(Refusal(f"changes `{path}`", line, True), key)
         return result
 
-    def _record(self, key: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    def _record(self, key: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         if not opcodes.UNDERSTOOD:
             return self._fall_back(f"needs guards for the bytecode of Python {sys.version.split()[0]}", args, kwargs)
         if max(self._refused[key], self._unsettled[key]) >= MAX_REFUSALS:
@@ -158,7 +161,7 @@ class Compiled:
             replays = [Replay(capture.recording, guard, self._built), *self.replays.get(key, ())]
             _keep(self.replays, key, replays[:MAX_VARIANTS], MAX_KINDS)
 
-    def _fall_back(self, cause: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    def _fall_back(self, cause: str, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         self._report(Refusal(cause, None, True), None)
         return self.uncompiled(*args, **kwargs)
 
@@ -185,7 +188,7 @@ class Compiled:
         print(explain([replays[0] for replays in list(self.replays.values()) if replays], list(self.refusals)))
 
 
-def _described(args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[object, tuple[Any, ...], Any]:
+def _described(args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[object, tuple[Tensor, ...], Any]:
     """The key, and the tensors and the containers among the arguments."""
     signature = Signature()
     key = is_grad_enabled(), signature.describe_call(args, kwargs)
@@ -207,7 +210,7 @@ def _bury(reference: weakref.ref[Compiled], source: Source) -> None:
         compiled.replays = {key: replays for key, replays in living.items() if replays}
 
 
-def _keep(table: dict[object, Any], key: object, value: object, limit: int) -> None:
+def _keep(table: dict[object, T], key: object, value: T, limit: int) -> None:
     """Add the newest entry, and drop the oldest if there are too many."""
     table.pop(key, None)
     table[key] = value

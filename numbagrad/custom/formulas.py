@@ -71,7 +71,7 @@ def _times_slopes(g: Expr, out: Expr, *args: Expr) -> tuple[Expr | None, ...]:
 def _with_derivative(value: Expr, derivative: Function, inputs: list[Expr | None], dtype: dtypes.dtype) -> Expr:
     """The derivative is traced now, so that it reads the same state as the formula."""
 
-    def partial(position: int, *args: object) -> Any:
+    def partial(position: int, *args: object) -> object:
         partials = derivative(*args)
         partials = partials if isinstance(partials, tuple) else (partials,)
         if len(partials) != len(args):
@@ -98,7 +98,7 @@ class _Translator(Rebinder):
         formula.formula, formula.derivative = self(op._function), self(op._derivative)
         return formula
 
-    def copy(self, original: object, function: types.FunctionType) -> Any:
+    def copy(self, original: object, function: types.FunctionType) -> object:
         reads = reads_of(function.__code__)
         if reads.imports - {"math"}:
             self.version.unwatched()
@@ -109,7 +109,7 @@ class _Translator(Rebinder):
             return function
         return super().copy(original, function)
 
-    def finish(self, copy: types.FunctionType, original: Any) -> Any:
+    def finish(self, copy: types.FunctionType, original: object) -> object:
         if python_function(original) is not original:
             from numbagrad.custom import signatures
 
@@ -119,12 +119,12 @@ class _Translator(Rebinder):
         vars(copy).update(self.at(f"{self.watch.place_of(original)}.__dict__", Uses(whole=True), "__dict__"))
         return copy
 
-    def whole(self, value: object, uses: Uses) -> Any:
+    def whole(self, value: object, uses: Uses) -> object:
         if uses.attributes and not (type(value) in ATOMS | CONTAINERS or isinstance(value, np.ndarray | np.generic)):
             self.version.unwatched()
         return self(value)
 
-    def translate(self, value: object) -> Any:
+    def translate(self, value: object) -> object:
         if isinstance(value, Elementwise):
             return self.formula(value).bind_and_call
         if isinstance(value, types.MethodType):

@@ -2,11 +2,13 @@
 
 import operator
 import types
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core import registry
+from numba.core.typing.templates import AbstractTemplate
 from numba.extending import overload, register_jitable
 from numba.np.ufunc.dufunc import DUFunc
 
@@ -23,14 +25,14 @@ class _Live(np.ndarray[Any, Any]):
 
 
 @overload(operator.getitem, strict=False, prefer_literal=True)  # type: ignore[untyped-decorator]
-def _item_of_parts(parts: Any, key: Any) -> Any:
+def _item_of_parts(parts: numba.types.Type, key: numba.types.Type) -> Callable[..., object] | None:
     if isinstance(getattr(parts, "pymod", None), Parts) and isinstance(key, numba.types.Literal):
         value = parts.pymod[key.literal_value]
         return lambda parts, key: value
     return None
 
 
-def _overloads_of(function: Any) -> list[Any]:
+def _overloads_of(function: object) -> list[type[AbstractTemplate]]:
     """The templates that `overload`, `register_jitable` and the like have made for a plain function."""
     context = registry.cpu_target.typing_context
     context.refresh()
@@ -47,22 +49,22 @@ class Jitter(Rebinder):
         self.checked = checked
         self.names: set[str] = set()
 
-    def options(self, chosen: Any) -> dict[str, Any]:
+    def options(self, chosen: Mapping[str, object]) -> dict[str, object]:
         options = {name: value for name, value in chosen.items() if name not in ("nopython", "forceobj")}
         if self.checked:
             options.pop("parallel", None)  # a parallel loop loses its exceptions
             options["boundscheck"] = True
         return options
 
-    def main(self, function: Any) -> Any:
+    def main(self, function: object) -> registry.CPUDispatcher:
         """A dispatcher, even for a function that only Numba's own code can call."""
         copy = self(function)
         return copy if isinstance(copy, registry.CPUDispatcher) else self.plain(lambda *args: copy(*args))
 
-    def plain(self, function: Any) -> Any:
+    def plain(self, function: Callable[..., object]) -> Callable[..., object]:
         return numba.njit(function, **self.options({"error_model": "numpy"}))
 
-    def copy(self, original: Any, function: types.FunctionType) -> Any:
+    def copy(self, original: object, function: types.FunctionType) -> object:
         self.names |= reads_of(function.__code__).names
         templates = _overloads_of(function) if original is function else []
         if not all(hasattr(template, "_overload_func") for template in templates):
@@ -76,7 +78,7 @@ class Jitter(Rebinder):
             copy.disable_compile()
         return copy
 
-    def finish(self, copy: types.FunctionType, original: Any) -> Any:
+    def finish(self, copy: types.FunctionType, original: object) -> object:
         if isinstance(original, DUFunc):
             return DUFunc(copy, original.identity, targetoptions=dict(original.targetoptions))
         if isinstance(original, registry.CPUDispatcher):
@@ -91,7 +93,7 @@ class Jitter(Rebinder):
             return register_jitable(**self.options(template._jit_options))(copy)
         return self.plain(copy)
 
-    def overloaded(self, function: types.FunctionType) -> Any:
+    def overloaded(self, function: types.FunctionType) -> types.FunctionType:
         """Numba runs a function's overloads and not its body, so it is they that are copied."""
         stub = self.copies[id(function)] = types.FunctionType(function.__code__, {}, closure=function.__closure__)
         self.watch.place_of(function)
@@ -101,12 +103,12 @@ class Jitter(Rebinder):
             overload(stub, options, template._strict, prefer_literal=template.prefer_literal)(chooser)
         return stub
 
-    def takes_apart(self, value: Any, uses: Uses) -> bool:
+    def takes_apart(self, value: object, uses: Uses) -> bool:
         if isinstance(value, types.ModuleType):
             return not (uses.whole and _is_known(value))
         return super().takes_apart(value, uses) and not is_library(getattr(value, "__module__", None))
 
-    def parts(self, value: Any, place: str, uses: Uses, name: str) -> Any:
+    def parts(self, value: object, place: str, uses: Uses, name: str) -> object:
         if isinstance(value, types.ModuleType) and _is_known(value):
             self.watch.hold(place, value)
             return value
@@ -118,10 +120,10 @@ class Jitter(Rebinder):
                     uses.attributes[key].whole = True
         return super().parts(value, place, uses, name)
 
-    def whole(self, value: Any, uses: Uses) -> Any:
+    def whole(self, value: object, uses: Uses) -> object:
         return self(tuple(value) if type(value) is list and not uses.attributes else value)
 
-    def translate(self, value: Any) -> Any:
+    def translate(self, value: object) -> object:
         if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):  # which Numba refuses
             return value.view(_Live)
         if isinstance(value, tuple) and hasattr(value, "_make"):
@@ -143,5 +145,5 @@ class _WhileTyping(Jitter):
         super().__init__(parent.watch, parent.checked)
         self.copies = {key: copy for key, copy in parent.copies.items() if isinstance(copy, types.FunctionType)}
 
-    def plain(self, function: Any) -> Any:
+    def plain(self, function: Callable[..., object]) -> Callable[..., object]:
         return register_jitable(**self.options({"error_model": "numpy"}))(function)

@@ -68,13 +68,13 @@ class _NativeStep:
         return [Launch(self.code, [python.code, *python.words, *words], 1, _WORK, kept=python.kept)]
 
 
-def _read_only(array: ArrayLike) -> NDArray[Any]:
+def _read_only(array: ArrayLike) -> NDArray[np.generic]:
     view = np.asarray(array, order="C").view()
     view.flags.writeable = False
     return view
 
 
-def _plain(value: object) -> Any:
+def _plain(value: object) -> object:
     """An argument as the function gets it. Only shapes are learnt from this, so `compile` need not know of it."""
     if not isinstance(value, Tensor):
         return None if value is None else (number_type(value) or bool)(value)
@@ -112,7 +112,7 @@ class _Compiled(Version):
         return results if several else results[0]
 
     @observer.unwatched()
-    def run_checked(self, arguments: Sequence[object]) -> Any:
+    def run_checked(self, arguments: Sequence[object]) -> object:
         try:
             return self.checked(*arguments)
         except IndexError as error:
@@ -153,7 +153,7 @@ class _Compiled(Version):
         """The code lives as long as this version does."""
         return self.entry_for(inputs, outputs).address
 
-    def through_python(self, operands: Sequence[Operand], *arrays: Any) -> None:
+    def through_python(self, operands: Sequence[Operand], *arrays: NDArray[np.generic]) -> None:
         rest = iter(arrays)
         arguments = [x and (_read_only(next(rest)) if isinstance(x, Ref) else next(rest).item()) for x in operands]
         results = [x for x in as_tuple(self.run_checked(arguments)) if x is not None]
@@ -174,7 +174,7 @@ def _kind(x: Operand) -> Kind:
     return None if x is None else (x.dtype.name, x.ndim) if isinstance(x, Ref) else (_NUMBERS[x.type].name, None)
 
 
-def _operand(name: str, value: object) -> Any:
+def _operand(name: str, value: object) -> object:
     if value is None or isinstance(value, Tensor):
         return value
     if isinstance(value, np.ndarray):

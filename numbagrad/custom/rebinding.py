@@ -3,12 +3,14 @@
 import builtins
 import sys
 import types
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from numbagrad.custom.uses import Uses, reads_of
 from numbagrad.custom.watch import ABSENT, ATOMS, CONTAINERS, Watch
+
+K = TypeVar("K")
 
 _LIBRARIES = ("numbagrad", "numpy", "numba", "scipy")
 
@@ -41,11 +43,11 @@ def is_standard(module: types.ModuleType) -> bool:
 class Parts(types.ModuleType):
     """Stands for an object of which only some attributes and items are read. Numba takes a module's as constants."""
 
-    def __init__(self, name: str, attributes: dict[str, object], items: dict[object, Any]) -> None:
+    def __init__(self, name: str, attributes: dict[str, object], items: dict[object, object]) -> None:
         super().__init__(name)
         vars(self).update(attributes, __items__=items)
 
-    def __getitem__(self, key: object) -> Any:
+    def __getitem__(self, key: object) -> object:
         return self.__items__[key]
 
 
@@ -58,11 +60,11 @@ class Rebinder:
         self.watch = watch
         self.copies: dict[int, Any] = {}
 
-    def finish(self, copy: types.FunctionType, original: Any) -> Any:
+    def finish(self, copy: types.FunctionType, original: object) -> object:
         """What stands for a user's function. The names in the copy have no values yet."""
         raise NotImplementedError
 
-    def translate(self, value: object) -> Any:
+    def translate(self, value: object) -> object:
         """What stands for anything that is neither a user's function nor a container."""
         raise NotImplementedError
 
@@ -96,10 +98,10 @@ class Rebinder:
         # Its own `__getitem__` may do anything, and a stand-in's `__dict__` or `__class__` is not the object's.
         return not uses.items and not any(name.startswith("__") for name in uses.attributes)
 
-    def whole(self, value: object, uses: Uses) -> Any:
+    def whole(self, value: object, uses: Uses) -> object:
         return self(value)
 
-    def parts(self, value: object, place: str, uses: Uses, name: str) -> Any:
+    def parts(self, value: object, place: str, uses: Uses, name: str) -> object:
         attributes = {key: self.at(f"{place}.{key}", use, f"{name}.{key}") for key, use in uses.attributes.items()}
         items = {key: self.at(f"{place}[{key!r}]", use, f"{name}[{key!r}]") for key, use in uses.items.items()}
         return Parts(name, _present(attributes), _present(items))
@@ -130,5 +132,5 @@ class Rebinder:
         return self.copies[id(original)]
 
 
-def _present(entries: dict[Any, Any]) -> dict[Any, Any]:
+def _present(entries: dict[K, object]) -> dict[K, object]:
     return {key: value for key, value in entries.items() if value is not ABSENT}

@@ -71,21 +71,23 @@ class Symbol(Symbolic):
 
     __int__ = __index__ = __float__
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., Symbol]:
         if name not in METHODS or name.endswith("_"):
             raise AttributeError(f"an elementwise formula's argument has no attribute '{name}'")
         return functools.partial(METHODS[name], self)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> object:
         return self.__array_function__(ufunc, (), args, kwargs) if method == "__call__" else NotImplemented
 
-    def __array_function__(self, function: Any, _: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    def __array_function__(
+        self, function: Callable[..., object], _: object, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> object:
         equivalent = vocabulary.equivalent(function.__name__)
         if equivalent is None:
             raise Untraceable(f"{function.__name__} cannot be used in an elementwise formula")
         return equivalent(*args, **kwargs)
 
-    def __round__(self, digits: int = 0) -> Any:
+    def __round__(self, digits: int = 0) -> Symbol:
         return self.round(decimals=digits)
 
     def __pos__(self) -> Symbol:

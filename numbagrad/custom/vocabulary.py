@@ -49,8 +49,8 @@ _EQUIVALENTS: dict[str, Callable[..., Any]] = {
 equivalent = _EQUIVALENTS.get
 
 
-def _for_symbols(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
-    def either(*args: Any, **kwargs: Any) -> Any:
+def _for_symbols(original: Callable[..., object], replacement: Callable[..., object]) -> Callable[..., object]:
+    def either(*args: object, **kwargs: object) -> object:
         return (replacement if any(isinstance(x, Symbolic) for x in args) else original)(*args, **kwargs)
 
     return either
@@ -104,7 +104,7 @@ _PURE_MODULES = {"numbagrad.special", "numbagrad.nn.functional.activation", "num
 }
 
 
-def is_stateless(value: Any) -> bool:
+def is_stateless(value: object) -> bool:
     """Whether it is known to give a formula the same for ever."""
     if type(value) in ATOMS or id(value) in _PURE or isinstance(value, np.number | np.bool_ | dtypes.dtype | enum.Enum):
         return True

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-ABSENT: Any = object()
+ABSENT = object()
 ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 CONTAINERS = {tuple, list, dict, set, frozenset}
 
 
-def fingerprint(value: Any, by_place: bool = False) -> Any:
+def fingerprint(value: Any, by_place: bool = False) -> tuple[object, ...]:
     """Equal only for values that no function can tell apart. With `by_place`, an array's contents do not count."""
     kind = type(value)
     if kind in ATOMS:
@@ -34,7 +34,7 @@ def is_mutable(value: object) -> bool:
     return type(value) in (list, dict, set) or isinstance(value, np.ndarray | np.void)
 
 
-def _attempt(read: Callable[[], Any]) -> Any:
+def _attempt(read: Callable[[], object]) -> object:
     try:
         return read()
     except Exception:  # the function would raise it too, if it came to that read
@@ -53,7 +53,7 @@ class Watch:
         self.scope[name := f"_{id(value)}"] = value
         return name
 
-    def read(self, place: str) -> Any:
+    def read(self, place: str) -> object:
         """What is there now. If nothing is, that is a condition."""
         value = _attempt(eval(f"lambda: {place}", self.scope))
         if value is ABSENT:

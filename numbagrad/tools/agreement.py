@@ -34,7 +34,7 @@ def _seeded(library: ModuleType, seed: int) -> Iterator[None]:
         set_state(state)
 
 
-def outputs(prepare: Prepare, library: ModuleType, seed: int = 0) -> list[Any]:
+def outputs(prepare: Prepare, library: ModuleType, seed: int = 0) -> list[object]:
     """What one call gives on fresh operands, since an op may write to its own."""
     with _seeded(library, seed):
         return leaves(prepare(library)())
@@ -62,18 +62,18 @@ def _difference(ours: object, theirs: object) -> str | None:
     return None if error <= allowed else f"values differ by {error / size:.2g} of their norm"
 
 
-def _norm(x: NDArray[Any]) -> float:
+def _norm(x: NDArray[np.float64]) -> float:
     largest = float(np.abs(x).max(initial=0))
     return largest and largest * math.sqrt(np.square(x / largest).sum())
 
 
-def _moments(results: list[Any]) -> list[float]:
+def _moments(results: list[object]) -> list[float]:
     arrays = [_values(x)[0].astype(np.float64) for x in results]
     return [float(np.sum(array**power)) for array in arrays for power in (1, 2)]
 
 
 @np.errstate(all="ignore")  # with an infinity or a NaN the answer is False, which needs no warning
-def _is_like_our_draws(prepare: Prepare, ours: ModuleType, theirs: list[Any]) -> bool:
+def _is_like_our_draws(prepare: Prepare, ours: ModuleType, theirs: list[object]) -> bool:
     """Whether the function is random, and a peer's sums and sums of squares lie among ours for other seeds."""
     samples = np.array([_moments(outputs(prepare, ours, seed)) for seed in range(DRAWS)])
     mean, spread = samples.mean(0), samples.std(0)

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,14 +20,14 @@ Size: TypeAlias = int | Shape | list[Shape]
 
 
 def benchmark(
-    function: str | Callable[..., Any],
+    function: str | Callable[..., object],
     sizes: Sequence[Size] = (100, 10_000, 1_000_000),
     *,
     inputs: int = 1,
     dtypes: Sequence[numbagrad.dtype | DTypeLike] = ("float32",),
     threads: Sequence[int | None] = (None,),
     backward: bool = True,
-    peers: Sequence[str] | Mapping[str, Callable[..., Any]] = PEERS,
+    peers: Sequence[str] | Mapping[str, Callable[..., object]] = PEERS,
     flops: Callable[..., float] | None = None,
     seconds: float = 0.1,
 ) -> Report:
@@ -76,9 +76,9 @@ def find_op(library: ModuleType, name: str) -> Callable[..., object] | None:
 
 def _prepare(
     function: str | Callable[..., object],
-    own: Mapping[str, Any],
+    own: Mapping[str, Callable[..., object]],
     shapes: list[Shape],
-    dtype: np.dtype[Any],
+    dtype: np.dtype[np.generic],
     backward: bool,
     library: ModuleType,
 ) -> Callable[[], object] | None:
@@ -96,7 +96,7 @@ def _prepare(
     return with_backward(library, forward, tensors) if backward else forward
 
 
-def _runs_in(library: ModuleType, function: Callable[..., object], tensors: list[Any]) -> bool:
+def _runs_in(library: ModuleType, function: Callable[..., object], tensors: list[object]) -> bool:
     """A function that names numbagrad's ops fails on a peer's tensors, or would only time numbagrad again."""
     try:
         result = function(*tensors)

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from numbagrad.autograd import trees
 from numbagrad.autograd.hooks import producer
@@ -56,7 +55,7 @@ def _described(layout: Layout) -> str:
     return f"{layout.dtype.name}{list(layout.shape)}"
 
 
-def _draw_history(graph: graphviz.Digraph, tensors: list[Any], names: dict[int, str]) -> None:
+def _draw_history(graph: graphviz.Digraph, tensors: list[Tensor], names: dict[int, str]) -> None:
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"draw() takes tensors or a compiled function, but got {type(tensor).__name__}")

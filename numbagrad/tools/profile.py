@@ -109,7 +109,7 @@ class profile(observer.Observer):  # noqa: N801
         self.elapsed += (_now() - self._origin) / 1e9
         self._stamped.clear()
 
-    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+    def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Any:
         if plan not in self._stamped:
             # An enclosing observer has to see the plan itself.
             self._stamped[plan] = _Stamped(plan, _CLOCK is not None and self.outer is None)
@@ -151,7 +151,7 @@ class profile(observer.Observer):  # noqa: N801
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a timeline for Perfetto or chrome://tracing, with each op's kernels under it."""
 
-        def entry(span: Span | Event, category: str, **details: str) -> dict[str, Any]:
+        def entry(span: Span | Event, category: str, **details: str) -> dict[str, object]:
             when = {"ts": span.start * 1e6, "dur": span.duration * 1e6, "pid": os.getpid(), "tid": 0}
             return {"name": span.name, "cat": category, "ph": "X", **when, "args": details}
 

@@ -69,7 +69,7 @@ class Case(NamedTuple):
     nbytes: float = 0.0
 
 
-def operands(library: ModuleType, arrays: Iterable[NDArray[Any]], requires_grad: bool = False) -> list[Any]:
+def operands(library: ModuleType, arrays: Iterable[NDArray[np.generic]], requires_grad: bool = False) -> list[Any]:
     """Copies of arrays in a library's own memory, with their order of axes."""
     if library is np:
         return [array.copy("K") for array in arrays]
@@ -77,7 +77,7 @@ def operands(library: ModuleType, arrays: Iterable[NDArray[Any]], requires_grad:
 
 
 def with_backward(
-    library: ModuleType, forward: Callable[[], Any], inputs: Sequence[Any]
+    library: ModuleType, forward: Callable[[], object], inputs: Sequence[Any]
 ) -> Callable[[], object] | None:
     """A call of `forward` and then of its backward pass, or None if there is nothing to differentiate."""
 

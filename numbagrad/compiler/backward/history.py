@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from numbagrad.autograd.hooks import producer
 from numbagrad.compiler.backward.stages import DEAD_END, Blueprint, Kept, Saved, Stage
 from numbagrad.compiler.build import Built
-from numbagrad.compiler.capture.leaves import picker
+from numbagrad.compiler.capture.leaves import Leaf, picker
 from numbagrad.compiler.capture.results import Results
 from numbagrad.compiler.capture.witness import Witness
 from numbagrad.core.graph import Edge, Node
@@ -36,7 +36,7 @@ class History:
         for stage in self.stages:
             stage.pick_kept = picker([positions[slot] for slot, _ in stage.kept])
 
-    def attach(self, operands: tuple[Any, ...], outputs: tuple[Tensor, ...], objects: Sequence[Any]) -> None:
+    def attach(self, operands: tuple[Any, ...], outputs: tuple[Tensor, ...], objects: Sequence[object]) -> None:
         """Put a replay's outputs in the graph."""
         links, memory = [x._node or x for x in self._tracked(operands)], operands + outputs
         for stage in self.stages:
@@ -143,7 +143,7 @@ class Copier:
             groups[marks[producer(node)[0]]].append(node)
         return [groups[key] for key in sorted(groups, key=len, reverse=True)]  # type: ignore[arg-type]
 
-    def _stage(self, nodes: list[Node], visible: set[Any], built: Built) -> Stage:
+    def _stage(self, nodes: list[Node], visible: set[Edge], built: Built) -> Stage:
         outer = self._edges_of(nodes).keys() - nodes
         inputs = sorted([edge for edge in outer if edge in self.links], key=self.links.__getitem__)
         leaves = [edge for edge in outer if edge not in self.links]  # those that the call made, which nothing can see
@@ -159,7 +159,7 @@ class Copier:
         self.links |= {port: len(self.links) + i for i, port in enumerate(ports)}
         return stage
 
-    def _part(self, value: Any, table: dict[Any, int], kept: dict[Kept, int]) -> Any:
+    def _part(self, value: Any, table: dict[Edge, int], kept: dict[Kept, int]) -> Saved | Leaf:
         if not issubclass(type(value), Tensor):
             return self.results.leaf(value)
         witness, ref = self.witness, self.witness.ref(value)

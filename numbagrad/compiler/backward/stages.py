@@ -117,7 +117,7 @@ class Stage:
     def _numbered(self) -> list[tuple[int, Blueprint]]:
         return list(enumerate(self.blueprints, 1 + len(self.inputs)))
 
-    def attach(self, links: list[Edge], memory: Sequence[Tensor], objects: Sequence[object]) -> list[Any]:
+    def attach(self, links: list[Edge], memory: Sequence[Tensor], objects: Sequence[object]) -> list[Edge]:
         """Add the stage to the graph, and return its ports."""
         kept, inputs, clock = list(self.pick_kept(memory)), tuple(self.pick_inputs(links)), abi.state.clock
         for i, alias in self.aliases:
@@ -130,7 +130,9 @@ class Stage:
         pending.node = weakref.ref(node)
         return [Node(port, (node,)) for port in self.derivative.ports] if self.derivative.ports else [node]
 
-    def rebuilt(self, pending: _Pending, recorder: Recorder | None = None, owners: Sequence[Outside] = ()) -> list[Any]:
+    def rebuilt(
+        self, pending: _Pending, recorder: Recorder | None = None, owners: Sequence[Outside] = ()
+    ) -> list[Edge]:
         """The recorded nodes with this replay's tensors, by their numbers."""
 
         def tensor(saved: Saved) -> Tensor:
@@ -170,7 +172,9 @@ class Stage:
         route = _Route(self.freeable.intersection(run), sorted(reads), is_refused=len(self.routes) >= MAX_ROUTES)
         return route if route.is_refused else self.routes.setdefault(key, route)
 
-    def through_nodes(self, pending: _Pending, needs: Needs, grads: list[Any], table: list[Any]) -> list[Any]:
+    def through_nodes(
+        self, pending: _Pending, needs: Needs, grads: list[Tensor | None], table: list[Any]
+    ) -> list[Tensor | None]:
         used = [(table[port], grad) for port, grad in zip(self.ports, grads, strict=True) if grad is not None]
         wanted = [edge for edge, need in zip(pending.inputs, needs, strict=True) if need]
         if is_grad_enabled() and not self.derivative.ports:
@@ -178,7 +182,7 @@ class Stage:
         found = propagate_within(used, wanted) if wanted else {}
         return [found.pop(edge, None) for edge in pending.inputs]
 
-    def record(self, route: _Route, pending: _Pending, needs: Needs, grads: list[Any]) -> list[Any]:
+    def record(self, route: _Route, pending: _Pending, needs: Needs, grads: list[Tensor | None]) -> list[Tensor | None]:
         recorder = Recorder(lambda *_, **__: setattr(route, "is_refused", True))
         seeds = [grad if grad is None else grad.detach() for grad in grads]  # each a tensor of its own
         arguments = [*pending.kept, *[seed for seed in seeds if seed is not None]]
@@ -195,7 +199,7 @@ class Stage:
         route.constants, route.trace = [fixed.value for fixed in trace.origins_of(Fixed)], trace
         return found
 
-    def replay(self, route: _Route, pending: _Pending, grads: list[Any]) -> list[Any]:
+    def replay(self, route: _Route, pending: _Pending, grads: list[Tensor | None]) -> list[Tensor | None]:
         assert route.trace
         route.program = route.program or self.built.program_for("compiled_backward", route.trace)
         seeds = [grad for grad in grads if grad is not None] if self.derivative.ports else grads

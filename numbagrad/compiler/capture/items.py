@@ -22,21 +22,21 @@ class Item:
     def __init__(self, origin: Tensor | Operation, value: object, refuse: Callable[[str], None]) -> None:
         self.origin, self.value, self.refuse = origin, value, refuse
 
-    def combine(self, function: Callable[[Any, Any], Any], left: object, right: object) -> Any:
+    def combine(self, function: Callable[..., object], left: object, right: object) -> object:
         if not all(type(x) is Item or (purity.is_atom(x) and number_type(x)) for x in (left, right)):
             return self.use(function, left, right)
         return Item((function, left, right), function(value_of(left), value_of(right)), self.refuse)
 
-    def use(self, function: Callable[..., object], *operands: object) -> Any:
+    def use(self, function: Callable[..., object], *operands: object) -> object:
         self.refuse(USED_IN_PYTHON)
         return function(*map(value_of, operands))
 
 
-def value_of(x: object) -> Any:
+def value_of(x: object) -> object:
     return x.value if type(x) is Item else x
 
 
-def without_items(result: object, seen: set[int]) -> Any:
+def without_items(result: object, seen: set[int]) -> object:
     """The result with numbers in place of its items. Those can only be in tuples, lists and dicts written out."""
     if type(result) is tuple:
         parts = [without_items(part, seen) for part in result]
@@ -49,7 +49,7 @@ def without_items(result: object, seen: set[int]) -> Any:
     return value_of(result)
 
 
-def _add_arithmetic(function: Callable[[Any, Any], Any]) -> None:
+def _add_arithmetic(function: Callable[..., object]) -> None:
     setattr(Item, f"__{function.__name__}__", lambda self, other: self.combine(function, self, other))
     setattr(Item, f"__r{function.__name__}__", lambda self, other: self.combine(function, other, self))
 

@@ -2,15 +2,17 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from numbagrad.core.layout import Layout
 from numbagrad.core.tensor import Tensor, wrap
 
+T = TypeVar("T")
+
 Tensors = Sequence[Tensor]
 
 
-def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+def picker(positions: Sequence[int]) -> Callable[[Sequence[T]], Sequence[T]]:
     """Gives these items of a tuple, as a tuple."""
     if len(positions) > 1:
         return operator.itemgetter(*positions)
@@ -23,9 +25,9 @@ class Leaf(Protocol):
 
 
 class Constant(NamedTuple):
-    value: Any
+    value: object
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> object:
         return self.value
 
 
@@ -39,7 +41,7 @@ class Given(NamedTuple):
 class Known(NamedTuple):
     position: int
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> object:
         return objects[self.position]
 
 
@@ -53,7 +55,7 @@ class Output(NamedTuple):
 class ItemOf(NamedTuple):
     position: int
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> object:
         return outputs[self.position].item()
 
 
@@ -61,7 +63,7 @@ class Computed(NamedTuple):
     function: Callable[..., Any]
     operands: tuple[Leaf, ...]
 
-    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> Any:
+    def of(self, outputs: Tensors, arguments: Tensors, objects: Sequence[object]) -> object:
         return self.function(*[leaf.of(outputs, arguments, objects) for leaf in self.operands])
 
 

@@ -189,7 +189,7 @@ class Recorder(Observer):
         """A tensor that no plan made, and that lies in none from outside."""
         self.refuse(STRAY)
 
-    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+    def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Any:
         places = self.places_of(plan, operands)
         self._plans_run = count = self._plans_run + bool(plan.steps)
         result = super().__call__(plan, operands)
@@ -241,7 +241,7 @@ class Recorder(Observer):
         return Trace(self.runs, self.origins, [self.operands[slot] for slot in slots], outputs)
 
 
-def _plain(number: object, kind: type) -> Any:
+def _plain(number: object, kind: type) -> object:
     """Without its class, which may be the user's."""
     return float.__float__(number) if isinstance(number, float) else kind(number)
 

@@ -21,7 +21,9 @@ from numbagrad.core.tensor import Tensor, edge_to
 class Results:
     """`containers` are those among the call's arguments."""
 
-    def __init__(self, result: object, witness: Witness, containers: list[Any], refuse: Callable[[str], None]) -> None:
+    def __init__(
+        self, result: object, witness: Witness, containers: list[object], refuse: Callable[[str], None]
+    ) -> None:
         self.witness, self.reach, self.refuse = witness, witness.reach, refuse
         self.outputs: list[Tensor] = []
         self._given = {id(container): Known(-1 - i) for i, container in enumerate(containers)}
@@ -43,7 +45,7 @@ class Results:
             self.outputs.append(tensor)
         return self._positions[id(tensor)]
 
-    def flatten(self, value: object, leaves: list[Any]) -> trees.Structure:
+    def flatten(self, value: object, leaves: list[object]) -> trees.Structure:
         return trees.flatten(value, leaves, functools.partial(take_apart, self._can_be_made_again))
 
     def _can_be_made_again(self, value: object) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from numbagrad.compiler.capture import flow
 from numbagrad.compiler.capture.items import USED_IN_PYTHON, Item
@@ -23,6 +23,8 @@ from numbagrad.runtime import abi
 from numbagrad.runtime.checks import TYPE, Check
 from numbagrad.runtime.tracing import untraced
 
+T = TypeVar("T")
+
 
 class Holder(NamedTuple):
     """A tensor that the call was given or has reached."""
@@ -32,9 +34,9 @@ class Holder(NamedTuple):
     grad: Tensor | None  # as it was
 
 
-def _has_user_code(value: Any) -> bool:
+def _has_user_code(value: object) -> bool:
     """Whether a scheduler, or one of its settings, does."""
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return any(map(_has_user_code, value))
     if purity.member_of(type(value), "get_last_lr"):
         return not purity.is_ours(purity.module_of(value)) or _has_user_code(list(attributes_of(value).values()))
@@ -89,7 +91,7 @@ class Witness(Recorder):
         is_set_up = root.serial > self._first_serial and root.owner is None  # as a generator's state is, once
         self.refuse(STRAY, lasting=not is_set_up)
 
-    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+    def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Any:
         if self.is_deferring:
             self.refuse("steps a scheduler that works on tensors")
         if self.is_given_up:
@@ -120,7 +122,7 @@ class Witness(Recorder):
     def unwatched(self) -> contextlib.AbstractContextManager[None]:
         return untraced()
 
-    def read_item(self, tensor: Tensor, value: object) -> Any:
+    def read_item(self, tensor: Tensor, value: object) -> object:
         frames = [] if self.tracer.muted else list(self.tracer.stack())
         reading = frames and self.tracer.safely(flow.how_returned, frames)
         if not reading:
@@ -181,7 +183,7 @@ class Witness(Recorder):
         self.live[number.origin] = float(value)
         return number
 
-    def defer(self, method: Callable[[Any], object], owner: object, writes: tuple[str, ...]) -> None:
+    def defer(self, method: Callable[[T], object], owner: T, writes: tuple[str, ...]) -> None:
         if self.tracer.muted:
             method(owner)
             return

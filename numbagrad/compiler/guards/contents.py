@@ -14,7 +14,7 @@ import operator
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from numbagrad.compiler.guards import purity
@@ -39,7 +39,7 @@ def _nothing(reach: Reach, value: object, source: Source) -> None:
     """It has no state, or none that can change."""
 
 
-def _dict(reach: Reach, value: dict[Any, Any], source: Source) -> None:
+def _dict(reach: Reach, value: dict[object, object], source: Source) -> None:
     pairs = [(key, ANY if reach.carry(Entry(value, key), item) else item) for key, item in dict.items(value)]
     reach.facts.add(source, Check.ENTRIES, value, 0, [part for pair in pairs for part in pair])
     for key, item in pairs:
@@ -48,23 +48,23 @@ def _dict(reach: Reach, value: dict[Any, Any], source: Source) -> None:
             reach.visit(item, source.then(f"[{key!r}]" if type(key) is str or type(key) is int else "[...]"))
 
 
-def _ordered_dict(reach: Reach, value: collections.OrderedDict[Any, Any], source: Source) -> None:
+def _ordered_dict(reach: Reach, value: collections.OrderedDict[object, object], source: Source) -> None:
     _dict(reach, value, source)
     if dict.__len__(value) > 1:  # `move_to_end` does not change the order of the dict beneath
         _in_order(collections.OrderedDict)(reach, value, source)
 
 
-def _default_dict(reach: Reach, value: dict[Any, Any], source: Source) -> None:
+def _default_dict(reach: Reach, value: dict[object, object], source: Source) -> None:
     _dict(reach, value, source)
     reach.slot(value, "default_factory", source)
 
 
-def _elements(reach: Reach, items: list[Any], source: Source) -> None:
+def _elements(reach: Reach, items: Iterable[object], source: Source) -> None:
     for i, item in enumerate(items):
         reach.visit(item, source.then(f"[{i}]"))
 
 
-def _list(reach: Reach, value: list[Any], source: Source) -> None:
+def _list(reach: Reach, value: list[object], source: Source) -> None:
     place = Elements(value)
     if not reach.carry(place, items := place.get()):
         reach.facts.add(source, Check.LIST, value, 0, list(items), place)
@@ -78,17 +78,17 @@ def _tuple(reach: Reach, value: tuple[object, ...], source: Source) -> None:
     _elements(reach, items, source)
 
 
-def _in_order(cls: Any) -> Rule:
+def _in_order(cls: type[Iterable[object]]) -> Rule:
     """Equal sets can still differ in their order, and in whether they hold 1 or 1.0."""
 
-    def rule(reach: Reach, value: Any, source: Source) -> None:
+    def rule(reach: Reach, value: Iterable[object], source: Source) -> None:
         reach.facts.add(source, Check.ITERATION, value, cls.__iter__, items := list(cls.__iter__(value)))
         _elements(reach, items, source)
 
     return rule
 
 
-def _deque(reach: Reach, value: collections.deque[Any], source: Source) -> None:
+def _deque(reach: Reach, value: collections.deque[object], source: Source) -> None:
     _in_order(collections.deque)(reach, value, source)
     reach.slot(value, "maxlen", source)
 
@@ -119,7 +119,7 @@ def _attribute_getter(reach: Reach, getter: object, source: Source) -> None:
         reach.names.add(name, source.line or source.path)
 
 
-def _partial(reach: Reach, value: functools.partial[Any], source: Source) -> None:
+def _partial(reach: Reach, value: functools.partial[object], source: Source) -> None:
     for name in ("func", "args", "keywords"):
         reach.slot(value, name, source)
 
@@ -129,12 +129,12 @@ def _function(reach: Reach, function: types.FunctionType, source: Source) -> Non
     reach.on_function(function, source)
 
 
-def _method(reach: Reach, method: Any, source: Source) -> None:
+def _method(reach: Reach, method: Callable[..., object], source: Source) -> None:
     """An unbound native method acts only on what it is given, which the call has made or reached."""
     reach.names.add(method.__name__, source.line or source.path)
 
 
-def _bound_method(reach: Reach, method: Any, source: Source) -> None:
+def _bound_method(reach: Reach, method: types.BuiltinMethodType | types.MethodWrapperType, source: Source) -> None:
     if method.__self__ is None or type(method.__self__) is types.ModuleType:  # a function, and not a pure one
         reach.refuse_value(method, source)
     else:
@@ -217,7 +217,7 @@ class Kind:
         self.dict_offset: int = attribute_of_class(cls, "__dictoffset__")  # negative if CPython manages the dict
 
 
-def _slots(classes: list[type], namespaces: list[Any]) -> tuple[list[str], bool]:
+def _slots(classes: list[type], namespaces: list[Mapping[str, object]]) -> tuple[list[str], bool]:
     """Their slots, but for the library's machinery; and whether a subclass hides one."""
     slots = {
         name: member

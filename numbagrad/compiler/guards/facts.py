@@ -71,7 +71,7 @@ class Facts:
         self.facts.append(fact := Fact(*fields, **named))
         return fact
 
-    def item(self, source: Source, namespace: dict[Any, Any], key: Any) -> Any:
+    def item(self, source: Source, namespace: dict[str, object], key: str) -> object:
         """The dict has this item, or lacks it, as it does now. Returns it, or ABSENT."""
         place = Entry(namespace, key)
         value = place.get()

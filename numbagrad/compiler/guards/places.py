@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numbagrad.compiler.guards import purity
 from numbagrad.core.tensor import Tensor
 
-ABSENT: Any = object()
+ABSENT = object()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
@@ -32,7 +32,7 @@ class Place:
 class Entry(Place):
     """An item of a dict, and so also an attribute or a global."""
 
-    def get(self) -> Any:
+    def get(self) -> object:
         return dict.get(self.owner, self.key, ABSENT)
 
     def set(self, value: object) -> None:
@@ -42,7 +42,7 @@ class Entry(Place):
 class Attribute(Place):
     """A slot, or the contents of a closure's cell."""
 
-    def get(self) -> Any:
+    def get(self) -> object:
         try:
             return object.__getattribute__(self.owner, self.key)
         except (AttributeError, ValueError):  # the second is for an empty cell
@@ -55,7 +55,7 @@ class Attribute(Place):
 class Elements(Place):
     """All of a list."""
 
-    def get(self) -> Any:
+    def get(self) -> tuple[object, ...]:
         return tuple(list.__iter__(self.owner))
 
     def set(self, value: Any) -> None:
@@ -65,7 +65,7 @@ class Elements(Place):
 class Data(Place):
     """The memory of a tensor that is given other `.data`."""
 
-    def get(self) -> Any:
+    def get(self) -> Tensor:
         return self.owner
 
     def set(self, value: object) -> None:

@@ -61,7 +61,7 @@ class Table(NamedTuple):
     positions: dict[str, int]  # of the values in `was`, but for those that are carried
     scopes: Collection[str]  # the library's subpackages that its owner's classes come from
 
-    def pin(self, name: str) -> Any:
+    def pin(self, name: str) -> object:
         position = self.positions[name]
         self.fact.expected[position] = self.was[position]
         return self.was[position]
@@ -78,7 +78,7 @@ class Reach:
     def __init__(
         self,
         refuse: Callable[[str, str | None], None],
-        carry: Callable[[Place, Any], bool],
+        carry: Callable[[Place, object], bool],
         on_function: Callable[[types.FunctionType, Source], None],
     ) -> None:
         self.refuse, self.carry, self.on_function = refuse, carry, on_function
@@ -117,7 +117,7 @@ class Reach:
         place = Entry(namespace, name)
         return None if self.carry(place, place.get()) else self.facts.item(source, namespace, name)
 
-    def cell(self, cell: types.CellType, source: Source) -> Any:
+    def cell(self, cell: types.CellType, source: Source) -> object:
         """The same for a variable of a closure."""
         place = Attribute(cell, "cell_contents")
         self.facts.borrowed.add(id(cell))  # it lives as long as its function, which is watched
@@ -143,13 +143,13 @@ class Reach:
             names, scopes, lambda name, line: self.slot(owner, name, Source(f"{source.path}.{name}", line))
         )
 
-    def module_attribute(self, module: types.ModuleType, name: str, source: Source) -> Any:
+    def module_attribute(self, module: types.ModuleType, name: str, source: Source) -> object:
         value = self.item(vars(module), name, source)
         if value is ABSENT:
             self.visit(self.item(vars(module), "__getattr__", source), source)
         return value
 
-    def namespace_attribute(self, namespace: types.SimpleNamespace, name: str, source: Source) -> Any:
+    def namespace_attribute(self, namespace: types.SimpleNamespace, name: str, source: Source) -> object:
         """One attribute alone, for a namespace of which the call gets nothing else."""
         attributes = attributes_of(namespace)
         self.facts.borrowed.update((id(namespace), id(attributes)))
@@ -157,8 +157,8 @@ class Reach:
         self.facts.add(source, Check.DICT, namespace, 0, attributes)
         return self.item(attributes, name, source)
 
-    def table(self, mapping: dict[str, Any], source: Source, scopes: Collection[str] = ()) -> Table:
-        was = [part for pair in dict.items(mapping) for part in pair]
+    def table(self, mapping: dict[str, object], source: Source, scopes: Collection[str] = ()) -> Table:
+        was: list[Any] = [part for pair in dict.items(mapping) for part in pair]
         if not all(type(key) is str for key in was[::2]):
             self.refuse(f"reads `{source.path}`, which has names that are not strings", source.line)
         self.facts.borrowed.add(id(mapping))

@@ -52,7 +52,7 @@ class Tracer:
     Its tables are keyed by the ids of code objects, since two that compare equal may be from different files.
     """
 
-    def __init__(self, refuse: Callable[..., None], carry: Callable[[Place, Any], bool]) -> None:
+    def __init__(self, refuse: Callable[..., None], carry: Callable[[Place, object], bool]) -> None:
         self.refuse, self.reach = refuse, Reach(refuse, carry, self._add_function)
         self.frames: list[FrameType] = []  # those that are followed line by line, outermost first
         self._busy = 0  # how many of the recording's own calls, and of the imports that it skips, are under way
@@ -141,7 +141,7 @@ class Tracer:
         elif not self._busy and (id(frame.f_code), id(frame.f_globals), frame.f_lineno) not in self._done:
             self.safely(self._use_line, frame, frame.f_lineno)
 
-    def _enter(self, frame: FrameType) -> Callable[..., Any] | None:
+    def _enter(self, frame: FrameType) -> Callable[..., object] | None:
         code, module = frame.f_code, frame.f_globals.get("__name__")
         called_by_user = bool(self.frames) and frame.f_back is self.frames[-1]
         if code is _IMPORTING or code is _ASKING_ABC[0] or code is _ASKING_ABC[1]:
@@ -160,7 +160,7 @@ class Tracer:
             self.refuse(cause, self.line() or line_of(frame), not purity.is_ours(module))  # ours may be newly imported
         return None
 
-    def _enter_known(self, frame: FrameType) -> Callable[..., Any]:
+    def _enter_known(self, frame: FrameType) -> Callable[..., object]:
         code = frame.f_code
         self.frames.append(frame)
         if id(code) not in self._entered:
@@ -228,7 +228,7 @@ class Tracer:
         for name in attributes:
             self.reach.names.add(name, source.line or "")
 
-    def _reader(self, value: object, name: str) -> Callable[[Any, str, Source], Any] | None:
+    def _reader(self, value: object, name: str) -> Callable[[Any, str, Source], object] | None:
         if type(value) is types.SimpleNamespace and name in vars(value):
             return self.reach.namespace_attribute
         return self.reach.module_attribute if purity.is_module_class(type(value)) else None

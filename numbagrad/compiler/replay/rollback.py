@@ -8,6 +8,10 @@ from numbagrad.compiler.program import Program
 from numbagrad.core import dtypes, observer
 from numbagrad.core.layout import layout_of
 from numbagrad.core.tensor import Tensor, wrap
+from numbagrad.runtime.storage import Storage
+
+# The count of messages sent, each written storage with its version and time of writing, and the copies of early writes.
+Snapshot = tuple[int, list[tuple[Storage, int, int]], list[Tensor]]
 
 
 class Rollback:
@@ -19,12 +23,12 @@ class Rollback:
         self.written, self.early = sorted(program.written), sorted(early & program.written)
         self.saves = always and last >= 0
 
-    def save(self, operands: Sequence[Any]) -> Any:
+    def save(self, operands: Sequence[Any]) -> Snapshot:
         versions = [(memory, memory.version, memory.written) for memory in (operands[i]._storage for i in self.written)]
         with observer.suspended():
             return observer.messages_sent(), versions, [_bytes_of(operands[i]).clone() for i in self.early]
 
-    def restore(self, operands: Sequence[Any], saved: Any) -> bool:
+    def restore(self, operands: Sequence[Any], saved: Snapshot) -> bool:
         """Whether all is now as it was. What another process has received cannot be taken back."""
         if saved[0] != observer.messages_sent():
             return False

@@ -25,9 +25,9 @@ from numbagrad.core.plans.primitive import number_type
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime.jit import builtins
 
-MISS: Any = object()  # the recording does not fit this call
-OVERLAP: Any = object()  # it fits, but memory that it writes is shared in a way that it did not see
-UNCOMPILED: Any = object()  # it fits, but this one call has to run as it is written
+MISS = object()  # the recording does not fit this call
+OVERLAP = object()  # it fits, but memory that it writes is shared in a way that it did not see
+UNCOMPILED = object()  # it fits, but this one call has to run as it is written
 _overlaps, _set_grads = builtins.builtin("guard.overlaps"), builtins.builtin("guard.set_grads")
 
 
@@ -96,7 +96,7 @@ class Replay:
         stages = self.recording.history.stages if self.recording.history else []
         return [program for stage in stages for program in stage.programs]
 
-    def _last_operands(self, objects: Sequence[Any]) -> tuple[Any, ...]:
+    def _last_operands(self, objects: Sequence[Any]) -> tuple[object, ...]:
         """With new hyperparameters. One that becomes or leaves zero changes what the optimizer does."""
         for live, recorded in self.recording.live.items():
             number = live.read(objects)
@@ -121,7 +121,9 @@ class Replay:
     def places(self, objects: Sequence[object]) -> list[Place]:
         return [kind(objects[owner], objects[key]) for kind, owner, key, _, _ in self.recording.carried]
 
-    def with_carried(self, objects: Sequence[object], arguments: Any) -> tuple[Tensor, ...] | None:
+    def with_carried(
+        self, objects: Sequence[object], arguments: tuple[tuple[object, ...], dict[str, object]]
+    ) -> tuple[Tensor, ...] | None:
         """The call's tensors and then those in its places, if they are like the ones that were recorded."""
         signature = Signature()
         signature.describe_call(*arguments)
@@ -131,8 +133,12 @@ class Replay:
         return tuple(signature.tensors)
 
     def run(
-        self, objects: tuple[Any, ...], tensors: tuple[Tensor, ...], containers: Any, run_plan: Callable[..., Any]
-    ) -> Any:
+        self,
+        objects: tuple[object, ...],
+        tensors: tuple[Tensor, ...],
+        containers: Sequence[object],
+        run_plan: Callable[..., Any],
+    ) -> object:
         usual = not self.is_unusual and not containers and self.reached.isdisjoint(map(id, tensors))
         if not usual and not self._fits(objects, tensors, containers):
             return MISS
@@ -179,7 +185,7 @@ class Replay:
                     raise
         return UNCOMPILED
 
-    def _result(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor], objects: Sequence[object]) -> Any:
+    def _result(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor], objects: Sequence[object]) -> object:
         structure, leaves = self.recording.structure, self.recording.leaves
         if structure is None:
             return leaves[0].of(outputs, tensors, objects)
@@ -190,7 +196,13 @@ class Replay:
                 places[position].set(content)
         return result
 
-    def _apply_effects(self, operands: Any, outputs: Any, tensors: Sequence[Tensor], objects: Sequence[Any]) -> None:
+    def _apply_effects(
+        self,
+        operands: tuple[object, ...],
+        outputs: tuple[Tensor, ...],
+        tensors: Sequence[Tensor],
+        objects: Sequence[object],
+    ) -> None:
         recording = self.recording
         for origin, output, is_first, _ in self.other_grads:
             with accumulation.lock:
