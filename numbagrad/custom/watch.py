@@ -15,7 +15,7 @@ def fingerprint(value: Any, by_place: bool = False) -> tuple[object, ...]:
     """Equal only for values that no function can tell apart. With `by_place`, an array's contents do not count."""
     kind = type(value)
     if kind in ATOMS:
-        return kind, repr(value) if kind is float or kind is complex else value
+        return kind, repr(value) if kind is float or kind is complex or kind is range else value
     if kind in CONTAINERS or isinstance(value, tuple):
         return kind, *[fingerprint(part, by_place) for part in (value.items() if kind is dict else value)]
     if isinstance(value, np.ndarray) and by_place:

@@ -48,6 +48,7 @@ FOR_FORMULAS = {
     "getattr": ("x * getattr(config, 'late', 1)", "", "config.late = 3"),
     "vars": ("x * config.__dict__.get('late', 1)", "", "config.late = 3"),
     "dict's method": ("x * d.get('a', 1)", "d = {}", "d['a'] = 3"),
+    "equal range": ("x * r.stop", "r = range(1)", "r = range(0, 3, 5)"),
     "order": ("x * list(d.values())[0]", "d = {'a': 1, 'b': 2}", "d['a'] = d.pop('a')"),
     "environment": ("x * len(os.getenv('CUSTOM_WORD', 'a'))", "", "os.environ['CUSTOM_WORD'] = 'abc'"),
     "import": ("h(x)", "def h(x):\n import settings\n return x * settings.rate", "settings.rate = 3.0"),
