@@ -59,8 +59,10 @@ class _Formula(Pointwise):
         return cast(value, dtype.name) if value.dtype == working.name else value
 
 
-def _is_constant(value: Any) -> bool:
-    return all(map(_is_constant, value)) if type(value) in (tuple, frozenset) else vocabulary.is_stateless(value)
+def _is_constant(value: object) -> bool:
+    if type(value) is tuple or type(value) is frozenset:
+        return all(map(_is_constant, value))
+    return vocabulary.is_stateless(value)
 
 
 def _times_slopes(g: Expr, out: Expr, *args: Expr) -> tuple[Expr | None, ...]:

@@ -77,7 +77,7 @@ def _converting(kind: type, convert: Callable[[Any], Any]) -> type:
     return Converter(kind.__name__, (), {})
 
 
-def _import(name: str, *args: Any, **kwargs: Any) -> Any:
+def _import(name: str, *args: Any, **kwargs: Any) -> object:
     return translate(builtins.__import__(name, *args, **kwargs))
 
 
@@ -88,7 +88,7 @@ _CONVERTERS: dict[Any, type] = {
 }
 
 
-def translate(value: Any) -> Any:
+def translate(value: object) -> object:
     """What a value becomes inside a formula."""
     if value is math or value is float or value is int:
         return _MATH if value is math else _CONVERTERS[value]

@@ -169,7 +169,7 @@ class Witness(Recorder):
                 for key in [key for key, value in group.items() if not purity.is_constant(value)]:
                     reach.visit(table.pin(key), source.then(f"[{key!r}]"))
 
-    def read_live(self, group: dict[str, object], key: str, index: int | None, value: Any) -> Any:
+    def read_live(self, group: dict[str, object], key: str, index: int | None, value: Any) -> object:
         if self.deferred and not self.is_deferring:
             self.refuse("steps an optimizer after its scheduler")
         self.stepped.add(id(group))
