@@ -113,7 +113,7 @@ def test_the_check_and_refusals(lib):
     with pytest.warns(lib.jit.TracerWarning, match="does not match"):
         traced = lib.jit.trace(network(lib), normal(lib, 8, 3))
     assert isinstance(traced, lib.jit.ScriptModule) and lib.jit.script(traced) is traced
-    with pytest.raises(RuntimeError, match="cannot be replaced"):
+    with pytest.raises(RuntimeError, match="ScriptModule"):
         setattr(traced, "0", lib.nn.ReLU())
 
 

@@ -134,7 +134,7 @@ class _LazyConvXdMixin(_LazyLayer):
     def _get_in_channels(self, input: Tensor) -> int:
         rank = self._get_num_spatial_dims()
         if input.ndim not in (rank + 1, rank + 2):
-            raise RuntimeError(f"Expected {rank + 1}D or {rank + 2}D input, but got one of shape {list(input.shape)}")
+            raise RuntimeError(f"the input needs {rank + 1} or {rank + 2} dims, but has shape {list(input.shape)}")
         return input.shape[-rank - 1]
 
     def initialize_parameters(self: Any, input: Tensor, *args: Any, **kwargs: Any) -> None:
