@@ -49,7 +49,7 @@ def _check_root(root: int, group: ProcessGroup | None) -> int:
     return root
 
 
-def _combine(op: ReduceOp, values: NDArray[Any], _: NDArray[Any]) -> None:
+def _combine(op: ReduceOp, values: NDArray[np.generic], _: NDArray[np.generic]) -> None:
     group, name = world(), {ReduceOp.AVG: "SUM", ReduceOp.PRODUCT: "PROD"}.get(op, op.name)
     if values.dtype.kind == "b":
         name = "LXOR" if name == "BXOR" else "LAND" if name in ("PROD", "MIN", "BAND") else "LOR"
@@ -57,12 +57,12 @@ def _combine(op: ReduceOp, values: NDArray[Any], _: NDArray[Any]) -> None:
         group.wait(group.ranks.Iallreduce(group.mpi.IN_PLACE, values[part], getattr(group.mpi, name)))
 
 
-def _send_to_all(root: int, values: NDArray[Any], _: object = None) -> None:
+def _send_to_all(root: int, values: NDArray[np.generic], _: object = None) -> None:
     for part in pieces(values):
         world().wait(world().ranks.Ibcast(values[part].view(np.uint8), root))
 
 
-def _collect(own: NDArray[Any], everyone: NDArray[Any]) -> None:
+def _collect(own: NDArray[np.generic], everyone: NDArray[np.generic]) -> None:
     group = world()
     rows = everyone.reshape(group.size(), own.size)
     for part in pieces(own, group.size()):
@@ -109,7 +109,7 @@ def _all_reduce(plan: Plan, tensor: Ref, op: ReduceOp) -> None:
 def average(plan: Plan, ranks: Ref, *tensors: Ref) -> None:
     """Average a bucket over `ranks`, a tensor that holds either the number of all the ranks, or 1 to do nothing."""
 
-    def add_up(count: NDArray[Any], values: NDArray[Any], out: NDArray[Any]) -> None:
+    def add_up(count: NDArray[np.generic], values: NDArray[np.generic], out: NDArray[np.generic]) -> None:
         if count.item() > 1:
             _combine(ReduceOp.SUM, values, out)
 
@@ -121,7 +121,7 @@ def follow(plan: Plan, due: Ref, *args: Any) -> None:
     """If `due` holds True, overwrite a bucket with rank 0's. Only if `patient` does rank 0 wait for the others."""
     *tensors, topic, patient = args
 
-    def send(flag: NDArray[Any], values: NDArray[Any], _: object) -> None:
+    def send(flag: NDArray[np.generic], values: NDArray[np.generic], _: object) -> None:
         group = world()
         if flag.item() and group.rank():
             group.job.read(values.view(np.uint8), topic, group.timeout)

@@ -10,7 +10,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,15 @@ from numbagrad.distributed import lookout
 from numbagrad.extras import needing
 from numbagrad.runtime import host, threads
 
+if TYPE_CHECKING:
+    from mpi4py.MPI import Request
+
 _SPIN_SECONDS = 0.1  # after which a waiting rank sleeps between polls. A message moves only while it is polled
 PIECE_BYTES = 2**30  # of one message, since MPI counts in C ints
 _COLLECTIVES, _LETTERS = range(2)
 
 
-def pieces(values: NDArray[Any], share: int = 1) -> Iterator[slice]:
+def pieces(values: NDArray[np.generic], share: int = 1) -> Iterator[slice]:
     """The parts of a flat array to send in turn, if a message holds `share` such parts."""
     step = max(PIECE_BYTES // (values.itemsize * share), 1)
     return (slice(start, start + step) for start in range(0, values.size, step))
@@ -52,7 +55,7 @@ class _Job:
         self.topics = itertools.count()
         atexit.register(self.leave)
 
-    def wait(self, requests: list[Any], timeout: float, kind: int = _COLLECTIVES) -> None:
+    def wait(self, requests: list["Request"], timeout: float, kind: int = _COLLECTIVES) -> None:
         observer.note_message()
         self.waiting, start = True, time.monotonic()
         while not self.mpi.Request.Testall(requests):
@@ -137,7 +140,7 @@ class ProcessGroup:
         """The number of processes."""
         return self._size
 
-    def wait(self, request: Any) -> None:
+    def wait(self, request: "Request") -> None:
         """Finish a collective, or raise if it never can."""
         self.job.wait([request], self.timeout)
 

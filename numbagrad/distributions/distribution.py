@@ -91,11 +91,11 @@ class Distribution:
             raise ValueError(f"validate_args must be True or False, not {value!r}")
         Distribution._validate_args = value
 
-    def _get_checked_instance(self, cls: type, _instance: Any = None) -> Any:
+    def _get_checked_instance(self, cls: type, _instance: Self | None = None) -> Self:
         """An empty instance, for a subclass's own `expand` to fill."""
         return object.__new__(type(self)) if _instance is None else _instance
 
-    def expand(self, batch_shape: Sizes, _instance: Any = None) -> Self:
+    def expand(self, batch_shape: Sizes, _instance: Self | None = None) -> Self:
         """The same distribution with its parameters, and any distribution that it wraps, broadcast to a batch."""
         new = copy.copy(self) if _instance is None else _instance
         vars(new).update(vars(self), _batch_shape=Size(batch_shape))

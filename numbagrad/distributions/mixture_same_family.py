@@ -5,6 +5,7 @@ from typing import Any
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions.categorical import Categorical
+from numbagrad.distributions.constraints import Constraint
 from numbagrad.distributions.distribution import Distribution, Sizes
 
 
@@ -41,12 +42,12 @@ class MixtureSameFamily(Distribution):
             parts = state["_mixture_distribution"], state["_component_distribution"]
             MixtureSameFamily.__init__(self, *parts, state.get("_validate_args"))
 
-    def expand(self, batch_shape: Sizes, _instance: Any = None) -> Any:
+    def expand(self, batch_shape: Sizes, _instance: "MixtureSameFamily | None" = None) -> "MixtureSameFamily":
         components = self.component_distribution.expand((*batch_shape, self.component_distribution.batch_shape[-1]))
         return MixtureSameFamily(self.mixture_distribution.expand(batch_shape), components, self._validate_args)
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Constraint:
         """That of the components."""
         return self.component_distribution.support
 

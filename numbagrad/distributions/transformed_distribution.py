@@ -5,6 +5,7 @@ from typing import Any
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions.composition import ComposeTransform, Transform, widened
+from numbagrad.distributions.constraints import Constraint
 from numbagrad.distributions.distribution import Distribution, Sizes
 from numbagrad.distributions.independent import Independent
 from numbagrad.distributions.utils import sum_rightmost
@@ -45,7 +46,7 @@ class TransformedDistribution(Distribution):
         super().__init__(shape[:batch], shape[batch:], validate_args)
 
     @property
-    def support(self) -> Any:
+    def support(self) -> Constraint:
         """The last transform's codomain, or with no transforms the base's support."""
         if not self.transforms:
             return self.base_dist.support

@@ -7,6 +7,9 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+from numpy.typing import NDArray
+
 import numbagrad
 from numbagrad.autograd.hooks import hooks_after_accumulation
 from numbagrad.core import observer
@@ -109,10 +112,10 @@ class DistributedDataParallel(Module):
     def require_forward_param_sync(self, due: bool) -> None:
         self.reducer.buffers_due.fill_(due)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in super().__getstate__().items() if name != "reducer"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         super().__setstate__({"parameters_to_ignore": set(), "static_graph": False} | state)
         if "broadcast_buffers" in state:  # its name in version 0.1
             self.forward_sync_buffers = vars(self).pop("broadcast_buffers")
@@ -129,7 +132,7 @@ class DistributedDataParallel(Module):
         self.require_forward_param_sync = averaging
         return output
 
-    def _run_ddp_forward(self, *inputs: Any, **kwargs: Any) -> Any:
+    def _run_ddp_forward(self, *inputs: object, **kwargs: object) -> Any:
         return self.module(*inputs, **kwargs)
 
     def _sync_buffers(self) -> None:
@@ -228,7 +231,7 @@ def _average(reference: weakref.ref[DistributedDataParallel]) -> None:
 
 @primitive(settings=1)
 def _complain_if_due(plan: Plan, ranks: Ref, names: str) -> None:
-    def check(count: Any) -> None:
+    def check(count: NDArray[np.generic]) -> None:
         if count.item() > 1:
             raise RuntimeError(f"{names} did not receive a gradient: pass find_unused_parameters=True")
 

@@ -190,7 +190,7 @@ def _checked(variant: _Variant, operands: Sequence[Any]) -> list[Ref]:
     return refs
 
 
-def _plan_parameter(plan: Plan, variant: _Variant, numbers: list[Any], refs: list[Ref]) -> None:
+def _plan_parameter(plan: Plan, variant: _Variant, numbers: list[Ref | Scalar], refs: list[Ref]) -> None:
     sources = numbers + refs
     stand_ins = [
         Ref(slot, 0, layout_of((), source.dtype)) if isinstance(source, Ref) else Scalar(slot, source.type)
@@ -217,12 +217,12 @@ class FusedOptimizer(BuiltinOptimizer):
 
     __rule: ClassVar[type[Rule]]
 
-    def __init_subclass__(cls, rule: type[Rule] | None = None, **kwargs: Any) -> None:
+    def __init_subclass__(cls, rule: type[Rule] | None = None, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         if rule:
             cls.__rule = rule
 
-    def __init__(self, params: ParamsT, **defaults: Any) -> None:
+    def __init__(self, params: ParamsT, **defaults: object) -> None:
         super().__init__(params, defaults)
 
     def add_param_group(self, param_group: Group) -> None:

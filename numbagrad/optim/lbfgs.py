@@ -112,7 +112,7 @@ def _direction(state: dict[str, Any], grad: Tensor) -> Tensor:
 
 
 def _search(
-    optimizer: "LBFGS", objective: Callable[[], Any], start: _Point, direction: Tensor, t: float, trials: int
+    optimizer: "LBFGS", objective: Callable[[], float | Tensor], start: _Point, direction: Tensor, t: float, trials: int
 ) -> _Point:
     if (method := optimizer.param_groups[0]["line_search_fn"]) != "strong_wolfe":
         raise RuntimeError(f"line_search_fn must be None or 'strong_wolfe', but is {method!r}")
@@ -189,7 +189,7 @@ class LBFGS(Optimizer):
             p.copy_(value)
 
     def _directional_evaluate(
-        self, closure: Callable[[], Any], x: list[Tensor], t: float, d: Tensor
+        self, closure: Callable[[], float | Tensor], x: list[Tensor], t: float, d: Tensor
     ) -> tuple[float, Tensor]:
         """The loss and its gradient at `x + t * d`. The parameters are left at `x`."""
         self._add_grad(t, d)

@@ -14,7 +14,7 @@ from numbagrad.optim.optimizer import Group, Optimizer, ParamsT, check_range
 Update = Callable[[Tensor, Tensor, dict[str, Tensor]], None]  # of a parameter, its gradient and its state
 
 
-def _step(optimizer: Optimizer, closure: Callable[[], Any] | None, update_for: Callable[[Group], Update]) -> Any:
+def _step(optimizer: Optimizer, closure: Callable[[], object] | None, update_for: Callable[[Group], Update]) -> object:
     if hasattr(optimizer, "_init_group"):
         refuse_init_group(optimizer)
     loss = None if closure is None else enable_grad()(closure)()

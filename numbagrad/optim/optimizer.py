@@ -154,7 +154,7 @@ class Optimizer:
         for hook in _hooks_of(self, "load_state_dict_post"):
             hook(self)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -162,11 +162,11 @@ class Optimizer:
         _prepare_for_hooks(self)
 
     @staticmethod
-    def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
+    def profile_hook_step(func: Callable[..., object]) -> Callable[..., object]:
         """A `step` that runs the hooks around `func`."""
 
         @functools.wraps(func)
-        def step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        def step(self: Optimizer, *args: object, **kwargs: object) -> object:
             if (
                 getattr(self, "_optimizer_step_pre_hooks", None)
                 or getattr(self, "_optimizer_step_post_hooks", None)
@@ -240,8 +240,8 @@ def _passed_through(optimizer: Optimizer, moment: str, state_dict: StateDict) ->
 
 
 def _step_between_hooks(
-    optimizer: Optimizer, step: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
+    optimizer: Optimizer, step: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> object:
     for hook in [*_global_optimizer_pre_hooks.values(), *_hooks_of(optimizer, "step_pre")]:
         if (changed := hook(optimizer, args, kwargs)) is not None:
             if not isinstance(changed, tuple) or len(changed) != 2:
@@ -253,7 +253,7 @@ def _step_between_hooks(
     return result
 
 
-def _parameters_of(groups: list[Group]) -> list[Any]:
+def _parameters_of(groups: list[Group]) -> list[Tensor]:
     return [parameter for group in groups for parameter in group["params"]]
 
 
@@ -277,7 +277,7 @@ def _list_parameters(group: Group) -> None:
     group["params"] = given
 
 
-def _converted(value: Any, parameter: Tensor, key: object = None) -> Any:
+def _converted(value: Any, parameter: Tensor, key: object = None) -> object:
     """Loaded state in its parameter's dtype. A count of steps keeps its own."""
     if isinstance(value, Tensor):
         return value.to(parameter.dtype) if key != "step" and parameter.dtype.is_floating_point else value

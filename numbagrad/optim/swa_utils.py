@@ -105,7 +105,7 @@ class AveragedModel(Module):
         self.register_buffer("n_averaged", numbagrad.tensor(0))
         self.avg_fn, self.multi_avg_fn, self.use_buffers = avg_fn, multi_avg_fn, use_buffers
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, *args: object, **kwargs: object) -> Any:
         """Run the averaged copy."""
         return self.module(*args, **kwargs)
 

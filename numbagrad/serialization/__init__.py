@@ -6,7 +6,7 @@ import os
 import pickle
 import warnings
 from collections.abc import Callable
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 from numbagrad.core.device import check_device
 from numbagrad.serialization import archive, atomic, legacy, safetensors, tar, writer
@@ -25,16 +25,16 @@ DEFAULT_PROTOCOL = 2
 _FORCE_SAFE, _FORCE_UNSAFE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 
 
-def _is_path(f: Any) -> bool:
+def _is_path(f: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(f, str | os.PathLike)
 
 
-def _is_safetensors(f: Any) -> bool:
+def _is_safetensors(f: object) -> bool:
     return _is_path(f) and os.fsdecode(f).endswith(".safetensors")
 
 
 def save(
-    obj: Any,
+    obj: object,
     f: Any,
     pickle_module: Any = pickle,
     pickle_protocol: int = DEFAULT_PROTOCOL,
@@ -70,7 +70,7 @@ def load(
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
-    **pickle_load_args: Any,
+    **pickle_load_args: object,
 ) -> Any:
     """Read what `save` wrote, in either library. By default no code from the file runs.
 
@@ -98,7 +98,7 @@ def load(
             raise CheckpointError(f"cannot load {name}: {cause}") from error
 
 
-def _format_of(head: bytes, named_safetensors: bool) -> Callable[[IO[bytes], Reader], Any]:
+def _format_of(head: bytes, named_safetensors: bool) -> Callable[[IO[bytes], Reader], object]:
     """How to read a file that starts with these bytes."""
     if head.startswith(archive.MAGIC):
         return archive.read

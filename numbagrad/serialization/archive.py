@@ -33,7 +33,7 @@ def write(pickled: Pickled, file: Any, note_byteorder: bool) -> None:
                 stream.write(data)
 
 
-def read(file: IO[bytes], reader: Reader) -> Any:
+def read(file: IO[bytes], reader: Reader) -> object:
     archive, end = _archive_here(file)
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "constants.pkl" in entries:

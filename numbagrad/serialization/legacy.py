@@ -3,13 +3,13 @@
 import pickle
 import struct
 import sys
-from typing import IO, Any
+from typing import IO
 
 from numbagrad.core import dtypes
 from numbagrad.runtime import storage
 from numbagrad.serialization.errors import CheckpointError
 from numbagrad.serialization.reader import Reader, fill
-from numbagrad.serialization.streams import length_of
+from numbagrad.serialization.streams import Sink, length_of
 from numbagrad.serialization.writer import Pickled
 
 _NUMBER, _VERSION = 0x1950A86A20F9469CFC6C, 1001
@@ -17,7 +17,7 @@ MAGICS = _NUMBER.to_bytes(10, "little"), str(_NUMBER).encode()  # as binary and 
 COUNT = struct.Struct("<q")
 
 
-def write(pickled: Pickled, file: Any) -> None:
+def write(pickled: Pickled, file: Sink) -> None:
     for value in (_NUMBER, _VERSION, {"protocol_version": _VERSION, "little_endian": sys.byteorder == "little"}):
         pickle.dump(value, file, 2)
     file.write(pickled.structure)
@@ -27,7 +27,7 @@ def write(pickled: Pickled, file: Any) -> None:
         file.write(stored.data)
 
 
-def read(file: IO[bytes], reader: Reader) -> Any:
+def read(file: IO[bytes], reader: Reader) -> object:
     size = length_of(file) - file.tell()
     for _ in range(3):  # the magic number, the version, and a description of the machine
         reader.unpickle(file)

@@ -87,7 +87,7 @@ _PARTS_OF_LAYERS = {
 }
 
 
-def name_in_pytorch(value: Any) -> Name | None:
+def name_in_pytorch(value: object) -> Name | None:
     """Layers go by `torch.nn.Linear`, which both libraries have wherever they define it."""
     if id(value) in _NAMES:
         return _NAMES[id(value)]
@@ -104,7 +104,7 @@ def name_in_pytorch(value: Any) -> Name | None:
 class _IdleHook:
     """Stands for the hooks with which PyTorch's `spectral_norm` tells its state dicts from those before 1.0."""
 
-    def __call__(self, *args: Any) -> None:
+    def __call__(self, *args: object) -> None:
         pass
 
 
@@ -129,7 +129,7 @@ def _public(module: str, name: str) -> Name:
     return module, name
 
 
-def find_counterpart(module: str, name: str) -> Any:
+def find_counterpart(module: str, name: str) -> object:
     """Our version of something of PyTorch's or torchvision's, from the nearest package that has it."""
     if name == "_VariableFunctionsClass":  # whose attributes are the top-level functions
         return numbagrad

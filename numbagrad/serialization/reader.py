@@ -27,12 +27,12 @@ _OPCODES: dict[int, Any] = pickle._Unpickler.dispatch
 _allowed: list[Any] = []
 
 
-def add_safe_globals(safe_globals: Iterable[Any]) -> None:
+def add_safe_globals(safe_globals: Iterable[object]) -> None:
     """Let `load` use these classes and functions. An entry may be `(object, "the.name.in.the.file")`."""
     _allowed.extend(entry for entry in safe_globals if entry not in _allowed)
 
 
-def get_safe_globals() -> list[Any]:
+def get_safe_globals() -> list[object]:
     """What `add_safe_globals` has allowed so far."""
     return list(_allowed)
 
@@ -43,7 +43,7 @@ def clear_safe_globals() -> None:
 
 
 @contextlib.contextmanager
-def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
+def safe_globals(safe_globals: Iterable[object]) -> Iterator[None]:
     """`add_safe_globals`, for the length of a `with` block."""
     added = [entry for entry in safe_globals if entry not in _allowed]
     add_safe_globals(added)
@@ -53,7 +53,7 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
         _allowed[:] = [entry for entry in _allowed if entry not in added]
 
 
-def _allowed_by_name() -> dict[str, Any]:
+def _allowed_by_name() -> dict[str, object]:
     found = {}
     for entry in _allowed:
         value, name = entry if isinstance(entry, tuple) else (entry, f"{defined_in(entry)}.{entry.__qualname__}")
@@ -84,13 +84,13 @@ class _Renaming:
 
     reader: "Reader"
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if (module, name) in names.OBJECTS:
             return names.OBJECTS[module, name]
         names.check_supported(module, name)
         return self.find_other(module, name)
 
-    def find_other(self, module: str, name: str) -> Any:
+    def find_other(self, module: str, name: str) -> object:
         if module.partition(".")[0] in ("torch", "torchvision"):
             return names.find_counterpart(module, name)
         unpickler: Any = super()
@@ -114,7 +114,7 @@ class _Unpickler(_Renaming, pickle._Unpickler):
 
 
 class _SafeUnpickler(_Unpickler):
-    def find_other(self, module: str, name: str) -> Any:
+    def find_other(self, module: str, name: str) -> object:
         module, name = _compat_pickle.NAME_MAPPING.get((module, name), (module, name))  # protocol 2 has Python 2's
         module = old_pickles.MOVED.get(module, module)
         known, path = _PLAIN | _allowed_by_name(), f"{_compat_pickle.IMPORT_MAPPING.get(module, module)}.{name}"
@@ -141,7 +141,7 @@ class _SafeUnpickler(_Unpickler):
     dispatch: ClassVar[dict[int, Any]] = _OPCODES | {pickle.BUILD[0]: build, pickle.BYTEARRAY8[0]: read_bytearray}
 
 
-def default_restore_location(storage: UntypedStorage, location: Any) -> UntypedStorage:
+def default_restore_location(storage: UntypedStorage, location: object) -> UntypedStorage:
     """Put a storage on a device, which can only be the CPU."""
     check_device(location)
     return storage
@@ -178,7 +178,7 @@ class Reader:
             unpickler.persistent_load = resolve
         return unpickler.load()
 
-    def _resolve(self, provide: Provide, tag: str | bytes, *details: Any) -> Any:
+    def _resolve(self, provide: Provide, tag: str | bytes, *details: Any) -> object:
         if _text(tag) == "module":  # the legacy format keeps a class's source beside it
             return details[0]
         if _text(tag) != "storage":
@@ -186,7 +186,7 @@ class Reader:
         whole, view = self.storage(provide, *details[:4]), details[4:]
         return rebuilding.part_of(whole, *view[0][1:]) if any(view) else whole
 
-    def storage(self, provide: Provide, kind: Any, key: Any, location: Any, numel: int) -> TypedStorage:
+    def storage(self, provide: Provide, kind: object, key: str, location: str | bytes, numel: int) -> TypedStorage:
         """The storage with this key, which is read and placed only once."""
         if type(kind) is not names.StorageType or not rebuilding.are_counts(numel):
             raise CheckpointError(f"its reference to storage {key!r} is malformed")
@@ -205,7 +205,7 @@ class Reader:
         return loaded if placed is None else placed
 
 
-def _text(value: Any) -> str:
+def _text(value: str | bytes) -> str:
     """A string that Python 2 wrote is bytes under `encoding="bytes"`."""
     return value.decode("ascii") if isinstance(value, bytes) else value
 

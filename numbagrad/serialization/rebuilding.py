@@ -1,5 +1,6 @@
 """The functions that a checkpoint's pickle calls to make its tensors. None of them trusts its arguments."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numbagrad.core import dtypes
@@ -32,8 +33,8 @@ def part_of(whole: TypedStorage, offset: int, numel: int) -> TypedStorage:
 
 
 def tensor(
-    stored: TypedStorage, offset: int, size: Any, stride: Any, requires_grad: bool = False, hooks: Any = None,
-    flags: Any = None,
+    stored: TypedStorage, offset: int, size: Sequence[int], stride: Sequence[int], requires_grad: bool = False,
+    hooks: object = None, flags: Mapping[str, bool] | None = None,
 ) -> Tensor:  # fmt: skip
     if type(stored) is not TypedStorage or flags:
         raise CheckpointError("a tensor has no storage, or is a lazily negated view")
@@ -45,8 +46,8 @@ def tensor(
 
 
 def tensor_of_dtype(
-    stored: TypedStorage, offset: int, size: Any, stride: Any, requires_grad: bool, hooks: Any, dtype: Any,
-    flags: Any = None,
+    stored: TypedStorage, offset: int, size: Sequence[int], stride: Sequence[int], requires_grad: bool, hooks: object,
+    dtype: dtypes.dtype, flags: Mapping[str, bool] | None = None,
 ) -> Tensor:  # fmt: skip
     """PyTorch's newer dtypes have no class of storage."""
     if type(stored) is not TypedStorage or type(dtype) is not dtypes.dtype:
@@ -54,21 +55,21 @@ def tensor_of_dtype(
     return tensor(TypedStorage(stored._memory, dtype), offset, size, stride, requires_grad, hooks, flags)
 
 
-def tensor_from_device(data: Any, dtype: dtypes.dtype, device: Any, requires_grad: bool) -> Tensor:
+def tensor_from_device(data: Any, dtype: dtypes.dtype, device: object, requires_grad: bool) -> Tensor:
     """A device with no storages, such as a TPU, saves a copy as a tensor or an array."""
     copy = data.detach() if isinstance(data, Tensor) else from_array(data)
     return copy.to(dtype).requires_grad_(requires_grad)
 
 
-def parameter(data: Tensor, requires_grad: bool, hooks: Any) -> Tensor:
+def parameter(data: Tensor, requires_grad: bool, hooks: object) -> Tensor:
     return Parameter(data, requires_grad)
 
 
-def parameter_with_state(data: Tensor, requires_grad: bool, hooks: Any, state: Any) -> Tensor:
+def parameter_with_state(data: Tensor, requires_grad: bool, hooks: object, state: Any) -> Tensor:
     return _with_state(Parameter(data, requires_grad), state)
 
 
-def subclass(rebuild: Any, cls: type[Tensor], arguments: tuple[Any, ...], state: Any) -> Tensor:
+def subclass(rebuild: Callable[..., Tensor], cls: type[Tensor], arguments: tuple[object, ...], state: Any) -> Tensor:
     plain = rebuild(*arguments)
     if not (isinstance(plain, Tensor) and issubclass(cls, Tensor)):
         raise CheckpointError(f"cannot make a {cls} from a {type(plain)}")

@@ -1,7 +1,7 @@
 """`.safetensors` files, through the library of that name. They hold one flat dict of tensors."""
 
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -10,12 +10,13 @@ from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.extras import needing
 from numbagrad.serialization.errors import CheckpointError
 from numbagrad.serialization.reader import Reader
+from numbagrad.serialization.streams import Sink
 
 _DTYPES = {"BOOL": "bool", "U8": "uint8", "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64"}
 _DTYPES |= {"U16": "uint16", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 
 
-def write(tensors: Any, file: Any) -> None:
+def write(tensors: object, file: Sink) -> None:
     with needing("'safetensors>=0.8'", "writing a .safetensors file"):
         from safetensors import TensorSpec, serialize
     if not isinstance(tensors, Mapping) or not all(

@@ -2,7 +2,7 @@
 
 import io
 import os
-from typing import IO, Any
+from typing import IO
 
 
 class Sink:
@@ -14,7 +14,7 @@ class Sink:
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.position = file, 0
 
-    def write(self, data: Any) -> int:
+    def write(self, data: bytes | memoryview) -> int:
         rest = memoryview(data)
         while rest:
             taken = self.file.write(data if len(rest) == len(data) else rest)

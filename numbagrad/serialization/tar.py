@@ -5,6 +5,8 @@ import tarfile
 from typing import IO, Any
 
 from numbagrad.core import dtypes
+from numbagrad.core.tensor import Tensor
+from numbagrad.ops.interop.storages import TypedStorage
 from numbagrad.runtime import storage
 from numbagrad.serialization import rebuilding
 from numbagrad.serialization.errors import CheckpointError
@@ -14,18 +16,18 @@ from numbagrad.serialization.reader import Reader, fill
 MAGIC, MAGIC_OFFSET = b"ustar", 257
 
 
-def read(file: IO[bytes], reader: Reader) -> Any:
+def read(file: IO[bytes], reader: Reader) -> object:
     with tarfile.open(fileobj=file, mode="r:") as archive:
         if not {"storages", "tensors", "pickle"} <= set(archive.getnames()):
             raise CheckpointError("it is a tar file, but not a checkpoint: extract the checkpoint from it")
         parts: dict[str, Any] = {name: archive.extractfile(name) for name in ("storages", "tensors", "pickle")}
-        objects = _storages(parts["storages"], archive.getmember("storages").size, reader)
-        objects |= _tensors(parts["tensors"], objects, reader)
+        storages = _storages(parts["storages"], archive.getmember("storages").size, reader)
+        objects = storages | _tensors(parts["tensors"], storages, reader)
         # A class is referred to together with its source, and anything else by its key.
         return reader.unpickle_with(parts["pickle"], lambda key: key[0] if type(key) is tuple else objects[int(key)])
 
 
-def _storages(file: IO[bytes], size: int, reader: Reader) -> dict[int, Any]:
+def _storages(file: IO[bytes], size: int, reader: Reader) -> dict[int, TypedStorage]:
     def provide(key: str, dtype: dtypes.dtype, nbytes: int) -> storage.Storage:
         if nbytes > size:
             raise CheckpointError(f"it is truncated: storage {key} has {nbytes} bytes, but they all have {size}")
@@ -40,7 +42,7 @@ def _storages(file: IO[bytes], size: int, reader: Reader) -> dict[int, Any]:
     return found
 
 
-def _tensors(file: IO[bytes], storages: dict[int, Any], reader: Reader) -> dict[int, Any]:
+def _tensors(file: IO[bytes], storages: dict[int, TypedStorage], reader: Reader) -> dict[int, Tensor]:
     found = {}
     for _ in range(reader.unpickle(file)):
         key, storage_key, _ = reader.unpickle(file)

@@ -28,7 +28,7 @@ class Pickled(NamedTuple):
     storages: dict[str, Stored]
 
 
-def dumps(value: Any, module: Any, protocol: int, legacy: bool) -> Pickled:
+def dumps(value: object, module: Any, protocol: int, legacy: bool) -> Pickled:
     """Pickle with a module such as `pickle`, `dill` or `cloudpickle`."""
     output = io.BytesIO()
     writer = _writer_for(module.Pickler)(output, protocol)
@@ -55,7 +55,7 @@ class _Writer(pickle._Pickler):
     storages: dict[object, tuple[str, Stored]]
     other: Any = None
 
-    def save(self, value: Any, save_persistent_id: bool = True) -> None:
+    def save(self, value: object, save_persistent_id: bool = True) -> None:
         pickler: Any = super()
         # In the legacy format a generator's state is ours, which would crash PyTorch's class.
         ours = self.legacy and value is Generator
@@ -65,7 +65,7 @@ class _Writer(pickle._Pickler):
         else:
             pickler.save(value, save_persistent_id)
 
-    def persistent_id(self, value: Any) -> Any:
+    def persistent_id(self, value: Any) -> object:
         if type(value) not in (TypedStorage, UntypedStorage):
             return None
         if value.dtype not in names.STORAGE_TYPES:
@@ -77,7 +77,7 @@ class _Writer(pickle._Pickler):
             raise RuntimeError(f"one storage cannot be saved both as {first.dtype} and as {value.dtype}")
         return ("storage", names.STORAGE_TYPES[value.dtype], key, "cpu", len(value)) + (None,) * self.legacy
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         if isinstance(value, Tensor) and type(value).__reduce_ex__ is Tensor.__reduce_ex__:
             return _reduce_tensor(value)
         if isinstance(value, Size):
@@ -90,7 +90,7 @@ class _Writer(pickle._Pickler):
         return reduce(value) if reduce else NotImplemented
 
 
-def _state_of(tensor: Tensor) -> Any:
+def _state_of(tensor: Tensor) -> object:
     """What its class says to keep, or else the attributes and slots that a user has set."""
     if type(tensor).__getstate__ is not object.__getstate__:
         return tensor.__getstate__()
@@ -101,7 +101,7 @@ def _state_of(tensor: Tensor) -> Any:
     return (attributes, slots) if slots else attributes
 
 
-def _reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
+def _reduce_tensor(tensor: Tensor) -> tuple[object, ...]:
     if watching := observer.current():
         watching.exposed(tensor)
     state = _state_of(tensor)

@@ -3,9 +3,13 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from types import UnionType
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from numbagrad.autograd import trees
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 PyTree: TypeAlias = Any
 Context: TypeAlias = Any
@@ -21,20 +25,23 @@ SUPPORTED_NODES: dict[Any, _Container] = {}
 
 
 def register_pytree_node(
-    cls: type, flatten_fn: Callable[..., Any], unflatten_fn: Callable[..., Any], **serialisation: object
+    cls: type,
+    flatten_fn: Callable[..., tuple[Iterable[object], Context]],
+    unflatten_fn: Callable[..., object],
+    **serialisation: object,
 ) -> None:
     """`flatten_fn(x)` gives the children and a context, from which `unflatten_fn` makes another."""
     SUPPORTED_NODES[cls] = _Container(flatten_fn, unflatten_fn)
 
 
-def _refilled(values: Iterable[Any], context: tuple[Any, list[Any]]) -> Any:
+def _refilled(values: Iterable[object], context: tuple[dict[object, object], list[object]]) -> dict[object, object]:
     empty, keys = context
     mapping = empty.copy()
     mapping.update(zip(keys, values, strict=True))
     return mapping
 
 
-def _emptied(mapping: dict[Any, Any]) -> tuple[Iterable[Any], Context]:
+def _emptied(mapping: dict[object, object]) -> tuple[Iterable[object], Context]:
     empty = mapping.copy()
     empty.clear()
     return mapping.values(), (empty, list(mapping))
@@ -46,7 +53,7 @@ for _kind in (dict, collections.OrderedDict, collections.defaultdict):
     register_pytree_node(_kind, _emptied, _refilled)
 
 
-def _kind_of(tree: PyTree) -> Any:
+def _kind_of(tree: PyTree) -> type:
     return tuple if isinstance(tree, tuple) and hasattr(tree, "_fields") else type(tree)
 
 
@@ -57,7 +64,7 @@ class _Build:
     type: Any
     context: Context
 
-    def __call__(self, children: list[Any]) -> PyTree:
+    def __call__(self, children: list[object]) -> PyTree:
         return SUPPORTED_NODES[self.type].unflatten(children, self.context)
 
 
@@ -86,7 +93,7 @@ class TreeSpec(NamedTuple):
         """How many values `unflatten` takes."""
         return sum(child.num_leaves for child in self.children) if self.structure else 1
 
-    def unflatten(self, leaves: Iterable[Any]) -> PyTree:
+    def unflatten(self, leaves: Iterable[object]) -> PyTree:
         """A tree of this structure around these leaves."""
         if len(leaves := list(leaves)) != self.num_leaves:
             raise ValueError(f"the tree has {self.num_leaves} leaves, but got {len(leaves)} values")
@@ -120,7 +127,7 @@ def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeS
     return leaves, TreeSpec(trees.flatten(tree, leaves, take_apart))
 
 
-def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> PyTree:
+def tree_unflatten(leaves: Iterable[object], treespec: TreeSpec) -> PyTree:
     """The inverse of `tree_flatten`."""
     return treespec.unflatten(leaves)
 
@@ -141,16 +148,18 @@ def tree_map(func: Callable[..., Any], tree: PyTree, *rests: PyTree, is_leaf: Is
     return spec.unflatten(map(func, leaves, *map(spec.flatten_up_to, rests)))
 
 
-def tree_map_only(kinds: Any, /, func: Callable[[Any], Any], tree: PyTree, is_leaf: IsLeaf = None) -> PyTree:
+def tree_map_only(
+    kinds: type | UnionType | tuple[type, ...], /, func: Callable[[Any], object], tree: PyTree, is_leaf: IsLeaf = None
+) -> PyTree:
     """`tree_map` of the leaves that are instances of `kinds`. The others are kept."""
     return tree_map(lambda x: func(x) if isinstance(x, kinds) else x, tree, is_leaf=is_leaf)
 
 
-def _dict_flatten(d: dict[Any, Any]) -> tuple[list[Any], Context]:
+def _dict_flatten(d: dict[Key, Value]) -> tuple[list[Value], Context]:
     return list(d.values()), list(d)
 
 
-def _dict_unflatten(values: Iterable[Any], context: Context) -> dict[Any, Any]:
+def _dict_unflatten(values: Iterable[Value], context: Context) -> dict[object, Value]:
     return dict(zip(context, values, strict=True))
 
 

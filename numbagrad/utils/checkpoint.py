@@ -5,7 +5,7 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from numbagrad.autograd import trees
 from numbagrad.autograd.function import Function
@@ -19,6 +19,9 @@ from numbagrad.core.saved import saved_values
 from numbagrad.core.tensor import Tensor, edge_to
 from numbagrad.ops.random.generator import fork_rng, state_of
 from numbagrad.runtime import abi
+
+Result = TypeVar("Result")
+_Manager = contextlib.AbstractContextManager[object]
 
 __effects__ = "guarded"
 
@@ -48,7 +51,7 @@ class _Collector(observer.Observer):
         self.leaves: list[Tensor] = []
         self.seen: set[Edge] = {None}
 
-    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+    def __call__(self, plan: Plan, operands: tuple[object, ...]) -> object:
         before = abi.state.clock
         results = super().__call__(plan, operands)
         if abi.state.clock != before:
@@ -89,17 +92,17 @@ def _drawing_from(rng_state: Tensor | None) -> Iterator[None]:
         yield
 
 
-class _Region:
+class _Region(Generic[Result]):
     """A call of a function. In place of its tensors, each of the call's nodes saves this."""
 
     def __init__(
-        self, call: Callable[[], Any], arguments: list[Tensor], rng_state: Tensor | None, early_stop: bool
+        self, call: Callable[[], Result], arguments: list[Tensor], rng_state: Tensor | None, early_stop: bool
     ) -> None:
         self.call, self.sources, self.rng_state, self.early_stop = call, arguments, rng_state, early_stop
-        self.again: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        self.again: _Manager = contextlib.nullcontext()
         self.twins: dict[int, dict[int, Node]] = {}  # for each thread that runs a backward pass
 
-    def run(self) -> Any:
+    def run(self) -> Result:
         versions = [x._version for x in self.sources]
         with _Collector() as found:
             found.add_history(result := self.call())
@@ -130,7 +133,7 @@ class _Region:
         return found.nodes
 
 
-def _differentiate(index: int, needs: Needs, grad: object, region: _Region) -> Gradients:
+def _differentiate(index: int, needs: Needs, grad: object, region: _Region[object]) -> Gradients:
     twin, create_graph = region.twin(index), is_grad_enabled()
     saved = saved_values(twin, twin.saved, create_graph)
     if not create_graph:
@@ -174,16 +177,16 @@ def _is_reentrant(use_reentrant: bool | None) -> bool:
 
 
 def checkpoint(
-    function: Callable[..., Any],
-    *args: Any,
+    function: Callable[..., Result],
+    *args: object,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
-    context_fn: Callable[[], Any] | None = None,
+    context_fn: Callable[[], tuple[_Manager, _Manager]] | None = None,
     determinism_check: str = "default",
     debug: bool = False,
     early_stop: bool = True,
-    **kwargs: Any,
-) -> Any:
+    **kwargs: object,
+) -> Result:
     """`function(*args, **kwargs)`, keeping only its arguments for the backward pass, which calls it again.
 
     The second call draws the same random numbers if `preserve_rng_state`. Unless `use_reentrant` is False, the first is
@@ -232,7 +235,7 @@ def checkpoint_sequential(
         raise ValueError(f"cannot cut {len(layers)} functions into {segments} segments")
     size = len(layers) // segments
 
-    def run(start: int, stop: int | None, x: Any) -> Any:
+    def run(start: int, stop: int | None, x: object) -> object:
         return functools.reduce(lambda value, layer: layer(value), layers[start:stop], x)
 
     for start in range(0, size * (segments - 1), size):

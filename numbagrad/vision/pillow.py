@@ -2,12 +2,12 @@
 
 import importlib
 import sys
-from typing import Any
+from types import ModuleType
 
 from numbagrad.extras import needing
 
 
-def module(name: str = "Image") -> Any:
+def module(name: str = "Image") -> ModuleType:
     """The module `PIL.<name>`, or an error that says how to install Pillow."""
     with needing("pillow", "working with PIL images"):
         return importlib.import_module(f"PIL.{name}")

@@ -9,7 +9,7 @@ from numbagrad.nn.modules.module import Module
 class OptimizedModule(Module):
     """Calls the compiled module. As in PyTorch, the original is the child `_orig_mod`, and lends its attributes."""
 
-    def __init__(self, module: Module, compiled: Callable[..., Any]) -> None:
+    def __init__(self, module: Module, compiled: Callable[..., object]) -> None:
         super().__init__()
         self._orig_mod, self.forward = module, compiled
 
@@ -28,7 +28,7 @@ class OptimizedModule(Module):
             return getattr(self.forward, name)
         return getattr(self._orig_mod, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if _is_own(self, name):
             super().__setattr__(name, value)
         else:
@@ -54,7 +54,7 @@ def _is_own(module: OptimizedModule, name: str) -> bool:
     return name == "_orig_mod" or hasattr(type(module), name)
 
 
-def _wrap(module: Module, compiled: Callable[..., Any]) -> Module:
+def _wrap(module: Module, compiled: Callable[..., object]) -> Module:
     return OptimizedModule(module, compiled)
 
 

@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, Self, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, Self, SupportsIndex, TypeAlias, TypeVar, overload
 
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn.modules.module import Module, outline
@@ -14,6 +14,7 @@ from numbagrad.nn.modules.module import Module, outline
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 Entries: TypeAlias = "Mapping[str, object] | Iterable[tuple[str, object]] | ParameterDict"
+Item = TypeVar("Item")
 AnySequence = TypeVar("AnySequence", bound="_ModuleSequence")
 
 
@@ -37,7 +38,7 @@ class _ModuleSequence(Module):
     def __len__(self) -> int:
         return len(self._modules)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Module]:
         return iter(self._modules.values())
 
     def __delitem__(self, index: int | slice) -> None:
@@ -59,7 +60,11 @@ class _ModuleSequence(Module):
         _renumber(self, modules)
         return self
 
-    def pop(self, key: int | slice) -> Any:
+    @overload
+    def pop(self, key: int) -> Module: ...
+    @overload
+    def pop(self, key: slice) -> Self: ...
+    def pop(self, key: int | slice) -> Module:
         """Remove and return the module at a position, or those in a slice. The rest are named by position again."""
         removed = self[key]  # type: ignore[index]
         del self[key]
@@ -94,7 +99,11 @@ class Sequential(_ModuleSequence):
             input = module(input)
         return input
 
-    def __getitem__(self, index: int | slice) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> Module: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Module:
         if isinstance(index, slice):
             return type(self)(OrderedDict(list(self._modules.items())[index]))
         return self._get_item_by_idx(self._modules.values(), index)
@@ -102,7 +111,7 @@ class Sequential(_ModuleSequence):
     def __setitem__(self, index: int, module: Module) -> None:
         setattr(self, self._get_item_by_idx(self._modules.keys(), index), module)
 
-    def _get_item_by_idx(self, iterator: Iterable[Any], idx: int) -> Any:
+    def _get_item_by_idx(self, iterator: Iterable[Item], idx: int) -> Item:
         return list(iterator)[_position(idx, len(self))]
 
     def extend(self, sequential: Iterable[Module]) -> Self:
@@ -138,7 +147,11 @@ class ModuleList(_ModuleSequence):
         if modules is not None:
             self.extend(modules)
 
-    def __getitem__(self, index: int | slice) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> Module: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Module:
         if isinstance(index, slice):
             return type(self)(list(self)[index])
         return self._modules[self._get_abs_string_index(index)]
@@ -176,7 +189,7 @@ class ModuleDict(Module):
         if modules is not None:
             self.update(modules)
 
-    def __getitem__(self, key: str) -> Any:
+    def __getitem__(self, key: str) -> Module:
         return self._modules[key]
 
     def __setitem__(self, key: str, value: Module) -> None:
@@ -198,15 +211,15 @@ class ModuleDict(Module):
         """The modules' names."""
         return self._modules.keys()
 
-    def values(self) -> ValuesView[Any]:
+    def values(self) -> ValuesView[Module]:
         """The modules."""
         return self._modules.values()
 
-    def items(self) -> ItemsView[str, Any]:
+    def items(self) -> ItemsView[str, Module]:
         """(name, module) for each module."""
         return self._modules.items()
 
-    def pop(self, key: str) -> Any:
+    def pop(self, key: str) -> Module:
         """Remove a module and return it."""
         module = self[key]
         del self[key]

@@ -47,7 +47,7 @@ class _ConvNd(Module):
             self.register_parameter("bias", None)
         self.reset_parameters()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         super().__setstate__(state)
         vars(self).setdefault("padding_mode", "zeros")
         vars(self).setdefault("_reversed_padding_repeated_twice", _sides(self))  # version 0.1 did not keep it

@@ -13,6 +13,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.utils.hooks import Hooks
 
 Hook = Callable[..., Any]
+Grads = tuple[Tensor | None, ...]
 Member = TypeVar("Member")
 CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 HOOK_OPTIONS = ("_forward_pre_hooks_with_kwargs", "_forward_hooks_with_kwargs", "_forward_hooks_always_called")
@@ -38,9 +39,9 @@ def run_pre_hooks(
     shared: Hooks,
     own: Hooks,
     with_kwargs: Container[int],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+) -> tuple[tuple[object, ...], dict[str, object]]:
     """The arguments for `forward`, after the pre-hooks that all modules share and then the module's own."""
     for key, hook in [*shared.items(), *own.items()]:
         if key not in with_kwargs:
@@ -65,33 +66,33 @@ def _tap() -> type[autograd.Function]:
             return tuple([tensor.clone() for tensor in tensors])  # copies, which the module may overwrite
 
         @staticmethod
-        def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        def backward(ctx: Any, *grads: Tensor) -> Grads:
             return None, *ctx.change(grads)
 
     return BackwardHookFunction
 
 
-def _placed(items: Sequence[Any], positions: list[int], values: Sequence[Any]) -> tuple[Any, ...]:
+def _placed(items: Sequence[object], positions: list[int], values: Sequence[object]) -> tuple[object, ...]:
     """The items, with `values` in place of those at `positions`."""
     new = dict(zip(positions, values, strict=True))
     return tuple([new.get(position, item) for position, item in enumerate(items)])
 
 
-def _tapped(values: tuple[Any, ...], change: Hook) -> tuple[Any, ...]:
+def _tapped(values: tuple[object, ...], change: Hook) -> tuple[object, ...]:
     """Copies of the values, whose gradients backward passes through `change`, with None for what is not a tensor.
 
     If none of them requires a gradient, the same tuple comes back.
     """
-    positions = [i for i, value in enumerate(values) if isinstance(value, Tensor)]
-    nothing = (None,) * len(values)
+    tensors = {i: value for i, value in enumerate(values) if isinstance(value, Tensor)}
+    positions, nothing = list(tensors), (None,) * len(values)
 
-    def change_present(grads: Sequence[Any]) -> list[Any]:
+    def change_present(grads: Sequence[Tensor | None]) -> list[Tensor | None]:
         changed = change(_placed(nothing, positions, grads))
         return [changed[i] for i in positions]
 
-    if not any(values[i].requires_grad for i in positions):
+    if not any(tensor.requires_grad for tensor in tensors.values()):
         return values
-    return _placed(values, positions, _tap().apply(change_present, *[values[i] for i in positions]))
+    return _placed(values, positions, _tap().apply(change_present, *tensors.values()))
 
 
 def _first_tensor(output: Any) -> Tensor:
@@ -106,9 +107,9 @@ class BackwardHooks:
     def __init__(self, module: object, before: list[Hook], after: list[Hook], older: list[Hook]) -> None:
         self.module, self.before, self.after, self.older = module, before, after, older
         self.active = bool(self.before or self.after) and is_grad_enabled()
-        self.grad_output: tuple[Any, ...] | None = None
+        self.grad_output: Grads | None = None
 
-    def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def watch_inputs(self, args: tuple[object, ...]) -> tuple[object, ...]:
         """The arguments to give `forward`, so that the full hooks see their gradients."""
         tapped = _tapped(args, self._leave) if self.active and self.after else args
         self.count, self.reaches_inputs = len(args), tapped is not args
@@ -125,17 +126,17 @@ class BackwardHooks:
                 node_hooks.register_hook(node, functools.partial(hook, self.module))
         return output
 
-    def _enter(self, grad_output: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _enter(self, grad_output: Grads) -> Grads:
         self.grad_output = grad_output = self._through(self.before, grad_output)
         if not self.reaches_inputs:
             self._leave((None,) * self.count)
         return grad_output
 
-    def _leave(self, grad_input: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _leave(self, grad_input: Grads) -> Grads:
         grad_output, self.grad_output = self.grad_output, None
         return grad_input if grad_output is None else self._through(self.after, grad_input, grad_output)
 
-    def _through(self, hooks: list[Hook], grads: tuple[Any, ...], *others: Any) -> tuple[Any, ...]:
+    def _through(self, hooks: list[Hook], grads: Grads, *others: Grads) -> Grads:
         for hook in hooks:
             if (changed := hook(self.module, grads, *others)) is not None:
                 if len(changed) != len(grads):

@@ -26,7 +26,7 @@ class LazyModuleMixin:
 
     cls_to_become: type | None = None
 
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self: Any, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
         _wait_for_input(self)
 
@@ -50,7 +50,7 @@ class LazyModuleMixin:
             vars(module).pop(name).remove()
         module.__class__ = module.cls_to_become or type(module)
 
-    def _lazy_load_hook(self, state_dict: dict[str, Any], prefix: str, *_: object) -> None:
+    def _lazy_load_hook(self, state_dict: dict[str, Tensor], prefix: str, *_: object) -> None:
         for name, tensor in _unshaped(self).items():
             if (saved := state_dict.get(prefix + name)) is not None and not is_lazy(saved):
                 tensor.materialize(saved.shape)
@@ -85,7 +85,7 @@ def _materialize(layer: Any, weight: tuple[int, ...], others: int) -> None:
 class _LazyLayer(LazyModuleMixin):
     """A built-in layer whose first argument, the size of the input, is left out. It is 0 until the first call."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(0, *args, **kwargs)
         _forget_shapes(self)
 

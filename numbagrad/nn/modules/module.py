@@ -7,7 +7,7 @@ import inspect
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numbagrad
 from numbagrad.core import dtypes
@@ -96,7 +96,7 @@ def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
     return add_hook(_global_module_registration_hooks, hook)
 
 
-def _empty_state() -> dict[str, Any]:
+def _empty_state() -> dict[str, object]:
     state = {"training": True, "_non_persistent_buffers_set": set(), "_is_full_backward_hook": None}
     return state | {name: {} for name in TABLES} | {n: OrderedDict() for n in CALL_HOOKS + HOOK_OPTIONS + STATE_HOOKS}
 
@@ -111,7 +111,7 @@ def _upgrade(module: Module) -> None:
     hooks.update({key: _WrappedHook(hook, module) for key, hook in hooks.items()})
 
 
-def _missing_forward(self: Module, *args: Any, **kwargs: Any) -> Any:
+def _missing_forward(self: Module, *args: object, **kwargs: object) -> NoReturn:
     """What the module computes. Every subclass that is called defines it."""
     raise NotImplementedError(f"{type(self).__name__} cannot be called, since it defines no forward method")
 
@@ -149,14 +149,14 @@ class Module(State):
     _compiled_call_impl: Callable[..., Any] | None = None
     __reads__ = (*TABLES, *CALL_HOOKS, *_SHARED_HOOKS, *_DEFAULTS, "forward")  # what the native shortcuts read
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         if (args or kwargs) and not self.call_super_init:
             raise TypeError(f"{type(self).__name__}.__init__() takes no arguments, but got {[*args, *kwargs]}")
         vars(self).update(_empty_state())
         if self.call_super_init:
             super().__init__(*args, **kwargs)
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         _add_shortcuts(cls)
 
@@ -280,7 +280,7 @@ class Module(State):
 
     __call__ = _wrapped_call_impl
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_compiled_call_impl"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -407,7 +407,7 @@ def _all_forward_hooks(module: Module) -> list[tuple[int, Hook]]:
 
 
 def _run_hook(
-    module: Module, key: int, hook: Hook, args: tuple[Any, ...], kwargs: dict[str, Any], output: object
+    module: Module, key: int, hook: Hook, args: tuple[object, ...], kwargs: dict[str, object], output: object
 ) -> object:
     with_kwargs = key in module._forward_hooks_with_kwargs or key in _global_forward_hooks_with_kwargs
     changed = hook(module, args, kwargs, output) if with_kwargs else hook(module, args, output)

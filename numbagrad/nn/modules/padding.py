@@ -1,7 +1,5 @@
 """Padding layers. `padding` is one amount, or (before, after) for the last axis, then for the one before it."""
 
-from typing import Any
-
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn.modules.module import Module
@@ -23,7 +21,7 @@ class _ConstantPadNd(Module):
         self.padding = repeated(padding, 2 * rank_among(self, ConstantPad1d, ConstantPad2d, ConstantPad3d))
         self.value = value
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         super().__setstate__({"value": 0.0} | state)  # version 0.1 kept none for padding with zeros
 
     def forward(self, input: Tensor) -> Tensor:

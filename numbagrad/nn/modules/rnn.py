@@ -4,7 +4,7 @@ import math
 import numbers
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numbagrad
@@ -130,7 +130,7 @@ class RNNBase(Module):
         if self._weights_have_changed():
             self._init_flat_weights()
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         if name in (names := self.__dict__.get("_flat_weights_names", ())) and "_flat_weights" in self.__dict__:
             self._flat_weights[names.index(name)] = value
@@ -140,7 +140,7 @@ class RNNBase(Module):
         self._init_flat_weights()
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         state = super().__getstate__() | {"_flat_weights": _stored_weights(self)}
         return {name: value for name, value in state.items() if name != "_flat_weight_refs"}
 
@@ -216,11 +216,11 @@ def _check_settings(layer: RNNBase, dropout: object) -> None:
         raise ValueError(f"proj_size has to be from 0 to below {layer.hidden_size}, but got {layer.proj_size}")
 
 
-def _attributes(layer: RNNBase) -> list[Any]:
+def _attributes(layer: RNNBase) -> list[Tensor | None]:
     return [getattr(layer, name, None) for name in layer._flat_weights_names]
 
 
-def _weights_for_call(layer: RNNBase) -> list[Any]:
+def _weights_for_call(layer: RNNBase) -> list[Tensor | None]:
     """The weights to compute with.
 
     Parametrized weights are new at every call, and `compile` cannot replay the rebuilding of `_flat_weights`. So while
@@ -233,17 +233,17 @@ def _weights_for_call(layer: RNNBase) -> list[Any]:
     return layer._flat_weights
 
 
-def _list_weights(layer: RNNBase, weights: list[Any]) -> None:
+def _list_weights(layer: RNNBase, weights: list[Tensor | None]) -> None:
     layer._flat_weights = weights
     layer._flat_weight_refs = [None if weight is None else weakref.ref(weight) for weight in weights]
 
 
-def _stored_weights(layer: RNNBase) -> list[Any]:
+def _stored_weights(layer: RNNBase) -> list[Tensor | None]:
     """The weights that the layer holds, with None for those that a parametrization computes."""
     return [layer._parameters.get(name, vars(layer).get(name)) for name in layer._flat_weights_names]
 
 
-def _each(hx: Any, change: Callable[[Tensor], Tensor]) -> Any:
+def _each(hx: Tensor | Sequence[Tensor], change: Callable[[Tensor], Tensor]) -> Tensor | tuple[Tensor, ...]:
     """Apply `change` to a state, which is one tensor or an LSTM's pair."""
     return change(hx) if isinstance(hx, Tensor) else tuple([change(state) for state in hx])
 
@@ -255,7 +255,7 @@ def _state_shape(layer: RNNBase, x: Tensor, sizes: Tensor | None, width: int) ->
 
 def _run(
     layer: RNNBase,
-    weights: list[Any],
+    weights: list[Tensor | None],
     x: Tensor,
     hx: Any,
     sizes: Tensor | None = None,
@@ -275,7 +275,7 @@ def _run(
 
 
 def _layers(
-    layer: RNNBase, flat: list[Any], x: Tensor, states: list[Tensor], sizes: Tensor | None
+    layer: RNNBase, flat: list[Tensor | None], x: Tensor, states: list[Tensor], sizes: Tensor | None
 ) -> tuple[Tensor, list[Tensor]]:
     """Run every layer and direction. `states` is [h] or [h, c], and the final ones come back in that form."""
     directions, batch = 2 if layer.bidirectional else 1, states[0]._layout.shape[1]

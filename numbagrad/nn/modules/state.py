@@ -38,14 +38,14 @@ class _IncompatibleKeys(NamedTuple):
 class _WrappedHook:
     """A load pre-hook, which may be passed its module first. The reference is weak, to avoid a cycle."""
 
-    def __init__(self, hook: Callable[..., Any], module: object = None) -> None:
+    def __init__(self, hook: Callable[..., object], module: object = None) -> None:
         functools.update_wrapper(self, hook, updated=())
         self.__setstate__({"hook": hook, "with_module": module is not None, "module": module})
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         return self.hook(_alive(self.module), *args, **kwargs) if self.with_module else self.hook(*args, **kwargs)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         state = {"hook": self.hook, "with_module": self.with_module}
         return state | {"module": _alive(self.module)} if self.with_module else state
 
@@ -55,13 +55,13 @@ class _WrappedHook:
             self.module = weakref.ref(state["module"])
 
 
-def _alive(reference: weakref.ref[Any]) -> Any:
+def _alive(reference: weakref.ref[object]) -> object:
     if (module := reference()) is None:
         raise RuntimeError("the module that this hook was registered on has been freed")
     return module
 
 
-def _without_module(hook: Callable[..., Any], module: object, *arguments: Any) -> None:
+def _without_module(hook: Callable[..., object], module: object, *arguments: object) -> None:
     """Call a hook without its first argument. It is here because pickles of version 0.1 name it."""
     hook(*arguments)
 
@@ -83,21 +83,21 @@ class State(Members):
         """Restore what `get_extra_state` returned. `load_state_dict` calls it, if a subclass overrides it."""
         raise RuntimeError(f"{type(self).__name__} has no extra state")
 
-    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+    def register_state_dict_pre_hook(self, hook: Callable[..., object]) -> RemovableHandle:
         """Call `hook(module, prefix, keep_vars)` before `state_dict` adds this module's entries."""
         return add_hook(self._state_dict_pre_hooks, hook)
 
-    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+    def register_state_dict_post_hook(self, hook: Callable[..., object]) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, local_metadata)` after `state_dict`, to edit the dict in place."""
         with contextlib.suppress(AttributeError):  # a bound method cannot be given attributes
             hook._from_public_api = True  # type: ignore[attr-defined]
         return add_hook(self._state_dict_hooks, hook)
 
-    def _register_state_dict_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+    def _register_state_dict_hook(self, hook: Callable[..., object]) -> RemovableHandle:
         """The older form, whose hook may return another dict."""
         return add_hook(self._state_dict_hooks, hook)
 
-    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., object]) -> RemovableHandle:
         """Call a hook before this module's entries are loaded. It may edit the dict, which is a copy.
 
         Its arguments are `module`, `state_dict`, `prefix`, `local_metadata`, `strict`, `missing_keys`,
@@ -106,12 +106,12 @@ class State(Members):
         return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def _register_load_state_dict_pre_hook(
-        self, hook: Callable[..., Any], with_module: bool = False
+        self, hook: Callable[..., object], with_module: bool = False
     ) -> RemovableHandle:
         """The older form, whose hook by default does not get the module."""
         return add_hook(self._load_state_dict_pre_hooks, _WrappedHook(hook, self if with_module else None))
 
-    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+    def register_load_state_dict_post_hook(self, hook: Callable[..., object]) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)` once the module and its children are loaded. It may edit the keys."""
         return add_hook(self._load_state_dict_post_hooks, hook)
 
@@ -190,7 +190,7 @@ class State(Members):
         metadata = getattr(state_dict, "_metadata", None) or {}
         keys, errors = _IncompatibleKeys([], []), list[str]()
 
-        def load(module: State, entries: dict[str, Any], prefix: str) -> None:
+        def load(module: State, entries: dict[str, object], prefix: str) -> None:
             local = {**metadata.get(prefix[:-1], {}), **({"assign_to_params_buffers": True} if assign else {})}
             module._load_from_state_dict(entries, prefix, local, True, *keys, errors)
             for name, child in module._modules.items():

@@ -76,7 +76,7 @@ def _activation_code(activation: object) -> int:
 
 
 def _residual(
-    layer: Module, x: Tensor, norm: Module, block: Callable[..., Tensor], *args: Any, **kwargs: Any
+    layer: Module, x: Tensor, norm: Module, block: Callable[..., Tensor], *args: object, **kwargs: object
 ) -> Tensor:
     return x + block(norm(x), *args, **kwargs) if layer.norm_first else norm(x + block(x, *args, **kwargs))
 
@@ -164,7 +164,7 @@ class TransformerDecoderLayer(Module):
         return self.dropout3(_fed_forward(self, x))
 
 
-def _through(layers: ModuleList, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+def _through(layers: ModuleList, x: Tensor, *args: object, **kwargs: object) -> Tensor:
     for layer in layers:
         x = layer(x, *args, **kwargs)
     return x

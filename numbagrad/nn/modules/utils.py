@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from numbagrad.core.tensor import Tensor
+
+Value = TypeVar("Value")
 
 
 def repeated(value: object, count: int) -> tuple[Any, ...]:
@@ -47,7 +49,7 @@ def check_rank(input: Tensor, *ranks: int) -> None:
         )
 
 
-def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
+def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Value], prefix: str) -> None:
     """Strip a prefix such as "module." from the keys, in place."""
     metadata = getattr(state_dict, "_metadata", {})
     for table, end in ((state_dict, ""), (metadata, ".")):

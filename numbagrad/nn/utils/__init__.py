@@ -1,7 +1,8 @@
 """Tools for parameters and their gradients."""
 
 import importlib
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import TypeVar
 
 from numbagrad.compat import module_paths
 from numbagrad.nn.utils.clip_grad import *  # noqa: F403
@@ -15,13 +16,13 @@ module_paths.also_as(__name__, "spectral_norm weight_norm")
 _Layer = TypeVar("_Layer")
 
 
-def skip_init(module_cls: type[_Layer], *args: Any, **kwargs: Any) -> _Layer:
+def skip_init(module_cls: type[_Layer], *args: object, **kwargs: object) -> _Layer:
     """Make a module whose parameters the caller will set, without advancing the random generator."""
     with fork_rng():
         return module_cls(*args, **kwargs)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> ModuleType:
     if name in ("parametrizations", "parametrize", "stateless"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

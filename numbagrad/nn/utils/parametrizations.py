@@ -1,7 +1,6 @@
 """Weight norm, spectral norm and orthogonality, through `parametrize`."""
 
 import functools
-from typing import Any
 
 import numbagrad
 from numbagrad import linalg
@@ -35,7 +34,7 @@ class _WeightNorm(Module):
         return lengths(weight, self.dim), weight
 
 
-def _rename_older_keys(name: str, module: Module, state_dict: dict[str, Any], prefix: str, *_: object) -> None:
+def _rename_older_keys(name: str, module: Module, state_dict: dict[str, Tensor], prefix: str, *_: object) -> None:
     for number, key in enumerate((f"{prefix}{name}_g", f"{prefix}{name}_v")):
         if key in state_dict:
             state_dict[f"{prefix}parametrizations.{name}.original{number}"] = state_dict.pop(key)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Parameter, Tensor
@@ -73,7 +73,7 @@ class ParametrizationList(ModuleList):
     def _names(self) -> list[str]:
         return ["original"] if self.is_tensor else [f"original{i}" for i in range(self.ntensors)]
 
-    def right_inverse(self, value: Any) -> None:
+    def right_inverse(self, value: Tensor | Sequence[Tensor]) -> None:
         """Set the inputs so that the result is `value`."""
         with no_grad():
             for module in reversed(list(self)):

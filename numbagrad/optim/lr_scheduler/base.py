@@ -26,7 +26,7 @@ def per_group(name: str, value: Any, optimizer: Optimizer) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value] * count
 
 
-def state_of(function: object) -> dict[str, Any] | None:
+def state_of(function: object) -> dict[str, object] | None:
     """What a state dict keeps of a user's callable: an object's attributes, and nothing of a function."""
     return None if isinstance(function, types.FunctionType | None) else dict(getattr(function, "__dict__", {}))
 

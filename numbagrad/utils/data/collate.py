@@ -4,9 +4,10 @@ import array
 import contextlib
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
-from typing import Any, TypeAlias
+from typing import Any, AnyStr, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 import numbagrad
 from numbagrad.core.tensor import Tensor, from_array
@@ -17,7 +18,7 @@ default_collate_err_msg_format = (
 )
 
 
-def _like_mapping(model: Any, entries: dict[Any, Any]) -> Any:
+def _like_mapping(model: Any, entries: dict[object, object]) -> object:
     """The entries in the model's class, if it can be made to hold them."""
     if type(model) is not dict:
         with contextlib.suppress(TypeError):
@@ -29,7 +30,7 @@ def _like_mapping(model: Any, entries: dict[Any, Any]) -> Any:
     return entries
 
 
-def _like_sequence(model: Any, items: list[Any]) -> Any:
+def _like_sequence(model: Any, items: list[Any]) -> object:
     """The items in the model's class, if it can be made to hold them. A plain tuple becomes a list."""
     if isinstance(model, tuple):
         return type(model)(*items) if hasattr(model, "_fields") else items
@@ -44,7 +45,7 @@ def _like_sequence(model: Any, items: list[Any]) -> Any:
     return items
 
 
-def rule_for(kind: type, rules: Rules) -> Callable[..., Any] | None:
+def rule_for(kind: type, rules: Rules) -> Callable[..., object] | None:
     """The rule for that very type, or else the first for a base of it."""
     if kind in rules:
         return rules[kind]
@@ -67,12 +68,12 @@ def collate(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Any
     raise TypeError(default_collate_err_msg_format.format(type(first)))
 
 
-def collate_tensor_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:
+def collate_tensor_fn(batch: Sequence[Tensor], *, collate_fn_map: Rules | None = None) -> Tensor:
     """Stack tensors."""
     return numbagrad.stack(batch)
 
 
-def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Any:
+def collate_numpy_array_fn(batch: Sequence[NDArray[np.generic]], *, collate_fn_map: Rules | None = None) -> Any:
     """Batch arrays as the map batches tensors."""
     first = batch[0]
     if first.dtype.kind in "OSU":
@@ -83,23 +84,23 @@ def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None
     return collate([numbagrad.as_tensor(x) for x in batch], collate_fn_map=collate_fn_map)
 
 
-def collate_numpy_scalar_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:
+def collate_numpy_scalar_fn(batch: Sequence[np.generic], *, collate_fn_map: Rules | None = None) -> Tensor:
     """NumPy's numbers keep their dtype."""
     return from_array(np.array(batch)) if len(set(map(type, batch))) == 1 else numbagrad.tensor(batch)
 
 
-def collate_float_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:
+def collate_float_fn(batch: Sequence[float], *, collate_fn_map: Rules | None = None) -> Tensor:
     """Python's floats become float64."""
     return from_array(np.frombuffer(array.array("d", batch)))  # NumPy alone would take None for NaN
 
 
-def collate_int_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Tensor:
+def collate_int_fn(batch: Sequence[int], *, collate_fn_map: Rules | None = None) -> Tensor:
     """Python's integers become int64."""
     values = np.array(batch)
     return from_array(values) if values.dtype.kind in "bi" else numbagrad.tensor(batch)
 
 
-def collate_str_fn(batch: Sequence[Any], *, collate_fn_map: Rules | None = None) -> Sequence[Any]:
+def collate_str_fn(batch: Sequence[AnyStr], *, collate_fn_map: Rules | None = None) -> Sequence[AnyStr]:
     """Strings stay as they are."""
     return batch
 

@@ -94,7 +94,7 @@ class DataLoader(Generic[T_co]):
         _refuse(self.__ready and name in _FIXED, f"a DataLoader's {name} is fixed once it is made: make a new one")
         super().__setattr__(name, value)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_iterator": None}
 
     @property

@@ -4,7 +4,7 @@ import array
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +59,7 @@ class _Stream:
     def __init__(self, source: Source) -> None:
         self.source, self.samples = source, iter(source.dataset)
 
-    def __call__(self, places: Any) -> Any:
+    def __call__(self, places: Sized) -> object:
         if not self.source.batched:
             return self.source.collate(next(self.samples))
         batch = list(itertools.islice(self.samples, len(places)))
@@ -70,7 +70,7 @@ class _Stream:
         return self.source.collate(batch)
 
 
-def _reads_like(dataset: Any, kind: type) -> bool:
+def _reads_like(dataset: object, kind: type) -> bool:
     """Whether no subclass or instance has its own way to fetch."""
     several = getattr(dataset, "__getitems__", None)
     same_item = getattr(type(dataset), "__getitem__", None) is vars(kind)["__getitem__"]
@@ -87,7 +87,7 @@ def _can_gather(dataset: Any) -> bool:
     )
 
 
-def _rows(indices: Any) -> NDArray[np.int64] | None:
+def _rows(indices: object) -> NDArray[np.int64] | None:
     """The indices as an array, or None if they are not single integers: a sample's index may be a list or a slice."""
     if isinstance(indices, np.ndarray | Tensor):
         rows = np.asarray(indices)

@@ -11,7 +11,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def _send_all(pipe: Connection, outbox: queue.SimpleQueue[bytes]) -> None:
             pipe.send_bytes(outbox.get())
 
 
-def _tasks(pipe: Connection, stop: Connection) -> Iterator[Any]:
+def _tasks(pipe: Connection, stop: Connection) -> Iterator[object]:
     """Until the worker is told to stop, or its parent dies. Tasks that are still waiting then are skipped."""
     parent = multiprocessing.parent_process()
     assert parent
@@ -101,7 +101,7 @@ class _BatchMaker:
         except Exception as error:
             self.verdict = _pickled_failure(error, self.number)
 
-    def answer(self, task: Any) -> bytes:
+    def answer(self, task: object) -> bytes:
         if self.verdict is not None:
             return self.verdict
         try:

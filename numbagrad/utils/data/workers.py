@@ -7,6 +7,7 @@ import contextlib
 import multiprocessing
 import pickle
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +52,7 @@ def _stop(workers: list[_Worker], reader: Connection, writer: Connection) -> Non
 class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
     """Each batch that is handed over makes room for one more task. After an error, the epoch goes on."""
 
-    def __init__(self, loader: DataLoader[Any]) -> None:
+    def __init__(self, loader: DataLoader[object]) -> None:
         super().__init__(loader)
         self._timeout, self._in_order, self._persistent = loader.timeout, loader.in_order, loader.persistent_workers
         self._pending = collections.deque[_Worker]()  # a worker for each answer to come, oldest first
@@ -59,7 +60,7 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
         self._start(loader)
         self._reset(loader, first_iter=True)
 
-    def _start(self, loader: DataLoader[Any]) -> None:
+    def _start(self, loader: DataLoader[object]) -> None:
         chosen = loader.multiprocessing_context
         context: Any = multiprocessing.get_context(chosen) if isinstance(chosen, str | None) else chosen
         self._crew: list[_Worker] = []
@@ -71,14 +72,14 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
             self._crew.append(_Worker(context, stop, self._source, info, loader.worker_init_fn))
 
     @property
-    def _workers(self) -> list[Any]:
+    def _workers(self) -> list[BaseProcess]:
         return [worker.process for worker in self._crew]
 
     def _shutdown_workers(self) -> None:
         self._pending.clear()
         self._finalize()
 
-    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
+    def _reset(self, loader: DataLoader[object], first_iter: bool = False) -> None:
         # PyTorch also starts the sampler twice in the first epoch. That may draw random numbers, so we must match it.
         super()._reset(loader, first_iter)
         if not first_iter:
@@ -87,7 +88,7 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
         for _ in range((loader.prefetch_factor or 2) * len(self._crew)):
             self._assign()
 
-    def _resume(self, loader: DataLoader[Any]) -> None:
+    def _resume(self, loader: DataLoader[object]) -> None:
         if not all(process.is_alive() for process in self._workers):
             self._shutdown_workers()
             self._base_seed = draw_seed(loader.generator)
@@ -154,7 +155,7 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
             self._turns.remove(worker)
         self._assign()
 
-    def _next_data(self) -> Any:
+    def _next_data(self) -> object:
         while self._pending:
             worker, message = self._take()
             if message == EXHAUSTED:

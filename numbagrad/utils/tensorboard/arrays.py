@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
 from numbagrad.extras import needing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 with needing("pillow", "utils.tensorboard"):
     from PIL import Image, ImageDraw
@@ -69,14 +72,14 @@ def draw_boxes(picture: Image.Image, boxes: Array, labels: Sequence[str] | None)
             pen.text((left, bottom - height), labels[number], "black")
 
 
-def encoded(picture: Image.Image, format: str = "PNG", **options: Any) -> bytes:
+def encoded(picture: Image.Image, format: str = "PNG", **options: object) -> bytes:
     """The bytes of an image file. The options are those of Pillow's `save`."""
     output = io.BytesIO()
     picture.save(output, format, **options)
     return output.getvalue()
 
 
-def rendered(figure: Any, close: bool) -> Array:
+def rendered(figure: "Figure", close: bool) -> Array:
     """A matplotlib figure's pixels, in the order HWC."""
     from matplotlib import pyplot
     from matplotlib.backends.backend_agg import FigureCanvasAgg

@@ -12,7 +12,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.utils.tensorboard.arrays import number_of
 
 
-def _value(name: str, value: object) -> dict[str, Any]:
+def _value(name: str, value: object) -> dict[str, object]:
     """A hyperparameter as the fields of a protobuf `Value`. A bool is stored as a number, as PyTorch stores it."""
     if isinstance(value, str):
         return {"string_value": value}
@@ -21,15 +21,15 @@ def _value(name: str, value: object) -> dict[str, Any]:
     return {"number_value": number_of(value)}
 
 
-def _summary(tag: str, **content: Any) -> Any:
+def _summary(tag: str, **content: object) -> Summary:
     return Summary(value=[{"tag": tag, "metadata": metadata.create_summary_metadata(HParamsPluginData(**content))}])
 
 
 def hparams(
-    hparam_dict: Mapping[str, Any],
-    metric_dict: Mapping[str, Any],
+    hparam_dict: Mapping[str, object],
+    metric_dict: Mapping[str, object],
     hparam_domain_discrete: Mapping[str, list[Any]] | None = None,
-) -> tuple[Any, Any, Any]:
+) -> tuple[Summary, Summary, Summary]:
     """Summaries of an experiment, and of the start and the end of one run. A value of None is left out."""
     if not isinstance(hparam_dict, Mapping) or not isinstance(metric_dict, Mapping):
         raise TypeError("hparam_dict and metric_dict must be dictionaries")

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from typing import Any
+from collections.abc import Iterable
 
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
@@ -24,11 +24,11 @@ class _Drawing:
         self.names: dict[int, tuple[str, object]] = {}  # by id, so each holds on to what it names
         self.scopes: list[str] = []
 
-    def add(self, source: object, name: str, op: str, inputs: list[Any]) -> None:
+    def add(self, source: object, name: str, op: str, inputs: list[object]) -> None:
         self.graph.node.add(name=name, op=op, input=[self.names[id(edge)][0] for edge in inputs])
         self.names[id(source)] = name, source
 
-    def add_history(self, tree: Any) -> None:
+    def add_history(self, tree: object) -> None:
         """Whatever led to these tensors, and is not yet drawn, belongs to the layer that is running."""
         waiting = _sources([edge_to(x) for x in trees.leaves(tree) if isinstance(x, Tensor)])
         while waiting:
@@ -40,24 +40,24 @@ class _Drawing:
                 op = edge.derivative.name.removesuffix("Backward") if isinstance(edge, Node) else "Tensor"
                 self.add(edge, "/".join([*self.scopes[-1:], f"{op}_{len(self.names)}"]), op, inputs)
 
-    def enter(self, scope: str, module: Module, args: Any, kwargs: Any) -> None:
+    def enter(self, scope: str, module: Module, args: object, kwargs: object) -> None:
         self.add_history((args, kwargs))
         self.scopes.append(scope)
 
-    def leave(self, module: Module, args: Any, output: Any) -> None:
+    def leave(self, module: Module, args: object, output: object) -> None:
         self.add_history(output)
         self.scopes.pop()
 
 
-def _sources(edges: Any) -> list[Any]:
+def _sources(edges: Iterable[object]) -> list[object]:
     return [producer(edge)[0] if isinstance(edge, Node) else edge for edge in edges if edge is not None]
 
 
-def _tracked(value: Any) -> Any:
+def _tracked(value: object) -> object:
     return value.detach().requires_grad_() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
-def graph_of(model: Module, inputs: Any) -> Any:
+def graph_of(model: Module, inputs: object) -> GraphDef:
     """Run a model once in evaluation mode, which leaves its statistics and the random generator alone."""
     drawing, root = _Drawing(), type(model).__name__
     args = trees.mapped(_tracked, tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,))

@@ -6,14 +6,23 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensorboard.compat import tf
+from tensorboard.plugins.projector import ProjectorConfig
 
 from numbagrad.utils.tensorboard import arrays
+from numbagrad.utils.tensorboard.arrays import Values
 
 _ESCAPES = str.maketrans({character: f"%{ord(character):02x}" for character in "%/\\"})
 
 
 def add_embedding(
-    log_dir: str, config: Any, tag: str, step: int, points: Any, labels: Any, header: Sequence[str] | None, images: Any
+    log_dir: str,
+    config: ProjectorConfig,
+    tag: str,
+    step: int,
+    points: Values,
+    labels: Any,
+    header: Sequence[str] | None,
+    images: Any,
 ) -> None:
     """Write an embedding's files, and list them in `config`, which is written too."""
     points, name = arrays.array_of(points), f"{tag}:{step:05}"
@@ -47,5 +56,5 @@ def _label_rows(labels: Any, header: Sequence[str] | None) -> list[Any]:
     return [header, *labels]
 
 
-def _table(rows: Iterable[Iterable[Any]]) -> bytes:
+def _table(rows: Iterable[Iterable[object]]) -> bytes:
     return "".join("\t".join(map(str, row)) + "\n" for row in rows).encode()

@@ -6,7 +6,6 @@ import math
 import warnings
 import wave
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary, SummaryMetadata
@@ -21,27 +20,29 @@ from numbagrad.utils.tensorboard import arrays
 from numbagrad.utils.tensorboard.arrays import Array, Values, array_of, number_of
 from numbagrad.utils.tensorboard.experiments import hparams as hparams
 
+Bins = int | str | Sequence[float] | Array
+
 _MOST_THRESHOLDS = 127
 _GRID_COLUMNS = 8
 
 
-def _of(tag: str, **fields: Any) -> Any:
+def _of(tag: str, **fields: object) -> Summary:
     return Summary(value=[Summary.Value(tag=tag, **fields)])
 
 
-def _for_plugin(tag: str, plugin: str, tensor: Any, content: bytes = b"") -> Any:
+def _for_plugin(tag: str, plugin: str, tensor: TensorProto, content: bytes = b"") -> Summary:
     return _of(tag, tensor=tensor, metadata=SummaryMetadata(plugin_data={"plugin_name": plugin, "content": content}))
 
 
-def _shape(sizes: Sequence[int]) -> dict[str, Any]:
+def _shape(sizes: Sequence[int]) -> dict[str, list[dict[str, int]]]:
     return {"dim": [{"size": size} for size in sizes]}
 
 
-def _floats(array: Array) -> Any:
+def _floats(array: Array) -> TensorProto:
     return TensorProto(dtype="DT_FLOAT", float_val=array.ravel().tolist(), tensor_shape=_shape(array.shape))
 
 
-def scalar(name: str, tensor: Values, *, new_style: bool = False, double_precision: bool = False) -> Any:
+def scalar(name: str, tensor: Values, *, new_style: bool = False, double_precision: bool = False) -> Summary:
     """One number. `new_style` stores it as a tensor, which alone can hold `double_precision`."""
     value = number_of(tensor)
     if not new_style:
@@ -51,12 +52,12 @@ def scalar(name: str, tensor: Values, *, new_style: bool = False, double_precisi
     return _for_plugin(name, "scalars", TensorProto(dtype="DT_FLOAT", float_val=[value]))
 
 
-def tensor_proto(tag: str, tensor: Values) -> Any:
+def tensor_proto(tag: str, tensor: Values) -> Summary:
     """A whole tensor, with its shape and dtype."""
     return _for_plugin(tag, "tensor", make_tensor_proto(array_of(tensor)))
 
 
-def text(tag: str, text: str) -> Any:
+def text(tag: str, text: str) -> Summary:
     """A text, which TensorBoard renders as Markdown."""
     tensor = TensorProto(dtype="DT_STRING", string_val=[text.encode()], tensor_shape=_shape([1]))
     return _for_plugin(f"{tag}/text_summary", "text", tensor)
@@ -65,14 +66,14 @@ def text(tag: str, text: str) -> Any:
 def histogram_raw(
     name: str, min: float, max: float, num: int, sum: float, sum_squares: float, bucket_limits: Sequence[float],
     bucket_counts: Sequence[float],
-) -> Any:  # fmt: skip
+) -> Summary:  # fmt: skip
     """A histogram that is already counted. Each limit is its bucket's right edge."""
     totals = {"min": min, "max": max, "num": num, "sum": sum, "sum_squares": sum_squares}
     buckets = {"bucket_limit": array_of(bucket_limits).tolist(), "bucket": array_of(bucket_counts).tolist()}
     return _of(name, histo=HistogramProto(**{key: number_of(total) for key, total in totals.items()}, **buckets))
 
 
-def histogram(name: str, values: Any, bins: Any, max_bins: int | None = None) -> Any:
+def histogram(name: str, values: Values, bins: Bins, max_bins: int | None = None) -> Summary:
     """`bins` is as for `numpy.histogram`. Neighbours are merged until there are at most `max_bins`."""
     values = array_of(values).astype(float).ravel()
     if not values.size:
@@ -89,12 +90,12 @@ def histogram(name: str, values: Any, bins: Any, max_bins: int | None = None) ->
     return histogram_raw(name, values.min(), values.max(), values.size, values.sum(), values @ values, limits, buckets)
 
 
-def _picture(tag: str, picture: Any, data: bytes) -> Any:
+def _picture(tag: str, picture: arrays.Image.Image, data: bytes) -> Summary:
     size = {"height": picture.height, "width": picture.width, "colorspace": len(picture.getbands())}
     return _of(tag, image=Summary.Image(encoded_image_string=data, **size))
 
 
-def image(tag: str, tensor: Values, rescale: float = 1, dataformats: str = "NCHW") -> Any:
+def image(tag: str, tensor: Values, rescale: float = 1, dataformats: str = "NCHW") -> Summary:
     """An image, or a batch as a grid."""
     return image_boxes(tag, tensor, np.empty((0, 4)), rescale, dataformats)
 
@@ -102,7 +103,7 @@ def image(tag: str, tensor: Values, rescale: float = 1, dataformats: str = "NCHW
 def image_boxes(
     tag: str, tensor_image: Values, tensor_boxes: Values, rescale: float = 1, dataformats: str = "CHW",
     labels: Sequence[str] | None = None,
-) -> Any:  # fmt: skip
+) -> Summary:  # fmt: skip
     """An image with a red outline for each row of left, top, right and bottom."""
     batch = arrays.bytes_of(tensor_image, dataformats)
     picture = arrays.grid(batch, min(len(batch), _GRID_COLUMNS))
@@ -113,7 +114,7 @@ def image_boxes(
     return _picture(tag, picture, arrays.encoded(scaled))
 
 
-def video(tag: str, tensor: Values, fps: float = 4) -> Any:
+def video(tag: str, tensor: Values, fps: float = 4) -> Summary:
     """Clips in the order NTCHW, side by side in an animated GIF."""
     clips = array_of(tensor)
     columns = math.ceil(math.sqrt(len(clips)))
@@ -122,7 +123,7 @@ def video(tag: str, tensor: Values, fps: float = 4) -> Any:
     return _picture(tag, first, data)
 
 
-def audio(tag: str, tensor: Values, sample_rate: int = 44100) -> Any:
+def audio(tag: str, tensor: Values, sample_rate: int = 44100) -> Summary:
     """One channel of samples between -1 and 1."""
     samples = array_of(tensor).squeeze()
     if samples.ndim != 1:
@@ -147,7 +148,7 @@ def pr_curve_raw(
     precision: Values,
     recall: Values,
     num_thresholds: int = _MOST_THRESHOLDS,
-) -> Any:
+) -> Summary:
     """A precision-recall curve that is already counted, with an entry for each threshold."""
     details = PrCurvePluginData(num_thresholds=min(num_thresholds, _MOST_THRESHOLDS)).SerializeToString()
     rows = np.stack([array_of(row) for row in (tp, fp, tn, fn, precision, recall)])
@@ -155,8 +156,8 @@ def pr_curve_raw(
 
 
 def pr_curve(
-    tag: str, labels: Values, predictions: Values, num_thresholds: int = _MOST_THRESHOLDS, weights: Any = None
-) -> Any:
+    tag: str, labels: Values, predictions: Values, num_thresholds: int = _MOST_THRESHOLDS, weights: Values | None = None
+) -> Summary:
     """Precision against recall, at thresholds evenly spaced from 0 to 1."""
     count, truth = min(num_thresholds, _MOST_THRESHOLDS), array_of(labels).astype(float)
     highest_passed, weights = np.floor(array_of(predictions) * (count - 1)), 1 if weights is None else array_of(weights)
@@ -168,7 +169,7 @@ def pr_curve(
     return pr_curve_raw(tag, tp, fp, fp[0] - fp, tp[0] - tp, precision, recall, count)
 
 
-def custom_scalars(layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> Any:
+def custom_scalars(layout: Mapping[str, Mapping[str, Sequence[str | Sequence[str]]]]) -> Summary:
     """`{category: {title: ["Multiline", tags]}}`, or `["Margin", [value, lower, upper]]` for a chart with a band."""
     page = Layout()
     for name, charts in layout.items():
@@ -187,8 +188,8 @@ def custom_scalars(layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> Any:
 
 
 def mesh(
-    tag: str, vertices: Values, colors: Values | None, faces: Values | None, config_dict: Mapping[str, Any] | None
-) -> Any:
+    tag: str, vertices: Values, colors: Values | None, faces: Values | None, config_dict: Mapping[str, object] | None
+) -> Summary:
     """A batch of meshes or clouds of points. Each part has the shape (batch, count, 3)."""
     given = {MeshPluginData.VERTEX: vertices, MeshPluginData.FACE: faces, MeshPluginData.COLOR: colors}
     parts = {kind: array_of(part) for kind, part in given.items() if part is not None}

@@ -5,16 +5,20 @@ import os
 import socket
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, SupportsInt
+from typing import TYPE_CHECKING, Any, Self, SupportsInt
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from numbagrad.nn.modules.module import Module
 from numbagrad.utils.tensorboard import arrays, graph, projector, summary
 from numbagrad.utils.tensorboard.arrays import Values
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Step = SupportsInt | None
 Folder = str | os.PathLike[str]
@@ -44,14 +48,14 @@ class FileWriter:
         """The folder that holds the file."""
         return self.event_writer.get_logdir()
 
-    def add_event(self, event: Any, step: Step = None, walltime: Time = None) -> None:
+    def add_event(self, event: Event, step: Step = None, walltime: Time = None) -> None:
         """Queue an `Event` message, stamped with the step and with `walltime`, which by default is now."""
         event.wall_time = time.time() if walltime is None else walltime
         if step is not None:
             event.step = int(step)
         self.event_writer.add_event(event)
 
-    def add_summary(self, summary: Any, global_step: Step = None, walltime: Time = None) -> None:
+    def add_summary(self, summary: Summary, global_step: Step = None, walltime: Time = None) -> None:
         """Queue a `Summary` message, such as the functions of `summary` make."""
         self.add_event(Event(summary=summary), global_step, walltime)
 
@@ -108,7 +112,7 @@ class SummaryWriter:
                 self.purge_step = None
         return self.file_writer
 
-    def __log(self, message: Any, global_step: Step = None, walltime: Time = None) -> None:
+    def __log(self, message: Summary, global_step: Step = None, walltime: Time = None) -> None:
         self._get_file_writer().add_summary(message, global_step, walltime)
 
     def get_logdir(self) -> Folder:
@@ -142,7 +146,7 @@ class SummaryWriter:
         self.__log(summary.text(tag, text_string), global_step, walltime)
 
     def add_hparams(
-        self, hparam_dict: Mapping[str, Any], metric_dict: Mapping[str, Any],
+        self, hparam_dict: Mapping[str, object], metric_dict: Mapping[str, Values],
         hparam_domain_discrete: Mapping[str, list[Any]] | None = None, run_name: str | None = None,
         global_step: Step = None,
     ) -> None:  # fmt: skip
@@ -155,8 +159,8 @@ class SummaryWriter:
                 run.add_scalar(name, value, global_step)
 
     def add_histogram(
-        self, tag: str, values: Values, global_step: Step = None, bins: Any = "tensorflow", walltime: Time = None,
-        max_bins: int | None = None,
+        self, tag: str, values: Values, global_step: Step = None, bins: summary.Bins = "tensorflow",
+        walltime: Time = None, max_bins: int | None = None,
     ) -> None:  # fmt: skip
         """Log how values are spread. `bins` is "tensorflow" for `default_bins`, or else is as for `numpy.histogram`."""
         bins = self.default_bins if isinstance(bins, str) and bins == "tensorflow" else bins
@@ -197,7 +201,12 @@ class SummaryWriter:
         )
 
     def add_figure(
-        self, tag: str, figure: Any, global_step: Step = None, close: bool = True, walltime: Time = None
+        self,
+        tag: str,
+        figure: "Figure | list[Figure]",
+        global_step: Step = None,
+        close: bool = True,
+        walltime: Time = None,
     ) -> None:
         """A matplotlib figure, or a list of them, as an image."""
         pixels = np.stack([arrays.rendered(each, close) for each in (figure if isinstance(figure, list) else [figure])])
@@ -231,7 +240,7 @@ class SummaryWriter:
         counts = true_positive_counts, false_positive_counts, true_negative_counts, false_negative_counts
         self.__log(summary.pr_curve_raw(tag, *counts, precision, recall, num_thresholds), global_step, walltime)
 
-    def add_custom_scalars(self, layout: Mapping[str, Any]) -> None:
+    def add_custom_scalars(self, layout: Mapping[str, Mapping[str, Sequence[str | Sequence[str]]]]) -> None:
         """Charts of scalars that are logged elsewhere: `{category: {title: ["Multiline" or "Margin", tags]}}`."""
         self.__log(summary.custom_scalars(layout))
 
@@ -249,7 +258,7 @@ class SummaryWriter:
 
     def add_mesh(
         self, tag: str, vertices: Values, colors: Values | None = None, faces: Values | None = None,
-        config_dict: Mapping[str, Any] | None = None, global_step: Step = None, walltime: Time = None,
+        config_dict: Mapping[str, object] | None = None, global_step: Step = None, walltime: Time = None,
     ) -> None:  # fmt: skip
         """Log meshes, or without `faces` clouds of points. Each of the three parts is (batch, count, 3)."""
         self.__log(summary.mesh(tag, vertices, colors, faces, config_dict), global_step, walltime)

@@ -19,7 +19,7 @@ _ARRAY_PARTS = {"_reconstruct": np.empty(0).__reduce__()[0], "ndarray": np.ndarr
 class _ArrayUnpickler(pickle.Unpickler):
     """The files are pickles, but need no code besides NumPy's for arrays."""
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if module.partition(".")[0] != "numpy" or name not in _ARRAY_PARTS:
             raise pickle.UnpicklingError(f"it refers to {module}.{name}")
         return _ARRAY_PARTS[name]

@@ -15,7 +15,7 @@ Transform: TypeAlias = Callable[[Any], Any] | None
 Root: TypeAlias = str | os.PathLike[str]
 
 
-def _applied(transform: Transform, value: Any) -> Any:
+def _applied(transform: Transform, value: object) -> object:
     return value if transform is None else transform(value)
 
 
@@ -25,7 +25,7 @@ class StandardTransform:
     def __init__(self, transform: Transform = None, target_transform: Transform = None) -> None:
         self.transform, self.target_transform = transform, target_transform
 
-    def __call__(self, input: Any, target: Any) -> tuple[Any, Any]:
+    def __call__(self, input: object, target: object) -> tuple[Any, Any]:
         return _applied(self.transform, input), _applied(self.target_transform, target)
 
 
@@ -45,7 +45,7 @@ class VisionDataset(Dataset[tuple[Any, Any]]):
         self.root = os.path.expanduser(root) if isinstance(root, str) else root
         self.transforms, self.transform, self.target_transform = transforms, transform, target_transform
 
-    def _transformed_pair(self, image: Any, label: Any) -> tuple[Any, Any]:
+    def _transformed_pair(self, image: object, label: object) -> tuple[object, object]:
         return _applied(self.transform, image), _applied(self.target_transform, label)
 
     def __len__(self) -> int:
@@ -60,7 +60,7 @@ class VisionDataset(Dataset[tuple[Any, Any]]):
         return "\n    ".join([f"Dataset {type(self).__name__}", *lines])
 
 
-def _steps(transform: Any) -> list[Any]:
+def _steps(transform: object) -> list[Any]:
     return list(transform.transforms) if type(transform) is Compose else [transform]
 
 
@@ -100,7 +100,7 @@ class InMemory(VisionDataset):
     def _load_data(self) -> tuple[Any, Any]:
         raise NotImplementedError
 
-    def _labels_at(self, indices: Sequence[int]) -> list[Any]:
+    def _labels_at(self, indices: Sequence[int]) -> Sequence[object]:
         return [self.targets[index] for index in indices]
 
     def __len__(self) -> int:
@@ -113,7 +113,7 @@ class InMemory(VisionDataset):
             image = pillow.module().fromarray(image)
         return self._transformed_pair(image, *self._labels_at([index]))
 
-    def _samples_at_once(self, indices: Sequence[int]) -> list[tuple[Any, Any]]:
+    def _samples_at_once(self, indices: Sequence[int]) -> list[tuple[object, object]]:
         """For a loader: ToTensor and Normalize take a whole batch."""
         steps, rows = _steps(self.transform), [*indices]
         simple = _are(steps, ToTensor) or _are(steps, ToTensor, Normalize)

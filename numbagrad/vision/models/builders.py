@@ -1,15 +1,15 @@
 """The functions that build each named architecture."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Model = TypeVar("Model")
 
 
-def builder(name: str, summary: str, make: Callable[..., Model], **fixed: Any) -> Callable[..., Model]:
+def builder(name: str, summary: str, make: Callable[..., Model], **fixed: object) -> Callable[..., Model]:
     """The public function `name`, which calls `make` with the `fixed` keywords and its caller's."""
 
-    def build(*, weights: object = None, progress: bool = True, pretrained: bool = False, **kwargs: Any) -> Model:
+    def build(*, weights: object = None, progress: bool = True, pretrained: bool = False, **kwargs: object) -> Model:
         if weights is not None or pretrained:
             raise NotImplementedError(
                 f"{name}(weights=...) does not download weights: use model.load_state_dict(numbagrad.load(path))"

@@ -114,7 +114,7 @@ class RandomResizedCrop(_Transform):
 class _Sometimes(_Transform):
     """Changes an image with probability `p`."""
 
-    def __init__(self, p: float = 0.5, **settings: Any) -> None:
+    def __init__(self, p: float = 0.5, **settings: object) -> None:
         if not 0 <= p <= 1:
             raise ValueError(f"p must be a probability, but is {p}")
         super().__init__(**settings, p=p)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.core import dtypes
@@ -20,7 +21,7 @@ __all__ = [
 class _Transform(Module):
     """A module, so that transforms can sit in a Sequential. Its repr lists its settings."""
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: object) -> None:
         super().__init__()
         self._settings = tuple(settings)
         for name, value in settings.items():
@@ -81,7 +82,7 @@ class ToPILImage(_Transform):
     def __init__(self, mode: str | None = None) -> None:
         super().__init__(mode=mode)
 
-    def forward(self, pic: Tensor | NDArray[Any]) -> Image:
+    def forward(self, pic: Tensor | NDArray[np.generic]) -> Image:
         return F.to_pil_image(pic, self.mode)
 
 

@@ -118,14 +118,14 @@ def pillow_colour(img: Image, fill: Fill) -> float | tuple[float, ...]:
     return tuple(levels) if len(levels) > 1 else levels[0]
 
 
-def channels_first(array: NDArray[Any]) -> Tensor:
+def channels_first(array: NDArray[np.generic]) -> Tensor:
     """An array of (height, width, [channels]) as a tensor of (channels, height, width)."""
     if array.ndim not in (2, 3):
         raise ValueError(f"an image's array is (height, width, [channels]), but has shape {list(array.shape)}")
     return numbagrad.from_numpy(np.ascontiguousarray(array[None] if array.ndim == 2 else array.transpose(2, 0, 1)))
 
 
-def _pixels(pic: Image) -> NDArray[Any]:
+def _pixels(pic: Image) -> NDArray[np.generic]:
     """A copy of a PIL image's values, as (height, width, channels)."""
     if not pillow.is_image(pic):
         raise TypeError(f"expected a PIL image, but got a {type(pic).__name__}")
@@ -159,7 +159,7 @@ _MODES = {
 }  # fmt: skip
 
 
-def to_pil_image(pic: Tensor | NDArray[Any], mode: str | None = None) -> Image:
+def to_pil_image(pic: Tensor | NDArray[np.generic], mode: str | None = None) -> Image:
     """A tensor of ([channels], height, width), or an array of (height, width, [channels]), as a PIL image.
 
     Floats in [0, 1] become bytes, unless `mode` is "F". By default the mode follows from the channels and the dtype.

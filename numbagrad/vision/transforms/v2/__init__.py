@@ -17,12 +17,12 @@ _HOOKS = ("check_inputs", "make_params", "transform", "_get_params", "_transform
 class _OneImage(_Transform):
     """Refuses what only torchvision's v2 can do, which the older transforms would ignore or misread."""
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         if hook := next((name for name in _HOOKS if hasattr(cls, name)), None):
             raise NotImplementedError(f"{cls.__name__}.{hook} would never be called: override forward instead")
 
-    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+    def __call__(self, *inputs: object, **kwargs: object) -> Any:
         if len(inputs) > 1 or (inputs and isinstance(inputs[0], tuple | list | Mapping)):
             raise NotImplementedError(f"v2.{type(self).__name__} takes one image: nested samples are not supported")
         return super().__call__(*inputs, **kwargs)
@@ -56,7 +56,7 @@ RandomVerticalFlip = _unchanged(augmentations.RandomVerticalFlip)
 class ToImage(_OneImage):
     """A PIL image or an array becomes a tensor of (channels, height, width), with its values as they are."""
 
-    def forward(self, img: Any) -> Tensor:
+    def forward(self, img: object) -> Tensor:
         return functional.to_image(img)
 
 

@@ -1,7 +1,5 @@
 """The functions of the older module, but for those whose results differ in v2."""
 
-from typing import Any
-
 import numpy as np
 
 from numbagrad.core import dtypes
@@ -11,7 +9,7 @@ from numbagrad.vision.transforms.functional import *  # noqa: F403
 from numbagrad.vision.transforms.functional import Image, InterpolationMode, Size
 
 
-def to_image(inpt: Any) -> Tensor:
+def to_image(inpt: object) -> Tensor:
     """A PIL image or an array as a tensor of (channels, height, width), with its values as they are."""
     if isinstance(inpt, Tensor):
         return inpt.unsqueeze(0) if inpt.ndim == 2 else inpt
