@@ -204,7 +204,7 @@ class LBFGS(Optimizer):
         limit = state.setdefault("func_evals", 0) + group["max_eval"]
         state.setdefault("n_iter", 0)
 
-        def objective() -> Any:
+        def objective() -> float | Tensor:
             state["func_evals"] += 1
             return enable_grad()(closure)()
 

@@ -36,7 +36,7 @@ def _is_safetensors(f: object) -> bool:
 def save(
     obj: object,
     f: Any,
-    pickle_module: Any = pickle,
+    pickle_module: object = pickle,
     pickle_protocol: int = DEFAULT_PROTOCOL,
     _use_new_zipfile_serialization: bool = True,
     _disable_byteorder_record: bool = False,
@@ -66,7 +66,7 @@ def _write(f: Any, write: Callable[[Sink], None]) -> None:
 def load(
     f: Any,
     map_location: Any = None,
-    pickle_module: Any = None,
+    pickle_module: object = None,
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
@@ -111,7 +111,7 @@ def _format_of(head: bytes, named_safetensors: bool) -> Callable[[IO[bytes], Rea
     raise CheckpointError(f"it is not a checkpoint: it starts with {head[:32]!r}")
 
 
-def _trusted_module(weights_only: bool | None, pickle_module: Any) -> Any:
+def _trusted_module(weights_only: bool | None, pickle_module: object) -> object:
     """The module that may run a file's code, or None if the file is not trusted."""
     safe, unsafe = (os.getenv(name, "").lower() in ("1", "y", "yes", "true") for name in (_FORCE_SAFE, _FORCE_UNSAFE))
     if safe and unsafe:

@@ -65,11 +65,11 @@ def parameter(data: Tensor, requires_grad: bool, hooks: object) -> Tensor:
     return Parameter(data, requires_grad)
 
 
-def parameter_with_state(data: Tensor, requires_grad: bool, hooks: object, state: Any) -> Tensor:
+def parameter_with_state(data: Tensor, requires_grad: bool, hooks: object, state: object) -> Tensor:
     return _with_state(Parameter(data, requires_grad), state)
 
 
-def subclass(rebuild: Callable[..., Tensor], cls: type[Tensor], arguments: tuple[object, ...], state: Any) -> Tensor:
+def subclass(rebuild: Callable[..., Tensor], cls: type[Tensor], arguments: tuple[object, ...], state: object) -> Tensor:
     plain = rebuild(*arguments)
     if not (isinstance(plain, Tensor) and issubclass(cls, Tensor)):
         raise CheckpointError(f"cannot make a {cls} from a {type(plain)}")

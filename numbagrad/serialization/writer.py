@@ -42,7 +42,7 @@ def dumps(value: object, module: Any, protocol: int, legacy: bool) -> Pickled:
 
 
 @functools.cache
-def _writer_for(pickler: type) -> Any:
+def _writer_for(pickler: type) -> "type[_Writer]":
     return type("Writer", (_Writer, pickler), {}) if pickle._Pickler in pickler.__mro__[1:] else _Writer
 
 

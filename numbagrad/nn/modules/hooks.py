@@ -115,7 +115,7 @@ class BackwardHooks:
         self.count, self.reaches_inputs = len(args), tapped is not args
         return tapped
 
-    def watch_output(self, output: Any) -> Any:
+    def watch_output(self, output: object) -> object:
         """The output to return, so that the hooks see its gradients."""
         if self.active and isinstance(output, tuple):
             output = tuple.__new__(type(output), _tapped(output, self._enter))

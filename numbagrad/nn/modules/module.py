@@ -254,7 +254,7 @@ class Module(State):
         kinds[self._is_full_backward_hook] += self._backward_hooks.values()
         return kinds[True], kinds[False]
 
-    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+    def _call_impl(self, *args: object, **kwargs: object) -> Any:
         forward, output, called = self.forward, None, set[int]()  # read first: a pre-hook may change the class
         try:
             own, with_kwargs = self._forward_pre_hooks, self._forward_pre_hooks_with_kwargs
@@ -275,7 +275,7 @@ class Module(State):
                     warnings.warn(f"a forward hook with always_call=True also failed: {error}", stacklevel=2)
             raise
 
-    def _wrapped_call_impl(self, *args: Any, **kwargs: Any) -> Any:
+    def _wrapped_call_impl(self, *args: object, **kwargs: object) -> Any:
         return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
 
     __call__ = _wrapped_call_impl

@@ -14,7 +14,7 @@ def repeated(value: object, count: int) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, Iterable) else (value,) * count
 
 
-def _ntuple(n: int) -> Callable[[Any], tuple[Any, ...]]:
+def _ntuple(n: int) -> Callable[[object], tuple[Any, ...]]:
     return functools.partial(repeated, count=n)
 
 

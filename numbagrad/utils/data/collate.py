@@ -73,7 +73,7 @@ def collate_tensor_fn(batch: Sequence[Tensor], *, collate_fn_map: Rules | None =
     return numbagrad.stack(batch)
 
 
-def collate_numpy_array_fn(batch: Sequence[NDArray[np.generic]], *, collate_fn_map: Rules | None = None) -> Any:
+def collate_numpy_array_fn(batch: Sequence[NDArray[np.generic]], *, collate_fn_map: Rules | None = None) -> object:
     """Batch arrays as the map batches tensors."""
     first = batch[0]
     if first.dtype.kind in "OSU":

@@ -47,7 +47,7 @@ def fetch_samples(dataset: Any, indices: Any) -> Any:
     return [dataset[index] for index in indices]
 
 
-def _overrides_only_getitem(dataset: Any, base: Any) -> bool:
+def _overrides_only_getitem(dataset: StackDataset | Subset[object], base: type[StackDataset | Subset[object]]) -> bool:
     kind = type(dataset)
     return kind.__getitem__ is not base.__getitem__ and kind.__getitems__ is base.__getitems__
 

@@ -98,7 +98,7 @@ def _rows(indices: object) -> NDArray[np.int64] | None:
     return None
 
 
-def _gather(dataset: Any, indices: Any) -> Any:
+def _gather(dataset: Any, indices: Any) -> list[Tensor]:
     """A batch of a TensorDataset, or of subsets of one, is one gather from each tensor."""
     if isinstance(dataset, Subset):
         table = dataset.indices

@@ -23,7 +23,7 @@ GRACE_SECONDS = 5.0  # for each worker to finish the batch that it is making, as
 
 
 class _Worker:
-    def __init__(self, context: Any, *args: Any) -> None:
+    def __init__(self, context: Any, *args: object) -> None:
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, *args), daemon=True)
         self.answers = collections.deque[bytes]()  # those that came before their turn

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numbagrad.serialization.atomic import replacing
 from numbagrad.vision.datasets.utils import check_integrity, download_url
@@ -70,7 +71,7 @@ class CIFAR10(InMemory):
         self.classes = self._read(self.meta["filename"])[self.meta["key"]]
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
 
-    def _load_data(self) -> tuple[Any, list[int]]:
+    def _load_data(self) -> tuple[NDArray[np.uint8], list[int]]:
         batches = [self._read(name) for name, _ in (self.train_list if self.train else self.test_list)]
         if any(self._files().values()) and not self._check_integrity():
             raise FileNotFoundError(f"a file in {Path(self.root, self.base_folder)} is missing or has a wrong checksum")

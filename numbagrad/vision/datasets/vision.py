@@ -97,7 +97,7 @@ class InMemory(VisionDataset):
         """Fetch the files into `root`, unless they are there already."""
         raise NotImplementedError
 
-    def _load_data(self) -> tuple[Any, Any]:
+    def _load_data(self) -> tuple[object, object]:
         raise NotImplementedError
 
     def _labels_at(self, indices: Sequence[int]) -> Sequence[object]:

@@ -40,10 +40,10 @@ class Compose:
     tensor([[[2.]]])
     """
 
-    def __init__(self, transforms: Sequence[Callable[[Any], Any]]) -> None:
+    def __init__(self, transforms: Sequence[Callable[[Any], object]]) -> None:
         self.transforms = transforms
 
-    def __call__(self, img: Any) -> Any:
+    def __call__(self, img: object) -> Any:
         for transform in self.transforms:
             img = transform(img)
         return img
@@ -55,10 +55,10 @@ class Compose:
 class Lambda(_Transform):
     """Applies the function `lambd`."""
 
-    def __init__(self, lambd: Callable[[Any], Any]) -> None:
+    def __init__(self, lambd: Callable[[Any], object]) -> None:
         super().__init__(lambd=lambd)
 
-    def forward(self, img: Any) -> Any:
+    def forward(self, img: object) -> Any:
         return self.lambd(img)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,7 @@ from numbagrad.vision.transforms.functional.basic import Fill, Image, Interpolat
 __all__ = ["affine", "rotate"]
 
 
-def _resampled(img: Tensor, sources: NDArray[Any], mode: str, fill: Fill) -> Tensor:
+def _resampled(img: Tensor, sources: NDArray[np.floating], mode: str, fill: Fill) -> Tensor:
     """`sources` is the matrix that takes a point of the result to the one that it shows, both from the middle."""
     height, width = img.shape[-2:]
     xs, ys = np.meshgrid(np.arange(width) - (width - 1) / 2, np.arange(height) - (height - 1) / 2)
