@@ -7,14 +7,23 @@ from numbagrad.compat import module_paths
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Dims
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.introspection import renamed
 from numbagrad.ops.linalg import products
 from numbagrad.ops.linalg.decompositions import eigh, eigvalsh, qr, svd, svdvals
 from numbagrad.ops.linalg.lapack import LinAlgError, check_matrices, per_matrix
 from numbagrad.ops.linalg.least_squares import lstsq, matrix_rank, pinv
 from numbagrad.ops.linalg.matmul import matmul
 from numbagrad.ops.linalg.matrix_functions import matrix_exp, matrix_power
-from numbagrad.ops.linalg.solvers import cholesky, cholesky_ex, det, slogdet, solve, solve_triangular, unchecked_inverse
-from numbagrad.ops.linalg.solvers import inverse as inv
+from numbagrad.ops.linalg.solvers import (
+    cholesky,
+    cholesky_ex,
+    det,
+    inverse,
+    slogdet,
+    solve,
+    solve_triangular,
+    unchecked_inverse,
+)
 from numbagrad.ops.reduce import norms
 from numbagrad.ops.registry import with_common_keywords
 
@@ -131,5 +140,7 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
         chain[i - 1 : i + 1] = [chain[i - 1] @ chain[i]]
     return chain[0]
 
+
+inv = renamed(inverse, "inv", module=__name__)
 
 module_paths.publish(__name__)

@@ -23,7 +23,7 @@ class ProcessExitedException(ProcessException):
     """A process that `spawn` started has exited with an error code, or was killed, with no exception to report."""
 
 
-def _run(function: Callable[..., object], index: int, args: tuple[Any, ...], report: Connection) -> None:
+def _run(function: Callable[..., object], index: int, args: tuple[object, ...], report: Connection) -> None:
     try:
         function(index, *args)
     except Exception:
@@ -63,7 +63,7 @@ class ProcessContext:
 
 def spawn(
     fn: Callable[..., object],
-    args: tuple[Any, ...] = (),
+    args: tuple[object, ...] = (),
     nprocs: int = 1,
     join: bool = True,
     daemon: bool = False,

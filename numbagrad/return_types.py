@@ -1,15 +1,101 @@
 """The named tuples that ops with several results return, as in `x.max(1).indices`."""
 
-import collections
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from numbagrad.core.tensor import Tensor
+
+Fields = TypeVar("Fields", bound=tuple["Tensor", ...])
 
 
-def _repr(self: Any) -> str:
+class ValuesAndIndices(NamedTuple):
+    """The elements that an op has chosen, and their positions."""
+
+    values: "Tensor"
+    indices: "Tensor"
+
+
+class Bounds(NamedTuple):
+    """What `aminmax` returns."""
+
+    min: "Tensor"
+    max: "Tensor"
+
+
+class Histogram(NamedTuple):
+    """What `histogram` returns."""
+
+    hist: "Tensor"
+    bin_edges: "Tensor"
+
+
+class SignAndLog(NamedTuple):
+    """What `slogdet` returns."""
+
+    sign: "Tensor"
+    logabsdet: "Tensor"
+
+
+class FactorAndInfo(NamedTuple):
+    """What `linalg.cholesky_ex` returns."""
+
+    L: "Tensor"
+    info: "Tensor"
+
+
+class TriangularSolution(NamedTuple):
+    """What `triangular_solve` returns."""
+
+    solution: "Tensor"
+    cloned_coefficient: "Tensor"
+
+
+class LeastSquares(NamedTuple):
+    """What `linalg.lstsq` returns."""
+
+    solution: "Tensor"
+    residuals: "Tensor"
+    rank: "Tensor"
+    singular_values: "Tensor"
+
+
+class QR(NamedTuple):
+    """What `qr` returns."""
+
+    Q: "Tensor"
+    R: "Tensor"
+
+
+class Eigenpairs(NamedTuple):
+    """What `linalg.eigh` returns."""
+
+    eigenvalues: "Tensor"
+    eigenvectors: "Tensor"
+
+
+class SVD(NamedTuple):
+    """What `linalg.svd` returns."""
+
+    U: "Tensor"
+    S: "Tensor"
+    Vh: "Tensor"
+
+
+class LegacySVD(NamedTuple):
+    """What `svd` returns."""
+
+    U: "Tensor"
+    S: "Tensor"
+    V: "Tensor"
+
+
+def _repr(self: NamedTuple) -> str:
     fields = ",\n".join(f"{name}={value!r}" for name, value in zip(self._fields, self, strict=True))
     return f"torch.return_types.{type(self).__name__}(\n{fields})"
 
 
-def named_result(name: str, fields: str = "values indices") -> Any:
+def named_result(name: str, fields: type[Fields]) -> Callable[[Iterable["Tensor"]], Fields]:
     """A result type, published here so that it can be pickled. Like PyTorch's, it is made from one sequence."""
     members = {
         "__slots__": (),
@@ -18,5 +104,5 @@ def named_result(name: str, fields: str = "values indices") -> Any:
         "__getnewargs__": lambda self: (tuple(self),),
         "__repr__": _repr,
     }
-    globals()[name] = type(name, (collections.namedtuple(name, fields),), members)
+    globals()[name] = type(name, (fields,), members)
     return globals()[name]

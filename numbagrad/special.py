@@ -11,19 +11,20 @@ from numbagrad.ops.elementwise.transcendental import (
     erfinv,
     exp2,
     expm1,
+    lgamma,
     log1p,
     log_ndtr,
     logit,
+    mvlgamma,
     ndtr,
     ndtri,
     polygamma,
+    sigmoid,
     sinc,
     xlog1py,
     xlogy,
 )
-from numbagrad.ops.elementwise.transcendental import lgamma as gammaln
-from numbagrad.ops.elementwise.transcendental import mvlgamma as multigammaln
-from numbagrad.ops.elementwise.transcendental import sigmoid as expit
+from numbagrad.ops.introspection import renamed
 from numbagrad.ops.registry import FUNCTIONS
 
 __effects__ = "guarded"
@@ -34,7 +35,10 @@ __all__ = [
     "softmax", "xlog1py", "xlogy",
 ]  # fmt: skip
 
-psi = digamma
+expit = renamed(sigmoid, "expit", "Alias of `sigmoid`.", __name__)
+gammaln = renamed(lgamma, "gammaln", "Alias of `lgamma`.", __name__)
+multigammaln = renamed(mvlgamma, "multigammaln", "Alias of `mvlgamma`.", __name__)
+psi = renamed(digamma, "psi", "Alias of `digamma`.", __name__)
 softmax, log_softmax, logsumexp = FUNCTIONS["softmax"], FUNCTIONS["log_softmax"], FUNCTIONS["logsumexp"]
 
 module_paths.publish(__name__)

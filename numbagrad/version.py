@@ -2,16 +2,17 @@
 
 import operator
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 
-def _release(version: Any) -> tuple[int, ...]:
+def _release(version: str | Iterable[int]) -> tuple[int, ...]:
     text = version if isinstance(version, str) else ".".join(map(str, version))
     return (*map(int, re.findall(r"\d+", text.partition("+")[0])), 0, 0, 0)[:3]
 
 
-def _by_release(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+def _by_release(
+    compare: Callable[[tuple[int, ...], tuple[int, ...]], bool],
+) -> Callable[[str, str | Iterable[int]], bool]:
     return lambda self, other: compare(_release(self), _release(other))
 
 

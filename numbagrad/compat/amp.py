@@ -2,7 +2,8 @@
 
 import contextlib
 import warnings
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from numbagrad.compat import hints, module_paths
 from numbagrad.core import dtypes
@@ -10,10 +11,13 @@ from numbagrad.core.device import device as Device
 from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Tensor
 
+if TYPE_CHECKING:
+    from numbagrad.optim import Optimizer
+
 __effects__ = "guarded"
 
 
-def _stays_enabled(name: str, device: Any, enabled: bool) -> bool:
+def _stays_enabled(name: str, device: Device | str, enabled: bool) -> bool:
     if enabled and Device(device).type != "cpu":
         warnings.warn(f"{name} is enabled for '{device}', which is not available. Disabling.", stacklevel=3)
         return False
@@ -23,7 +27,13 @@ def _stays_enabled(name: str, device: Any, enabled: bool) -> bool:
 class autocast(contextlib.ContextDecorator):  # noqa: N801
     """A context or decorator that changes nothing. Enabled, it warns for a GPU, and raises for 16 bits on the CPU."""
 
-    def __init__(self, device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: Any = None) -> None:
+    def __init__(
+        self,
+        device_type: str,
+        dtype: dtypes.dtype | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,
+    ) -> None:
         # On the CPU, PyTorch disables it for any dtype but the 16-bit ones.
         if _stays_enabled("autocast", device_type, enabled) and (dtype is None or dtype.itemsize == 2):
             raise NotImplementedError(
@@ -88,7 +98,7 @@ class GradScaler:
             return outputs
         return outputs * self.get_scale() if isinstance(outputs, Tensor) else type(outputs)(map(self.scale, outputs))
 
-    def unscale_(self, optimizer: Any) -> None:
+    def unscale_(self, optimizer: "Optimizer") -> None:
         """Divide the optimizer's gradients by the factor, as clipping needs. At most once for each `update`."""
         if not self._enabled:
             return
@@ -99,13 +109,13 @@ class GradScaler:
             finite = [grad.mul_(1 / self.get_scale()).isfinite().all() for grad in grads]
         self._finite[id(optimizer)] = all(finite)
 
-    def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    def step(self, optimizer: "Optimizer", *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients unless that is done, and step the optimizer if they are all finite."""
         if id(optimizer) not in self._finite:
             self.unscale_(optimizer)
         return optimizer.step(*args, **kwargs) if self._finite.get(id(optimizer), True) else None
 
-    def update(self, new_scale: Any = None) -> None:
+    def update(self, new_scale: float | Tensor | None = None) -> None:
         """End an iteration. The factor shrinks after an overflow, and grows after `growth_interval` steps with none."""
         if not self._enabled:
             return
@@ -120,11 +130,11 @@ class GradScaler:
             state["_growth_tracker"] += 1
         self._finite.clear()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, float]:
         """The factor, its schedule and the count of steps towards its growth. Empty if it is disabled."""
         return dict(self._state) if self._enabled else {}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, float]) -> None:
         """Restore what `state_dict` gave, unless it is disabled."""
         if self._enabled:
             self._state = {name: state_dict[name] for name in self._state}

@@ -11,22 +11,22 @@ from numbagrad.compat import hints
 __path__: list[str] = []  # which makes this a package
 
 
-def _backend(name: str, **switches: Any) -> Any:
+def _backend(name: str, **switches: object) -> Any:
     """A submodule, so that `import torch.backends.cudnn` works."""
     module = sys.modules[f"{__name__}.{name}"] = ModuleType(f"{__name__}.{name}")
     vars(module).update(switches, is_available=hints.no, is_built=hints.no)
     return module
 
 
-def _within(*args: Any, **switches: Any) -> contextlib.nullcontext[None]:
+def _within(*args: object, **switches: object) -> contextlib.nullcontext[None]:
     return contextlib.nullcontext()
 
 
-def _flags(module: Any, **defaults: Any) -> Callable[..., contextlib.AbstractContextManager[None]]:
+def _flags(module: ModuleType, **defaults: object) -> Callable[..., contextlib.AbstractContextManager[None]]:
     """A backend's `flags`, which sets every switch for a block: to its default, unless it is given."""
 
     @contextlib.contextmanager
-    def flags(*args: Any, **switches: Any) -> Iterator[None]:
+    def flags(*args: object, **switches: object) -> Iterator[None]:
         wanted = defaults | dict(zip(defaults, args, strict=False)) | switches
         earlier = {name: vars(module)[name] for name in wanted if name in vars(module) and wanted[name] is not None}
         vars(module).update({name: wanted[name] for name in earlier})

@@ -9,16 +9,16 @@ from typing import Any
 from numbagrad.compat.unsupported import Absent
 
 
-def no(*args: Any, **kwargs: Any) -> bool:
+def no(*args: object, **kwargs: object) -> bool:
     """Always False: numbagrad has no such feature."""
     return False
 
 
-def ignored(*args: Any, **kwargs: Any) -> None:
+def ignored(*args: object, **kwargs: object) -> None:
     """A request that there is nothing to apply to."""
 
 
-def unchanged(function: Any = None, *args: Any, **options: Any) -> Any:
+def unchanged(function: object = None, *args: object, **options: object) -> Any:
     """A decorator, with or without options, that hands back what it is given."""
     return unchanged if function is None else function
 
@@ -30,14 +30,14 @@ class record_function(contextlib.nullcontext[None], contextlib.ContextDecorator)
         super().__init__()
 
 
-def _furnish(name: str, classes: str = "", **members: Any) -> None:
+def _furnish(name: str, classes: str = "", **members: object) -> None:
     """Give a module that is left out these members, and stand-ins for the classes that annotations name."""
     module = importlib.import_module(f"numbagrad.{name}")
     vars(module).update({kind: Absent(f"{module.__name__}.{kind}", module._feature) for kind in classes.split()})
     vars(module).update(members)
 
 
-def _config(package: str, **groups: Any) -> ModuleType:
+def _config(package: str, **groups: object) -> ModuleType:
     module = sys.modules[f"numbagrad.{package}.config"] = ModuleType(f"numbagrad.{package}.config")
     vars(module).update(groups)
     return module

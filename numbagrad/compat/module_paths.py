@@ -5,6 +5,7 @@ import importlib.abc
 import importlib.machinery
 import importlib.util
 import sys
+from collections.abc import Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -26,7 +27,9 @@ class Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             alias = alias.rpartition(".")[0]
         return self.real_names[alias] + name.removeprefix(alias) if alias else None
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
         real = self.real_name(name)
         if real is None:
             return None

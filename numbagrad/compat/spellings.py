@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional
 from numbagrad.ops.introspection import renamed
@@ -15,10 +16,10 @@ _LAYERS = "adaptive_avg_pool1d avg_pool1d channel_shuffle max_pool1d max_pool2d 
 _BOUNDS = {"maximum": "clamp_min", "maximum_": "clamp_min_", "minimum": "clamp_max", "minimum_": "clamp_max_"}
 
 
-def _for_each(method: Callable[..., Any], inplace: bool) -> Callable[..., Any]:
+def _for_each(method: Callable[..., object], inplace: bool) -> Callable[..., object]:
     """`_foreach_add` and the like. An argument is one value for all the tensors, or a list with one for each."""
 
-    def apply(*args: Any, **kwargs: Any) -> Any:
+    def apply(*args: object, **kwargs: object) -> object:
         lengths = [len(arg) for arg in args if isinstance(arg, (list, tuple))]
         if len(set(lengths)) != 1:
             raise RuntimeError(f"the lists of tensors differ in length: {lengths}")
@@ -29,17 +30,22 @@ def _for_each(method: Callable[..., Any], inplace: bool) -> Callable[..., Any]:
     return apply
 
 
-def _for_each_scaled(method: Callable[..., Any], inplace: bool) -> Callable[..., Any]:
+def _for_each_scaled(method: Callable[..., object], inplace: bool) -> Callable[..., object]:
     """`_foreach_addcmul` and `_foreach_addcdiv`, whose scales may also come as one tensor."""
     apply = _for_each(lambda x, a, b, value: method(x, a, b, value=value), inplace)
 
-    def scaled(self: Sequence[Tensor], tensor1: Sequence[Tensor], tensor2: Sequence[Tensor], value: Any = 1) -> Any:
+    def scaled(
+        self: Sequence[Tensor],
+        tensor1: Sequence[Tensor],
+        tensor2: Sequence[Tensor],
+        value: float | Sequence[float] | Tensor = 1,
+    ) -> object:
         return apply(self, tensor1, tensor2, value.unbind() if isinstance(value, Tensor) and value.ndim else value)
 
     return scaled
 
 
-def _assert(condition: Any, message: str) -> None:
+def _assert(condition: object, message: str) -> None:
     if not condition:
         raise AssertionError(message)
 
@@ -63,7 +69,7 @@ def _batch_norm(
     return functional.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 
-def _foreach_norm(self: Sequence[Tensor], ord: float = 2, dtype: Any = None) -> tuple[Tensor, ...]:
+def _foreach_norm(self: Sequence[Tensor], ord: float = 2, dtype: dtypes.dtype | None = None) -> tuple[Tensor, ...]:
     return tuple([x.norm(ord, dtype=dtype) for x in self])
 
 
@@ -76,7 +82,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def find(name: str) -> Callable[..., Any] | None:
+def find(name: str) -> Callable[..., object] | None:
     if name in _OTHERS:
         return renamed(_OTHERS[name], name)
     if name in _LAYERS.split():

@@ -7,10 +7,13 @@ import dataclasses
 import importlib.abc
 import importlib.machinery
 import sys
+from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar
 
 from numbagrad.core.tensor import Tensor
+
+T = TypeVar("T")
 
 # For each feature: its modules, its top-level names and its attributes of Tensor.
 FEATURES = {
@@ -56,7 +59,7 @@ class Unsupported(NotImplementedError, AttributeError):
     def __init__(self, name: str, feature: str) -> None:
         super().__init__(f"{name} is not available: numbagrad does not support {feature}")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return NotImplementedError, self.args
 
 
@@ -70,11 +73,11 @@ class Absent(ModuleType):
     def __getattr__(self, name: str) -> NoReturn:
         raise Unsupported(f"{self.__name__}.{name}", self._feature)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if not isinstance(value, Absent):  # importing a name must not make `hasattr` true
             super().__setattr__(name, value)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise Unsupported(self.__name__, self._feature)
 
     def __instancecheck__(self, instance: object) -> bool:
@@ -84,7 +87,7 @@ class Absent(ModuleType):
         """A subclass can be defined, but not called."""
         return (type(self.__name__, (), {"__new__": staticmethod(self)}),)
 
-    def __or__(self, other: Any) -> Any:
+    def __or__(self, other: T) -> T:
         return other
 
     __ror__ = __or__
@@ -118,7 +121,9 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         parent = sys.modules.get(name.rpartition(".")[0])
         return parent._feature if isinstance(parent, Absent) else _MODULES.get(name)
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
         return importlib.machinery.ModuleSpec(name, self) if self._feature(name) else None
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:

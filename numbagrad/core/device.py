@@ -44,7 +44,7 @@ class device:  # noqa: N801
     def __repr__(self) -> str:
         return f"device(type='{self.type}'" + (")" if self.index is None else f", index={self.index})")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return device, (str(self),)
 
     def __enter__(self) -> device:

@@ -117,7 +117,7 @@ class Node(abi.NodeSlots):
     sequence: int
     hooks: dict[Any, Callable[..., Any]] | None
 
-    def __init__(self, derivative: Derivative, edges: tuple[Edge, ...], saved: tuple[Any, ...] = ()) -> None:
+    def __init__(self, derivative: Derivative, edges: tuple[Edge, ...], saved: tuple[object, ...] = ()) -> None:
         abi.state.clock = self.sequence = abi.state.clock + 1
         self.derivative, self.edges, self.saved, self.hooks = derivative, edges, saved, None
 

@@ -6,9 +6,12 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, TypeVar
 
 from numbagrad.runtime.abi import grad_mode
+
+Result = TypeVar("Result")
+Item = TypeVar("Item")
 
 is_grad_enabled = grad_mode.get
 
@@ -18,7 +21,7 @@ class _GradMode:
 
     enabled: bool
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: Any, **kwargs: object) -> Any:
         bare_decorator = len(args) == 1 and callable(args[0])
         return cls()(args[0]) if bare_decorator else super().__new__(cls)
 
@@ -32,7 +35,7 @@ class _GradMode:
     def __exit__(self, *_: object) -> None:
         grad_mode.set(self._previous.pop())
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Callable[..., Result]) -> Callable[..., Result]:
         mode = enable_grad if self.enabled else no_grad
         if inspect.isgeneratorfunction(function):
             return functools.wraps(function)(
@@ -40,16 +43,16 @@ class _GradMode:
             )
 
         @functools.wraps(function)
-        def decorated(*args: Any, **kwargs: Any) -> Any:
+        def decorated(*args: object, **kwargs: object) -> Result:
             with mode():
                 return function(*args, **kwargs)
 
         return decorated
 
 
-def _resumed(mode: type[_GradMode], generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+def _resumed(mode: type[_GradMode], generator: Generator[Item, object, Result]) -> Generator[Item, object, Result]:
     """The mode holds inside the generator, and not in its caller between items."""
-    resume: Callable[[Any], Any] = generator.send
+    resume: Callable[[Any], Item] = generator.send
     value: Any = None
     with contextlib.closing(generator):
         while True:
@@ -104,6 +107,6 @@ class set_grad_enabled(_GradMode):  # noqa: N801
         if not self._previous:
             super().__enter__()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Callable[..., Result]) -> Callable[..., Result]:
         self.__exit__()
         return super().__call__(function)

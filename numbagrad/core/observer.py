@@ -15,10 +15,12 @@ import functools
 import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numbagrad.runtime import abi
 from numbagrad.runtime.jit import builtins
+
+T = TypeVar("T")
 
 if TYPE_CHECKING:
     from numbagrad.core.graph import Node
@@ -61,7 +63,7 @@ class Observer:
         """Whether forward mode is on."""
         return self.outer is not None and self.outer.carries_tangents
 
-    def __call__(self, plan: Plan, operands: tuple[Any, ...]) -> Results:
+    def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Results:
         """Run a plan, and return its results."""
         return (self.outer or run_unobserved)(plan, operands)
 
@@ -89,7 +91,7 @@ class Observer:
         """A block whose Python is no part of the program, such as a planner. `compile` makes no guards for it."""
         return self.outer.unwatched() if self.outer else contextlib.nullcontext()
 
-    def defer(self, method: Callable[[Any], object], owner: object, writes: tuple[str, ...]) -> None:
+    def defer(self, method: Callable[[T], object], owner: T, writes: tuple[str, ...]) -> None:
         """Call `method(owner)`. See `deferrable`."""
         self.outer.defer(method, owner, writes) if self.outer else method(owner)
 

@@ -7,10 +7,12 @@ tried on known cases at import. If any answer is wrong, every buffer is taken to
 
 from sys import getrefcount
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from numbagrad.core.graph import Derivative, Edge, Gradients, Needs, Node
 from numbagrad.core.tensor import Tensor, root_of
+
+Key = TypeVar("Key")
 
 # The count of an object with one holder. It is always read from a container or an attribute, which adds a reference.
 # A local variable would not do: from Python 3.14, passing one may add none.
@@ -46,7 +48,7 @@ def step_in_place(
     return derivative.rule(needs, grad, *saved)
 
 
-def is_private(holder: dict[Any, Tensor], key: object) -> bool:
+def is_private(holder: dict[Key, Tensor], key: Key) -> bool:
     """Whether `holder[key]` is the only way to reach that tensor and its memory. False if in doubt."""
     if not _counts_are_trusted or getrefcount(holder[key]) != _ALONE:
         return False

@@ -6,7 +6,7 @@ from numbagrad.core.graph import Node, identity_node
 from numbagrad.core.tensor import Tensor, alias_of, last_write
 
 
-def saved_values(node: Node, saved: tuple[Any, ...] | None, reattach: bool) -> tuple[Any, ...]:
+def saved_values(node: Node, saved: tuple[object, ...] | None, reattach: bool) -> tuple[object, ...]:
     """`saved`, which was the node's, ready for its rule. With `reattach`, its own results have their history again."""
     if saved is None:
         raise RuntimeError(

@@ -261,7 +261,7 @@ def recast(fresh: Tensor, cls: type[AnyTensor]) -> AnyTensor:
     return twin
 
 
-def only_element(tensor: Tensor) -> Any:
+def only_element(tensor: Tensor) -> bool | int | float:
     """`item()`, for a caller that tells the observer itself."""
     if tensor._layout.dtype is dtypes.bfloat16:
         tensor = tensor.detach().float()
@@ -332,7 +332,7 @@ def array_of(tensor: Tensor) -> NDArray[Any]:
     return np.ndarray(layout.shape, layout.dtype.numpy, tensor._storage, tensor._offset, strides)
 
 
-def from_array(array: NDArray[Any], dtype: dtypes.dtype | None = None) -> Tensor:
+def from_array(array: NDArray[np.generic], dtype: dtypes.dtype | None = None) -> Tensor:
     """A contiguous copy of an array, converted by NumPy. For bfloat16, the array holds the bits."""
     layout = layout_of(array.shape, dtype or dtypes.from_numpy(array.dtype))
     tensor = wrap(storage.allocate(layout.span), 0, layout, Tensor)

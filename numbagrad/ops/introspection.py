@@ -59,9 +59,10 @@ def signature_with_out(definition: AnyFunction) -> Signature:
     return signature.replace(parameters=sorted([*signature.parameters.values(), out], key=lambda each: each.kind))
 
 
-def _signature_without_out(function: AnyFunction) -> Signature:
+def _signature_in_place(function: AnyFunction) -> Signature:
     signature = signature_of(function)
-    return signature.replace(parameters=[each for each in signature.parameters.values() if each.name != "out"])
+    target, *rest = [each for each in signature.parameters.values() if each.name != "out"]
+    return signature.replace(parameters=[target.replace(annotation=Tensor), *rest])
 
 
 def _signature_with_self(function: AnyFunction) -> Signature:
@@ -78,15 +79,15 @@ def summary(function: object) -> str:
     return " ".join((function.__doc__ or "").partition("\n\n")[0].split())
 
 
-def renamed(function: AnyFunction, path: str, preface: str = "") -> AnyFunction:
-    """A copy that goes by `numbagrad.<path>`. It shares the code, so a call costs no more.
+def renamed(function: AnyFunction, path: str, preface: str = "", module: str = "numbagrad") -> AnyFunction:
+    """A copy that goes by `<module>.<path>`. It shares the code, so a call costs no more.
 
     With a `preface`, its docstring is that and the summary of the function's.
     """
     copy = types.FunctionType(
         function.__code__, function.__globals__, path.rpartition(".")[2], function.__defaults__, function.__closure__
     )
-    copy.__module__, copy.__qualname__, copy.__kwdefaults__ = "numbagrad", path, function.__kwdefaults__
+    copy.__module__, copy.__qualname__, copy.__kwdefaults__ = module, path, function.__kwdefaults__
     copy.__doc__ = f"{preface} {summary(function)}" if preface and function.__doc__ else function.__doc__
     copy.__annotations__ = function.__annotations__
     vars(copy).update(vars(function), __wrapped__=function)
@@ -96,7 +97,7 @@ def renamed(function: AnyFunction, path: str, preface: str = "") -> AnyFunction:
 def in_place_form(function: AnyFunction, name: str) -> AnyFunction:
     """A copy called `name`, for a function that overwrites its first argument but describes the op that does not."""
     copy = renamed(function, name, f"In-place `{name[:-1]}`.")
-    vars(copy)["__signature__"] = LazySignature.of(_signature_without_out, function)
+    vars(copy)["__signature__"] = LazySignature.of(_signature_in_place, function)
     return copy
 
 

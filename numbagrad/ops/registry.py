@@ -65,7 +65,7 @@ def publish_as(names: str, value: Any, *, method: bool = True, function: bool = 
             setattr(Tensor, name, METHODS[name])
 
 
-def _under_name(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+def _under_name(function: Callable[..., object], name: str) -> Callable[..., object]:
     own = function.__name__
     if own == name:
         return function
@@ -77,7 +77,7 @@ def _under_name(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 
 
 def with_common_keywords(
-    definition: Function, call: Callable[..., Any] | None = None, into: Callable[..., Any] | None = None
+    definition: Function, call: Callable[..., object] | None = None, into: Callable[..., object] | None = None
 ) -> Function:
     """Add NumPy's names for arguments, and `out=` if the definition returns new tensors.
 
@@ -87,7 +87,7 @@ def with_common_keywords(
     direct = call or definition
 
     @functools.wraps(definition)
-    def public(*args: Any, **kwargs: Any) -> Any:
+    def public(*args: object, **kwargs: object) -> object:
         if not kwargs:
             return direct(*args)
         if call is None and _SPECIAL.isdisjoint(kwargs):
@@ -104,8 +104,11 @@ _SPECIAL = frozenset(("out", *_NUMPY_NAMES))
 
 
 def _call_with_keywords(
-    definition: Callable[..., Any], call: Callable[..., Any] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
+    definition: Callable[..., object],
+    call: Callable[..., object] | None,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+) -> object:
     signature = signature_of(definition)
     out = None
     if "out" in kwargs and "out" not in signature.parameters:
@@ -140,7 +143,7 @@ def check_castable(source: dtypes.dtype, target: dtypes.dtype) -> None:
 
 def _copying_back(definition: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(definition)
-    def inplace(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def inplace(self: Tensor, *args: object, **kwargs: object) -> Tensor:
         # The derivative may keep the operand, which is about to be overwritten.
         result = definition(self.clone() if is_grad_enabled() else self, *args, **kwargs)
         check_castable(result.dtype, self.dtype)

@@ -109,7 +109,9 @@ def test_a_checkpoint_names_a_method_as_pytorch_can_read_it():
 
 
 def test_formulas_know_every_form_of_a_pure_op():
-    assert all(map(is_stateless, [numbagrad.mul, numbagrad.multiply, Tensor.tanh, Tensor.arcsin]))
+    assert all(
+        map(is_stateless, [numbagrad.mul, numbagrad.multiply, Tensor.tanh, Tensor.arcsin, numbagrad.special.expit])
+    )
     assert not any(map(is_stateless, [numbagrad.rand, Tensor.bernoulli]))
     assert numbagrad.elementwise(lambda x: numbagrad.negative(Tensor.abs(x)))(matrix()).equal(-matrix())
 
@@ -154,15 +156,30 @@ def test_an_elementwise_op_refuses_a_number_where_the_stub_says_tensor():
             except (TypeError, AttributeError, RuntimeError):
                 continue
             accepted.add(name)
-    # These let a number pass, though nothing promises it.
-    lenient = "addcdiv addcmul celu digamma hardshrink lerp logit round selu threshold"
-    assert accepted <= set(lenient.split())
+    assert not accepted
 
 
 def test_an_elementwise_op_takes_a_number_where_the_stub_says_so():
     for name, declared in STUBS["function"].items():
         if required_types(declared)[-1:] == ["TensorLike"] and len(required_types(declared)) == 2:
             FUNCTIONS[name](numbagrad.empty(0, dtype=numbagrad.int64), 2)  # an empty tensor needs no kernel
+
+
+def test_a_number_is_a_first_operand_unless_that_is_overwritten():
+    assert required_types(STUBS["function"]["selu"]) == ["TensorLike"]
+    assert required_types(STUBS["function"]["selu_"]) == ["Tensor"]
+    assert numbagrad.selu(0.5).item() == pytest.approx(0.5 * 1.050701)
+
+
+@pytest.mark.parametrize(
+    "name", ["special.expit", "special.gammaln", "special.multigammaln", "special.psi", "linalg.inv"]
+)
+def test_an_alias_in_a_namespace_has_its_own_name(name):
+    function = pydoc.locate(f"numbagrad.{name}")
+    assert f"{function.__module__}.{function.__name__}" == f"numbagrad.{name}"
+    numbagrad.save([function], file := io.BytesIO())
+    assert numbagrad.load(io.BytesIO(file.getvalue()), weights_only=False)[0] is function
+    assert pickle.loads(pickle.dumps(function)) is function
 
 
 PROGRAM = """\
@@ -176,6 +193,7 @@ numbagrad.allclose(x, y, out=x)  # call-arg
 x.tanh_(out=y)  # call-arg
 x + "1"  # operator
 count: int = x.sum()  # assignment
+x.sort().indexes  # attr-defined
 """
 
 

@@ -5,18 +5,19 @@ from typing import Any
 from numbagrad.compat import hints, module_paths
 from numbagrad.compat.cuda import amp
 from numbagrad.compat.unsupported import Absent, Unsupported
+from numbagrad.core.tensor import Tensor
 
 
 class OutOfMemoryError(RuntimeError):
     """Never raised, but often caught."""
 
 
-def _zero(*args: Any, **kwargs: Any) -> int:
+def _zero(*args: object, **kwargs: object) -> int:
     """Always 0, as there is no GPU."""
     return 0
 
 
-def get_rng_state_all() -> list[Any]:
+def get_rng_state_all() -> list[Tensor]:
     """An empty list, as there is no GPU."""
     return []
 

@@ -3,12 +3,13 @@
 from typing import Any
 
 from numbagrad.compat import amp, module_paths
+from numbagrad.core import dtypes
 
 custom_fwd, custom_bwd = amp.custom_fwd, amp.custom_bwd
 
 
 class autocast(amp.autocast):  # noqa: N801
-    def __init__(self, enabled: bool = True, dtype: Any = None, cache_enabled: bool = True) -> None:
+    def __init__(self, enabled: bool = True, dtype: dtypes.dtype | None = None, cache_enabled: bool = True) -> None:
         super().__init__("cuda", dtype, enabled, cache_enabled)
 
 

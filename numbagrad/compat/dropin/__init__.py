@@ -3,17 +3,20 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numbagrad
 from numbagrad.compat.module_paths import Aliases
 from numbagrad.version import TORCH_VERSION
 
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution, DistributionFinder
+
 _PATH = os.path.join(os.path.dirname(__file__), "path")
 
 
 class _AsPyTorch(Aliases):
-    def find_distributions(self, context: Any) -> list[Any]:
+    def find_distributions(self, context: "DistributionFinder.Context") -> list["Distribution"]:
         """Libraries ask `importlib.metadata` whether PyTorch is installed, and which version."""
         from importlib.metadata import PathDistribution
 

@@ -2,13 +2,15 @@
 
 import builtins
 import typing
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from numbagrad.compat import hints, module_paths
 from numbagrad.compat.jit.snapshot import Snapshot
 from numbagrad.compat.jit.tracing import ScriptFunction, ScriptModule, TracerWarning, is_tracing, trace, trace_module
 from numbagrad.compat.unsupported import Unsupported
 from numbagrad.nn import Module
+
+_T = TypeVar("_T")
 
 __effects__ = "guarded"
 __all__ = [
@@ -31,7 +33,7 @@ module_paths.also_as(__name__, "annotations")
 Dict, List, Optional, Tuple = dict, list, typing.Optional, tuple
 
 
-def script(obj: Any, *args: Any, **options: Any) -> Any:
+def script(obj: _T, *args: object, **options: object) -> _T:
     """A function or class as it is. Of a module, a copy with a mode and settings of its own, on the same tensors.
 
     The other arguments help PyTorch to infer types.
@@ -40,12 +42,12 @@ def script(obj: Any, *args: Any, **options: Any) -> Any:
     return Snapshot(functions=False)(obj) if copied else obj
 
 
-def ignore(drop: Any = False, **kwargs: Any) -> Any:
+def ignore(drop: object = False, **kwargs: object) -> Any:
     """A decorator, with or without options, that leaves a function as it is."""
     return drop if callable(drop) else hints.unchanged
 
 
-def annotate(the_type: Any, the_value: Any) -> Any:
+def annotate(the_type: object, the_value: _T) -> _T:
     """`the_value`, as it is. The type is a hint for TorchScript."""
     return the_value
 

@@ -6,19 +6,21 @@ import sys
 import types
 from collections import OrderedDict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from numbagrad.nn import Module
+
+T = TypeVar("T")
 
 
 class _Globals(dict[str, Any]):
     """Some of a file's variables as they were. The others are read from the file."""
 
-    def __init__(self, live: dict[str, Any]) -> None:
+    def __init__(self, live: dict[str, object]) -> None:
         super().__init__({name: value for name, value in live.items() if name.startswith("__")})
         self.live = live
 
-    def __missing__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> object:
         return self.live[name]
 
 
@@ -36,7 +38,7 @@ class Snapshot:
         if isinstance(value, Module) or _is_record(value):
             return self._instance(value)
         if cls in (dict, OrderedDict):
-            twin = self._note(value, cls())
+            twin: Any = self._note(value, cls())
             twin.update({self(key) if isinstance(key, Module) else key: self(item) for key, item in value.items()})
             return twin
         if cls is list:
@@ -56,7 +58,7 @@ class Snapshot:
             return self(value)
         return self._function(value) if self.functions and is_users(value.__globals__.get("__name__")) else value
 
-    def _note(self, value: object, twin: Any) -> Any:
+    def _note(self, value: object, twin: T) -> T:
         self.copies[id(value)] = value, twin
         return twin
 
@@ -68,7 +70,7 @@ class Snapshot:
             vars(twin)["forward"] = self(forward)
         return twin
 
-    def _function(self, function: types.FunctionType) -> Any:
+    def _function(self, function: types.FunctionType) -> types.FunctionType:
         live, cells, code = function.__globals__, function.__closure__ or (), function.__code__
         uses = list(_global_uses(code))
         variables = _Globals(live) if all(use.opname == "LOAD_GLOBAL" for use in uses) else live

@@ -10,9 +10,9 @@ import itertools
 import sys
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from numbagrad.compat.jit.snapshot import Snapshot, is_users
 from numbagrad.core.modes import no_grad
@@ -21,6 +21,8 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.nn import Module
 from numbagrad.utils._pytree import tree_leaves
 
+T = TypeVar("T")
+Example = Tensor | Sequence[object] | Mapping[str, object]  # the arguments of one call
 Site = tuple[str, int, int]  # in the user's code: a file, a line and an instruction
 _NUMBERS, _ARRAYS = ("item", "__bool__", "__int__", "__float__"), ("tolist", "numpy", "__array__")
 _tracing = ContextVar("tracing", default=False)
@@ -67,12 +69,12 @@ class _Reads(Observer):
         self.example = example
         self.values: dict[Site, list[Any]] = collections.defaultdict(list)
 
-    def _as_before(self, site: Site, value: Any) -> Any:
+    def _as_before(self, site: Site, value: T) -> T:
         earlier, turn = self.example.get(site, ()), len(self.values[site])
         self.values[site].append(value)
         return earlier[turn] if turn < len(earlier) else value
 
-    def read_item(self, tensor: Tensor, value: Any) -> Any:
+    def read_item(self, tensor: Tensor, value: T) -> T:
         value = super().read_item(tensor, value)
         return self._as_before(site, value) if (site := _asker(_NUMBERS)) else value
 
@@ -90,7 +92,7 @@ class _Reads(Observer):
                     )
 
 
-def _alike(first: Any, second: Any, tolerance: float) -> bool:
+def _alike(first: object, second: object, tolerance: float) -> bool:
     if not (isinstance(first, Tensor) and isinstance(second, Tensor)):
         return type(first) is type(second)
     return first.shape == second.shape and first.double().allclose(second.double(), tolerance, tolerance, True)
@@ -99,7 +101,7 @@ def _alike(first: Any, second: Any, tolerance: float) -> bool:
 class ScriptFunction:
     """A traced function, or one method of a traced module."""
 
-    def __init__(self, function: Callable[..., Any], reads: dict[Site, list[Any]]) -> None:
+    def __init__(self, function: Callable[..., object], reads: dict[Site, list[Any]]) -> None:
         self.function, self.reads = function, reads
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -107,7 +109,7 @@ class ScriptFunction:
             return self.function(*args, **kwargs)
 
 
-def _run_example(function: Callable[..., Any], example: Any, by_name: bool) -> dict[Site, list[Any]]:
+def _run_example(function: Callable[..., object], example: Example, by_name: bool) -> dict[Site, list[object]]:
     with _as_traced(), _Reads({}) as reads:
         _call(function, example, by_name)
     for file, line, _ in reads.values:
@@ -116,13 +118,19 @@ def _run_example(function: Callable[..., Any], example: Any, by_name: bool) -> d
     return dict(reads.values)
 
 
-def _call(function: Callable[..., Any], example: Any, by_name: bool) -> Any:
+def _call(function: Callable[..., object], example: Any, by_name: bool) -> object:
     if by_name:
         return function(**example)
     return function(example) if isinstance(example, Tensor | dict) else function(*example)
 
 
-def _check(original: Any, traced: Any, examples: Any, by_name: bool, tolerance: float) -> None:
+def _check(
+    original: Callable[..., object],
+    traced: Callable[..., object],
+    examples: Iterable[Example],
+    by_name: bool,
+    tolerance: float,
+) -> None:
     """Three runs for each example, and a fourth if they match. As many as PyTorch's, which draw and update too."""
     with no_grad():
         for example in examples:
@@ -132,7 +140,7 @@ def _check(original: Any, traced: Any, examples: Any, by_name: bool, tolerance: 
                 warnings.warn("the trace's output does not match the Python function's", TracerWarning, stacklevel=3)
 
 
-def _all_alike(first: list[Any], second: list[Any], tolerance: float) -> bool:
+def _all_alike(first: list[object], second: list[object], tolerance: float) -> bool:
     return len(first) == len(second) and all(_alike(*pair, tolerance) for pair in zip(first, second, strict=True))
 
 
@@ -154,7 +162,7 @@ class TracedModule(ScriptModule):
                 raise
             return getattr(self._frozen, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if isinstance(value, Module):
             raise RuntimeError(f"a ScriptModule's submodules are fixed, so '{name}' cannot be replaced")
         super().__setattr__(name, value)
@@ -166,7 +174,7 @@ class TracedModule(ScriptModule):
 class _Part(TracedModule):
     """Its parent's calls do not pass through it."""
 
-    def register_forward_hook(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def register_forward_hook(self, *args: object, **kwargs: object) -> NoReturn:
         raise RuntimeError("hooks are not supported on the parts of a traced module")
 
     register_forward_pre_hook = register_full_backward_pre_hook = register_forward_hook
@@ -174,12 +182,13 @@ class _Part(TracedModule):
 
 
 def trace_module(
-    mod: Module, inputs: dict[str, Any], optimize: Any = None, check_trace: bool = True, check_inputs: Any = None,
-    check_tolerance: float = 1e-5, strict: bool = True, *, example_inputs_is_kwarg: bool = False,
-) -> Any:  # fmt: skip
+    mod: Module, inputs: Mapping[str, Example], optimize: bool | None = None, check_trace: bool = True,
+    check_inputs: Sequence[Mapping[str, Example]] | None = None, check_tolerance: float = 1e-5, strict: bool = True,
+    *, example_inputs_is_kwarg: bool = False,
+) -> TracedModule:  # fmt: skip
     """`trace`, for each method that `inputs` has an example for. So has each of `check_inputs`."""
 
-    def method(module: Module, name: str) -> Any:
+    def method(module: Module, name: str) -> Callable[..., object]:
         return module if name == "forward" else getattr(module, name)
 
     by_name = example_inputs_is_kwarg
@@ -194,8 +203,9 @@ def trace_module(
 
 
 def trace(
-    func: Any, example_inputs: Any = None, optimize: Any = None, check_trace: bool = True, check_inputs: Any = None,
-    check_tolerance: float = 1e-5, strict: bool = True, *, example_kwarg_inputs: dict[str, Any] | None = None,
+    func: Callable[..., object], example_inputs: Example | None = None, optimize: bool | None = None,
+    check_trace: bool = True, check_inputs: Sequence[Example] | None = None, check_tolerance: float = 1e-5,
+    strict: bool = True, *, example_kwarg_inputs: Mapping[str, object] | None = None,
 ) -> Any:  # fmt: skip
     """A module or function that keeps today's mode, settings and branches, and shares the original's tensors.
 
@@ -209,7 +219,7 @@ def trace(
     if isinstance(func, types.MethodType) and isinstance(func.__self__, Module) and func.__name__ == "forward":
         func = func.__self__
     if isinstance(func, Module):
-        checks = check_inputs and [{"forward": given} for given in check_inputs]
+        checks = [{"forward": given} for given in check_inputs or ()]
         options = optimize, check_trace, checks, check_tolerance, strict
         return trace_module(func, {"forward": example}, *options, example_inputs_is_kwarg=by_name)
     reads = _run_example(func, example, by_name)

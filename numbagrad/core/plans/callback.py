@@ -17,7 +17,7 @@ from numbagrad.core.plans.steps import Allocate, Change, Launch, Ref
 _CALL_PYTHON = native_code("callback.call_python")
 
 
-def _array_maker(ref: Ref) -> Callable[[int], NDArray[Any]]:
+def _array_maker(ref: Ref) -> Callable[[int], NDArray[np.generic]]:
     """The function from a plan's slots to the array. All that does not depend on the address is done once."""
     layout, slot, offset = ref.layout, 8 * ref.slot, ref.offset
     shape, dtype = layout.shape, np.dtype(layout.dtype.numpy)
@@ -27,7 +27,7 @@ def _array_maker(ref: Ref) -> Callable[[int], NDArray[Any]]:
     return lambda slots: np.ndarray(shape, dtype, memory_at(word_at(slots + slot).value + offset), 0, strides)
 
 
-def _call(function: Callable[..., object], makers: list[Callable[[int], NDArray[Any]]], slots: int) -> None:
+def _call(function: Callable[..., object], makers: list[Callable[[int], NDArray[np.generic]]], slots: int) -> None:
     try:
         function(*[make(slots) for make in makers])
     except BaseException as error:

@@ -115,7 +115,7 @@ def _gradients(stores: Outline, kinds: tuple[str, ...], needs: Needs, seeded: tu
 def _derive(
     plan: Plan,
     shape: Shape,
-    inputs: list[Any],
+    inputs: Sequence[Input | None],
     stores: Sequence[Store],
     results: Sequence[Ref],
     spared: Spared = _NONE_SPARED,

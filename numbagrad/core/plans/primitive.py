@@ -100,7 +100,7 @@ class Primitive:
         self.batching: Callable[..., object] | None = None
         self.call = self.entry(self.miss)
 
-    def entry(self, on_miss: Callable[[Key, tuple[Any, ...]], Any]) -> Callable[..., Any]:
+    def entry(self, on_miss: Callable[[Key, tuple[object, ...]], object]) -> Callable[..., Results]:
         """A native function that runs the cached plan for its arguments, or else calls `on_miss(key, args)`."""
         bound = self.plans, self.observed_plans, on_miss, self.settings, list
         return builtins.builtin("dispatch.dispatch", bound=bound, module=__name__)
@@ -159,7 +159,7 @@ class Primitive:
     def operator(self) -> Callable[..., Any]:
         """The same as a method for a Python operator, which lets an operand of another type have its turn."""
 
-        def miss(key: Key, args: tuple[object, ...]) -> Any:
+        def miss(key: Key, args: tuple[object, ...]) -> Results:
             try:
                 return NotImplemented if any(value is None for value in args) else self.miss(key, args)
             except NotAnOperand:
@@ -216,7 +216,7 @@ def reverse_of(*calls: Callable[..., object]) -> Callable[[AnyRule], AnyRule]:
     return attach
 
 
-def _remember(plans: dict[Key, Any], key: Key) -> None:
+def _remember(plans: dict[Key, Runnable], key: Key) -> None:
     _cached.append((plans, key))
     if len(_cached) > MAX_PLANS:
         _forget_oldest()

@@ -1,7 +1,5 @@
 """Copies, fills and changes of dtype."""
 
-from typing import Any
-
 from numbagrad.core import dtypes
 from numbagrad.core.device import (
     CHANNELS_LAST,
@@ -88,7 +86,7 @@ def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -
 @method()
 def to(
     self: Tensor,
-    *args: Any,
+    *args: Tensor | DTypeLike | DeviceLike | bool,
     dtype: DTypeLike = None,
     device: DeviceLike = None,
     non_blocking: bool = False,

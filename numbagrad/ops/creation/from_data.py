@@ -29,7 +29,7 @@ _array_layouts: dict[tuple[object, ...], tuple[Layout, int]] = {}
 
 
 @functools.lru_cache(maxsize=64)
-def _dtype_of_array(kind: np.dtype[Any]) -> dtypes.dtype:
+def _dtype_of_array(kind: np.dtype[np.generic]) -> dtypes.dtype:
     if kind.kind == "c":
         raise NotImplementedError(f"numbagrad does not support complex numbers, but got an array of {kind}")
     return dtypes.from_numpy(kind)
@@ -40,7 +40,7 @@ def _adopter() -> Callable[[object], Tensor | None]:
     return builtins.builtin("aliases.adopt", builtins.METH_O, (np.ndarray, _array_layouts))
 
 
-def _shared(array: NDArray[Any]) -> Tensor | None:
+def _shared(array: NDArray[np.generic]) -> Tensor | None:
     """A tensor on an array's memory, unless no layout can describe that."""
     if (result := _adopter()(array)) is not None:
         return result
@@ -55,7 +55,7 @@ def _shared(array: NDArray[Any]) -> Tensor | None:
 
 
 @factory
-def from_numpy(ndarray: NDArray[Any]) -> Tensor:
+def from_numpy(ndarray: NDArray[np.generic]) -> Tensor:
     """A tensor on an array's memory, so that each sees what is written to the other.
 
     An array with negative strides or a foreign byte order cannot be shared, and raises: `tensor` copies it. The tensor
@@ -78,12 +78,12 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     return result
 
 
-def _is_wide_unsigned(array: NDArray[Any]) -> bool:
+def _is_wide_unsigned(array: NDArray[np.generic]) -> bool:
     """Whether it is uint32 or uint64, as token ids often are. No tensor has those dtypes, so it must be converted."""
     return array.itemsize > 2 and array.dtype.kind == "u"
 
 
-def _copy_of_array(array: NDArray[Any], dtype: dtypes.dtype | None) -> Tensor:
+def _copy_of_array(array: NDArray[np.generic], dtype: dtypes.dtype | None) -> Tensor:
     if dtype is not None and _is_wide_unsigned(array):
         array = array.astype(np.int64 if array.itemsize < 8 or not dtype.is_floating_point else np.float64)
     # Under `compile` or the profiler, go through `from_array`, which reports the new tensor to them.

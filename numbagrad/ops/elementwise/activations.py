@@ -9,7 +9,7 @@ from numbagrad.ir.expr import Expr, define, fma, where
 from numbagrad.ir.math import powers
 from numbagrad.ir.math.elementary import clipped, exp, exp_nonpositive, sigmoid, tanh
 from numbagrad.ir.math.special import normal_density, normal_tail
-from numbagrad.ops.elementwise.pointwise import Choice, Pointwise, choosing, elementwise, pointwise
+from numbagrad.ops.elementwise.pointwise import Choice, Pointwise, TensorLike, choosing, elementwise, pointwise
 from numbagrad.ops.elementwise.promotion import Parametric, parametric
 from numbagrad.ops.registry import op, publish_as
 
@@ -78,7 +78,7 @@ def _threshold(x: Expr, threshold: Expr, value: Expr) -> Expr:
 
 
 @choosing(method=False)
-def threshold(input: Tensor, threshold: float, value: float) -> Choice:
+def threshold(input: TensorLike, threshold: float, value: float) -> Choice:
     """`value` where `input <= threshold`, and `input` elsewhere."""
     return _threshold, input, threshold, value
 
@@ -93,13 +93,13 @@ def elu(x: Expr, alpha: Expr, scale: Expr, rate: Expr) -> Expr:
 
 
 @choosing(method=False)
-def selu(input: Tensor) -> Choice:
+def selu(input: TensorLike) -> Choice:
     """1.0507 * x where x is positive, and 1.0507 * 1.6733 * (exp(x) - 1) elsewhere."""
     return elu, input, 1.6732632423543772, 1.0507009873554805, 1.0
 
 
 @choosing(method=False)
-def celu(input: Tensor, alpha: float = 1.0) -> Choice:
+def celu(input: TensorLike, alpha: float = 1.0) -> Choice:
     """x where x is positive, and alpha * (exp(x / alpha) - 1) elsewhere."""
     if not alpha:
         raise RuntimeError("celu divides by alpha, so alpha must not be 0")
@@ -174,7 +174,7 @@ def _hardshrink(x: Expr, width: Expr) -> Expr:
 
 
 @choosing(inplace=False)
-def hardshrink(input: Tensor, lambd: float = 0.5) -> Choice:
+def hardshrink(input: TensorLike, lambd: float = 0.5) -> Choice:
     """0 where `|input| <= lambd`, and `input` elsewhere."""
     return _hardshrink, input, lambd
 

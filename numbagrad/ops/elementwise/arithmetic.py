@@ -103,7 +103,7 @@ _addcdiv = Parametric(lambda x, a, b, value: x + value * a / b, 3, _check_addcdi
 
 @choosing()
 def addcmul(
-    input: Tensor, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1
+    input: TensorLike, tensor1: TensorLike, tensor2: TensorLike, _last: Tensor | None = None, *, value: Number = 1
 ) -> Choice:
     """`input + value * tensor1 * tensor2`, in one pass over memory."""
     return (_addcmul, input, tensor1, tensor2, value) if _last is None else (_addcmul, input, tensor2, _last, tensor1)
@@ -111,13 +111,13 @@ def addcmul(
 
 @choosing()
 def addcdiv(
-    input: Tensor, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1
+    input: TensorLike, tensor1: TensorLike, tensor2: TensorLike, _last: Tensor | None = None, *, value: Number = 1
 ) -> Choice:
     """`input + value * tensor1 / tensor2`, in one pass over memory. `tensor1` or `tensor2` must hold floats."""
     return (_addcdiv, input, tensor1, tensor2, value) if _last is None else (_addcdiv, input, tensor2, _last, tensor1)
 
 
-def _check_lerp(dtype: dtypes.dtype, input: Ref, end: Ref, weight: Operand) -> None:
+def _check_lerp(dtype: dtypes.dtype, input: Ref, end: Operand, weight: Operand) -> None:
     for name, x in (("end", end), ("weight", weight)):
         if isinstance(x, Ref) and x.dtype is not input.dtype and (x.ndim or name == "end"):
             raise RuntimeError(f"lerp: `input` is {input.dtype}, so `{name}` must be too, but is {x.dtype}")
@@ -131,7 +131,7 @@ def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
 
 
 @choosing()
-def lerp(input: Tensor, end: Tensor, weight: TensorLike) -> Choice:
+def lerp(input: Tensor, end: TensorLike, weight: TensorLike) -> Choice:
     """`input + weight * (end - input)`: exactly `input` at a weight of 0, and exactly `end` at 1.
 
     >>> numbagrad.lerp(numbagrad.tensor([0.0, 4.0]), numbagrad.tensor([8.0, 8.0]), 0.25)

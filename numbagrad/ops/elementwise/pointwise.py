@@ -17,7 +17,7 @@ from numbagrad.core.layout import (
 from numbagrad.core.plans.formula import Spared, compute
 from numbagrad.core.plans.loop import Store, dtype_name, loop_of
 from numbagrad.core.plans.plan import Operand, Plan
-from numbagrad.core.plans.primitive import Key, Primitive
+from numbagrad.core.plans.primitive import Key, Primitive, Results
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, variable
@@ -66,7 +66,7 @@ def _result_layout(shape: Shape, dtype: dtypes.dtype, sources: list[Layout], bro
 class Symbolic:
     """An operand that stands for an expression. An elementwise op on one extends the expression, and runs nothing."""
 
-    def apply(self, op: "Pointwise", args: tuple[Any, ...]) -> Any:
+    def apply(self, op: "Pointwise", args: tuple[object, ...]) -> object:
         raise NotImplementedError
 
 
@@ -75,7 +75,7 @@ class _Traceable(Primitive):
         super().__init__(op.plan_new, op.settings, op.name)
         self.op = op
 
-    def miss(self, key: Key, args: tuple[Any, ...]) -> Any:
+    def miss(self, key: Key, args: tuple[object, ...]) -> Results:
         symbol = next((x for x in args if isinstance(x, Symbolic)), None)
         return super().miss(key, args) if symbol is None else symbol.apply(self.op, args)
 
@@ -118,7 +118,7 @@ class Pointwise:
         self.into: Callable[..., Any] = Primitive(self.plan_into, settings, self.name).call
         self.trace = functools.lru_cache(maxsize=256)(self._trace)
 
-    def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[Any, ...]) -> Expr:
+    def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[object, ...]) -> Expr:
         if "bif"[dtype.category] not in self.accepts:
             raise NotImplementedError(f"{self.name}() is not implemented for {dtype}")
         if any(kinds[i] != "bool" for i in self.masks):
@@ -226,7 +226,7 @@ def pointwise(**options: Any) -> Callable[[Callable[..., Expr]], Pointwise]:
 
 
 def _publish(
-    names: str, new: Callable[..., Any], inplace: Callable[..., Any] | None, method: bool, function: bool
+    names: str, new: Callable[..., Tensor], inplace: Callable[..., Tensor] | None, method: bool, function: bool
 ) -> None:
     publish_as(names, new, method=method, function=function)
     if inplace:
@@ -275,16 +275,16 @@ def choosing(
         choose.__annotations__["return"] = Tensor  # which is what callers get
 
         @functools.wraps(choose)
-        def new(*args: Any, **kwargs: Any) -> Any:
+        def new(*args: object, **kwargs: object) -> Tensor:
             choice = choose(*args, **kwargs)
             return choice[0].call(*choice[1:])
 
         @functools.wraps(choose)
-        def in_place(*args: Any, **kwargs: Any) -> Any:
+        def in_place(*args: object, **kwargs: object) -> Tensor:
             choice = choose(*args, **kwargs)
             return choice[0].inplace(*choice[1:])
 
-        def into(out: Tensor, *args: Any) -> Any:
+        def into(out: Tensor, *args: object) -> object:
             choice = choose(*args)
             return choice[0].into(out, *choice[1:])
 

@@ -7,7 +7,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ir import calculus, expr
 from numbagrad.ir.expr import Expr, bitcast, define, isnan, where
 from numbagrad.ir.math.elementary import bits_of
-from numbagrad.ops.elementwise.pointwise import Choice, Pointwise, choosing, elementwise
+from numbagrad.ops.elementwise.pointwise import Choice, Pointwise, TensorLike, choosing, elementwise
 from numbagrad.ops.elementwise.promotion import Parametric
 
 
@@ -70,7 +70,7 @@ _round_whole = Parametric(lambda x, scale: expr.rint(x / scale) * scale, 1, acce
 
 
 @choosing()
-def round(input: Tensor, *, decimals: int = 0) -> Choice:
+def round(input: TensorLike, *, decimals: int = 0) -> Choice:
     """Each element rounded to the nearest multiple of `10 ** -decimals`. Halves go to the even neighbour.
 
     >>> numbagrad.tensor([0.5, 1.5, 2.5]).round()

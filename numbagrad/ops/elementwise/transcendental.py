@@ -8,7 +8,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, constant, define, isnan, where
 from numbagrad.ir.math import elementary, powers, special, trigonometry
 from numbagrad.ops.creation.factories import arange
-from numbagrad.ops.elementwise.pointwise import Choice, choosing, elementwise, pointwise
+from numbagrad.ops.elementwise.pointwise import Choice, TensorLike, choosing, elementwise, pointwise
 from numbagrad.ops.elementwise.promotion import parametric
 from numbagrad.ops.registry import method, op, publish_as
 
@@ -310,7 +310,7 @@ def _logit(p: Expr, eps: Expr | None) -> Expr:
 
 
 @choosing()
-def logit(input: Tensor, eps: float | None = None) -> Choice:
+def logit(input: TensorLike, eps: float | None = None) -> Choice:
     """`log(p / (1 - p))` of probabilities p: the inverse of `sigmoid`.
 
     It is NaN outside [0, 1]. With `eps`, p is first clamped to [eps, 1 - eps].
@@ -326,7 +326,7 @@ def _polygamma(x: Expr, n: int) -> Expr:
 
 
 @choosing()
-def digamma(input: Tensor) -> Choice:
+def digamma(input: TensorLike) -> Choice:
     """The derivative of `lgamma`."""
     return _polygamma, input, 0
 

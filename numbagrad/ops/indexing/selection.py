@@ -38,7 +38,7 @@ class Selection:
     keeps_order = False  # whether a written copy of x has its axes in x's order, or is contiguous
     spares_indices = False  # whether backward gets a copy of the indices, so that the caller may overwrite them
 
-    def __init__(self, name: str, x: Ref, indices: list[Ref], where: Any) -> None:
+    def __init__(self, name: str, x: Ref, indices: list[Ref], where: int | Shape) -> None:
         self.name = name
         for index in indices:
             if index.dtype not in (dtypes.int64, dtypes.int32) and index.numel:

@@ -20,7 +20,7 @@ _MASKS, _INDICES = (dtypes.bool, dtypes.uint8), (dtypes.int64, dtypes.int32)
 _SHORT_LIST = 32
 
 
-def _items(index: object) -> Sequence[Any]:
+def _items(index: object) -> Sequence[object]:
     """The items of a subscript. As in PyTorch, a short list counts as a tuple if it holds more than numbers."""
     if isinstance(index, tuple):
         return index
@@ -78,7 +78,7 @@ def _width(item: object) -> int:
     return item._layout.ndim if isinstance(item, Tensor) and item._layout.dtype in _MASKS else 1
 
 
-def _split(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, list[Tensor], Shape]:
+def _split(x: Tensor, items: Sequence[object]) -> tuple[Tensor, list[Tensor], Shape]:
     """The view that the basic items give, the tensors among the items, and the axis of the view where each starts."""
     items = [_plain(item) for item in items]
     basic: list[Any] = []
@@ -178,7 +178,7 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
 
 
 @method()
-def __setitem__(self: Tensor, index: Any, value: Tensor | float | np.generic) -> None:
+def __setitem__(self: Tensor, index: object, value: Tensor | float | np.generic) -> None:
     """`x[index] = value`: write a number, or a tensor that broadcasts, to the elements that `x[index]` reads."""
     if isinstance(value, np.generic):
         value = value.item()

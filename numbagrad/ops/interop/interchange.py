@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -77,7 +77,7 @@ def to_dlpack(tensor: Tensor) -> object:
     return tensor.detach().__dlpack__()
 
 
-def state_of(tensor: Tensor) -> dict[str, Any]:
+def state_of(tensor: Tensor) -> dict[str, object]:
     """The attributes that a user has set. Hooks stay behind."""
     return {name: value for name, value in vars(tensor).items() if not hasattr(Tensor, name)}
 
@@ -92,15 +92,15 @@ def rebuild(
     return wrap(holder._storage, offset * dtype.itemsize, layout, cls).requires_grad_(requires_grad)
 
 
-def covered_bytes(tensor: Tensor) -> NDArray[Any]:
+def covered_bytes(tensor: Tensor) -> NDArray[np.uint8]:
     return array_of(bytes_of(tensor._storage))[tensor._offset :][: tensor._layout.span]
 
 
 @method()
-def __reduce_ex__(self: Tensor, protocol: Any) -> Any:
+def __reduce_ex__(self: Tensor, protocol: SupportsIndex) -> tuple[object, ...]:
     """Only the stretch of storage that the tensor covers is pickled."""
     covered, layout = covered_bytes(self), self._layout
-    memory = pickle.PickleBuffer(covered.data) if protocol >= 5 else covered.tobytes()
+    memory = pickle.PickleBuffer(covered.data) if int(protocol) >= 5 else covered.tobytes()
     arguments = type(self), memory, layout.dtype, layout.shape, layout.strides, 0, self.requires_grad
     return rebuild, arguments, state_of(self) or None
 

@@ -62,7 +62,7 @@ def set_printoptions(
 publish_as("set_printoptions", set_printoptions, method=False)
 
 
-def _float_style(ordinary: NDArray[Any]) -> Callable[[float], str]:
+def _float_style(ordinary: NDArray[np.float64]) -> Callable[[float], str]:
     """How to write floats, given those among them that are finite and not zero."""
     whole, sizes = bool(np.all(ordinary == np.ceil(ordinary))), np.abs(ordinary)
     scientific = _options.sci_mode if sizes.size else False
@@ -82,7 +82,7 @@ def _cells(values: NDArray[Any]) -> tuple[NDArray[Any], int]:
     return np.array([write(x).rjust(width) for x in values.ravel().tolist()], object).reshape(values.shape), width
 
 
-def _nested(cells: NDArray[Any], cut: list[bool], width: int, indent: int) -> str:
+def _nested(cells: NDArray[np.object_], cut: list[bool], width: int, indent: int) -> str:
     """`cut` tells for each axis whether its middle has been left out."""
     innermost = cells.ndim == 1
     parts = list(cells) if innermost else [_nested(part, cut[1:], width, indent + 1) for part in cells]

@@ -1,7 +1,5 @@
 """The QR, singular value and symmetric eigenvalue decompositions."""
 
-from typing import Any
-
 from numbagrad.core.backward import is_differentiated
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.plans.plan import Plan
@@ -15,10 +13,10 @@ from numbagrad.ops.linalg.qr import Reflections
 from numbagrad.ops.linalg.solvers import solve_triangular
 from numbagrad.ops.registry import publish_as, with_common_keywords
 from numbagrad.ops.shape.concatenate import cat
-from numbagrad.return_types import named_result
+from numbagrad.return_types import QR, SVD, Eigenpairs, LegacySVD, named_result
 
-_QR, _Eigh = named_result("linalg_qr", "Q R"), named_result("linalg_eigh", "eigenvalues eigenvectors")
-_SVD, _LegacySVD = named_result("linalg_svd", "U S Vh"), named_result("svd", "U S V")
+_QR, _Eigh = named_result("linalg_qr", QR), named_result("linalg_eigh", Eigenpairs)
+_SVD, _LegacySVD = named_result("linalg_svd", SVD), named_result("svd", LegacySVD)
 Grads = list[Tensor | None]
 
 
@@ -59,7 +57,7 @@ def _tall_qr_gradient(q_grad: Tensor, r_grad: Tensor, q: Tensor, r: Tensor) -> T
 
 
 @with_common_keywords
-def qr(A: Tensor, mode: str = "reduced") -> Any:
+def qr(A: Tensor, mode: str = "reduced") -> QR:
     """(Q, R) with A = Q @ R, where Q has orthonormal columns and R is upper triangular.
 
     For A of (..., m, n) and k = min(m, n), "reduced" gives (..., m, k) and (..., k, n), and "complete" gives
@@ -94,7 +92,7 @@ def _eigh_reverse(needs: Needs, grads: Grads, values: Tensor, vectors: Tensor) -
 
 
 @with_common_keywords
-def eigh(A: Tensor, UPLO: str = "L") -> Any:
+def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
     """(eigenvalues, eigenvectors) of symmetric matrices: the values in ascending order, and the vectors as columns.
 
     Only the lower triangle is read, or the upper if `UPLO` is "U". Each vector's sign is arbitrary, and the gradient
@@ -166,7 +164,7 @@ def _refuse_driver(driver: str | None) -> None:
 
 
 @with_common_keywords
-def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Any:
+def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
     """(U, S, Vh) with A = U @ diag(S) @ Vh, where the singular values S are in descending order.
 
     For A of (..., m, n) and k = min(m, n), the shapes are (..., m, k), (..., k) and (..., k, n). `full_matrices`
@@ -183,7 +181,7 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     return _svd(A, False, True)[1] if is_differentiated(A) else _svd(A, False, False)[0]
 
 
-def _legacy_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+def _legacy_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> LegacySVD:
     """(U, S, V) with input = U @ diag(S) @ V.mT. Unlike `linalg.svd` it gives V, and by default the reduced form.
 
     If not `some`, U and V are square. If not `compute_uv`, they are square and hold zeros.
@@ -195,7 +193,7 @@ def _legacy_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> An
     return _LegacySVD((u, s, vh.mT))
 
 
-def _legacy_qr(input: Tensor, some: bool = True) -> Any:
+def _legacy_qr(input: Tensor, some: bool = True) -> QR:
     """`linalg.qr` in its "reduced" mode or, if not `some`, its "complete" one."""
     return qr(input, "reduced" if some else "complete")
 

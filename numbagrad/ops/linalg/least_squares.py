@@ -1,7 +1,7 @@
 """The pseudo-inverse, the rank, and least squares."""
 
 import math
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,10 +23,10 @@ from numbagrad.ops.linalg.qr import Reflections
 from numbagrad.ops.linalg.solvers import are_vectors
 from numbagrad.ops.reduce.planning import Reduction
 from numbagrad.ops.registry import op, with_common_keywords
-from numbagrad.return_types import named_result
+from numbagrad.return_types import LeastSquares, named_result
 
 Tolerance: TypeAlias = float | Tensor | None
-_Lstsq = named_result("linalg_lstsq", "solution residuals rank singular_values")
+_Lstsq = named_result("linalg_lstsq", LeastSquares)
 
 
 def _epsilon(a: Ref) -> float:
@@ -170,7 +170,7 @@ def matrix_rank(
 
 
 @with_common_keywords
-def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
+def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> LeastSquares:
     """(solution, residuals, rank, singular_values), where the solution is the least X that minimises |A @ X - B|.
 
     A is (..., m, n), and B is (..., m, k) or holds vectors. `rcond` is the `rtol` of `pinv`. Every driver uses the same

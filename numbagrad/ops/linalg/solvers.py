@@ -1,7 +1,6 @@
 """Linear systems, inverses and determinants."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -19,11 +18,11 @@ from numbagrad.ops.linalg.lapack import Array, check_matrices, identity_like, pe
 from numbagrad.ops.linalg.matmul import transposed
 from numbagrad.ops.registry import op, with_common_keywords
 from numbagrad.ops.shape.concatenate import cat
-from numbagrad.return_types import named_result
+from numbagrad.return_types import FactorAndInfo, SignAndLog, TriangularSolution, named_result
 
-_Slogdet = named_result("slogdet", "sign logabsdet")
-_CholeskyEx = named_result("linalg_cholesky_ex", "L info")
-_TriangularSolve = named_result("triangular_solve", "solution cloned_coefficient")
+_Slogdet = named_result("slogdet", SignAndLog)
+_CholeskyEx = named_result("linalg_cholesky_ex", FactorAndInfo)
+_TriangularSolve = named_result("triangular_solve", TriangularSolution)
 
 
 @primitive(settings=2)
@@ -59,7 +58,7 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
 @op()
 def triangular_solve(
     input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
-) -> Any:
+) -> TriangularSolution:
     """(X, a copy of A) with A @ X = input, or A.mT @ X = input if `transpose`. See `linalg.solve_triangular`."""
     solution = _solve_triangular(A.mT if transpose else A, input, upper != transpose, unitriangular)
     return _TriangularSolve((solution, A.expand(*solution.shape[:-2], -1, -1).clone()))
@@ -80,7 +79,7 @@ def _cholesky_reverse(needs: Needs, grad: Tensor, factor: Tensor) -> Gradients:
 
 
 @with_common_keywords
-def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> FactorAndInfo:
     """(L, info): `cholesky`, which raises for a matrix that is not positive definite only if `check_errors`.
 
     `info` is an int32 for each matrix: 0, or the size of the first top left block that is not positive definite.
@@ -320,7 +319,7 @@ def det(input: Tensor) -> Tensor:
 
 
 @op()
-def slogdet(input: Tensor) -> Any:
+def slogdet(input: Tensor) -> SignAndLog:
     """(sign, logabsdet): each determinant's sign and the log of its magnitude, which neither overflow nor underflow.
 
     A singular matrix gives 0 and -inf.

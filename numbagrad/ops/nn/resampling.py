@@ -38,7 +38,7 @@ class Matrix(NamedTuple):
     weights: NDArray[Any]
 
     @staticmethod
-    def of_taps(inputs: int, sources: NDArray[Any], weights: ArrayLike = 1.0, used: ArrayLike = True) -> Matrix:
+    def of_taps(inputs: int, sources: NDArray[np.int64], weights: ArrayLike = 1.0, used: ArrayLike = True) -> Matrix:
         """From arrays that broadcast to (outputs, taps)."""
         arrays = np.broadcast_arrays(sources, np.arange(len(sources))[:, None], weights, used)
         return Matrix(inputs, len(sources), *[array[arrays[3]] for array in arrays[:3]])

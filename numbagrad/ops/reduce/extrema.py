@@ -13,9 +13,13 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, isnan, where
 from numbagrad.ops.reduce.planning import Reduction, Spread, identity, spread
 from numbagrad.ops.registry import op, write_out
-from numbagrad.return_types import named_result
+from numbagrad.return_types import Bounds, ValuesAndIndices, named_result
 
-_Max, _Min, _MinMax = named_result("max"), named_result("min"), named_result("aminmax", "min max")
+_Max, _Min, _MinMax = (
+    named_result("max", ValuesAndIndices),
+    named_result("min", ValuesAndIndices),
+    named_result("aminmax", Bounds),
+)
 
 
 def _matches(x: Expr, best: Expr) -> Expr:
@@ -184,7 +188,7 @@ def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
 @op()
 def aminmax(
     input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None
-) -> Any:
+) -> Bounds:
     """The named pair (min, max): `amin` and `amax` along `dim`, or over all the elements."""
     if out is not None and any(part.dtype is not input.dtype for part in out):
         raise RuntimeError(

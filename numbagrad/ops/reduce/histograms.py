@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.plans.loop import Immediate, Index
@@ -15,12 +14,12 @@ from numbagrad.ops.elementwise.pointwise import TensorLike, pointwise
 from numbagrad.ops.reduce.planning import require_floating
 from numbagrad.ops.registry import op
 from numbagrad.ops.sort.searchsorted import bucketize
-from numbagrad.return_types import named_result
+from numbagrad.return_types import Histogram, named_result
 from numbagrad.runtime.jit.kernel import Kernel
 
 _TALLY = Kernel("reduce.counting.tally")
 _SHARE, _MAX_SHARES = 16384, 32
-_Histogram = named_result("histogram", "hist bin_edges")
+_Histogram = named_result("histogram", Histogram)
 
 
 @primitive(settings=2)
@@ -141,7 +140,7 @@ def histogram(
     range: Sequence[float] | None = None,
     weight: Tensor | None = None,
     density: bool = False,
-) -> Any:
+) -> Histogram:
     """The named pair (hist, bin_edges): how many elements fall in each bin, and the edges, which are one more.
 
     `bins` is a vector of rising edges, or a number of equal bins over `range`, by default that of the data. A bin

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Dims, Shape, layout_following, wrap_dims
@@ -13,6 +13,8 @@ from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
 from numbagrad.core.plans.steps import Ref
 from numbagrad.ir.expr import Expr, cast
+
+Value = TypeVar("Value", bound=Expr | tuple[Expr, ...])
 
 
 class Reduction:
@@ -61,7 +63,7 @@ class Reduction:
         raise IndexError(f"{name}(): dim {self.axes[0]} of shape {list(self.shape)} has no element to choose")
 
 
-def in_arithmetic(formula: Callable[..., Any]) -> Callable[..., Any]:
+def in_arithmetic(formula: Callable[..., Value]) -> Callable[..., Value]:
     """The formula with its 16-bit floats widened."""
     return lambda *inputs: formula(*[cast(x, dtypes.BY_NAME[x.dtype].arithmetic.name) for x in inputs])
 

@@ -1,7 +1,6 @@
 """Running sums, products and extremes."""
 
 import math
-from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
@@ -17,13 +16,13 @@ from numbagrad.ops.elementwise.pointwise import pointwise
 from numbagrad.ops.reduce.planning import require_floating
 from numbagrad.ops.reduce.sums import total_dtype
 from numbagrad.ops.registry import op
-from numbagrad.return_types import named_result
+from numbagrad.return_types import ValuesAndIndices, named_result
 from numbagrad.runtime.jit.kernel import Kernel
 
 _SCANS = {name: Kernel("reduce.scans.scan", operation=name) for name in ("sum", "prod")}
 _SUM_ROWS = {reverse: Kernel("reduce.scans.sum_rows", reverse=reverse) for reverse in (False, True)}
 _RUNNING_BEST, _SUM_REIGNS = Kernel("reduce.scans.running_best"), Kernel("reduce.scans.sum_reigns")
-_CumMax, _CumMin = named_result("cummax"), named_result("cummin")
+_CumMax, _CumMin = named_result("cummax", ValuesAndIndices), named_result("cummin", ValuesAndIndices)
 _TILE = 512
 
 
@@ -178,7 +177,7 @@ def _running_best_reverse(needs: Needs, grad: Tensor, indices: Tensor, *, dim: i
 
 
 @op()
-def cummax(input: Tensor, dim: int) -> Any:
+def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """(values, indices): the largest element so far along `dim`, and where it is. The latest of a tie is chosen.
 
     >>> values, indices = numbagrad.tensor([2, 1, 5, 5]).cummax(0)
@@ -189,6 +188,6 @@ def cummax(input: Tensor, dim: int) -> Any:
 
 
 @op()
-def cummin(input: Tensor, dim: int) -> Any:
+def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """(values, indices): the smallest element so far along `dim`, and where it is. The latest of a tie is chosen."""
     return _CumMin(_running_best(input, dim, False))

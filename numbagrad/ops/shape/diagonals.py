@@ -1,6 +1,6 @@
 """Diagonals and triangles of matrices."""
 
-from typing import Any
+from typing import Unpack
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
@@ -12,7 +12,7 @@ from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import cast, where
-from numbagrad.ops.creation.factories import as_dtype, configured, factory
+from numbagrad.ops.creation.factories import FactoryOptions, as_dtype, configured, factory
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.shape.strided import diagonal_of
 from numbagrad.runtime.jit.kernel import Kernel
@@ -66,7 +66,9 @@ def _indices(plan: Plan, rows: int, columns: int, offset: int, lower: bool, dtyp
 
 
 @factory
-def tril_indices(row: int, col: int, offset: int = 0, *, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
+def tril_indices(
+    row: int, col: int, offset: int = 0, *, dtype: dtypes.dtype | None = None, **options: Unpack[FactoryOptions]
+) -> Tensor:
     """The rows and columns, as (2, n), of what `tril(offset)` keeps of a `row` by `col` matrix, row by row.
 
     >>> numbagrad.tril_indices(2, 2)
@@ -77,7 +79,9 @@ def tril_indices(row: int, col: int, offset: int = 0, *, dtype: dtypes.dtype | N
 
 
 @factory
-def triu_indices(row: int, col: int, offset: int = 0, *, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
+def triu_indices(
+    row: int, col: int, offset: int = 0, *, dtype: dtypes.dtype | None = None, **options: Unpack[FactoryOptions]
+) -> Tensor:
     """The rows and columns, as (2, n), of what `triu(offset)` keeps of a `row` by `col` matrix, row by row."""
     return configured(_indices(row, col, offset, False, dtype), options)
 

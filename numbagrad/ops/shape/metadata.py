@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from numbagrad.core import moving, observer
 from numbagrad.core.device import layout_in_format, memory_format
@@ -27,7 +26,7 @@ def _relayout(tensor: Tensor, offset: int, layout: Layout) -> Tensor:
 
 def _in_place(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(view)
-    def become_view(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def become_view(self: Tensor, *args: object, **kwargs: object) -> Tensor:
         if self.is_leaf and self.requires_grad and is_grad_enabled():
             raise RuntimeError(f"{view.__name__}_() cannot change a leaf Variable that requires grad: use no_grad()")
         with enable_grad():

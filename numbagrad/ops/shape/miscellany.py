@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import wrap_dim
 from numbagrad.core.tensor import Tensor, from_array, recast, usable, wrap
-from numbagrad.ops.creation.factories import arange, as_dtype, configured, factory, ones
+from numbagrad.ops.creation.factories import FactoryOptions, arange, as_dtype, configured, factory, ones
 from numbagrad.ops.registry import method, op, publish_as
 from numbagrad.ops.shape.concatenate import stack
 from numbagrad.ops.shape.views import reshape, without
@@ -129,7 +129,11 @@ def _publish_window(name: str, weights: tuple[float, ...], formula: str) -> None
     """Publish `{name}_window`, which is the sum of weights[k] * cos(k * phase)."""
 
     def window(
-        window_length: int, periodic: bool = True, *, dtype: dtypes.dtype | None = None, **options: Any
+        window_length: int,
+        periodic: bool = True,
+        *,
+        dtype: dtypes.dtype | None = None,
+        **options: Unpack[FactoryOptions],
     ) -> Tensor:
         phase = arange(window_length, dtype=dtypes.float64) * (2 * math.pi / max(window_length - (not periodic), 1))
         values = stack([weight * (k * phase).cos() for k, weight in enumerate(weights)]).sum(0)
@@ -149,7 +153,9 @@ _publish_window("hamming", (0.54, -0.46), "0.54 - 0.46 * cos(t)")
 _publish_window("blackman", (0.42, -0.5, 0.08), "0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t)")
 
 
-def _range(start: float, end: float, step: float = 1, *, dtype: dtypes.dtype | None = None, **options: Any) -> Tensor:
+def _range(
+    start: float, end: float, step: float = 1, *, dtype: dtypes.dtype | None = None, **options: Unpack[FactoryOptions]
+) -> Tensor:
     """`start`, `start + step`, ... up to and including `end`. Unlike `arange`, it gives floats by default."""
     count = math.floor((end - start) / step) + 1 if step else 0
     if count < 1:

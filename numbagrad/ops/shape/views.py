@@ -227,7 +227,7 @@ def at_least(rank: int, tensors: Sequence[Tensor]) -> list[Tensor]:
     return [x if x.ndim >= rank else _grown(x, rank) for x in tensors]
 
 
-def _one_or_all(rank: int, tensors: Sequence[Tensor | Sequence[Tensor]]) -> Any:
+def _one_or_all(rank: int, tensors: Sequence[Tensor | Sequence[Tensor]]) -> Tensor | tuple[Tensor, ...]:
     if len(tensors) == 1 and isinstance(tensors[0], Tensor):
         return _grown(tensors[0], rank)
     return tuple(at_least(rank, sizes_from(tensors)))

@@ -17,12 +17,12 @@ from numbagrad.ops.registry import op
 from numbagrad.ops.shape.views import reshaped
 from numbagrad.ops.sort.ranks import as_kthvalue_does, rank, sorting_order, top_indices, with_axis_last
 from numbagrad.ops.sort.unique import starts_of_runs
-from numbagrad.return_types import named_result
+from numbagrad.return_types import ValuesAndIndices, named_result
 from numbagrad.runtime.jit.kernel import Kernel
 
 _LONGEST_RUN = Kernel("reduce.counting.longest_run")
-_Sort, _TopK, _KthValue, _Mode = map(named_result, ("sort", "topk", "kthvalue", "mode"))
-_Median, _NanMedian = named_result("median"), named_result("nanmedian")
+_Sort, _TopK, _KthValue, _Mode = [named_result(name, ValuesAndIndices) for name in ("sort", "topk", "kthvalue", "mode")]
+_Median, _NanMedian = named_result("median", ValuesAndIndices), named_result("nanmedian", ValuesAndIndices)
 
 
 @op()
@@ -36,7 +36,7 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool
 
 
 @op()
-def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Any:
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> ValuesAndIndices:
     """(values, indices): the elements in order along `dim`, and where each came from. NaN counts as largest.
 
     With `stable`, equal elements keep their order. Otherwise they come in the order that PyTorch gives them.
@@ -62,7 +62,7 @@ def msort(input: Tensor) -> Tensor:
 
 
 @op()
-def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """(values, indices) of the `k` largest elements along `dim`, or the smallest. NaN counts as largest.
 
     With `sorted`, the most extreme comes first. The choice among ties, and the order otherwise, are PyTorch's.
@@ -99,7 +99,7 @@ def _kthvalue(plan: Plan, x: Ref, k: int, dim: int, keepdim: bool) -> tuple[Ref,
 
 
 @op()
-def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """(values, indices) of the `k`-th smallest element along `dim`. `k` counts from 1."""
     return _KthValue(_kthvalue(input, k, dim, keepdim))
 
@@ -172,7 +172,7 @@ reverse_of(_kthvalue, _median, _mode)(chosen_reverse)
 
 
 @op()
-def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """(values, indices) of the commonest element along `dim`. Of equally common values it takes the smallest.
 
     The index is that of the occurrence which `sort` puts last.

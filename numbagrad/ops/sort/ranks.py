@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.core import dtypes
@@ -39,7 +39,7 @@ def _key(x: Expr, descending: bool) -> Expr:
     return ~cast(x, name) if descending else cast(x, name)
 
 
-def _sort_smallest(count: int, rows: NDArray[Any], _: NDArray[Any]) -> None:
+def _sort_smallest(count: int, rows: NDArray[np.generic], _: NDArray[np.generic]) -> None:
     if count < rows.shape[-1]:
         rows.partition(count - 1)
     rows[..., :count].sort()

@@ -76,7 +76,7 @@ def _sorted(plan: Plan, x: Ref) -> Ref:
     return plan.contiguous(values, x.dtype)
 
 
-def _order_rows(rows: NDArray[Any], order: NDArray[Any]) -> None:
+def _order_rows(rows: NDArray[np.generic], order: NDArray[np.int64]) -> None:
     order[...] = np.lexsort(rows.T[::-1])
 
 
@@ -130,7 +130,7 @@ def _distinct_slices(x: Tensor, dim: int, consecutive: bool, inverse: bool, coun
     return [x.index_select(dim, firsts), *others]
 
 
-def _distinct(x: Tensor, dim: int | None, *options: bool) -> Any:
+def _distinct(x: Tensor, dim: int | None, *options: bool) -> Tensor | tuple[Tensor, ...]:
     plain = x.detach() if x.requires_grad else x
     results = _distinct_elements(plain, *options) if dim is None else _distinct_slices(plain, dim, *options)
     if x.requires_grad:

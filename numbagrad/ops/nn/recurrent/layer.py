@@ -2,15 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import gemm_arguments, product_work
-from numbagrad.core.plans.steps import Allocate, Call, Launch, Ref, Scalar, Scratch
+from numbagrad.core.plans.steps import Allocate, Call, Change, Launch, Ref, Scalar, Scratch
 from numbagrad.kernels.gemm import blocking
 from numbagrad.ops.shape.views import reshaped
 from numbagrad.runtime.jit.kernel import Kernel
@@ -79,7 +78,7 @@ class _Turns:
     def writes(self) -> tuple[Ref, ...]:
         return tuple([ref for call in self.calls for ref in call.writes])
 
-    def rebind(self, change: Callable[[Any], Any]) -> "_Turns":
+    def rebind(self, change: Change) -> "_Turns":
         return _Turns(tuple([call.rebind(change) for call in self.calls]), self.count)
 
     def lower(self, allocate: Allocate) -> list[Launch]:
