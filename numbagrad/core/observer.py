@@ -115,7 +115,7 @@ class Observer:
         if self.outer:
             self.outer.read_groups(optimizer)
 
-    def read_live(self, group: dict[str, object], key: str, index: int | None, value: object) -> Any:
+    def read_live(self, group: dict[str, object], key: str, index: int | None, value: object) -> object:
         """`live` has read a number. Returns what its caller gets."""
         return self.outer.read_live(group, key, index, value) if self.outer else value
 

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 from numbagrad.core import dtypes
@@ -47,7 +47,7 @@ def factory(definition: Function) -> Function:
     return definition
 
 
-def configured(tensor: Tensor, options: Mapping[str, Any]) -> Tensor:
+def configured(tensor: Tensor, options: FactoryOptions) -> Tensor:
     """Apply a factory's `FactoryOptions` to its result."""
     if not options or (len(options) == 1 and options.get("device") is CPU):
         return tensor

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 from numbagrad.core import dtypes
 from numbagrad.core.device import channels_last, is_in_format, layout_in_format, layout_like
@@ -61,6 +61,22 @@ def _result_layout(shape: Shape, dtype: dtypes.dtype, sources: list[Layout], bro
         if all(source.dense and source.strides == sources[0].strides for source in sources):
             return layout_like(sources[0], dtype, None)
     return layout_by_strides(shape, dtype, sources)
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `Pointwise`, for the decorators that pass them on."""
+
+    to_float: bool
+    accepts: str
+    masks: tuple[int, ...]
+    tensors: tuple[int, ...]
+    bare: bool
+    contiguous: bool
+    copied: tuple[int, ...]
+    difference: bool
+    constants: int | None
+    settings: int
+    name: str | None
 
 
 class Symbolic:
@@ -220,7 +236,7 @@ class Pointwise:
         publish_as(f"__r{name}__", reflected, function=False)
 
 
-def pointwise(**options: Any) -> Callable[[Callable[..., Expr]], Pointwise]:
+def pointwise(**options: Unpack[Options]) -> Callable[[Callable[..., Expr]], Pointwise]:
     """`Pointwise` as a decorator, for a formula that is not itself a public op."""
     return lambda formula: Pointwise(formula, **options)
 

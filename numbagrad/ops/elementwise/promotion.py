@@ -1,14 +1,14 @@
 """Type promotion: asking about it, and the elementwise ops that depart from the usual rule."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Unpack
 
 from numbagrad.core import dtypes
 from numbagrad.core.plans.plan import Operand
 from numbagrad.core.plans.primitive import number_type
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr
-from numbagrad.ops.elementwise.pointwise import Pointwise, TensorLike, result_dtype
+from numbagrad.ops.elementwise.pointwise import Options, Pointwise, TensorLike, result_dtype
 from numbagrad.ops.registry import op
 
 
@@ -42,7 +42,11 @@ class Parametric(Pointwise):
     """
 
     def __init__(
-        self, formula: Callable[..., Expr], promoted: int, check: Callable[..., None] | None = None, **options: Any
+        self,
+        formula: Callable[..., Expr],
+        promoted: int,
+        check: Callable[..., None] | None = None,
+        **options: Unpack[Options],
     ) -> None:
         super().__init__(formula, **options)
         self.promoted, self.check = promoted, check
@@ -54,6 +58,8 @@ class Parametric(Pointwise):
         return dtype
 
 
-def parametric(promoted: int, **options: Any) -> Callable[[Callable[..., Expr]], Pointwise]:
+def parametric(
+    promoted: int, check: Callable[..., None] | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[..., Expr]], Pointwise]:
     """`Parametric` as a decorator."""
-    return lambda formula: Parametric(formula, promoted, **options)
+    return lambda formula: Parametric(formula, promoted, check, **options)

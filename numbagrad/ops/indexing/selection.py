@@ -175,7 +175,7 @@ def as_element(value: Tensor | float, dtype: dtypes.dtype) -> Tensor | float:
 
 
 @primitive(settings=3)
-def select(plan: Plan, x: Ref, *args: Any) -> Ref:
+def select(plan: Plan, x: Ref, *args: *tuple[*tuple[Ref, ...], str, type[Selection], int | Shape]) -> Ref:
     """`select(x, *indices, name, kind, where)`: a copy of the elements."""
     *indices, plan.name, kind, where = args
     selection = kind(plan.name, x, indices, where)
@@ -195,7 +195,9 @@ def _select_add_to(total: Tensor, grad: Tensor, *indices: Tensor, how: How) -> N
 
 
 @primitive(settings=4)
-def add_into_zeros(plan: Plan, source: Ref, *args: Any) -> Ref:
+def add_into_zeros(
+    plan: Plan, source: Ref, *args: *tuple[*tuple[Ref, ...], str, type[Selection], int | Shape, Shape]
+) -> Ref:
     """`add_into_zeros(source, *indices, name, kind, where, shape)`: zeros, with the source added at the elements."""
     *indices, name, kind, where, shape = args
     plan.name = name + "_backward"
@@ -221,7 +223,12 @@ def _write(plan: Plan, x: Ref, selection: Selection, source: Ref, mode: str) -> 
 
 
 @primitive(settings=5)
-def place(plan: Plan, x: Ref, source: Ref | Scalar, *args: Any) -> Ref:
+def place(
+    plan: Plan,
+    x: Ref,
+    source: Ref | Scalar,
+    *args: *tuple[*tuple[Ref, ...], str, type[Selection], int | Shape, str, bool],
+) -> Ref:
     """`place(x, source, *indices, name, kind, where, mode, inplace)`: x with the source combined into the elements."""
     *indices, plan.name, kind, where, mode, inplace = args
     selection = kind(plan.name, x, indices, where)

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.plans.plan import Plan
@@ -58,7 +57,7 @@ def _plan_scaling(plan: Plan, limit: Ref | Scalar, norm: Ref, tensors: Sequence[
 
 
 @primitive(settings=2)
-def total_norm(plan: Plan, *arguments: Any) -> Ref:
+def total_norm(plan: Plan, *arguments: *tuple[*tuple[Ref, ...], float, bool]) -> Ref:
     """`total_norm(*tensors, order, finite)` is the norm of all their elements. With `finite`, NaN or inf raises."""
     return _plan_norm(plan, arguments[:-2], *arguments[-2:])
 
@@ -70,7 +69,7 @@ def scale_to_norm(plan: Plan, limit: Ref | Scalar, norm: Ref, *tensors: Ref) -> 
 
 
 @primitive(settings=2)
-def clip_norm(plan: Plan, limit: Ref | Scalar, *arguments: Any) -> Ref:
+def clip_norm(plan: Plan, limit: Ref | Scalar, *arguments: *tuple[*tuple[Ref, ...], float, bool]) -> Ref:
     """`clip_norm(limit, *tensors, order, finite)` is `total_norm` and then `scale_to_norm`. It returns the norm."""
     norm = _plan_norm(plan, arguments[:-2], *arguments[-2:])
     _plan_scaling(plan, limit, norm, arguments[:-2])

@@ -1,17 +1,16 @@
 """Steps that draw from a generator's state, for planners. Each advances the stream as far as PyTorch does."""
 
 from collections.abc import Callable
-from typing import Any
 
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
-from numbagrad.core.layout import layout_following, layout_of
+from numbagrad.core.layout import Shape, layout_following, layout_of
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Operand, Plan
 from numbagrad.core.plans.primitive import Primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar, Scratch
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.creation.factories import as_dtype
+from numbagrad.ops.creation.factories import DTypeLike, as_dtype
 from numbagrad.ops.indexing.moves import as_bytes
 from numbagrad.runtime.jit.kernel import Kernel
 
@@ -41,7 +40,7 @@ class Sampler:
         self.planner(plan, out, *operands)
         return out
 
-    def plan_new(self, plan: Plan, *args: Any) -> Ref:
+    def plan_new(self, plan: Plan, *args: *tuple[*tuple[Ref | Scalar, ...], Shape, DTypeLike]) -> Ref:
         *operands, shape, dtype = args
         return self.plan_fill(plan, plan.empty(shape, as_dtype(dtype)), *operands)
 

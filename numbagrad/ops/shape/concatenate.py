@@ -42,7 +42,7 @@ def _joined(plan: Plan, parts: list[Ref], axis: int, dtype: dtypes.dtype) -> Ref
 
 
 @primitive(settings=1)
-def _cat(plan: Plan, *args: Any) -> Ref:
+def _cat(plan: Plan, *args: *tuple[*tuple[Ref, ...], int]) -> Ref:
     operands, dtype = _checked("cat", args[:-1])
     # An empty vector joins anything, so that a loop can start from `tensor([])`.
     kept = tuple([i for i, x in enumerate(operands) if x.shape != (0,)])
@@ -75,7 +75,7 @@ def _cat_reverse(needs: Needs, grad: Tensor, *, kept: tuple[int, ...], sizes: Sh
 
 
 @primitive(settings=1)
-def _stack(plan: Plan, *args: Any) -> Ref:
+def _stack(plan: Plan, *args: *tuple[*tuple[Ref, ...], int]) -> Ref:
     parts, dtype = _checked("stack", args[:-1])
     for position, x in enumerate(parts):
         if x.shape != parts[0].shape:
