@@ -87,6 +87,9 @@ class Emitter:
 
     def cast(self, value: IR, source: str, target: str) -> IR:
         builder, kind = self.builder, llvm_type(target, lanes_of(value))
+        if source == "float16":  # which is held as an integer
+            half = ir.VectorType(ir.HalfType(), lanes_of(value)) if lanes_of(value) else ir.HalfType()
+            return builder.fpext(builder.bitcast(value, half), kind)
         if "float" in source and "float" in target:
             return (builder.fpext if target == "float64" else builder.fptrunc)(value, kind)
         if "float" in target:

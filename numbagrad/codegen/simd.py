@@ -17,7 +17,7 @@ from numbagrad.codegen.vectors import IR, llvm_type
 from numbagrad.ir import expr
 from numbagrad.ir.math import elementary
 from numbagrad.runtime import host
-from numbagrad.runtime.jit.dialect import Pointer, Value, inline, intrinsic, numba_type, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, caster, inline, intrinsic, numba_type, pointer_to, word
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -32,13 +32,34 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
 
 
+class Narrow(types.Integer):  # type: ignore[misc]
+    """float16 or bfloat16 in memory. What is loaded from a pointer to one is widened to float32."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, bitwidth=16, signed=True)
+
+
+register_model(Narrow)(models.IntegerModel)
+
+
+def widening_pointer_to(dtype: str) -> Callable[[int], Pointer]:
+    """`pointer_to`, but what is loaded through a pointer to 16-bit floats is float32."""
+    return caster(types.CPointer(Narrow(dtype))) if dtype.endswith("float16") else pointer_to(dtype)
+
+
 def vector_of(pointer: Any) -> Vector:
     """The Numba type of one register of what a pointer, or another vector, holds."""
-    return (
-        pointer
-        if isinstance(pointer, Vector)
-        else Vector(pointer.dtype.name, host.VECTOR_BYTES * 8 // pointer.dtype.bitwidth)
-    )
+    if isinstance(pointer, Vector):
+        return pointer
+    element = types.float32 if isinstance(pointer.dtype, Narrow) else pointer.dtype
+    return Vector(element.name, host.VECTOR_BYTES * 8 // element.bitwidth)
+
+
+def _read(builder: Any, pointer: Any, at: IR, count: int, mask: IR = None) -> IR:
+    """`count` lanes, or a scalar for 0, from an address whose Numba type is `pointer`."""
+    stored = expr.variable(0, pointer.dtype.name)
+    value = vectors.load(builder, at, llvm_type(stored.dtype, count), mask)
+    return Emitter(builder).evaluate([expr.cast(stored, vector_of(pointer).element)], {stored: value})[0]
 
 
 def _specialise(function: Callable[..., expr.Expr], kinds: Sequence[Any]) -> tuple[Any, Callable[..., IR]]:
@@ -151,10 +172,10 @@ def first_lanes(typing: Any, example: Any, count: Any) -> Any:
     return kind(example, word), lambda context, builder, _, args: vectors.first_lanes(builder, args[1], kind.lanes)
 
 
-def _mask(builder: Any, count: Any, value: IR, kind: Vector) -> IR:
-    return (
-        None if isinstance(count, types.NoneType | types.Omitted) else vectors.first_lanes(builder, value, kind.lanes)
-    )
+def _masked(builder: Any, count: Any, value: IR, kind: Vector, emit: Callable[[IR], IR]) -> IR:
+    if isinstance(count, types.NoneType | types.Omitted):
+        return emit(None)
+    return vectors.whole_or_masked(builder, value, kind.lanes, emit)
 
 
 def _word_or_none(kind: Any) -> Any:
@@ -166,8 +187,8 @@ def _load(typing: Any, pointer: Any, index: Any, count: Any) -> Any:
     kind = vector_of(pointer)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> IR:
-        mask = _mask(builder, count, args[2], kind)
-        return vectors.load(builder, builder.gep(args[0], [args[1]]), llvm_type(kind.element, kind.lanes), mask)
+        at = builder.gep(args[0], [args[1]])
+        return _masked(builder, count, args[2], kind, lambda mask: _read(builder, pointer, at, kind.lanes, mask))
 
     return kind(pointer, word, _word_or_none(count)), emit
 
@@ -175,7 +196,8 @@ def _load(typing: Any, pointer: Any, index: Any, count: Any) -> Any:
 @intrinsic
 def _store(typing: Any, pointer: Any, index: Any, value: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        vectors.store(builder, builder.gep(args[0], [args[1]]), args[2], _mask(builder, count, args[3], value))
+        at = builder.gep(args[0], [args[1]])
+        _masked(builder, count, args[3], value, lambda mask: vectors.store(builder, at, args[2], mask))
 
     return (types.void(pointer, word, value, _word_or_none(count)), emit) if value.dtype == pointer.dtype else None
 
@@ -189,6 +211,16 @@ def load(pointer: Pointer, index: int, count: Value = None) -> Value:
 @inline
 def store(pointer: Pointer, index: int, value: Value, count: Value = None) -> None:
     _store(pointer, index, value, count)
+
+
+@intrinsic
+def element(typing: Any, pointer: Any, index: Any) -> Any:
+    """`pointer[index]`, widened as `load` would."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> IR:
+        return _read(builder, pointer, builder.gep(args[0], [args[1]]), 0)
+
+    return vector_of(pointer).dtype(pointer, word), emit
 
 
 @intrinsic
@@ -243,9 +275,25 @@ def transpose_block(
             row = builder.select(builder.icmp_signed("<", i, last), i, last)
             first = builder.gep(start, [builder.mul(row, stride)])
             vectors.prefetch(builder, builder.gep(first, [vectors.I64(2 * kind.lanes)]))
-            loaded.append(vectors.load(builder, first, llvm_type(kind.element, kind.lanes), mask))
+            loaded.append(_read(builder, source, first, kind.lanes, mask))
         for i, value in enumerate(vectors.transpose(builder, loaded)):
             with builder.if_then(builder.icmp_signed("<", vectors.I64(i), column_count), likely=True):
                 vectors.store(builder, builder.gep(output, [builder.mul(vectors.I64(i), output_stride)]), value)
 
     return types.void(source, word, target, word, word, word), emit
+
+
+@intrinsic
+def transpose_square(typing: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
+    """`transpose_block` for `lanes` rows and columns, which needs no masks."""
+    kind = vector_of(source)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        def rows(start: IR, stride: IR) -> list[IR]:
+            return [builder.gep(start, [builder.mul(vectors.I64(i), stride)]) for i in range(kind.lanes)]
+
+        loaded = [_read(builder, source, row, kind.lanes) for row in rows(*args[:2])]
+        for row, value in zip(rows(*args[2:]), vectors.transpose(builder, loaded), strict=True):
+            vectors.store(builder, row, value)
+
+    return types.void(source, word, target, word), emit

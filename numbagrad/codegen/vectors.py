@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
+from numbagrad.runtime import host
+
 IR: TypeAlias = Any  # an LLVM value
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
@@ -100,20 +102,43 @@ def store(builder: ir.IRBuilder, pointer: IR, value: IR, mask: IR = None, stride
         call(builder, name, ir.VoidType(), [value, pointer, I32(1), mask], [kind, pointer.type])
 
 
+def whole_or_masked(builder: ir.IRBuilder, count: IR, lanes: int, emit: Callable[[IR], IR]) -> IR:
+    """`emit(mask)` for the first `count` lanes. Where masks cost, a whole vector takes a branch whose mask is None."""
+    if host.MASKS_ARE_FREE:
+        return emit(first_lanes(builder, count, lanes))
+    with builder.if_else(builder.icmp_signed(">=", count, I64(lanes)), likely=True) as (whole, partial):
+        with whole:
+            plain = emit(None), builder.block
+        with partial:
+            masked = emit(first_lanes(builder, count, lanes)), builder.block
+    if plain[0] is None:
+        return None
+    result = builder.phi(plain[0].type)
+    result.add_incoming(*plain)
+    result.add_incoming(*masked)
+    return result
+
+
 def prefetch(builder: ir.IRBuilder, pointer: IR) -> None:
     pointer = builder.bitcast(pointer, I8.as_pointer())
     call(builder, "llvm.prefetch", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)], [pointer.type])
 
 
 def transpose(builder: ir.IRBuilder, rows: Sequence[IR]) -> list[IR]:
-    """A square of vectors, transposed by swapping ever smaller blocks."""
+    """A square of vectors, transposed by swapping ever larger blocks."""
     rows, size = list(rows), len(rows)
-    block = size // 2
-    while block:
-        low = [lane if not lane & block else size + lane - block for lane in range(size)]
-        high = [lane + block if not lane & block else size + lane for lane in range(size)]
+    # x86 cannot swap 32-bit neighbours in one instruction, but it can interleave them, which leaves rows out of order.
+    interleaves = size >= 4 and rows[0].type.element in (I32, ir.FloatType())
+    block = 1
+    while block < size:
+        if block == 1 and interleaves:
+            low = [lane % 2 * size + lane // 4 * 4 + lane % 4 // 2 for lane in range(size)]
+            high = [lane + 2 for lane in low]
+        else:
+            low = [size + lane - block if lane & block else lane for lane in range(size)]
+            high = [lane + block for lane in low]
         for i in (i for i in range(size) if not i & block):
             a, b = rows[i], rows[i + block]
             rows[i], rows[i + block] = shuffle(builder, a, b, low), shuffle(builder, a, b, high)
-        block //= 2
-    return rows
+        block *= 2
+    return [rows[i // 4 * 4 + (0, 2, 1, 3)[i % 4]] for i in range(size)] if interleaves else rows

@@ -11,6 +11,8 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
+from numbagrad.runtime import host
+
 BITS = {"bool": 8, "uint8": 8, "int8": 8, "uint16": 16, "int16": 16, "int32": 32, "int64": 64}
 BITS |= {"float16": 16, "bfloat16": 16, "float32": 32, "float64": 64}
 UNSIGNED = ("bool", "uint8", "uint16")
@@ -200,6 +202,8 @@ def _widen(x: Expr) -> Expr:
     bits = cast(bitcast(x, "int16"), "int32")
     if x.dtype == "bfloat16":
         return bitcast(bits << 16, "float32")
+    if host.WIDENS_FLOAT16:
+        return node("cast", "float32", x)
     shifted = (bits & 0x7FFF) << 13
     special = bitcast(shifted | 0x7F800000, "float32")
     magnitude = where(shifted >= 0x7C00 << 13, special, bitcast(shifted, "float32") * 2.0**112)

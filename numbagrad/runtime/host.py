@@ -1,4 +1,4 @@
-"""What the machine offers: its CPU, its vector registers and its cores."""
+"""What the machine offers: its CPU, its vector registers, its caches and its cores."""
 
 import math
 import os
@@ -30,6 +30,20 @@ _enabled = set(FEATURES.split(","))
 HAS_FMA = not IS_X86 or "+fma" in _enabled
 VECTOR_BYTES = 64 if "+avx512bw" in _enabled else 32 if "+avx" in _enabled else 16
 VECTOR_REGISTERS = 32 if VECTOR_BYTES == 64 or not IS_X86 else 16
+# Without AVX-512, a masked load takes the place of a multiplication, and on AMD's CPUs a masked store takes 12 cycles.
+MASKS_ARE_FREE = VECTOR_BYTES == 64
+WIDENS_FLOAT16 = not IS_X86 or "+avx2" in _enabled  # F16C came before AVX2
+
+
+def level_2_bytes(caches: Path) -> int:
+    """The size of the second-level cache that Linux lists in a folder, or else a common one."""
+    for cache in caches.glob("index*/size"):
+        if cache.with_name("level").read_text().strip() == "2":
+            return int(cache.read_text().strip().removesuffix("K")) << 10
+    return (1024 if VECTOR_REGISTERS == 32 else 512) << 10
+
+
+LEVEL_2_BYTES = level_2_bytes(Path("/sys/devices/system/cpu/cpu0/cache"))
 
 
 def default_thread_count() -> int:

@@ -77,7 +77,7 @@ _allocate = builtins.builtin("heap.new_storage", builtins.METH_O)
 
 
 def out_of_memory(nbytes: int) -> RuntimeError:
-    return RuntimeError(f"not enough memory: you tried to allocate {nbytes} bytes")
+    return RuntimeError(f"DefaultCPUAllocator: can't allocate memory: not enough memory for {nbytes} bytes")
 
 
 def allocate(nbytes: int) -> Storage:

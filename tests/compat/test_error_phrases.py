@@ -49,6 +49,7 @@ CAUSES = {
     "more than 1 value per channel": lambda lib: lib.nn.BatchNorm1d(2)(lib.ones(1, 2)),
     "input is not positive-definite": lambda lib: lib.linalg.cholesky(lib.zeros(2, 2)),
     "singular": lambda lib: lib.linalg.inv(lib.zeros(2, 2)),
+    "DefaultCPUAllocator: can't allocate memory": lambda lib: lib.empty(2**50),
     "does not require grad": lambda lib: lib.ones(()).backward(),
     "not have been used in the graph": lambda lib: lib.autograd.grad(leaf(lib).exp(), leaf(lib)),
     "backward through the graph a second time": backward_twice,

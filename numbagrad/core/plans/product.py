@@ -10,17 +10,20 @@ from numbagrad.core.layout import broadcast_strides
 from numbagrad.core.plans.code import Code, kernel_code
 from numbagrad.core.plans.steps import Allocate, Call, Change, Launch, Ref, Scratch
 from numbagrad.kernels.gemm import blocking
+from numbagrad.runtime import threads
 from numbagrad.runtime.jit.kernel import Kernel
 
 _PRODUCT = Kernel("gemm.batched.product")
 _ROUTINES = {
-    dtype: kernel_code(Kernel("gemm.serial.routine", dtype=dtype.name)) for dtype in (dtypes.float32, dtypes.float64)
+    dtype: kernel_code(Kernel("gemm.serial.routine", dtype=dtype.arithmetic.name, stored=dtype.name))
+    for dtype in (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
 }
+_PART_WORK = 300_000  # nanoseconds. A thread's share is cut no finer than this, as each part starts with cold caches
 
 
 def gemm_arguments(dtype: dtypes.dtype) -> tuple[Code, Scratch]:
-    """The routine and the scratch memory that a kernel needs to call `kernels.gemm.batched.gemm`."""
-    return _ROUTINES[dtype], Scratch(dtype, blocking.SCRATCH_BYTES // dtype.itemsize)
+    """The routine and the scratch memory with which a kernel calls `gemm.batched.gemm` on a B of this dtype."""
+    return _ROUTINES[dtype], Scratch(dtype.arithmetic, blocking.SCRATCH_BYTES // dtype.arithmetic.itemsize)
 
 
 def product_work(multiply_adds: int, dtype: dtypes.dtype) -> float:
@@ -32,7 +35,7 @@ def product_work(multiply_adds: int, dtype: dtypes.dtype) -> float:
 class Product:
     """out = bias + a @ b, in float32 or float64, with up to two batch axes, over which all but `out` broadcast.
 
-    The rows of `out` and `bias` are contiguous. `bias` may be `out` itself.
+    The rows of `out` and `bias` are contiguous. `bias` may be `out` itself. `b` may be a 16-bit float.
     """
 
     out: Ref
@@ -59,7 +62,10 @@ class Product:
         if math.prod(batch) >= 8:
             return m, n
         # Each thread reads the whole of the operand that is not split, and has to transpose a B that is by columns.
-        if n > m and n >= 2 * panel and self.a.shape[-1] * n > 16384 and (m < 128 or self.b.strides[-1] != 1):
+        of_b = self.a.shape[-1] * n
+        if n > m and n >= 2 * panel and of_b > 16384 and (m < 128 or self.b.strides[-1] != 1):
+            return m, panel
+        if 2 * n > m and n >= 16 * panel and of_b > 131072:
             return m, panel
         return min(m, 2 * blocking.TILE_ROWS if m > 48 else 4), n
 
@@ -78,7 +84,12 @@ class Product:
             (ref, *broadcast_strides(ref.layout, (outer, inner, *shape))) if ref else (None, 0, 0, 0, 0)
             for ref, shape in ((self.a, (m, k)), (self.b, (k, n)), (out, (m, n)), (self.bias, (m, n)))
         ]
-        arguments = (*gemm_arguments(out.dtype), (inner, m, n, k, rows, columns), *matrices)
+        arguments = (*gemm_arguments(self.b.dtype), (inner, m, n, k, rows, columns), *matrices)
         items = outer * inner * -(-m // rows) * -(-n // columns)
         (launch,) = Call(_PRODUCT, arguments, (out,), items, self.work()).lower(allocate)
-        return [launch._replace(parts_per_thread=1 if outer * inner < 8 else launch.parts_per_thread)]
+        if outer * inner >= 8:
+            return [launch]
+        # Spare parts make up for a core that is slower than the rest, but none should repeat much of another's packing.
+        pieces = n * out.dtype.itemsize // blocking.BLOCK_BYTES if columns < n else m // 768
+        pieces = min(pieces * outer * inner, int(launch.work // _PART_WORK))
+        return [launch._replace(parts_per_thread=max(min(pieces // threads.get_num_threads(), 16), 1))]

@@ -9,7 +9,7 @@ from numbagrad.codegen.simd import lanes, load, prefetch, splat, store
 from numbagrad.kernels.conv.rows import copy_every, store_every
 from numbagrad.kernels.gemm.blocking import STREAMS, TILE_ROWS, TILE_VECTORS
 from numbagrad.kernels.gemm.microkernel import dot_tile
-from numbagrad.kernels.gemm.serial import multiply_panel
+from numbagrad.kernels.gemm.panel import multiply_panel
 from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, like, njit, word
 
 six_dots, four_dots, two_dots, one_dot = (dot_tile(rows, TILE_VECTORS) for rows in (TILE_ROWS, 4, 2, 1))

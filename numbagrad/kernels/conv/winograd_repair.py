@@ -6,7 +6,7 @@ from numbagrad.codegen.simd import any_lane, first_lanes, lanes, load, splat, st
 from numbagrad.kernels.conv.rows import channels_to_lanes, transpose
 from numbagrad.kernels.conv.winograd_bounds import GRADIENT_NOISE, SCALE, is_coarse, magnitude
 from numbagrad.kernels.gemm.batched import only_if
-from numbagrad.kernels.gemm.serial import multiply_panel
+from numbagrad.kernels.gemm.panel import multiply_panel
 from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, like, njit, word
 
 ZERO, COARSE, FINE = range(3)  # what a channel holds

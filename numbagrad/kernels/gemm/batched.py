@@ -1,14 +1,7 @@
 """Batched matrix products, cut into blocks for the threads, and the call by which any kernel multiplies matrices."""
 
-from typing import Any
-
 from numbagrad.kernels.gemm.blocking import DOT_COLUMNS, DOT_ROWS
-from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, call, ceil_div, inline, intrinsic, njit
-
-
-@intrinsic
-def null_like(typing: Any, pointer: Any) -> Any:
-    return pointer(pointer), lambda context, builder, _, args: args[0].type(None)
+from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, call, ceil_div, inline, njit, pointer_like
 
 
 @inline
@@ -36,7 +29,7 @@ def gemm(
 @inline
 def only_if(start: Value, wanted: bool) -> Value:
     """A `start` for `gemm`, or a null one."""
-    return start if wanted else (null_like(start[0]), start[1])
+    return start if wanted else (pointer_like(start[0], 0), start[1])
 
 
 @inline

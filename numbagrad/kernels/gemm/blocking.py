@@ -7,11 +7,15 @@ TILE_VECTORS = 4 if host.VECTOR_REGISTERS == 32 else 2
 TILE_ROWS = 6
 LINE_BYTES = 64
 PANEL_BYTES = TILE_VECTORS * host.VECTOR_BYTES  # the width of a tile
-DEPTH = 256  # a tile's rows of A stay in the L1 cache,
-BLOCK_BYTES = 2048 if host.VECTOR_BYTES == 64 else 1024  # and DEPTH rows of B this wide stay in L2
+STEPS = min(4, 4 * LINE_BYTES // PANEL_BYTES)  # along the depth in each turn of a tile's loop, which prefetches a line
+DEPTH = 256  # of a layer, over which a tile's rows of A stay in the L1 cache
+# The width of a block: one layer of B, which leaves room in the L2 cache for the next to arrive.
+BLOCK_BYTES = max(min(host.LEVEL_2_BYTES * 3 // 8 // DEPTH, 2048) // PANEL_BYTES, 1) * PANEL_BYTES
 STRIP_ROWS = 48  # rows of a transposed A that are copied together
 STREAMS = 16  # channels that a convolution stages side by side
 DOT_ROWS, DOT_COLUMNS = 3, 4  # a result no larger than either may be taken by dot products, rather than by tiles
 
-SCRATCH_BYTES = DEPTH * (BLOCK_BYTES + STRIP_ROWS * 8) + PANEL_BYTES
+# Packed panels and strips have room for more rows than a layer, which keeps them out of each other's cache sets.
+PACKED_DEPTH = DEPTH + 16
+SCRATCH_BYTES = PACKED_DEPTH * (BLOCK_BYTES + STRIP_ROWS * 8)
 NANOSECONDS_PER_BYTE = 0.2 / host.VECTOR_BYTES  # of one multiply-add, for each byte of its dtype

@@ -1,7 +1,8 @@
 """The register tile at the heart of every product: a few rows of C, held in vectors across the whole depth."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -11,7 +12,8 @@ from numba.core import cgutils
 from numbagrad.codegen import vectors
 from numbagrad.codegen.simd import vector_of
 from numbagrad.codegen.vectors import I64, IR, llvm_type
-from numbagrad.kernels.gemm.blocking import TILE_ROWS, TILE_VECTORS
+from numbagrad.kernels.gemm.blocking import STEPS, TILE_ROWS, TILE_VECTORS
+from numbagrad.runtime import host
 from numbagrad.runtime.jit.dialect import intrinsic, word
 
 
@@ -21,14 +23,13 @@ def register_tile(rows: int, width: int) -> Callable[..., Any]:
     It covers `rows` rows and `columns` columns, which end within vector number `width`. `a` is (pointer, row stride,
     step along the depth), and `b` (pointer, step). Either step may be a table, which holds the offset for each
     position. `c` and `start` are (pointer, row stride), and a null `start` is zero. `ahead` is (pointer, step): memory
-    to prefetch meanwhile. Asking for it all at once would stall the products until it came.
+    to prefetch meanwhile, a line for every STEPS of the depth. Asking for it all at once would stall the products.
     """
 
     def typer(typing: Any, columns: Any, depth: Any, a: Any, b: Any, c: Any, start: Any, ahead: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
             values = [*args[:2], *[value for group in args[2:] for value in cgutils.unpack_tuple(builder, group)]]
-            body = functools.partial(_emit, vector_of(a[0]), rows, width)
-            return call_apart(builder, body, values) if isinstance(b[1], types.CPointer) else body(builder, *values)
+            call_apart(builder, lambda inner, *given: _Tile(vector_of(a[0]), rows, width, inner).emit(*given), values)
 
         return types.void(word, word, a, b, c, start, ahead), emit
 
@@ -48,37 +49,123 @@ def call_apart(builder: Any, emit: Callable[..., None], args: Sequence[IR], *att
     builder.call(function, args)
 
 
-def _emit(vector: Any, rows: int, width: int, builder: Any, columns: IR, depth: IR, *operands: IR) -> None:
-    a, a_row, a_step, b, b_step, c, c_row, start, start_row, ahead, pace = operands
-    lanes, kind = vector.lanes, llvm_type(vector.element, vector.lanes)
-    masks = [None] * (width - 1) + [vectors.first_lanes(builder, builder.sub(columns, I64((width - 1) * lanes)), lanes)]
-    totals = {(i, j): cgutils.alloca_once_value(builder, kind(None)) for i in range(rows) for j in range(width)}
+class _Tile:
+    """Emits a register tile."""
 
-    def element(base: IR, stride: IR, i: int, j: int = 0) -> IR:
-        return builder.gep(base, [builder.add(builder.mul(stride, I64(i)), I64(j * lanes))])
+    def __init__(self, vector: Any, rows: int, width: int, builder: Any) -> None:
+        self.builder, self.rows, self.width, self.lanes = builder, rows, width, vector.lanes
+        self.kind = llvm_type(vector.element, vector.lanes)
+        zero = self.kind(None)
+        self.totals = {
+            (i, j): cgutils.alloca_once_value(builder, zero) for i in range(rows) for j in range(width)
+        }
 
-    # C is fetched while the products run, and `start` is added after them.
-    with builder.if_then(builder.icmp_signed(">=", depth, I64(64))):
-        for i, j in totals:
-            vectors.prefetch(builder, element(c, c_row, i, j))
-    with cgutils.for_range(builder, depth) as loop:
-        a_here, b_here = _along(builder, a, a_step, loop.index), _along(builder, b, b_step, loop.index)
-        if b_step.type == I64 and (rows, width) == (TILE_ROWS, TILE_VECTORS):  # the next eight rows of A, in turn
-            below = builder.add(I64(rows), builder.and_(loop.index, I64(7)))
-            vectors.prefetch(builder, builder.gep(a_here, [builder.mul(below, a_row)]))
-        if rows == TILE_ROWS and width > 1:  # smaller tiles have no load to spare
-            vectors.prefetch(builder, _along(builder, ahead, pace, loop.index))
-        row_of_b = [vectors.load(builder, element(b_here, I64(0), 0, j), kind, masks[j]) for j in range(width)]
-        for i in range(rows):
-            factor = vectors.splat(builder, builder.load(element(a_here, a_row, i)), lanes)
-            for j in range(width):
-                _add_product(builder, totals[i, j], factor, row_of_b[j])
-    with builder.if_then(cgutils.is_not_null(builder, start)):
-        for (i, j), total in totals.items():
-            first = vectors.load(builder, element(start, start_row, i, j), kind, masks[j])
-            builder.store((builder.add if kind.element == I64 else builder.fadd)(first, builder.load(total)), total)
-    for (i, j), total in totals.items():
-        vectors.store(builder, element(c, c_row, i, j), builder.load(total), masks[j])
+    def element(self, base: IR, stride: IR, i: int, j: int = 0) -> IR:
+        builder = self.builder
+        return builder.gep(base, [builder.add(builder.mul(stride, I64(i)), I64(j * self.lanes))])
+
+    def emit(self, columns: IR, depth: IR, *operands: IR) -> None:
+        builder, a, b, c, start, ahead = self.builder, operands[:3], operands[3:5], *_pairs(operands[5:])
+
+        def tile(last_mask: IR) -> None:
+            masks, done = [None] * (self.width - 1) + [last_mask], I64(0)
+            # Any other tile has no load to spare for prefetching, or is too rare to be worth its code.
+            if self.rows >= 4 and (self.width > 1 if host.MASKS_ARE_FREE else last_mask is None):
+                done = builder.and_(depth, I64(-STEPS))
+                for strides in self.known_strides(a, b):
+                    self.run(I64(0), done, *strides, masks, ahead)
+            self.run(done, depth, a, b, masks)
+            self.finish(c, start, masks)
+
+        # C is fetched while the products run, and `start` is added after them.
+        with builder.if_then(builder.icmp_signed(">=", depth, I64(64))):
+            for i, j in self.totals:
+                vectors.prefetch(builder, self.element(*c, i, j))
+        vectors.whole_or_masked(builder, builder.sub(columns, I64((self.width - 1) * self.lanes)), self.lanes, tile)
+
+    def known_strides(self, a: Sequence[IR], b: Sequence[IR]) -> Iterator[tuple[Sequence[IR], Sequence[IR]]]:
+        """Branch on whether the steps are the usual ones. As constants, they save a fifteenth of the instructions."""
+        builder, panel = self.builder, I64(self.width * self.lanes)
+        if STEPS == 1 or (self.rows, self.width) != (TILE_ROWS, TILE_VECTORS) or a[2].type != I64 or b[1].type != I64:
+            yield a, b
+            return
+        is_usual = builder.and_(builder.icmp_signed("==", a[2], I64(1)), builder.icmp_signed("==", b[1], panel))
+        with builder.if_else(is_usual) as (usual, other):
+            with usual:
+                yield (*a[:2], I64(1)), (b[0], panel)
+            with other:
+                yield a, b
+
+    def run(self, first: IR, last: IR, a: Sequence[IR], b: Sequence[IR], masks: list[IR], ahead: Any = None) -> None:
+        """Add the products over a range of the depth. With memory `ahead` to prefetch, it goes STEPS at a time."""
+        builder, steps = self.builder, STEPS if ahead else 1
+        left, right = _Cursor(builder, a[0], a[2], first), _Cursor(builder, *b, first)
+        upcoming = ahead and _Cursor(builder, *ahead, first)
+        with _counting(builder, builder.udiv(builder.sub(last, first), I64(steps))):
+            if upcoming:
+                vectors.prefetch(builder, *upcoming.take(1))
+            for column, row in zip(left.take(steps), right.take(steps), strict=True):
+                self.step(column, a[1], row, masks)
+
+    def step(self, column: IR, a_row: IR, row: IR, masks: list[IR]) -> None:
+        builder = self.builder
+        of_b = [vectors.load(builder, self.element(row, I64(0), 0, j), self.kind, mask) for j, mask in enumerate(masks)]
+        for i in range(self.rows):
+            factor = vectors.splat(builder, builder.load(self.element(column, a_row, i)), self.lanes)
+            for j in range(self.width):
+                _add_product(builder, self.totals[i, j], factor, of_b[j])
+
+    def finish(self, c: Sequence[IR], start: Sequence[IR], masks: list[IR]) -> None:
+        builder = self.builder
+        add = builder.add if self.kind.element == I64 else builder.fadd
+        with builder.if_then(cgutils.is_not_null(builder, start[0])):
+            for (i, j), total in self.totals.items():
+                first = vectors.load(builder, self.element(*start, i, j), self.kind, masks[j])
+                builder.store(add(first, builder.load(total)), total)
+        for (i, j), total in self.totals.items():
+            vectors.store(builder, self.element(*c, i, j), builder.load(total), masks[j])
+
+
+def _pairs(values: Sequence[IR]) -> list[tuple[IR, IR]]:
+    return list(zip(values[::2], values[1::2], strict=True))
+
+
+class _Cursor:
+    """An address that a loop moves along the depth, by a step or by a table of offsets."""
+
+    def __init__(self, builder: Any, base: IR, step: IR, position: IR) -> None:
+        self.builder, self.base, self.step = builder, base, step
+        start = builder.gep(base, [builder.mul(position, step)]) if step.type == I64 else builder.gep(step, [position])
+        self.place = cgutils.alloca_once(builder, start.type)
+        builder.store(start, self.place)
+
+    def take(self, count: int) -> Iterator[IR]:
+        """The next addresses."""
+        builder, is_table = self.builder, self.step.type != I64
+        place, step = builder.load(self.place), I64(1) if is_table else self.step
+        for i in range(count):
+            yield _hidden(builder, builder.gep(self.base, [builder.load(place)])) if is_table else place
+            place = builder.gep(place, [step])
+            if i == count - 1 or not isinstance(step, ir.Constant):
+                place = _hidden(builder, place)
+        builder.store(place, self.place)
+
+
+def _hidden(builder: Any, pointer: IR) -> IR:
+    """The pointer, at no cost, but unknown to LLVM, which would work out each of a tile's addresses from the last."""
+    return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
+
+
+@contextlib.contextmanager
+def _counting(builder: Any, count: IR) -> Iterator[None]:
+    """A loop that LLVM leaves as it is. Unrolled any further, it would run out of registers for its addresses."""
+    with cgutils.for_range(builder, count):
+        yield
+        last = builder.block
+    module = builder.module
+    identity = module.add_metadata([module.get_unique_name("loop")])  # a loop's metadata must begin with itself
+    identity.operands = (identity, module.add_metadata(["llvm.loop.unroll.disable"]))
+    last.terminator.set_metadata("llvm.loop", identity)
 
 
 def _along(builder: Any, base: IR, step: IR, index: IR) -> IR:

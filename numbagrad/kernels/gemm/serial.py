@@ -1,209 +1,203 @@
-"""The serial matrix product, for any sizes and strides. It is compiled once a dtype, and other kernels call it."""
+"""The serial matrix product, for any sizes and strides. It is compiled once a dtype, and other kernels call it.
+
+B is taken a block of columns at a time, and each block a layer of rows at a time, which is packed into panels and
+stays in the L2 cache. A strip of A's rows stays in L1 while it meets each panel. Whatever is needed next is
+prefetched meanwhile. Layers depend on the depth alone, so an element is summed in one order however the work is cut.
+
+A matrix is (pointer, row stride, column stride). Panels are (pointer, row stride, distance for each column), so that
+they can also be those of a B that is not packed.
+"""
 
 from collections.abc import Callable
-from typing import Any
 
-from numbagrad.codegen.simd import fma, lanes, load, prefetch, splat, store, sum_lanes, transpose_block
+from numbagrad.codegen.simd import lanes, prefetch, widening_pointer_to
 from numbagrad.kernels.gemm.blocking import (
     BLOCK_BYTES,
     DEPTH,
     DOT_COLUMNS,
     DOT_ROWS,
     LINE_BYTES,
+    PACKED_DEPTH,
     PANEL_BYTES,
+    STEPS,
     STRIP_ROWS,
     TILE_ROWS,
-    TILE_VECTORS,
 )
-from numbagrad.kernels.gemm.microkernel import register_tile
-from numbagrad.runtime import host
-from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, inline, njit, pointer_to, word
+from numbagrad.kernels.gemm.dots import by_dots
+from numbagrad.kernels.gemm.packing import copy_rows, cut_rows, pack_block
+from numbagrad.kernels.gemm.panel import multiply_panel
+from numbagrad.runtime.jit.dialect import (
+    Pointer,
+    Value,
+    address,
+    advance,
+    ceil_div,
+    inline,
+    itemsize,
+    njit,
+    pointer_like,
+    pointer_to,
+    word,
+)
 
-VECTOR_BYTES = host.VECTOR_BYTES
-FEW_ROWS, DISTANT_BYTES = 128, 256 << 10  # so few rows of A wait on a B of this size, which may not be in any cache
-PREFETCHED_ROWS = 24
+DISTANT_BYTES = 256 << 10  # an operand of this size may not be in any cache
+FEW_ROWS = 128  # of A. So few wait on a distant B, unless it is read in the order of its addresses
+PAGE_BYTES = 4096  # rows that are this far apart fall into one set of the L1 cache
 
 
 @inline
-def moved(matrix: Value, rows: int) -> Value:
-    return advance(matrix[0], rows * matrix[1]), matrix[1]
+def at(matrix: Value, row: int, column: int) -> Value:
+    """The part of a matrix from an element on. A null matrix stays null."""
+    pointer, down, across = matrix
+    return advance(pointer, row * down + column * across if address(pointer) else 0), down, across
 
 
-def _tile_of_width(width: int, narrower: Callable[..., None] | None) -> Callable[..., None]:
-    full, four, two, one = (register_tile(rows, width) for rows in (TILE_ROWS, 4, 2, 1))
-
-    @njit
-    def tile(rows: int, columns: int, arguments: Value) -> None:
-        depth, a, b, c, start, ahead = arguments
-        while rows:
-            if rows >= TILE_ROWS:
-                full(columns, depth, a, b, c, start, ahead)
-                done = TILE_ROWS
-            elif rows >= 4:
-                four(columns, depth, a, b, c, start, ahead)
-                done = 4
-            elif rows >= 2:
-                two(columns, depth, a, b, c, start, ahead)
-                done = 2
-            else:
-                one(columns, depth, a, b, c, start, ahead)
-                done = 1
-            rows -= done
-            a = advance(a[0], done * a[1]), a[1], a[2]
-            c, start, ahead = moved(c, done), moved(start, done), moved(ahead, depth)
-
-    if narrower is None:
-        return tile
-
-    @inline
-    def either(rows: int, columns: int, arguments: Value) -> None:
-        if columns > (width - 1) * lanes(arguments[1][0]):
-            tile(rows, columns, arguments)
-        else:
-            narrower(rows, columns, arguments)
-
-    return either
+@inline
+def flipped(matrix: Value) -> Value:
+    return matrix[0], matrix[2], matrix[1]
 
 
-def _any_width() -> Any:
-    panel = None
-    for width in range(1, TILE_VECTORS + 1):
-        panel = _tile_of_width(width, panel)
-    return panel
+@inline
+def even_share(total: int, most: int, unit: int) -> int:
+    """The size, a multiple of `unit`, of the fewest pieces of at most `most` that make up `total`."""
+    return most if total <= most else ceil_div(ceil_div(total, ceil_div(total, most)), unit) * unit
 
 
-multiply_panel = _any_width()
+@inline
+def needs_packed_b(m: int, n: int, k: int, a: Value, b: Value) -> bool:
+    # Rows that are far apart fall into few cache sets. Copying them pays if they are read often, or come from memory.
+    row_bytes = b[1] * itemsize(b[0])
+    far_apart = row_bytes > PANEL_BYTES and min(k, DEPTH) * row_bytes > 32768
+    worthwhile = m > 4 * TILE_ROWS or n * k * itemsize(b[0]) >= DISTANT_BYTES
+    return itemsize(b[0]) != itemsize(a[0]) or (b[2] != 1 and n > 1) or (far_apart and worthwhile)
+
+
+@inline
+def needs_packed_a(n: int, a: Value) -> bool:
+    """Whether A is by columns that are far apart, and is read often enough to copy it."""
+    size = itemsize(a[0])
+    return a[1] == 1 and a[2] * size >= 1024 and n * size > 2 * PANEL_BYTES
+
+
+@inline
+def multiply(
+    rows: int, j: int, n: int, depth: int, a: Value, panels: Value, c: Value, start: Value, ahead: Value
+) -> None:
+    """Rows of A by the panel at column `j` of `n`."""
+    b, columns = (advance(panels[0], j * panels[2]), panels[1]), min(PANEL_BYTES // itemsize(a[0]), n - j)
+    multiply_panel(rows, columns, (depth, a, b, at(c, 0, j)[:2], at(start, 0, j)[:2], ahead))
+
+
+@inline
+def in_order(first: Pointer, count: int, m: int, depth: int) -> Value:
+    """The `ahead` with which the tiles down a panel share out `count` contiguous elements."""
+    turns = max(ceil_div(m, TILE_ROWS) * (depth // STEPS), 1)
+    return first, min(ceil_div(count, turns), LINE_BYTES // itemsize(first))
+
+
+@inline
+def as_runs(b: Value, depth: int, n: int) -> Value:
+    """A layer of B as contiguous runs: (pointer, their stride, lines in each, tiles that it takes to prefetch them)."""
+    line = LINE_BYTES // itemsize(b[0])
+    runs, stride, length = (depth, b[1], n) if b[2] == 1 else (n, b[2], depth)
+    lines = ceil_div(length, line) + (stride % line > 0)
+    return b[0], stride, lines, lines * ceil_div(runs, max(depth // STEPS, 1))
+
+
+@inline
+def across_runs(runs: Value, turn: int, depth: int) -> Value:
+    """The `ahead` with which a tile takes one line from each of many runs. Before its turn, it takes nothing new."""
+    first, stride, lines, turns = runs
+    if not 0 <= turn < turns:
+        return first, word(0)
+    group, line = divmod(turn, lines)
+    return advance(first, group * (depth // STEPS) * stride + line * LINE_BYTES // itemsize(first)), stride
+
+
+@inline
+def ask_for_rows(a: Value, rows: int, first: int, last: int) -> None:
+    """Prefetch a range of the columns of some rows."""
+    line = LINE_BYTES // itemsize(a[0])
+    for p in range(first, last, line if a[2] == 1 else 1):
+        for i in range(0, rows, line if a[1] == 1 else 1):
+            prefetch(a[0], i * a[1] + p * a[2])
 
 
 @njit
-def pack(source: Pointer, step: int, stride: int, depth: int, count: int, target: Pointer, width: int) -> None:
-    """Copy `depth` rows of `count` elements that lie `stride` apart into rows of `width`."""
-    size = lanes(source)
-    if stride == 1:
-        for p in range(depth):
-            for j in range(0, count, size):
-                prefetch(source, (p + PREFETCHED_ROWS) * step + j)
-                store(target, p * width + j, load(source, p * step + j, count - j))
-    elif step == 1:
-        for j in range(0, count, size):
-            for p in range(0, depth, size):
-                corner, destination = advance(source, j * stride + p), advance(target, p * width + j)
-                transpose_block(corner, stride, destination, width, min(size, count - j), min(size, depth - p))
-    else:
-        for p in range(depth):
-            for j in range(count):
-                target[p * width + j] = source[p * step + j * stride]
-
-
-@njit
-def ask_for_columns(b: Pointer, stride: int, depth: int, first: int, last: int) -> None:
-    """Prefetch a range of columns, each of which is contiguous."""
-    for j in range(first, last):
-        for p in range(0, depth, LINE_BYTES * lanes(b) // VECTOR_BYTES):
-            prefetch(b, j * stride + p)
-
-
-@inline
-def four_dots(depth: int, x: Pointer, rows: Pointer, stride: int, count: int) -> Value:
-    """The dot products of `x` with up to four rows. Those past `count` repeat the last."""
-    size, r0 = lanes(x), rows
-    r1, r2, r3 = (
-        advance(r0, min(1, count - 1) * stride),
-        advance(r0, min(2, count - 1) * stride),
-        advance(r0, min(3, count - 1) * stride),
-    )
-    t0 = t1 = t2 = t3 = splat(x, 0)
-    whole = depth - depth % size
-    for p in range(0, whole, size):
-        v = load(x, p)
-        t0, t1, t2, t3 = (
-            fma(v, load(r0, p), t0),
-            fma(v, load(r1, p), t1),
-            fma(v, load(r2, p), t2),
-            fma(v, load(r3, p), t3),
-        )
-    left = depth - whole
-    if left:
-        v = load(x, whole, left)
-        t0, t1 = fma(v, load(r0, whole, left), t0), fma(v, load(r1, whole, left), t1)
-        t2, t3 = fma(v, load(r2, whole, left), t2), fma(v, load(r3, whole, left), t3)
-    return sum_lanes(t0), sum_lanes(t1), sum_lanes(t2), sum_lanes(t3)
-
-
-@njit
-def by_dots(m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value) -> None:
-    """For few rows of A, and both operands contiguous along the depth. Each operand is (pointer, stride, stride)."""
-    for j in range(0, n, 4):
-        count = min(4, n - j)
-        for i in range(m):
-            dots = four_dots(k, advance(a[0], i * a[1]), advance(b[0], j * b[2]), b[2], count)
-            for d in range(count):
-                total = dots[d]
-                if address(start[0]):
-                    total += start[0][i * start[1] + (j + d) * start[2]]
-                c[0][i * c[1] + (j + d) * c[2]] = total
+def by_strips(m: int, n: int, depth: int, operands: Value, spare: Pointer, upcoming: Value) -> None:
+    """One layer of one block, a strip of rows at a time. The last tiles prefetch the `upcoming` runs of B."""
+    a, panels, c, start = operands
+    size = itemsize(a[0])
+    panel, by_columns = PANEL_BYTES // size, needs_packed_a(n, a)
+    collides = a[2] == 1 and (a[1] * size + 32) % PAGE_BYTES < 64 and a[1] > depth and n >= 4 * panel
+    height, across = STRIP_ROWS if by_columns else TILE_ROWS, ceil_div(n, panel)
+    turn = min(upcoming[3] - ceil_div(m, TILE_ROWS) * across, 0)
+    unit = LINE_BYTES // size if a[2] == 1 else 1
+    share = ceil_div(depth, across * (height // TILE_ROWS) * unit) * unit  # of the next rows, for each tile to ask for
+    for top in range(0, m, height):
+        rows, strip, asked = min(height, m - top), at(a, top, 0), 0
+        if by_columns:
+            cut_rows(strip[0], a[2], depth, rows, spare, TILE_ROWS, 0)
+        elif collides:
+            copy_rows(strip[0], a[1], rows, depth, spare, PACKED_DEPTH, 0)
+            strip = spare, word(PACKED_DEPTH), word(1)
+        for i in range(0, rows, TILE_ROWS):
+            if by_columns:
+                strip = advance(spare, i * PACKED_DEPTH), word(1), word(TILE_ROWS)
+            of_c, of_start = at(c, top + i, 0), at(start, top + i, 0)
+            for j in range(0, n, panel):
+                ask_for_rows(at(a, top + height, 0), height, asked, min(asked + share, depth))
+                ahead = across_runs(upcoming, turn, depth)
+                multiply(min(TILE_ROWS, rows - i), j, n, depth, strip, panels, of_c, of_start, ahead)
+                turn, asked = turn + 1, asked + share
 
 
 @inline
-def packing(m: int, n: int, k: int, a: Value, b: Value) -> Value:
-    """Whether to copy A, whether to copy B, and whether B streams: a panel at a time, while the next one arrives."""
-    (_, a_row, a_step), (_, b_step, b_column), itemsize = a, b, VECTOR_BYTES // lanes(a[0])
-    # Rows that are far apart fall into few cache sets. Copying them pays if they are read often enough.
-    far_apart = b_step * itemsize > PANEL_BYTES and min(k, DEPTH) * b_step * itemsize > 32768
-    pack_b = (b_column != 1 and n > 1) or (far_apart and m > 4 * TILE_ROWS)
-    pack_a = a_row == 1 and a_step * itemsize >= 1024 and n * itemsize > 2 * PANEL_BYTES
-    streams = pack_b and not pack_a and b_step == 1 and m <= FEW_ROWS and n * k * itemsize >= DISTANT_BYTES
-    return pack_a, pack_b, streams
-
-
-@inline
-def by_layer(m: int, n: int, depth: int, operands: Value, how: Value, scratch: Pointer, ahead: Value) -> None:
-    """A product that is no deeper than DEPTH, a block of columns at a time."""
-    (a, a_row, a_step), (b, b_step, b_column), (c, c_row), (start, start_row) = operands
-    (pack_a, pack_b, streams), itemsize = how, VECTOR_BYTES // lanes(a)
-    panel, strip = PANEL_BYTES // itemsize, advance(scratch, DEPTH * BLOCK_BYTES // itemsize)
-    block = panel if streams else BLOCK_BYTES // itemsize
-    for left in range(0, n, block):
-        right = min(left + block, n)
-        for j in range(left, right if pack_b else left, panel):
-            target = advance(scratch, (j - left) * depth)
-            pack(advance(b, j * b_column), b_step, b_column, depth, min(panel, right - j), target, panel)
-        # With B in the L1 cache, a panel can run down all the rows at once.
-        at_once = not streams and (right - left <= panel or (depth * PANEL_BYTES <= 16384 and m <= 256))
-        height = STRIP_ROWS if pack_a else m if at_once else TILE_ROWS
-        for i in range(0, m, height):
-            rows, of_a = min(height, m - i), (advance(a, i * a_row), a_row, a_step)
-            if streams:
-                ask_for_columns(b, b_column, depth, right + panel * i // m, min(right + panel * (i + rows) // m, n))
-            if pack_a:
-                pack(of_a[0], a_step, word(1), depth, rows, strip, word(STRIP_ROWS))
-                of_a = (strip, word(1), word(STRIP_ROWS))
-            for j in range(left, right, panel):
-                of_b = (advance(scratch, (j - left) * depth), panel) if pack_b else (advance(b, j), b_step)
-                of_c = (advance(c, i * c_row + j), c_row)
-                first = (advance(start, i * start_row + j), start_row) if address(start) else (start, word(0))
-                multiply_panel(rows, min(panel, right - j), (depth, of_a, of_b, of_c, first, ahead))
+def fits_down_panels(m: int, n: int, k: int, size: int) -> bool:
+    """Whether all the rows can run down one panel after another, as they may when no operand comes from afar."""
+    if n * size <= PANEL_BYTES:
+        return k <= DEPTH or m * k * size < DISTANT_BYTES
+    return m <= 256 and min(k, DEPTH) * PANEL_BYTES <= 16384 and max(m, n) * k * size < DISTANT_BYTES
 
 
 @njit
 def by_tiles(
     m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value, scratch: Pointer, after: Pointer
 ) -> None:
-    how, layers, before = packing(m, n, k, a, b), max(ceil_div(k, DEPTH), 1), start[:2]
-    for layer in range(layers):
-        first, last = k * layer // layers, k * (layer + 1) // layers
-        ahead = (scratch, word(0))
-        if address(after):  # the tiles share out the next layer of B, at no more than a line for each step
-            pace = min(ceil_div(b[1], max(m // TILE_ROWS, 1)), LINE_BYTES * lanes(after) // VECTOR_BYTES)
-            ahead = (advance(b[0], last * b[1]) if last < k else after, pace)
-        of_a, of_b = (advance(a[0], first * a[2]), a[1], a[2]), (advance(b[0], first * b[1]), b[1], b[2])
-        by_layer(m, n, last - first, (of_a, of_b, c[:2], before), how, scratch, ahead)
-        before = c[:2]
+    size = itemsize(a[0])
+    panel, spare = PANEL_BYTES // size, advance(scratch, PACKED_DEPTH * BLOCK_BYTES // size)
+    packs, distant = needs_packed_b(m, n, k, a, b), n * k * itemsize(b[0]) >= DISTANT_BYTES
+    # A layer's weight has each panel in one piece, so the next can stream in while this one is multiplied.
+    streams = distant and m <= FEW_ROWS and b[1] == 1 and b[2] == k and a[2] == 1
+    down_panels = streams or ((address(after) != 0 or fits_down_panels(m, n, k, size)) and not needs_packed_a(n, a))
+    block, layer = panel if streams else even_share(n, BLOCK_BYTES // size, panel), even_share(k, DEPTH, 16)
+    for left in range(0, n, block):
+        width, of_c = min(block, n - left), at(c, 0, left)
+        for first in range(0, max(k, 1), layer):
+            depth, of_a, of_b = min(layer, k - first), at(a, 0, first), at(b, first, left)
+            before, is_last = of_c if first else at(start, 0, left), first + layer >= k
+            following = at(b, 0, left + block) if is_last else at(b, first + layer, left)
+            panels = pointer_like(scratch, address(of_b[0])), b[1], word(1)
+            if packs:
+                pack_block(of_b, depth, width, scratch)
+                panels = scratch, word(panel), word(PACKED_DEPTH)
+            if not down_panels:
+                expects = distant and not (is_last and left + block >= n)
+                upcoming = as_runs(following, depth, width) if expects else (b[0], word(0), word(0), word(0))
+                by_strips(m, width, depth, (of_a, panels, of_c, before), spare, upcoming)
+                continue
+            ahead = b[0], word(0)
+            if streams:
+                ahead = in_order(advance(b[0], (left + panel) * k + first * panel), depth * panel, m, depth)
+            elif address(after):
+                ahead = in_order(after if is_last else following[0], depth * b[1], m, depth)
+            for j in range(0, width, panel):
+                multiply(m, j, width, depth, of_a, panels, of_c, before, ahead)
 
 
-def routine(dtype: str) -> Callable[..., int]:
-    """See `batched.gemm`, through which it is called."""
-    at = pointer_to(dtype)
+def routine(dtype: str, stored: str) -> Callable[..., int]:
+    """See `batched.gemm`, through which it is called. B is of the dtype `stored`, which may be a 16-bit float."""
+    to, to_b = pointer_to(dtype), widening_pointer_to(stored)
 
     def product(
         m: int,
@@ -222,8 +216,8 @@ def routine(dtype: str) -> Callable[..., int]:
         scratch: int,
         after: int,
     ) -> int:
-        left, right = (at(a), a_row, a_step), (at(b), b_step, b_column)
-        result, first = (at(c), c_row, word(1)), (at(start), start_row, word(1))
+        left, right = (to(a), a_row, a_step), (to_b(b), b_step, b_column)
+        result, first = (to(c), c_row, word(1)), (to(start), start_row, word(1))
         if (
             a_step == 1
             and b_step == 1
@@ -235,12 +229,7 @@ def routine(dtype: str) -> Callable[..., int]:
             else:
                 by_dots(n, m, k, flipped(right), flipped(left), flipped(result), flipped(first))
         else:
-            by_tiles(m, n, k, left, right, result, first, at(scratch), at(after))
+            by_tiles(m, n, k, left, right, result, first, to(scratch), to_b(after))
         return 0
 
     return product
-
-
-@inline
-def flipped(matrix: Value) -> Value:
-    return matrix[0], matrix[2], matrix[1]

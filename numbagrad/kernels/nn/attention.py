@@ -26,7 +26,7 @@ from numbagrad.ir.expr import where as choose
 from numbagrad.ir.math.coefficients import EXP
 from numbagrad.ir.math.elementary import BIAS, polynomial, reduced_by_ln2
 from numbagrad.kernels.gemm.batched import gemm, only_if
-from numbagrad.kernels.gemm.serial import pack
+from numbagrad.kernels.gemm.packing import pack
 from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, like, njit, word
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from numbagrad.codegen.simd import fma, lanes, load, maximum, prefetch, sigmoid, store, tanh, where
 from numbagrad.kernels.gemm.batched import gemm
-from numbagrad.kernels.gemm.serial import pack
+from numbagrad.kernels.gemm.packing import pack
 from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, failure, inline, njit, word
 
 BLOCK = 32  # sequences that go through the steps together

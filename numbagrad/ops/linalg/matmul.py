@@ -34,13 +34,21 @@ def multiply(plan: Plan, a: Ref, b: Ref, bias: Ref | None = None) -> Ref:
     if bias and broadcast_shapes(bias.shape, shape) != shape:
         raise RuntimeError(f"a bias of shape {list(bias.shape)} cannot be added to a product of shape {list(shape)}")
     if a.dtype is not a.dtype.arithmetic:
-        wide = a.dtype.arithmetic
-        return plan.copy(
-            multiply(plan, plan.copy(a, wide), plan.copy(b, wide), bias and plan.copy(bias, wide)), a.dtype
-        )
+        return _multiply_narrow(plan, shape, a, b, bias)
     out = plan.empty(shape, a.dtype)
     multiply_into(plan, out, a, b, bias)
     return out
+
+
+def _multiply_narrow(plan: Plan, shape: Shape, a: Ref, b: Ref, bias: Ref | None) -> Ref:
+    """16-bit floats are multiplied in float32. The kernel widens B as it reads it, so a large weight should be B."""
+    wide, flips = a.dtype.arithmetic, a.numel > 8 * (b.numel + math.prod(shape))
+    bias = bias and plan.copy(bias, wide)
+    if flips:
+        a, b, bias = transposed(b), transposed(a), bias and transposed(bias.expand(shape))
+    out = plan.empty((*shape[:-2], a.shape[-2], b.shape[-1]), wide)
+    multiply_into(plan, out, plan.copy(a, wide), b, bias)
+    return plan.assign(plan.empty(shape, b.dtype), transposed(out) if flips else out)
 
 
 def _multiply_by_loop(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
@@ -53,17 +61,17 @@ def _multiply_by_loop(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) ->
 
 
 def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
-    """`multiply` with no checks, into a contiguous `out`. The dtype is one that has arithmetic."""
+    """`multiply` with no checks, into a contiguous `out`. Only `b` may be a 16-bit float."""
     m, n, k = *out.shape[-2:], a.shape[-1]
     tiny = m * n * k <= _TINY_PRODUCT and b.ndim > 2 and out.numel >= 16 * m * n
     if tiny or m == n == 1 or not out.dtype.is_floating_point:
-        return _multiply_by_loop(plan, out, a, b, bias)
+        return _multiply_by_loop(plan, out, a, b if b.dtype is a.dtype else plan.copy(b, a.dtype), bias)
     if bias and n > 1 and bias.expand(out.shape).strides[-1] != 1:
         bias = plan.assign(out, bias)
     if a.ndim > 2 and b.ndim == 2 and (not bias or bias.ndim <= 1) and a.numel:
         rows = math.prod(a.shape[:-1])
         out, a = out.view((rows, n)), reshaped(plan, a, (rows, k))
-    if out.ndim == 2 and n == 1 and a.strides[0] == 1 and a.strides[1] != 1 and not bias:
+    if out.ndim == 2 and n == 1 and a.strides[0] == 1 and a.strides[1] != 1 and not bias and a.dtype is b.dtype:
         out, a, b = out.view((1, out.shape[0])), transposed(b), transposed(a)  # so SIMD runs along the result
     if out.ndim == 2 and k >= 2 * _SLICE_DEPTH and out.numel <= 1024:
         return _multiply_in_slices(plan, out, a, b, bias)

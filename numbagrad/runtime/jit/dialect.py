@@ -77,7 +77,9 @@ def foreign(name: str, arguments: int, returns: Any = word) -> Callable[..., Any
     return function
 
 
-def _caster(target: Any) -> Callable[[int], Any]:
+def caster(target: Any) -> Callable[[int], Any]:
+    """A function that views an address as a Numba pointer or record of this type."""
+
     def typer(typing: Any, address: Any) -> Any:
         return target(word), lambda context, builder, _, args: builder.inttoptr(args[0], context.get_value_type(target))
 
@@ -86,12 +88,12 @@ def _caster(target: Any) -> Callable[[int], Any]:
 
 def record(fields: np.dtype[np.void]) -> Callable[[int], Any]:
     """A function that views an address as these fields."""
-    return _caster(numba.from_dtype(fields))
+    return caster(numba.from_dtype(fields))
 
 
 def pointer_to(dtype: str) -> Callable[[int], Pointer]:
     """A function that turns an address into a pointer."""
-    return _caster(types.CPointer(numba_type(dtype)))
+    return caster(types.CPointer(numba_type(dtype)))
 
 
 words, doubles = pointer_to("int64"), pointer_to("float64")
@@ -103,6 +105,18 @@ def address(typing: Any, pointer: Any) -> Any:
     if isinstance(pointer, types.NoneType):
         return word(pointer), lambda *_: I64(0)
     return word(pointer), lambda context, builder, _, args: builder.ptrtoint(args[0], I64)
+
+
+@intrinsic
+def pointer_like(typing: Any, example: Any, address: Any) -> Any:
+    """An address as a pointer of the same type as `example`."""
+    return example(example, word), lambda context, builder, _, args: builder.inttoptr(args[1], args[0].type)
+
+
+@intrinsic
+def itemsize(typing: Any, pointer: Any) -> Any:
+    """The bytes in each of a pointer's elements."""
+    return word(pointer), lambda *_: I64(pointer.dtype.bitwidth // 8)
 
 
 @intrinsic

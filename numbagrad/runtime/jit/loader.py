@@ -38,7 +38,8 @@ def _environment() -> str:
     assert numba and numba.origin
     numba_version = sources.digest(Path(numba.origin).with_name("_version.py").read_bytes())
     tools = sources.fingerprint("numbagrad.runtime.jit.toolchain")
-    return repr((numba_version, llvmlite.__version__, sys.version, host.TRIPLE, host.CPU, host.FEATURES, tools))
+    machine = host.TRIPLE, host.CPU, host.FEATURES, host.LEVEL_2_BYTES
+    return repr((numba_version, llvmlite.__version__, sys.version, machine, tools))
 
 
 def _key(description: str) -> str:

@@ -1,0 +1,64 @@
+"""`multiply_panel(rows, columns, arguments)`: any number of rows by one panel of B, which is a tile's width at most.
+
+The arguments are those of a register tile, from `depth` on.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numbagrad.codegen.simd import lanes
+from numbagrad.kernels.gemm.blocking import STEPS, TILE_ROWS, TILE_VECTORS
+from numbagrad.kernels.gemm.microkernel import register_tile
+from numbagrad.runtime.jit.dialect import Value, advance, inline, njit
+
+
+@inline
+def moved(matrix: Value, rows: int) -> Value:
+    """A (pointer, row stride), so many rows further down."""
+    return advance(matrix[0], rows * matrix[1]), matrix[1]
+
+
+def _tile_of_width(width: int, narrower: Callable[..., None] | None) -> Callable[..., None]:
+    full, four, two, one = (register_tile(rows, width) for rows in (TILE_ROWS, 4, 2, 1))
+
+    @njit
+    def tile(rows: int, columns: int, arguments: Value) -> None:
+        depth, a, b, c, start, ahead = arguments
+        while rows:
+            if rows >= TILE_ROWS and rows != 8:  # a tile of two rows would wait on its own sums
+                full(columns, depth, a, b, c, start, ahead)
+                done = TILE_ROWS
+            elif rows >= 4:
+                four(columns, depth, a, b, c, start, ahead)
+                done = 4
+            elif rows >= 2:
+                two(columns, depth, a, b, c, start, ahead)
+                done = 2
+            else:
+                one(columns, depth, a, b, c, start, ahead)
+                done = 1
+            rows -= done
+            a = advance(a[0], done * a[1]), a[1], a[2]
+            c, start, ahead = moved(c, done), moved(start, done), moved(ahead, depth // STEPS)
+
+    if narrower is None:
+        return tile
+
+    @inline
+    def either(rows: int, columns: int, arguments: Value) -> None:
+        if columns > (width - 1) * lanes(arguments[1][0]):
+            tile(rows, columns, arguments)
+        else:
+            narrower(rows, columns, arguments)
+
+    return either
+
+
+def _any_width() -> Any:
+    panel = None
+    for width in range(1, TILE_VECTORS + 1):
+        panel = _tile_of_width(width, panel)
+    return panel
+
+
+multiply_panel = _any_width()
