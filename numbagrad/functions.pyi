@@ -11,7 +11,8 @@ from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions
 from numbagrad.ops.elementwise.pointwise import Number, TensorLike
 from numbagrad.ops.nn.convolution.geometry import Sizes
 from numbagrad.ops.random.generator import Generator
-from numpy import dtype as _dtype, ndarray
+from numbagrad.return_types import Bounds, Histogram, LegacySVD, QR, SignAndLog, TriangularSolution, ValuesAndIndices
+from numpy import dtype as _dtype, generic, ndarray
 from typing import Any, Unpack
 
 def __pos__(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -32,9 +33,9 @@ def add(input: TensorLike, other: TensorLike, _last: Tensor | None = None, *, al
     """`input + alpha * other`, broadcast to a common shape and promoted to a common dtype."""
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * bmm(batch1, batch2).sum(0): batches of (b, n, k) and (b, k, m) give one (n, m)."""
-def addcdiv(input: Tensor, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+def addcdiv(input: TensorLike, tensor1: TensorLike, tensor2: TensorLike, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input + value * tensor1 / tensor2`, in one pass over memory. `tensor1` or `tensor2` must hold floats."""
-def addcmul(input: Tensor, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+def addcmul(input: TensorLike, tensor1: TensorLike, tensor2: TensorLike, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input + value * tensor1 * tensor2`, in one pass over memory."""
 def addmm(input: Tensor, mat1: Any, mat2: Any, *last: Tensor, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * (mat1 @ mat2), for two matrices. `input` broadcasts to the product."""
@@ -52,7 +53,7 @@ def amax(input: Tensor, dim: Dims = (), keepdim: bool = False, *, out: Tensor | 
     """The largest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
 def amin(input: Tensor, dim: Dims = (), keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The smallest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
-def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None) -> Any:
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None) -> Bounds:
     """The named pair (min, max): `amin` and `amax` along `dim`, or over all the elements."""
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """Whether some element is not zero, over one dim, several, or by default all. No elements give False."""
@@ -124,7 +125,7 @@ def bitwise_right_shift(input: TensorLike, other: TensorLike, *, out: Tensor | N
     """`input >> other`, for integers. A negative number stays negative."""
 def bitwise_xor(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """`input ^ other`, for integers and bools."""
-def blackman_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+def blackman_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """The Blackman window: 0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t) for t = 2 * pi * i / N."""
 def block_diag(*tensors: Tensor, out: Tensor | None = None) -> Tensor:
     """A matrix with the given ones corner to corner down its diagonal, and zeros elsewhere. A vector is one row."""
@@ -146,7 +147,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = 'use_mm_fo
     """The `p`-norm distance from each row of `x1` to each row of `x2`: (..., n, d) and (..., m, d) give (..., n, m)."""
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Each element rounded up to a whole number, in the same dtype."""
-def celu(input: Tensor, alpha: float = 1.0, *, out: Tensor | None = None) -> Tensor:
+def celu(input: TensorLike, alpha: float = 1.0, *, out: Tensor | None = None) -> Tensor:
     """x where x is positive, and alpha * (exp(x / alpha) - 1) elsewhere."""
 def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
     """In-place `celu`. x where x is positive, and alpha * (exp(x / alpha) - 1) elsewhere."""
@@ -210,9 +211,9 @@ def cov(input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, a
     """The (v, v) covariances of v variables, from a (v, n) matrix of n observations. One variable gives a 0-d tensor."""
 def cross(input: Tensor, other: Tensor, dim: int | None = None, *, out: Tensor | None = None) -> Tensor:
     """The cross products of the 3-vectors along `dim`, by default the first axis of size 3. The others broadcast."""
-def cummax(input: Tensor, dim: int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def cummax(input: Tensor, dim: int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
     """(values, indices): the largest element so far along `dim`, and where it is. The latest of a tie is chosen."""
-def cummin(input: Tensor, dim: int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def cummin(input: Tensor, dim: int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
     """(values, indices): the smallest element so far along `dim`, and where it is. The latest of a tie is chosen."""
 def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
     """Running products along `dim`. `dtype` converts the input first; without it, integers and bools give int64."""
@@ -240,7 +241,7 @@ def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0,
     """A copy of the input with `src` in place of `input.diagonal(offset, dim1, dim2)`, whose shape it must have."""
 def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
     """Each element minus the one before it along `dim`, repeated `n` times. Each pass shortens the dim by one."""
-def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+def digamma(input: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """The derivative of `lgamma`."""
 def dist(input: Tensor, other: Tensor, p: float = 2, *, out: Tensor | None = None) -> Tensor:
     """The `p`-norm of `input - other` over all its elements, as a 0-d tensor."""
@@ -281,7 +282,7 @@ def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(input) - 1`, without the cancellation that the subtraction has near 0."""
 def eye(n: int, m: int | None = None, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
-    """A matrix of n rows and m columns (by default n), with ones on the diagonal and zeros elsewhere."""
+    """The identity matrix, cut to n rows and m columns (by default n)."""
 def fill(input: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """A new tensor of the input's shape and dtype, with `value` in every element."""
 def fill_(self: Tensor, value: TensorLike) -> Tensor:
@@ -312,7 +313,7 @@ def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input - trunc(input)`: the part after the point, with the element's sign."""
 def from_dlpack(ext_tensor: object, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
     """A tensor on the memory of another library's CPU array, or of a DLPack capsule. `copy` gives it its own."""
-def from_numpy(ndarray: ndarray[tuple[Any, ...], _dtype[Any]]) -> Tensor:
+def from_numpy(ndarray: ndarray[tuple[Any, ...], _dtype[generic]]) -> Tensor:
     """A tensor on an array's memory, so that each sees what is written to the other."""
 def frombuffer(buffer: Any, *, dtype: DTypeLike, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
     """A vector on a buffer's memory: `count` elements of `dtype` (by default all), starting `offset` bytes in."""
@@ -334,17 +335,17 @@ def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bia
     """Standardise each sample of (N, C, ...) over each of `num_groups` equal runs of its channels."""
 def gt(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """A bool tensor of where `input > other`. It is false where either is NaN."""
-def hamming_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+def hamming_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """The Hamming window: 0.54 - 0.46 * cos(t) for t = 2 * pi * i / N."""
-def hann_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+def hann_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """The Hann window: 0.5 - 0.5 * cos(t) for t = 2 * pi * i / N."""
-def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
+def hardshrink(input: TensorLike, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
     """0 where `|input| <= lambd`, and `input` elsewhere."""
 def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The step function: 0 where `input` is negative, 1 where it is positive, and `values` where it is 0."""
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None) -> Tensor:
     """Counts of the elements in `bins` equal bins from `min` to `max`, in the input's dtype."""
-def histogram(input: Tensor, bins: int | Tensor = 100, *, range: Sequence[float] | None = None, weight: Tensor | None = None, density: bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def histogram(input: Tensor, bins: int | Tensor = 100, *, range: Sequence[float] | None = None, weight: Tensor | None = None, density: bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Histogram:
     """The named pair (hist, bin_edges): how many elements fall in each bin, and the edges, which are one more."""
 def hsplit(input: Tensor, indices_or_sections: int | Sequence[int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
     """`tensor_split` along dim 1, or along a vector's only dim. A number of sections must divide its size."""
@@ -402,7 +403,7 @@ def isreal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """True for every element, as there are no complex dtypes."""
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product: each element of `input` becomes a block, that element times `other`."""
-def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
     """(values, indices) of the `k`-th smallest element along `dim`. `k` counts from 1."""
 def layer_norm(input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
     """(x - mean) / sqrt(variance + eps) * weight + bias, over the last dims, whose sizes are `normalized_shape`."""
@@ -410,7 +411,7 @@ def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input * 2 ** other`, as floats."""
 def le(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """A bool tensor of where `input <= other`. It is false where either is NaN."""
-def lerp(input: Tensor, end: Tensor, weight: TensorLike, *, out: Tensor | None = None) -> Tensor:
+def lerp(input: Tensor, end: TensorLike, weight: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """`input + weight * (end - input)`: exactly `input` at a weight of 0, and exactly `end` at 1."""
 def less(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """Alias of `lt`. A bool tensor of where `input < other`. It is false where either is NaN."""
@@ -446,7 +447,7 @@ def logical_or(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Te
     """A bool tensor of where at least one operand is nonzero."""
 def logical_xor(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A bool tensor of where exactly one operand is nonzero."""
-def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
+def logit(input: TensorLike, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """`log(p / (1 - p))` of probabilities p: the inverse of `sigmoid`."""
 def logspace(start: TensorLike, end: TensorLike, steps: int, base: float = 10.0, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """`base ** linspace(start, end, steps)`: a geometric progression, whose ends are given as exponents."""
@@ -482,7 +483,7 @@ def minimum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tenso
     """The smaller of each pair of elements, or NaN if either is. In a tie, each gets half of the gradient."""
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices: (n, k) and (k, m) give (n, m). `matmul` also takes batches and vectors."""
-def mode(input: Tensor, dim: int = -1, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
     """(values, indices) of the commonest element along `dim`. Of equally common values it takes the smallest."""
 def moveaxis(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | None = None) -> Tensor:
     """Alias of `movedim`. A view in which the dims at `source` have moved to `destination`. The others keep their order."""
@@ -539,7 +540,7 @@ def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-06, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dim: the distance between corresponding rows."""
 def pdist(input: Tensor, p: float = 2, *, out: Tensor | None = None) -> Tensor:
-    """The `p`-norm distance between each pair of an (n, d) matrix's rows, as a vector of n * (n - 1) / 2."""
+    """How far apart every two rows of an (n, d) matrix are in the `p`-norm, as a vector of n * (n - 1) / 2."""
 def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """A view with the dims in another order: dim i of the result is dim `dims[i]` of the input."""
 def pinverse(input: Tensor, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
@@ -562,7 +563,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     """The product along `dim`, or of all the elements."""
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False, *, out: Tensor | None = None) -> Tensor:
     """A copy with the elements of `source` written at positions in the flattened input, or added with `accumulate`."""
-def qr(input: Tensor, some: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def qr(input: Tensor, some: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> QR:
     """`linalg.qr` in its \"reduced\" mode or, if not `some`, its \"complete\" one."""
 def quantile(input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear', out: Tensor | None = None) -> Tensor:
     """The value a fraction `q` of the way through the sorted elements, along `dim` or over them all."""
@@ -582,7 +583,7 @@ def randn_like(input: Tensor, *, generator: Generator | None = None, dtype: DTyp
     """Standard normal draws with the input's shape, and by default its dtype and order of axes in memory."""
 def randperm(n: int, *, generator: Generator | None = None, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """The integers from 0 to n - 1 in a random order, by default as int64."""
-def range(start: float, end: float, step: float = 1, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+def range(start: float, end: float, step: float = 1, *, dtype: dtype | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """`start`, `start + step`, ... up to and including `end`. Unlike `arange`, it gives floats by default."""
 def ravel(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements as a contiguous vector, in row-major order. It is a view if the input is contiguous."""
@@ -614,7 +615,7 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None, *, out: 
     """A copy with the elements moved `shifts` places along `dims`. Those that pass one end come in at the other."""
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1), *, out: Tensor | None = None) -> Tensor:
     """A copy turned by `k` quarter turns in the plane of two dims. With the default dims, a matrix turns anticlockwise."""
-def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
+def round(input: TensorLike, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
     """Each element rounded to the nearest multiple of `10 ** -decimals`. Halves go to the even neighbour."""
 def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Alias of `vstack`. `cat` along dim 0, after `atleast_2d` has made each vector a row."""
@@ -636,7 +637,7 @@ def select(input: Tensor, dim: int, index: int, *, out: Tensor | None = None) ->
     """A view of the slice at `index` along `dim`, without that dim. `x.select(1, i)` is `x[:, i]`."""
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor:
     """A copy of the input with `src` in place of `input.select(dim, index)`, whose shape it must have."""
-def selu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+def selu(input: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """1.0507 * x where x is positive, and 1.0507 * 1.6733 * (exp(x) - 1) elsewhere."""
 def selu_(input: Tensor) -> Tensor:
     """In-place `selu`. 1.0507 * x where x is positive, and 1.0507 * 1.6733 * (exp(x) - 1) elsewhere."""
@@ -658,11 +659,11 @@ def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine, `(exp(input) - exp(-input)) / 2`."""
 def slice_scatter(input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1, *, out: Tensor | None = None) -> Tensor:
     """A copy of the input with `src` in place of the slice `start:end:step` along `dim`, whose shape it must have."""
-def slogdet(input: Tensor, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def slogdet(input: Tensor, *, out: Tensor | tuple[Tensor, ...] | None = None) -> SignAndLog:
     """(sign, logabsdet): each determinant's sign and the log of its magnitude, which neither overflow nor underflow."""
 def softmax(input: Tensor, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
     """exp(x) / sum(exp(x)) along `dim`: weights that sum to 1. Large inputs do not overflow."""
-def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
     """(values, indices): the elements in order along `dim`, and where each came from. NaN counts as largest."""
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
     """Cut a tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes."""
@@ -686,7 +687,7 @@ def subtract(input: TensorLike, other: TensorLike, _last: Tensor | None = None, 
     """Alias of `sub`. `input - alpha * other`, with the broadcasting and promotion of `add`. Neither may be a bool tensor."""
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
     """The sum over one dim, several, or by default all. `keepdim` leaves those dims in the result, with size 1."""
-def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> LegacySVD:
     """(U, S, V) with input = U @ diag(S) @ V.mT. Unlike `linalg.svd` it gives V, and by default the reduced form."""
 def swapaxes(input: Tensor, axis0: int, axis1: int, *, out: Tensor | None = None) -> Tensor:
     """`transpose`, under NumPy's name."""
@@ -708,7 +709,7 @@ def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int] | Tenso
     """Cut a tensor along `dim` into views: at listed indices, or into exactly so many sections."""
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None) -> Tensor:
     """Sum the products over the last `dims` axes of `a` and the first of `b`, or over a pair of lists of axes."""
-def threshold(input: Tensor, threshold: float, value: float, *, out: Tensor | None = None) -> Tensor:
+def threshold(input: TensorLike, threshold: float, value: float, *, out: Tensor | None = None) -> Tensor:
     """`value` where `input <= threshold`, and `input` elsewhere."""
 def threshold_(input: Tensor, threshold: float, value: float) -> Tensor:
     """In-place `threshold`. `value` where `input <= threshold`, and `input` elsewhere."""
@@ -716,7 +717,7 @@ def tile(input: Tensor, *times: int | Sequence[int], dims: Sequence[int] | None 
     """`repeat`, which also takes fewer counts than dims. They then apply to the last dims."""
 def to_dlpack(tensor: Tensor) -> object:
     """A DLPack capsule on the tensor's memory, for another library to consume once. It carries no history."""
-def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
     """(values, indices) of the `k` largest elements along `dim`, or the smallest. NaN counts as largest."""
 def trace(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sum of a matrix's main diagonal. The matrix need not be square."""
@@ -726,15 +727,15 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, di
     """The integral of samples `y` along `dim`: the sum of (y[i] + y[i + 1]) / 2 * (x[i + 1] - x[i])."""
 def trapz(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None) -> Tensor:
     """Alias of `trapezoid`. The integral of samples `y` along `dim`: the sum of (y[i] + y[i + 1]) / 2 * (x[i + 1] - x[i])."""
-def triangular_solve(input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+def triangular_solve(input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> TriangularSolution:
     """(X, a copy of A) with A @ X = input, or A.mT @ X = input if `transpose`. See `linalg.solve_triangular`."""
 def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """A copy of each matrix in the last two dims, with zeros wherever column - row > `diagonal`."""
-def tril_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """The rows and columns, as (2, n), of what `tril(offset)` keeps of a `row` by `col` matrix, row by row."""
 def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """A copy of each matrix in the last two dims, with zeros wherever column - row < `diagonal`."""
-def triu_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """The rows and columns, as (2, n), of what `triu(offset)` keeps of a `row` by `col` matrix, row by row."""
 def true_divide(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """`input / other` with no rounding, so integers give floats of the default dtype."""

@@ -14,9 +14,10 @@ from numbagrad.ops.elementwise.pointwise import Number, TensorLike
 from numbagrad.ops.interop.storages import TypedStorage, UntypedStorage
 from numbagrad.ops.random.generator import Generator
 from numbagrad.ops.shape.miscellany import Subclass
+from numbagrad.return_types import Bounds, Histogram, LegacySVD, QR, SignAndLog, TriangularSolution, ValuesAndIndices
 from numpy import dtype, generic, ndarray
 from numpy._typing._dtype_like import _DTypeDict, _HasDType, _HasNumPyDType
-from typing import Any, Unpack
+from typing import Any, SupportsIndex, Unpack
 
 class TensorMethods:
     @property
@@ -125,7 +126,7 @@ class TensorMethods:
         """`other & self`, element by element. See `bitwise_and`."""
     def __rdiv__(self, /, other: TensorLike, **unknown: object) -> Tensor:
         """Alias of `__rtruediv__`. `other / self`, element by element. See `div`."""
-    def __reduce_ex__(self, /, protocol: Any) -> Any:
+    def __reduce_ex__(self, /, protocol: SupportsIndex) -> tuple[object, ...]:
         """Only the stretch of storage that the tensor covers is pickled."""
     def __repr__(self, /) -> str: ...
     def __reversed__(self, /) -> Tensor:
@@ -154,7 +155,7 @@ class TensorMethods:
         """`other / self`, element by element. See `div`."""
     def __rxor__(self, /, other: TensorLike, **unknown: object) -> Tensor:
         """`other ^ self`, element by element. See `bitwise_xor`."""
-    def __setitem__(self, /, index: Any, value: Tensor | _float | generic) -> None:
+    def __setitem__(self, /, index: object, value: Tensor | _float | generic) -> None:
         """`x[index] = value`: write a number, or a tensor that broadcasts, to the elements that `x[index]` reads."""
     def __sub__(self, other: TensorLike, /) -> Tensor:
         """`self - other`, element by element. See `sub`."""
@@ -186,13 +187,13 @@ class TensorMethods:
         """beta * input + alpha * bmm(batch1, batch2).sum(0): batches of (b, n, k) and (b, k, m) give one (n, m)."""
     def addbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: _float = 1, alpha: _float = 1) -> Tensor:
         """In-place `addbmm`. beta * input + alpha * bmm(batch1, batch2).sum(0): batches of (b, n, k) and (b, k, m) give one (n, m)."""
-    def addcdiv(self, /, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+    def addcdiv(self, /, tensor1: TensorLike, tensor2: TensorLike, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
         """`input + value * tensor1 / tensor2`, in one pass over memory. `tensor1` or `tensor2` must hold floats."""
-    def addcdiv_(self, /, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Tensor:
+    def addcdiv_(self, /, tensor1: TensorLike, tensor2: TensorLike, _last: Tensor | None = None, *, value: Number = 1) -> Tensor:
         """In-place `addcdiv`. `input + value * tensor1 / tensor2`, in one pass over memory. `tensor1` or `tensor2` must hold floats."""
-    def addcmul(self, /, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+    def addcmul(self, /, tensor1: TensorLike, tensor2: TensorLike, _last: Tensor | None = None, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
         """`input + value * tensor1 * tensor2`, in one pass over memory."""
-    def addcmul_(self, /, tensor1: TensorLike, tensor2: Tensor, _last: Tensor | None = None, *, value: Number = 1) -> Tensor:
+    def addcmul_(self, /, tensor1: TensorLike, tensor2: TensorLike, _last: Tensor | None = None, *, value: Number = 1) -> Tensor:
         """In-place `addcmul`. `input + value * tensor1 * tensor2`, in one pass over memory."""
     def addmm(self, /, mat1: Any, mat2: Any, *last: Tensor, beta: _float = 1, alpha: _float = 1, out: Tensor | None = None) -> Tensor:
         """beta * input + alpha * (mat1 @ mat2), for two matrices. `input` broadcasts to the product."""
@@ -216,7 +217,7 @@ class TensorMethods:
         """The largest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
     def amin(self, /, dim: Dims = (), keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
         """The smallest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
-    def aminmax(self, /, *, dim: _int | None = None, keepdim: _bool = False, out: Sequence[Tensor] | None = None) -> Any:
+    def aminmax(self, /, *, dim: _int | None = None, keepdim: _bool = False, out: Sequence[Tensor] | None = None) -> Bounds:
         """The named pair (min, max): `amin` and `amax` along `dim`, or over all the elements."""
     def any(self, /, dim: Dims = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
         """Whether some element is not zero, over one dim, several, or by default all. No elements give False."""
@@ -398,9 +399,9 @@ class TensorMethods:
         """The cross products of the 3-vectors along `dim`, by default the first axis of size 3. The others broadcast."""
     def cuda(self, /, device: DeviceLike = None, non_blocking: _bool = False, memory_format: memory_format | None = None) -> Tensor:
         """Raises NotImplementedError, as numbagrad runs only on the CPU."""
-    def cummax(self, /, dim: _int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def cummax(self, /, dim: _int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
         """(values, indices): the largest element so far along `dim`, and where it is. The latest of a tie is chosen."""
-    def cummin(self, /, dim: _int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def cummin(self, /, dim: _int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
         """(values, indices): the smallest element so far along `dim`, and where it is. The latest of a tie is chosen."""
     def cumprod(self, /, dim: _int, *, dtype: _dtype | None = None, out: Tensor | None = None) -> Tensor:
         """Running products along `dim`. `dtype` converts the input first; without it, integers and bools give int64."""
@@ -565,7 +566,7 @@ class TensorMethods:
         """In-place `heaviside`. The step function: 0 where `input` is negative, 1 where it is positive, and `values` where it is 0."""
     def histc(self, /, bins: _int = 100, min: _float = 0, max: _float = 0, *, out: Tensor | None = None) -> Tensor:
         """Counts of the elements in `bins` equal bins from `min` to `max`, in the input's dtype."""
-    def histogram(self, /, bins: _int | Tensor = 100, *, range: Sequence[_float] | None = None, weight: Tensor | None = None, density: _bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def histogram(self, /, bins: _int | Tensor = 100, *, range: Sequence[_float] | None = None, weight: Tensor | None = None, density: _bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Histogram:
         """The named pair (hist, bin_edges): how many elements fall in each bin, and the edges, which are one more."""
     def hsplit(self, /, indices_or_sections: _int | Sequence[_int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
         """`tensor_split` along dim 1, or along a vector's only dim. A number of sections must divide its size."""
@@ -652,7 +653,7 @@ class TensorMethods:
         """The bytes in one element."""
     def kron(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The Kronecker product: each element of `input` becomes a block, that element times `other`."""
-    def kthvalue(self, /, k: _int, dim: _int = -1, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def kthvalue(self, /, k: _int, dim: _int = -1, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
         """(values, indices) of the `k`-th smallest element along `dim`. `k` counts from 1."""
     layout: _layout
     def ldexp(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -663,9 +664,9 @@ class TensorMethods:
         """A bool tensor of where `input <= other`. It is false where either is NaN."""
     def le_(self, /, other: TensorLike) -> Tensor:
         """In-place `le`. A bool tensor of where `input <= other`. It is false where either is NaN."""
-    def lerp(self, /, end: Tensor, weight: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    def lerp(self, /, end: TensorLike, weight: TensorLike, *, out: Tensor | None = None) -> Tensor:
         """`input + weight * (end - input)`: exactly `input` at a weight of 0, and exactly `end` at 1."""
-    def lerp_(self, /, end: Tensor, weight: TensorLike) -> Tensor:
+    def lerp_(self, /, end: TensorLike, weight: TensorLike) -> Tensor:
         """In-place `lerp`. `input + weight * (end - input)`: exactly `input` at a weight of 0, and exactly `end` at 1."""
     def less(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
         """Alias of `lt`. A bool tensor of where `input < other`. It is false where either is NaN."""
@@ -771,7 +772,7 @@ class TensorMethods:
         """The smaller of each pair of elements, or NaN if either is. In a tie, each gets half of the gradient."""
     def mm(self, /, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The product of two matrices: (n, k) and (k, m) give (n, m). `matmul` also takes batches and vectors."""
-    def mode(self, /, dim: _int = -1, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def mode(self, /, dim: _int = -1, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
         """(values, indices) of the commonest element along `dim`. Of equally common values it takes the smallest."""
     def moveaxis(self, /, source: Dims, destination: Dims, *, out: Tensor | None = None) -> Tensor:
         """Alias of `movedim`. A view in which the dims at `source` have moved to `destination`. The others keep their order."""
@@ -884,7 +885,7 @@ class TensorMethods:
         """A copy with the elements of `source` written at positions in the flattened input, or added with `accumulate`."""
     def put_(self, /, index: Tensor, source: Tensor, accumulate: _bool = False) -> Tensor:
         """In-place `put`. A copy with the elements of `source` written at positions in the flattened input, or added with `accumulate`."""
-    def qr(self, /, some: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def qr(self, /, some: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> QR:
         """`linalg.qr` in its \"reduced\" mode or, if not `some`, its \"complete\" one."""
     def quantile(self, /, q: _float | Tensor, dim: _int | None = None, keepdim: _bool = False, *, interpolation: str = 'linear', out: Tensor | None = None) -> Tensor:
         """The value a fraction `q` of the way through the sorted elements, along `dim` or over them all."""
@@ -1004,11 +1005,11 @@ class TensorMethods:
         """In-place `sinh`. The hyperbolic sine, `(exp(input) - exp(-input)) / 2`."""
     def slice_scatter(self, /, src: Tensor, dim: _int = 0, start: _int | None = None, end: _int | None = None, step: _int = 1, *, out: Tensor | None = None) -> Tensor:
         """A copy of the input with `src` in place of the slice `start:end:step` along `dim`, whose shape it must have."""
-    def slogdet(self, /, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def slogdet(self, /, *, out: Tensor | tuple[Tensor, ...] | None = None) -> SignAndLog:
         """(sign, logabsdet): each determinant's sign and the log of its magnitude, which neither overflow nor underflow."""
     def softmax(self, /, dim: _int, dtype: _dtype | None = None, *, out: Tensor | None = None) -> Tensor:
         """exp(x) / sum(exp(x)) along `dim`: weights that sum to 1. Large inputs do not overflow."""
-    def sort(self, /, dim: _int = -1, descending: _bool = False, *, stable: _bool | None = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def sort(self, /, dim: _int = -1, descending: _bool = False, *, stable: _bool | None = False, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
         """(values, indices): the elements in order along `dim`, and where each came from. NaN counts as largest."""
     def split(self, /, split_size: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]:
         """Cut the tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes."""
@@ -1042,7 +1043,7 @@ class TensorMethods:
         """The sum over one dim, several, or by default all. `keepdim` leaves those dims in the result, with size 1."""
     def sum_to_size(self, /, *size: _int | Sequence[_int]) -> Tensor:
         """Undo broadcasting: sum over the dims along which a tensor of shape `size` would be expanded to this one's."""
-    def svd(self, /, some: _bool = True, compute_uv: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def svd(self, /, some: _bool = True, compute_uv: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> LegacySVD:
         """(U, S, V) with input = U @ diag(S) @ V.mT. Unlike `linalg.svd` it gives V, and by default the reduced form."""
     def swapaxes(self, /, axis0: _int, axis1: _int, *, out: Tensor | None = None) -> Tensor:
         """`transpose`, under NumPy's name."""
@@ -1072,11 +1073,11 @@ class TensorMethods:
         """Cut a tensor along `dim` into views: at listed indices, or into exactly so many sections."""
     def tile(self, /, *times: _int | Sequence[_int], dims: Sequence[_int] | None = None, out: Tensor | None = None) -> Tensor:
         """`repeat`, which also takes fewer counts than dims. They then apply to the last dims."""
-    def to(self, /, *args: Any, dtype: DTypeLike = None, device: DeviceLike = None, non_blocking: _bool = False, copy: _bool = False, memory_format: memory_format | None = None) -> Tensor:
+    def to(self, /, *args: DeviceLike | Tensor | _dtype | _type | _bool, dtype: DTypeLike = None, device: DeviceLike = None, non_blocking: _bool = False, copy: _bool = False, memory_format: memory_format | None = None) -> Tensor:
         """This tensor in another dtype or memory format: `to(dtype)`, `to(device, dtype)` or `to(other_tensor)`."""
     def to_dense(self, /) -> Tensor:
         """This tensor, as every tensor is dense."""
-    def topk(self, /, k: _int, dim: _int = -1, largest: _bool = True, sorted: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def topk(self, /, k: _int, dim: _int = -1, largest: _bool = True, sorted: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
         """(values, indices) of the `k` largest elements along `dim`, or the smallest. NaN counts as largest."""
     def trace(self, /, *, out: Tensor | None = None) -> Tensor:
         """The sum of a matrix's main diagonal. The matrix need not be square."""
@@ -1084,7 +1085,7 @@ class TensorMethods:
         """A view with two dims swapped."""
     def transpose_(self, /, dim0: _int, dim1: _int) -> Tensor:
         """In-place `transpose`. `transpose`, in place: the tensor itself becomes that view, and no element moves."""
-    def triangular_solve(self, /, A: Tensor, upper: _bool = True, transpose: _bool = False, unitriangular: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
+    def triangular_solve(self, /, A: Tensor, upper: _bool = True, transpose: _bool = False, unitriangular: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> TriangularSolution:
         """(X, a copy of A) with A @ X = input, or A.mT @ X = input if `transpose`. See `linalg.solve_triangular`."""
     def tril(self, /, diagonal: _int = 0, *, out: Tensor | None = None) -> Tensor:
         """A copy of each matrix in the last two dims, with zeros wherever column - row > `diagonal`."""

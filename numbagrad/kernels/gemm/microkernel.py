@@ -56,9 +56,7 @@ class _Tile:
         self.builder, self.rows, self.width, self.lanes = builder, rows, width, vector.lanes
         self.kind = llvm_type(vector.element, vector.lanes)
         zero = self.kind(None)
-        self.totals = {
-            (i, j): cgutils.alloca_once_value(builder, zero) for i in range(rows) for j in range(width)
-        }
+        self.totals = {(i, j): cgutils.alloca_once_value(builder, zero) for i in range(rows) for j in range(width)}
 
     def element(self, base: IR, stride: IR, i: int, j: int = 0) -> IR:
         builder = self.builder
