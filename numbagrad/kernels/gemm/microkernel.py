@@ -78,7 +78,7 @@ class _Tile:
         # C is fetched while the products run, and `start` is added after them.
         with builder.if_then(builder.icmp_signed(">=", depth, I64(64))):
             for i, j in self.totals:
-                vectors.prefetch(builder, self.element(*c, i, j))
+                vectors.prefetch(builder, self.element(c[0], c[1], i, j))
         vectors.whole_or_masked(builder, builder.sub(columns, I64((self.width - 1) * self.lanes)), self.lanes, tile)
 
     def known_strides(self, a: Sequence[IR], b: Sequence[IR]) -> Iterator[tuple[Sequence[IR], Sequence[IR]]]:
@@ -97,8 +97,8 @@ class _Tile:
     def run(self, first: IR, last: IR, a: Sequence[IR], b: Sequence[IR], masks: list[IR], ahead: Any = None) -> None:
         """Add the products over a range of the depth. With memory `ahead` to prefetch, it goes STEPS at a time."""
         builder, steps = self.builder, STEPS if ahead else 1
-        left, right = _Cursor(builder, a[0], a[2], first), _Cursor(builder, *b, first)
-        upcoming = ahead and _Cursor(builder, *ahead, first)
+        left, right = _Cursor(builder, a[0], a[2], first), _Cursor(builder, b[0], b[1], first)
+        upcoming = ahead and _Cursor(builder, ahead[0], ahead[1], first)
         with _counting(builder, builder.udiv(builder.sub(last, first), I64(steps))):
             if upcoming:
                 vectors.prefetch(builder, *upcoming.take(1))
@@ -118,10 +118,10 @@ class _Tile:
         add = builder.add if self.kind.element == I64 else builder.fadd
         with builder.if_then(cgutils.is_not_null(builder, start[0])):
             for (i, j), total in self.totals.items():
-                first = vectors.load(builder, self.element(*start, i, j), self.kind, masks[j])
+                first = vectors.load(builder, self.element(start[0], start[1], i, j), self.kind, masks[j])
                 builder.store(add(first, builder.load(total)), total)
         for (i, j), total in self.totals.items():
-            vectors.store(builder, self.element(*c, i, j), builder.load(total), masks[j])
+            vectors.store(builder, self.element(c[0], c[1], i, j), builder.load(total), masks[j])
 
 
 def _pairs(values: Sequence[IR]) -> list[tuple[IR, IR]]:
