@@ -28,8 +28,8 @@ def gemm(
 
 @inline
 def only_if(start: Value, wanted: bool) -> Value:
-    """A `start` for `gemm`, or a null one."""
-    return start if wanted else (pointer_like(start[0], 0), start[1])
+    """A `start` for `gemm`, or a null one, which stays null from row to row."""
+    return start if wanted else (pointer_like(start[0], 0), 0)
 
 
 @inline
