@@ -31,6 +31,18 @@ def product_work(multiply_adds: int, dtype: dtypes.dtype) -> float:
     return multiply_adds * dtype.itemsize * blocking.NANOSECONDS_PER_BYTE
 
 
+def _span_to_fetch(batch: Ref, depth_axis: int) -> int:
+    """The elements in each matrix of a batch, if the routine would wait for them one cache line after another.
+
+    It takes a small matrix to be cached, and the CPU foresees only a few rows that are read side by side.
+    """
+    (rows, columns), strides, size = batch.shape[-2:], batch.strides[-2:], batch.dtype.itemsize
+    span = (rows - 1) * strides[0] + (columns - 1) * strides[1] + 1
+    is_small = span == rows * columns and span * size < blocking.DISTANT_BYTES
+    is_scattered = batch.shape[depth_axis] > 16 and batch.strides[depth_axis] * size > blocking.LINE_BYTES
+    return span if is_small and is_scattered and batch.layout.span > 8 * blocking.DISTANT_BYTES else 0
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Product:
     """out = bias + a @ b, in float32 or float64, with up to two batch axes, over which all but `out` broadcast.
@@ -84,7 +96,8 @@ class Product:
             (ref, *broadcast_strides(ref.layout, (outer, inner, *shape))) if ref else (None, 0, 0, 0, 0)
             for ref, shape in ((self.a, (m, k)), (self.b, (k, n)), (out, (m, n)), (self.bias, (m, n)))
         ]
-        arguments = (*gemm_arguments(self.b.dtype), (inner, m, n, k, rows, columns), *matrices)
+        fetched = (_span_to_fetch(self.a, -1), _span_to_fetch(self.b, -2)) if outer * inner >= 8 else (0, 0)
+        arguments = (*gemm_arguments(self.b.dtype), (inner, m, n, k, rows, columns, fetched), *matrices)
         items = outer * inner * -(-m // rows) * -(-n // columns)
         (launch,) = Call(_PRODUCT, arguments, (out,), items, self.work()).lower(allocate)
         if outer * inner >= 8:

@@ -1,7 +1,24 @@
 """Batched matrix products, cut into blocks for the threads, and the call by which any kernel multiplies matrices."""
 
-from numbagrad.kernels.gemm.blocking import DOT_COLUMNS, DOT_ROWS
-from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, call, ceil_div, inline, njit, pointer_like
+from typing import Any
+
+from numba import types
+
+from numbagrad.kernels.gemm.blocking import DOT_COLUMNS, DOT_ROWS, LINE_BYTES
+from numbagrad.runtime.jit.dialect import (
+    I8,
+    Pointer,
+    Value,
+    address,
+    advance,
+    call,
+    ceil_div,
+    inline,
+    intrinsic,
+    itemsize,
+    njit,
+    pointer_like,
+)
 
 
 @inline
@@ -38,12 +55,30 @@ def corner(matrices: Value, outer: int, inner: int, row: int, column: int) -> Po
     return advance(matrices[0], outer * matrices[1] + inner * matrices[2] + row * matrices[3] + column * matrices[4])
 
 
+@intrinsic
+def touch(typing: Any, pointer: Any) -> Any:
+    """Read an element for its cache line. Of many prefetches in a row, the CPU drops most."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        builder.load_atomic(builder.bitcast(args[0], I8.as_pointer()), "monotonic", 1)  # LLVM keeps an atomic load
+
+    return types.void(pointer), emit
+
+
+@inline
+def fetch(matrices: Value, outer: int, inner: int, span: int) -> None:
+    """Bring in a whole matrix in the order of its addresses, which is several times faster than a tile's order."""
+    first = corner(matrices, outer, inner, 0, 0)
+    for i in range(0, span, LINE_BYTES // itemsize(first)):
+        touch(advance(first, i))
+
+
 @njit
 def product(
     routine: int, scratch: Pointer, sizes: Value, a: Value, b: Value, c: Value, bias: Value, start: int, stop: int
 ) -> None:
     """An item is one block of one matrix of C. Neighbouring blocks are multiplied together, and share their packing."""
-    inner_batch, m, n, k, block_rows, block_columns = sizes
+    inner_batch, m, n, k, block_rows, block_columns, fetched = sizes
     across, down = ceil_div(n, block_columns), ceil_div(m, block_rows)
     # The routine may take dot products for a thin block, and they round differently. So that the result does not depend
     # on where the threads' shares end, a thin block at the edge is never joined to its neighbours.
@@ -58,6 +93,8 @@ def product(
         wide = max(min(stop - item, joined_across - column), 1)
         tall = max(min((stop - item) // across, joined_down - row), 1) if wide == across else 1
         i, j = row * block_rows, column * block_columns
+        fetch(a, outer, inner, fetched[0])
+        fetch(b, outer, inner, fetched[1])
         gemm(
             routine,
             min(tall * block_rows, m - i),

@@ -12,10 +12,11 @@ DEPTH = 256  # of a layer, over which a tile's rows of A stay in the L1 cache
 # The width of a block: one layer of B, which leaves room in the L2 cache for the next to arrive.
 BLOCK_BYTES = max(min(host.LEVEL_2_BYTES * 3 // 8 // DEPTH, 2048) // PANEL_BYTES, 1) * PANEL_BYTES
 STRIP_ROWS = 48  # rows of a transposed A that are copied together
+DISTANT_BYTES = 256 << 10  # an operand of this size may not be in any cache
 STREAMS = 16  # channels that a convolution stages side by side
 DOT_ROWS, DOT_COLUMNS = 3, 4  # a result no larger than either may be taken by dot products, rather than by tiles
 
 # Packed panels and strips have room for more rows than a layer, which keeps them out of each other's cache sets.
 PACKED_DEPTH = DEPTH + 16
-SCRATCH_BYTES = PACKED_DEPTH * (BLOCK_BYTES + STRIP_ROWS * 8)
+SCRATCH_BYTES = PACKED_DEPTH * (BLOCK_BYTES + STRIP_ROWS // TILE_ROWS * LINE_BYTES)
 NANOSECONDS_PER_BYTE = 0.2 / host.VECTOR_BYTES  # of one multiply-add, for each byte of its dtype

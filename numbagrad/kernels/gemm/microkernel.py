@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numbagrad.codegen import vectors
 from numbagrad.codegen.simd import vector_of
 from numbagrad.codegen.vectors import I64, IR, llvm_type
-from numbagrad.kernels.gemm.blocking import STEPS, TILE_ROWS, TILE_VECTORS
+from numbagrad.kernels.gemm.blocking import LINE_BYTES, STEPS, TILE_ROWS, TILE_VECTORS
 from numbagrad.runtime import host
 from numbagrad.runtime.jit.dialect import intrinsic, word
 
@@ -75,10 +75,11 @@ class _Tile:
             self.run(done, depth, a, b, masks)
             self.finish(c, start, masks)
 
-        # C is fetched while the products run, and `start` is added after them.
-        with builder.if_then(builder.icmp_signed(">=", depth, I64(64))):
-            for i, j in self.totals:
-                vectors.prefetch(builder, self.element(c[0], c[1], i, j))
+        # C is fetched while the products run. A shallow tile ends too soon for that, and fetches for a later one.
+        lead = builder.select(builder.icmp_signed("<", depth, I64(64)), I64(2 * self.width * self.lanes), I64(0))
+        for i, j in self.totals:
+            if j in (0, self.width - 1) or host.VECTOR_BYTES == LINE_BYTES:
+                vectors.prefetch(builder, builder.gep(self.element(c[0], c[1], i, j), [lead]))
         vectors.whole_or_masked(builder, builder.sub(columns, I64((self.width - 1) * self.lanes)), self.lanes, tile)
 
     def known_strides(self, a: Sequence[IR], b: Sequence[IR]) -> Iterator[tuple[Sequence[IR], Sequence[IR]]]:

@@ -2,7 +2,7 @@
 
 from numbagrad.codegen.simd import element, lanes, load, prefetch, store, transpose_block, transpose_square
 from numbagrad.kernels.gemm.blocking import PACKED_DEPTH, PANEL_BYTES
-from numbagrad.runtime.jit.dialect import Pointer, Value, advance, inline, itemsize, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, itemsize, njit, word
 
 PREFETCHED_BYTES = 4096  # how far a copy of rows looks ahead
 
@@ -11,15 +11,17 @@ PREFETCHED_BYTES = 4096  # how far a copy of rows looks ahead
 def cut_rows(source: Pointer, step: int, depth: int, count: int, target: Pointer, width: int, ahead: int) -> None:
     """Cut `depth` rows of `count` elements into panels of `width`, which lie PACKED_DEPTH rows apart.
 
-    The row that is `ahead` further on is prefetched. Whole vectors are stored, so one may run past a row's end.
+    A panel's rows are padded to whole vectors. The row of the source that is `ahead` further on is prefetched.
     """
+    padded = ceil_div(width, lanes(source)) * lanes(source)
     for p in range(depth):
-        row, panel = advance(source, p * step), advance(target, p * width)
+        row, panel = advance(source, p * step), advance(target, p * padded)
         for left in range(0, count, width):
             if ahead:
                 prefetch(row, ahead * step + left)
             for j in range(0, width, lanes(source)):
-                store(panel, left * PACKED_DEPTH + j, load(row, left + j, count - left - j))
+                store(panel, j, load(row, left + j, count - left - j))
+            panel = advance(panel, padded * PACKED_DEPTH)
 
 
 @njit

@@ -14,6 +14,7 @@ from numbagrad.codegen.simd import lanes, prefetch, widening_pointer_to
 from numbagrad.kernels.gemm.blocking import (
     BLOCK_BYTES,
     DEPTH,
+    DISTANT_BYTES,
     DOT_COLUMNS,
     DOT_ROWS,
     LINE_BYTES,
@@ -40,7 +41,6 @@ from numbagrad.runtime.jit.dialect import (
     word,
 )
 
-DISTANT_BYTES = 256 << 10  # an operand of this size may not be in any cache
 FEW_ROWS = 128  # of A. So few wait on a distant B, unless it is read in the order of its addresses
 PAGE_BYTES = 4096  # rows that are this far apart fall into one set of the L1 cache
 
@@ -73,10 +73,10 @@ def needs_packed_b(m: int, n: int, k: int, a: Value, b: Value) -> bool:
 
 
 @inline
-def needs_packed_a(n: int, a: Value) -> bool:
-    """Whether A is by columns that are far apart, and is read often enough to copy it."""
+def needs_packed_a(m: int, n: int, k: int, a: Value) -> bool:
+    """Whether A is by columns that are far apart, and is read often or comes from memory."""
     size = itemsize(a[0])
-    return a[1] == 1 and a[2] * size >= 1024 and n * size > 2 * PANEL_BYTES
+    return a[1] == 1 and a[2] * size >= 1024 and m > 1 and (n * size > 2 * PANEL_BYTES or m * k * size >= DISTANT_BYTES)
 
 
 @inline
@@ -124,11 +124,14 @@ def ask_for_rows(a: Value, rows: int, first: int, last: int) -> None:
 
 
 @njit
-def by_strips(m: int, n: int, depth: int, operands: Value, spare: Pointer, upcoming: Value) -> None:
-    """One layer of one block, a strip of rows at a time. The last tiles prefetch the `upcoming` runs of B."""
+def by_strips(m: int, n: int, depth: int, operands: Value, by_columns: bool, spare: Pointer, upcoming: Value) -> None:
+    """One layer of one block, a strip of rows at a time. The last tiles prefetch the `upcoming` runs of B.
+
+    A is packed in `spare` if it is `by_columns`, or if its rows would evict each other.
+    """
     a, panels, c, start = operands
     size = itemsize(a[0])
-    panel, by_columns = PANEL_BYTES // size, needs_packed_a(n, a)
+    panel = PANEL_BYTES // size
     collides = a[2] == 1 and (a[1] * size + 32) % PAGE_BYTES < 64 and a[1] > depth and n >= 4 * panel
     height, across = STRIP_ROWS if by_columns else TILE_ROWS, ceil_div(n, panel)
     turn = min(upcoming[3] - ceil_div(m, TILE_ROWS) * across, 0)
@@ -143,7 +146,8 @@ def by_strips(m: int, n: int, depth: int, operands: Value, spare: Pointer, upcom
             strip = spare, word(PACKED_DEPTH), word(1)
         for i in range(0, rows, TILE_ROWS):
             if by_columns:
-                strip = advance(spare, i * PACKED_DEPTH), word(1), word(TILE_ROWS)
+                padded = ceil_div(TILE_ROWS, lanes(spare)) * lanes(spare)
+                strip = advance(spare, i // TILE_ROWS * padded * PACKED_DEPTH), word(1), padded
             of_c, of_start = at(c, top + i, 0), at(start, top + i, 0)
             for j in range(0, n, panel):
                 ask_for_rows(at(a, top + height, 0), height, asked, min(asked + share, depth))
@@ -169,7 +173,8 @@ def by_tiles(
     packs, distant = needs_packed_b(m, n, k, a, b), n * k * itemsize(b[0]) >= DISTANT_BYTES
     # A layer's weight has each panel in one piece, so the next can stream in while this one is multiplied.
     streams = distant and m <= FEW_ROWS and b[1] == 1 and b[2] == k and a[2] == 1
-    down_panels = streams or ((address(after) != 0 or fits_down_panels(m, n, k, size)) and not needs_packed_a(n, a))
+    packs_a = needs_packed_a(m, n, k, a)
+    down_panels = not packs_a and (streams or address(after) != 0 or fits_down_panels(m, n, k, size))
     block, layer = panel if streams else even_share(n, BLOCK_BYTES // size, panel), even_share(k, DEPTH, 16)
     for left in range(0, n, block):
         width, of_c = min(block, n - left), at(c, 0, left)
@@ -184,7 +189,7 @@ def by_tiles(
             if not down_panels:
                 expects = distant and not (is_last and left + block >= n)
                 upcoming = as_runs(following, depth, width) if expects else (b[0], word(0), word(0), word(0))
-                by_strips(m, width, depth, (of_a, panels, of_c, before), spare, upcoming)
+                by_strips(m, width, depth, (of_a, panels, of_c, before), packs_a, spare, upcoming)
                 continue
             ahead = b[0], word(0)
             if streams:
