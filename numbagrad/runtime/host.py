@@ -33,6 +33,7 @@ VECTOR_REGISTERS = 32 if VECTOR_BYTES == 64 or not IS_X86 else 16
 # Without AVX-512, a masked load takes the place of a multiplication, and on AMD's CPUs a masked store takes 12 cycles.
 MASKS_ARE_FREE = VECTOR_BYTES == 64
 WIDENS_FLOAT16 = not IS_X86 or "+avx2" in _enabled  # F16C came before AVX2
+MULTIPLIES_BFLOAT16 = "+avx512bf16" in _enabled
 
 
 def level_2_bytes(caches: Path) -> int:

@@ -79,7 +79,7 @@ def _block(step: Loop | Product, axis: int, start: int, length: int) -> Loop | P
 
     if isinstance(step, Product):
         a, b = (step.a, cut(step.b, 2)) if axis else (cut(step.a, 2), step.b)
-        return Product(cut(step.out, 2), a, b, cut(step.bias, 2), step.name)
+        return Product(cut(step.out, 2), a, b, cut(step.bias, 2), step.name, step.paired)
     rank, shape = len(step.shape), (*step.shape[:axis], length, *step.shape[axis + 1 :])
     stores = tuple(Store(cut(target, rank), value, reduction) for target, value, reduction in step.stores)
     return Loop(shape, tuple(cut(source, rank) for source in step.inputs), stores, step.name)

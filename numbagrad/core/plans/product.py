@@ -18,6 +18,7 @@ _ROUTINES = {
     dtype: kernel_code(Kernel("gemm.serial.routine", dtype=dtype.arithmetic.name, stored=dtype.name))
     for dtype in (dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
 }
+_PAIRED = kernel_code(Kernel("gemm.serial.routine", dtype="float32", stored="float32", paired=True))
 _PART_WORK = 300_000  # nanoseconds. A thread's share is cut no finer than this, as each part starts with cold caches
 
 
@@ -55,6 +56,7 @@ class Product:
     b: Ref
     bias: Ref | None = None
     name: str = "matmul"
+    paired: bool = False  # whether each element of `a` and `b` is two bfloat16s, neighbours along the depth
 
     @property
     def reads(self) -> tuple[Ref, ...]:
@@ -65,7 +67,8 @@ class Product:
         return (self.out,)
 
     def rebind(self, change: Change) -> Product:
-        return Product(change(self.out), change(self.a), change(self.b), self.bias and change(self.bias), self.name)
+        bias = self.bias and change(self.bias)
+        return Product(change(self.out), change(self.a), change(self.b), bias, self.name, self.paired)
 
     def blocks(self) -> tuple[int, int]:
         """The rows and columns of a work item. Whole rows keep each thread on the data that its loops will get."""
@@ -97,7 +100,8 @@ class Product:
             for ref, shape in ((self.a, (m, k)), (self.b, (k, n)), (out, (m, n)), (self.bias, (m, n)))
         ]
         fetched = (_span_to_fetch(self.a, -1), _span_to_fetch(self.b, -2)) if outer * inner >= 8 else (0, 0)
-        arguments = (*gemm_arguments(self.b.dtype), (inner, m, n, k, rows, columns, fetched), *matrices)
+        routine, scratch = gemm_arguments(self.b.dtype)
+        arguments = (_PAIRED if self.paired else routine, scratch, (inner, m, n, k, rows, columns, fetched), *matrices)
         items = outer * inner * -(-m // rows) * -(-n // columns)
         (launch,) = Call(_PRODUCT, arguments, (out,), items, self.work()).lower(allocate)
         if outer * inner >= 8:

@@ -8,6 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import models, register_model
 
 from numbagrad.codegen import vectors
 from numbagrad.codegen.simd import vector_of
@@ -15,6 +16,17 @@ from numbagrad.codegen.vectors import I64, IR, llvm_type
 from numbagrad.kernels.gemm.blocking import LINE_BYTES, STEPS, TILE_ROWS, TILE_VECTORS
 from numbagrad.runtime import host
 from numbagrad.runtime.jit.dialect import intrinsic, word
+
+
+class Pairs(types.CPointer):  # type: ignore[misc]
+    """An A whose elements, like B's, are moved as float32s but hold two bfloat16s, neighbours along the depth."""
+
+    def __init__(self) -> None:
+        super().__init__(types.float32)
+        self.name = "pairs*"
+
+
+register_model(Pairs)(models.PointerModel)
 
 
 def register_tile(rows: int, width: int) -> Callable[..., Any]:
@@ -29,7 +41,7 @@ def register_tile(rows: int, width: int) -> Callable[..., Any]:
     def typer(typing: Any, columns: Any, depth: Any, a: Any, b: Any, c: Any, start: Any, ahead: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
             values = [*args[:2], *[value for group in args[2:] for value in cgutils.unpack_tuple(builder, group)]]
-            call_apart(builder, lambda inner, *given: _Tile(vector_of(a[0]), rows, width, inner).emit(*given), values)
+            call_apart(builder, lambda inner, *given: _Tile(a[0], rows, width, inner).emit(*given), values)
 
         return types.void(word, word, a, b, c, start, ahead), emit
 
@@ -52,7 +64,9 @@ def call_apart(builder: Any, emit: Callable[..., None], args: Sequence[IR], *att
 class _Tile:
     """Emits a register tile."""
 
-    def __init__(self, vector: Any, rows: int, width: int, builder: Any) -> None:
+    def __init__(self, pointer: Any, rows: int, width: int, builder: Any) -> None:
+        vector = vector_of(pointer)
+        self.add_product = _add_pairs if isinstance(pointer, Pairs) else _add_product
         self.builder, self.rows, self.width, self.lanes = builder, rows, width, vector.lanes
         self.kind = llvm_type(vector.element, vector.lanes)
         zero = self.kind(None)
@@ -112,7 +126,7 @@ class _Tile:
         for i in range(self.rows):
             factor = vectors.splat(builder, builder.load(self.element(column, a_row, i)), self.lanes)
             for j in range(self.width):
-                _add_product(builder, self.totals[i, j], factor, of_b[j])
+                self.add_product(builder, self.totals[i, j], factor, of_b[j])
 
     def finish(self, c: Sequence[IR], start: Sequence[IR], masks: list[IR]) -> None:
         builder = self.builder
@@ -179,6 +193,22 @@ def _add_product(builder: Any, total: IR, a: IR, b: IR) -> None:
         builder.store(vectors.call(builder, "llvm.fmuladd", a.type, [a, b, builder.load(total)], [a.type]), total)
 
 
+class _Bfloat16(ir.Type):  # type: ignore[misc]
+    """A type of LLVM's that llvmlite lacks."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BFLOAT16 = _Bfloat16()
+
+
+def _add_pairs(builder: Any, total: IR, a: IR, b: IR) -> None:
+    halves = ir.VectorType(_BFLOAT16, 2 * a.type.count)
+    operands = builder.load(total), builder.bitcast(a, halves), builder.bitcast(b, halves)
+    builder.store(vectors.call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", a.type, operands), total)
+
+
 def dot_tile(rows: int, width: int) -> Callable[..., Any]:
     """`tile(columns, depth, a, a_row, b, b_rows, c, c_row, add)`: C = A @ B.T, plus C itself if `add` is set.
 
@@ -214,11 +244,15 @@ def _emit_dots(vector: Any, rows: int, width: int, builder: Any, columns: IR, de
         step(position)
     with builder.if_then(builder.icmp_signed("<", whole, depth)):
         step(whole, vectors.first_lanes(builder, builder.sub(depth, whole), lanes))
-    written = vectors.first_lanes(builder, columns, width)
-    read = vectors.first_lanes(builder, builder.select(add, columns, I64(0)), width)
-    for i, row_totals in enumerate(totals):
-        sums, target = _sums(builder, [builder.load(total) for total in row_totals]), _along(builder, c, c_row, I64(i))
-        vectors.store(builder, target, builder.fadd(sums, vectors.load(builder, target, sums.type, read)), written)
+    sums = [_sums(builder, [builder.load(total) for total in row_totals]) for row_totals in totals]
+
+    def finish(mask: IR) -> None:
+        for i, value in enumerate(sums):
+            target = _along(builder, c, c_row, I64(i))
+            before = vectors.load(builder, target, value.type, mask)
+            vectors.store(builder, target, builder.select(add, builder.fadd(value, before), value), mask)
+
+    vectors.whole_or_masked(builder, columns, width, finish)
 
 
 def _sums(builder: Any, values: list[IR]) -> IR:

@@ -25,6 +25,7 @@ from numbagrad.kernels.gemm.blocking import (
     TILE_ROWS,
 )
 from numbagrad.kernels.gemm.dots import by_dots
+from numbagrad.kernels.gemm.microkernel import Pairs
 from numbagrad.kernels.gemm.packing import copy_rows, cut_rows, pack_block
 from numbagrad.kernels.gemm.panel import multiply_panel
 from numbagrad.runtime.jit.dialect import (
@@ -32,6 +33,7 @@ from numbagrad.runtime.jit.dialect import (
     Value,
     address,
     advance,
+    caster,
     ceil_div,
     inline,
     itemsize,
@@ -47,9 +49,9 @@ PAGE_BYTES = 4096  # rows that are this far apart fall into one set of the L1 ca
 
 @inline
 def at(matrix: Value, row: int, column: int) -> Value:
-    """The part of a matrix from an element on. A null matrix stays null."""
+    """The part of a matrix from an element on."""
     pointer, down, across = matrix
-    return advance(pointer, row * down + column * across if address(pointer) else 0), down, across
+    return advance(pointer, row * down + column * across), down, across
 
 
 @inline
@@ -169,7 +171,7 @@ def by_tiles(
     m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value, scratch: Pointer, after: Pointer
 ) -> None:
     size = itemsize(a[0])
-    panel, spare = PANEL_BYTES // size, advance(scratch, PACKED_DEPTH * BLOCK_BYTES // size)
+    panel, spare = PANEL_BYTES // size, pointer_like(a[0], address(scratch) + PACKED_DEPTH * BLOCK_BYTES)
     packs, distant = needs_packed_b(m, n, k, a, b), n * k * itemsize(b[0]) >= DISTANT_BYTES
     # A layer's weight has each panel in one piece, so the next can stream in while this one is multiplied.
     streams = distant and m <= FEW_ROWS and b[1] == 1 and b[2] == k and a[2] == 1
@@ -200,9 +202,19 @@ def by_tiles(
                 multiply(m, j, width, depth, of_a, panels, of_c, before, ahead)
 
 
-def routine(dtype: str, stored: str) -> Callable[..., int]:
-    """See `batched.gemm`, through which it is called. B is of the dtype `stored`, which may be a 16-bit float."""
+@inline
+def suits_dots(m: int, n: int, k: int, a: Value, b: Value) -> bool:
+    is_thin = m <= DOT_ROWS or (n <= DOT_COLUMNS and 2 * n * lanes(a[0]) <= k)
+    return is_thin and a[2] == 1 and b[1] == 1 and k >= lanes(a[0])
+
+
+def routine(dtype: str, stored: str, paired: bool = False) -> Callable[..., int]:
+    """See `batched.gemm`, through which it is called. B is of the dtype `stored`, which may be a 16-bit float.
+
+    If `paired`, each element of A and B is two bfloat16s.
+    """
     to, to_b = pointer_to(dtype), widening_pointer_to(stored)
+    to_a = caster(Pairs()) if paired else to
 
     def product(
         m: int,
@@ -221,20 +233,14 @@ def routine(dtype: str, stored: str) -> Callable[..., int]:
         scratch: int,
         after: int,
     ) -> int:
-        left, right = (to(a), a_row, a_step), (to_b(b), b_step, b_column)
-        result, first = (to(c), c_row, word(1)), (to(start), start_row, word(1))
-        if (
-            a_step == 1
-            and b_step == 1
-            and k >= lanes(left[0])
-            and (m <= DOT_ROWS or (n * lanes(left[0]) * 4 <= k * 2 and n <= DOT_COLUMNS))
-        ):
-            if m <= n:
-                by_dots(m, n, k, left, right, result, first)
-            else:
-                by_dots(n, m, k, flipped(right), flipped(left), flipped(result), flipped(first))
-        else:
+        left, right, result = (to_a(a), a_row, a_step), (to_b(b), b_step, b_column), (to(c), c_row, word(1))
+        first = (to(start), start_row, word(1)) if start else (to(0), word(0), word(0))  # every part of it is null
+        if paired or not suits_dots(m, n, k, left, right):
             by_tiles(m, n, k, left, right, result, first, to(scratch), to_b(after))
+        elif m <= n:
+            by_dots(m, n, k, left, right, result, first)
+        else:
+            by_dots(n, m, k, flipped(right), flipped(left), flipped(result), flipped(first))
         return 0
 
     return product

@@ -4,16 +4,19 @@ import math
 
 import numpy as np
 
+from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
-from numbagrad.core.layout import Shape, broadcast_shapes
+from numbagrad.core.layout import Shape, broadcast_shapes, layout_following, layout_of
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import Primitive, primitive, reverse_of
 from numbagrad.core.plans.product import Product
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ir.expr import cast
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.shape.views import reshaped
+from numbagrad.runtime import host
 
 # A small result with a long inner axis is summed in slices of this length, which threads share and which round less.
 _SLICE_DEPTH = 4096
@@ -47,8 +50,30 @@ def _multiply_narrow(plan: Plan, shape: Shape, a: Ref, b: Ref, bias: Ref | None)
     if flips:
         a, b, bias = transposed(b), transposed(a), bias and transposed(bias.expand(shape))
     out = plan.empty((*shape[:-2], a.shape[-2], b.shape[-1]), wide)
-    multiply_into(plan, out, plan.copy(a, wide), b, bias)
+    if _suits_pairs(a, b, out):
+        multiply_into(plan, out, _in_pairs(plan, a), transposed(_in_pairs(plan, transposed(b))), bias, paired=True)
+    else:
+        multiply_into(plan, out, plan.copy(a, wide), b, bias)
     return plan.assign(plan.empty(shape, b.dtype), transposed(out) if flips else out)
+
+
+def _suits_pairs(a: Ref, b: Ref, out: Ref) -> bool:
+    """Whether the CPU has a bfloat16 dot product, and there are rows enough to pay for arranging B."""
+    (k, n), rows = b.shape[-2:], math.prod(out.shape[:-1]) if b.ndim == 2 else out.shape[-2]
+    is_possible = host.MULTIPLIES_BFLOAT16 and b.dtype is dtypes.bfloat16 and k % 2 == 0
+    return is_possible and min(k, n) >= 16 and rows >= (4 if b.strides[-2] == 1 else 48)
+
+
+def _in_pairs(plan: Plan, x: Ref) -> Ref:
+    """Each two neighbours along the last axis, as the bits of one float32."""
+    shape, (*outer, step) = (*x.shape[:-1], x.shape[-1] // 2), x.strides
+    if step == 1 and not any(stride % 2 for stride in outer):
+        return x._replace(layout=layout_of(shape, dtypes.float32, (*[stride // 2 for stride in outer], 1)))
+    halves = layout_of(shape, dtypes.uint16, (*outer, 2 * step))
+    even, odd = Ref(x.slot, x.offset, halves), Ref(x.slot, x.offset + 2 * step, halves)
+    bits = plan.allocate(layout_following(shape, dtypes.int32, [halves]))
+    plan.loop(bits, lambda low, high: cast(low, "int32") | cast(high, "int32") << 16, even, odd)
+    return bits._replace(layout=layout_of(shape, dtypes.float32, bits.strides))
 
 
 def _multiply_by_loop(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
@@ -60,8 +85,8 @@ def _multiply_by_loop(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) ->
         plan.loop(out, lambda x, y: x + y, out, bias)
 
 
-def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
-    """`multiply` with no checks, into a contiguous `out`. Only `b` may be a 16-bit float."""
+def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None, paired: bool = False) -> None:
+    """`multiply` with no checks, into a contiguous `out`. The dtypes are those that `Product` takes."""
     m, n, k = *out.shape[-2:], a.shape[-1]
     tiny = m * n * k <= _TINY_PRODUCT and b.ndim > 2 and out.numel >= 16 * m * n
     if tiny or m == n == 1 or not out.dtype.is_floating_point:
@@ -73,9 +98,9 @@ def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> Non
         out, a = out.view((rows, n)), reshaped(plan, a, (rows, k))
     if out.ndim == 2 and n == 1 and a.strides[0] == 1 and a.strides[1] != 1 and not bias and a.dtype is b.dtype:
         out, a, b = out.view((1, out.shape[0])), transposed(b), transposed(a)  # so SIMD runs along the result
-    if out.ndim == 2 and k >= 2 * _SLICE_DEPTH and out.numel <= 1024:
+    if out.ndim == 2 and k >= 2 * _SLICE_DEPTH and out.numel <= 1024 and not paired:
         return _multiply_in_slices(plan, out, a, b, bias)
-    plan.steps.append(Product(*_with_two_batch_axes(plan, out, a, b, bias), plan.name))
+    plan.steps.append(Product(*_with_two_batch_axes(plan, out, a, b, bias), plan.name, paired))
     return None
 
 
