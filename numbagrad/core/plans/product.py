@@ -6,8 +6,9 @@ import dataclasses
 import math
 
 from numbagrad.core import dtypes
-from numbagrad.core.layout import broadcast_strides
+from numbagrad.core.layout import broadcast_strides, layout_of
 from numbagrad.core.plans.code import Code, kernel_code
+from numbagrad.core.plans.loop import copy_loop
 from numbagrad.core.plans.steps import Allocate, Call, Change, Launch, Ref, Scratch
 from numbagrad.kernels.gemm import blocking
 from numbagrad.runtime import threads
@@ -48,7 +49,8 @@ def _span_to_fetch(batch: Ref, depth_axis: int) -> int:
 class Product:
     """out = bias + a @ b, in float32 or float64, with up to two batch axes, over which all but `out` broadcast.
 
-    The rows of `out` and `bias` are contiguous. `bias` may be `out` itself. `b` may be a 16-bit float.
+    The rows of `out` are contiguous, and those of `bias` contiguous or constant. `bias` may be `out` itself. `b` may be
+    a 16-bit float.
     """
 
     out: Ref
@@ -74,7 +76,7 @@ class Product:
         """The rows and columns of a work item. Whole rows keep each thread on the data that its loops will get."""
         *batch, m, n = self.out.shape
         panel = max(blocking.PANEL_BYTES // self.out.dtype.itemsize, 2 * blocking.DOT_COLUMNS)
-        if math.prod(batch) >= 8:
+        if math.prod(batch) >= 8 and max(m * n, m * self.a.shape[-1], n * self.a.shape[-1]) <= 65536:
             return m, n
         # Each thread reads the whole of the operand that is not split, and has to transpose a B that is by columns.
         of_b = self.a.shape[-1] * n
@@ -90,23 +92,34 @@ class Product:
         return math.prod(batch) * (20 + product_work(max(m, 8) * max(n, 16) * max(self.a.shape[-1], 4), self.out.dtype))
 
     def lower(self, allocate: Allocate) -> list[Launch]:
-        out, k = self.out, self.a.shape[-1]
+        out = self.out
         if not out.numel:
             return []
+        bias = self.bias and self.bias.expand(out.shape)
+        if bias is None or bias.strides[-1] == 1 or out.shape[-1] == 1:
+            return [self._launch(bias, allocate)]
+        # The kernel loads a constant row's value as vectors, so it is written out for the width of a panel.
+        rows = [n if stride else 1 for n, stride in zip(out.shape[:-1], bias.strides, strict=False)]
+        wide = allocate(layout_of((*rows, blocking.PANEL_BYTES // out.dtype.itemsize), out.dtype))
+        widening = copy_loop(wide, bias.view(wide.shape, bias.strides)).lower(allocate)
+        return [*widening, self._launch(wide.narrow(out.ndim - 1, 0, 1).expand(out.shape), allocate)]
+
+    def _launch(self, bias: Ref | None, allocate: Allocate) -> Launch:
+        out, k = self.out, self.a.shape[-1]
         outer, inner, m, n = (1, 1, *out.shape)[-4:]
         rows, columns = self.blocks()
         matrices = [
             (ref, *broadcast_strides(ref.layout, (outer, inner, *shape))) if ref else (None, 0, 0, 0, 0)
-            for ref, shape in ((self.a, (m, k)), (self.b, (k, n)), (out, (m, n)), (self.bias, (m, n)))
+            for ref, shape in ((self.a, (m, k)), (self.b, (k, n)), (out, (m, n)), (bias, (m, n)))
         ]
-        fetched = (_span_to_fetch(self.a, -1), _span_to_fetch(self.b, -2)) if outer * inner >= 8 else (0, 0)
+        fetched = (_span_to_fetch(self.a, -1), _span_to_fetch(self.b, -2)) if (rows, columns) == (m, n) else (0, 0)
         routine, scratch = gemm_arguments(self.b.dtype)
         arguments = (_PAIRED if self.paired else routine, scratch, (inner, m, n, k, rows, columns, fetched), *matrices)
         items = outer * inner * -(-m // rows) * -(-n // columns)
         (launch,) = Call(_PRODUCT, arguments, (out,), items, self.work()).lower(allocate)
         if outer * inner >= 8:
-            return [launch]
+            return launch
         # Spare parts make up for a core that is slower than the rest, but none should repeat much of another's packing.
         pieces = n * out.dtype.itemsize // blocking.BLOCK_BYTES if columns < n else m // 768
         pieces = min(pieces * outer * inner, int(launch.work // _PART_WORK))
-        return [launch._replace(parts_per_thread=max(min(pieces // threads.get_num_threads(), 16), 1))]
+        return launch._replace(parts_per_thread=max(min(pieces // threads.get_num_threads(), 16), 1))

@@ -2,11 +2,13 @@
 
 A block of output pixels is computed from a staged copy of its input, a few channels at a time. The copy is padded,
 and laid out so that each tap's pixels are one contiguous run. A table of the runs' offsets then makes the convolution
-a matrix product with the weights just as they lie, and its weight gradient a set of dot products.
+a matrix product with the weights just as they lie, and its weight gradient a set of dot products. Taps along a row may
+share a plane too. The runs then pass through the halo between rows, and what is computed there is dropped.
 """
 
 from numbagrad.codegen.simd import lanes, load, prefetch, splat, store
-from numbagrad.kernels.conv.rows import copy_every, store_every
+from numbagrad.kernels.conv.rows import add_rows, copy_every, store_every
+from numbagrad.kernels.gemm.batched import gemm
 from numbagrad.kernels.gemm.blocking import STREAMS, TILE_ROWS, TILE_VECTORS
 from numbagrad.kernels.gemm.microkernel import dot_tile
 from numbagrad.kernels.gemm.panel import multiply_panel
@@ -57,6 +59,7 @@ def stage_planes(source: Pointer, lines: Value, columns: Value, target: Pointer,
     for i in range(outer[0]):
         row, place, c = advance(source, line * size + i * outer[1]), advance(target, i * outer[2]), 0
         while c < width:
+            c = min(c, max(width - lanes(source), 0))  # the last vector overlaps, rather than needing a mask
             taken, numbers = (left + c * stride, stride, size, ahead), (line + i * outer[3], inner[3], height)
             copy_every(row, taken, advance(place, c), width - c, inner[:3], numbers)
             c += lanes(source)
@@ -124,7 +127,7 @@ def exchange(packed: Pointer, out: Pointer, channels: int, block: Value, job: Va
                     else:
                         store(packed, at + c, load(line, c, columns - c))
                     c += size
-                at += columns
+                at += columns + x.halo
 
 
 @njit
@@ -148,7 +151,8 @@ def correlate(
         number, share = divmod(item, job.shares)
         number, group = divmod(number, job.groups)
         block = locate(number, job, axes)
-        pitch, pixels = block[4] * block[6], block[4] * block[5] * block[6]
+        pitch = block[4] * (block[6] + x.halo)
+        pixels = block[5] * pitch - x.halo
         if pitch != tabulated:
             tabulate(job, axes, pitch, runs, taps)
             tabulated = pitch
@@ -175,7 +179,8 @@ def correlate(
                 p = 0
                 while p < pixels:
                     # A last panel of one vector would be slow, so it takes one more from its neighbour.
-                    columns = panel - size if panel < pixels - p <= panel + size else min(panel, pixels - p)
+                    lends = TILE_VECTORS > 2 and panel < pixels - p <= panel + size
+                    columns = panel - size if lends else min(panel, pixels - p)
                     b, target = (advance(staged, p), runs), (advance(c, p), c_row)
                     before, ahead = target if channel else (initial, panel), (staged, word(0))
                     multiply_panel(
@@ -184,6 +189,67 @@ def correlate(
                     p += columns
                 if not job.in_place and channel + channels == job.inputs:
                     exchange(c, result, rows, block, job, axes, True)
+
+
+@inline
+def within(axis: Value, tap: int, first: int, count: int) -> Value:
+    """Of `count` outputs from `first` on, the range whose tap falls inside the input, and the first one's position."""
+    position = axis.first + first * axis.stride + tap * axis.dilation
+    low = ceil_div(-position, axis.stride) if position < 0 else 0
+    fits = position + (count - 1) * axis.stride < axis.size
+    return low, count if fits else ceil_div(axis.size - position, axis.stride), position + low * axis.stride
+
+
+@njit
+def add_terms(terms: Pointer, first: int, count: int, block: Value, job: Value, axes: Value, target: Pointer) -> None:
+    """Add rows of a block's terms to the pixels that their taps read. They are numbered by channel and then tap."""
+    z, y, x = axes
+    image, depth, row, column, images, rows, columns = block
+    image_step = job.groups * job.inputs * z.size * y.size * x.size
+    rest, j = divmod(first, x.taps)
+    rest, i = divmod(rest, y.taps)
+    channel, k = divmod(rest, z.taps)
+    for p in range(count):
+        layer = z.first + depth * z.stride + k * z.dilation
+        (top, bottom, line), (left, right, at) = within(y, i, row, rows), within(x, j, column, columns)
+        corner = advance(target, image * image_step + ((channel * z.size + layer) * y.size + line) * x.size + at)
+        for n in range(images if 0 <= layer < z.size else 0):
+            source = advance(terms, p * job.span + (top * images + n) * columns + left), images * columns
+            pixels = advance(corner, n * image_step), y.stride * x.size, x.stride
+            add_rows(source, bottom - top, right - left, pixels)
+        j += 1
+        if j == x.taps:
+            i, j = i + 1, 0
+        if i == y.taps:
+            k, i = k + 1, 0
+        if k == z.taps:
+            channel, k = channel + 1, 0
+
+
+@njit
+def overlap_add(
+    grad: Pointer, weight: Pointer, out: Pointer, job: Value, axes: Value, scratch: Value, start: int, stop: int
+) -> None:
+    """The transpose of `correlate`, added to `out`. An item is a chunk of one group's inputs in a block's images."""
+    routine, packing, terms, packed = scratch
+    z, y, x = axes
+    area, volume, blocks = z.taps * y.taps * x.taps, z.size * y.size * x.size, z.outputs * y.blocks * x.blocks
+    for item in range(start, stop):
+        rest, chunk = divmod(item, ceil_div(job.inputs, job.chunk))
+        images, group = divmod(rest, job.groups)
+        first, last = chunk * job.chunk * area, min((chunk + 1) * job.chunk, job.inputs) * area
+        filters, target = advance(weight, group * job.weight_group), advance(out, group * job.inputs * volume)
+        for number in range(images * blocks, (images + 1) * blocks):
+            block = locate(number, job, axes)
+            corner = advance(grad, corner_of(block, job, axes) + group * job.outputs * job.out_channel)
+            b, pixels = (corner, job.out_channel, 1), block[4] * block[5] * block[6]
+            if not job.in_place:
+                exchange(packed, corner, job.outputs, block, job, axes, False)
+                b = packed, job.span, 1
+            for p in range(first, last, job.share):
+                rows, a = min(job.share, last - p), (advance(filters, p), 1, job.weight_output)
+                gemm(routine, rows, pixels, job.outputs, a, b, (terms, job.span), (None, 0), packing)
+                add_terms(terms, p, rows, block, job, axes, target)
 
 
 @njit

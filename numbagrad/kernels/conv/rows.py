@@ -9,12 +9,10 @@ from numba.core import cgutils
 from numbagrad.codegen import vectors
 from numbagrad.codegen.simd import lanes, load, prefetch, splat, store, transpose_block, vector_of
 from numbagrad.codegen.vectors import I1, I32, I64, IR, llvm_type
-from numbagrad.kernels.gemm.blocking import LINE_BYTES
+from numbagrad.kernels.gemm.blocking import LINE_BYTES, SHUFFLED_STRIDES
 from numbagrad.kernels.gemm.microkernel import call_apart
 from numbagrad.runtime.host import VECTOR_BYTES
 from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
-
-SHUFFLED_STRIDES = (1, 2, 4)  # any other costs a gather or a scatter
 
 
 def inside(builder: Any, first: IR, stride: IR, size: IR, count: int) -> IR:
@@ -83,9 +81,8 @@ def copy_every(typing: Any, row: Any, columns: Any, target: Any, count: Any, rep
 
     def body(builder: Any, row: IR, target: IR, count: IR, *numbers: IR) -> None:
         columns, (repeats, row_step, target_step), (line, line_step, height) = numbers[:4], numbers[4:7], numbers[7:]
-        mask = vectors.first_lanes(builder, count, vector.lanes)
 
-        def copy(known: int | None) -> None:
+        def copy(known: int | None, mask: IR) -> None:
             with cgutils.for_range(builder, repeats) as loop:
                 source = builder.gep(row, [builder.mul(loop.index, row_step)])
                 place = builder.gep(target, [builder.mul(loop.index, target_step)])
@@ -96,7 +93,10 @@ def copy_every(typing: Any, row: Any, columns: Any, target: Any, count: Any, rep
                     with beyond:
                         vectors.store(builder, place, llvm_type(vector.element, vector.lanes)(None), mask)
 
-        _by_stride(builder, columns[1], copy)
+        def with_mask(mask: IR) -> None:
+            _by_stride(builder, columns[1], lambda known: copy(known, mask))
+
+        vectors.whole_or_masked(builder, count, vector.lanes, with_mask)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         numbers = [value for i in (1, 4, 5) for value in cgutils.unpack_tuple(builder, args[i])]
@@ -220,6 +220,21 @@ def copy_row(source: Pointer, target: Pointer, count: int) -> None:
         store(target, i, load(source, i))
         i += size
     store(target, i, load(source, i, count - i), count - i)
+
+
+@inline
+def add_rows(source: Value, rows: int, columns: int, target: Value) -> None:
+    """Add rows of (pointer, row stride) to those of (pointer, row stride, column stride)."""
+    size = lanes(source[0])
+    whole = columns - columns % size if target[2] == 1 else 0
+    for i in range(rows):
+        terms, totals, j = advance(source[0], i * source[1]), advance(target[0], i * target[1]), 0
+        while j < whole:
+            store(totals, j, load(totals, j) + load(terms, j))
+            j += size
+        while j < columns:  # the next row's load would wait for a masked store
+            totals[j * target[2]] += terms[j]
+            j += 1
 
 
 @inline

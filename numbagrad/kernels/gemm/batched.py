@@ -33,14 +33,16 @@ def gemm(
     start: Value,
     scratch: Pointer,
     after: int = 0,
+    start_step: int = 1,
 ) -> None:
     """C = start + A @ B, on this thread. `routine` and `scratch` come from `core.plans.product.gemm_arguments`.
 
     `a` and `b` are (pointer, row stride, column stride). `c` and `start` are (pointer, row stride), with contiguous
     rows. `start` may be `c` itself, a bias with a row stride of 0, or (None, 0). If B is one of many packed panels
-    that come from memory, `after` is the address of the next, which is prefetched.
+    that come from memory, `after` is the address of the next, which is prefetched. With a `start_step` of 0, each row
+    of `start` is one value, repeated for the width of a panel.
     """
-    call(routine, (m, n, k, *a, *b, *c, address(start[0]), start[1], scratch, after))
+    call(routine, (m, n, k, *a, *b, *c, address(start[0]), start[1], start_step, scratch, after))
 
 
 @inline
@@ -105,5 +107,7 @@ def product(
             (corner(c, outer, inner, i, j), c[3]),
             (corner(bias, outer, inner, i, j), bias[3]),
             scratch,
+            0,
+            bias[4],
         )
         item += tall * wide

@@ -14,6 +14,7 @@ BLOCK_BYTES = max(min(host.LEVEL_2_BYTES * 3 // 8 // DEPTH, 2048) // PANEL_BYTES
 STRIP_ROWS = 48  # rows of a transposed A that are copied together
 DISTANT_BYTES = 256 << 10  # an operand of this size may not be in any cache
 STREAMS = 16  # channels that a convolution stages side by side
+SHUFFLED_STRIDES = (1, 2, 4)  # along a row that it stages. Any other costs a gather or a scatter
 DOT_ROWS, DOT_COLUMNS = 3, 4  # a result no larger than either may be taken by dot products, rather than by tiles
 
 # Packed panels and strips have room for more rows than a layer, which keeps them out of each other's cache sets.

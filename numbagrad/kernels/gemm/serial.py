@@ -230,11 +230,12 @@ def routine(dtype: str, stored: str, paired: bool = False) -> Callable[..., int]
         c_row: int,
         start: int,
         start_row: int,
+        start_step: int,
         scratch: int,
         after: int,
     ) -> int:
         left, right, result = (to_a(a), a_row, a_step), (to_b(b), b_step, b_column), (to(c), c_row, word(1))
-        first = (to(start), start_row, word(1)) if start else (to(0), word(0), word(0))  # every part of it is null
+        first = (to(start), start_row, start_step) if start else (to(0), word(0), word(0))  # every part of it is null
         if paired or not suits_dots(m, n, k, left, right):
             by_tiles(m, n, k, left, right, result, first, to(scratch), to_b(after))
         elif m <= n:

@@ -91,7 +91,7 @@ def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None, paired
     tiny = m * n * k <= _TINY_PRODUCT and b.ndim > 2 and out.numel >= 16 * m * n
     if tiny or m == n == 1 or not out.dtype.is_floating_point:
         return _multiply_by_loop(plan, out, a, b if b.dtype is a.dtype else plan.copy(b, a.dtype), bias)
-    if bias and n > 1 and bias.expand(out.shape).strides[-1] != 1:
+    if bias and n > 1 and bias.expand(out.shape).strides[-1] > 1:
         bias = plan.assign(out, bias)
     if a.ndim > 2 and b.ndim == 2 and (not bias or bias.ndim <= 1) and a.numel:
         rows = math.prod(a.shape[:-1])

@@ -17,8 +17,8 @@ from numbagrad.ops.nn.convolution.geometry import Geometry, Sizes
 from numbagrad.ops.registry import publish_as
 
 
-def _algorithm(shapes: Geometry, dtype: dtypes.dtype) -> ModuleType:
-    return next((special for special in (patches, depthwise, winograd) if special.wins(shapes, dtype)), direct)
+def _algorithm(shapes: Geometry, dtype: dtypes.dtype, which: str) -> ModuleType:
+    return next((special for special in (depthwise, winograd, patches) if special.wins(shapes, dtype, which)), direct)
 
 
 def _with_order(shapes: Geometry, x: Ref, weight: Ref) -> Geometry:
@@ -42,12 +42,12 @@ def _apply(plan: Plan, shapes: Geometry, which: str, shape: Shape, a: Ref, b: Re
     if not (a.numel and b.numel and math.prod(shape)):
         return direct.fill(plan, plan.empty(shape, a.dtype), bias[0] if bias else None)
     dtype = working_dtype(a.dtype)
-    algorithm = _algorithm(shapes, dtype)
+    algorithm = _algorithm(shapes, dtype, which)
     of_weight = which == "weight_gradient"
     either_order = algorithm in (patches, depthwise) or (algorithm is winograd and not of_weight)
     last = shapes.channels_last and either_order  # the other algorithms work on contiguous copies
-    out = empty_images(plan, shape, dtype, last and not of_weight)
-    operands = as_images(plan, a, dtype, last), as_images(plan, b, dtype, last and of_weight)
+    out = empty_images(plan, shape, dtype, last and (not of_weight or algorithm is patches))
+    operands = as_images(plan, a, dtype, last), as_images(plan, b, dtype, last and (of_weight or algorithm is patches))
     getattr(algorithm, which)(plan, shapes, *operands, *[x and plan.contiguous(x, dtype) for x in bias], out)
     return as_images(plan, out, a.dtype, shapes.channels_last)
 

@@ -46,7 +46,7 @@ class Job(NamedTuple):
     shares: int = 1
 
 
-def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
+def wins(shapes: Geometry, dtype: dtypes.dtype, which: str) -> bool:
     """Whether each channel has its own filter, the channels fill half a vector, and the rows fit the cache."""
     if not shapes.groups == shapes.input[1] == shapes.output[1] >= lanes_of(dtype) // 2 or len(shapes.input) > 4:
         return False

@@ -1,26 +1,32 @@
 """Plans for the direct kernels of `kernels.conv.direct`, which take any shape. All tensors are contiguous."""
 
+import enum
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import contiguous_strides
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.product import product_work
+from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Ref, Scratch
-from numbagrad.kernels.gemm.blocking import STREAMS, TILE_ROWS, TILE_VECTORS
+from numbagrad.kernels.gemm.blocking import SHUFFLED_STRIDES, STREAMS, TILE_ROWS, TILE_VECTORS
 from numbagrad.ops.images import ceil_div, evenly, lanes_of, padded_stride
 from numbagrad.ops.nn.convolution.geometry import MAX_EXTENT, Geometry
 from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 
 _CORRELATE, _WEIGHT_GRADIENT = Kernel("conv.direct.correlate"), Kernel("conv.direct.weight_gradient")
+_OVERLAP_ADD = Kernel("conv.direct.overlap_add")
 
 BLOCK_VECTORS = 32  # the vectors of output pixels in a block
+BLOCK_BYTES = 1 << 17  # or more of them, up to this over all the channels, where blocks overlap
 DEPTH = 160  # taps in a chunk of channels, whose staged planes stay in the L2 cache
+TERMS = 144  # taps, over all channels, whose products an overlap-add makes at a time
+MOST_PHASES = 27  # of an input gradient by correlations
+CYCLES_PER_NANOSECOND = 4
 PARTIAL_SUMS = 1 << 19  # how many elements the shares of a weight gradient may take together
 
 
@@ -52,6 +58,16 @@ class Axis(NamedTuple):
         if not shared or period * (block + halo) >= self.taps * block:
             period, shift, halo = self.taps, 0, 0
         return self._replace(block=block, blocks=ceil_div(self.outputs, block), period=period, shift=shift, halo=halo)
+
+
+Axes: TypeAlias = tuple[Axis, Axis, Axis]
+Phase: TypeAlias = tuple[Axis, int, int]
+
+
+class Sharing(enum.Enum):
+    """Which taps share a staged plane: none, those of different rows, or all."""
+
+    NONE, ROWS, ALL = range(3)
 
 
 class Job(NamedTuple):
@@ -90,7 +106,7 @@ def _forward_problem(shapes: Geometry) -> tuple[Job, list[Axis]]:
     return job, list(map(Axis, *fields))
 
 
-def _phases(axis: Axis, step: int) -> Iterator[tuple[Axis, int, int]]:
+def _phases(axis: Axis, step: int) -> Iterator[Phase]:
     """An input gradient along an axis: a convolution of stride 1 for each remainder of the position by the stride.
 
     Each comes with the offsets of its first weight and first result. `step` is the input's stride in memory.
@@ -118,77 +134,138 @@ def _merged(axes: list[Axis]) -> list[Axis]:
     return [Axis()] * (3 - len(axes)) + axes
 
 
-def _blocked(job: Job, axes: list[Axis], dtype: dtypes.dtype, least: int) -> tuple[Job, tuple[Axis, Axis, Axis]]:
+def _blocked(job: Job, axes: list[Axis], dtype: dtypes.dtype, least: int, sharing: Sharing) -> tuple[Job, Axes]:
     """Cut the output into blocks: parts of a row, whole rows or, if they have under `least` vectors, whole images."""
     (z, y, x), lanes = _merged(axes), lanes_of(dtype)
     pixels, area = BLOCK_VECTORS * lanes, y.outputs * x.outputs
     images = evenly(job.batch, min(2 * least, BLOCK_VECTORS) * lanes // area) if area < least * lanes else 1
+    if sharing is not Sharing.NONE and y.taps > y.stride:  # more rows share the halo that is staged with them
+        pixels = max(pixels, min(4 * (y.taps - 1) * x.outputs, BLOCK_BYTES // dtype.itemsize // (job.outputs + 16)))
     rows = evenly(y.outputs, pixels // x.outputs)
     columns = min(ceil_div(evenly(x.outputs, pixels), lanes) * lanes, x.outputs)
-    z, y, x = z.in_blocks(1, False), y.in_blocks(rows, True), x.in_blocks(columns, rows == images == 1)
-    taps, volume = z.taps * y.taps * x.taps, z.size * y.size * x.size
+    along = sharing is Sharing.ALL or (sharing is Sharing.ROWS and rows == images == 1)
+    z, y, x = z.in_blocks(1, False), y.in_blocks(rows, sharing is not Sharing.NONE), x.in_blocks(columns, along)
+    taps, volume, pitch = z.taps * y.taps * x.taps, z.size * y.size * x.size, images * (columns + x.halo)
     job = job._replace(
         images=images,
         ahead=min(job.inputs, STREAMS) * volume,
         many_weights=job.groups * job.weight_group * dtype.itemsize > 1 << 18,
         chunk=evenly(job.inputs, DEPTH // taps),
-        plane=padded_stride((rows + y.halo) * images * (columns + x.halo) + lanes, dtype),
-        span=padded_stride(images * rows * columns + lanes, dtype),
-        in_place=images == 1 and x.out_step == 1 and (rows == 1 or y.out_step == columns),
+        plane=padded_stride((rows + y.halo) * pitch + lanes, dtype),
+        span=padded_stride(rows * pitch + lanes, dtype),
+        in_place=images == 1 and x.out_step == 1 and (rows == 1 or y.out_step == columns == pitch),
     )
     return job, (z, y, x)
 
 
-def _blocks(job: Job, axes: tuple[Axis, Axis, Axis]) -> int:
+def _move_cycles(axis: Axis, dtype: dtypes.dtype, stride: int) -> float:
+    """Roughly what it takes to copy a row of a block, whose elements lie `stride` apart on one side."""
+    lanes = lanes_of(dtype)
+    return 1 + ceil_div(axis.block + axis.halo, lanes) * (2 * stride if stride in SHUFFLED_STRIDES else 2 * lanes)
+
+
+def _correlation_cycles(job: Job, axes: Axes, dtype: dtypes.dtype) -> float:
+    (z, y, x), rows = axes, job.images * axes[1].block
+    vectors = ceil_div(rows * (x.block + x.halo) - x.halo, lanes_of(dtype))
+    # A tile of few rows waits on its own sums, and takes as long as one of four.
+    products = vectors * z.taps * y.taps * x.taps * (job.outputs + -job.outputs % 4 * (job.outputs < 8)) / 2
+    planes = z.taps * y.period * x.period
+    staging = planes * (12 + (rows + job.images * y.halo) * _move_cycles(x, dtype, x.stride))
+    unpacking = 0 if job.in_place else rows * (2 + _move_cycles(x, dtype, x.out_step))
+    return _blocks(job, axes) * (job.inputs * (products + staging) + job.outputs * unpacking + 300)
+
+
+def _overlap_add_cycles(job: Job, axes: Axes, dtype: dtypes.dtype) -> float:
+    (z, y, x), rows, lanes = axes, job.images * axes[1].block, lanes_of(dtype)
+    terms, vectors = job.inputs * z.taps * y.taps * x.taps, ceil_div(rows * x.block, lanes)
+    additions = x.block // lanes * 1.5 + x.block % lanes if x.stride == 1 else x.block
+    each = vectors * (job.outputs + 3) / 2 + 12 + 6 * job.images + rows * (3 + additions)
+    packing = job.outputs * (vectors * 2 + (0 if job.in_place else rows * _move_cycles(x, dtype, 1)))
+    return _blocks(job, axes) * (max(terms, 4) * each + ceil_div(terms, TERMS) * packing + 300)
+
+
+def _blocks(job: Job, axes: Axes) -> int:
     return ceil_div(job.batch, job.images) * math.prod([axis.blocks for axis in axes])
 
 
-def _work(job: Job, axes: tuple[Axis, Axis, Axis], dtype: dtypes.dtype) -> float:
+def _work(job: Job, axes: Axes, dtype: dtypes.dtype) -> float:
     window = math.prod([axis.outputs * axis.taps for axis in axes])
     return product_work(job.batch * job.groups * job.inputs * (job.outputs + 4) * window, dtype)
 
 
-def _scratch(job: Job, axes: tuple[Axis, Axis, Axis], dtype: dtypes.dtype, packed_rows: int) -> tuple[Scratch, ...]:
+def _scratch(job: Job, axes: Axes, dtype: dtypes.dtype, packed_rows: int) -> tuple[Scratch, ...]:
     table = Scratch(dtypes.int64, job.chunk * math.prod([axis.taps for axis in axes]) + TILE_VECTORS)
     staged = Scratch(dtype, job.chunk * math.prod([axis.period for axis in axes]) * job.plane)
     return table, table, staged, Scratch(dtype, 0 if job.in_place else packed_rows * job.span)
 
 
-def _correlate(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, out: Ref, job: Job, unblocked: list[Axis]) -> None:
+def _correlation(job: Job, unblocked: list[Axis], dtype: dtypes.dtype) -> tuple[Job, Axes]:
     # Several small images share a block when that fills its vectors, or saves reading many weights for each.
-    lanes, area = lanes_of(x.dtype), math.prod([axis.outputs for axis in unblocked[-2:]])
-    alone = job.outputs < TILE_ROWS or (area % (TILE_VECTORS * lanes) == 0 and weight.numel < 1 << 17)
-    job, axes = _blocked(job, unblocked, x.dtype, 2 if alone else 6)
+    area, weights = math.prod([axis.outputs for axis in unblocked[-2:]]), job.groups * job.weight_group
+    alone = job.outputs < TILE_ROWS or (area % (TILE_VECTORS * lanes_of(dtype)) == 0 and weights < 1 << 17)
+    sharings = [Sharing.ROWS, Sharing.ALL][: 1 + (unblocked[-1].taps > 1)]
+    choices = [_blocked(job, unblocked, dtype, 2 if alone else 6, sharing) for sharing in sharings]
+    return min(choices, key=lambda choice: _correlation_cycles(*choice, dtype))
+
+
+def _correlate(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, out: Ref, job: Job, axes: Axes) -> None:
     items, threads = job.groups * _blocks(job, axes), get_num_threads()
     shares = threads // math.gcd(items, threads) if items < 4 * threads else 1
     share = min(ceil_div(job.outputs, 2 * shares) * 2, job.outputs)
     job = job._replace(shares=ceil_div(job.outputs, share), share=share)
-    scratch = (*_scratch(job, axes, x.dtype, share), Scratch(x.dtype, TILE_ROWS * TILE_VECTORS * lanes))
+    scratch = (*_scratch(job, axes, x.dtype, share), Scratch(x.dtype, TILE_ROWS * TILE_VECTORS * lanes_of(x.dtype)))
     arguments = (x, weight, (bias or weight, bias is not None), out, job, axes, scratch)
-    plan.launch(_CORRELATE, *arguments, writes=[out], items=items * job.shares, work=_work(job, axes, x.dtype))
+    work = job.groups * _correlation_cycles(job, axes, x.dtype) / CYCLES_PER_NANOSECOND
+    plan.launch(_CORRELATE, *arguments, writes=[out], items=items * job.shares, work=work)
 
 
 def forward(plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
-    _correlate(plan, x, weight, bias, out, *_forward_problem(shapes))
+    _correlate(plan, x, weight, bias, out, *_correlation(*_forward_problem(shapes), x.dtype))
 
 
-def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
-    (job, axes), steps = _forward_problem(shapes), contiguous_strides(shapes.input)
-    job = Job(
-        *job[:2], job.outputs, job.inputs, job.weight_group, job.weight_input, job.weight_output, steps[0], steps[1]
-    )
-    phases = [list(_phases(axis, step)) for axis, step in zip(axes, steps[2:], strict=True)]
-    if any(len(found) < min(axis.stride, axis.size) for found, axis in zip(phases, axes, strict=True)):
-        fill(plan, out, bias)  # no window reaches some positions
+def _correlations(shapes: Geometry, phases: list[list[Phase]], dtype: dtypes.dtype) -> Iterator[tuple[Job, Axes]]:
+    """An input gradient, as a correlation for each choice of a phase along every axis."""
+    job, steps = _forward_problem(shapes)[0], contiguous_strides(shapes.input)
+    job = Job(*job[:2], job.outputs, job.inputs, job.weight_group, job.weight_input, job.weight_output, *steps[:2])
     for phase in itertools.product(*phases):
         parts, weight_offsets, out_offsets = zip(*phase, strict=True)
         shifted = job._replace(weight_first=sum(weight_offsets), out_first=sum(out_offsets))
-        _correlate(plan, grad, weight, bias, out, shifted, list(parts))
+        yield _correlation(shifted, list(parts), dtype)
+
+
+def _overlap_add(plan: Plan, grad: Ref, weight: Ref, out: Ref, job: Job, axes: Axes) -> None:
+    area, pieces = math.prod([axis.taps for axis in axes]), job.groups * ceil_div(job.batch, job.images)
+    threads = get_num_threads()
+    chunks = threads // math.gcd(pieces, threads) if pieces < 4 * threads else 1
+    chunk = ceil_div(job.inputs, chunks)
+    job = job._replace(chunk=chunk, share=ceil_div(evenly(chunk * area, TERMS), TILE_ROWS) * TILE_ROWS)
+    rows = (job.share, 0 if job.in_place else job.outputs)
+    scratch = (*gemm_arguments(out.dtype), *[Scratch(out.dtype, count * job.span) for count in rows])
+    work = job.groups * _overlap_add_cycles(job, axes, out.dtype) / CYCLES_PER_NANOSECOND
+    items = pieces * ceil_div(job.inputs, chunk)
+    plan.launch(_OVERLAP_ADD, grad, weight, out, job, axes, scratch, writes=[out], items=items, work=work)
+
+
+def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
+    """By correlations, or by a product and an overlap-add, which multiplies no padding and reads each weight once."""
+    (job, axes), steps, dtype = _forward_problem(shapes), contiguous_strides(shapes.input), out.dtype
+    phases = [list(_phases(axis, step)) for axis, step in zip(axes, steps[2:], strict=True)]
+    spread = _blocked(job, axes, dtype, 12, Sharing.NONE)
+    is_few = math.prod(map(len, phases)) <= MOST_PHASES or not dtype.is_floating_point
+    correlations = list(_correlations(shapes, phases, dtype)) if is_few else []
+    cycles = sum(_correlation_cycles(*each, dtype) for each in correlations) if is_few else math.inf
+    if dtype.is_floating_point and _overlap_add_cycles(*spread, dtype) < cycles:
+        return _overlap_add(plan, grad, weight, fill(plan, out, bias), *spread)
+    if any(len(found) < min(axis.stride, axis.size) for found, axis in zip(phases, axes, strict=True)):
+        fill(plan, out, bias)  # no window reaches some positions
+    for each in correlations:
+        _correlate(plan, grad, weight, bias, out, *each)
+    return None
 
 
 def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:
     job, unblocked = _forward_problem(shapes)
-    job, axes = _blocked(job, unblocked, x.dtype, 16 if job.outputs >= TILE_ROWS else 2)
+    job, axes = _blocked(job, unblocked, x.dtype, 16 if job.outputs >= TILE_ROWS else 2, Sharing.ROWS)
     if not job.in_place:  # the gradient is packed again for each chunk
         job = job._replace(chunk=evenly(job.inputs, 2 * job.chunk))
     items = job.groups * ceil_div(job.inputs, job.chunk)

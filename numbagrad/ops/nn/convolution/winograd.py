@@ -66,7 +66,7 @@ def _images(x: Ref, *margins: int) -> _Images:
     return x, *(x.shape[1:] + margins)
 
 
-def wins(shapes: Geometry, dtype: dtypes.dtype) -> bool:
+def wins(shapes: Geometry, dtype: dtypes.dtype, which: str) -> bool:
     """Whether this takes fewer vector operations than the direct kernel, counting the transforms, by a rough model."""
     if shapes.weight[2:] != (3, 3) or max(*shapes.stride, *shapes.dilation, shapes.groups) > 1:
         return False
