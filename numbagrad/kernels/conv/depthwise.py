@@ -2,9 +2,15 @@
 
 from numbagrad.codegen.simd import fma, lanes, load, store
 from numbagrad.kernels.conv.rows import channels_to_lanes, clear, lanes_to_channels, transpose
-from numbagrad.runtime.jit.dialect import Pointer, Value, advance, inline, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, njit, word
 
 GROUP = 9  # sums that are taken together. Tables and results have room for a whole number of groups
+
+
+@inline
+def nine_from(table: Pointer, i: int) -> Value:
+    c = advance(table, i)
+    return c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8]
 
 
 @njit
@@ -18,7 +24,7 @@ def correlate(
     """
     size, i = lanes(image), 0
     while i < corners[1]:
-        c, first = advance(corners[0], i), advance(start, i * step)
+        c, first = nine_from(corners[0], i), advance(start, i * step)
         t0, t1, t2 = load(first, 0), load(first, step), load(first, 2 * step)
         t3, t4, t5 = load(first, 3 * step), load(first, 4 * step), load(first, 5 * step)
         t6, t7, t8 = load(first, 6 * step), load(first, 7 * step), load(first, 8 * step)
@@ -57,22 +63,28 @@ def prepare(job: Value, y: Value, x: Value, scratch: Value) -> None:
 def stage(
     source: Pointer, job: Value, image: int, channel: int, row: int, y: Value, x: Value, flat: Pointer, padded: Pointer
 ) -> None:
-    """Transpose what a band of output rows reads into its place. Inputs lie `gap` apart, with zeros between."""
+    """Transpose what a band of output rows reads into its place."""
     size, top = lanes(source), y.first + row * y.stride
-    low, high = max(-(-top // y.gap), 0), min(-(-(top + y.span) // y.gap), y.size)
-    left, right = max(-(-x.first // x.gap), 0), min(-(-(x.first + x.span) // x.gap), x.size)
+    low, high = max(top, 0), min(top + y.span, y.size)
+    left, right = max(x.first, 0), min(x.first + x.span, x.size)
     images = (source, job.channels, y.size * x.size, job.channels_last)
     channels_to_lanes(images, (image, channel, low * x.size), (high - low) * x.size, flat)
-    line = low
     for i in range(y.span):
         target = advance(padded, i * x.span * size)
-        if line < high and line * y.gap == top + i:
-            pixels = advance(flat, (line - low) * x.size * size)
+        if low <= top + i < high:
+            pixels = advance(flat, (top + i - low) * x.size * size)
             for j in range(left, right):
-                store(target, (j * x.gap - x.first) * size, load(pixels, j * size))
-            line += 1
+                store(target, (j - x.first) * size, load(pixels, j * size))
         elif y.bands > 1:  # another band may have had an input here
             clear(target, x.span * size)
+
+
+@inline
+def locate(item: int, job: Value, bands: int, size: int) -> Value:
+    """An item's image, first channel and first row. Items follow the order of memory."""
+    image, rest = divmod(item, bands * job.vectors)
+    band, vector = divmod(rest, job.vectors) if job.channels_last else (rest % bands, rest // bands)
+    return image, vector * size, band * job.rows
 
 
 @njit
@@ -92,9 +104,7 @@ def convolve(
     area, window = y.outputs * x.outputs, y.taps * x.taps
     prepare(job, y, x, scratch)
     for item in range(start, stop):
-        image, rest = divmod(item, y.bands * job.vectors)
-        band, vector = divmod(rest, job.vectors) if job.channels_last else (rest % y.bands, rest // y.bands)
-        channel, row = vector * size, band * job.rows
+        image, channel, row = locate(item, job, y.bands, size)
         count = min(size, job.channels - channel)
         outputs = min(job.rows, y.outputs - row) * x.outputs
         transpose(advance(weight, channel * window), window, filters, size, count, window, filters)
@@ -104,6 +114,44 @@ def convolve(
         lanes_to_channels(
             flat, outputs, (out, job.channels, area, job.channels_last), (image, channel, row * x.outputs), spare
         )
+
+
+@inline
+def reaching(axis: Value, tap: int, low: int, high: int) -> Value:
+    """The range of outputs whose tap reads an input from `low` up to `high`, and the input that output 0 reads."""
+    first = axis.first + tap * axis.dilation
+    return max(ceil_div(low - first, axis.stride), 0), min(ceil_div(high - first, axis.stride), axis.outputs), first
+
+
+@njit
+def overlap_add(
+    grad: Pointer, weight: Pointer, bias: Value, out: Pointer, job: Value, axes: Value, scratch: Value,
+    start: int, stop: int,
+) -> None:  # fmt: skip
+    """The transpose of a strided `convolve`. An item is a band of the input's rows, for one vector of channels."""
+    (y, x), (terms, totals, filters, spare), size = axes, scratch, lanes(out)
+    grads = grad, job.channels, y.outputs * x.outputs, job.channels_last
+    images, window = (out, job.channels, y.size * x.size, job.channels_last), y.taps * x.taps
+    for item in range(start, stop):
+        image, channel, row = locate(item, job, y.bands, size)
+        count, end = min(size, job.channels - channel), min(row + job.rows, y.size)
+        low, high = reaching(y, y.taps - 1, row, end)[0], reaching(y, word(0), row, end)[1]
+        transpose(advance(weight, channel * window), window, filters, size, count, window, filters)
+        channels_to_lanes(grads, (image, channel, low * x.outputs), (high - low) * x.outputs, terms)
+        initial = load(bias[0], channel, count if bias[1] else 0)
+        for p in range((end - row) * x.size):
+            store(totals, p * size, initial)
+        for i in range(y.taps):
+            top, bottom, line = reaching(y, i, row, end)
+            for j in range(x.taps):
+                (left, right, column), factor = reaching(x, j, word(0), x.size), load(filters, (i * x.taps + j) * size)
+                for r in range(top, bottom):
+                    source = advance(terms, (r - low) * x.outputs * size)
+                    target = advance(totals, ((line + r * y.stride - row) * x.size + column) * size)
+                    for c in range(left, right):
+                        at = c * x.stride * size
+                        store(target, at, fma(load(source, c * size), factor, load(target, at)))
+        lanes_to_channels(totals, (end - row) * x.size, images, (image, channel, row * x.size), spare)
 
 
 @njit

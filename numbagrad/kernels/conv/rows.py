@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 
 from numbagrad.codegen import vectors
-from numbagrad.codegen.simd import lanes, load, prefetch, splat, store, transpose_block, vector_of
+from numbagrad.codegen.simd import lanes, load, prefetch, splat, store, transpose_block, transpose_square, vector_of
 from numbagrad.codegen.vectors import I1, I32, I64, IR, llvm_type
 from numbagrad.kernels.gemm.blocking import LINE_BYTES, SHUFFLED_STRIDES
 from numbagrad.kernels.gemm.microkernel import call_apart
@@ -143,16 +143,18 @@ def transpose(
     Rows that end within a vector go through `spare`, a square of vectors. If that is `target` itself, its rows are
     filled up to whole vectors instead.
     """
-    size, i = lanes(source), 0
+    size, fills, i = lanes(source), address(spare) == address(target), 0
     while i < rows:
-        j = 0
+        # Where there is room, the last square overlaps its neighbour and needs no masks.
+        i, j = i if fills else min(i, max(rows - size, 0)), 0
         while j < columns:
+            j = min(j, max(columns - size, 0))
             height, width = min(size, rows - i), min(size, columns - j)
             origin, corner = advance(source, i * source_row + j), advance(target, j * target_row + i)
             if height == size and width == size:
-                transpose_block(origin, source_row, corner, target_row, size, size)
+                transpose_square(origin, source_row, corner, target_row)
             else:
-                whole = height == size or address(spare) == address(target)
+                whole = height == size or fills
                 block, step = (corner, target_row) if whole else (spare, size)
                 transpose_block(origin, source_row, block, step, height, width)
                 for row in range(0 if whole else width):

@@ -11,13 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
+from numba.core import cgutils
 
 from numbagrad.codegen import vectors
 from numbagrad.codegen.emit import Emitter
 from numbagrad.codegen.simd import lanes, load, splat, store, vector_of
 from numbagrad.codegen.vectors import I64, IR, llvm_type
 from numbagrad.ir.expr import Expr, fma, variable
-from numbagrad.kernels.conv.rows import channels_to_lanes, inside, lanes_to_channels, prefetch_part, transpose
+from numbagrad.kernels.conv.rows import channels_to_lanes, lanes_to_channels, prefetch_part, transpose
 from numbagrad.kernels.conv.winograd_bounds import (
     filter_energy,
     outweighs,
@@ -27,6 +28,7 @@ from numbagrad.kernels.conv.winograd_bounds import (
 )
 from numbagrad.kernels.conv.winograd_repair import mend_tiles
 from numbagrad.kernels.gemm.batched import gemm, only_if
+from numbagrad.kernels.gemm.microkernel import opaque
 from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
 
 # Polynomials are evaluated at 0, A, -A, B, -B and infinity. These round several times less than the usual 1 and 2.
@@ -64,8 +66,8 @@ def _scaled(*m: Expr) -> list[Expr]:
 def _both_ways(size: int, transform: Callable[..., list[Expr]]) -> Callable[..., Any]:
     """`apply(source, target, bias)` transforms the columns and then the rows of a square of vectors.
 
-    A square is (pointer, row step, column step), and may go on with (first column, width): columns outside that
-    width are read as 0 and not written. `bias` is a vector to add, or None.
+    A square is (pointer, row step, column step). The source may go on with (first column, width, a vector of zeros):
+    columns outside that width are read from the zeros. `bias` is a vector to add, or None.
     """
 
     def typer(typing: Any, source: Any, target: Any, bias: Any) -> Any:
@@ -73,26 +75,27 @@ def _both_ways(size: int, transform: Callable[..., list[Expr]]) -> Callable[...,
         kind = llvm_type(vector.element, vector.lanes)
 
         def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-            def place(side: int, i: int, j: int) -> tuple[IR, IR]:
-                parts = [builder.extract_value(args[side], n) for n in range(len((source, target)[side]))]
-                pointer, row, column, *edges = parts
-                at = builder.gep(pointer, [builder.add(builder.mul(row, I64(i)), builder.mul(column, I64(j)))])
-                if not edges:
-                    return at, None
-                return at, inside(builder, builder.add(edges[0], I64(j)), I64(0), edges[1], vector.lanes)
+            def at(pointer: IR, step: IR, count: int) -> IR:
+                return builder.gep(pointer, [builder.mul(step, I64(count))])
 
             def along(values: list[IR]) -> list[IR]:
                 inputs = [variable(i, vector.element) for i in range(size)]
                 return Emitter(builder).evaluate(transform(*inputs), dict(zip(inputs, values, strict=True)))
 
             def column(j: int) -> list[IR]:
-                places = [place(0, i, j) for i in range(size)]
-                return along([vectors.load(builder, at, kind, mask) for at, mask in places])
+                corner, down, across, *edges = cgutils.unpack_tuple(builder, args[0])
+                top = at(corner, across, j)
+                if edges:
+                    exists = builder.icmp_unsigned("<", builder.add(edges[0], I64(j)), edges[1])
+                    top, down = builder.select(exists, top, edges[2]), builder.select(exists, down, I64(0))
+                return along([vectors.load(builder, at(top, down, i), kind) for i in range(size)])
 
-            for i, row in enumerate(zip(*map(column, range(size)), strict=True)):
+            place, down, across = cgutils.unpack_tuple(builder, args[1])
+            for row in zip(*map(column, range(size)), strict=True):
                 for j, value in enumerate(along(list(row))):
-                    at, mask = place(1, i, j)
-                    vectors.store(builder, at, value if bias == types.none else builder.fadd(value, args[2]), mask)
+                    total = value if bias == types.none else builder.fadd(value, args[2])
+                    vectors.store(builder, at(place, across, j), total)
+                place = opaque(builder, at(place, down, 1))
 
         return types.void(source, target, bias), emit
 
@@ -144,7 +147,8 @@ def transform_rows(
     """
     source, depth, height, width, above, before, halo = images
     points, point, step, windows = target
-    size, row = lanes(source), rows[0]
+    size, row, zeros, pixels = lanes(source), rows[0], pixels, advance(pixels, lanes(source))
+    store(zeros, 0, splat(zeros, 0))
     while row < rows[1]:
         image, top, count = strip_at(row, rows[1], job)
         first, lines = 4 * top - above, 4 * count + halo
@@ -160,7 +164,7 @@ def transform_rows(
             for i in range(count):
                 for j in range(job.across):
                     left = 4 * j - before
-                    square = (advance(pixels, (4 * i * width + left) * size), width * size, size, left, width)
+                    square = (advance(pixels, (4 * i * width + left) * size), width * size, size, left, width, zeros)
                     if halo:
                         transform_data(square, points_of(tile, point), None)
                     else:
@@ -200,6 +204,17 @@ def transform_filters(weight: Value, channel: int, panel: int, job: Value, taps:
         store(target, WEAKEST * job.weight_point + k - first, weakest_tap(*nine))
 
 
+@inline
+def next_filters(weight: Value, channel: int, panel: int, job: Value) -> Value:
+    """The runs of memory that hold a panel's chunk of filters from this input on, or else the next panel's first."""
+    source, input_step, output_step, _ = weight
+    channel, panel = (channel, panel) if channel < job.inputs else (0, panel + 1)
+    corner = advance(source, channel * input_step + panel * job.panel * output_step)
+    if input_step < output_step:
+        return corner, job.panel, output_step, job.data_step * input_step
+    return corner, job.data_step, input_step, job.panel * output_step
+
+
 @njit
 def transform_weights(weight: Value, target: Pointer, job: Value, taps: Pointer, start: int, stop: int) -> None:
     """An item is one input channel of one panel of outputs. The target is indexed by panel, plane, input and output."""
@@ -233,19 +248,39 @@ def restore_rows(products: Pointer, panel: int, rows: Value, job: Value, bias: V
         for channel in range(panel * job.panel, min((panel + 1) * job.panel, job.outputs), size):
             channels = min(size, job.outputs - channel)
             added = load(bias[0], channel, channels if bias[1] else 0)
-            number = (row - rows[0]) * job.across
             for i in range(count):
-                for j in range(0, width, 4):
-                    square = (advance(pixels, (4 * i * width + j) * size), width * size, size, j, width)
+                for j in range(job.across - 1, -1, -1):  # the last tile may run over into the next row's first
+                    number = (row - rows[0] + i) * job.across + j
+                    square = (advance(pixels, 4 * (i * width + j) * size), width * size, size)
                     tile = advance(products, (number - panel) * job.panel + channel)
                     if doubtful[number]:
                         copy_output((tile, 4 * job.product_point, job.product_point), square, added)
                     else:
                         restore_output(points_of(tile, job.product_point), square, added)
-                    number += 1
             lines, images = min(4 * count, height - 4 * top), (result, job.outputs, height * width, job.channels_last)
             lanes_to_channels(pixels, lines * width, images, (image, channel, 4 * top * width), spare)
         row += count
+
+
+@inline
+def chunk_of(ready: Pointer, block: int, channel: int, channels: int, step: int, point: int) -> Pointer:
+    """Where `transform_images` leaves the planes for a block's channels from this one on."""
+    return advance(ready, (block * ceil_div(channels, step) + channel // step) * PLANES * point)
+
+
+@inline
+def rows_of(block: int, job: Value) -> Value:
+    return block * job.rows, min((block + 1) * job.rows, job.batch * job.down)
+
+
+@njit
+def transform_images(images: Value, target: Value, job: Value, pixels: Pointer, start: int, stop: int) -> None:
+    """Transform tiles that many panels will read. An item is a chunk of a block's channels, as many as a tile step."""
+    (ready, point, step, windows), depth = target, images[1]
+    for item in range(start, stop):
+        block, chunk = divmod(item, ceil_div(depth, step))
+        planes = chunk_of(ready, block, chunk * step, depth, step, point), point, step, windows > 0
+        transform_rows(images, chunk * step, min(step, depth - chunk * step), rows_of(block, job), job, pixels, planes)
 
 
 @njit
@@ -255,55 +290,44 @@ def convolve(
 ) -> None:  # fmt: skip
     """An item is a share of the output panels in one block of rows of tiles. `out` begins as `images` does.
 
-    The weights are `ready`, unless the input channels come in several chunks. Then both operands are transformed
-    chunk by chunk for each panel, and never leave the cache.
+    What is `ready` is the transformed weights, or else the images. Then the weights are transformed here, a chunk of
+    input channels at a time, and never leave the cache.
     """
     routine, packing, pixels, spare, data, products, fresh, mending = scratch
-    size, panels, chunked = lanes(data), ceil_div(job.outputs, job.panel), job.data_step < job.inputs
+    size, panels = lanes(data), ceil_div(job.outputs, job.panel)
     for item in range(start, stop):
         block, share = divmod(item, job.shares)
-        rows, first = (
-            (block * job.rows, min((block + 1) * job.rows, job.batch * job.down)),
-            panels * share // job.shares,
-        )
-        last, coming = panels * (share + 1) // job.shares, runs_at(images, word(0), job.inputs, rows[1], job)
+        rows, first, last = rows_of(block, job), panels * share // job.shares, panels * (share + 1) // job.shares
+        tiles, coming = (rows[1] - rows[0]) * job.across, runs_at(images, word(0), job.inputs, rows[1], job)
+        if not job.images_ready:
+            transform_rows(images, word(0), job.inputs, rows, job, pixels, (data, job.data_point, job.data_step, True))
         for panel in range(first, last):
-            tiles = (rows[1] - rows[0]) * job.across
-            outputs = min(job.panel, job.outputs - panel * job.panel)
+            outputs, doubts = min(job.panel, job.outputs - panel * job.panel), 0
             written = runs_at(out, panel * job.panel, outputs, rows[0], job)
-            weights = fresh if chunked else advance(ready, panel * PLANES * job.weight_point)
-            doubts = 0
+            weights = fresh if job.images_ready else advance(ready, panel * PLANES * job.weight_point)
             for channel in range(0, job.inputs, job.data_step):
                 channels = min(job.data_step, job.inputs - channel)
-                if chunked or panel == first:
-                    target = (data, job.data_point, job.data_step, True)
-                    transform_rows(images, channel, channels, rows, job, pixels, target)
-                for i in range(channels if chunked else 0):
-                    transform_filters(weight, channel + i, panel, job, spare, advance(fresh, i * job.panel))
+                if job.images_ready:
+                    data = chunk_of(ready, block, channel, job.inputs, job.data_step, job.data_point)
+                    for i in range(channels):
+                        transform_filters(weight, channel + i, panel, job, spare, advance(fresh, i * job.panel))
+                    coming = next_filters(weight, channel + channels, panel, job)
                 for point in range(PLANES):
                     if point == POINTS and channel + channels == job.inputs:
                         doubts = judge(products, tiles, outputs, job, mending[0])
                         if doubts == tiles:
                             break
-                    if not chunked:
+                    if job.images_ready:
+                        prefetch_part(coming, point, word(PLANES))
+                    else:
                         prefetch_part(coming, (panel - first) * PLANES + point, (last - first) * PLANES)
                         prefetch_part(written, point, word(PLANES))
                     a = (advance(data, point * job.data_point), job.data_step, 1)
                     b = (advance(weights, point * job.weight_point), job.panel, 1)
                     c = (advance(products, point * job.product_point), job.panel)
                     after = address(advance(b[0], job.weight_point)) if job.distant_weights else 0
-                    gemm(
-                        routine,
-                        tiles,
-                        ceil_div(outputs, size) * size,
-                        channels,
-                        a,
-                        b,
-                        c,
-                        only_if(c, channel > 0),
-                        packing,
-                        after,
-                    )
+                    columns = ceil_div(outputs, size) * size
+                    gemm(routine, tiles, columns, channels, a, b, c, only_if(c, channel > 0), packing, after)
             if doubts:
                 mend_tiles(images, weight, rows[0], (panel * job.panel, outputs), tiles, job, mending, products)
             restore_rows(products, panel, rows, job, bias, out, (pixels, spare, mending[0]))
@@ -311,10 +335,11 @@ def convolve(
 
 @njit
 def weight_gradient(
-    images: Value, grads: Value, partial: Pointer, noise: Pointer, job: Value, scratch: Value, start: int, stop: int
-) -> None:
+    images: Value, grads: Value, ready: Value, partial: Pointer, noise: Pointer, job: Value, scratch: Value,
+    start: int, stop: int,
+) -> None:  # fmt: skip
     """An item is a panel of inputs by a panel of outputs, over a share of the rows. Each share has its own sums,
-    and its own part of each filter's squared noise.
+    and its own part of each filter's squared noise. Both operands' transforms may be `ready`, as one block.
     """
     routine, packing, pixels, spare, data, products, sums = scratch
     size, total = lanes(partial), job.batch * job.down
@@ -326,12 +351,17 @@ def weight_gradient(
         first, last = total * share // job.shares, total * (share + 1) // job.shares
         for row in range(first, last, job.rows):
             rows = (row, min(row + job.rows, last))
-            transform_rows(images, channel, channels, rows, job, pixels, (data, job.data_point, job.data_step, False))
-            transform_rows(grads, output, outputs, rows, job, pixels, (products, job.product_point, job.panel, False))
+            if job.images_ready:
+                data = chunk_of(ready[0], word(0), channel, job.inputs, job.data_step, job.data_point)
+                products = chunk_of(ready[1], word(0), output, job.outputs, job.panel, job.product_point)
+            else:
+                of_data, of_grads = (data, job.data_point, job.data_step), (products, job.product_point, job.panel)
+                transform_rows(images, channel, channels, rows, job, pixels, (*of_data, False))
+                transform_rows(grads, output, outputs, rows, job, pixels, (*of_grads, False))
             coming = runs_at(images, channel, channels, rows[1], job), runs_at(grads, output, outputs, rows[1], job)
             for point in range(ENERGY, PLANES):
-                for runs in coming:
-                    prefetch_part(runs, point - ENERGY, word(PLANES - ENERGY))
+                for i in range(2 * (rows[1] < last)):
+                    prefetch_part(coming[i], point - ENERGY, word(PLANES - ENERGY))
                 shape = (outputs, ceil_div(channels, size) * size, (rows[1] - row) * job.across)
                 a = (advance(products, point * job.product_point), 1, job.panel)
                 b = (advance(data, point * job.data_point), job.data_step, 1)

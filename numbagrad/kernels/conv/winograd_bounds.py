@@ -66,9 +66,9 @@ def weakest_tap(*taps: Expr) -> Expr:
 def column_of(square: Value, j: int, side: int) -> Value:
     """The magnitudes in each of a column's four runs of three, and its sum of squares. It has four or six rows.
 
-    `square` is (pointer, row step, column step, first column, width), with zeros outside that width.
+    `square` is (pointer, row step, column step, first column, width, zeros), with zeros outside that width.
     """
-    corner, row, column, left, width = square
+    corner, row, column, left, width, _ = square
     top, e = advance(corner, j * column), splat(corner, 0)
     if not 0 <= left + j < width:
         return e, e, e, e, e

@@ -157,15 +157,15 @@ class _Cursor:
         builder, is_table = self.builder, self.step.type != I64
         place, step = builder.load(self.place), I64(1) if is_table else self.step
         for i in range(count):
-            yield _hidden(builder, builder.gep(self.base, [builder.load(place)])) if is_table else place
+            yield opaque(builder, builder.gep(self.base, [builder.load(place)])) if is_table else place
             place = builder.gep(place, [step])
             if i == count - 1 or not isinstance(step, ir.Constant):
-                place = _hidden(builder, place)
+                place = opaque(builder, place)
         builder.store(place, self.place)
 
 
-def _hidden(builder: Any, pointer: IR) -> IR:
-    """The pointer, at no cost, but unknown to LLVM, which would work out each of a tile's addresses from the last."""
+def opaque(builder: Any, pointer: IR) -> IR:
+    """The pointer, at no cost, but unknown to LLVM, which would run out of registers working out addresses early."""
     return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
 
 

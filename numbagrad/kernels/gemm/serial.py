@@ -208,6 +208,13 @@ def suits_dots(m: int, n: int, k: int, a: Value, b: Value) -> bool:
     return is_thin and a[2] == 1 and b[1] == 1 and k >= lanes(a[0])
 
 
+@inline
+def is_small(m: int, n: int, k: int, a: Value, b: Value) -> bool:
+    """Whether it is one layer of one block, with nothing to pack."""
+    fits = k <= DEPTH and n * itemsize(a[0]) <= BLOCK_BYTES and fits_down_panels(m, n, k, itemsize(a[0]))
+    return fits and not needs_packed_b(m, n, k, a, b) and not needs_packed_a(m, n, k, a)
+
+
 def routine(dtype: str, stored: str, paired: bool = False) -> Callable[..., int]:
     """See `batched.gemm`, through which it is called. B is of the dtype `stored`, which may be a 16-bit float.
 
@@ -236,12 +243,17 @@ def routine(dtype: str, stored: str, paired: bool = False) -> Callable[..., int]
     ) -> int:
         left, right, result = (to_a(a), a_row, a_step), (to_b(b), b_step, b_column), (to(c), c_row, word(1))
         first = (to(start), start_row, start_step) if start else (to(0), word(0), word(0))  # every part of it is null
-        if paired or not suits_dots(m, n, k, left, right):
-            by_tiles(m, n, k, left, right, result, first, to(scratch), to_b(after))
-        elif m <= n:
-            by_dots(m, n, k, left, right, result, first)
+        if not paired and suits_dots(m, n, k, left, right):
+            if m <= n:
+                by_dots(m, n, k, left, right, result, first)
+            else:
+                by_dots(n, m, k, flipped(right), flipped(left), flipped(result), flipped(first))
+        elif is_small(m, n, k, left, right):  # other kernels make thousands of these, so they skip all the blocking
+            panels, ahead = (to(b), b_step, word(1)), in_order(to(after), k * b_step, m, k) if after else (to(b), word(0))
+            for j in range(0, n, PANEL_BYTES // itemsize(left[0])):
+                multiply(m, j, n, k, left, panels, result, first, ahead)
         else:
-            by_dots(n, m, k, flipped(right), flipped(left), flipped(result), flipped(first))
+            by_tiles(m, n, k, left, right, result, first, to(scratch), to_b(after))
         return 0
 
     return product

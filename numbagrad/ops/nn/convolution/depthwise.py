@@ -15,6 +15,7 @@ from numbagrad.ops.nn.convolution.geometry import Geometry, reach
 from numbagrad.runtime.jit.kernel import Kernel
 
 _CONVOLVE, _WEIGHT_GRADIENT = Kernel("conv.depthwise.convolve"), Kernel("conv.depthwise.weight_gradient")
+_OVERLAP_ADD = Kernel("conv.depthwise.overlap_add")
 
 BAND_PIXELS = 1024
 BAND_BYTES = 1 << 17  # the most that a band of rows may take over all its channels, if those come last
@@ -23,7 +24,7 @@ ROOM = 16  # spare entries in the tables, since the kernel sums in whole groups 
 
 
 class Axis(NamedTuple):
-    """Input `i` lies at position `i * gap`. Output `o` takes, with tap `t`, `first + o * stride + t * dilation`."""
+    """Output `o` takes, with tap `t`, the input at `first + o * stride + t * dilation`."""
 
     size: int = 1
     outputs: int = 1
@@ -31,7 +32,6 @@ class Axis(NamedTuple):
     first: int = 0
     stride: int = 1
     dilation: int = 1
-    gap: int = 1
     span: int = 1  # the positions that a band reads
     bands: int = 1
 
@@ -66,7 +66,7 @@ def _cut(shapes: Geometry, transposed: bool, dtype: dtypes.dtype, channels_last:
         shapes.dilation,
         strict=True,
     ):
-        axes.append(Axis(m, n, k, p - (k - 1) * d, 1, d, s) if transposed else Axis(n, m, k, -p, s, d))
+        axes.append(Axis(m, n, k, p - (k - 1) * d, 1, d) if transposed else Axis(n, m, k, -p, s, d))
     y, x = axes[-2:]
     x = x._replace(span=(x.outputs - 1) * x.stride + (x.taps - 1) * x.dilation + 1)
     pixels = BAND_BYTES // (shapes.groups * dtype.itemsize) if channels_last else BAND_PIXELS
@@ -96,7 +96,16 @@ def forward(
 
 
 def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
-    forward(plan, shapes, grad, weight, bias, out, transposed=True)
+    if max(shapes.stride) == 1:
+        return forward(plan, shapes, grad, weight, bias, out, transposed=True)
+    job, (y, x) = _cut(shapes, False, out.dtype, not (grad.layout.contiguous and out.layout.contiguous))
+    job, lanes = job._replace(rows=job.rows * y.stride), lanes_of(out.dtype)
+    y = y._replace(bands=ceil_div(y.size, job.rows))
+    lengths = ((y.span // y.stride + 2) * x.outputs, job.rows * x.size, y.taps * x.taps, lanes)
+    scratch = tuple([Scratch(out.dtype, n * lanes) for n in lengths])
+    arguments = grad, weight, (bias or weight, bias is not None), out, job, (y, x), scratch
+    items, work = job.batch * job.vectors * y.bands, (out.numel + grad.numel * y.taps * x.taps / 2) / lanes
+    return plan.launch(_OVERLAP_ADD, *arguments, writes=[out], items=items, work=work)
 
 
 def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:

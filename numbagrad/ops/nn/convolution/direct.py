@@ -171,6 +171,8 @@ def _correlation_cycles(job: Job, axes: Axes, dtype: dtypes.dtype) -> float:
     products = vectors * z.taps * y.taps * x.taps * (job.outputs + -job.outputs % 4 * (job.outputs < 8)) / 2
     planes = z.taps * y.period * x.period
     staging = planes * (12 + (rows + job.images * y.halo) * _move_cycles(x, dtype, x.stride))
+    if job.many_weights and job.weight_input > job.weight_output:  # a tile takes a few from each of many distant rows
+        products += 0.75 * job.outputs * job.weight_output
     unpacking = 0 if job.in_place else rows * (2 + _move_cycles(x, dtype, x.out_step))
     return _blocks(job, axes) * (job.inputs * (products + staging) + job.outputs * unpacking + 300)
 

@@ -12,16 +12,17 @@ from numbagrad.core.plans.code import Code
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Ref, Scratch
-from numbagrad.kernels.gemm.blocking import TILE_VECTORS
+from numbagrad.kernels.gemm.blocking import PANEL_BYTES
 from numbagrad.ops.images import ceil_div, evenly, lanes_of, padded_stride
 from numbagrad.ops.linalg.matmul import multiply
 from numbagrad.ops.nn.convolution.direct import add_up, partial_sums, shares_of
 from numbagrad.ops.nn.convolution.geometry import Geometry
+from numbagrad.runtime import host
 from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
 
 _WEIGHTS, _CONVOLVE = Kernel("conv.winograd.transform_weights"), Kernel("conv.winograd.convolve")
-_WEIGHT_GRADIENT = Kernel("conv.winograd.weight_gradient")
+_IMAGES, _WEIGHT_GRADIENT = Kernel("conv.winograd.transform_images"), Kernel("conv.winograd.weight_gradient")
 _CLASSIFY, _SAMPLE, _MEND_WEIGHTS = (
     Kernel(f"conv.winograd_repair.{name}") for name in ("classify", "sample", "mend_weights")
 )
@@ -29,11 +30,13 @@ _CLASSIFY, _SAMPLE, _MEND_WEIGHTS = (
 POINTS, PLANES = 36, 38  # a transformed tile has 6 x 6 points; two more planes hold bounds on its rounding error
 MENDED_BYTES = 20 << 10  # of filters at a time, when tiles that rounded too much are summed again directly
 BLOCK_BYTES = 1 << 18  # of transformed tiles, unless large weights need more of them to be worth reading
-CACHED_WEIGHTS = 1 << 19  # bytes of transformed weights that stay in the L2 cache
-# Weights beyond this, that only a few tiles will read, are not worth a trip through memory in their transformed size.
-LARGE_WEIGHTS, FEW_TILES = 4 << 20, 128
-# Such weights are transformed on the fly, for this many bytes of input channels and this many tiles at a time.
-CHUNK_BYTES, CHUNK_TILES = 128, 64
+CACHED_WEIGHTS = host.LEVEL_2_BYTES // 2  # bytes of transformed weights that stay in the L2 cache
+# Larger ones that only a few tiles will read are not worth a trip through memory in their transformed size. They are
+# transformed on the fly, this many bytes for each point at a time, and the images beforehand.
+FEW_TILES, CHUNK_BYTES, CHUNK_TILES = 128, 4096, 64
+SUMS_BYTES = 128  # the least side of the square of weight gradients that are summed together
+READY_BYTES = 8 << 20  # the most that a weight gradient's operands may take, to be transformed once for all squares
+FEW_PIXELS = 400  # with fewer, so many of its sums would be in doubt that it loses
 
 _Images: TypeAlias = tuple[Ref, *tuple[int, ...]]  # with its sizes and padding, as the kernels take it
 
@@ -56,6 +59,7 @@ class Job(NamedTuple):
     shares: int = 1
     distant_weights: bool = False  # whether the weights overflow the L2 cache
     channels_last: bool = False
+    images_ready: bool = False  # whether they are transformed beforehand
 
 
 def _tiles(images: Shape) -> int:
@@ -73,17 +77,19 @@ def wins(shapes: Geometry, dtype: dtypes.dtype, which: str) -> bool:
     if max(shapes.padding) > 2 or not dtype.is_floating_point:
         return False
     (batch, outputs, height, width), inputs, lanes = shapes.output, shapes.input[1], lanes_of(dtype)
+    if which == "weight_gradient" and batch * height * width < FEW_PIXELS:
+        return False
     tiles, vectors = _tiles(shapes.output), (ceil_div(inputs, lanes), ceil_div(outputs, lanes))
     products = inputs * vectors[1] * (POINTS * tiles + 600)
     direct = inputs * (outputs + 6) * 9 * ceil_div(batch * height * width, lanes)
     return products + 300 * tiles * sum(vectors) < direct
 
 
-def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype, tiles: int = 0) -> Job:
-    """`staged` input channels are transformed together, for about `tiles` tiles if that is given."""
+def _job(output: Shape, inputs: int, staged: Shape, dtype: dtypes.dtype, tiles: int = 0) -> Job:
+    """At most `staged` output and input channels are taken together, for about `tiles` tiles if that is given."""
     (batch, outputs, height, width), lanes = output, lanes_of(dtype)
     down, across = ceil_div(height, 4), ceil_div(width, 4)
-    panel, step = min(ceil_div(outputs, lanes), TILE_VECTORS) * lanes, ceil_div(staged, lanes) * lanes
+    panel, step = (ceil_div(min(pair), lanes) * lanes for pair in zip((outputs, inputs), staged, strict=True))
     tiles = tiles or max(BLOCK_BYTES // (POINTS * (step + panel) * dtype.itemsize), 48 if step > panel else 24)
     rows = evenly(batch * down, ceil_div(tiles, across))
     if rows > down:
@@ -95,11 +101,14 @@ def _job(output: Shape, inputs: int, staged: int, dtype: dtypes.dtype, tiles: in
     return Job(batch, down, across, inputs, outputs, rows, panel, step, data, products, weights, mended)
 
 
+def _pixels(job: Job, dtype: dtypes.dtype) -> Scratch:
+    return Scratch(dtype, ((4 * min(job.rows, job.down) + 2) * (4 * job.across + 2) + 1) * lanes_of(dtype))
+
+
 def _scratch(job: Job, dtype: dtypes.dtype) -> tuple[Code | Scratch, ...]:
     lanes = lanes_of(dtype)
-    pixels = (4 * min(job.rows, job.down) + 2) * (4 * job.across + 2) * lanes
-    lengths = (pixels, max(lanes, 9) * lanes, PLANES * job.data_point, PLANES * job.product_point)
-    return *gemm_arguments(dtype), *[Scratch(dtype, length) for length in lengths]
+    lengths = (max(lanes, 9) * lanes, PLANES * job.data_point, PLANES * job.product_point)
+    return *gemm_arguments(dtype), _pixels(job, dtype), *[Scratch(dtype, length) for length in lengths]
 
 
 def _mending_scratch(job: Job, dtype: dtypes.dtype) -> tuple[Scratch, ...]:
@@ -112,26 +121,37 @@ def _work(job: Job, dtype: dtypes.dtype) -> float:
     return product_work(job.batch * job.down * job.across * POINTS * (job.inputs + 16) * (job.outputs + 16), dtype)
 
 
+def _transformed_images(plan: Plan, images: _Images, job: Job, point: int, step: int, windows: bool) -> Ref:
+    x, items = images[0], ceil_div(job.batch * job.down, job.rows) * ceil_div(images[0].shape[1], step)
+    ready = plan.empty((items, PLANES, point), x.dtype)
+    arguments = images, (ready, point, step, windows), job, _pixels(job, x.dtype)
+    plan.launch(_IMAGES, *arguments, writes=[ready], items=items, work=x.numel / 2)
+    return ready
+
+
 def _convolve(plan: Plan, x: Ref, weight: Ref, flip: bool, padding: Shape, bias: Ref | None, out: Ref) -> None:
     """`weight` is indexed by output and then input channel."""
-    (outputs, inputs, *_), dtype = weight.shape, x.dtype
-    transformed = 4 * weight.numel * dtype.itemsize
-    chunked = transformed > LARGE_WEIGHTS and inputs * dtype.itemsize > CHUNK_BYTES and _tiles(out.shape) <= FEW_TILES
-    job = _job(out.shape, inputs, CHUNK_BYTES // dtype.itemsize if chunked else inputs, dtype, CHUNK_TILES * chunked)
+    (outputs, inputs, *_), dtype, panel = weight.shape, x.dtype, PANEL_BYTES // x.dtype.itemsize
+    is_large = 4 * weight.numel * dtype.itemsize > CACHED_WEIGHTS
+    chunked = is_large and _tiles(out.shape) <= FEW_TILES
+    chunk = evenly(inputs, max(CHUNK_BYTES // PANEL_BYTES, 32)) if chunked else inputs
+    job = _job(out.shape, inputs, (panel, chunk), dtype, CHUNK_TILES * chunked)
     panels, blocks, threads = ceil_div(outputs, job.panel), ceil_div(job.batch * job.down, job.rows), get_num_threads()
+    shares = min(threads // math.gcd(blocks, threads), panels) if blocks < 4 * threads else 1
+    job = job._replace(
+        shares=panels if chunked else shares,
+        distant_weights=is_large and not chunked,
+        channels_last=not (x.layout.contiguous and out.layout.contiguous),
+        images_ready=chunked,
+    )
+    images, filters = _images(x, *padding, 2), (weight, weight.strides[1], weight.strides[0], flip)
     if chunked:
-        job = job._replace(shares=panels)
-    elif blocks < 4 * threads:
-        job = job._replace(shares=min(threads // math.gcd(blocks, threads), panels))
-    last = not (x.layout.contiguous and out.layout.contiguous)
-    job = job._replace(distant_weights=not chunked and transformed > CACHED_WEIGHTS, channels_last=last)
-    filters, ready = (weight, weight.strides[1], weight.strides[0], flip), weight
-    if not chunked:
+        ready = _transformed_images(plan, images, job, job.data_point, job.data_step, True)
+    else:
         ready, taps = plan.empty((panels * PLANES * job.weight_point,), dtype), Scratch(dtype, 9 * lanes_of(dtype))
         plan.launch(_WEIGHTS, filters, ready, job, taps, writes=[ready], items=panels * inputs, work=weight.numel / 3)
-    images, added = _images(x, *padding, 2), (bias or weight, bias is not None)
     scratch = (*_scratch(job, dtype), Scratch(dtype, PLANES * job.weight_point * chunked), _mending_scratch(job, dtype))
-    operands = (images, filters, ready, added, (out, *out.shape[1:]), job, scratch)
+    operands = (images, filters, ready, (bias or weight, bias is not None), (out, *out.shape[1:]), job, scratch)
     plan.launch(_CONVOLVE, *operands, writes=[out], items=blocks * job.shares, work=_work(job, dtype))
 
 
@@ -144,16 +164,24 @@ def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: R
 
 
 def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:
-    job = _job(grad.shape, x.shape[1], min(x.shape[1], TILE_VECTORS * lanes_of(x.dtype)), x.dtype)
+    (outputs, inputs, *_), tiles, itemsize = out.shape, _tiles(grad.shape), x.dtype.itemsize
+    side = max(SUMS_BYTES, PANEL_BYTES) // itemsize
+    once = min(inputs, outputs) > 2 * side and PLANES * tiles * (inputs + outputs) * itemsize <= READY_BYTES
+    job = _job(grad.shape, inputs, (side, side), x.dtype, tiles * once)._replace(images_ready=once)
     items = ceil_div(job.inputs, job.data_step) * ceil_div(job.outputs, job.panel)
-    # Each share ends by transforming its sums, which costs as much as some eight tiles.
-    worthwhile = min(job.batch * job.down * job.across // 64, job.batch * job.down)
-    job = job._replace(shares=shares_of(out, items, max(worthwhile, min(2 // items, job.batch * job.down))))
+    operands, ready = (_images(x, *shapes.padding, 2), _images(grad, 0, 0, 0)), (x, grad)
+    if once:
+        ready = (
+            _transformed_images(plan, operands[0], job, job.data_point, job.data_step, False),
+            _transformed_images(plan, operands[1], job, job.product_point, job.panel, False),
+        )
+    else:  # each share ends by transforming its sums, which costs as much as some eight tiles
+        worthwhile = min(tiles // 64, job.batch * job.down)
+        job = job._replace(shares=shares_of(out, items, max(worthwhile, min(2 // items, job.batch * job.down))))
     noise = plan.empty(out.shape[:2], x.dtype)
     partials = [partial_sums(plan, total, job.shares) for total in (out, noise)]
-    operands = _images(x, *shapes.padding, 2), _images(grad, 0, 0, 0)
     scratch = (*_scratch(job, x.dtype), Scratch(x.dtype, PLANES * job.weight_point))
-    arguments = (*operands, *partials, job, scratch)
+    arguments = (*operands, ready, *partials, job, scratch)
     plan.launch(_WEIGHT_GRADIENT, *arguments, writes=partials, items=items * job.shares, work=_work(job, x.dtype))
     for total, partial in zip((out, noise), partials, strict=True):
         add_up(plan, total, partial)
