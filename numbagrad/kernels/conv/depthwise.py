@@ -1,10 +1,29 @@
 """Convolution of each channel by itself, with vectors along the channels. See `ops.nn.convolution.depthwise`."""
 
-from numbagrad.codegen.simd import fma, lanes, load, store
+from numbagrad.codegen.simd import fma, lanes, load, prefetch, store
 from numbagrad.kernels.conv.rows import channels_to_lanes, clear, lanes_to_channels, transpose
-from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, njit, word
+from numbagrad.kernels.gemm.blocking import LINE_BYTES
+from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, itemsize, njit, word
 
 GROUP = 9  # sums that are taken together. Tables and results have room for a whole number of groups
+
+
+@inline
+def to_prefetch(images: Value, place: Value, pixels: int, turns: int, job: Value) -> Value:
+    """How `prefetch_turn` asks for what `channels_to_lanes` would copy: (corner, stride, step, lines in each turn)."""
+    (source, channels, area, _), (image, channel, pixel), share = images, place, ceil_div(pixels, turns)
+    lines = ceil_div(share * itemsize(source), LINE_BYTES) if job.prefetches else 0
+    return advance(source, (image * channels + channel) * area + pixel), area, share, lines
+
+
+@inline
+def prefetch_turn(wanted: Value, turn: int) -> None:
+    corner, stride, step, lines = wanted
+    line = 0
+    while line < lines:
+        for lane in range(lanes(corner)):
+            prefetch(corner, turn * step + lane * stride + line * LINE_BYTES // itemsize(corner))
+        line += 1
 
 
 @inline
@@ -15,24 +34,29 @@ def nine_from(table: Pointer, i: int) -> Value:
 
 @njit
 def correlate(
-    image: Pointer, corners: Value, offsets: Value, factors: Pointer, start: Pointer, step: int, out: Pointer
-) -> None:
+    image: Pointer, corners: Value, offsets: Value, factors: Pointer, start: Pointer, step: int, out: Pointer,
+    coming: Value,
+) -> None:  # fmt: skip
     """out[i] = start[i * step] + the sum of image[corners[i] + offsets[j]] * factors[j], each of them a vector.
 
     The tables are (pointer, length). With pixels as corners and taps as offsets this is the convolution, and the other
-    way round its weight gradient.
+    way round its weight gradient. Two things that are `coming` are prefetched, a turn for each GROUP by GROUP terms.
     """
-    size, i = lanes(image), 0
+    size, i, turn = lanes(image), 0, 0
     while i < corners[1]:
         c, first = nine_from(corners[0], i), advance(start, i * step)
         t0, t1, t2 = load(first, 0), load(first, step), load(first, 2 * step)
         t3, t4, t5 = load(first, 3 * step), load(first, 4 * step), load(first, 5 * step)
         t6, t7, t8 = load(first, 6 * step), load(first, 7 * step), load(first, 8 * step)
-        for j in range(offsets[1]):
-            x, f = advance(image, offsets[0][j]), load(factors, j * size)
-            t0, t1, t2 = fma(load(x, c[0]), f, t0), fma(load(x, c[1]), f, t1), fma(load(x, c[2]), f, t2)
-            t3, t4, t5 = fma(load(x, c[3]), f, t3), fma(load(x, c[4]), f, t4), fma(load(x, c[5]), f, t5)
-            t6, t7, t8 = fma(load(x, c[6]), f, t6), fma(load(x, c[7]), f, t7), fma(load(x, c[8]), f, t8)
+        for batch in range(0, offsets[1], GROUP):
+            prefetch_turn(coming[0], turn)
+            prefetch_turn(coming[1], turn)
+            j, end, turn = batch, min(batch + GROUP, offsets[1]), turn + 1
+            while j < end:
+                x, f, j = advance(image, offsets[0][j]), load(factors, j * size), j + 1
+                t0, t1, t2 = fma(load(x, c[0]), f, t0), fma(load(x, c[1]), f, t1), fma(load(x, c[2]), f, t2)
+                t3, t4, t5 = fma(load(x, c[3]), f, t3), fma(load(x, c[4]), f, t4), fma(load(x, c[5]), f, t5)
+                t6, t7, t8 = fma(load(x, c[6]), f, t6), fma(load(x, c[7]), f, t7), fma(load(x, c[8]), f, t8)
         totals = (t0, t1, t2, t3, t4, t5, t6, t7, t8)
         for k in range(GROUP):
             store(out, (i + k) * size, totals[k])
@@ -87,6 +111,17 @@ def locate(item: int, job: Value, bands: int, size: int) -> Value:
     return image, vector * size, band * job.rows
 
 
+@inline
+def next_band(source: Pointer, out: Pointer, job: Value, axes: Value, place: Value, outputs: int) -> Value:
+    """What is `coming` for `correlate`, while it works on so many outputs."""
+    (y, x), (image, channel, row) = axes, place
+    turns = ceil_div(outputs, GROUP) * ceil_div(y.taps * x.taps, GROUP)
+    read = (source, job.channels, y.size * x.size, job.channels_last), (image, channel, row * y.stride * x.size)
+    written = (out, job.channels, y.outputs * x.outputs, job.channels_last), (image, channel, row * x.outputs)
+    inputs = min(job.rows * y.stride + 1, y.size) * x.size
+    return to_prefetch(*read, inputs, turns, job), to_prefetch(*written, job.rows * x.outputs, turns, job)
+
+
 @njit
 def convolve(
     source: Pointer,
@@ -110,7 +145,8 @@ def convolve(
         transpose(advance(weight, channel * window), window, filters, size, count, window, filters)
         stage(source, job, image, channel, row, y, x, flat, padded)
         store(spare, 0, load(bias[0], channel, count if bias[1] else 0))
-        correlate(padded, (pixels, outputs), (taps, window), filters, spare, word(0), flat)
+        coming = next_band(source, out, job, axes, locate(item + 1, job, y.bands, size), outputs)
+        correlate(padded, (pixels, outputs), (taps, window), filters, spare, word(0), flat, coming)
         lanes_to_channels(
             flat, outputs, (out, job.channels, area, job.channels_last), (image, channel, row * x.outputs), spare
         )
@@ -141,17 +177,21 @@ def overlap_add(
         initial = load(bias[0], channel, count if bias[1] else 0)
         for p in range((end - row) * x.size):
             store(totals, p * size, initial)
+        place, pixels, turn = (image, channel, row * x.size), (end - row) * x.size, 0
+        written = to_prefetch(images, place, pixels, max(window * (end - row) // y.stride, 1), job)
         for i in range(y.taps):
             top, bottom, line = reaching(y, i, row, end)
             for j in range(x.taps):
                 (left, right, column), factor = reaching(x, j, word(0), x.size), load(filters, (i * x.taps + j) * size)
                 for r in range(top, bottom):
+                    prefetch_turn(written, turn)
+                    turn += 1
                     source = advance(terms, (r - low) * x.outputs * size)
                     target = advance(totals, ((line + r * y.stride - row) * x.size + column) * size)
                     for c in range(left, right):
                         at = c * x.stride * size
                         store(target, at, fma(load(source, c * size), factor, load(target, at)))
-        lanes_to_channels(totals, (end - row) * x.size, images, (image, channel, row * x.size), spare)
+        lanes_to_channels(totals, pixels, images, place, spare)
 
 
 @njit
@@ -175,5 +215,7 @@ def weight_gradient(
             channels_to_lanes(
                 (grad, job.channels, area, job.channels_last), (image, channel, row * x.outputs), outputs, flat
             )
-            correlate(padded, (taps, window), (pixels, outputs), flat, sums, size, sums)
+            following = (image, channel, row + job.rows) if band + 1 < y.bands else (image + 1, channel, word(0))
+            coming = next_band(source, grad, job, axes, following, outputs)
+            correlate(padded, (taps, window), (pixels, outputs), flat, sums, size, sums, coming)
         transpose(sums, size, advance(partial, (share * job.channels + channel) * window), window, window, count, spare)

@@ -12,7 +12,7 @@ from numbagrad.codegen.vectors import I1, I32, I64, IR, llvm_type
 from numbagrad.kernels.gemm.blocking import LINE_BYTES, SHUFFLED_STRIDES
 from numbagrad.kernels.gemm.microkernel import call_apart
 from numbagrad.runtime.host import VECTOR_BYTES
-from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
+from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, inline, intrinsic, like, njit, word
 
 
 def inside(builder: Any, first: IR, stride: IR, size: IR, count: int) -> IR:
@@ -71,38 +71,48 @@ def load_every(typing: Any, row: Any, first: Any, stride: Any, size: Any, ahead:
 
 
 @intrinsic
-def copy_every(typing: Any, row: Any, columns: Any, target: Any, count: Any, repeats: Any, lines: Any) -> Any:
-    """Store `count` lanes of `load_every(row, *columns)` for one row after another, with the masks made only once.
+def copy_every(typing: Any, row: Any, columns: Any, target: Any, repeats: Any, lines: Any) -> Any:
+    """Store `load_every(row, *columns)` for one row after another, with the masks made only once.
 
     `repeats` is their number and the steps of row and target. `lines` is the first row's line, its step and the
     number of lines that exist. Any other gives zeros.
     """
     vector = vector_of(row)
 
-    def body(builder: Any, row: IR, target: IR, count: IR, *numbers: IR) -> None:
+    def body(builder: Any, row: IR, target: IR, *numbers: IR) -> None:
         columns, (repeats, row_step, target_step), (line, line_step, height) = numbers[:4], numbers[4:7], numbers[7:]
 
-        def copy(known: int | None, mask: IR) -> None:
+        def copy(known: int | None) -> None:
             with cgutils.for_range(builder, repeats) as loop:
                 source = builder.gep(row, [builder.mul(loop.index, row_step)])
                 place = builder.gep(target, [builder.mul(loop.index, target_step)])
                 exists = builder.icmp_unsigned("<", builder.add(line, builder.mul(loop.index, line_step)), height)
                 with builder.if_else(exists, likely=True) as (within, beyond):
                     with within:
-                        vectors.store(builder, place, _load_every(builder, vector, known, source, *columns), mask)
+                        vectors.store(builder, place, _load_every(builder, vector, known, source, *columns))
                     with beyond:
-                        vectors.store(builder, place, llvm_type(vector.element, vector.lanes)(None), mask)
+                        vectors.store(builder, place, llvm_type(vector.element, vector.lanes)(None))
 
-        def with_mask(mask: IR) -> None:
-            _by_stride(builder, columns[1], lambda known: copy(known, mask))
-
-        vectors.whole_or_masked(builder, count, vector.lanes, with_mask)
+        _by_stride(builder, columns[1], copy)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        numbers = [value for i in (1, 4, 5) for value in cgutils.unpack_tuple(builder, args[i])]
-        call_apart(builder, body, [args[0], *args[2:4], *numbers], "optsize")  # unrolled, it would be slow to start
+        numbers = [value for i in (1, 3, 4) for value in cgutils.unpack_tuple(builder, args[i])]
+        call_apart(builder, body, [args[0], args[2], *numbers], "optsize")  # unrolled, it would be slow to start
 
-    return types.void(row, types.UniTuple(word, 4), target, word, *[types.UniTuple(word, 3)] * 2), emit
+    return types.void(row, types.UniTuple(word, 4), target, *[types.UniTuple(word, 3)] * 2), emit
+
+
+@inline
+def copy_each(row: Pointer, columns: Value, target: Pointer, count: int, repeats: Value, lines: Value) -> None:
+    """`copy_every` for `count` columns, an element at a time. That is quicker than the CPU's gathers."""
+    first, stride, size, _ = columns
+    for i in range(repeats[0]):
+        source, place, j = advance(row, i * repeats[1]), advance(target, i * repeats[2]), 0
+        end = size if 0 <= lines[0] + i * lines[1] < lines[2] else 0
+        while j < count:
+            position = first + j * stride
+            place[j] = source[position] if 0 <= position < end else like(source, 0)
+            j += 1
 
 
 @intrinsic

@@ -12,13 +12,16 @@ from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.images import as_images, empty_images, is_channels_last, working_dtype
-from numbagrad.ops.nn.convolution import depthwise, direct, geometry, patches, winograd
+from numbagrad.ops.nn.convolution import depthwise, direct, geometry, patches, whole, winograd
 from numbagrad.ops.nn.convolution.geometry import Geometry, Sizes
 from numbagrad.ops.registry import publish_as
 
+_RESULTS = {"forward": "output", "input_gradient": "input", "weight_gradient": "weight"}  # as fields of a Geometry
+
 
 def _algorithm(shapes: Geometry, dtype: dtypes.dtype, which: str) -> ModuleType:
-    return next((special for special in (depthwise, winograd, patches) if special.wins(shapes, dtype, which)), direct)
+    specials = (whole, depthwise, winograd, patches)
+    return next((special for special in specials if special.wins(shapes, dtype, which)), direct)
 
 
 def _with_order(shapes: Geometry, x: Ref, weight: Ref) -> Geometry:
@@ -34,22 +37,41 @@ def _with_order(shapes: Geometry, x: Ref, weight: Ref) -> Geometry:
     return shapes._replace(channels_last=last)
 
 
-def _apply(plan: Plan, shapes: Geometry, which: str, shape: Shape, a: Ref, b: Ref, *bias: Ref | None) -> Ref:
+def _apply(plan: Plan, shapes: Geometry, which: str, a: Ref, b: Ref, *bias: Ref | None) -> Ref:
     """Plan `which` of "forward", "input_gradient" and "weight_gradient", by the algorithm that suits the shapes.
 
     `a` is a batch of images. So is the result or, for a weight gradient, `b`.
     """
+    shape = getattr(shapes, _RESULTS[which])
     if not (a.numel and b.numel and math.prod(shape)):
         return direct.fill(plan, plan.empty(shape, a.dtype), bias[0] if bias else None)
     dtype = working_dtype(a.dtype)
     algorithm = _algorithm(shapes, dtype, which)
+    bias = tuple([x and plan.contiguous(x, dtype) for x in bias])
+    if algorithm is direct:
+        return as_images(plan, _apply_directly(plan, shapes, which, a, b, *bias), a.dtype, shapes.channels_last)
     of_weight = which == "weight_gradient"
-    either_order = algorithm in (patches, depthwise) or (algorithm is winograd and not of_weight)
-    last = shapes.channels_last and either_order  # the other algorithms work on contiguous copies
-    out = empty_images(plan, shape, dtype, last and (not of_weight or algorithm is patches))
-    operands = as_images(plan, a, dtype, last), as_images(plan, b, dtype, last and (of_weight or algorithm is patches))
-    getattr(algorithm, which)(plan, shapes, *operands, *[x and plan.contiguous(x, dtype) for x in bias], out)
+    images_last = shapes.channels_last and algorithm is not whole and not (algorithm is winograd and of_weight)
+    weight_last = shapes.channels_last and algorithm is patches
+    out = empty_images(plan, shape, dtype, weight_last if of_weight else images_last)
+    second = as_images(plan, b, dtype, images_last if of_weight else weight_last)
+    getattr(algorithm, which)(plan, shapes, as_images(plan, a, dtype, images_last), second, *bias, out)
     return as_images(plan, out, a.dtype, shapes.channels_last)
+
+
+def _apply_directly(plan: Plan, shapes: Geometry, which: str, a: Ref, b: Ref, *bias: Ref | None) -> Ref:
+    """The direct kernels take contiguous tensors, whose axes are put in the order that suits them."""
+    dtype = working_dtype(a.dtype)
+    order = direct.best_order(shapes, dtype)
+    axes, turned = (0, 1, *[2 + axis for axis in order]), shapes.with_axes(order)
+    folded, made = turned.folded(), _RESULTS[which]
+    out = plan.empty(getattr(turned, made), dtype)
+    a, b = (plan.contiguous(x.permute(*axes), dtype) for x in (a, b))
+    if made == "input" and bias[0]:
+        repeated = bias[0].view((shapes.input[1], folded.input[1] // shapes.input[1]), (1, 0))
+        bias = (plan.contiguous(repeated).view(folded.input[1:2]),)
+    getattr(direct, which)(plan, folded, a, b, *bias, out.view(getattr(folded, made)))
+    return out.permute(*map(axes.index, range(len(axes))))
 
 
 @primitive()
@@ -68,12 +90,12 @@ def _bias_gradient_reverse(needs: Needs, grad: Tensor, *, shape: Shape) -> Gradi
 
 def _plan_forward(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, shapes: Geometry) -> Ref:
     plan.save(x if plan.needs[1] else None, weight if plan.needs[0] else None, shapes=shapes)
-    return _apply(plan, shapes, "forward", shapes.output, x, weight, bias)
+    return _apply(plan, shapes, "forward", x, weight, bias)
 
 
 def _plan_input_gradient(plan: Plan, y: Ref, weight: Ref, bias: Ref | None, shapes: Geometry) -> Ref:
     plan.save(y if plan.needs[1] else None, weight if plan.needs[0] else None, shapes=shapes)
-    return _apply(plan, shapes, "input_gradient", shapes.input, y, weight, bias)
+    return _apply(plan, shapes, "input_gradient", y, weight, bias)
 
 
 def _expect(*pairs: tuple[Ref, Shape]) -> None:
@@ -102,7 +124,7 @@ def _weight_gradient(plan: Plan, x: Ref, y: Ref, shapes: Geometry) -> Ref:
     plan.name = "convolution_weight_gradient"
     _expect((x, shapes.input), (y, shapes.output))
     plan.save(x if plan.needs[1] else None, y if plan.needs[0] else None, shapes=shapes)
-    return _apply(plan, shapes, "weight_gradient", shapes.weight, x, y)
+    return _apply(plan, shapes, "weight_gradient", x, y)
 
 
 @reverse_of(_weight_gradient)

@@ -12,6 +12,7 @@ from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.ops.images import ceil_div, evenly, lanes_of
 from numbagrad.ops.nn.convolution.direct import add_up, partial_sums, shares_of
 from numbagrad.ops.nn.convolution.geometry import Geometry, reach
+from numbagrad.runtime import host
 from numbagrad.runtime.jit.kernel import Kernel
 
 _CONVOLVE, _WEIGHT_GRADIENT = Kernel("conv.depthwise.convolve"), Kernel("conv.depthwise.weight_gradient")
@@ -43,6 +44,7 @@ class Job(NamedTuple):
     rows: int  # in a band
     flipped: bool
     channels_last: bool
+    prefetches: bool  # whether planes come from afar. The CPU does not foresee a vector of them being read side by side
     shares: int = 1
 
 
@@ -73,7 +75,8 @@ def _cut(shapes: Geometry, transposed: bool, dtype: dtypes.dtype, channels_last:
     rows = evenly(y.outputs, max(min(pixels, BAND_PIXELS) // (x.span * y.stride), 2 * y.taps))
     y = y._replace(span=(rows - 1) * y.stride + (y.taps - 1) * y.dilation + 1, bands=ceil_div(y.outputs, rows))
     vectors = ceil_div(shapes.groups, lanes_of(dtype))
-    return Job(shapes.input[0], shapes.groups, vectors, rows, transposed, channels_last), (y, x)
+    prefetches = not channels_last and math.prod(shapes.input) * dtype.itemsize > host.LEVEL_2_BYTES
+    return Job(shapes.input[0], shapes.groups, vectors, rows, transposed, channels_last, prefetches), (y, x)
 
 
 def _launch(

@@ -3,7 +3,7 @@
 import enum
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from numbagrad.core import dtypes
@@ -26,6 +26,7 @@ BLOCK_BYTES = 1 << 17  # or more of them, up to this over all the channels, wher
 DEPTH = 160  # taps in a chunk of channels, whose staged planes stay in the L2 cache
 TERMS = 144  # taps, over all channels, whose products an overlap-add makes at a time
 MOST_PHASES = 27  # of an input gradient by correlations
+TURN_CYCLES = 3  # for each element of a tensor whose axes change places
 CYCLES_PER_NANOSECOND = 4
 PARTIAL_SUMS = 1 << 19  # how many elements the shares of a weight gradient may take together
 
@@ -160,8 +161,8 @@ def _blocked(job: Job, axes: list[Axis], dtype: dtypes.dtype, least: int, sharin
 
 def _move_cycles(axis: Axis, dtype: dtypes.dtype, stride: int) -> float:
     """Roughly what it takes to copy a row of a block, whose elements lie `stride` apart on one side."""
-    lanes = lanes_of(dtype)
-    return 1 + ceil_div(axis.block + axis.halo, lanes) * (2 * stride if stride in SHUFFLED_STRIDES else 2 * lanes)
+    width = axis.block + axis.halo
+    return 1 + 2 * (ceil_div(width, lanes_of(dtype)) * stride if stride in SHUFFLED_STRIDES else width)
 
 
 def _correlation_cycles(job: Job, axes: Axes, dtype: dtypes.dtype) -> float:
@@ -208,6 +209,20 @@ def _correlation(job: Job, unblocked: list[Axis], dtype: dtypes.dtype) -> tuple[
     sharings = [Sharing.ROWS, Sharing.ALL][: 1 + (unblocked[-1].taps > 1)]
     choices = [_blocked(job, unblocked, dtype, 2 if alone else 6, sharing) for sharing in sharings]
     return min(choices, key=lambda choice: _correlation_cycles(*choice, dtype))
+
+
+def best_order(shapes: Geometry, dtype: dtypes.dtype) -> Sequence[int]:
+    """The order in which to take the images' axes. Vectors run along the last, so a longer one may be worth copies."""
+    given = range(len(shapes.stride))
+    by_length = sorted(given, key=lambda axis: shapes.output[2 + axis])
+    if shapes.output[-1] >= 2 * lanes_of(dtype) or by_length == list(given):
+        return given
+
+    def cycles(order: Sequence[int]) -> float:
+        problem = _forward_problem(shapes.with_axes(order).folded())
+        return shapes.groups * _correlation_cycles(*_correlation(*problem, dtype), dtype)
+
+    return by_length if cycles(by_length) + TURN_CYCLES * sum(map(math.prod, shapes[:3])) < cycles(given) else given
 
 
 def _correlate(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, out: Ref, job: Job, axes: Axes) -> None:
@@ -273,7 +288,8 @@ def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -
     items = job.groups * ceil_div(job.inputs, job.chunk)
     job = job._replace(shares=shares_of(out, items, _blocks(job, axes)))
     partial = partial_sums(plan, out, job.shares)
-    arguments = (x, grad, partial, job, axes, _scratch(job, axes, x.dtype, TILE_ROWS))
+    spans = Scratch(dtypes.int64, 2 * math.prod([axis.taps for axis in axes]))
+    arguments = (x, grad, partial, job, axes, (*_scratch(job, axes, x.dtype, TILE_ROWS), spans))
     plan.launch(
         _WEIGHT_GRADIENT, *arguments, writes=[partial], items=items * job.shares, work=_work(job, axes, x.dtype)
     )

@@ -24,6 +24,26 @@ class Geometry(NamedTuple):
     groups: int
     channels_last: bool = False  # the order of the result and of the gradients
 
+    def with_axes(self, axes: Sequence[int]) -> "Geometry":
+        """With these axes of the images, counted from 0, in this order."""
+        shapes = [(*shape[:2], *[shape[2 + axis] for axis in axes]) for shape in self[:3]]
+        settings = [tuple([setting[axis] for axis in axes]) for setting in self[3:6]]
+        return Geometry(*shapes, *settings, *self[6:])  # type: ignore[arg-type]
+
+    def one_group(self) -> "Geometry":
+        input, output = ((count, channels // self.groups, *sizes) for count, channels, *sizes in (self.input, self.output))
+        return self._replace(input=input, weight=(output[1], *self.weight[1:]), output=output, groups=1)
+
+    def folded(self) -> "Geometry":
+        """The same on contiguous tensors, with any leading axes that the filters span counted among the channels."""
+        taps = self.weight[2]
+        is_spanned = (self.input[2], self.output[2], self.padding[0], self.dilation[0]) == (taps, 1, 0, 1)
+        if len(self.stride) == 1 or not is_spanned:
+            return self
+        rest = self.with_axes(range(1, len(self.stride)))
+        input, weight = ((count, channels * taps, *sizes) for count, channels, *sizes in rest[:2])
+        return rest._replace(input=input, weight=weight).folded()
+
 
 def per_axis(value: Sizes, rank: int, name: str, least: int = 0) -> Shape:
     """A setting that is one integer, or one for each of `rank` axes, as a checked tuple."""

@@ -7,7 +7,7 @@ one axis. Otherwise it is copied, which is quick if its runs in memory are long.
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape, layout_of, strides_in_order
@@ -23,20 +23,35 @@ from numbagrad.ops.nn.padding import surrounded
 from numbagrad.ops.shape.views import reshaped, reshaped_strides
 
 LONG_RUN = 16  # elements of a window that are neighbours in memory
+MANY_TAPS = 64  # the direct kernel would stage a plane for each, if windows do not meet
 MOST_PASSES = 9  # over the images: no pixel is in more windows than this
+MOST_GROUPS = 4  # each takes steps of its own
+FEW_PIXELS, SMALL_COPY = 128, 1 << 20
 COPY_COST = 20  # multiply-adds that take as long as copying an element
 MANY_CHANNELS = 128  # with fewer, a 1x1 weight gradient is quicker by the direct kernel, which packs nothing
 
 
 def wins(shapes: Geometry, dtype: dtypes.dtype, which: str) -> bool:
     """Whether the windows overlap little, and are 1x1 or have long runs."""
-    if shapes.groups > 1 or not dtype.is_floating_point:
+    if shapes.groups > MOST_GROUPS or not dtype.is_floating_point:
         return False
-    if math.prod(map(ceil_div, shapes.weight[2:], _taps_apart(shapes))) > MOST_PASSES:
+    taps, passes = math.prod(shapes.weight[2:]), math.prod(map(ceil_div, shapes.weight[2:], _taps_apart(shapes)))
+    if which == "weight_gradient" and _has_few_pixels(shapes):
+        return True
+    if passes > MOST_PASSES:
         return False
-    if math.prod(shapes.weight[2:]) == 1:
-        return which != "weight_gradient" or shapes.channels_last or min(shapes.weight[:2]) >= MANY_CHANNELS
-    return _run(shapes) >= LONG_RUN or math.prod(shapes.output[2:]) == 1
+    if taps == 1:
+        return which != "weight_gradient" or shapes.channels_last or min(shapes.one_group().weight[:2]) >= MANY_CHANNELS
+    if passes == 1 and (taps >= MANY_TAPS or shapes.output[-1] <= 2):
+        return True
+    return _run(shapes) >= LONG_RUN
+
+
+def _has_few_pixels(shapes: Geometry) -> bool:
+    """Whether the direct kernel's dot products would be short, and a copy of the windows small."""
+    (batch, channels, *sizes), depth = shapes.one_group().output, math.prod(shapes.weight[1:])
+    is_small = batch * math.prod(sizes) <= max(FEW_PIXELS, SMALL_COPY // depth)
+    return channels >= 16 and batch * math.prod(sizes[-2:]) <= FEW_PIXELS and is_small
 
 
 def _taps_apart(shapes: Geometry) -> list[int]:
@@ -46,7 +61,7 @@ def _taps_apart(shapes: Geometry) -> list[int]:
 
 
 def _run(shapes: Geometry) -> int:
-    run = shapes.input[1] if shapes.channels_last else 1
+    run = shapes.weight[1] if shapes.channels_last else 1
     for axis in reversed(range(len(shapes.stride))):
         run *= shapes.weight[2 + axis] if shapes.dilation[axis] == 1 else 1
         if shapes.weight[2 + axis] != shapes.input[2 + axis] or shapes.padding[axis]:
@@ -159,6 +174,25 @@ def _multiply(plan: Plan, rows: Ref, lead: int, filters: Ref, bias: Ref | None, 
         plan.assign(target, result)
 
 
+def _group_by_group(*axes: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Let a function of one group take several, by cutting each of its Refs along one of these axes."""
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        def each(plan: Plan, shapes: Geometry, *refs: Ref | None) -> None:
+            count = shapes.groups
+            for group in range(count):
+                parts = [
+                    x and x.narrow(axis, group * x.shape[axis] // count, x.shape[axis] // count)
+                    for x, axis in zip(refs, axes, strict=True)
+                ]
+                function(plan, shapes.one_group(), *parts)
+
+        return each
+
+    return decorate
+
+
+@_group_by_group(1, 0, 0, 1)
 def forward(plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
     filters = transposed(_filters(plan, weight, shapes))
     _multiply(plan, _windows_of(plan, x, shapes), x.ndim - 1, filters, bias, _pixels(out))
@@ -185,6 +219,7 @@ def _overlap_add(plan: Plan, shapes: Geometry, grad: Ref, filters: Ref, windows:
         plan.loop(total, operator.add, total, part)
 
 
+@_group_by_group(1, 0, 0, 1)
 def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:
     lead, filters, margins = out.ndim - 1, _filters(plan, weight, shapes), _margins(shapes)
     shape = (*out.shape[:2], *[size + sum(pair) for size, pair in zip(out.shape[2:], margins, strict=True)])
@@ -200,9 +235,11 @@ def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: R
         first = for_taps and plan.contiguous(_in_depth_order(for_taps, 1, shapes)).view(filters.shape[1:])
         _multiply(plan, _pixels(grad), lead, filters, first, _in_depth_order(windows, lead, shapes))
     if padded != out:
-        plan.assign(out, padded.view(out.shape, padded.strides, sum(map(operator.mul, shapes.padding, padded.strides[2:]))))
+        corner = sum(map(operator.mul, shapes.padding, padded.strides[2:]))
+        plan.assign(out, padded.view(out.shape, padded.strides, corner))
 
 
+@_group_by_group(1, 1, 0)
 def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:
     lead, target = x.ndim - 1, _in_depth_order(out, 1, shapes)
     rows, factors = (_matrices(plan, part, lead, True) for part in (_windows_of(plan, x, shapes), _pixels(grad)))
