@@ -29,21 +29,22 @@ class Pairs(types.CPointer):  # type: ignore[misc]
 register_model(Pairs)(models.PointerModel)
 
 
-def register_tile(rows: int, width: int) -> Callable[..., Any]:
-    """`tile(columns, depth, a, b, c, start, ahead)`: C = start + A @ B.
+def register_tile(heights: range, width: int) -> Callable[..., Any]:
+    """`tile(rows, columns, depth, a, b, c, start, ahead)`: C = start + A @ B.
 
-    It covers `rows` rows and `columns` columns, which end within vector number `width`. `a` is (pointer, row stride,
-    step along the depth), and `b` (pointer, step). Either step may be a table, which holds the offset for each
-    position. `c` and `start` are (pointer, row stride), and a null `start` is zero. `ahead` is (pointer, step): memory
-    to prefetch meanwhile, a line for every STEPS of the depth. Asking for it all at once would stall the products.
+    `rows` is one of `heights`, and any that are spare repeat the last. `columns` end within vector number `width`.
+    `a` is (pointer, row stride, step along the depth), and `b` (pointer, step). Either step may be a table, which holds
+    the offset for each position. `c` and `start` are (pointer, row stride), and a null `start` is zero. `ahead` is
+    (pointer, step): memory to prefetch meanwhile, a line for every STEPS of the depth. Asking for it all at once would
+    stall the products.
     """
 
-    def typer(typing: Any, columns: Any, depth: Any, a: Any, b: Any, c: Any, start: Any, ahead: Any) -> Any:
+    def typer(typing: Any, rows: Any, columns: Any, depth: Any, a: Any, b: Any, c: Any, start: Any, ahead: Any) -> Any:
         def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-            values = [*args[:2], *[value for group in args[2:] for value in cgutils.unpack_tuple(builder, group)]]
-            call_apart(builder, lambda inner, *given: _Tile(a[0], rows, width, inner).emit(*given), values)
+            values = [*args[:3], *[value for group in args[3:] for value in cgutils.unpack_tuple(builder, group)]]
+            call_apart(builder, lambda inner, *given: _Tile(a[0], heights, width, inner).emit(*given), values)
 
-        return types.void(word, word, a, b, c, start, ahead), emit
+        return types.void(word, word, word, a, b, c, start, ahead), emit
 
     return intrinsic(typer)
 
@@ -64,8 +65,8 @@ def call_apart(builder: Any, emit: Callable[..., None], args: Sequence[IR], *att
 class _Tile:
     """Emits a register tile."""
 
-    def __init__(self, pointer: Any, rows: int, width: int, builder: Any) -> None:
-        vector = vector_of(pointer)
+    def __init__(self, pointer: Any, heights: range, width: int, builder: Any) -> None:
+        vector, rows, self.least = vector_of(pointer), heights[-1], heights[0]
         self.add_product = _add_pairs if isinstance(pointer, Pairs) else _add_product
         self.builder, self.rows, self.width, self.lanes = builder, rows, width, vector.lanes
         self.kind = llvm_type(vector.element, vector.lanes)
@@ -74,15 +75,17 @@ class _Tile:
 
     def element(self, base: IR, stride: IR, i: int, j: int = 0) -> IR:
         builder = self.builder
-        return builder.gep(base, [builder.add(builder.mul(stride, I64(i)), I64(j * self.lanes))])
+        row = I64(i) if i < self.least else vectors.call(builder, "llvm.smin", I64, [I64(i), self.last], [I64])
+        return builder.gep(base, [builder.add(builder.mul(stride, row), I64(j * self.lanes))])
 
-    def emit(self, columns: IR, depth: IR, *operands: IR) -> None:
+    def emit(self, rows: IR, columns: IR, depth: IR, *operands: IR) -> None:
         builder, a, b, c, start, ahead = self.builder, operands[:3], operands[3:5], *_pairs(operands[5:])
+        self.last = builder.sub(rows, I64(1))
 
         def tile(last_mask: IR) -> None:
             masks, done = [None] * (self.width - 1) + [last_mask], I64(0)
-            # Any other tile has no load to spare for prefetching, or is too rare to be worth its code.
-            if self.rows >= 4 and (self.width > 1 if host.MASKS_ARE_FREE else last_mask is None):
+            # Any other tile is too rare to be worth the code for prefetching.
+            if self.width > 1 if host.MASKS_ARE_FREE else last_mask is None:
                 done = builder.and_(depth, I64(-STEPS))
                 for strides in self.known_strides(a, b):
                     self.run(I64(0), done, *strides, masks, ahead)

@@ -19,24 +19,22 @@ def moved(matrix: Value, rows: int) -> Value:
 
 
 def _tile_of_width(width: int, narrower: Callable[..., None] | None) -> Callable[..., None]:
-    full, four, two, one = (register_tile(rows, width) for rows in (TILE_ROWS, 4, 2, 1))
+    # With fewer than eight sums a tile waits on them, so spare rows cost nothing.
+    has_pair = width >= 3
+    six, four = register_tile(range(5, TILE_ROWS + 1), width), register_tile(range(1 + 2 * has_pair, 5), width)
+    pair = register_tile(range(1, 3), width) if has_pair else four
 
     @njit
     def tile(rows: int, columns: int, arguments: Value) -> None:
         depth, a, b, c, start, ahead = arguments
         while rows:
-            if rows >= TILE_ROWS and rows != 8:  # a tile of two rows would wait on its own sums
-                full(columns, depth, a, b, c, start, ahead)
-                done = TILE_ROWS
-            elif rows >= 4:
-                four(columns, depth, a, b, c, start, ahead)
-                done = 4
-            elif rows >= 2:
-                two(columns, depth, a, b, c, start, ahead)
-                done = 2
+            done = 4 if 7 <= rows <= 8 else min(rows, TILE_ROWS)
+            if done >= 5:
+                six(done, columns, depth, a, b, c, start, ahead)
+            elif done >= 3 or not has_pair:
+                four(done, columns, depth, a, b, c, start, ahead)
             else:
-                one(columns, depth, a, b, c, start, ahead)
-                done = 1
+                pair(done, columns, depth, a, b, c, start, ahead)
             rows -= done
             a = advance(a[0], done * a[1]), a[1], a[2]
             c, start, ahead = moved(c, done), moved(start, done), moved(ahead, depth // STEPS)

@@ -169,7 +169,7 @@ def _correlation_cycles(job: Job, axes: Axes, dtype: dtypes.dtype) -> float:
     (z, y, x), rows = axes, job.images * axes[1].block
     vectors = ceil_div(rows * (x.block + x.halo) - x.halo, lanes_of(dtype))
     # A tile of few rows waits on its own sums, and takes as long as one of four.
-    products = vectors * z.taps * y.taps * x.taps * (job.outputs + -job.outputs % 4 * (job.outputs < 8)) / 2
+    products = vectors * z.taps * y.taps * x.taps * max(job.outputs + job.outputs % 2, 4) / 2
     planes = z.taps * y.period * x.period
     staging = planes * (12 + (rows + job.images * y.halo) * _move_cycles(x, dtype, x.stride))
     if job.many_weights and job.weight_input > job.weight_output:  # a tile takes a few from each of many distant rows
