@@ -94,11 +94,14 @@ def grad(
         raise NotImplementedError("numbagrad does not support vmap, which is_grads_batched needs")
     roots, targets = _listed(outputs), _targets(inputs)
     retain = create_graph if retain_graph is None else retain_graph
-    found = propagate(roots, _seeds(roots, grad_outputs), targets, retain, create_graph)
+    seeds = _seeds(roots, grad_outputs)
+    found = propagate(roots, seeds, targets, retain, create_graph)
     grads = [found.get(edge_to(target)) for target in targets]
+    given = () if grad_outputs is None else {id(seed._storage) for seed in seeds}
     for i, (target, result) in enumerate(zip(targets, grads, strict=True)):
         if result is not None:
-            grads[i] = unexpanded(result)
+            # What is only a view of the caller's own gradient is one in PyTorch too, where it may be expanded.
+            grads[i] = result if id(result._storage) in given else unexpanded(result)
         elif materialize_grads:
             grads[i] = target.new_zeros(target.shape).requires_grad_(create_graph)
         elif not allow_unused:

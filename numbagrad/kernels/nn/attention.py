@@ -16,6 +16,7 @@ from numbagrad.codegen.simd import (
     lanes,
     load,
     max_lanes,
+    prefetch,
     splat,
     store,
     sum_lanes,
@@ -189,6 +190,28 @@ def forward(
             scale_row(from_row(result, i)[0], sizes.value_depth, factors[i])
 
 
+@inline
+def dots_with(work: Value, row: Pointer, rows: Value, count: int, depth: int, target: Pointer) -> None:
+    gemm(work.routine, 1, count, depth, (row, 0, 1), (rows[0], 1, rows[1]), (target, 0), (None, 0), work.packing)
+
+
+@inline
+def score_row(work: Value, sizes: Value, inputs: Value, place: Value, scale: float, scores: Pointer) -> Value:
+    """One query's scores, up to a whole vector, for a place (batch, head, query). Returns their number and peaks."""
+    (q, k, _, mask, _), (batch, head, query), peak = inputs, place, splat(scores, -math.inf)
+    end = min(sizes.keys, query + 1) if sizes.causal else sizes.keys
+    keys = rows_of(k, batch, head // sizes.key_group, 0)
+    dots_with(work, rows_of(q, batch, head, query)[0], keys, end, sizes.depth, scores)
+    for j in range(0, end, lanes(scores)):
+        value = load(scores, j) * scale
+        if sizes.masked:
+            value += load(rows_of(mask, batch, head, query)[0], j, end - j)
+        value = where(first_lanes(scores, end - j), value, -math.inf)
+        store(scores, j, value)
+        peak = where(value > peak, value, peak)
+    return end, peak
+
+
 @njit
 def forward_by_rows(
     work: Value,
@@ -202,26 +225,13 @@ def forward_by_rows(
     stop: int,
 ) -> None:
     """For too few queries to fill a vector, as in decoding. An item is one query, and the lanes run along the keys."""
-    q, k, v, mask, kept = inputs
-    scores, size = work.scores, lanes(work.scores)
+    v, kept, scores = inputs[2], inputs[4], work.scores
     for item in range(start, stop):
         pair, query = divmod(item, sizes.queries)
         batch, head = divmod(pair, sizes.heads)
-        end = min(sizes.keys, query + 1) if sizes.causal else sizes.keys
-        row, keys = rows_of(q, batch, head, query)[0], rows_of(k, batch, head // sizes.key_group, 0)
-        gemm(
-            work.routine, 1, end, sizes.depth, (row, 0, 1), (keys[0], 1, keys[1]), (scores, 0), (None, 0), work.packing
-        )
-        peak, total = splat(scores, -math.inf), splat(scores, 0)
-        for j in range(0, end, size):
-            value = load(scores, j) * scale
-            if sizes.masked:
-                value += load(rows_of(mask, batch, head, query)[0], j, end - j)
-            value = where(first_lanes(scores, end - j), value, -math.inf)
-            store(scores, j, value)
-            peak = where(value > peak, value, peak)
-        shift = finite_or_zero(max_lanes(peak))
-        for j in range(0, end, size):
+        end, peak = score_row(work, sizes, inputs, (batch, head, query), scale, scores)
+        shift, total = finite_or_zero(max_lanes(peak)), splat(scores, 0)
+        for j in range(0, end, lanes(scores)):
             weight = decay(load(scores, j) - shift)
             total += weight
             if sizes.dropping:
@@ -244,10 +254,13 @@ def dot(a: Pointer, b: Pointer, length: int) -> Value:
 
 
 @inline
-def unweigh(work: Value, sizes: Value, column: int, keys: int, terms: Value, scale: float, boost: float) -> None:
-    """For one vector of columns, turn scores into softmax weights, and the weights' gradients into those of Q @ K.T."""
+def unweigh(work: Value, sizes: Value, places: Value, terms: Value, scale: float, boost: float) -> None:
+    """Turn vectors of scores into softmax weights, and the weights' gradients into those of Q @ K.T.
+
+    `places` are the arguments of a range.
+    """
     shift, inverse, mean = terms
-    for i in range(column, column + keys * sizes.block_queries, sizes.block_queries):
+    for i in range(*places):
         weight = applied = decay(load(work.scores, i) - shift) * inverse
         slope = load(work.slopes, i)
         if sizes.dropping:
@@ -255,6 +268,52 @@ def unweigh(work: Value, sizes: Value, column: int, keys: int, terms: Value, sca
             applied, slope = weight * kept, slope * kept
         store(work.scores, i, applied)
         store(work.slopes, i, weight * (slope - mean) * scale)
+
+
+@inline
+def add_multiples(factors: Pointer, count: int, row: Pointer, length: int, target: Value, added: int) -> None:
+    """An outer product, added to the first `added` rows of the target. It is written in order, as fast as memory."""
+    for i in range(count):
+        totals, factor = from_row(target, i)[0], factors[i]
+        for j in range(0, length, lanes(row)):
+            prefetch(totals, 8 * target[1] + j)
+            value = load(row, j, length - j) * factor
+            store(totals, j, value + load(totals, j, length - j) if i < added else value, length - j)
+
+
+@njit
+def backward_by_rows(
+    work: Value,
+    sizes: Value,
+    inputs: Value,
+    scale: float,
+    boost: float,
+    results: Value,
+    grads: Value,
+    parts: int,
+    start: int,
+    stop: int,
+) -> None:
+    """`backward` for `forward_by_rows`. An item is a head, in one part."""
+    (q, k, v, _, kept), (out, statistics, upstream), (q_grad, k_grad, v_grad) = inputs, results, grads
+    for pair in range(start, stop):
+        batch, head = divmod(pair, sizes.heads)
+        keys, values = rows_of(k, batch, head // sizes.key_group, 0), rows_of(v, batch, head // sizes.value_group, 0)
+        dk, dv, finished = rows_of(k_grad, batch, head, 0), rows_of(v_grad, batch, head, 0), 0
+        for query in range(sizes.queries):
+            end = score_row(work, sizes, inputs, (batch, head, query), scale, work.scores)[0]
+            do, saved = rows_of(upstream, batch, head, query)[0], advance(statistics, 2 * pair * sizes.queries + query)
+            dots_with(work, do, values, end, sizes.value_depth, work.slopes)
+            for j in range(0, end if sizes.dropping else 0, lanes(do)):
+                store(work.kept, j, load(rows_of(kept, batch, head, query)[0], j, end - j))
+            mean = dot(do, rows_of(out, batch, head, query)[0], sizes.value_depth)
+            unweigh(work, sizes, (0, end, lanes(do)), (saved[0], saved[sizes.queries], mean), scale, boost)
+            multiply(work, 1, sizes.depth, end, (work.slopes, 0, 1), keys, rows_of(q_grad, batch, head, query), 0)
+            add_multiples(work.scores, end, do, sizes.value_depth, dv, finished)
+            add_multiples(work.slopes, end, rows_of(q, batch, head, query)[0], sizes.depth, dk, finished)
+            finished = end
+        clear(from_row(dk, finished), sizes.keys - finished, sizes.depth)
+        clear(from_row(dv, finished), sizes.keys - finished, sizes.value_depth)
 
 
 @njit
@@ -302,7 +361,7 @@ def backward(
                     pack_pairs(kept, batch, head, first, key, (keys, queries), (work.kept, width))
                 for i in range(skipped, count, lanes(means)):
                     terms = load(saved, i, count - i), load(saved, sizes.queries + i, count - i), load(means, i)
-                    unweigh(work, sizes, i - skipped, keys, terms, scale, boost)
+                    unweigh(work, sizes, (i - skipped, keys * width, width), terms, scale, boost)
                 add, weights = int(key < finished), (work.scores, width, 1)
                 multiply(work, keys, value_depth, queries, weights, from_row(do, skipped), from_row(dv, key), add)
                 multiply(

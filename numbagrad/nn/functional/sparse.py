@@ -4,6 +4,7 @@ from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation.factories import arange
 from numbagrad.ops.nn.embedding import lookup, one_hot
+from numbagrad.ops.nn.embedding_bag import bag_maxima, bag_sums
 
 __all__ = ["embedding", "embedding_bag", "one_hot"]
 
@@ -13,6 +14,13 @@ def padding_row(padding_idx: int | None, rows: int) -> int | None:
     if padding_idx is not None and not -rows <= padding_idx < rows:
         raise AssertionError(f"padding_idx={padding_idx} is not a row of a table of {rows} embeddings")
     return None if padding_idx is None else padding_idx % rows
+
+
+def _renormalise(weight: Tensor, index: Tensor, max_norm: float, norm_type: float) -> None:
+    with no_grad():
+        rows = lookup(weight, index, None, False)
+        norms = rows.norm(norm_type, -1, keepdim=True)
+        weight.index_put_((index,), (rows * (max_norm / (norms + 1e-7))).where(norms > max_norm, rows))
 
 
 def embedding(
@@ -37,10 +45,7 @@ def embedding(
     if padding_idx is not None:
         padding_idx = padding_row(padding_idx, len(weight))
     if max_norm is not None:
-        with no_grad():
-            rows = lookup(weight, input, None, False)
-            norms = rows.norm(norm_type, -1, keepdim=True)
-            weight.index_put_((input,), (rows * (max_norm / (norms + 1e-7))).where(norms > max_norm, rows))
+        _renormalise(weight, input, max_norm, norm_type)
     return lookup(weight, input, padding_idx, scale_grad_by_freq)
 
 
@@ -69,8 +74,8 @@ def embedding_bag(
     """
     if mode not in ("sum", "mean", "max"):
         raise ValueError(f"embedding_bag: mode must be 'sum', 'mean' or 'max', but is {mode!r}")
-    bags, count = _bags(input, offsets, include_last_offset)
-    rows = embedding(input.reshape(-1), weight, None, max_norm, norm_type, scale_grad_by_freq, sparse)
+    if mode == "max" and (scale_grad_by_freq or sparse):
+        raise ValueError("embedding_bag: mode='max' takes neither scale_grad_by_freq nor sparse")
     if per_sample_weights is not None:
         if mode != "sum":
             raise NotImplementedError(f"embedding_bag: per_sample_weights needs mode='sum', not {mode!r}")
@@ -78,21 +83,24 @@ def embedding_bag(
             raise ValueError(
                 f"per_sample_weights {list(per_sample_weights.shape)} must match input {list(input.shape)}"
             )
-        rows = rows * per_sample_weights.reshape(-1, 1)
-    if padding_idx is not None:  # padding goes into one more bag, which is thrown away
-        bags = bags.masked_fill(input.reshape(-1) == padding_row(padding_idx, len(weight)), count)
-    totals = weight.new_zeros((count + 1, weight.shape[1]))
-    return totals.index_reduce(0, bags, rows, mode, include_self=mode == "sum")[:count]
+    offsets, count = _bags(input, offsets, include_last_offset)
+    padding = None if padding_idx is None else padding_row(padding_idx, len(weight))
+    if max_norm is not None:
+        _renormalise(weight, input, max_norm, norm_type)
+    if mode == "max":
+        return bag_maxima(weight, input, offsets, count, padding)
+    return bag_sums(weight, input, offsets, per_sample_weights, count, padding, mode == "mean", scale_grad_by_freq)
 
 
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
-    """The bag of each element, and the number of bags."""
+    """Where each bag begins, and how many there are."""
     if input.ndim == 2 and offsets is None:
-        return arange(len(input))[:, None].expand(input.shape).reshape(-1), len(input)
+        count, length = input.shape
+        return arange(0, count * length, length) if length else input.new_zeros((count,)), count
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         raise ValueError(
             f"embedding_bag takes a 2D input alone, or a 1D input with 1D offsets, not {list(input.shape)}"
         )
-    starts = input.new_zeros((len(input) + 1,))
-    starts.index_add_(0, offsets, starts.new_ones(offsets.shape))
-    return starts[:-1].cumsum(0) - 1, len(offsets) - include_last_offset
+    if include_last_offset and not len(offsets):
+        raise RuntimeError("embedding_bag: include_last_offset needs at least one offset")
+    return offsets, len(offsets) - include_last_offset

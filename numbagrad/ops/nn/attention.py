@@ -21,7 +21,7 @@ from numbagrad.ops.shape.views import reshaped
 from numbagrad.runtime.jit.kernel import Kernel
 
 _FORWARD, _BY_ROWS = Kernel("nn.attention.forward"), Kernel("nn.attention.forward_by_rows")
-_BACKWARD = Kernel("nn.attention.backward")
+_BACKWARD, _BACKWARD_BY_ROWS = Kernel("nn.attention.backward"), Kernel("nn.attention.backward_by_rows")
 _BLOCK_KEYS = 96  # a block of scores stays in the L1 cache
 _FEW_QUERIES = 3
 _ENOUGH_ITEMS = 8  # with fewer heads in all, the backward pass also splits each head
@@ -135,10 +135,14 @@ class _Problem:
         x = x if x.dtype is dtype else self.plan.copy(x, dtype)
         return x if len(self.batch) == 2 else x.view((*self.batch[:-1], *x.shape[1 + (not self.batch) :]))
 
-    def work(self, keys: int = 0) -> _Work:
+    @property
+    def by_rows(self) -> bool:
+        return self.sizes.queries <= _FEW_QUERIES
+
+    def work(self) -> _Work:
         sizes, width = self.sizes, self.sizes.block_queries
-        block = sizes.block_keys * width
-        lengths = sizes.depth * width, sizes.value_depth * width, max(block, keys + width), block, block, 3 * width
+        block = sizes.keys + width if self.by_rows else sizes.block_keys * width
+        lengths = sizes.depth * width, sizes.value_depth * width, block, block, block, 3 * width
         return _Work(*gemm_arguments(self.dtype), *[Scratch(self.dtype, length) for length in lengths])
 
     def nanoseconds(self) -> float:
@@ -170,10 +174,10 @@ def _attention(
     sizes = problem.sizes
     out = problem.empty_like(problem.refs[0], sizes.heads, sizes.value_depth)
     statistics = plan.empty((problem.pairs, 2, sizes.queries), problem.dtype)
-    few = sizes.queries <= _FEW_QUERIES
+    few = problem.by_rows
     plan.launch(
         _BY_ROWS if few else _FORWARD,
-        *(problem.work(sizes.keys * few), sizes, problem.inputs, scale, boost, _rows(out), statistics),
+        *(problem.work(), sizes, problem.inputs, scale, boost, _rows(out), statistics),
         writes=(out, statistics),
         items=problem.pairs * (sizes.queries if few else -(-sizes.queries // sizes.block_queries)),
         work=problem.nanoseconds(),
@@ -230,7 +234,7 @@ def _attention_backward(
     ]
     results = _rows(problem.arrange(out)), statistics, _rows(problem.arrange(grad))
     plan.launch(
-        _BACKWARD,
+        _BACKWARD_BY_ROWS if problem.by_rows else _BACKWARD,
         *(problem.work(), sizes, problem.inputs, scale, boost, results, tuple(map(_rows, grads)), parts),
         writes=grads,
         items=problem.pairs * parts,

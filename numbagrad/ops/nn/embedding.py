@@ -42,10 +42,15 @@ def _lookup_reverse(
 ) -> Gradients:
     total = add_into_zeros(grad, index, *ROWS, shape)
     if by_frequency:
-        total = total / place(grad.new_zeros((shape[0], 1)), 1, index, *ROWS, "add", True).clamp_min(1)
+        total = over_frequency(total, index)
     if padding is not None:
         total[padding] = 0
     return (total,)
+
+
+def over_frequency(table: Tensor, index: Tensor) -> Tensor:
+    """Each row, divided by how often it is named."""
+    return table / place(table.new_zeros((len(table), 1)), 1, index, *ROWS, "add", True).clamp_min(1)
 
 
 def _lookup_add_to(total: Tensor, grad: Tensor, index: Tensor) -> None:
