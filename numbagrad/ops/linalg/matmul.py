@@ -18,7 +18,6 @@ from numbagrad.ops.registry import method, op
 from numbagrad.ops.shape.views import reshaped
 from numbagrad.runtime import host
 
-# A small result with a long inner axis is summed in slices of this length, which threads share and which round less.
 _SLICE_DEPTH = 4096
 _TINY_PRODUCT = 32  # multiplications. A batch of these is quicker with a matrix in each lane than one after another
 
@@ -98,22 +97,31 @@ def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None, paired
         out, a = out.view((rows, n)), reshaped(plan, a, (rows, k))
     if out.ndim == 2 and n == 1 and a.strides[0] == 1 and a.strides[1] != 1 and not bias and a.dtype is b.dtype:
         out, a, b = out.view((1, out.shape[0])), transposed(b), transposed(a)  # so SIMD runs along the result
-    if out.ndim == 2 and k >= 2 * _SLICE_DEPTH and out.numel <= 1024 and not paired:
-        return _multiply_in_slices(plan, out, a, b, bias)
+    if out.ndim == 2 and not paired and (depth := _slice_depth(a, b, bias)):
+        return _multiply_in_slices(plan, out, a, b, bias, depth)
     plan.steps.append(Product(*_with_two_batch_axes(plan, out, a, b, bias), plan.name, paired))
     return None
 
 
-def _multiply_in_slices(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
-    (m, n), (count, rest) = out.shape, divmod(a.shape[1], _SLICE_DEPTH)
-    partial = plan.empty((count + 1, m, n), out.dtype)
-    left = a.view((count, m, _SLICE_DEPTH), (_SLICE_DEPTH * a.strides[1], *a.strides))
-    right = b.view((count, _SLICE_DEPTH, n), (_SLICE_DEPTH * b.strides[0], *b.strides))
-    done = count * _SLICE_DEPTH
+def _slice_depth(a: Ref, b: Ref, bias: Ref | None) -> int:
+    """The length of the slices in which a small result's long inner axis is summed, or 0."""
+    (m, k), n = a.shape, b.shape[1]
+    if k >= 2 * _SLICE_DEPTH and m * n <= 1024:
+        return _SLICE_DEPTH  # threads share these, and they round less
+    # A weight's gradient sums over a batch. In halves, a core reads the rows that it has written, and packs them once.
+    is_gradient = a.strides[0] == b.strides[1] == 1 and not bias and min(m, n) > 1
+    return k // 2 if is_gradient and k >= 512 and 256 <= m * n <= 128 * k else 0
+
+
+def _multiply_in_slices(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None, depth: int) -> None:
+    (m, n), (count, rest) = out.shape, divmod(a.shape[1], depth)
+    partial, done = plan.empty((count + bool(rest or bias), m, n), out.dtype), count * depth
+    left = a.view((count, m, depth), (depth * a.strides[1], *a.strides))
+    right = b.view((count, depth, n), (depth * b.strides[0], *b.strides))
     plan.steps.append(Product(partial.narrow(0, 0, count), left, right, None, plan.name))
-    plan.steps.append(
-        Product(partial.narrow(0, count, 1), a.narrow(1, done, rest), b.narrow(0, done, rest), bias, plan.name)
-    )
+    if rest or bias:
+        last = a.narrow(1, done, rest), b.narrow(0, done, rest)
+        plan.steps.append(Product(partial.narrow(0, count, 1), *last, bias, plan.name))
     plan.loop(out, lambda x: x, partial, reduction="sum")
 
 
