@@ -24,7 +24,7 @@ from numbagrad.tools.timing import OURS, Report, Result, Timing, measure, settle
 
 # Either way of dispatching can be JAX's faster one, so both race.
 CONTENDERS = ("numbagrad", "numbagrad.compile", "torch", "torch.compile", "jax.jit", "jax.jit.sync")
-CHECKED_STEPS, LOSS_TOLERANCE = 5, 2e-3
+CHECKED_STEPS = 5
 STEPS_TO_COMPILE = 3  # two are recorded, and the third builds the program: all count as its first call
 
 
@@ -112,7 +112,7 @@ def serve(pipe, contender, make_step):
 def started(contender, make_step, cold):
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as empty:
-        os.environ["BENCHMARK_LIBRARY"] = "torch" if contender.startswith("torch") else "numbagrad"
+        os.environ["BENCHMARK_LIBRARY"] = "numbagrad" if contender.startswith((OURS, "jax")) else "torch"
         if cold:
             os.environ["NUMBAGRAD_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = empty
         pipe, far_end = context.Pipe()
@@ -134,7 +134,7 @@ def race(name, workers, args):
         with contextlib.suppress(EOFError, OSError):  # the worker has printed why
             pipe.send(name)
             firsts[contender], losses[contender] = pipe.recv()
-            agrees = np.allclose(losses[contender], losses["torch"], rtol=LOSS_TOLERANCE, atol=1e-5)
+            agrees = np.allclose(losses[contender], losses["torch"], rtol=args.tolerance, atol=1e-5)
             if not agrees:
                 print(f"{name}: {contender}'s losses {losses[contender]} are not PyTorch's {losses['torch']}")
             if agrees or contender == "torch.compile":  # which draws its random numbers in its own way
@@ -198,6 +198,7 @@ def main(description, names, make_step, known=CONTENDERS, **defaults):
     parser.add_argument("--cold", action="store_true", help="start each contender from an empty cache")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.15, help="for each round")
+    parser.add_argument("--tolerance", type=float, default=2e-3, help="of the first losses, relative to PyTorch's")
     parser.add_argument("--json", type=Path)
     parser.add_argument("--plot", type=Path)
     parser.set_defaults(**defaults)

@@ -135,7 +135,9 @@ class _Writer:
         (value,) = Emitter(builder).evaluate([result], {x: value, divisor: builder.load(self.at(frame, 8))})
         pointer, stride = self.locate(frame, self.first_output + index, output.dtype, row, column, mask)
         access, stride = self.body.accesses[self.first_output + index], stride if vectors.lanes_of(value) else None
-        if mask or not stride:
+        if mask and not stride:
+            vectors.store_whole_or_masked(builder, pointer, value, mask)
+        elif mask or not stride:
             vectors.store(builder, pointer, value, mask, stride)
         elif access in STEPS:
             strided_vectors.store_every(builder, pointer, value, STEPS[access])

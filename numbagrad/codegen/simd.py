@@ -4,7 +4,7 @@ Arithmetic and comparisons work on vectors. A number beside one is converted to 
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numba import types
@@ -289,8 +289,10 @@ def transpose_square(typing: Any, source: Any, source_stride: Any, target: Any, 
     kind = vector_of(source)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        def rows(start: IR, stride: IR) -> list[IR]:
-            return [builder.gep(start, [builder.mul(vectors.I64(i), stride)]) for i in range(kind.lanes)]
+        def rows(row: IR, stride: IR) -> Iterator[IR]:
+            for _ in range(kind.lanes):
+                yield row
+                row = vectors.opaque(builder, builder.gep(row, [stride]))
 
         loaded = [_read(builder, source, row, kind.lanes) for row in rows(*args[:2])]
         for row, value in zip(rows(*args[2:]), vectors.transpose(builder, loaded), strict=True):

@@ -119,6 +119,23 @@ def whole_or_masked(builder: ir.IRBuilder, count: IR, lanes: int, emit: Callable
     return result
 
 
+def store_whole_or_masked(builder: ir.IRBuilder, pointer: IR, value: IR, mask: IR) -> None:
+    """A masked store, but a plain one where masks cost and this one is full."""
+    if host.MASKS_ARE_FREE:
+        return store(builder, pointer, value, mask)
+    with builder.if_else(any_lane(builder, builder.not_(mask)), likely=False) as (partial, whole):
+        with partial:
+            store(builder, pointer, value, mask)
+        with whole:
+            store(builder, pointer, value)
+    return None
+
+
+def opaque(builder: ir.IRBuilder, pointer: IR) -> IR:
+    """The pointer, at no cost, but unknown to LLVM, which would run out of registers working out addresses early."""
+    return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
+
+
 def prefetch(builder: ir.IRBuilder, pointer: IR) -> None:
     pointer = builder.bitcast(pointer, I8.as_pointer())
     call(builder, "llvm.prefetch", ir.VoidType(), [pointer, I32(0), I32(3), I32(1)], [pointer.type])

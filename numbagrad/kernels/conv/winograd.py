@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numbagrad.codegen import vectors
 from numbagrad.codegen.emit import Emitter
 from numbagrad.codegen.simd import lanes, load, splat, store, vector_of
-from numbagrad.codegen.vectors import I64, IR, llvm_type
+from numbagrad.codegen.vectors import I64, IR, llvm_type, opaque
 from numbagrad.ir.expr import Expr, fma, variable
 from numbagrad.kernels.conv.rows import channels_to_lanes, lanes_to_channels, prefetch_part, transpose
 from numbagrad.kernels.conv.winograd_bounds import (
@@ -28,7 +28,6 @@ from numbagrad.kernels.conv.winograd_bounds import (
 )
 from numbagrad.kernels.conv.winograd_repair import mend_tiles
 from numbagrad.kernels.gemm.batched import gemm, only_if
-from numbagrad.kernels.gemm.microkernel import opaque
 from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, inline, intrinsic, njit, word
 
 # Polynomials are evaluated at 0, A, -A, B, -B and infinity. These round several times less than the usual 1 and 2.

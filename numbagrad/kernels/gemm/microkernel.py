@@ -12,7 +12,7 @@ from numba.extending import models, register_model
 
 from numbagrad.codegen import vectors
 from numbagrad.codegen.simd import vector_of
-from numbagrad.codegen.vectors import I64, IR, llvm_type
+from numbagrad.codegen.vectors import I64, IR, llvm_type, opaque
 from numbagrad.kernels.gemm.blocking import LINE_BYTES, STEPS, TILE_ROWS, TILE_VECTORS
 from numbagrad.runtime import host
 from numbagrad.runtime.jit.dialect import intrinsic, word
@@ -165,11 +165,6 @@ class _Cursor:
             if i == count - 1 or not isinstance(step, ir.Constant):
                 place = opaque(builder, place)
         builder.store(place, self.place)
-
-
-def opaque(builder: Any, pointer: IR) -> IR:
-    """The pointer, at no cost, but unknown to LLVM, which would run out of registers working out addresses early."""
-    return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], side_effect=False)
 
 
 @contextlib.contextmanager
