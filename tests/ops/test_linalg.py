@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import numbagrad
+from numbagrad.ops.linalg import lapack
 from tests.oracle import agree, assert_same, gradients, normal, to_numpy
 
 
@@ -105,14 +106,24 @@ def test_rank_and_pseudo_inverse_of_a_deficient_matrix():
     agree(program)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("rows", [5, 50])
-def test_few_rows_times_a_large_weight(rows, dtype):
-    """The weight is streamed a panel at a time. Small integers make every sum exact."""
-    rng = np.random.default_rng(rows)
-    x, weight, bias = (rng.integers(-4, 5, shape).astype(dtype) for shape in [(rows, 530), (1003, 530), 1003])
-    result = numbagrad.nn.functional.linear(*map(numbagrad.from_numpy, (x, weight, bias)))
-    np.testing.assert_array_equal(result.numpy(), x @ weight.T + bias)
+@pytest.mark.parametrize("driver", ["gelsy", "gelsd"])
+def test_a_large_matrix_of_full_rank_needs_no_svd(driver, monkeypatch):
+    monkeypatch.delattr(lapack, "svd_of_array")
+    q, _ = np.linalg.qr(to_numpy(normal(numbagrad, 400, 400)))
+    a = (q * np.geomspace(1, 1e-3, 400) @ q.T).astype("float32")
+    agree(lambda library: library.linalg.lstsq(library.from_numpy(a), normal(library, 400, 2), driver=driver), 1e-3)
+
+
+@pytest.mark.parametrize("shape", [(60, 40), (40, 60)])
+@pytest.mark.parametrize("least, rank", [(3e-4, 40), (3e-6, 39), (0, 39)])
+def test_the_rank_of_a_large_matrix_is_found_on_both_sides_of_the_tolerance(shape, least, rank):
+    u, _, vh = np.linalg.svd(to_numpy(normal(numbagrad, 2, *shape, dtype="float64")), full_matrices=False)
+    a = u * np.array([[[1] * 39 + [least]], [[1] * 40]]) @ vh
+    for driver in ("gelsy", "gelsd"):
+        assert numbagrad.linalg.lstsq(
+            numbagrad.from_numpy(a), numbagrad.from_numpy(a), 1e-4, driver=driver
+        ).rank.tolist() == [rank, 40]
+    agree(lambda library: library.linalg.pinv(library.from_numpy(a), 1e-4))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -1,5 +1,6 @@
 """The pseudo-inverse, the rank, and least squares."""
 
+import functools
 import math
 from typing import TypeAlias
 
@@ -27,6 +28,8 @@ from numbagrad.return_types import LeastSquares, named_result
 
 Tolerance: TypeAlias = float | Tensor | None
 _Lstsq = named_result("linalg_lstsq", LeastSquares)
+_NOISE = 16  # epsilons of the largest singular value, below which QR cannot tell a small one from zero
+_LARGE = 32  # rows and columns, from which an estimate costs much less than the SVD
 
 
 def _epsilon(a: Ref) -> float:
@@ -65,19 +68,41 @@ def _rank_if_full(plan: Plan, a: Ref, inverse: Ref, atol: Ref, rtol: Ref) -> Ref
         return where(2 * cutoff * sqrt(cast(inverse_squares, "float64")) < 1, full, 0)
 
     norms = _squared_norms(plan, a), _squared_norms(plan, inverse)
-    numbers = Immediate(16 * _epsilon(a), float), Immediate(min(a.shape[-2:]), int)
+    numbers = Immediate(_NOISE * _epsilon(a), float), Immediate(min(a.shape[-2:]), int)
     return plan.loop(plan.empty(atol.shape, dtypes.int64), rank, *norms, atol, rtol, *numbers)
 
 
-def _mend_deficient(a: Array, atol: Array, rtol: Array, inverse: Array, rank: Array, *_: Array) -> None:
-    """Redo by the SVD each matrix whose rank is marked 0."""
-    if np.count_nonzero(rank) == rank.size:
+def _largest_singular_value(a: Array) -> Array:
+    """An estimate from below, by power iteration on seeded noise."""
+    x = np.random.default_rng(0).standard_normal((a.shape[-1], 4), a.dtype)
+    for matrix in (a, a.mT) * 4:
+        x = matrix @ (x / np.linalg.norm(x, axis=-2, keepdims=True))
+    return np.linalg.norm(x, axis=-2).max(-1)
+
+
+def _is_full_by_estimate(a: Array, inverse: Array, atol: Array, rtol: Array, pivoted: bool) -> Array:
+    """The test of `_rank_if_full` without its norms, which overstate a large matrix's condition by about its size.
+
+    LAPACK's `pivoted` driver is more lenient than the SVD. It goes by the last pivot of a QR factorisation, which is
+    about the reciprocal of the inverse's longest row.
+    """
+    by_rows = pivoted and a.shape[-2] >= a.shape[-1]
+    size = np.linalg.norm(inverse, axis=-1).max(-1) if by_rows else _largest_singular_value(inverse)
+    noise = _NOISE * np.finfo(a.dtype).eps
+    return 2 * np.maximum(atol, np.maximum(rtol, noise) * _largest_singular_value(a)) * size < 1
+
+
+@np.errstate(all="ignore")
+def _mend_deficient(pivoted: bool, a: Array, atol: Array, rtol: Array, inverse: Array, rank: Array, *_: Array) -> None:
+    """Redo by the SVD each matrix whose rank is marked 0, unless a closer look clears it."""
+    if not rank.all() and min(a.shape[-2:]) >= _LARGE:
+        rank[_is_full_by_estimate(a, inverse, atol, rtol, pivoted)] = min(a.shape[-2:])
+    if rank.all():
         return
     doubtful = rank == 0
     u, s, vh = lapack.svd_of_array(a[doubtful])
-    with np.errstate(all="ignore"):
-        kept = s > np.maximum(atol[doubtful], rtol[doubtful] * s[:, 0])[:, None]
-        inverse[doubtful] = (u * np.where(kept, 1 / s, 0)[:, None, :] @ vh).mT
+    kept = s > np.maximum(atol[doubtful], rtol[doubtful] * s[:, 0])[:, None]
+    inverse[doubtful] = (u * np.where(kept, 1 / s, 0)[:, None, :] @ vh).mT
     rank[doubtful] = kept.sum(-1)
 
 
@@ -89,8 +114,8 @@ def _inverse_by_qr(plan: Plan, a: Ref) -> Ref:
     return substitute(plan, reflections.reduced.narrow(a.ndim - 2, 0, n), transposed(reflections.q(n)), upper=True)
 
 
-@primitive(settings=1)
-def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool) -> tuple[Ref, Ref]:
+@primitive(settings=2)
+def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool, pivoted: bool) -> tuple[Ref, Ref]:
     """The pseudo-inverse and the rank: by QR, and by the far slower SVD for matrices that may lack full rank."""
     check_matrices("pinv", a, square=hermitian)
     tolerances, whole = _tolerances(plan, a, atol, rtol), a
@@ -100,7 +125,7 @@ def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool) -> 
     inverse = _inverse_by_qr(plan, whole)
     rank = _rank_if_full(plan, whole, inverse, *tolerances)
     if a.numel:
-        plan.callback(_mend_deficient, [whole, *tolerances, inverse, rank], [inverse, rank])
+        plan.callback(functools.partial(_mend_deficient, pivoted), [whole, *tolerances, inverse, rank], [inverse, rank])
     plan.save(a, inverse)
     return inverse, rank
 
@@ -130,7 +155,7 @@ def pinv(
     """
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("linalg.pinv takes either rcond, or atol and rtol")
-    return _pinv(*_with_tolerances(A, atol, rtol if rcond is None else rcond), hermitian)[0]
+    return _pinv(*_with_tolerances(A, atol, rtol if rcond is None else rcond), hermitian, False)[0]
 
 
 @op()
@@ -183,7 +208,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         raise RuntimeError(f"linalg.lstsq: the drivers are gels, gelsd, gelss and gelsy, not {driver!r}")
     b = B.unsqueeze(-1) if vectors else B
     check_matrices("lstsq", A, b)
-    inverse, rank = _pinv(*_with_tolerances(A, None, 0.0 if driver == "gels" else rcond), False)
+    inverse, rank = _pinv(*_with_tolerances(A, None, 0.0 if driver == "gels" else rcond), False, driver == "gelsy")
     solution, (m, n), nothing = inverse @ b, A.shape[-2:], A.new_empty(0)
     batch = solution.shape[:-2]
     rank = nothing.long() if driver == "gels" else rank.expand(batch).contiguous()
