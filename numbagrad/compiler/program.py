@@ -5,6 +5,7 @@ from typing import Any
 
 from numbagrad.compiler.passes.buffers import ARENA, place_buffers
 from numbagrad.compiler.passes.chain import chain_products
+from numbagrad.compiler.passes.channels import arrange_images
 from numbagrad.compiler.passes.dead import drop_dead
 from numbagrad.compiler.passes.draft import Draft
 from numbagrad.compiler.passes.fusion import Symbols
@@ -30,7 +31,7 @@ PASSES = (drop_dead, share_repeats, fuse_loops, drop_dead, chain_products)
 def optimised(steps: Sequence[Step], buffers: Mapping[int, Layout], operands: set[int], outputs: set[int]) -> Draft:
     """Recorded steps after all the passes. Buffers that are neither operands nor outputs may disappear."""
     temporaries = {slot: layout for slot, layout in buffers.items() if slot not in outputs and slot not in operands}
-    draft = Draft(list(steps), temporaries, operands)
+    draft = arrange_images(Draft(list(steps), temporaries, operands), max([*buffers, *operands], default=0) + 1)
     for improve in PASSES:
         draft = draft._replace(steps=improve(draft))
     return draft

@@ -221,3 +221,23 @@ def wrap_dims(dims: Dims, ndim: int) -> tuple[int, ...]:
     if len(set(axes)) < len(axes):
         raise RuntimeError(f"the dims {list(listed)} name the same dimension more than once")
     return axes if axes and ndim else tuple(range(ndim))
+
+
+def reshaped_strides(layout: Layout, shape: Shape) -> Shape | None:
+    """Strides that give a layout's elements, in order, in a new shape, if there are any."""
+    runs: list[list[int]] = []  # evenly spaced stretches, innermost first, as [length, stride]
+    for extent, stride in zip(layout.shape[::-1], layout.strides[::-1], strict=True):
+        if runs and runs[-1][0] * runs[-1][1] == stride:
+            runs[-1][0] *= extent
+        elif extent != 1:
+            runs.append([extent, stride])
+    strides: list[int] = []
+    left = step = 1
+    for extent in shape[::-1]:
+        if left == 1 and runs and (extent != 1 or not strides):
+            left, step = runs.pop(0)
+        if left % extent:
+            return None
+        strides.append(step)
+        left, step = left // extent, step * extent
+    return tuple(strides[::-1])

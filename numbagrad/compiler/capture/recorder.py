@@ -206,7 +206,7 @@ class Recorder(Observer):
     def record(self, plan: Plan, operands: tuple[Any, ...], places: list[Any], result: object) -> None:
         shift = len(self.origins) - len(places)
         self.origins += plan.buffers
-        self.runs.append(Run(plan.steps, places, shift))
+        self.runs.append(Run([plan.deferred] if plan.deferred else plan.steps, places, shift))
         derivatives = (plan.derivative, *(plan.derivative.ports or ())) if plan.derivative else ()
         self.derivatives.update(derivatives)
         self.views.update(() if plan.steps else derivatives)

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from typing import Any
 
-from numbagrad.compiler.passes.draft import Draft, can_raise
-from numbagrad.core.layout import broadcast_strides
+from numbagrad.compiler.passes.draft import Draft, can_raise, slots_of
+from numbagrad.core.layout import Shape, broadcast_strides, reshaped_strides
 from numbagrad.core.plans import table
 from numbagrad.core.plans.code import kernel_code
 from numbagrad.core.plans.loop import Index, Loop, Store
@@ -22,6 +23,7 @@ from numbagrad.runtime.jit.kernel import Kernel
 
 MIN_ROWS = 8  # in a block. With fewer, a product would sum in another order
 CACHED_BYTES = 256 << 10  # what a block of one result should fit in
+SMALL_LOOP = 4096  # elements, as in the scales of a batch norm
 _CHAIN = kernel_code(Kernel("chain.run_blocks"))
 
 
@@ -52,7 +54,9 @@ class Chain:
         unit = self.steps[0].blocks()[1] if self.axis and isinstance(self.steps[0], Product) else MIN_ROWS
         workers, units = threads.get_num_threads(), self.extent // unit
         rounds = 1 + max(ref.layout.span for ref in self.writes) // (CACHED_BYTES * workers)
-        count = max(min(workers * rounds, units, max(workers, self.extent // 96)), 1)
+        # Each block packs or reads the whole of the other operand again, which a deep product would not win back.
+        least = max(96, *[step.a.shape[-1] for step in self.steps if isinstance(step, Product)])
+        count = max(min(workers * rounds, units, workers * max(self.extent // (least * workers), 1)), 1)
         return [units * i // count * unit for i in range(count)] + [self.extent]
 
     def lower(self, allocate: Allocate) -> list[Launch]:
@@ -114,14 +118,47 @@ def _key(ref: Ref, stride: int, extent: int, axis: int) -> object:
     return (ref.offset, stride * itemsize) if rows_apart else ref
 
 
+def _as_matrix(loop: Loop, shape: Shape) -> Loop:
+    """The same loop over a product's rows and columns, if it is elementwise and its operands' strides allow that."""
+    refs = [ref for ref in (*loop.reads, *loop.writes) if isinstance(ref, Ref)]
+    is_plain = not any(store.reduction for store in loop.stores) and not any(isinstance(x, Index) for x in loop.inputs)
+    if loop.shape == shape or math.prod(loop.shape) != math.prod(shape) or not is_plain:
+        return loop
+    strides = loop.stores[0].target.expand(loop.shape).strides
+    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    found = {ref: reshaped_strides(ref.expand(loop.shape).permute(*order).layout, shape) for ref in refs}
+    if not all(found.values()):
+        return loop
+
+    def reshaped(ref: Any) -> Any:
+        steps = found.get(ref)
+        return (
+            ref.view(tuple([n if step else 1 for n, step in zip(shape, steps, strict=True)]), steps) if steps else ref
+        )
+
+    return dataclasses.replace(loop.rebind(reshaped), shape=shape)
+
+
 class _Run:
     def __init__(self, extent: int, axis: int) -> None:
         self.extent, self.axis = extent, axis
+        self.before: list[Step] = []  # small loops that came between its steps, and depend on none of them
         self.steps: list[Any] = []
         self.keys: dict[int, set[object]] = {}
         self.written: set[int] = set()
 
     def add(self, step: Step) -> bool:
+        """Take a step into the run, or else move it ahead of the run, if either can be done."""
+        if not isinstance(step, Loop):
+            return self._append(step)
+        is_apart = self.written.isdisjoint(slots_of(step.reads)) and self.keys.keys().isdisjoint(slots_of(step.writes))
+        if is_apart and math.prod(step.shape) <= SMALL_LOOP and not can_raise(step):
+            self.before.append(step)
+            return True
+        shape = next(earlier.out.shape for earlier in reversed(self.steps) if isinstance(earlier, Product))
+        return self._append(_as_matrix(step, shape)) or self._append(step)
+
+    def _append(self, step: Step) -> bool:
         places = _places(step, self.axis, self.extent)
         if places is None or (
             isinstance(step, Product) and (_axis_of(step) != self.axis or (self.axis and self.steps))
@@ -142,7 +179,7 @@ class _Run:
     def finished(self) -> list[Step]:
         work = sum(step.work() for step in self.steps if isinstance(step, Product))
         pays = len(self.steps) > 1 and work >= table.MIN_PART
-        return [Chain(tuple(self.steps), self.extent, self.axis)] if pays else self.steps
+        return self.before + ([Chain(tuple(self.steps), self.extent, self.axis)] if pays else self.steps)
 
 
 def _axis_of(product: Product) -> int:

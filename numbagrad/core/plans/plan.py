@@ -77,6 +77,7 @@ class Plan(Runnable):
         self.reusable = False  # it saves only numbers that PyTorch would not free, so backward may pass again
         self.add_to: Callable[..., None] | None = None  # see `Derivative`
         self.formula: Formula | None = None  # what `compute` was given
+        self.deferred: Step | None = None  # what `compile` records in place of the steps
         self.facts: dict[str, object] = {}  # see `save`
         self._rule = primitive.reverse if primitive else None
         self._copies: dict[Ref, int] = {}

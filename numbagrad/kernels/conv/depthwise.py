@@ -1,7 +1,7 @@
 """Convolution of each channel by itself, with vectors along the channels. See `ops.nn.convolution.depthwise`."""
 
 from numbagrad.codegen.simd import fma, lanes, load, prefetch, store
-from numbagrad.kernels.conv.rows import channels_to_lanes, clear, lanes_to_channels, transpose
+from numbagrad.kernels.conv.rows import channels_to_lanes, clear, lanes_to_channels, transpose, within
 from numbagrad.kernels.gemm.blocking import LINE_BYTES
 from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inline, itemsize, njit, word
 
@@ -150,6 +150,83 @@ def convolve(
         lanes_to_channels(
             flat, outputs, (out, job.channels, area, job.channels_last), (image, channel, row * x.outputs), spare
         )
+
+
+@inline
+def add_four(x: Pointer, step: int, factor: Value, totals: Value) -> Value:
+    a, b, c, d = load(x, 0), load(x, step), load(x, 2 * step), load(x, 3 * step)
+    return fma(a, factor, totals[0]), fma(b, factor, totals[1]), fma(c, factor, totals[2]), fma(d, factor, totals[3])
+
+
+@inline
+def store_four(x: Pointer, step: int, values: Value) -> None:
+    store(x, 0, values[0])
+    store(x, step, values[1])
+    store(x, 2 * step, values[2])
+    store(x, 3 * step, values[3])
+
+
+@inline
+def four_pixels(source: Value, filters: Pointer, taps: Value, target: Value, channels: int) -> None:
+    """`source` and `target` are (pointer, step between the pixels).
+
+    `taps` is a table and its length, with each tap's offset in the image and then in the filters. Channels are taken
+    two vectors at a time, and the last overlap their neighbours.
+    """
+    size, (table, length), c = lanes(filters), taps, 0
+    apart = min(size, channels - size)
+    while c < channels:
+        c = min(c, channels - size - apart)
+        a, b, i = load(filters, c), load(filters, c + apart), 0
+        low, high = (a, a, a, a), (b, b, b, b)
+        while i < length:
+            x, f, i = advance(source[0], table[i] + c), advance(filters, table[i + 1] + c), i + 2
+            low = add_four(x, source[1], load(f, 0), low)
+            high = add_four(advance(x, apart), source[1], load(f, apart), high)
+        store_four(advance(target[0], c), target[1], low)
+        store_four(advance(target[0], c + apart), target[1], high)
+        c += size + apart
+
+
+@inline
+def taps_inside(axes: Value, row: int, column: int, channels: int, table: Pointer) -> Value:
+    """The `taps` of `four_pixels`, for a window whose first tap is at this row and column."""
+    (y, x), length = axes, 0
+    (top, bottom), (left, right) = within(row, y.dilation, y.taps, y.size), within(column, x.dilation, x.taps, x.size)
+    while top < bottom:
+        j = left
+        while j < right:
+            table[length] = (top * y.dilation * x.size + j * x.dilation) * channels
+            table[length + 1] = (1 + top * x.taps + j) * channels
+            length, j = length + 2, j + 1
+        top += 1
+    return table, length
+
+
+@njit
+def channels_last(
+    source: Pointer, filters: Pointer, out: Pointer, channels: int, axes: Value, table: Pointer, start: int, stop: int
+) -> None:
+    """`convolve` with nothing to stage, for channels that fill a vector. An item is a row of outputs.
+
+    `filters` has a row of biases, and then one for each tap.
+    """
+    y, x = axes
+    inner, end = reaching(x, word(0), word(0), x.size)[0], reaching(x, x.taps - 1, word(0), x.size)[1]
+    for item in range(start, stop):
+        (image, row), column = divmod(item, y.outputs), 0
+        line = y.first + row * y.stride
+        while column < x.outputs:
+            step = int(column == inner and inner + 4 <= end)  # near an edge, all four pixels are the same one
+            taps = taps_inside(axes, line, x.first + column * x.stride, channels, table)
+            last = end if step else column + 1
+            while column < last:
+                column = min(column, last - 1 - 3 * step)
+                pixel = (image * y.size + line) * x.size + x.first + column * x.stride
+                corner = advance(source, pixel * channels), step * x.stride * channels
+                target = advance(out, (item * x.outputs + column) * channels), step * channels
+                four_pixels(corner, filters, taps, target, channels)
+                column += 1 + 3 * step
 
 
 @inline

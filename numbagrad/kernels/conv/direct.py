@@ -7,7 +7,7 @@ share a plane too. The runs then pass through the halo between rows, and what is
 """
 
 from numbagrad.codegen.simd import lanes, load, prefetch, splat, store
-from numbagrad.kernels.conv.rows import add_rows, copy_each, copy_every, store_every
+from numbagrad.kernels.conv.rows import add_rows, copy_each, copy_every, store_every, within
 from numbagrad.kernels.gemm.batched import gemm
 from numbagrad.kernels.gemm.blocking import SHUFFLED_STRIDES, STREAMS, TILE_ROWS, TILE_VECTORS
 from numbagrad.kernels.gemm.microkernel import dot_tile
@@ -52,13 +52,6 @@ def tabulate(job: Value, axes: Value, pitch: int, channels: int, by_rows: bool, 
 
 
 @inline
-def within(position: int, step: int, count: int, size: int) -> Value:
-    """Of `count` positions from this one on, `step` apart, the range that lies inside an axis."""
-    low = ceil_div(-position, step) if position < 0 else 0
-    return low, count if position + (count - 1) * step < size else ceil_div(size - position, step)
-
-
-@inline
 def reached(axis: Value, tap: int, first: int, count: int) -> Value:
     """Of `count` outputs from `first` on, the range whose tap falls inside the input, and the first one's position."""
     position = axis.first + first * axis.stride + tap * axis.dilation
@@ -90,7 +83,7 @@ def in_staging_order(rows: Value, images: Value, channels: Value, is_narrow: boo
 
 @inline
 def stage_planes(source: Pointer, lines: Value, columns: Value, target: Pointer, width: int, loops: Value) -> None:
-    """`lines` is the first, and the number that exist. `columns` is the first, their step, and the number that exist."""
+    """`lines` is (first, how many exist). `columns` is (first, step, how many exist, how far on to prefetch)."""
     (outer, middle, inner), (left, stride, size, ahead) = loops, columns
     for i in range(outer[0]):
         for j in range(middle[0]):

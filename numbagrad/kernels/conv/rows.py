@@ -12,7 +12,18 @@ from numbagrad.codegen.vectors import I1, I32, I64, IR, llvm_type
 from numbagrad.kernels.gemm.blocking import LINE_BYTES, SHUFFLED_STRIDES
 from numbagrad.kernels.gemm.microkernel import call_apart
 from numbagrad.runtime.host import VECTOR_BYTES
-from numbagrad.runtime.jit.dialect import Pointer, Value, address, advance, ceil_div, inline, intrinsic, like, njit, word
+from numbagrad.runtime.jit.dialect import (
+    Pointer,
+    Value,
+    address,
+    advance,
+    ceil_div,
+    inline,
+    intrinsic,
+    like,
+    njit,
+    word,
+)
 
 
 def inside(builder: Any, first: IR, stride: IR, size: IR, count: int) -> IR:
@@ -223,6 +234,13 @@ def prefetch_part(runs: Value, part: int, parts: int) -> None:
     for _ in range(first, last):
         prefetch(corner, run * stride + at * line)
         run, at = (run, at + 1) if at + 1 < lines else (run + 1, 0)
+
+
+@inline
+def within(position: int, step: int, count: int, size: int) -> Value:
+    """Of `count` positions from this one on, `step` apart, the range that lies inside an axis."""
+    low = ceil_div(-position, step) if position < 0 else 0
+    return low, count if position + (count - 1) * step < size else ceil_div(size - position, step)
 
 
 @inline

@@ -249,7 +249,10 @@ def routine(dtype: str, stored: str, paired: bool = False) -> Callable[..., int]
             else:
                 by_dots(n, m, k, flipped(right), flipped(left), flipped(result), flipped(first))
         elif is_small(m, n, k, left, right):  # other kernels make thousands of these, so they skip all the blocking
-            panels, ahead = (to(b), b_step, word(1)), in_order(to(after), k * b_step, m, k) if after else (to(b), word(0))
+            panels, ahead = (
+                (to(b), b_step, word(1)),
+                in_order(to(after), k * b_step, m, k) if after else (to(b), word(0)),
+            )
             for j in range(0, n, PANEL_BYTES // itemsize(left[0])):
                 multiply(m, j, n, k, left, panels, result, first, ahead)
         else:

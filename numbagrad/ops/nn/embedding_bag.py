@@ -21,7 +21,9 @@ _SPREAD = Kernel("indexing.bags.spread")
 
 def _error(rows: int, status: int) -> Exception:
     if status % 2:
-        return RuntimeError(f"embedding_bag: offsets must rise from 0 and stay within the input, but fail at {status // 2}")
+        return RuntimeError(
+            f"embedding_bag: offsets must rise from 0 and stay within the input, but fail at {status // 2}"
+        )
     return out_of_range(status // 2, 0, rows)
 
 
@@ -66,7 +68,14 @@ def bag_sums(
     plan.name, table = "embedding_bag", _table(plan, weight)
     (rows, width), settings = weight.shape, (padding, mean, by_frequency)
     out, error = plan.empty((count, width), weight.dtype.arithmetic), functools.partial(_error, rows)
-    arguments = table, _bags(plan, index, offsets, rows, padding), _factors(plan, factors, weight, out), mean, out, width
+    arguments = (
+        table,
+        _bags(plan, index, offsets, rows, padding),
+        _factors(plan, factors, weight, out),
+        mean,
+        out,
+        width,
+    )
     plan.launch(_SUMS[weight.dtype], *arguments, writes=[out], items=count, work=_work(index, width), error=error)
     plan.save(weight if plan.needs[3] else None, index, offsets, factors, rows=rows, settings=settings)
     return plan.contiguous(out, weight.dtype)

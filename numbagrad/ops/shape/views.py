@@ -7,7 +7,7 @@ from typing import Any
 from numbagrad.core import dtypes
 from numbagrad.core import layout as layouts
 from numbagrad.core.graph import Gradients, Needs
-from numbagrad.core.layout import Dims, Layout, Shape, Size, layout_of, wrap_dim, wrap_dims
+from numbagrad.core.layout import Dims, Shape, Size, layout_of, reshaped_strides, wrap_dim, wrap_dims
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
@@ -35,26 +35,6 @@ def _inferred(shape: Shape, numel: int) -> Shape:
     if math.prod(result) != numel or min(shape, default=0) < -1:
         raise RuntimeError(f"the shape {list(shape)} is invalid for input of size {numel}")
     return result
-
-
-def reshaped_strides(layout: Layout, shape: Shape) -> Shape | None:
-    """Strides that give a layout's elements, in order, in a new shape, if there are any."""
-    runs: list[list[int]] = []  # evenly spaced stretches, innermost first, as [length, stride]
-    for extent, stride in zip(layout.shape[::-1], layout.strides[::-1], strict=True):
-        if runs and runs[-1][0] * runs[-1][1] == stride:
-            runs[-1][0] *= extent
-        elif extent != 1:
-            runs.append([extent, stride])
-    strides: list[int] = []
-    left = step = 1
-    for extent in shape[::-1]:
-        if left == 1 and runs and (extent != 1 or not strides):
-            left, step = runs.pop(0)
-        if left % extent:
-            return None
-        strides.append(step)
-        left, step = left // extent, step * extent
-    return tuple(strides[::-1])
 
 
 def reshaped(plan: Plan, x: Ref, shape: Shape) -> Ref:

@@ -7,6 +7,7 @@ from types import ModuleType
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
+from numbagrad.core.plans.deferred import Deferred
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
@@ -170,7 +171,22 @@ def _convolution(
     _check_operands(x, weight, bias, rank)
     shapes = geometry.of_convolution(x.shape, weight.shape, stride, padding, dilation, groups)
     _check_bias(bias, shapes.output[1])
-    return _plan_forward(plan, x, weight, bias, _with_order(shapes, x, weight))
+    shapes = _with_order(shapes, x, weight)
+    out = _plan_forward(plan, x, weight, bias, shapes)
+    plan.deferred = None if any(plan.needs) else _deferred(plan.name, shapes, x, weight, bias, out)
+    return out
+
+
+def _deferred(name: str, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None, out: Ref) -> Deferred | None:
+    """The step for a convolution that could as well take or give channels-last images."""
+    refs = [ref for ref in (x, weight, bias, out) if ref]
+    if x.ndim != 4 or x.dtype is not working_dtype(x.dtype) or not all(r.numel and r.layout.contiguous for r in refs):
+        return None
+    algorithm = _algorithm(shapes, x.dtype, "forward")
+    converts = algorithm is patches and shapes.weight[2:] == (1, 1)
+    if converts or algorithm in (depthwise, winograd):
+        return Deferred(algorithm.forward, shapes, x, (weight, bias), out, converts, name)
+    return None
 
 
 @reverse_of(_convolution, _forward)

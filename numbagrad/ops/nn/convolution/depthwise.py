@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 from numbagrad.core import dtypes
+from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.ops.images import ceil_div, evenly, lanes_of
@@ -16,7 +17,7 @@ from numbagrad.runtime import host
 from numbagrad.runtime.jit.kernel import Kernel
 
 _CONVOLVE, _WEIGHT_GRADIENT = Kernel("conv.depthwise.convolve"), Kernel("conv.depthwise.weight_gradient")
-_OVERLAP_ADD = Kernel("conv.depthwise.overlap_add")
+_OVERLAP_ADD, _CHANNELS_LAST = Kernel("conv.depthwise.overlap_add"), Kernel("conv.depthwise.channels_last")
 
 BAND_PIXELS = 1024
 BAND_BYTES = 1 << 17  # the most that a band of rows may take over all its channels, if those come last
@@ -94,8 +95,20 @@ def forward(
     plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None, out: Ref, transposed: bool = False
 ) -> None:
     job, axes = _cut(shapes, transposed, x.dtype, not (x.layout.contiguous and out.layout.contiguous))
+    if job.channels_last and not transposed and job.channels >= lanes_of(x.dtype):
+        return _channels_last(plan, x, weight, bias, out, axes)
     operands = (x, weight, (bias or weight, bias is not None))
-    _launch(plan, _CONVOLVE, operands, out, job, axes, job.batch * job.vectors * axes[0].bands)
+    return _launch(plan, _CONVOLVE, operands, out, job, axes, job.batch * job.vectors * axes[0].bands)
+
+
+def _channels_last(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, out: Ref, axes: tuple[Axis, Axis]) -> None:
+    channels, taps = weight.shape[0], math.prod(weight.shape[1:])
+    filters = plan.empty((1 + taps, channels), x.dtype)
+    plan.assign(filters.narrow(0, 0, 1), bias or Immediate(0, int))
+    plan.assign(filters.narrow(0, 1, taps), weight.view((channels, taps)).permute(1, 0))
+    rows, work = out.shape[0] * axes[0].outputs, out.numel * taps / (3 * lanes_of(x.dtype))
+    table = Scratch(dtypes.int64, 2 * taps)
+    plan.launch(_CHANNELS_LAST, x, filters, out, channels, axes, table, writes=[out], items=rows, work=work)
 
 
 def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: Ref | None, out: Ref) -> None:

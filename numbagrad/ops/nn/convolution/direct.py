@@ -219,8 +219,8 @@ def best_order(shapes: Geometry, dtype: dtypes.dtype) -> Sequence[int]:
         return given
 
     def cycles(order: Sequence[int]) -> float:
-        problem = _forward_problem(shapes.with_axes(order).folded())
-        return shapes.groups * _correlation_cycles(*_correlation(*problem, dtype), dtype)
+        job, axes = _correlation(*_forward_problem(shapes.with_axes(order).folded()), dtype)
+        return shapes.groups * _correlation_cycles(job, axes, dtype)
 
     return by_length if cycles(by_length) + TURN_CYCLES * sum(map(math.prod, shapes[:3])) < cycles(given) else given
 
@@ -242,8 +242,8 @@ def forward(plan: Plan, shapes: Geometry, x: Ref, weight: Ref, bias: Ref | None,
 
 def _correlations(shapes: Geometry, phases: list[list[Phase]], dtype: dtypes.dtype) -> Iterator[tuple[Job, Axes]]:
     """An input gradient, as a correlation for each choice of a phase along every axis."""
-    job, steps = _forward_problem(shapes)[0], contiguous_strides(shapes.input)
-    job = Job(*job[:2], job.outputs, job.inputs, job.weight_group, job.weight_input, job.weight_output, *steps[:2])
+    job, (image, channel, *_) = _forward_problem(shapes)[0], contiguous_strides(shapes.input)
+    job = Job(*job[:2], job.outputs, job.inputs, job.weight_group, job.weight_input, job.weight_output, image, channel)
     for phase in itertools.product(*phases):
         parts, weight_offsets, out_offsets = zip(*phase, strict=True)
         shifted = job._replace(weight_first=sum(weight_offsets), out_first=sum(out_offsets))

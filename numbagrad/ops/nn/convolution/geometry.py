@@ -26,12 +26,14 @@ class Geometry(NamedTuple):
 
     def with_axes(self, axes: Sequence[int]) -> "Geometry":
         """With these axes of the images, counted from 0, in this order."""
-        shapes = [(*shape[:2], *[shape[2 + axis] for axis in axes]) for shape in self[:3]]
-        settings = [tuple([setting[axis] for axis in axes]) for setting in self[3:6]]
-        return Geometry(*shapes, *settings, *self[6:])  # type: ignore[arg-type]
+        input, weight, output = [(*shape[:2], *[shape[2 + axis] for axis in axes]) for shape in self[:3]]
+        stride, padding, dilation = [tuple([setting[axis] for axis in axes]) for setting in self[3:6]]
+        return Geometry(input, weight, output, stride, padding, dilation, self.groups, self.channels_last)
 
     def one_group(self) -> "Geometry":
-        input, output = ((count, channels // self.groups, *sizes) for count, channels, *sizes in (self.input, self.output))
+        input, output = (
+            (count, channels // self.groups, *sizes) for count, channels, *sizes in (self.input, self.output)
+        )
         return self._replace(input=input, weight=(output[1], *self.weight[1:]), output=output, groups=1)
 
     def folded(self) -> "Geometry":

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterator
 
 from numbagrad.core import dtypes
-from numbagrad.core.layout import Shape, layout_of, strides_in_order
+from numbagrad.core.layout import Shape, layout_of, reshaped_strides, strides_in_order
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import Product
@@ -20,7 +20,7 @@ from numbagrad.ops.linalg.matmul import multiply, multiply_into, transposed
 from numbagrad.ops.nn.convolution.direct import fill
 from numbagrad.ops.nn.convolution.geometry import Geometry, reach
 from numbagrad.ops.nn.padding import surrounded
-from numbagrad.ops.shape.views import reshaped, reshaped_strides
+from numbagrad.ops.shape.views import reshaped
 
 LONG_RUN = 16  # elements of a window that are neighbours in memory
 MANY_TAPS = 64  # the direct kernel would stage a plane for each, if windows do not meet
@@ -154,7 +154,7 @@ def _arrangement(rows: Ref, lead: int, filters: Ref, target: Ref) -> tuple[bool,
             copies += (1 if by_pixels == _lies_by_pixels(target, lead) else 2) / depth
         return COPY_COST * copies + _waste(count if by_pixels else columns, rows.dtype) + 4 / count
 
-    return min(itertools.product((True, False), repeat=2), key=cost)
+    return min(itertools.product((True, False), (True, False)), key=cost)
 
 
 def _multiply(plan: Plan, rows: Ref, lead: int, filters: Ref, bias: Ref | None, target: Ref) -> None:
