@@ -210,8 +210,10 @@ def test_the_ode_example(monkeypatch, capsys):
     [
         "kernels --quick overhead",
         "operators ^exp$",
+        "real text_cnn_train --rounds 2",
         "startup --repeats 1",
         "steps tiny_mlp --with numbagrad --rounds 2",
+        "sweep --count 1",
         "wide vae.small --rounds 2",
     ],
 )
