@@ -36,7 +36,7 @@ def unit(lib):
 def getattr_sees_members(lib):
     class Doubled(lib.nn.Linear):
         def __getattr__(self, name):
-            return super().__getattr__(name).detach().abs() * 0 + 2
+            return lib.full_like(super().__getattr__(name), 2)
 
     class Child(Doubled):
         pass

@@ -5,28 +5,43 @@ import pytest
 
 import numbagrad
 from numbagrad.core.plans.primitive import forget_plans
-from numbagrad.ops.nn.convolution import _algorithm, depthwise, direct, geometry, patches, winograd
+from numbagrad.ops.nn.convolution import _algorithm, depthwise, direct, geometry, patches, whole, winograd
 from tests.oracle import LIBRARIES, agree, assert_same, both_raise, flatten, gradients, normal, to_numpy
 
-# The algorithm in float32, the input, the weight, stride, padding, dilation and groups.
+# The forward algorithm in float32, the input, the weight, stride, padding, dilation and groups.
 CONVOLUTIONS = [
     (direct, (3, 1, 28, 28), (6, 1, 5, 5), 1, 2, 1, 1),
     (direct, (2, 3, 43, 70), (9, 3, 8, 7), (4, 3), (0, 2), 1, 1),
     (direct, (19, 40, 5, 4), (13, 40, 3, 2), 2, 1, 1, 1),
     (direct, (2, 70, 1100), (14, 35, 5), 1, "same", 2, 2),
     (direct, (2, 4, 7, 8, 9), (6, 2, 3, 2, 3), (2, 1, 3), 1, (1, 2, 2), 2),
-    (direct, (1, 200, 9, 9), (350, 200, 1, 1), 1, 0, 1, 1),
-    (direct, (5, 20, 7, 7), (13, 20, 1, 1), 2, 0, 1, 1),
+    (direct, (1, 200, 9, 9), (350, 200, 2, 2), 1, 0, 1, 1),
+    (direct, (2, 20, 5, 5), (24, 20, 3, 3), 2, 1, 1, 1),
+    (direct, (2, 9, 21, 23), (11, 9, 7, 7), 6, 3, 1, 1),
+    (direct, (2, 30, 9, 9), (40, 30, 7, 7), 1, 0, 1, 1),
+    (direct, (3, 40, 3, 3), (13, 40, 7, 7), 1, 3, 1, 1),
+    (direct, (2, 16, 190, 3), (27, 16, 5, 3), (1, 2), (2, 1), 1, 1),
+    (direct, (2, 4, 40, 6), (9, 4, 11, 6), 1, (2, 0), 1, 1),
     (direct, (1, 2, 30, 600), (3, 2, 2, 4), 1, "same", (20, 1), 1),
     (depthwise, (3, 20, 7, 7), (20, 1, 3, 3), 1, 1, 1, 20),
     (depthwise, (2, 17, 43, 70), (17, 1, 3, 5), (2, 3), (4, 1), (2, 1), 17),
     (depthwise, (2, 16, 50), (16, 1, 4), 1, 3, 1, 16),
+    (depthwise, (2, 37, 15, 14), (37, 1, 5, 5), 2, 2, 1, 37),
+    (depthwise, (2, 83, 2, 9), (83, 1, 2, 3), 1, (3, 4), (2, 1), 83),
     (winograd, (9, 16, 32, 32), (16, 16, 3, 3), 1, 1, 1, 1),
     (winograd, (7, 70, 13, 15), (90, 70, 3, 3), 1, (0, 2), 1, 1),
     (winograd, (1, 32, 61, 30), (129, 32, 3, 3), 1, "same", 1, 1),
     (winograd, (5, 170, 14, 15), (180, 170, 3, 3), 1, 1, 1, 1),
+    (winograd, (2, 300, 14, 15), (270, 300, 3, 3), 1, 1, 1, 1),
+    (patches, (1, 200, 9, 9), (350, 200, 1, 1), 1, 0, 1, 1),
+    (patches, (5, 20, 7, 7), (13, 20, 1, 1), 2, 0, 1, 1),
+    (patches, (2, 12, 9, 9), (20, 3, 1, 1), 1, 1, 1, 4),
+    (patches, (3, 8, 20, 30), (10, 8, 4, 30), 1, 0, 1, 1),
+    (patches, (2, 1, 25, 40), (7, 1, 3, 40), 1, (2, 0), 1, 1),
+    (patches, (2, 3, 401), (5, 3, 64), 16, 5, 1, 1),
     (patches, (3, 5, 4, 3), (7, 5, 4, 3), 1, 0, 1, 1),
     (patches, (2, 3, 16, 27), (5, 3, 8, 9), (8, 9), 0, 1, 1),
+    (whole, (3, 18, 4, 5), (12, 3, 4, 5), 1, 0, 1, 6),
 ]
 
 
@@ -47,6 +62,28 @@ def convolved(library, case, dtype="float32"):
 @pytest.mark.parametrize("case", CONVOLUTIONS, ids=lambda case: str(case[1:]))
 def test_convolution(case, dtype):
     agree(lambda library: convolved(library, case, dtype))
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("case", [case for case in CONVOLUTIONS if len(case[1]) == 4], ids=lambda case: str(case[1:]))
+def test_each_algorithm_in_channels_last(case):
+    _, x, weight, *settings = case
+
+    def convolve(F, x, weight, bias):
+        return F.conv2d(x.permute(0, 3, 1, 2), weight, bias, *settings).permute(0, 2, 3, 1)
+
+    agree(lambda library: with_gradients(library, convolve, (x[0], *x[2:], x[1]), weight, weight[:1]))
+
+
+@pytest.mark.parametrize("case", [case for case in CONVOLUTIONS if case[4] != "same"], ids=lambda case: str(case[1:]))
+def test_each_algorithm_transposed(case):
+    _, x, weight, stride, padding, dilation, groups = case
+    name, y = f"conv_transpose{len(x) - 2}d", geometry.of_convolution(*case[1:]).output
+
+    def spread(F, *tensors):
+        return getattr(F, name)(*tensors, stride, padding, 0, groups, dilation)
+
+    agree(lambda library: with_gradients(library, spread, y, weight, x[1:2]))
 
 
 @pytest.mark.parametrize(
@@ -98,9 +135,8 @@ def test_other_layers_keep_channels_last(function, shape):
 
 
 def test_the_cases_reach_their_algorithms():
-    assert [_algorithm(geometry.of_convolution(*case[1:]), numbagrad.float32) for case in CONVOLUTIONS] == [
-        case[0] for case in CONVOLUTIONS
-    ]
+    chosen = [_algorithm(geometry.of_convolution(*case[1:]), numbagrad.float32, "forward") for case in CONVOLUTIONS]
+    assert chosen == [case[0] for case in CONVOLUTIONS]
 
 
 @pytest.mark.parametrize("case", CONVOLUTIONS[::2], ids=lambda case: str(case[1:]))

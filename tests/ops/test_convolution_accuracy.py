@@ -106,7 +106,7 @@ def assert_proportionate(case, arrays):
 
 def test_the_cases_reach_their_algorithms():
     for case in (*CASES, MANY_WEIGHTS):
-        assert _algorithm(shapes_of(case), numbagrad.float32) is case[0]
+        assert _algorithm(shapes_of(case), numbagrad.float32, "forward") is case[0]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

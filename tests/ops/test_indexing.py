@@ -213,18 +213,6 @@ def test_embedding_layer():
         assert str(bad) in both_raise(lambda t, bad=bad: t.nn.Embedding(3, 2)(t.tensor([0, bad])))
 
 
-@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
-def test_embedding_bag(mode):
-    def program(t):
-        t.manual_seed(0)
-        layer, words = t.nn.EmbeddingBag(7, 4, mode=mode, padding_idx=3), t.tensor([1, 6, 3, 0, 3, 2])
-        weights = t.rand(6) if mode == "sum" else None
-        results = layer(words, t.tensor([0, 3, 3, 6]), weights), layer(words.view(2, 3))
-        return results, gradients(t, results, [layer.weight])
-
-    agree(program)
-
-
 def test_a_list_takes_tensors_of_one_element_as_numbers():
     def program(t):
         x, one = t.arange(25).view(5, 5), t.tensor([1])

@@ -49,6 +49,15 @@ def test_non_contiguous(record):
         assert got.is_contiguous() or not expected.is_contiguous()  # or a `view` that works there would fail here
 
 
+@for_records(lambda record: record.order)
+def test_a_gradient_repeats_its_memory_only_where_pytorchs_does(record):
+    """Such a gradient cannot be written in place."""
+    arrays = record.arrays("float32", *SIZES["usual"])
+    ours, theirs = (flatten(results(library, record, arrays, 1)[1:]) for library in LIBRARIES)
+    for got, expected in zip(ours, theirs, strict=True):
+        assert 0 not in got.squeeze().stride() or 0 in expected.stride() or not got.numel()
+
+
 @for_records(lambda record: record.integers)
 def test_int64(record):
     agree(lambda library: results(library, record, record.arrays("int64", *SIZES["usual"]), 0))

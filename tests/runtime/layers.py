@@ -15,12 +15,19 @@ def cases(library):
     def attention(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
+    def bags(table):
+        index, offsets = library.arange(30) * 7 % 11, library.tensor([0, 4, 4, 9])
+        return sum(F.embedding_bag(index, table, offsets, mode=mode) for mode in ("mean", "max"))
+
     return {
         "product": (library.matmul, (37, 53), (53, 71)),
         "transposed product": (lambda a, b: a.mT @ b.mT, (3, 53, 37), (3, 71, 53)),
         "skinny product": (lambda a, b: a @ b @ b.T, (1, 131), (131, 3)),
         "product with a thin last row": (F.linear, (13, 300), (40, 300)),
         "product with a thin last column": (F.linear, (20, 300), (130, 300)),
+        "product in slices": (lambda a, b: a.T @ b, (515, 19), (515, 23)),
+        "product with a bias for each row": (library.addmm, (13, 1), (13, 29), (29, 67)),
+        "bags": (bags, (11, 83)),
         "linear": (F.linear, (13, 29), (67, 29), (67,)),
         "maths": (lambda x: (x.exp() + 1).log() * x.sin() + x.tanh() + x.erf(), (1031,)),
         "sums": (lambda x: x.sum(0)[:, :1] + x.sum(1).amax() + x.mean(2).T[:1], (19, 23, 29)),
@@ -40,10 +47,19 @@ def cases(library):
         "large pooling": (lambda x: F.adaptive_max_pool2d(x, 2) + F.avg_pool2d(x, (60, 35)), (7, 121, 79)),
         "pointwise convolution": (F.conv2d, (2, 19, 7, 5), (21, 19, 1, 1)),
         "depthwise convolution": (lambda x, w: F.conv2d(x, w, padding=1, groups=9), (2, 9, 11, 21), (9, 1, 3, 3)),
+        "strided depthwise convolution": (
+            lambda x, w: F.conv2d(x, w, None, 2, 1, 1, 19),
+            (2, 19, 9, 12),
+            (19, 1, 3, 3),
+        ),
+        "convolution across rows": (F.conv2d, (2, 1, 9, 37), (7, 1, 3, 37)),
+        "convolution with long strides": (lambda x, w: F.conv2d(x, w, None, 6, 3), (2, 9, 21, 23), (11, 9, 7, 7)),
+        "deep convolution": (lambda x, w: F.conv2d(x, w, padding=1), (2, 141, 14, 15), (139, 141, 3, 3)),
         "transposed convolution": (lambda x, w: F.conv_transpose1d(x, w, stride=2), (2, 5, 21), (5, 7, 3)),
         "pooling": (lambda x: F.max_pool2d(x, 2) + F.avg_pool2d(x, 3, 2, 1)[..., :6, :10], (2, 3, 13, 21)),
         "interpolation": (lambda x: F.interpolate(x, (9, 23), mode="bilinear"), (2, 3, 5, 11)),
         "attention": (attention, (2, 3, 37, 10), (2, 3, 37, 10), (2, 3, 37, 10)),
+        "attention of one query": (F.scaled_dot_product_attention, (2, 3, 1, 10), (2, 3, 37, 10), (2, 3, 37, 21)),
         "lstm": (lstm, (5, 13, 7)),
     }
 

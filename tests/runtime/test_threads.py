@@ -123,6 +123,15 @@ def test_cgroup_quotas(files, quotas, tmp_path):
     assert host.cgroup_quotas(tmp_path, tmp_path / "self") == quotas
 
 
+def test_the_size_of_the_second_level_cache(tmp_path):
+    assert host.level_2_bytes(tmp_path) in (512 << 10, 1 << 20)
+    for index, (level, size) in enumerate([(1, "48K"), (1, "32K"), (2, "1280K"), (3, "30720K")]):
+        (cache := tmp_path / f"index{index}").mkdir()
+        (cache / "level").write_text(f"{level}\n")
+        (cache / "size").write_text(f"{size}\n")
+    assert host.level_2_bytes(tmp_path) == 1280 << 10
+
+
 def test_workers_flush_denormals_just_when_their_caller_does():
     ng.set_num_threads(4)
     x = ng.full((1_000_000,), 1e-30)
