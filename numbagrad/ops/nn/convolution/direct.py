@@ -208,7 +208,7 @@ def _correlation(job: Job, unblocked: list[Axis], dtype: dtypes.dtype) -> tuple[
     alone = job.outputs < TILE_ROWS or (area % (TILE_VECTORS * lanes_of(dtype)) == 0 and weights < 1 << 17)
     sharings = [Sharing.ROWS, Sharing.ALL][: 1 + (unblocked[-1].taps > 1)]
     choices = [_blocked(job, unblocked, dtype, 2 if alone else 6, sharing) for sharing in sharings]
-    return min(choices, key=lambda choice: _correlation_cycles(*choice, dtype))
+    return min(choices, key=lambda choice: _correlation_cycles(choice[0], choice[1], dtype))
 
 
 def best_order(shapes: Geometry, dtype: dtypes.dtype) -> Sequence[int]:
