@@ -12,6 +12,8 @@ DEPTH = 256  # of a layer, over which a tile's rows of A stay in the L1 cache
 # The width of a block: one layer of B, which leaves room in the L2 cache for the next to arrive.
 BLOCK_BYTES = max(min(host.LEVEL_2_BYTES * 3 // 8 // DEPTH, 2048) // PANEL_BYTES, 1) * PANEL_BYTES
 STRIP_ROWS = 48  # rows of a transposed A that are copied together
+# They are cut into a piece for each tile, to stay in the L1 cache, unless one panel of B would flush that anyway.
+CUT_ROWS = STRIP_ROWS if DEPTH * PANEL_BYTES > 32 << 10 else TILE_ROWS
 DISTANT_BYTES = 256 << 10  # an operand of this size may not be in any cache
 STREAMS = 16  # channels that a convolution stages side by side
 SHUFFLED_STRIDES = (1, 2, 4)  # along a row that it stages. Any other costs a gather or a scatter

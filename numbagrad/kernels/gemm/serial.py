@@ -13,6 +13,7 @@ from collections.abc import Callable
 from numbagrad.codegen.simd import lanes, prefetch, widening_pointer_to
 from numbagrad.kernels.gemm.blocking import (
     BLOCK_BYTES,
+    CUT_ROWS,
     DEPTH,
     DISTANT_BYTES,
     DOT_COLUMNS,
@@ -142,14 +143,14 @@ def by_strips(m: int, n: int, depth: int, operands: Value, by_columns: bool, spa
     for top in range(0, m, height):
         rows, strip, asked = min(height, m - top), at(a, top, 0), 0
         if by_columns:
-            cut_rows(strip[0], a[2], depth, rows, spare, TILE_ROWS, 0)
+            cut_rows(strip[0], a[2], depth, rows, spare, CUT_ROWS, 0)
         elif collides:
             copy_rows(strip[0], a[1], rows, depth, spare, PACKED_DEPTH, 0)
             strip = spare, word(PACKED_DEPTH), word(1)
         for i in range(0, rows, TILE_ROWS):
             if by_columns:
-                padded = ceil_div(TILE_ROWS, lanes(spare)) * lanes(spare)
-                strip = advance(spare, i // TILE_ROWS * padded * PACKED_DEPTH), word(1), padded
+                padded = ceil_div(CUT_ROWS, lanes(spare)) * lanes(spare)
+                strip = advance(spare, i // CUT_ROWS * padded * PACKED_DEPTH + i % CUT_ROWS), word(1), padded
             of_c, of_start = at(c, top + i, 0), at(start, top + i, 0)
             for j in range(0, n, panel):
                 ask_for_rows(at(a, top + height, 0), height, asked, min(asked + share, depth))
