@@ -7,6 +7,7 @@ first losses are PyTorch's. torch.compile has its own random numbers, so a diffe
 
 import argparse
 import contextlib
+import gc
 import importlib.util
 import itertools
 import math
@@ -16,6 +17,7 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -91,7 +93,7 @@ def workload_step(contender, name):
 
 
 def serve(pipe, contender, make_step):
-    """Answer a name with that step's first time and first losses, and a number of seconds with a round's timing."""
+    """Answer a name with that step's first time and first losses, and seconds or a count of steps with a round's timing."""
     while request := pipe.recv():
         if isinstance(request, str):
             if contender == "torch.compile":  # or a model's second size would get slower code, for any size
@@ -101,7 +103,11 @@ def serve(pipe, contender, make_step):
             losses = [step() for _ in range(STEPS_TO_COMPILE if contender == "numbagrad.compile" else 1)]
             answer = time.perf_counter() - start, losses + [step() for _ in range(CHECKED_STEPS - len(losses))]
         else:
-            answer = measure(step, request).median
+            answer = (
+                timeit.timeit(step, gc.enable, number=request) / request
+                if type(request) is int
+                else measure(step, request).median
+            )
             if not math.isfinite(loss := step()):
                 sys.exit(f"{contender}'s loss became {loss}")
         settle()
@@ -141,7 +147,7 @@ def race(name, workers, args):
                 pipes[contender] = pipe
     rounds = {contender: [] for contender in pipes}
     for _, (contender, pipe) in itertools.product(range(args.rounds), pipes.items()):
-        pipe.send(args.seconds)
+        pipe.send(args.steps or args.seconds)
         rounds[contender].append(pipe.recv())
     quartiles = {contender: statistics.quantiles(times, method="inclusive") for contender, times in rounds.items()}
     return {contender: Timing(mid, high - low, firsts[contender]) for contender, (low, mid, high) in quartiles.items()}
@@ -198,6 +204,7 @@ def main(description, names, make_step, known=CONTENDERS, **defaults):
     parser.add_argument("--cold", action="store_true", help="start each contender from an empty cache")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.15, help="for each round")
+    parser.add_argument("--steps", type=int, help="for each round, in place of a time")
     parser.add_argument("--tolerance", type=float, default=2e-3, help="of the first losses, relative to PyTorch's")
     parser.add_argument("--json", type=Path)
     parser.add_argument("--plot", type=Path)

@@ -7,6 +7,8 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from numbagrad.symbols import greater, lesser
+
 TILE_NANOSECONDS = 1000
 SCATTERED_COST = 0.25  # nanoseconds to move an element that has no neighbour in its vector
 MAX_TILE = 16384  # elements: no lane adds up more than a few hundred before the sum goes to the next stage
@@ -45,7 +47,7 @@ class Tiling(NamedTuple):
 
     def leaves_partial_results(self) -> bool:
         """Whether a reduced axis spans several tiles, whose results must then be combined."""
-        return any(extent > 1 and axis.reduced for extent, axis in zip(self.extents_left(), self.axes, strict=True))
+        return any(axis.reduced and extent > 1 for extent, axis in zip(self.extents_left(), self.axes, strict=True))
 
     def tile_counts(self) -> list[int]:
         columns, rows = -(-self.columns.extent // self.tile_columns), -(-self.rows.extent // self.tile_rows)
@@ -69,12 +71,11 @@ def _distance(axis: Axis) -> float:
     return sum(axis.strides) / (len(axis.strides) - axis.strides.count(0) or 1)
 
 
-@functools.lru_cache(maxsize=128)  # the ops of one step have few shapes between them
 def tile(given: tuple[Axis, ...], itemsizes: tuple[int, ...], cost: float) -> Tiling:
     """Lay out a loop whose every element costs `cost` nanoseconds. Axes come innermost first, with none of extent 1."""
     axes = merge(sorted(given, key=_distance)) if len(given) > 1 else list(given)
     if len(axes) > 1:
-        depth = max([axis.extent * axis.reduced for axis in axes])
+        depth = functools.reduce(greater, [axis.extent * axis.reduced for axis in axes])
         costs = [_column_cost(axis, itemsizes, depth) for axis in axes]
         axes.insert(0, axes.pop(costs.index(min(costs))))
     columns = axes[0] if axes else Axis(1, tuple(itemsizes), False)
@@ -83,17 +84,21 @@ def tile(given: tuple[Axis, ...], itemsizes: tuple[int, ...], cost: float) -> Ti
     size = int(min(max(TILE_NANOSECONDS / cost, 256), MAX_TILE)) & -64
     if not columns.reduced and any(axis.reduced for axis in rest):
         rows = rest.pop(max(range(len(rest)), key=lambda i: rest[i].extent * rest[i].reduced))
-        tile_rows = min(rows.extent, MAX_SUMMED_ROWS if max(rows.strides) <= 1024 else STREAMS)
-        tile_columns = max(size // tile_rows & -64, 64 if rows.extent <= STREAMS else 256)
+        tile_rows = lesser(rows.extent, MAX_SUMMED_ROWS if all(step <= 1024 for step in rows.strides) else STREAMS)
+        tile_columns = greater(size // tile_rows & -64, 64 if rows.extent <= STREAMS else 256)
         return Tiling(columns, rows, rest, tile_columns, tile_rows, cost)
     rows = rest.pop(_row_axis(rest, columns)) if rest else Axis(1, (0,) * len(itemsizes), False)
     if columns.reduced:
         size = MAX_TILE if columns.extent <= MAX_TILE and rows.extent > 1 else size
-        return Tiling(columns, rows, rest, size, max(int(TILE_NANOSECONDS / cost) // max(columns.extent, 16), 1), cost)
+        return Tiling(columns, rows, rest, size, _rows_in(int(TILE_NANOSECONDS / cost), columns), cost)
     if rows.extent > 1 and any(0 < row < column for row, column in zip(rows.strides, columns.strides, strict=True)):
-        wide = TRANSPOSED_TILE * (TRANSPOSED_TILE // min(rows.extent, TRANSPOSED_TILE))
+        wide = TRANSPOSED_TILE * (TRANSPOSED_TILE // lesser(rows.extent, TRANSPOSED_TILE))
         return Tiling(columns, rows, rest, wide, TRANSPOSED_TILE, cost)
-    return Tiling(columns, rows, rest, size, max(size // max(columns.extent, 16), 1), cost)
+    return Tiling(columns, rows, rest, size, _rows_in(size, columns), cost)
+
+
+def _rows_in(elements: int, columns: Axis) -> int:
+    return greater(elements // greater(columns.extent, 16), 1)
 
 
 def _scattered(axis: Axis, itemsizes: Sequence[int]) -> list[float]:
@@ -104,9 +109,9 @@ def _scattered(axis: Axis, itemsizes: Sequence[int]) -> list[float]:
 
 def _column_cost(axis: Axis, itemsizes: Sequence[int], depth: int) -> float:
     """An element's time if this axis is the vectorised one, in scattered loads. `depth` is the longest reduced axis."""
-    scattered, lanes = _scattered(axis, itemsizes), min(axis.extent, 16)
+    scattered, lanes = _scattered(axis, itemsizes), lesser(axis.extent, 16)
     cost = sum(scattered) + scattered[-1] + 8 / lanes  # a scattered store counts twice, and starting a row eight times
-    if lanes == 16 or not depth:
+    if not depth or lanes == 16:
         return cost
     # A short row has to be folded into its total; or else it spans a tile, which may be too small to be worth finding.
     return cost + (8 if axis.reduced else 60 / depth) / lanes
@@ -114,6 +119,6 @@ def _column_cost(axis: Axis, itemsizes: Sequence[int], depth: int) -> float:
 
 def _row_axis(axes: list[Axis], columns: Axis) -> int:
     """The nearest axis, unless a tile of it would be too small to pay for finding the tile."""
-    if axes[0].extent * columns.extent >= 256:
+    if len(axes) == 1 or axes[0].extent * columns.extent >= 256:
         return 0
     return max(range(len(axes)), key=lambda i: axes[i].extent)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from heapq import heappush
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from numbagrad.core.forms import Record
 from numbagrad.core.layout import Layout
 from numbagrad.runtime import abi
 
@@ -25,7 +26,7 @@ RETAIN = "retain_grad"  # the hook that fills in `.grad`. It moves with its tens
 AROUND = "around"  # the hooks on the `grad_fn` itself, as one call `hooks(rule, needs, grad, *saved)`
 
 
-class Derivative:
+class Derivative(Record):
     """What the nodes of one plan share.
 
     `rule(needs, grad, *saved)` gives a gradient or None for each operand; trailing Nones may be left out. For several

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import math
 import operator
+import types
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
+from numbagrad import symbols
 from numbagrad.core import dtypes
 from numbagrad.runtime import abi
 
@@ -28,7 +31,7 @@ class Size(tuple[int, ...]):
     __slots__ = ()
 
     def __new__(cls, sizes: Iterable[SupportsIndex] = ()) -> Size:
-        return tuple.__new__(cls, map(operator.index, sizes))
+        return tuple.__new__(cls, map(symbols.as_index, sizes))
 
     def numel(self) -> int:
         """The product of the sizes."""
@@ -56,7 +59,7 @@ class Size(tuple[int, ...]):
 class Layout(abi.LayoutSlots):
     """Make one with `layout_of`. Strides count elements; `span` is the bytes from the first element past the last."""
 
-    __slots__ = ("__weakref__", "contiguous", "dtype", "ndim", "numel", "shape", "size", "span", "strides")
+    __slots__ = ("__weakref__", "contiguous", "ndim", "numel", "size", "span")
 
     def __init__(self, shape: Shape, strides: Shape, dtype: dtypes.dtype) -> None:
         self.shape, self.size, self.strides, self.dtype = shape, tuple.__new__(Size, shape), strides, dtype
@@ -72,11 +75,11 @@ class Layout(abi.LayoutSlots):
         self.span = (last + 1) * dtype.itemsize
         if len(shape) != len(strides):
             raise RuntimeError(f"the shape {list(shape)} and the strides {list(strides)} differ in length")
-        if shape and min(shape) < 0:
+        if _has_negative(shape):
             raise RuntimeError(f"the shape {list(shape)} has the negative dimension {min(shape)}")
-        if strides and min(strides) < 0:
+        if _has_negative(strides):
             raise RuntimeError(f"negative strides are not supported, but got {list(strides)}")
-        if max(self.span, self.numel, *shape, *strides) > MAX_BYTES:
+        if any(map(_is_too_large, (self.span, self.numel, *shape, *strides))):
             raise RuntimeError(f"the shape {list(shape)} is too large: its size in bytes has overflowed")
 
     def __repr__(self) -> str:
@@ -103,25 +106,67 @@ class Layout(abi.LayoutSlots):
         return False
 
 
+class SymbolicLayout(Layout):
+    """One with a symbol among its extents or strides. Equal ones need not be the same object."""
+
+    __slots__ = ("is_guarded",)  # whether its tape holds the guards under which its other attributes are right
+
+    def terms(self) -> tuple[object, ...]:
+        """What its tape knows it by."""
+        return _terms(self.shape, self.strides, self.dtype)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Layout) or self.dtype is not other.dtype or self.ndim != other.ndim:
+            return False
+        return self.shape == other.shape and self.strides == other.strides
+
+    __hash__ = object.__hash__
+
+
+def _terms(shape: Shape, strides: Shape, dtype: dtypes.dtype) -> tuple[object, ...]:
+    return dtype, len(shape), *map(symbols.term_of, shape + strides)
+
+
+def _has_negative(values: Shape) -> bool:
+    return any(map(operator.lt, values, itertools.repeat(0)))  # `min` would compare symbols with each other
+
+
+_is_too_large = functools.partial(operator.lt, MAX_BYTES)
 _interned: dict[tuple[object, ...], weakref.ref[Layout]] = {}  # a WeakValueDictionary is several times slower
 _recent: collections.deque[Layout] = collections.deque(maxlen=256)  # kept alive, as new plans reuse them
 
 
 def layout_of(shape: Iterable[int], dtype: dtypes.dtype, strides: Iterable[int] | None = None) -> Layout:
     """The layout with these strides, or the contiguous one."""
-    shape = tuple(map(operator.index, shape))
-    key = shape, contiguous_strides(shape) if strides is None else tuple(map(operator.index, strides)), dtype
+    tape = symbols.current()
+    index = symbols.as_index if tape else operator.index
+    shape = tuple(map(index, shape))
+    key = shape, contiguous_strides(shape) if strides is None else tuple(map(index, strides)), dtype
+    if tape and symbols.IntSymbol in map(type, shape + key[1]):
+        return _on_tape(tape, *key)
     reference = _interned.get(key)
     return (reference and reference()) or _intern(key, Layout(*key))
+
+
+def _on_tape(tape: symbols.Tape, shape: Shape, strides: Shape, dtype: dtypes.dtype) -> Layout:
+    key, is_guarded = _terms(shape, strides, dtype), tape.guarding is not symbols.Guarding.NONE
+    layout = tape.memo.get(key)
+    if layout is None or is_guarded > layout.is_guarded:
+        layout = tape.memo[key] = SymbolicLayout(shape, strides, dtype)
+        layout.is_guarded = is_guarded
+    return layout
 
 
 def _intern(key: tuple[object, ...], layout: Layout) -> Layout:
     """Returns the layout that another thread has just made, if one has."""
     _recent.append(layout)
-    return _interned.setdefault(key, weakref.ref(layout, functools.partial(_interned.pop, key)))() or layout
+    return _interned.setdefault(key, weakref.ref(layout, types.MethodType(_interned.pop, key)))() or layout
 
 
-@functools.lru_cache(maxsize=256)
+abi.state.layout, abi.state.layouts, abi.state.forget_layout = map(abi.immortal, (Layout, _interned, _interned.pop))
+
+
+@symbols.cached(256)
 def contiguous_strides(shape: Shape) -> Shape:
     """The strides of row-major order."""
     return strides_in_order(shape, range(len(shape) - 1, -1, -1))

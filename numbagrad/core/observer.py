@@ -23,9 +23,9 @@ from numbagrad.runtime.jit import builtins
 T = TypeVar("T")
 
 if TYPE_CHECKING:
-    from numbagrad.core.graph import Node
-    from numbagrad.core.plans.plan import Plan
-    from numbagrad.core.plans.primitive import Results
+    from numbagrad.core.graph import Needs, Node
+    from numbagrad.core.plans.plan import Operand, Plan
+    from numbagrad.core.plans.primitive import Primitive, Results
     from numbagrad.core.tensor import Tensor
 
 abi.state.run = builtins.native_address("execute.execute")
@@ -66,6 +66,13 @@ class Observer:
     def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Results:
         """Run a plan, and return its results."""
         return (self.outer or run_unobserved)(plan, operands)
+
+    def plan_on_tape(
+        self, primitive: Primitive, operands: list[Operand], needs: Needs, settings: tuple[object, ...]
+    ) -> Plan:
+        """The plan for a call whose sizes may be symbols. The observer that has started the tape answers."""
+        assert self.outer
+        return self.outer.plan_on_tape(primitive, operands, needs, settings)
 
     def exposed(self, tensor: Tensor) -> None:
         """Python is about to read or write a tensor's memory directly."""

@@ -3,9 +3,10 @@
 import functools
 from typing import Any
 
+from numbagrad.core.forms import with_facts
 from numbagrad.core.graph import Derivative, Gradients, Needs, Node
 from numbagrad.core.layout import Layout
-from numbagrad.core.plans.plan import Runnable, with_facts
+from numbagrad.core.plans.plan import Runnable
 from numbagrad.core.plans.primitive import Results
 from numbagrad.core.tensor import Tensor, derive_from_base, edge_to, replace_node
 from numbagrad.runtime import abi

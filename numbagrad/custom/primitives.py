@@ -96,7 +96,7 @@ class _Compiled(Version):
         self.fast, self.checked = (jitting.Jitter(watch, checked).main(function) for checked in (False, True))
         self.is_current = watch.checker()
         self.entry_for = functools.cache(functools.partial(native.entry_for, self.fast))
-        self.call = Primitive(self.plan, 2, self.name).call
+        self.call = Primitive(self.plan, 2, self.name, is_traceable=False).call
         self.results: dict[tuple[Any, ...], tuple[bool, tuple[Layout | None, ...]]] = {}
 
     def __call__(self, args: Sequence[object]) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 WORD = 8
 MAX_THREADS = 256
 SIZE_CLASSES = 512
+SIGHTINGS = 4096  # entries in the table that counts how often templates have met the same sizes
 CACHE_LINE_WORDS = 16  # two lines, since CPUs fetch them in pairs
 Record = np.dtype[np.void]
 
@@ -43,7 +44,7 @@ class NodeSlots:
 
 
 class LayoutSlots:
-    __slots__ = ("tracked",)
+    __slots__ = ("dtype", "shape", "strides", "tracked")
 
 
 class PlanSlots:
@@ -86,7 +87,7 @@ class Fault(enum.IntEnum):
 STATE = _record(
     "none true false tensor parameter node storage grad_mode observer run refresh_view check_write rebase fail "
     "start_workers type_error clock allocations live_bytes peak_bytes idle_bytes free_lists borrowers release_depth "
-    "pool threads seated"
+    "pool threads seated int tuple bytes layout layouts forget_layout instantiate remember sightings symbolic_calls"
 )
 # The job that the threads share. Each thread also has a seat.
 POOL = _record("kernel slots arguments items parts scratch scratch_bytes threads denormals")
@@ -120,5 +121,7 @@ class _State(ctypes.Structure):
 state = _State.from_address(permanent_memory(STATE.itemsize))
 state.none, state.true, state.false, state.type_error = map(immortal, (None, True, False, TypeError))
 state.grad_mode, state.observer = immortal(grad_mode), immortal(observer)
+state.int, state.tuple, state.bytes = map(immortal, (int, tuple, bytes))
+state.sightings = permanent_memory(SIGHTINGS * WORD)
 state.free_lists = permanent_memory(SIZE_CLASSES * WORD)
 llvm.add_symbol(STATE_SYMBOL, ctypes.addressof(state))

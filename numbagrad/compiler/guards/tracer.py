@@ -23,7 +23,7 @@ from numbagrad.core import observer
 
 T = TypeVar("T")
 _IMPORTING = importlib._bootstrap._find_and_load.__code__  # type: ignore[attr-defined]
-_INSIDE = ("numbagrad.core", "numbagrad.kernels", "numbagrad.ir", "numbagrad.codegen")
+_INSIDE = ("numbagrad.core", "numbagrad.kernels", "numbagrad.ir", "numbagrad.codegen", "numbagrad.symbols")
 _IMPORT = __import__
 _ASKING_ABC = (abc.ABCMeta.__instancecheck__.__code__, abc.ABCMeta.__subclasscheck__.__code__)
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numbagrad import symbols
+from numbagrad.core.forms import Address, Later
 from numbagrad.core.plans.code import native_code
 from numbagrad.core.plans.steps import Allocate, Change, Launch, Ref
 
@@ -35,6 +37,10 @@ def _call(function: Callable[..., object], makers: list[Callable[[int], NDArray[
         raise
 
 
+def _bound(function: Callable[..., object], refs: tuple[Ref, ...]) -> Callable[[int], None]:
+    return functools.partial(_call, function, list(map(_array_maker, refs)))
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Callback:
     """`function(*reads, *writes)` on NumPy arrays, which it must not keep. It fills the written ones."""
@@ -51,5 +57,6 @@ class Callback:
         return Callback(self.function, tuple(map(change, self.reads)), tuple(map(change, self.writes)))
 
     def lower(self, allocate: Allocate) -> list[Launch]:
-        function = functools.partial(_call, self.function, [_array_maker(ref) for ref in self.reads + self.writes])
-        return [Launch(_CALL_PYTHON, [id(function)], 1, 0.0, kept=function)]
+        arguments = self.function, self.reads + self.writes
+        function = Later(_bound, arguments) if symbols.current() else _bound(*arguments)
+        return [Launch(_CALL_PYTHON, [Address(function)], 1, 0.0, kept=function)]

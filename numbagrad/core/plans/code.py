@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Callable, Hashable
 
+from numbagrad.core.forms import Sizeless
 from numbagrad.runtime.jit import builtins
 from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.jit.signature import Signature
 
 
-class Code:
+class Code(Sizeless):
     """The code at the address `load(*key)`, which is not called until a table is encoded.
 
     As an integer it is that address. So it can also stand among a kernel's arguments, for the kernel to call.

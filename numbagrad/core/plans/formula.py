@@ -8,11 +8,14 @@ import dataclasses
 import functools
 import math
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from numbagrad.core import dtypes
+from numbagrad.core.forms import Form, Sizeless, packed
 from numbagrad.core.graph import Gradients, Needs
-from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_following, padded
+from numbagrad.core.layout import Shape, broadcast_strides, layout_following, padded
 from numbagrad.core.plans.loop import Immediate, Index, Input, Store, dtype_name, loop_of, renumbered
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive
@@ -20,8 +23,10 @@ from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir import calculus
 from numbagrad.ir.expr import Expr, cast, constant, substitute, variable, variables
+from numbagrad.symbols import lesser
 
 Outline: TypeAlias = tuple[tuple[Expr, str | None, str], ...]  # each store's value, reduction and dtype in memory
+_Groups: TypeAlias = list[tuple[Shape, Shape, list[Store]]]  # by a loop's shape, and that of its targets
 Pick: TypeAlias = Callable[[Any], Any]  # the operands' gradients, from (None, grad, *what `_backward` returned)
 
 
@@ -137,9 +142,16 @@ def _derive(
         and plan.elementwise
     ):
         saved[0] = plan.copy(inputs[0])  # an in-place op is about to overwrite it
-    layouts = [operand.layout if isinstance(operand, Ref) else None for operand in plan.operands]
-    rule = _Reverse(plan.name, shape, sources, layouts, outline, kinds, kept, results[0].shape, {})
-    plan.derive(rule.gradients, *saved)
+    layouts = [
+        x.layout if need and isinstance(x, Ref) else None for x, need in zip(plan.operands, plan.needs, strict=True)
+    ]
+    passes = tuple([bool(x and x.shape == shape == results[0].shape) for x in layouts])
+    fixed = tuple([source if isinstance(source, Index | Immediate) else None for source in inputs])
+    shapes = tuple([source.shape if isinstance(source, Ref) else () for source in sources])
+    form, sizes = packed((shape, shapes, fixed, tuple([x and (x.shape, x.dtype) for x in layouts])))
+    plan.derive(
+        types.MethodType(_reverse, (_rule(plan.name, outline, kinds, tuple(kept), passes, form), sizes)), *saved
+    )
     return extra
 
 
@@ -173,68 +185,73 @@ def _subtractable(refs: dict[int, Ref], shape: Shape) -> tuple[int, int] | None:
     return next(((i, 1 - i) for i in (0, 1) if refs[i].shape == shape and refs[i].dtype.is_floating_point), None)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Backward:
-    """A formula's backward pass, as the setting of `_backward`. Operands are placed by variable number."""
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class _Rule(Sizeless):
+    """A formula's reverse rule for any sizes. Its sources are the loop's inputs and then its targets.
+
+    The sizes are the loop's shape, the shape in which each source broadcasts, each input that is an Index or Immediate,
+    and the shape and dtype of each operand that needs a gradient.
+    """
 
     name: str
-    shape: Shape
-    operands: list[tuple[int, Shape]]  # each one's variable, and the shape in which it broadcasts
-    fixed: dict[int, Index | Immediate]
-    outputs: list[tuple[Expr, Shape, Layout]]  # each gradient, its broadcasting shape, and its operand's layout
-
-
-@dataclasses.dataclass(eq=False, slots=True)
-class _Reverse:
-    """A formula's reverse rule, as data. Its sources are the loop's inputs and then its targets."""
-
-    name: str
-    shape: Shape
-    sources: list[Input | None]
-    layouts: list[Layout | None]  # of the operands
     outline: Outline
     kinds: tuple[str, ...]  # the inputs' dtypes
-    kept: list[int]  # which sources are saved
-    upstream: Shape  # the first result's shape, which may lack axes of extent 1 that the loop has
-    prepared: dict[object, tuple[_Backward | None, Pick]]  # by the gradients that are needed, and those that are given
-
-    def gradients(self, needs: Needs, grad: Tensor | list[Tensor | None], *saved: object) -> Gradients:
-        """Call `_backward` for just the gradients that are asked for and are not the upstream gradient itself."""
-        if type(grad) is list:
-            key = (needs, tuple([part is not None for part in grad]))
-            backward, pick = self.prepared.get(key) or self.prepare(key, *key)
-            return pick((None, None, *_backward(*[part for part in grad if part is not None], *saved, backward)))
-        backward, pick = self.prepared.get(needs) or self.prepare(needs, needs, (True,))
-        return pick((None, grad) + _backward(grad, *saved, backward) if backward else (None, grad))
+    kept: tuple[int, ...]  # which sources are saved
+    passes: tuple[bool, ...]  # whether each operand has the shape of the loop and of its first result
+    form: Form  # of the sizes
+    # By the gradients that are needed, and those that are given.
+    prepared: dict[object, tuple[_Backward | None, Pick]] = dataclasses.field(default_factory=dict)
 
     def prepare(self, key: object, needs: Needs, seeded: tuple[bool, ...]) -> tuple[_Backward | None, Pick]:
         """Differentiate for the operands in `needs`, given the gradients of the `seeded` results."""
-        first, count = len(self.kinds), len(self.outline)
-        shapes = [source.shape if isinstance(source, Ref) else () for source in self.sources]
-        outputs: list[tuple[Expr, Shape, Layout]] = []
+        outputs: dict[int, Expr] = {}
         positions = [0] * (len(needs) + 1)  # one spare, so that `itemgetter` gives a tuple even for one operand
+        is_plain = len(self.outline) == 1 and not self.outline[0][1]
         for i, value in _gradients(self.outline, self.kinds, needs, seeded).values.items():
-            layout = self.layouts[i]
-            assert layout
-            if (
-                count == 1
-                and value.op == "input"
-                and not self.outline[0][1]
-                and layout.shape == self.shape == self.upstream
-                and value.value > first
-            ):
+            if is_plain and self.passes[i] and value.op == "input" and value.value > len(self.kinds):
                 positions[i] = 1
             else:
-                positions[i] = 2 + len(outputs)
-                outputs.append((value, padded(shapes[i], len(self.shape)), layout))
-        operands = [(first + count + i, shapes[first + i]) for i in range(count) if seeded[i]]
-        operands += [(i, shapes[i]) for i in self.kept]
-        fixed = {i: source for i, source in enumerate(self.sources) if isinstance(source, Index | Immediate)}
-        for i in range(count):
-            fixed[first + 2 * count + i] = Immediate(math.prod(self.shape) // (math.prod(shapes[first + i]) or 1), int)
-        backward = _Backward(self.name, self.shape, operands, fixed, outputs) if outputs else None
-        self.prepared[key] = backward, operator.itemgetter(*positions)
+                positions[i], outputs[i] = 2 + len(outputs), value
+        self.prepared[key] = _Backward(self, seeded, outputs) if outputs else None, operator.itemgetter(*positions)
         return self.prepared[key]
+
+
+_rule = functools.lru_cache(maxsize=4096)(_Rule)
+
+
+def _reverse(bound: tuple[_Rule, bytes], needs: Needs, grad: Tensor | list[Tensor | None], *saved: object) -> Gradients:
+    """Call `_backward` for just the gradients that are asked for and are not the upstream gradient itself."""
+    rule, sizes = bound
+    if type(grad) is list:
+        key = (needs, tuple([part is not None for part in grad]))
+        backward, pick = rule.prepared.get(key) or rule.prepare(key, *key)
+        return pick((None, None, *_backward(*[part for part in grad if part is not None], *saved, backward, sizes)))
+    backward, pick = rule.prepared.get(needs) or rule.prepare(needs, needs, (True,))
+    return pick((None, grad) + _backward(grad, *saved, backward, sizes) if backward else (None, grad))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Backward(Sizeless):
+    """One kind of backward pass through a formula, as a setting of `_backward`."""
+
+    rule: _Rule
+    seeded: tuple[bool, ...]
+    outputs: dict[int, Expr]  # the gradients, by operand
+
+    def sized(
+        self, sizes: bytes
+    ) -> tuple[Shape, list[tuple[int, Shape]], dict[int, Input], list[tuple[Expr, Shape, Shape, dtypes.dtype]]]:
+        """The loop's shape, then three lists. Each operand's variable, and the shape in which it broadcasts.
+
+        The other inputs, by variable. Each gradient, the shape in which it broadcasts, and its own shape and dtype.
+        """
+        (shape, shapes, given, wanted), rule = self.rule.form.filled(sizes), self.rule
+        first, count, fixed = len(rule.kinds), len(rule.outline), {i: x for i, x in enumerate(given) if x}
+        places = [(first + count + i, shapes[first + i]) for i in range(count) if self.seeded[i]]
+        places += [(i, shapes[i]) for i in rule.kept]
+        for i in range(count):
+            fixed[first + 2 * count + i] = Immediate(math.prod(shape) // (math.prod(shapes[first + i]) or 1), int)
+        return shape, places, fixed, [(x, padded(shapes[i], len(shape)), *wanted[i]) for i, x in self.outputs.items()]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -243,37 +260,37 @@ def _placed(values: tuple[Expr, ...], numbers: tuple[int, ...]) -> list[Expr]:
     return substitute(values, {x: variable(numbers.index(x.value), x.dtype) for x in variables(values)})
 
 
-@primitive(settings=1)
+@primitive(settings=2)
 def _backward(plan: Plan, *args: Any) -> list[Ref]:
-    *operands, backward = args
-    shape, places, fixed, outputs = backward.shape, backward.operands, backward.fixed, backward.outputs
-    plan.name = backward.name + "_backward"
+    *operands, backward, sizes = args
+    shape, places, fixed, outputs = backward.sized(sizes)
+    plan.name = backward.rule.name + "_backward"
     inputs = [_placed_operand(x, form) for x, (_, form) in zip(operands, places, strict=True)] + list(fixed.values())
-    values = _placed(tuple([value for value, _, _ in outputs]), (*[number for number, _ in places], *fixed))
-    groups: dict[tuple[Shape, Shape], list[Store]] = {}
+    values = _placed(tuple([value for value, *_ in outputs]), (*[number for number, _ in places], *fixed))
+    groups: _Groups = []
     stores, results = [], []
-    for value, (_, form, layout) in zip(values, outputs, strict=True):
+    for value, (_, form, wanted, dtype) in zip(values, outputs, strict=True):
         used = [inputs[i] for i in renumbered((value,))[0]]
         reduced = any(n == 1 and extent != 1 for n, extent in zip(form, shape, strict=True))
         own_shape = shape if reduced else _varying_shape(shape, used)
-        if value.op == "input" and not reduced and value.dtype == layout.dtype.name and len(outputs) == 1:
+        if value.op == "input" and not reduced and value.dtype == dtype.name and len(outputs) == 1:
             target = used[0]
         else:
             refs = [source.layout for source in used if isinstance(source, Ref) and not reduced]
             target = plan.allocate(
-                layout_following(form if reduced else own_shape, layout.dtype, refs if own_shape == shape else [])
+                layout_following(form if reduced else own_shape, dtype, refs if own_shape == shape else [])
             )
-            value = cast(value, layout.dtype.arithmetic.name) if reduced else value
-            groups.setdefault((own_shape, form), []).append(Store(target, value, "sum" if reduced else None))
+            value = cast(value, dtype.arithmetic.name) if reduced else value
+            _group(groups, own_shape, form).append(Store(target, value, "sum" if reduced else None))
         stores.append(Store(target.expand(form), value, "sum" if reduced else None))
-        results.append(target.expand(form).with_ones(layout.shape))
+        results.append(target.expand(form).with_ones(wanted))
     # A gradient that reads no operand which needs one is a constant, even beside others that are not.
     needed = {i for i, need in enumerate(plan.needs) if need}
     varying = [i for i, value in enumerate(values) if needed.intersection(renumbered((value,))[0])]
     plan.constant(*[result for i, result in enumerate(results) if i not in varying])
     if varying:
         _derive(plan, shape, inputs, [stores[i] for i in varying], [results[i] for i in varying])
-    for (own_shape, _), group in _merged(groups, shape).items():
+    for own_shape, _, group in _merged(groups, shape):
         plan.steps.append(loop_of(plan.name, own_shape, [_within(source, own_shape) for source in inputs], group))
     return results
 
@@ -299,12 +316,21 @@ def _within(source: Input, shape: Shape) -> Input:
     """An input cut down to a shape from `_varying_shape`."""
     if not isinstance(source, Ref) or source.shape == shape:
         return source
-    return source.view(tuple(map(min, source.shape, shape[len(shape) - source.ndim :])), source.strides)
+    return source.view(tuple(map(lesser, source.shape, shape[len(shape) - source.ndim :])), source.strides)
 
 
-def _merged(groups: dict[tuple[Shape, Shape], list[Store]], shape: Shape) -> dict[tuple[Shape, Shape], list[Store]]:
+def _group(groups: _Groups, shape: Shape, form: Shape) -> list[Store]:
+    """The stores for these shapes, which start empty. A dict would pin their symbols."""
+    for group in groups:
+        if group[:2] == (shape, form):
+            return group[2]
+    groups.append((shape, form, []))
+    return groups[-1][2]
+
+
+def _merged(groups: _Groups, shape: Shape) -> _Groups:
     """Store the full-sized gradients in the loop of one of the reductions, which reads the same inputs."""
-    reduction = next((key for key in groups if key[1] != shape), None)
-    if reduction and (shape, shape) in groups:
-        groups[reduction] += groups.pop((shape, shape))
-    return groups
+    if reduction := next((stores for _, form, stores in groups if form != shape), None):
+        reduction += (whole := _group(groups, shape, shape))
+        whole.clear()
+    return [group for group in groups if group[2]]

@@ -112,7 +112,7 @@ def _operand(source: Input, shape: Shape) -> lowering.Stream:
         return lowering.Stream(-1, 0, 1, (still + source.steps)[len(source.steps) :], "index")
     if isinstance(source, Scalar):
         return lowering.Stream(source.slot, 0, 0, still, "scalar")
-    bits = float_bits(source.value) if source.type is float else int(source.value)
+    bits = float_bits(source.value) if source.type is float else math.trunc(source.value)
     return lowering.Stream(-1, bits, 0, still, "scalar")
 
 

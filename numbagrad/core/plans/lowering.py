@@ -4,6 +4,7 @@ import functools
 import math
 from typing import NamedTuple, TypeAlias
 
+from numbagrad import symbols
 from numbagrad.codegen import frames, loops, tiling
 from numbagrad.codegen.tiling import Axis, Tiling
 from numbagrad.core import dtypes
@@ -16,7 +17,9 @@ from numbagrad.ir.expr import Expr, variable
 # this size will need, and compiles much faster without vectors.
 MAX_SHARED_OPERANDS = 8
 
-_ACCESSES: dict[float, str] = {0: "uniform", 1: "contiguous"} | {step: name for name, step in loops.STEPS.items()}
+_ACCESSES: dict[int, str] = {0: "uniform", 1: "contiguous"} | {step: name for name, step in loops.STEPS.items()}
+
+_tile = symbols.cached(128)(tiling.tile)  # the ops of one step have few shapes between them
 
 Stores: TypeAlias = tuple[tuple[Ref, Expr, str | None], ...]  # each one's target, value and reduction
 
@@ -43,7 +46,7 @@ def launches(
 ) -> list[Launch]:
     """Axes come innermost first. The operands end with the stores' targets, and `divisor` is that of a mean."""
     cost, error = _cost_and_error(tuple([value for _, value, _ in stores]))
-    tiles = tiling.tile(tuple(axes), tuple([operand.itemsize for operand in operands]), cost)
+    tiles = _tile(tuple(axes), tuple([operand.itemsize for operand in operands]), cost)
     by_columns = tiles.by_columns
     within = tiles.columns.reduced or by_columns
     outputs = [(value, how if within else None, target.layout.dtype.name) for target, value, how in stores]
@@ -91,10 +94,17 @@ def _partial_results(
     return partial, stage, (column, row, across, down, *steps[2:])
 
 
+def _access(step: int, itemsize: int) -> str:
+    if step <= max(_ACCESSES) * itemsize:
+        for elements, name in _ACCESSES.items():
+            if step == elements * itemsize:
+                return name
+    return "strided"
+
+
 def _accesses(tiles: Tiling, operands: list[Stream], strides: list[Shape], stores: int) -> tuple[str, ...]:
     accesses = [
-        operand.access or _ACCESSES.get(steps[0] / operand.itemsize, "strided")
-        for operand, steps in zip(operands, strides, strict=True)
+        operand.access or _access(steps[0], operand.itemsize) for operand, steps in zip(operands, strides, strict=True)
     ]
     rows, columns = tiles.rows, tiles.columns
     if columns.extent == 1 and len(operands) > MAX_SHARED_OPERANDS and "index" not in accesses:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import copy
 import functools
-import types
-import typing
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from numbagrad.core import dtypes
+from numbagrad.core.forms import Record, with_facts
 from numbagrad.core.graph import Derivative, Needs, Rule
 from numbagrad.core.layout import Layout, Shape, broadcast_shapes, layout_following, layout_of
 from numbagrad.core.plans import table
@@ -25,10 +24,9 @@ if TYPE_CHECKING:
     from numbagrad.core.plans.primitive import ForwardRule, Primitive, Results
 
 Operand: TypeAlias = Ref | Scalar | None
-AnyFunction = TypeVar("AnyFunction", bound=Callable[..., object])
 
 
-class Runnable(abi.PlanSlots):
+class Runnable(abi.PlanSlots, Record):
     """As much of a plan as running it takes. The rest is dozens of objects for the garbage collector to visit."""
 
     __slots__ = ("derivative", "elementwise", "errors", "kept", "name", "primitive", "settings")
@@ -38,7 +36,7 @@ class Runnable(abi.PlanSlots):
     settings: tuple[object, ...]
     derivative: Derivative | None
     elementwise: bool  # an in-place write then may read the very elements that it writes
-    errors: tuple[Error | None, ...]  # of each launch, or empty if none has one
+    errors: Sequence[Error | None]  # of each launch, or empty if none has one
     kept: tuple[object, ...]  # what the table and the plan's key refer to
 
     def repeat(self, *operands: object) -> Results:
@@ -80,7 +78,7 @@ class Plan(Runnable):
         self.deferred: Step | None = None  # what `compile` records in place of the steps
         self.facts: dict[str, object] = {}  # see `save`
         self._rule = primitive.reverse if primitive else None
-        self._copies: dict[Ref, int] = {}
+        self._copies: list[tuple[Ref, int]] = []  # not a dict, as hashing a Ref would pin its symbols
 
     def allocate(self, layout: Layout) -> Ref:
         """A buffer that each run takes from the pool, uninitialised."""
@@ -98,9 +96,12 @@ class Plan(Runnable):
     def copy(self, source: Ref, dtype: dtypes.dtype | None = None) -> Ref:
         """A contiguous copy. A copy of a whole operand may be saved for backward in place of the operand."""
         result = self.assign(self.empty(source.shape, dtype or source.dtype), source)
-        if source in self.operands or source in self._copies:
-            self._copies[result] = self._copies.get(source, source.slot)
+        if (original := source.slot if source in self.operands else self._original(source)) is not None:
+            self._copies.append((result, original))
         return result
+
+    def _original(self, copy: Operand) -> int | None:
+        return next((slot for ref, slot in reversed(self._copies) if ref == copy), None)
 
     def snapshot(self, operand: Ref) -> Ref:
         """A copy to save in an operand's place, so that it may be overwritten. Repeated elements are copied once."""
@@ -113,7 +114,7 @@ class Plan(Runnable):
 
     def stand_in(self, saved: Ref, operand: Ref) -> None:
         """For higher orders, a gradient with respect to this saved buffer passes unchanged to the operand."""
-        self._copies[saved] = operand.slot
+        self._copies.append((saved, operand.slot))
 
     def pin(self, *operands: Ref | None) -> None:
         """Backward reads the memory that these have now, even if their `.data` is set in between.
@@ -247,18 +248,9 @@ class Plan(Runnable):
         for position, ref in enumerate(self.saved):
             if ref in varying:
                 origins.append((position, "result", varying.index(ref)))
-            elif ref in self._copies and self.needs[self._copies[ref]]:
-                origins.append((position, "operand", self._copies[ref]))
+            elif (original := self._original(ref)) is not None and self.needs[original]:
+                origins.append((position, "operand", original))
         return origins
-
-
-def with_facts(rule: AnyFunction, facts: dict[str, object]) -> AnyFunction:
-    """As `functools.partial(rule, **facts)`, which would build a dict at each call. Spare facts are left out."""
-    if not facts:
-        return rule
-    bound = types.FunctionType(rule.__code__, rule.__globals__, None, rule.__defaults__, rule.__closure__)
-    bound.__kwdefaults__ = (rule.__kwdefaults__ or {}) | facts
-    return typing.cast(AnyFunction, bound)
 
 
 def _check_writable(operand: Operand) -> None:

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Sequence
 from operator import is_not
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from numbagrad.core import dtypes, observer
+from numbagrad import symbols
+from numbagrad.core import dtypes, forms, observer
+from numbagrad.core.forms import Record, Sizeless
 from numbagrad.core.graph import Needs, Rule
 from numbagrad.core.layout import Layout
 from numbagrad.core.modes import is_grad_enabled
+from numbagrad.core.plans import table
+from numbagrad.core.plans.keys import Inputs, signature_of
 from numbagrad.core.plans.plan import Operand, Plan, Runnable, operand_changed
-from numbagrad.core.plans.steps import Ref, Scalar
+from numbagrad.core.plans.steps import Error, Ref, Scalar
+from numbagrad.core.plans.templates import Templates
 from numbagrad.core.tensor import Parameter, Tensor, from_array
+from numbagrad.runtime import abi
 from numbagrad.runtime.jit import builtins
 
 MAX_PLANS = 32768  # a few kilobytes each. A model has a hundred or so for each length of sequence that it meets
@@ -32,6 +40,7 @@ ForwardRule: TypeAlias = Callable[
 ]
 AnyRule = TypeVar("AnyRule", bound=Rule)
 _cached: collections.deque[tuple[dict[Key, Any], Key]] = collections.deque()
+_templates: weakref.WeakValueDictionary[int, Templates] = weakref.WeakValueDictionary()
 
 
 class NotAnOperand(TypeError):
@@ -70,12 +79,14 @@ def _plain(setting: object) -> Any:
     """A setting in Python's own types, which can be part of a key. A tensor of one element stands for a number."""
     if type(setting) is tuple or type(setting) is list:
         return tuple(setting if _SIMPLE.issuperset(map(type, setting)) else map(_plain, setting))
+    if isinstance(setting, symbols.Symbol):
+        return setting if setting.tape is symbols.current() else setting.value
     if isinstance(setting, Tensor) and setting._layout.numel == 1:
         return _number_in(setting)
     return _plain(setting.tolist()) if isinstance(setting, _ARRAYS) else setting
 
 
-class Primitive:
+class Primitive(Sizeless):
     """`planner(plan, *operands, *settings)` is called once for each combination of layouts and settings.
 
     Operands are tensors, Python numbers or None, and reach it as Refs, Scalars and None. A parameter annotated
@@ -91,10 +102,12 @@ class Primitive:
       that axis is in each result. Nothing reads this slot yet.
     """
 
-    def __init__(self, planner: Planner, settings: int = 0, name: str | None = None) -> None:
+    def __init__(self, planner: Planner, settings: int = 0, name: str | None = None, is_traceable: bool = True) -> None:
         self.planner, self.settings, self.name = planner, settings, name or planner.__name__.lstrip("_")
         self.plans: dict[Key, Runnable] = {}
         self.observed_plans: dict[Key, Plan] = {}
+        self.templates, self.is_traceable = Templates(), is_traceable
+        _templates[id(self.templates)] = self.templates
         self.reverse: Rule | None = None
         self.forward: ForwardRule | None = None
         self.batching: Callable[..., object] | None = None
@@ -102,7 +115,7 @@ class Primitive:
 
     def entry(self, on_miss: Callable[[Key, tuple[object, ...]], object]) -> Callable[..., Results]:
         """A native function that runs the cached plan for its arguments, or else calls `on_miss(key, args)`."""
-        bound = self.plans, self.observed_plans, on_miss, self.settings, list
+        bound = self.plans, self.observed_plans, on_miss, self.settings, list, self.templates
         return builtins.builtin("dispatch.dispatch", bound=bound, module=__name__)
 
     @functools.cached_property
@@ -122,25 +135,19 @@ class Primitive:
         for slot in self.number_slots:
             if isinstance(args[slot], Tensor):
                 return self.call(*args[:slot], _number_in(args[slot]), *args[slot + 1 :])
-        key, watching = key[:count] + settings, observer.current()
+        watching, (described, needs) = observer.current(), self._described(key, operands)
+        if watching and symbols.current():
+            return watching(watching.plan_on_tape(self, described, needs, settings), operands)
+        key = key[:count] + settings
         plans: dict[Key, Any] = self.observed_plans if watching else self.plans
-        plan = plans.get(key)
+        plan = plans.get(key) or (None if watching else self._find(key, *operands))
         if plan is None:
-            if watching:
-                with watching.unwatched():
-                    plan = plans[key] = self._plan_for_call(key, operands, settings)
-            else:
-                plan = plans[key] = self._plan_for_call(key, operands, settings).runnable()
-            _remember(plans, key)
+            with observer.unwatched() if watching else contextlib.nullcontext():
+                plan = self._new_plan(key, described, needs, settings, bool(watching))
+            _remember(plans, key, plan)
         return (watching or observer.run_unobserved)(plan, operands)
 
-    def plan(self, operands: Sequence[Operand], needs: Needs, settings: tuple[object, ...]) -> Plan:
-        """Run the planner. The plan is neither encoded nor cached."""
-        plan = Plan(self.name, operands, needs, self, settings)
-        plan.finish(self.planner(plan, *operands, *settings))
-        return plan
-
-    def _plan_for_call(self, key: Key, operands: tuple[object, ...], settings: tuple[object, ...]) -> Plan:
+    def _described(self, key: Key, operands: tuple[object, ...]) -> tuple[list[Operand], Needs]:
         described: list[Operand] = []
         needs = []
         for slot, value in enumerate(operands):
@@ -153,7 +160,42 @@ class Primitive:
             else:
                 described.append(None if value is None else Scalar(slot, number_type(value) or float))
                 needs.append(False)
-        return self.plan(described, tuple(needs), settings).encode()
+        return described, tuple(needs)
+
+    def _new_plan(
+        self, key: Key, operands: list[Operand], needs: Needs, settings: tuple[object, ...], whole: bool
+    ) -> Runnable:
+        """Symbols come here only from another thread's tape, or from a part of a call that no observer sees."""
+        if symbols.current() or any(type(x) is Ref and type(x.layout) is not Layout for x in operands):
+            operands, settings = forms.concrete(forms.mapped((operands, settings), symbols.pinned))
+        with symbols.paused() if symbols.current() else contextlib.nullcontext():
+            plan = self.plan(operands, needs, settings).encode()
+        if not whole and self.is_traceable:
+            values = [x.layout if isinstance(x, Ref) else kind for x, kind in zip(operands, key, strict=False)]
+            self.templates.note_miss(
+                signature_of((*values, *settings), needs), functools.partial(self.on_symbols, plan)
+            )
+        return plan if whole else plan.runnable()
+
+    def plan(self, operands: Sequence[Operand], needs: Needs, settings: tuple[object, ...]) -> Plan:
+        """Run the planner. The plan is neither encoded nor cached."""
+        plan = Plan(self.name, operands, needs, self, settings)
+        plan.finish(self.planner(plan, *operands, *settings))
+        return plan
+
+    @functools.cached_property
+    def _find(self) -> Callable[..., Runnable | None]:
+        return self.templates.finder(lambda _: None)
+
+    def on_symbols(self, plan: Plan, inputs: Inputs) -> Runnable:
+        """Make a plan again, for a template. A planner that tells symbols from ints would make another, and is refused."""
+        layouts = [inputs.symbolic(x.layout) if isinstance(x, Ref) else x and x.type for x in plan.operands]
+        settings = tuple(map(inputs.symbolic, plan.settings))
+        again = self.plan(_operands(layouts), plan.needs, settings).encode().runnable()
+        if not table.is_like(again.table, plan.table):
+            raise TypeError(f"{self.name} plans differently for symbols")
+        again.errors = _Errors(self, tuple(layouts), plan.needs, inputs.key) if again.errors else ()
+        return again
 
     @functools.cached_property
     def operator(self) -> Callable[..., Any]:
@@ -167,6 +209,25 @@ class Primitive:
 
         method: Callable[..., Any] = builtins.as_method(self.entry(miss))
         return method
+
+
+def _operands(layouts: Sequence[Layout | type | None]) -> list[Operand]:
+    """From each tensor's layout, and each number's type."""
+    return [x and (Ref(slot, 0, x) if isinstance(x, Layout) else Scalar(slot, x)) for slot, x in enumerate(layouts)]
+
+
+class _Errors(Record):
+    """The errors of a plan from a template. They name its sizes, and are seldom needed, so the planner is asked then."""
+
+    __slots__ = ("key", "layouts", "needs", "primitive")
+
+    def __init__(self, primitive: Primitive, layouts: tuple[Layout | type | None, ...], needs: Needs, key: Any) -> None:
+        self.primitive, self.layouts, self.needs, self.key = primitive, layouts, needs, key
+
+    def __getitem__(self, step: int) -> Error | None:
+        return (
+            self.primitive.plan(_operands(self.layouts), self.needs, self.key[len(self.layouts) :]).launches[step].error
+        )
 
 
 def primitive(settings: int = 0) -> Callable[[Planner], Callable[..., Results]]:
@@ -216,7 +277,8 @@ def reverse_of(*calls: Callable[..., object]) -> Callable[[AnyRule], AnyRule]:
     return attach
 
 
-def _remember(plans: dict[Key, Runnable], key: Key) -> None:
+def _remember(plans: dict[Key, Runnable], key: Key, plan: Runnable) -> None:
+    plans[key] = plan
     _cached.append((plans, key))
     if len(_cached) > MAX_PLANS:
         _forget_oldest()
@@ -231,6 +293,9 @@ def forget_plans() -> None:
     """Empty the cache of every primitive."""
     while _cached:
         _forget_oldest()
+    for templates in list(_templates.values()):
+        templates.forget()
 
 
+abi.state.remember = abi.immortal(_remember)
 dtypes.on_default_change.append(forget_plans)

@@ -13,6 +13,7 @@ from numbagrad.core.plans.steps import Allocate, Call, Change, Launch, Ref, Scra
 from numbagrad.kernels.gemm import blocking
 from numbagrad.runtime import threads
 from numbagrad.runtime.jit.kernel import Kernel
+from numbagrad.symbols import greater, lesser
 
 _PRODUCT = Kernel("gemm.batched.product")
 _ROUTINES = {
@@ -76,7 +77,7 @@ class Product:
         """The rows and columns of a work item. Whole rows keep each thread on the data that its loops will get."""
         *batch, m, n = self.out.shape
         panel = max(blocking.PANEL_BYTES // self.out.dtype.itemsize, 2 * blocking.DOT_COLUMNS)
-        if math.prod(batch) >= 8 and max(m * n, m * self.a.shape[-1], n * self.a.shape[-1]) <= 65536:
+        if math.prod(batch) >= 8 and greater(m * n, greater(m, n) * self.a.shape[-1]) <= 65536:
             return m, n
         # Each thread reads the whole of the operand that is not split, and has to transpose a B that is by columns.
         of_b = self.a.shape[-1] * n
@@ -84,12 +85,14 @@ class Product:
             return m, panel
         if 2 * n > m and n >= 16 * panel and of_b > 131072:
             return m, panel
-        return min(m, 2 * blocking.TILE_ROWS if m > 48 else 4), n
+        return lesser(m, 2 * blocking.TILE_ROWS if m > 48 else 4), n
 
     def work(self) -> float:
         """Roughly its nanoseconds on one thread."""
         *batch, m, n = self.out.shape
-        return math.prod(batch) * (20 + product_work(max(m, 8) * max(n, 16) * max(self.a.shape[-1], 4), self.out.dtype))
+        return math.prod(batch) * (
+            20 + product_work(greater(m, 8) * greater(n, 16) * greater(self.a.shape[-1], 4), self.out.dtype)
+        )
 
     def lower(self, allocate: Allocate) -> list[Launch]:
         out = self.out
@@ -121,5 +124,5 @@ class Product:
             return launch
         # Spare parts make up for a core that is slower than the rest, but none should repeat much of another's packing.
         pieces = n * out.dtype.itemsize // blocking.BLOCK_BYTES if columns < n else m // 768
-        pieces = min(pieces * outer * inner, int(launch.work // _PART_WORK))
-        return launch._replace(parts_per_thread=max(min(pieces // threads.get_num_threads(), 16), 1))
+        pieces = lesser(pieces * outer * inner, math.floor(launch.work) // _PART_WORK)
+        return launch._replace(parts_per_thread=greater(lesser(pieces // threads.get_num_threads(), 16), 1))

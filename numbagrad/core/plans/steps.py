@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
 from numbagrad.core import dtypes
+from numbagrad.core.forms import Address
 from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_of
 from numbagrad.core.plans.code import Code, kernel_code, native_code
 from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.jit.signature import Parameter, Signature
+from numbagrad.symbols import FloatSymbol, IntSymbol
 
 Error: TypeAlias = Callable[[int], BaseException]
-Word: TypeAlias = int | Code
+Word: TypeAlias = int | Code | Address
 
 
 class Ref(NamedTuple):
@@ -130,14 +132,16 @@ class Step(Protocol):
 
 
 def float_bits(value: float) -> int:
-    """A float64 as a word of a table."""
+    """A float64 as a word of a table. A symbol stays one."""
+    if type(value) is FloatSymbol or type(value) is IntSymbol:
+        return value * 1.0  # type: ignore[return-value]
     bits: int = struct.unpack("q", struct.pack("d", value))[0]
     return bits
 
 
 def aligned(nbytes: int) -> int:
     """Rounded up to a multiple of 64 bytes."""
-    return (nbytes + 63) & -64
+    return (nbytes + 63) // 64 * 64
 
 
 def _leaves(arguments: tuple[object, ...]) -> Iterator[Ref | Scalar]:
@@ -158,7 +162,7 @@ def _rebound(value: object, change: Change) -> Any:
 
 _INTEGER, _FLOAT, _NONE = Parameter("constant", "int64"), Parameter("constant", "float64"), Parameter("none")
 _POINTERS = {dtype: Parameter("pointer", name) for name, dtype in dtypes.BY_NAME.items()}
-_ONLY_INTS = frozenset((int, Code))
+_ONLY_INTS = frozenset((int, IntSymbol, Code))
 _RUN_ALONE = native_code("exclusive.run_alone")
 
 
@@ -189,7 +193,7 @@ class _Packer:
 
     def pack_other(self, value: Any) -> Parameter:
         kind = type(value)
-        if kind is Code:
+        if kind is Code or kind is IntSymbol:
             self.words.append(value)
             return _INTEGER
         if kind is Scalar:

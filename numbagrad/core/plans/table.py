@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from array import array
 from typing import TYPE_CHECKING
 
+from numbagrad.core import forms
+from numbagrad.core.forms import Address
 from numbagrad.core.plans.steps import Launch, Ref, Scalar, Word, aligned
 from numbagrad.runtime import abi, threads  # noqa: F401  (the pool must exist before a plan runs)
+from numbagrad.symbols import greater, hint, lesser
 
 if TYPE_CHECKING:
     from numbagrad.core.plans.plan import Operand, Plan
@@ -21,7 +25,7 @@ _CONSTANT, _DIFFERENTIABLE = map(int, abi.Role)
 
 def parts_of(launch: Launch) -> int:
     """The most parts that a launch's work is worth cutting into."""
-    return max(min(launch.items, int(launch.work // MIN_PART)), 1)
+    return greater(lesser(launch.items, math.floor(launch.work) // MIN_PART), 1)
 
 
 def _operand_words(operand: Operand, written: set[int], need: bool) -> tuple[int, int, int]:
@@ -36,8 +40,8 @@ def _roles(plan: Plan, results: list[Ref], varying: list[Ref]) -> list[int]:
     """Each result's role or port. Ports are dealt out in order, as equal Refs can be different results."""
     if not plan.derivative:
         return [_CONSTANT] * len(results)
-    chosen, roles = set(varying), map(id, plan.derivative.ports or ())
-    return [next(roles, _DIFFERENTIABLE) if result in chosen else _CONSTANT for result in results]
+    roles = map(id, plan.derivative.ports or ())
+    return [next(roles, _DIFFERENTIABLE) if result in varying else _CONSTANT for result in results]
 
 
 def _saved_sources(plan: Plan, results: list[Ref], written: set[int]) -> list[int]:
@@ -63,13 +67,13 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
         words += _operand_words(operand, written, need)
     words += [layout.span for layout in plan.buffers]
     for result, role in zip(results, _roles(plan, results, varying), strict=True):
-        words += (result.slot, result.offset, id(result.layout), role)
+        words += (result.slot, result.offset, Address(result.layout), role)
     words += saved
     # Threads would race on the elements that an overlapping view holds twice.
     racy = written and any(_repeats_elements(plan.operands[slot]) for slot in written)
     position = len(words) + _STEP_WORDS * len(launches)
     arguments: list[Word] = []
-    most_scratch, parallel, work = 0, False, 0.0
+    most_scratch, most_parts, work = 0, 1, 0.0
     for launch in launches:
         parts, scratch = 1 if racy else parts_of(launch), aligned(launch.scratch)
         words += (
@@ -81,7 +85,7 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
             scratch,
         )
         arguments += launch.words
-        most_scratch, parallel, work = max(most_scratch, scratch), parallel or parts > 1, work + launch.work
+        most_scratch, most_parts, work = greater(most_scratch, scratch), greater(most_parts, parts), work + launch.work
     words[:_HEADER_WORDS] = (
         len(plan.operands),
         len(plan.buffers),
@@ -90,13 +94,22 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
         len(saved),
         len(launches),
         most_scratch,
-        parallel,
-        work >= MIN_WITHOUT_GIL,
-        id(plan.derivative) if plan.derivative else 0,
+        lesser(most_parts - 1, 1),
+        lesser(math.floor(work) // MIN_WITHOUT_GIL, 1),
+        Address(plan.derivative) if plan.derivative else 0,
         plan.elementwise and not plan.derivative,
     )
-    return array("q", words + arguments).tobytes()  # type: ignore[type-var]  # it takes anything with `__index__`
+    return forms.words(words + arguments)
 
 
 def _repeats_elements(operand: Operand) -> bool:
     return isinstance(operand, Ref) and not operand.layout.contiguous and operand.layout.may_overlap
+
+
+def is_like(symbolic: bytes, table: bytes) -> bool:
+    """Whether a table on symbols has the words of another, but for the addresses of objects."""
+    if type(symbolic) is not forms.Words:
+        return symbolic == table
+    pairs = zip(symbolic, array("q", table), strict=False)
+    plain = [word if type(x) is Address else hint(x) for x, word in pairs]
+    return len(symbolic) * abi.WORD == len(table) and forms.words(plain) == table

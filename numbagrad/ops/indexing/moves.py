@@ -10,6 +10,7 @@ from numbagrad.core.layout import Shape, broadcast_shapes, broadcast_strides, la
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.steps import Ref
 from numbagrad.runtime.jit.kernel import Kernel
+from numbagrad.symbols import lesser
 
 _LOCATE = Kernel("indexing.gather_scatter.locate")
 _READ = Kernel("indexing.gather_scatter.mover", mode="set", reads=True)
@@ -117,7 +118,7 @@ def _cut(axes: list[Axis], itemsize: int) -> tuple[int, int]:
     best, most = (0, axes[0][0]), 1
     for i, (extent, stride, _, _) in enumerate(axes):
         chunk = -(-_MIN_CHUNK_BYTES // (stride * itemsize)) if stride else extent
-        if most < min(extent // chunk, _ENOUGH_ITEMS):
+        if most < lesser(extent // chunk, _ENOUGH_ITEMS):
             best, most = (i, chunk), extent // chunk
     return best
 

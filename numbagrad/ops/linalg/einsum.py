@@ -1,6 +1,5 @@
 """Sums of products over labelled axes: `einsum` and `tensordot`, on the matrix product."""
 
-import functools
 import itertools
 import math
 import string
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
+from numbagrad import symbols
 from numbagrad.core.dtypes import promote_types
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, wrap_dim
@@ -171,7 +171,7 @@ def _needed(labels: Sequence[int], operands: list[list[int]], skipped: Labels, r
     return [label for label in dict.fromkeys(labels) if label in others]
 
 
-@functools.lru_cache(maxsize=1024)
+@symbols.cached(1024)
 def _recipe(equation: str, *shapes: Shape) -> _Recipe:
     operands, result = _parse(equation, shapes)
     sizes, steps = _sizes(operands, shapes), []
@@ -246,7 +246,7 @@ def einsum(*args: Any) -> Tensor:
     return tensors[0] if recipe.order is None else tensors[0].permute(recipe.order)
 
 
-@functools.lru_cache(maxsize=1024)
+@symbols.cached(1024)
 def _pairing(a: Shape, b: Shape, *dims: Labels) -> tuple[tuple[Labels, Labels, Labels], list[tuple[int, int]]]:
     """The labels that contract two lists of dims, and the pairs of them in which an extent of 1 broadcasts."""
     first, second = ([wrap_dim(dim, len(shape)) for dim in listed] for listed, shape in zip(dims, (a, b), strict=True))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagrad import symbols
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, broadcast_shapes, padded, wrap_dim
@@ -170,7 +171,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: f
     return _scaled_sum.call(input.to(dtype), product.to(dtype), beta, alpha)
 
 
-@functools.lru_cache(maxsize=1024)
+@symbols.cached(1024)
 def _interleaved(left: Shape, right: Shape) -> tuple[tuple[Labels, Labels, Labels], Shape]:
     """Labels that make the axes of two shapes alternate, from the last, and the shape with each pair merged."""
     rank, labels = max(len(left), len(right)), (range(-2 * len(left), 0, 2), range(1 - 2 * len(right), 0, 2))

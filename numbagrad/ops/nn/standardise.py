@@ -2,7 +2,6 @@
 shift. Contiguous rows and planes have kernels. Generated loops do the rest, in a few more passes.
 """
 
-import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -23,6 +22,7 @@ from numbagrad.ops.reduce.moments import deviations
 from numbagrad.ops.reduce.planning import Reduction, identity
 from numbagrad.ops.shape.views import reshaped
 from numbagrad.runtime.jit.kernel import Kernel
+from numbagrad.symbols import greater, lesser
 
 _ROWS, _ROWS_BACKWARD = Kernel("nn.normalisation.rows"), Kernel("nn.normalisation.rows_backward")
 _PLANES, _PLANES_BACKWARD = Kernel("nn.normalisation.planes"), Kernel("nn.normalisation.planes_backward")
@@ -30,8 +30,7 @@ _LONGEST_ROW = 2**18  # beyond this, a row is better shared among the threads
 _SAMPLED = 2**16  # from this size on, loops take the rough centre from an eighth of the input
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Geometry:
+class Geometry(NamedTuple):
     """The input is seen as `over.shape`, in which weight and bias have the shape `affine`.
 
     `rows` chooses the kernel for rows. `planes` chooses the kernel for planes, and holds its sizes. Otherwise, and
@@ -211,7 +210,7 @@ def _backward_by_rows(
     plan: Plan, g: Ref, x: Ref, weight: Ref, stats: Statistics, out: Ref, geometry: Geometry
 ) -> list[Ref]:
     rows, n = x.shape
-    band = max(8, 4096 // n, min(-(-rows // 16), 256))
+    band = greater(greater(8, 4096 // n), lesser(-(-rows // 16), 256))
     items = -(-rows // band)
     partials = plan.empty((items, n), x.dtype), plan.empty((items, n), x.dtype)
     arguments = g, x, weight, stats, out, partials, (rows, band, n, geometry.centred)

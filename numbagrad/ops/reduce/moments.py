@@ -43,7 +43,7 @@ def _std_backward(g: Expr, x: Expr, mean: Expr, freedom: Expr, std: Expr) -> Exp
 def _dispersion(plan: Plan, x: Ref, dim: Dims, keepdim: bool, correction: float, name: str) -> Ref:
     require_floating(name, x.dtype)
     plan.name, over = name, Reduction(x.shape, dim, keepdim)
-    freedom = float(max(over.count - correction, 0))
+    freedom = max(over.count - correction, 0) * 1.0
     if not freedom:
         warnings.warn(
             f"{name}(): {over.count} elements with correction {correction} leave no degrees of freedom", stacklevel=2

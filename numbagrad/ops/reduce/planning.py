@@ -1,9 +1,8 @@
 """What the planners of reductions share: the shapes involved, and the loop that spreads a gradient back over them."""
 
-import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Dims, Shape, layout_following, wrap_dims
@@ -17,18 +16,36 @@ from numbagrad.ir.expr import Expr, cast
 Value = TypeVar("Value", bound=Expr | tuple[Expr, ...])
 
 
-class Reduction:
+class _Shapes(NamedTuple):
+    shape: Shape
+    axes: tuple[int, ...]
+    keepdim: bool
+
+
+class Reduction(_Shapes):
     """The shapes involved in reducing some axes of `shape`.
 
     Loops store totals in the `kept` shape, which has 1 for those axes. The caller gets the `wanted` shape, which lacks
-    them unless `keepdim`. Each total is of `count` elements.
+    them unless `keepdim`.
     """
 
-    def __init__(self, shape: Shape, dim: Dims, keepdim: bool = True) -> None:
-        self.shape, self.axes = shape, wrap_dims(dim, len(shape))
-        self.kept = tuple([1 if axis in self.axes else n for axis, n in enumerate(shape)])
-        self.wanted = self.kept if keepdim else tuple([n for axis, n in enumerate(shape) if axis not in self.axes])
-        self.count = math.prod([shape[axis] for axis in self.axes])
+    __slots__ = ()
+
+    def __new__(cls, shape: Shape, dim: Dims, keepdim: bool = True) -> Self:
+        return tuple.__new__(cls, (shape, wrap_dims(dim, len(shape)), bool(keepdim)))
+
+    @property
+    def kept(self) -> Shape:
+        return tuple([1 if axis in self.axes else n for axis, n in enumerate(self.shape)])
+
+    @property
+    def wanted(self) -> Shape:
+        return self.kept if self.keepdim else tuple([n for axis, n in enumerate(self.shape) if axis not in self.axes])
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """How many elements each total is of."""
+        return math.prod([self.shape[axis] for axis in self.axes])
 
     def position(self) -> Index:
         """Each element's flat index among those that it is reduced with."""
@@ -79,8 +96,7 @@ def require_floating(name: str, dtype: dtypes.dtype, error: type[Exception] = Ru
         raise error(f"{name}(): expected a floating point dtype, but got {dtype}")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Spread:
+class Spread(NamedTuple):
     """A reduction's gradient as one differentiable loop over the input's shape: `spread(grad, *others, Spread(...))`.
 
     Each operand is a number, or has the input's shape, the result's or none. The first gives the dtype. If `indexed`,

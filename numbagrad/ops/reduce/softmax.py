@@ -108,7 +108,7 @@ def _normalised_exp_reverse(needs: Needs, grad: Tensor, out: Tensor, *, dim: int
 @primitive(settings=2)
 def _softmax_backward(plan: Plan, grad: Ref, out: Ref, dim: int, mode: Mode) -> Ref:
     over, result = Reduction(out.shape, dim), plan.empty(out.shape, out.dtype)
-    if _in_rows(out, over) and out.dtype is out.dtype.arithmetic and grad.layout is out.layout:
+    if _in_rows(out, over) and out.dtype is out.dtype.arithmetic and grad.layout == out.layout:
         rows = out.numel // over.count
         arguments = grad, out, result, over.count, int(mode)
         plan.launch(_ROWS_BACKWARD, *arguments, writes=(result,), items=rows, work=0.06 * out.layout.span + 4 * rows)

@@ -32,7 +32,7 @@ def _inferred(shape: Shape, numel: int) -> Shape:
     if -1 in shape and not known and not numel:
         raise RuntimeError(f"the -1 in {list(shape)} is ambiguous: any size gives an empty tensor")
     result = tuple([numel // (known or 1) if extent == -1 else extent for extent in shape])
-    if math.prod(result) != numel or min(shape, default=0) < -1:
+    if math.prod(result) != numel or any(extent < -1 for extent in shape):
         raise RuntimeError(f"the shape {list(shape)} is invalid for input of size {numel}")
     return result
 

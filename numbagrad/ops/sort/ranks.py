@@ -45,6 +45,10 @@ def _sort_smallest(count: int, rows: NDArray[np.generic], _: NDArray[np.generic]
     rows[..., :count].sort()
 
 
+def _partition(rank: int, rows: NDArray[np.generic], _: NDArray[np.generic]) -> None:
+    rows.partition(rank)
+
+
 def _by_sorting(plan: Plan, x: Ref, descending: bool, first: int, last: int) -> Ref:
     """NumPy's sort of plain integers is its fastest by far, and positions in their low bits make it stable."""
     packed, n = plan.empty(x.shape, dtypes.int64), x.shape[-1]
@@ -65,7 +69,7 @@ def _by_partition(plan: Plan, x: Ref, descending: bool, first: int, last: int) -
     """A single rank, which NumPy's partition finds without sorting the row."""
     keys, out = _keys_to_read(plan, x, descending), plan.empty((*x.shape[:-1], 1), dtypes.int64)
     parted = plan.copy(keys)
-    plan.callback(lambda parted, _: parted.partition(first), [parted], [parted])
+    plan.callback(functools.partial(_partition, first), [parted], [parted])
     plan.launch(_LOCATE, keys, parted, x.shape[-1], first, out, writes=(out,), items=out.numel, work=0.3 * x.numel)
     return out
 

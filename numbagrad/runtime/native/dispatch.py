@@ -1,6 +1,8 @@
 """Calling a primitive: find the plan for the operands' layouts, and run it. This is the whole path of `x * y`."""
 
-from numbagrad.runtime.jit.dialect import call, inline, words
+from numbagrad.runtime.abi import WORD
+from numbagrad.runtime.checks import LENGTH
+from numbagrad.runtime.jit.dialect import call, inline, word, words
 from numbagrad.runtime.native import python
 from numbagrad.runtime.native.python import as_layout, as_object, as_tensor, call_with, is_tensor, items, retain, state
 
@@ -25,8 +27,14 @@ def is_stale_view(value: int) -> bool:
     return view.base_node != state().false and view.base_node != as_tensor(view.base).node
 
 
+@inline
+def from_template(families: int, key: int, argv: int, operands: int, cache: int) -> int:
+    """`templates.instantiate`, which is loaded with the first template."""
+    return call(state().instantiate, (families, key, argv, operands, cache)) if words(families + LENGTH)[0] else 0
+
+
 def dispatch(primitive: int, argv: int, argc: int) -> int:
-    """A builtin function. `primitive` is (plans, observed plans, on_miss, number of settings, the type `list`)."""
+    """A builtin function, bound to (plans, observed plans, on_miss, number of settings, the type `list`, templates)."""
     on_miss, settings, list_type = items(primitive)[2], items(primitive)[3], items(primitive)[4]
     operands = argc - python.int_value(settings)
     tracking = python.context_value(state().grad_mode) == state().true
@@ -46,15 +54,19 @@ def dispatch(primitive: int, argv: int, argc: int) -> int:
                 return python.swap(key, 0)
         items(key)[i] = retain(operand_key(value, tracking))
     observer = python.context_value(state().observer)
-    plan = python.dict_item(items(primitive)[0 if observer == state().none else 1], key)
+    plans, plan = items(primitive)[0 if observer == state().none else 1], 0
+    if not state().symbolic_calls:  # hashing a key would pin its symbols
+        plan = retain(python.dict_item(plans, key))
+        if not plan and observer == state().none and not python.error_occurred():
+            plan = from_template(items(primitive)[5], key, argv, operands, plans)
     result: int
     if not plan:
         result = call_with(on_miss, key, argv, argc)
     elif observer != state().none:
         result = call_with(observer, plan, argv, operands)
     else:
-        result = call(state().run, (retain(plan), argv))
-        python.decref(plan)
+        result = call(state().run, (plan, argv))
+    python.decref(plan)
     python.decref(key)
     return result
 
@@ -62,3 +74,10 @@ def dispatch(primitive: int, argv: int, argc: int) -> int:
 def run(_: int, argv: int, argc: int) -> int:
     """The builtin `run(plan, operands)`. The caller vouches that the tuple of operands fits the plan."""
     return call(state().run, (words(argv)[0], python.address_of_items(words(argv)[1])))
+
+
+def find(bound: int, argv: int, argc: int) -> int:
+    """A builtin `find(key, *operands)`, bound to (families, on_miss). Where no template fits, it is `on_miss(key)`."""
+    key = words(argv)[0]
+    result = from_template(items(bound)[0], key, argv + WORD, argc - 1, word(0))
+    return result if result or python.error_occurred() else python.call_one(items(bound)[1], key)

@@ -1,0 +1,21 @@
+"""Numbers that stand for any size. Code that runs on them leaves its arithmetic and its branches on a tape."""
+
+from numbagrad.symbols.numbers import (
+    FloatSymbol,
+    IntSymbol,
+    Symbol,
+    apply,
+    as_index,
+    cached,
+    evaluator,
+    float_from_bits,
+    greater,
+    hint,
+    lesser,
+    pinned,
+    symbol_for,
+    term_of,
+)
+from numbagrad.symbols.tape import Guarding, Tape, current, guarding, paused
+
+__effects__ = "observed"
