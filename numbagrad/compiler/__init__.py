@@ -28,20 +28,23 @@ def compile(
     the Python values that it read stay the same. The result's `explain()` prints its kernels and guards.
 
     What cannot be replayed safely runs uncompiled, with one `CompileWarning`; with `fullgraph=True` it raises
-    `Unsupported`. With `disable=True` the result is `model` itself. `dynamic`, `backend`, `mode` and `options` tune
-    PyTorch's compiler: they are accepted, and change nothing.
+    `Unsupported`. With `disable=True` the result is `model` itself. `backend`, `mode` and `options` tune PyTorch's
+    compiler: they are accepted, and change nothing.
+
+    Once a size or a Python number has had three values, one program serves them all. With `dynamic=True` it takes two,
+    and with `dynamic=False` each gets a program of its own.
 
     >>> affine = numbagrad.compile(lambda x: 2 * x + 1)
     >>> affine(numbagrad.ones(2)), affine(numbagrad.zeros(2))
     (tensor([3., 3.]), tensor([1., 1.]))
     """
     if model is None:
-        return lambda function: compile(function, fullgraph=fullgraph, disable=disable)
+        return lambda function: compile(function, fullgraph=fullgraph, dynamic=dynamic, disable=disable)
     if not callable(model):
         raise TypeError(f"compile expects a function or a Module, but got {type(model).__name__}")
     if disable:
         return model
-    compiled = Compiled(model, fullgraph)
+    compiled = Compiled(model, fullgraph, dynamic)
     as_module = purity.member_of(type(model), "__compiled_as__")
     return as_module(model, compiled) if as_module else compiled
 

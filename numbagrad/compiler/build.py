@@ -32,20 +32,24 @@ class Built(dict[object, Program]):
     def program_for(self, name: str, trace: Trace) -> Program:
         """Build one, unless an earlier recording had the same steps."""
         with collector_paused():
-            buffers = {slot: origin for slot, origin in enumerate(trace.origins) if isinstance(origin, Layout)}
-            slots = tuple(trace.operands), tuple(buffers.items()), tuple(trace.outputs)
+            slots = tuple(trace.operands), tuple(_buffers(trace).items()), tuple(trace.outputs)
             key = name, trace.steps, slots, threads.get_num_threads()
-            program = self.get(key) or self.setdefault(key, _build(name, trace, buffers))
+            program = self.get(key) or self.setdefault(key, program_of(name, trace).encode())
         for oldest in list(self)[:-MAX_SHARED]:
             self.pop(oldest, None)
         release_idle()
         return program
 
 
-def _build(name: str, trace: Trace, buffers: dict[int, Layout]) -> Program:
+def _buffers(trace: Trace) -> dict[int, Layout]:
+    return {slot: origin for slot, origin in enumerate(trace.origins) if isinstance(origin, Layout)}
+
+
+def program_of(name: str, trace: Trace, lowered: bool = True) -> Program:
+    """Run the passes. The program is not encoded."""
+    buffers = _buffers(trace)
     outputs = {slot: buffers[slot] for slot in sorted(slots_of(trace.outputs))}
     draft = optimised(trace.steps, buffers, slots_of(trace.operands), set(outputs))
     program = Program(name, draft, trace.operands, outputs)
-    program.finish(list(map(program.own, trace.outputs)))
-    program.encode()
+    program.finish(list(map(program.own, trace.outputs)), lowered)
     return program

@@ -1,10 +1,13 @@
 """One call of a function, run for real while it is recorded, and the verdict on whether it can be replayed."""
 
+import builtins
 import dataclasses
+import math
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+from numbagrad import symbols
 from numbagrad.autograd import trees
 from numbagrad.compiler.backward.history import Copier, History
 from numbagrad.compiler.build import Built, collector_paused
@@ -12,15 +15,18 @@ from numbagrad.compiler.capture.items import without_items
 from numbagrad.compiler.capture.leaves import Leaf
 from numbagrad.compiler.capture.recorder import Argument, Fixed, Guarded, Live, Trace
 from numbagrad.compiler.capture.results import Results
+from numbagrad.compiler.capture.symbolic import on_tape, settle_container, settle_new_objects, settle_tensor
+from numbagrad.compiler.capture.variation import Symbolised, Variation
 from numbagrad.compiler.capture.witness import Witness
 from numbagrad.compiler.guards import purity
 from numbagrad.compiler.guards.facts import ANY, Facts, Source
-from numbagrad.compiler.guards.places import Data, Elements, Place, holds_tensors
+from numbagrad.compiler.guards.places import Change, Data, Elements, Place, holds_tensors, is_number
 from numbagrad.compiler.guards.signature import Signature
 from numbagrad.compiler.guards.tracer import Tracer
-from numbagrad.core import dtypes
+from numbagrad.core import dtypes, forms
 from numbagrad.core.layout import Layout
 from numbagrad.core.modes import is_grad_enabled
+from numbagrad.core.plans.keys import Inputs
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime import abi
 from numbagrad.runtime.checks import Check
@@ -69,6 +75,8 @@ class Recording:
     conditions: dict[Guarded, bool]
     live: dict[Live, float]
     deferred: list[tuple[Callable[[Any], object], int]]
+    values: tuple[object, ...]  # those of the signature, for the arguments and then the places
+    inputs: Inputs | None  # if some of them were symbols
     is_handled: bool  # whether an error must undo the replay: the function has a handler, or has done part of its work
 
 
@@ -106,18 +114,30 @@ class Capture:
         kwargs: dict[str, object],
         places: Collection[object],
         built: Built,
+        variation: Variation,
+        may_be_general: bool,
     ) -> None:
         self.refusal: Refusal | None = None
         self.recording: Recording | None = None
         self.more_places: list[object] = []
+        self.more_counters: list[object] = []
         self.places, self.built, self.signature = places, built, Signature()
         self.carried: dict[object, tuple[Place, Any, object]] = {}  # by identity, with their contents and description
+        self.constants: set[object] = set()  # the places whose numbers have been met
         self.before: dict[int, _State] = {}
         self.tracer = Tracer(self._refuse_at, self._carry)
         self.reach, self.witness = self.tracer.reach, Witness(self.tracer, self.refuse)
         self.facts: Facts = self.reach.facts
-        with collector_paused():  # a finaliser would look like code of the function's
-            self._run(function, args, kwargs)
+        self.variation = variation
+        self.inputs: Symbolised | None = None
+        try:
+            with collector_paused():  # a finaliser would look like code of the function's
+                self.tracer.safely(self._describe, args, kwargs, may_be_general)
+                (self._run if self.inputs is None else self._run_on_symbols)(function, args, kwargs)
+        except BaseException:
+            self.close()
+            raise
+        self.is_general = self.inputs is not None
 
     def close(self) -> None:
         """Release the user's objects now. The parts that hold them are in cycles, and would wait for the collector."""
@@ -133,27 +153,79 @@ class Capture:
         if lasting and not self.witness.is_given_up:
             self.witness.is_given_up = True
             self.tracer.give_up()
+            if self.inputs and symbols.current() is self.inputs.tape:  # the code to come may not take symbols
+                symbols.stop()
+                self._settle()
+                settle_new_objects()
+
+    def _describe(self, args: tuple[object, ...], kwargs: dict[str, object], may_be_general: bool) -> None:
+        signature, variation = self.signature, self.variation
+        self.kind = is_grad_enabled(), signature.describe_call(args, kwargs)
+        self.sources = [variation.note(self.kind, i, value) for i, value in enumerate(signature.values)]
+        if may_be_general and variation.is_general(self.kind):
+            self.inputs = Symbolised()
+            self.tracer.on_name = self.inputs.stand_in
+
+    def _run_on_symbols(
+        self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> None:
+        assert self.inputs
+        with on_tape(self.inputs.tape):
+            try:
+                numbers = iter(self._symbolise(0, self.sources))
+                args = tuple([next(numbers) if is_number(x) else x for x in args])
+                self._run(function, args, {name: next(numbers) if is_number(x) else x for name, x in kwargs.items()})
+            finally:
+                self._settle()
+        self.result = forms.concrete(self.result)
+
+    def _symbolise(self, first: int, sources: Sequence[Any], varies: bool = False) -> list[object]:
+        """Make symbols of the signature's values from one on. Tensors take theirs, and the numbers are returned."""
+        assert self.inputs
+        values, numbers = self.signature.values, []
+        tensors = iter(self.signature.tensors[sum(isinstance(x, Layout) for x in values[:first]) :])
+        for value, source in zip(values[first:], sources, strict=True):
+            made = self.inputs.of(value, source, varies)
+            if isinstance(made, Layout):
+                next(tensors)._layout = made
+            else:
+                numbers.append(made)
+        return numbers
+
+    def _settle(self) -> None:
+        """Take symbols out of all that was there before the call."""
+        assert self.inputs
+        self.inputs.put_back()
+        for tensor in (*self.signature.tensors, *[x.tensor for x in self.witness.holders.values()]):
+            settle_tensor(tensor)
+        places = [place for place, _, _ in self.carried.values()]
+        for fact in self.facts.facts if not self.recording else ():
+            places += [fact.place] if fact.place else []
+            if fact.kind is Check.ENTRIES:
+                settle_container(fact.subject)
+        for place in places:
+            if (plain := forms.concrete(now := place.get())) is not now:
+                place.set(plain)
 
     def _run(self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         mode, clock = is_grad_enabled(), abi.state.clock
-        self.tracer.safely(self._begin, function, args, kwargs)
+        self.tracer.safely(self._begin, function)
         try:
             with self.witness, self.tracer:
                 result = function(*args, **kwargs)
             if not self.tracer.has_seen_calls:
                 self.refuse("was called by a debugger, where no code can be followed", lasting=False)
-        except BaseException:
-            self.close()
-            raise
+        finally:
+            if self.inputs:
+                self.inputs.put_back()
         if is_grad_enabled() != mode:
             self.refuse("leaves the grad mode changed")
         if not self.witness.is_given_up:
             self.tracer.safely(self._conclude, (args, kwargs), result, clock)
         self.result = without_items(result, set()) if self.witness.has_items else result
 
-    def _begin(self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+    def _begin(self, function: Callable[..., object]) -> None:
         signature, where = self.signature, definition_of(function) or "its arguments"
-        signature.describe_call(args, kwargs)
         self.given = list(signature.parts)
         self._add_arguments()
         self.facts.item(Source("the default dtype", None), vars(dtypes), "_default")
@@ -175,11 +247,37 @@ class Capture:
 
     def _carry(self, place: Place, value: object) -> bool:
         """Whether an earlier call replaced the tensors in this place. If so, those that it holds become arguments."""
+        if place.identity in self.carried:
+            return True
+        if is_number(value):
+            return self._carry_number(place, value)
         if place.identity not in self.places or not (value is None or holds_tensors(value)):
             return False
-        if place.identity not in self.carried:
-            self.carried[place.identity] = place, value, self.signature.describe(value)
-            self._add_arguments()
+        first = len(self.signature.values)
+        self.carried[place.identity] = place, value, self.signature.describe(value)
+        values = enumerate(self.signature.values[first:])
+        sources = [self.variation.note(self.kind, (place.identity, i), layout) for i, layout in values]
+        if self.inputs:
+            self._symbolise(first, sources)
+        self._add_arguments()
+        return True
+
+    def _carry_number(self, place: Place, number: object) -> bool:
+        """The same for a number that keeps changing. A symbol takes its place for the length of the call."""
+        if place.identity in self.constants or isinstance(number, symbols.Symbol):
+            return False
+        self.constants.add(place.identity)
+        (alone := Signature()).describe_whole(number)
+        source, is_counter = (
+            self.variation.note(self.kind, place.identity, *alone.values),
+            place.identity in self.variation.counters,
+        )
+        if not (self.inputs and (source.varying or is_counter)):
+            return False
+        description = self.signature.describe_whole(number)
+        (symbol,) = self._symbolise(len(self.signature.values) - 1, [source], is_counter)
+        self.carried[place.identity] = place, number, description
+        self.inputs.replace(place, symbol)
         return True
 
     def _conclude(self, arguments: tuple[tuple[object, ...], dict[str, object]], result: object, clock: int) -> None:
@@ -196,7 +294,7 @@ class Capture:
             self.refuse("sets the data of a tensor, and returns one that is still to be differentiated")
         self._settle_hyperparameters()
         self._check_facts()
-        if self.refusal or self.more_places:
+        if self.refusal or self.more_places or self.more_counters:
             return
         given = [*signature.tensors, *signature.containers]
         handled = {kind: late for kind, late in witness.handlers.items() if kind == "try" or self.reach.has_managers}
@@ -227,6 +325,8 @@ class Capture:
             conditions=witness.conditions,
             live=witness.live,
             deferred=[(method, self.facts.hand_over(owner)) for method, owner in witness.deferred],
+            values=tuple(signature.values),
+            inputs=self.inputs,
             is_handled=bool(handled) or witness.raises_late or len(witness.dropped) > 1,
         )
 
@@ -265,8 +365,10 @@ class Capture:
                     self.refuse("sets the data of a tensor to that of another")
             elif list(map(id, now)) != list(map(id, was)) if type(place) is Elements else now is not was:
                 stores[place] = now
-                if now is not None and not holds_tensors(now):
-                    self.refuse(f"replaces a tensor with a {purity.name_of(type(now))}")
+                if not (is_number(now) if is_number(was) else now is None or holds_tensors(now)):
+                    self.refuse(
+                        f"replaces a {'number' if is_number(was) else 'tensor'} with a {purity.name_of(type(now))}"
+                    )
         return stores
 
     def _changed_grads(self, results: Results) -> list[NewGrad]:
@@ -325,6 +427,16 @@ class Capture:
             for name in witness.deferred_writes & table.positions.keys():
                 table.fact.expected[table.positions[name]] = ANY
 
+    def _can_count(self, change: Change) -> bool:
+        """Whether the call has changed a number that the next recording could take as a symbol."""
+        identity, variation = change.place.identity, self.variation
+        return change.is_of_a_number and identity in self.constants - variation.counters and self.takes_symbols
+
+    @property
+    def takes_symbols(self) -> bool:
+        """Only `type` can tell a symbol from a number."""
+        return self.variation.patience < math.inf and not self.facts.has_item(vars(builtins), "type")
+
     def _check_facts(self) -> None:
         """A fact that no longer holds is a side effect, unless the call has only replaced tensors."""
         for table in self.reach.tables if not self.witness.deferred else ():
@@ -334,6 +446,8 @@ class Capture:
             for (path, line), change in fact.changes():
                 if change and change.can_be_carried and change.place.identity not in self.places:
                     self.more_places.append(change.place.identity)
+                elif change and self._can_count(change):
+                    self.more_counters.append(change.place.identity)
                 else:
                     settles = change is not None and change.may_settle
                     self._refuse_at(f"changes `{path}`", line, lasting=line is not None and not settles)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from numbagrad.compiler.build import Built
 from numbagrad.compiler.call import Capture, Refusal, definition_of
+from numbagrad.compiler.capture.variation import Variation
 from numbagrad.compiler.explain import explain
 from numbagrad.compiler.guards import opcodes, purity
 from numbagrad.compiler.guards.facts import Facts, Source, check
@@ -30,10 +31,13 @@ T = TypeVar("T")
 
 MAX_KINDS = 32  # of arguments: shapes, dtypes and Python values
 MAX_VARIANTS = 6  # for one kind, such as training and evaluation
+MAX_GENERAL = 12  # likewise, of those for any sizes: a size of 1 and each branch on a size make another
+SETTLED = 32  # calls in a row with the same sizes, after which they get a program of their own
 MAX_REFUSALS = 3  # in a row for one kind, which leaves room for state that is set up lazily
 MAX_PLACES = 100_000
 # Each recording spends one credit and each replay earns a little, so recording never becomes the main cost.
 MAX_CREDIT, CREDIT_PER_REPLAY = 48.0, 0.02
+GENERAL_COST = 3  # credits, for a recording on symbols
 _plain_key = builtins.builtin("arguments.plain_key")
 
 
@@ -51,14 +55,28 @@ class Compiled:
     # Its own state is in slots, which guards pass over. Its `__dict__` is the user's, as a function's is.
     __slots__ = (
         *("__dict__", "__weakref__", "_built", "_changed", "_credit", "_lock", "_places", "_refused", "_unsettled"),
-        *("fullgraph", "recordings", "refusals", "replays", "uncompiled"),
+        *(
+            "_latest",
+            "_streak",
+            "_variation",
+            "dynamic",
+            "general",
+            "fullgraph",
+            "recordings",
+            "refusals",
+            "replays",
+            "uncompiled",
+        ),
     )
 
-    def __init__(self, function: Callable[..., object], fullgraph: bool) -> None:
+    def __init__(self, function: Callable[..., object], fullgraph: bool, dynamic: bool | None = None) -> None:
         if type(function) in purity.PYTHON_CALLABLES:
             functools.update_wrapper(self, function, updated=())
-        self.uncompiled, self.fullgraph = function, fullgraph
+        self.uncompiled, self.fullgraph, self.dynamic = function, fullgraph, dynamic
         self.replays: dict[object, list[Replay]] = {}
+        self.general: dict[object, list[Replay]] = {}  # those for any sizes, by the first part of the key
+        self._variation, self._streak = Variation(dynamic), 0
+        self._latest: object = None  # the sizes of a general replay, which `_streak` calls in a row have had
         self.refusals: dict[Refusal, None] = {}
         self.recordings = 0  # how many calls have been recorded
         self._refused: collections.Counter[object] = collections.Counter()
@@ -75,7 +93,7 @@ class Compiled:
         module, name = vars(self).get("__module__"), vars(self).get("__qualname__", "<")
         if module in sys.modules and "<" not in name and _resolve(f"{module}:{name}") is self:
             return name
-        return Compiled, (self.uncompiled, self.fullgraph)
+        return Compiled, (self.uncompiled, self.fullgraph, self.dynamic)
 
     def guard_with(self, facts: Facts, source: Source) -> object:
         """Have an enclosing compiled function guard and follow the uncompiled function, which is what it will run."""
@@ -93,15 +111,18 @@ class Compiled:
                 hash(key)
             except Exception as error:
                 return self._fall_back(f"has arguments that cannot be described: {error!r}", args, kwargs)
-        for replay in self.replays.get(key, ()):
+        replays = self.replays.get(key, ())
+        for replay in (*replays, *self.general.get(key[0], ())) if self.general else replays:
             objects = check(replay.address)
             if type(objects) is int:
                 self._changed = replay.guard.sources[objects]
                 continue
-            given = replay.with_carried(objects, (args, kwargs)) if replay.carries else tensors
-            result = (
-                MISS if given is None else replay.run(objects, given, containers, watching or observer.run_unobserved)
-            )
+            given, sizes = replay.with_carried(objects, (args, kwargs)) if replay.carries else (tensors, key)
+            if given is None:
+                continue
+            if replay.general and self._has_settled(sizes):
+                return self._record(key, args, kwargs, may_be_general=False)
+            result = replay.run(objects, given, containers, watching or observer.run_unobserved, sizes)
             if result is OVERLAP:
                 return self._fall_back("writes a tensor that shares memory with another input", args, kwargs)
             if result is UNCOMPILED:
@@ -113,20 +134,25 @@ class Compiled:
                 if self._unsettled:
                     self._unsettled.pop(key, None)
                 return result
-        return self._record(key, args, kwargs)
+        return self._record(key, args, kwargs, may_be_general=not watching)
+
+    def _has_settled(self, sizes: object) -> bool:
+        """Whether the sizes have stopped changing, so that a program for them alone is worth its recording."""
+        self._streak, self._latest = self._streak + 1 if sizes == self._latest else 0, sizes
+        return self._streak == SETTLED and self._credit >= 1
 
     def _try_out(self, replay: Replay, key: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         """A scheduler's step is not followed, and can run the user's code. That must not change what the call reads."""
         result = self.uncompiled(*args, **kwargs)
         replay.is_on_trial = False
         if type(failure := check(replay.address)) is int and not replay.guard.is_about_gradients(failure):
-            self.replays[key] = [other for other in self.replays.get(key, ()) if other is not replay]
+            self._drop(lambda other: other is replay)
             self._refused[key] = MAX_REFUSALS
             path, line = replay.guard.sources[failure]
             self._report(Refusal(f"changes `{path}`", line, True), key)
         return result
 
-    def _record(self, key: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    def _record(self, key: Any, args: tuple[object, ...], kwargs: dict[str, object], may_be_general: bool) -> object:
         if not opcodes.UNDERSTOOD:
             return self._fall_back(f"needs guards for the bytecode of Python {sys.version.split()[0]}", args, kwargs)
         if max(self._refused[key], self._unsettled[key]) >= MAX_REFUSALS:
@@ -139,7 +165,8 @@ class Compiled:
             return self.uncompiled(*args, **kwargs)
         try:
             self._credit, self.recordings = min(self._credit, MAX_CREDIT) - 1, self.recordings + 1
-            capture = Capture(self.uncompiled, args, kwargs, self._places, self._built)
+            capture = Capture(self.uncompiled, args, kwargs, self._places, self._built, self._variation, may_be_general)
+            self._credit -= (GENERAL_COST - 1) * capture.is_general
             result, refusal = capture.result, capture.refusal
             self._learn(capture, key)
             capture.close()
@@ -152,14 +179,27 @@ class Compiled:
                 self._report(refusal, key)
         return result
 
-    def _learn(self, capture: Capture, key: object) -> None:
+    def _learn(self, capture: Capture, key: Any) -> None:
+        if not capture.refusal:
+            self._variation.is_proven = capture.takes_symbols
+            self._variation.counters.update(capture.more_counters)
         self._places = {*capture.more_places, *(self._places if len(self._places) < MAX_PLACES else ())}
         if capture.recording and not capture.refusal:
             self._refused.pop(key, None)
             self._unsettled.pop(key, None)
             guard = capture.facts.sealed(functools.partial(_bury, weakref.ref(self)))
-            replays = [Replay(capture.recording, guard, self._built), *self.replays.get(key, ())]
-            _keep(self.replays, key, replays[:MAX_VARIANTS], MAX_KINDS)
+            if capture.is_general:  # those that were never replayed would only be checked in vain
+                self.replays = _only(self.replays, lambda replay: "program" in vars(replay))
+            table, kind = (self.general, key[0]) if capture.is_general else (self.replays, key)
+            replays = [Replay(capture.recording, guard, self._built), *table.get(kind, ())]
+            _keep(table, kind, replays[: MAX_GENERAL if capture.is_general else MAX_VARIANTS], MAX_KINDS)
+
+    def _drop(self, is_gone: Callable[[Replay], bool]) -> None:
+        self.replays, self.general = (_only(table, lambda x: not is_gone(x)) for table in (self.replays, self.general))
+
+    def _newest(self) -> list[Replay]:
+        """For each kind of arguments, the oldest kind first."""
+        return [replays[0] for replays in [*self.replays.values(), *self.general.values()] if replays]
 
     def _fall_back(self, cause: str, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         self._report(Refusal(cause, None, True), None)
@@ -180,19 +220,18 @@ class Compiled:
     @property
     def programs(self) -> list[Plan]:
         """The forward and backward programs of the latest recording for each kind of arguments, newest first."""
-        latest = [replays[0] for replays in reversed(list(self.replays.values())) if replays]
-        return [program for replay in latest for program in (replay.program, *replay.backward_programs)]
+        return [program for replay in self._newest()[::-1] for program in (replay.program, *replay.backward_programs)]
 
     def explain(self) -> None:
         """Print each program's kernels, memory and guards, and why anything ran uncompiled."""
-        print(explain([replays[0] for replays in list(self.replays.values()) if replays], list(self.refusals)))
+        print(explain(self._newest(), list(self.refusals)))
 
 
 def _described(args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[object, tuple[Tensor, ...], Any]:
     """The key, and the tensors and the containers among the arguments."""
     signature = Signature()
-    key = is_grad_enabled(), signature.describe_call(args, kwargs)
-    return key, tuple(signature.tensors), signature.containers
+    kind = is_grad_enabled(), signature.describe_call(args, kwargs)
+    return (kind, *signature.values), tuple(signature.tensors), signature.containers
 
 
 def _resolve(name: str) -> object:
@@ -206,8 +245,11 @@ def _bury(reference: weakref.ref[Compiled], source: Source) -> None:
     """Something that a guard watched has died, and so its recording can never fit again."""
     if (compiled := reference()) is not None:
         compiled._changed = source
-        living = {key: [r for r in replays if r.guard.is_alive] for key, replays in list(compiled.replays.items())}
-        compiled.replays = {key: replays for key, replays in living.items() if replays}
+        compiled._drop(lambda replay: not replay.guard.is_alive)
+
+
+def _only(table: dict[object, list[Replay]], stays: Callable[[Replay], bool]) -> dict[object, list[Replay]]:
+    return {key: kept for key, replays in list(table.items()) if (kept := list(filter(stays, replays)))}
 
 
 def _keep(table: dict[object, T], key: object, value: T, limit: int) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from numbagrad import symbols
 from numbagrad.compiler.passes.buffers import ARENA, place_buffers
 from numbagrad.compiler.passes.chain import chain_products
 from numbagrad.compiler.passes.channels import arrange_images
@@ -25,14 +26,17 @@ def fuse_loops(draft: Draft) -> list[Step]:
     return list(map(symbols.closed, merge_loops(draft, inline_values(draft, steps, symbols), symbols)))
 
 
-PASSES = (drop_dead, share_repeats, fuse_loops, drop_dead, chain_products)
+PASSES = (drop_dead, share_repeats, fuse_loops, drop_dead)
 
 
 def optimised(steps: Sequence[Step], buffers: Mapping[int, Layout], operands: set[int], outputs: set[int]) -> Draft:
     """Recorded steps after all the passes. Buffers that are neither operands nor outputs may disappear."""
     temporaries = {slot: layout for slot, layout in buffers.items() if slot not in outputs and slot not in operands}
-    draft = arrange_images(Draft(list(steps), temporaries, operands), max([*buffers, *operands], default=0) + 1)
-    for improve in PASSES:
+    is_general = symbols.current() is not None  # how images lie, and how products are cut, depend on their sizes
+    draft = arrange_images(
+        Draft(list(steps), temporaries, operands), max([*buffers, *operands], default=0) + 1, not is_general
+    )
+    for improve in PASSES if is_general else (*PASSES, chain_products):
         draft = draft._replace(steps=improve(draft))
     return draft
 
@@ -67,17 +71,24 @@ class Program(Plan):
 
     def lower(self) -> list[Launch]:
         """The partial results of each step's reductions go in one more block, which the next step uses again."""
-        slot, used, most, launches = len(self.operands) + len(self.buffers), 0, 0, []
-
-        def allocate(layout: Layout) -> Ref:
-            nonlocal used
-            start, used = used, used + aligned(layout.span)
-            return Ref(slot, start, layout)
-
-        for step in self.steps:
-            launches += step.lower(allocate)
-            used, most = 0, max(most, used)
-        if most:
+        blocks = [SharedBlock(len(self.operands) + len(self.buffers)) for _ in self.steps]
+        launches = [x for step, block in zip(self.steps, blocks, strict=True) for x in step.lower(block.allocate)]
+        if most := max([block.used for block in blocks], default=0):
             self._allocate_bytes(most)
             self.arena_bytes += most
         return launches
+
+
+class SharedBlock:
+    """One step's use of the block in a slot."""
+
+    def __init__(self, slot: int) -> None:
+        self.slot, self.used = slot, 0
+
+    def allocate(self, layout: Layout) -> Ref:
+        start, self.used = self.used, self.used + aligned(layout.span)
+        return Ref(self.slot, start, layout)
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of((self.used,), dtypes.uint8)

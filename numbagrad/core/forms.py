@@ -56,6 +56,12 @@ class Later(NamedTuple):
     args: tuple[object, ...]
 
 
+class Varies(int):
+    """An int that `packed` takes out of a form, as it does a symbol."""
+
+    __slots__ = ()
+
+
 class Words(tuple[Any, ...]):
     """What stands for the bytes of 64-bit words, while some are symbols."""
 
@@ -136,7 +142,7 @@ def opened(value: Any) -> Opened | None:
     return None
 
 
-_NUMBERS = frozenset((int, float, IntSymbol, FloatSymbol))
+_VARYING = frozenset((Varies, IntSymbol, FloatSymbol))
 _PLAIN = frozenset((int, float, bool, str, bytes, type(None), Layout, dtypes.dtype, Expr, types.BuiltinFunctionType))
 
 
@@ -218,10 +224,10 @@ def packed(value: object, only_symbols: bool = False) -> tuple[Form, bytes]:
 
     def visit(part: Any) -> None:
         cls = type(part)
-        if cls in _NUMBERS and (isinstance(part, Symbol) or not only_symbols):
-            numbers.append(part)
-            program.append((part.__class__, -1))
-            key.append(part.__class__)
+        if cls in _VARYING or (cls in (int, float) and not only_symbols):
+            numbers.append(int(part) if cls is Varies else part)
+            program.append((float if isinstance(part, float) else int, -1))
+            key.append(program[-1])
         elif cls not in _PLAIN and (found := opened(part)):
             for inner in found[1]:
                 visit(inner)

@@ -1,14 +1,16 @@
 """In-place writes that need more than a kernel: those that autograd tracks, and those whose operands overlap."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
+from numbagrad import symbols
 from numbagrad.core.forms import with_facts
 from numbagrad.core.graph import Derivative, Gradients, Needs, Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.plans.plan import Runnable
 from numbagrad.core.plans.primitive import Results
-from numbagrad.core.tensor import Tensor, derive_from_base, edge_to, replace_node
+from numbagrad.core.tensor import Tensor, derive_from_base, edge_to, replace_node, root_of
 from numbagrad.runtime import abi
 
 _LEAF_ADVICE = "write under no_grad(), or to a clone()"
@@ -46,7 +48,10 @@ def check_history(target: Tensor) -> None:
 
 def _is_overwritten(plan: Runnable, target: Tensor, other: Tensor) -> bool:
     distance = other.data_ptr() - target.data_ptr()
-    if not -other._layout.span < distance < target._layout.span or not target.numel() or not other.numel():
+    before, after = other._layout.span, target._layout.span
+    if symbols.current() and root_of(other._storage) is not root_of(target._storage):  # no guard on where they lie
+        distance, before, after = map(symbols.hint, (distance, before, after))
+    if not -before < distance < after or not target.numel() or not other.numel():
         return False
     if distance == 0 and other._layout.span == target._layout.span and _moves(other._layout) == _moves(target._layout):
         return not plan.elementwise or plan.derivative is not None
@@ -107,4 +112,16 @@ def _copy_in(layout: Layout, grad: Tensor) -> Tensor:
     return grad.new_empty_strided(layout.shape, layout.strides).copy_(grad)
 
 
-abi.state.check_write, abi.state.rebase = abi.immortal(_check_write), abi.immortal(_rebase)
+def _guarded(callback: Callable[[Any, Any], Results]) -> Callable[[Any, Any], Results]:
+    """Native code reads symbols without pinning them, but the Python that it calls must not."""
+
+    def call(first: object, operands: object) -> Results:
+        if not symbols.current():
+            return callback(first, operands)
+        with symbols.guarding(symbols.Guarding.ALL):
+            return callback(first, operands)
+
+    return call
+
+
+abi.state.check_write, abi.state.rebase = abi.immortal(_guarded(_check_write)), abi.immortal(_guarded(_rebase))

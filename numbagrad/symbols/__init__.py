@@ -16,6 +16,6 @@ from numbagrad.symbols.numbers import (
     symbol_for,
     term_of,
 )
-from numbagrad.symbols.tape import Guarding, Tape, current, guarding, paused
+from numbagrad.symbols.tape import Guarding, Tape, current, guarding, paused, stop, unguarded
 
 __effects__ = "observed"

@@ -138,7 +138,8 @@ def as_index(x: Any) -> int:
 
 def symbol_for(tape: Tape, value: int, least: int = -LIMIT) -> Any:
     """The tape's next input."""
-    return IntSymbol(tape, tape.atom(Atom(Op.INPUT, tape.next_input()), (least, LIMIT)), value)
+    tape.inputs[-1] = IntSymbol(tape, tape.atom(Atom(Op.INPUT, tape.next_input()), (least, LIMIT)), value)
+    return tape.inputs[-1]
 
 
 def float_from_bits(word: Any) -> float:
@@ -148,8 +149,9 @@ def float_from_bits(word: Any) -> float:
     (value,) = struct.unpack("d", struct.pack("q", hint(word)))
     if type(word) is not IntSymbol or word.tape is not current():
         return value
-    (((number,), _),) = word.term
-    return FloatSymbol(word.tape, word.tape.atom(Atom(Op.RAW_INPUT, word.tape.atoms[number].a)), value)  # type: ignore[return-value]
+    tape, number = word.tape, word.tape.atoms[word.term[0][0][0]].a
+    tape.inputs[number] = FloatSymbol(tape, tape.atom(Atom(Op.RAW_INPUT, number)), value)
+    return tape.inputs[number]
 
 
 def _integer(tape: Tape, term: Polynomial, value: int) -> Any:

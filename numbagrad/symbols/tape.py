@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import math
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from numbagrad.runtime.instructions import LIMIT, Op
 from numbagrad.symbols import polynomials
 from numbagrad.symbols.polynomials import Bounds, Polynomial
 
+P, T = ParamSpec("P"), TypeVar("T")
 _current: ContextVar[Tape | None] = ContextVar("tape", default=None)
 current = _current.get
 
@@ -43,7 +45,7 @@ class Tape:
         self.atoms: list[Atom] = []
         self.guards: dict[tuple[Op, Polynomial, Polynomial], None] = {}  # in order
         self.guarding = Guarding.ALL
-        self.inputs = 0
+        self.inputs: list[Any] = []  # each one's symbol, or None for an object
         self.known: dict[int, Polynomial] = {}  # the atoms that a guard has shown to equal something else
         self.memo: dict[object, Any] = {}  # for what others make once for each tape, such as layouts
         self._numbers: dict[Atom, int] = {}
@@ -63,8 +65,14 @@ class Tape:
         return self.normal(polynomials.variable(self._numbers[atom]))
 
     def next_input(self) -> int:
-        self.inputs += 1
-        return self.inputs - 1
+        self.inputs.append(None)
+        return len(self.inputs) - 1
+
+    def pin_inputs(self) -> None:
+        """Hold every input so far to its value."""
+        for symbol in self.inputs:
+            if symbol is not None:
+                symbol.pin()
 
     def normal(self, term: Polynomial) -> Polynomial:
         """The same with no atom that is `known`."""
@@ -142,6 +150,11 @@ def _using(tape: Tape | None) -> Iterator[None]:
         _current.reset(token)
 
 
+def stop() -> None:
+    """Make all symbols act as numbers, up to the end of the tape's block."""
+    _current.set(None)
+
+
 def paused() -> contextlib.AbstractContextManager[None]:
     """A block in which all symbols act as numbers."""
     return _using(None)
@@ -159,3 +172,16 @@ def guarding(which: Guarding) -> Iterator[None]:
         yield
     finally:
         tape.guarding = earlier
+
+
+def unguarded(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function whose answer bears on speed alone, and holds no number that it has computed from symbols."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if current() is None:
+            return function(*args, **kwargs)
+        with paused():
+            return function(*args, **kwargs)
+
+    return call

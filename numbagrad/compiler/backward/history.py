@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from numbagrad import symbols
 from numbagrad.autograd.hooks import producer
 from numbagrad.compiler.backward.stages import DEAD_END, Blueprint, Kept, Saved, Stage
 from numbagrad.compiler.build import Built
@@ -36,11 +37,13 @@ class History:
         for stage in self.stages:
             stage.pick_kept = picker([positions[slot] for slot, _ in stage.kept])
 
-    def attach(self, operands: tuple[Any, ...], outputs: tuple[Tensor, ...], objects: Sequence[object]) -> None:
+    def attach(
+        self, operands: tuple[Any, ...], outputs: tuple[Tensor, ...], objects: Sequence[object], key: tuple[object, ...]
+    ) -> None:
         """Put a replay's outputs in the graph."""
         links, memory = [x._node or x for x in self._tracked(operands)], operands + outputs
         for stage in self.stages:
-            links += stage.attach(links, memory, objects)
+            links += stage.attach(links, memory, objects, key)
         for position, port in self.outputs:
             outputs[position]._node, outputs[position]._requires_grad = links[port], True
 
@@ -156,8 +159,14 @@ class Copier:
             blueprints.append(Blueprint.of(node.derivative, [table[edge] for edge in node.edges], structure, parts))
         ports = [node for node in nodes if node in visible]
         stage = Stage([self.links[edge] for edge in inputs], list(kept), blueprints, [table[p] for p in ports], built)
+        if tape := symbols.current():
+            stage.generalise(tape, [self._layout_of(slot) for slot, _ in kept])
         self.links |= {port: len(self.links) + i for i, port in enumerate(ports)}
         return stage
+
+    def _layout_of(self, slot: int) -> Layout:
+        origin = self.witness.origins[slot]
+        return origin if isinstance(origin, Layout) else self.witness.operands[slot].layout
 
     def _part(self, value: Any, table: dict[Edge, int], kept: dict[Kept, int]) -> Saved | Leaf:
         if not issubclass(type(value), Tensor):

@@ -15,16 +15,20 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numbagrad import symbols
 from numbagrad.autograd import trees
-from numbagrad.compiler.build import Built
+from numbagrad.compiler.build import Built, collector_paused
 from numbagrad.compiler.capture.leaves import picker
-from numbagrad.compiler.capture.recorder import Argument, Fixed, Outside, Recorder, Trace
+from numbagrad.compiler.capture.recorder import Argument, Derived, Fixed, Outside, Recorder, Trace
+from numbagrad.compiler.capture.symbolic import on_tape
+from numbagrad.compiler.general import General
 from numbagrad.compiler.program import Program
-from numbagrad.core import observer
+from numbagrad.core import forms, observer
 from numbagrad.core.backward import propagate_within
 from numbagrad.core.graph import Derivative, Edge, Needs, Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.modes import is_grad_enabled
+from numbagrad.core.plans.keys import Inputs, evaluator_for
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor, wrap
 from numbagrad.runtime import abi
@@ -82,6 +86,7 @@ class _Pending:
     inputs: tuple[Edge, ...]
     objects: Sequence[Any]  # from the guard, which a Function's context may hold
     clock: int  # its rebuilt nodes take the sequence numbers after this
+    key: tuple[object, ...]  # the sizes, if the stage is for any
     node: Any = None  # a weak reference
     freed: frozenset[int] = frozenset()  # the nodes that earlier passes would have freed
 
@@ -97,6 +102,7 @@ class _Route:
     constants: Sequence[Any] = ()
     program: Program | None = None
     is_refused: bool = False
+    general: list[tuple[General, _Route]] = dataclasses.field(default_factory=list)  # its programs for any sizes
 
 
 class Stage:
@@ -108,22 +114,31 @@ class Stage:
         self.pick_inputs, self.pick_kept = picker(inputs), picker(())  # the second is set when the program is built
         self.aliases = [(i, _ALIASES[how]) for i, (_, how) in enumerate(kept) if how in _ALIASES]
         self.routes: dict[object, _Route] = {}
+        self.tape: symbols.Tape | None = None  # that of the symbols in its blueprints
         self.is_foreign = any(blueprint.derivative.foreign for blueprint in blueprints)
         self.freeable = frozenset(i for i, blueprint in self._numbered() if blueprint.is_freed)
         self.derivative = Derivative("compiled", _rule, [None] * len(inputs), (), len(ports) if ports[1:] else None)
         self.derivative.needs, self.derivative.tracked = (True,) * len(inputs), [(i, None) for i in range(len(inputs))]
         self.derivative.reusable = not self.freeable
 
+    def generalise(self, tape: symbols.Tape, layouts: list[Layout]) -> None:
+        """Its blueprints are on symbols, and so are these layouts of the kept tensors."""
+        self.tape, self.layouts = tape, layouts
+        if any(forms.holds_symbols(forms.concrete(blueprint)) for blueprint in self.blueprints):
+            tape.pin_inputs()
+
     def _numbered(self) -> list[tuple[int, Blueprint]]:
         return list(enumerate(self.blueprints, 1 + len(self.inputs)))
 
-    def attach(self, links: list[Edge], memory: Sequence[Tensor], objects: Sequence[object]) -> list[Edge]:
+    def attach(
+        self, links: list[Edge], memory: Sequence[Tensor], objects: Sequence[object], key: tuple[object, ...]
+    ) -> list[Edge]:
         """Add the stage to the graph, and return its ports."""
         kept, inputs, clock = list(self.pick_kept(memory)), tuple(self.pick_inputs(links)), abi.state.clock
         for i, alias in self.aliases:
             kept[i] = alias(kept[i])
         abi.state.clock = clock + len(self.blueprints)
-        pending = _Pending(kept, inputs, objects if self.is_foreign else (), clock)
+        pending = _Pending(kept, inputs, objects if self.is_foreign else (), clock, key)
         if self.is_foreign:  # its backward is the user's Python, which has to run at every pass
             return [*map(self.rebuilt(pending).__getitem__, self.ports)]
         node = Node(self.derivative, inputs, (self, pending))
@@ -131,7 +146,11 @@ class Stage:
         return [Node(port, (node,)) for port in self.derivative.ports] if self.derivative.ports else [node]
 
     def rebuilt(
-        self, pending: _Pending, recorder: Recorder | None = None, owners: Sequence[Outside] = ()
+        self,
+        pending: _Pending,
+        recorder: Recorder | None = None,
+        owners: Sequence[Outside] = (),
+        blueprints: Sequence[Blueprint] = (),
     ) -> list[Edge]:
         """The recorded nodes with this replay's tensors, by their numbers."""
 
@@ -146,7 +165,11 @@ class Stage:
             return view
 
         table: list[Any] = [None, *pending.inputs]
-        for sequence, (derivative, edges, structure, parts) in enumerate(self.blueprints, pending.clock + 1):
+        if self.tape and not blueprints:
+            blueprints = forms.mapped(self.blueprints, evaluator_for(self.tape, pending.key))
+        for sequence, (derivative, edges, structure, parts) in enumerate(
+            blueprints or self.blueprints, pending.clock + 1
+        ):
             values = (tensor(part) if type(part) is Saved else part.of((), (), pending.objects) for part in parts)
             saved, context = trees.unflatten(structure, values)
             derivative = _with_context(derivative, context) if derivative.foreign else derivative
@@ -156,7 +179,7 @@ class Stage:
         return table
 
     def route(self, needs: Needs, grads: list[Tensor | None]) -> _Route:
-        key = needs, *[grad if grad is None else grad._layout for grad in grads]
+        key = needs, *[grad if grad is None else self.tape or grad._layout for grad in grads]
         if route := self.routes.get(key):
             return route
         useful = {i for i, need in enumerate(needs, 1) if need}
@@ -182,12 +205,19 @@ class Stage:
         found = propagate_within(used, wanted) if wanted else {}
         return [found.pop(edge, None) for edge in pending.inputs]
 
-    def record(self, route: _Route, pending: _Pending, needs: Needs, grads: list[Tensor | None]) -> list[Tensor | None]:
+    def record(
+        self,
+        route: _Route,
+        pending: _Pending,
+        needs: Needs,
+        grads: list[Tensor | None],
+        blueprints: Sequence[Blueprint] = (),
+    ) -> list[Tensor | None]:
         recorder = Recorder(lambda *_, **__: setattr(route, "is_refused", True))
         seeds = [grad if grad is None else grad.detach() for grad in grads]  # each a tensor of its own
         arguments = [*pending.kept, *[seed for seed in seeds if seed is not None]]
         owners = [recorder.add_outside(tensor, Argument(i)) for i, tensor in enumerate(arguments)]
-        table = self.rebuilt(pending, recorder, owners)
+        table = self.rebuilt(pending, recorder, owners, blueprints)
         with recorder:
             found = self.through_nodes(pending, needs, seeds, table)
             for i, grad in enumerate(found):
@@ -206,10 +236,48 @@ class Stage:
         results = observer.run(route.program, (None, *pending.kept, *seeds, *route.constants))
         return route.pick_grads((*results, None))
 
+    def for_any_sizes(
+        self, route: _Route, pending: _Pending, needs: Needs, grads: list[Tensor | None]
+    ) -> list[Tensor | None]:
+        """Replay the first of the route's programs whose guards hold, or else record another."""
+        seeds = [grad for grad in grads if grad is not None]
+        key = *pending.key, *[seed._layout for seed in seeds]
+        for general, recorded in route.general:
+            if sized := general.at(key):
+                plan = general.observable(key) if observer.current() else sized.plan
+                results = observer.run(plan, (None, *pending.kept, *seeds, *recorded.constants, *sized.extra))  # type: ignore[arg-type]
+                return recorded.pick_grads((*results, None))
+        if len(route.general) >= MAX_ROUTES or observer.current():
+            return self.through_nodes(pending, needs, grads, self.rebuilt(pending))
+        inputs, recorded = Inputs(symbols.Tape()), _Route(route.frees, route.reads)
+        with collector_paused(), on_tape(inputs.tape):
+            found = self._record_on_symbols(recorded, pending, needs, grads, inputs)
+        if recorded.trace and not recorded.is_refused:
+            numbers = tuple([origin.symbol for origin in recorded.trace.origins_of(Derived)])
+            route.general.append((General("compiled_backward", recorded.trace, inputs, key, numbers), recorded))
+        route.is_refused = recorded.is_refused
+        return found
+
+    def _record_on_symbols(
+        self, route: _Route, pending: _Pending, needs: Needs, grads: list[Tensor | None], inputs: Inputs
+    ) -> list[Tensor | None]:
+        def seen_as(x: Tensor, layout: Layout) -> Tensor:
+            return x if layout is x._layout else wrap(x._storage, x._offset, layout, Tensor)
+
+        assert self.tape
+        inputs.symbolic(pending.key)
+        blueprints, layouts = forms.mapped(
+            (self.blueprints, self.layouts), symbols.evaluator(self.tape, inputs.tape.inputs)
+        )
+        pending = dataclasses.replace(pending, kept=list(map(seen_as, pending.kept, layouts)))
+        grads = [grad if grad is None else seen_as(grad, inputs.symbolic(grad._layout)) for grad in grads]
+        return self.record(route, pending, needs, grads, blueprints)
+
     @property
     def programs(self) -> list[Program]:
         traces = [route.trace for route in self.routes.values() if route.trace and not route.is_refused]
-        return [self.built.program_for("compiled_backward", trace) for trace in traces]
+        general = [general.program for route in self.routes.values() for general, _ in route.general]
+        return [self.built.program_for("compiled_backward", trace) for trace in traces] + general
 
 
 def _rule(needs: Needs, grad: Any, stage: Stage, pending: _Pending) -> list[Tensor | None]:
@@ -218,6 +286,8 @@ def _rule(needs: Needs, grad: Any, stage: Stage, pending: _Pending) -> list[Tens
     unusual = route.is_refused or is_grad_enabled() or not observer.accepts_programs()
     if unusual or not route.frees.isdisjoint(pending.freed) or _is_changed(kept, route, newest):
         found = stage.through_nodes(pending, needs, grads, stage.rebuilt(pending))
+    elif stage.tape:
+        found = stage.for_any_sizes(route, pending, needs, grads)
     elif route.trace:
         found = stage.replay(route, pending, grads)
     else:

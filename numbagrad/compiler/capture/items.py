@@ -8,6 +8,7 @@ from typing import Any
 from numbagrad.compiler.guards import purity
 from numbagrad.core.plans.primitive import number_type
 from numbagrad.core.tensor import Tensor
+from numbagrad.symbols import Symbol, hint
 
 USED_IN_PYTHON = "uses a tensor's value in Python, as a branch, a shape or `item()` does"
 Operation = tuple[Callable[[Any, Any], Any], Any, Any]
@@ -23,9 +24,9 @@ class Item:
         self.origin, self.value, self.refuse = origin, value, refuse
 
     def combine(self, function: Callable[..., object], left: object, right: object) -> object:
-        if not all(type(x) is Item or (purity.is_atom(x) and number_type(x)) for x in (left, right)):
+        if not all(issubclass(type(x), Item | Symbol) or (purity.is_atom(x) and number_type(x)) for x in (left, right)):
             return self.use(function, left, right)
-        return Item((function, left, right), function(value_of(left), value_of(right)), self.refuse)
+        return Item((function, left, right), function(hint(value_of(left)), hint(value_of(right))), self.refuse)
 
     def use(self, function: Callable[..., object], *operands: object) -> object:
         self.refuse(USED_IN_PYTHON)

@@ -6,11 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbagrad.core.graph import Derivative
+from numbagrad import symbols
+from numbagrad.compiler.capture.symbolic import plan_on_tape
+from numbagrad.core.graph import Derivative, Needs
 from numbagrad.core.layout import Layout
 from numbagrad.core.observer import Observer, is_own
 from numbagrad.core.plans.loop import copy_loop
-from numbagrad.core.plans.plan import Plan
+from numbagrad.core.plans.plan import Operand, Plan
+from numbagrad.core.plans.primitive import Primitive
 from numbagrad.core.plans.steps import Ref, Scalar, Step
 from numbagrad.core.tensor import Tensor, root_of
 
@@ -56,14 +59,21 @@ class Live:
         return value if self.index is None else value[self.index]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Derived:
+    """A number that is computed from the call's sizes and numbers."""
+
+    symbol: Any
+
+
 class LiveNumber(float):
     """The value of one, on its way to a primitive."""
 
     origin: Live
 
 
-Origin = Argument | Gradient | Guarded | Fixed | Live | Layout  # of a slot. A Layout is a buffer of the program's own
-_OPERAND_ORDER = (Argument, Gradient, Guarded, Fixed | Live)
+Origin = Argument | Gradient | Guarded | Fixed | Live | Derived | Layout  # of a slot. A Layout is a program's buffer
+_OPERAND_ORDER = (Argument, Gradient, Guarded, Fixed | Live, Derived)
 
 
 class Run(NamedTuple):
@@ -155,8 +165,13 @@ class Recorder(Observer):
         return self._slot(id(outside), outside.origin, lambda slot: Ref(slot, 0, outside.tensor._layout))
 
     def _scalar(self, value: object, kind: type) -> Scalar:
-        number = _plain(value, kind)
-        key, origin = (value.origin,) * 2 if type(value) is LiveNumber else ((kind, repr(number)), Fixed(number))
+        key: object
+        origin: Origin
+        if isinstance(value, symbols.Symbol) and value.tape is symbols.current():
+            key, origin = (kind, value.term), Derived(value)
+        else:
+            number = _plain(symbols.hint(value), kind)
+            key, origin = (value.origin,) * 2 if type(value) is LiveNumber else ((kind, repr(number)), Fixed(number))
         return Scalar(self._slot(key, origin, lambda slot: Scalar(slot, kind)), kind)
 
     def ref(self, tensor: Tensor) -> Ref:
@@ -192,10 +207,24 @@ class Recorder(Observer):
     def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Any:
         places = self.places_of(plan, operands)
         self._plans_run = count = self._plans_run + bool(plan.steps)
-        result = super().__call__(plan, operands)
+        result = self._run_on_tape(plan, operands, places) if symbols.current() else super().__call__(plan, operands)
         if self._plans_run == count:  # otherwise it made way for plans that copy its overlapping operands
             self.record(plan, operands, places, result)
         return result
+
+    def plan_on_tape(
+        self, primitive: Primitive, operands: list[Operand], needs: Needs, settings: tuple[object, ...]
+    ) -> Plan:
+        with self.unwatched():
+            return plan_on_tape(primitive, operands, needs, settings)
+
+    def _run_on_tape(self, plan: Plan, operands: tuple[object, ...], places: list[Any]) -> Any:
+        for other in places[1:] if 0 in plan.written else ():
+            if isinstance(other, Ref) and other.slot == places[0].slot:  # native code tests this, and leaves no guard
+                distance = other.offset - places[0].offset
+                _ = -other.layout.span < distance < places[0].layout.span and distance == 0
+        with symbols.guarding(symbols.Guarding.ALL_BUT_VALUES):
+            return super().__call__(plan, operands)
 
     def places_of(self, plan: Plan, operands: tuple[Any, ...]) -> list[Any]:
         return [
@@ -215,6 +244,8 @@ class Recorder(Observer):
             *zip(plan.results, results, strict=True),
             *zip(plan.saved, _saved_by(plan, results), strict=False),
         ]:
+            if isinstance(ref, Ref) and symbols.current():  # native code has added up plain numbers
+                tensor._offset = ref.offset + (operands[ref.slot]._offset if ref.slot < len(places) else 0)
             if isinstance(ref, Ref) and ref.slot >= len(places):
                 self._buffers[tensor._storage.serial] = ref.slot + shift, tensor._storage.address
             elif isinstance(ref, Ref) and (known := self.known_as(operands[ref.slot])):

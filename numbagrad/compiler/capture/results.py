@@ -16,6 +16,7 @@ from numbagrad.compiler.guards import purity
 from numbagrad.core.graph import Edge, Node
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.tensor import Tensor, edge_to
+from numbagrad.symbols import Symbol
 
 
 class Results:
@@ -76,7 +77,7 @@ class Results:
             return Computed(function, tuple(map(self.leaf, operands)))
         if issubclass(type(value), Tensor):
             return self._tensor(value)
-        if purity.is_atom(value):
+        if purity.is_atom(value) or issubclass(type(value), Symbol):
             return Constant(value)
         if id(value) in self._given:
             return self._given[id(value)]

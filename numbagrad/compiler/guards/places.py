@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numbagrad.compiler.guards import purity
 from numbagrad.core.tensor import Tensor
+from numbagrad.symbols import FloatSymbol, IntSymbol
 
 ABSENT = object()
 
@@ -72,6 +73,10 @@ class Data(Place):
         self.owner.data = value
 
 
+def is_number(value: object) -> bool:
+    return type(value) in (int, float, IntSymbol, FloatSymbol)
+
+
 def holds_tensors(value: Any) -> bool:
     if type(value) is tuple or purity.is_named_tuple(type(value)):
         return bool(value) and all(map(holds_tensors, value))
@@ -87,6 +92,10 @@ class Change(NamedTuple):
         now = self.place.get()
         grown = type(self.place) is Elements and len(now) != len(self.was)
         return type(self.place) is Data or (holds_tensors(self.was) and holds_tensors(now) and not grown)
+
+    @property
+    def is_of_a_number(self) -> bool:
+        return is_number(self.was) and is_number(self.place.get())
 
     @property
     def may_settle(self) -> bool:

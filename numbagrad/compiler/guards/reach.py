@@ -18,7 +18,7 @@ from numbagrad.compiler.guards import contents, purity
 from numbagrad.compiler.guards.contents import Kind
 from numbagrad.compiler.guards.facts import ANY, Fact, Facts, Source
 from numbagrad.compiler.guards.names import Names, is_special
-from numbagrad.compiler.guards.places import ABSENT, Attribute, Data, Entry, Place
+from numbagrad.compiler.guards.places import ABSENT, Attribute, Data, Entry, Place, is_number
 from numbagrad.compiler.guards.purity import attribute_of_class
 from numbagrad.core.tensor import Tensor, refresh_view
 from numbagrad.runtime import abi
@@ -256,13 +256,26 @@ class Reach:
         self.facts.add(source, Check.DICT, value, 0, attributes := attributes_of(value))
         table = self.table(attributes, source, kind.scopes)
         for name, position in list(table.positions.items()):
-            if self.carry(Entry(attributes, name), table.was[position]):
+            if not is_number(table.was[position]) and self.carry(Entry(attributes, name), table.was[position]):
                 del table.positions[name]
-        self._follow_names(table, kind, source)
+        self._follow_names(table, kind, source, not kind.effects)
 
-    def _follow_names(self, table: Table, kind: Kind, source: Source) -> None:
+    def _carries_number(self, table: Table, name: str) -> bool:
+        """Asked only once the name is used, as a number that the call never reads is free to change."""
+        position = table.positions[name]
+        if table.fact.expected[position] is not ANY or not is_number(table.was[position]):
+            return False
+        if is_carried := self.carry(Entry(table.fact.subject, name), table.was[position]):
+            del table.positions[name]
+        return is_carried
+
+    def _follow_names(self, table: Table, kind: Kind, source: Source, has_numbers: bool = False) -> None:
+        """`has_numbers` is whether those in the table may become symbols: not a class's, nor the library's settings."""
+
         def follow(name: str, line: str | None) -> None:
             here = Source(f"{source.path}.{name}", line)
+            if name not in table.positions or (line and has_numbers and self._carries_number(table, name)):
+                return
             if line:
                 table.fact.sources.setdefault(table.positions[name], here)
             self.visit(value := table.pin(name), here)
@@ -271,7 +284,7 @@ class Reach:
                     self.names.add(attribute, line)
 
         watched = [name for name in table.positions if not (is_special(name) and purity.is_ours(kind.module))]
-        for name, position in table.positions.items():
+        for name, position in list(table.positions.items()):
             value = table.was[position]
             if is_special(name):
                 table.pin(name)

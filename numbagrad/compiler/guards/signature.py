@@ -1,5 +1,6 @@
 """The key that a call's arguments give, and the tensors and containers among them."""
 
+import struct
 import types
 import weakref
 from collections import OrderedDict
@@ -8,23 +9,26 @@ from typing import Any
 import numpy as np
 
 from numbagrad.compiler.guards import purity
+from numbagrad.compiler.guards.places import is_number
 from numbagrad.compiler.guards.reach import attributes_of
 from numbagrad.core.tensor import Tensor
+from numbagrad.symbols import hint
 
 _OPENED: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()  # whether each class is taken apart
 _OPENED.update({list: True, dict: True, OrderedDict: True})
 
 
 class Signature:
-    """Values that have the same description are alike to a recorded call, but for the contents of their tensors.
+    """Values that have the same description and `values` are alike to a recorded call, but for the contents of their tensors.
 
     Tuples, slices, lists, dicts and dataclasses are taken apart. Any other object counts by identity, and is guarded.
     """
 
-    __slots__ = ("classes", "containers", "numbers", "others", "parts", "tensors")
+    __slots__ = ("classes", "containers", "numbers", "others", "parts", "tensors", "values")
 
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
+        self.values: list[Any] = []  # what descriptions leave out, in order: layouts, ints and the bytes of floats
         self.containers: list[Any] = []  # those that can change
         self.others: list[Any] = []
         self.classes: list[type] = []  # descriptions hold their ids
@@ -32,7 +36,14 @@ class Signature:
         self.numbers: dict[int, int] = {}  # of the tensors and containers, which may come again
 
     def describe_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
-        return *map(self.describe, args), tuple(kwargs), *map(self.describe, kwargs.values())
+        return *map(self.describe_whole, args), tuple(kwargs), *map(self.describe_whole, kwargs.values())
+
+    def describe_whole(self, value: object) -> object:
+        """For an argument, or the contents of a place. A number there can be replaced, and so is among the `values`."""
+        if not is_number(value):
+            return self.describe(value)
+        self.values.append(struct.pack("d", hint(value)) if isinstance(value, float) else hint(value))
+        return id(value.__class__)
 
     def describe(self, value: Any) -> object:
         cls = type(value)
@@ -65,7 +76,8 @@ class Signature:
         self.classes.append(type(tensor))
         grad = tensor._grad
         history = tensor.requires_grad, tensor._node is None, grad is not None and (grad._layout, grad._requires_grad)
-        return tensor._layout, id(type(tensor)), history, *tensor.__dict__
+        self.values.append(tensor._layout)
+        return id(type(tensor)), history, *tensor.__dict__
 
     def _container(self, value: Any) -> object:
         cls = type(value)

@@ -54,6 +54,9 @@ class Tracer:
 
     def __init__(self, refuse: Callable[..., None], carry: Callable[[Place, object], bool]) -> None:
         self.refuse, self.reach = refuse, Reach(refuse, carry, self._add_function)
+        self.on_name: Callable[[dict[str, Any], str, object], None] = lambda *_: (
+            None
+        )  # hears of each global that is used
         self.frames: list[FrameType] = []  # those that are followed line by line, outermost first
         self._busy = 0  # how many of the recording's own calls, and of the imports that it skips, are under way
         self._functions: dict[int, list[tuple[FunctionType, Source]]] = defaultdict(list)  # by their code
@@ -203,7 +206,9 @@ class Tracer:
             reach.names.add(use.name, line, only_tested=use.kind == "test")
         elif use.kind == "global":
             value = reach.item(frame.f_globals, use.name, source)
-            self._follow(reach.item(frame.f_builtins, use.name, source) if value is ABSENT else value, use, source)
+            value = reach.item(frame.f_builtins, use.name, source) if value is ABSENT else value
+            self._follow(value, use, source)
+            self.on_name(frame.f_globals, use.name, value)
         elif use.kind == "cell":
             self._use_cell(frame.f_code, use, line)
         elif use.kind == "import":
@@ -219,7 +224,8 @@ class Tracer:
         attributes = list(use.attributes)
         while attributes and (read := self._reader(value, attributes[0])):
             source = source.then("." + attributes[0])
-            value = read(value, attributes.pop(0), source)
+            owner, value = value, read(value, name := attributes.pop(0), source)
+            self.on_name(vars(owner), name, value)
         if use.spelled and _takes_a_name(value, attributes):
             value, attributes = None, [use.spelled]
         if type(value) is str and attributes == ["format"] and not bytecode.format_reads_attributes(value):

@@ -2,10 +2,12 @@
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 import numpy as np
 
+from numbagrad import symbols
 from numbagrad.compiler.passes.chain import Chain
 from numbagrad.compiler.passes.draft import Draft
 from numbagrad.core.layout import Layout, broadcast_strides
@@ -15,7 +17,7 @@ from numbagrad.core.plans.steps import Ref, Step, aligned
 ARENA = -1  # the slot of that block
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _Life:
     """A run of steps for which some bytes are needed, by one buffer and then by those that overwrite it."""
 
@@ -33,6 +35,8 @@ def place_buffers(draft: Draft, outputs: Mapping[int, Layout]) -> tuple[dict[int
     """
     lives, end = _lives(draft, {**draft.temporaries, **outputs}), len(draft.steps)
     results = [life for life in lives if life.slots[-1] in outputs]
+    if symbols.current():
+        return _in_bins(lives, results)
     space, starts = _Space(len(lives) + len(results)), [0]
     for life in results:
         space.occupy(starts[-1], life.size, life.first, end)
@@ -46,6 +50,21 @@ def place_buffers(draft: Draft, outputs: Mapping[int, Layout]) -> tuple[dict[int
         host = bisect.bisect(starts, start) - 1
         places |= dict.fromkeys(life.slots, (hosts[host], start - starts[host]))
         size = max(size, start + life.size - starts[-1])
+    return places, size
+
+
+def _in_bins(lives: list[_Life], results: list[_Life]) -> tuple[dict[int, tuple[int, int]], int]:
+    """For sizes that are symbols. Lives that never meet share a bin, which is as large as the largest of them."""
+    places = {slot: (life.slots[-1], 0) for life in results for slot in life.slots[:-1]}
+    bins: list[list[_Life]] = []
+    for life in sorted(set(lives) - set(results), key=lambda life: (-symbols.hint(life.size), life.slots)):
+        free = (others for others in bins if all(life.last < x.first or x.last < life.first for x in others))
+        (others := next(free, None) or []).append(life)
+        bins += [others] * (len(others) == 1)
+    size = 0
+    for others in bins:
+        places |= {slot: (ARENA, size) for life in others for slot in life.slots}
+        size += aligned(functools.reduce(symbols.greater, [life.size for life in others]))
     return places, size
 
 
@@ -87,7 +106,7 @@ def _lives(draft: Draft, buffers: Mapping[int, Layout]) -> list[_Life]:
             alike = (old for old in dying if buffers[old].span == buffers[slot].span)
             donor = next((old for old in alike if _can_overwrite(part, old, slot)), None)
             if donor is None:
-                lives.append(_Life([], max(buffers[slot].span, 1), i, i))
+                lives.append(_Life([], symbols.greater(buffers[slot].span, 1), i, i))
             else:
                 dying.remove(donor)
             life_of[slot] = lives[-1] if donor is None else life_of[donor]

@@ -18,11 +18,11 @@ from numbagrad.core.plans.steps import Ref, Step
 FEWEST_CHANNELS = 16
 
 
-def arrange_images(draft: Draft, first_free: int) -> Draft:
+def arrange_images(draft: Draft, first_free: int, may_turn: bool) -> Draft:
     """The draft with no `Deferred` step left. Their buffers get slots from `first_free` on."""
     if not any(isinstance(step, Deferred) for step in draft.steps):
         return draft
-    turned, slots = _to_turn(draft), itertools.count(first_free)
+    turned, slots = _to_turn(draft) if may_turn else set(), itertools.count(first_free)
     temporaries = draft.temporaries | {slot: _channels_last(draft.temporaries[slot]) for slot in turned}
 
     def allocate(layout: Layout) -> Ref:

@@ -21,6 +21,7 @@ from numbagrad.core.plans.loop import Immediate, Index, Input, Loop, Store, dtyp
 from numbagrad.core.plans.steps import Ref, Scalar, Step
 from numbagrad.ir.expr import Expr, cast, variable, walk
 from numbagrad.runtime import host
+from numbagrad.symbols import unguarded
 
 # Beyond these, a loop takes long to compile and runs out of registers.
 MAX_SIZE = 400
@@ -101,6 +102,7 @@ def _waste(shape: Shape, accesses: list[Access]) -> float:
     return max(lanes / next((extent for extent, strides in runs if strides[0]), lanes), 1.0)
 
 
+@unguarded
 def pays_to_join(a: Fusion, b: Fusion, accesses: list[Access]) -> bool:
     """Whether one loop of b's shape over these accesses is no slower than the two."""
     waste = _waste(b.shape, accesses)

@@ -19,6 +19,7 @@ from numbagrad.compiler.passes.fusion import (
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans.steps import Step
 from numbagrad.ir.expr import substitute
+from numbagrad.symbols import hint, unguarded
 
 MEMORY_COST = 0.25  # nanoseconds to write an element and read it back
 LARGE = 4096  # elements. A smaller value that several loops read is better left to `merge`
@@ -39,7 +40,9 @@ def inline_values(draft: Draft, steps: list[Step | Fusion], symbols: Symbols) ->
         if not isinstance(step, Fusion):
             versions.update(slots_of(step.writes))
             continue
-        for access in sorted(step.accesses, key=lambda access: access[:3]):
+        for access in sorted(
+            step.accesses, key=lambda access: (access.slot, *map(hint, (access.offset, *access.strides)))
+        ):
             producer = producers.get(access.slot)
             if producer and all(versions[slot] == version for slot, version in producer.versions.items()):
                 _inline(producer.fusion, step, access, symbols)
@@ -65,6 +68,7 @@ def _without_unread(steps: list[Step | Fusion], unread: set[int]) -> list[Step |
     return kept[::-1]
 
 
+@unguarded
 def _is_cheap(producer: Fusion, target: Access) -> bool:
     """Whether computing it again in each reader costs less than keeping it."""
     if not producer.shape:
@@ -79,7 +83,7 @@ def _is_cheap(producer: Fusion, target: Access) -> bool:
 
 def _inline(producer: Fusion, reader: Fusion, access: Access, symbols: Symbols) -> None:
     ((target, stored),) = producer.stores.items()
-    repeated = producer.cost * (math.prod(reader.shape) - math.prod(producer.shape))
+    repeated = producer.cost * hint(math.prod(reader.shape) - math.prod(producer.shape))
     if repeated > STEP_COST or not producer.fits_with(reader) or access.dtype is not target.dtype:
         return
     value, sources = value_in_memory(target, stored), producer.reads

@@ -8,6 +8,7 @@ from numbagrad.compiler.passes.draft import Draft, can_raise, slots_of
 from numbagrad.compiler.passes.fusion import Fusion, Symbols, is_safe_to_write, pays_to_join, value_in_memory
 from numbagrad.core.plans.steps import Step
 from numbagrad.ir.expr import substitute
+from numbagrad.symbols import unguarded
 
 
 def merge_loops(draft: Draft, steps: list[Step | Fusion], symbols: Symbols) -> list[Step | Fusion]:
@@ -45,6 +46,7 @@ def _outline(step: Step | Fusion) -> tuple[set[int], set[int], bool]:
     return slots_of(step.reads), slots_of(step.writes), can_raise(step)
 
 
+@unguarded
 def _large_reads(loop: Fusion) -> list[int]:
     """The inputs that it pays to read only once."""
     sizes = {access.slot: access.nbytes(loop.shape) for access in loop.accesses}

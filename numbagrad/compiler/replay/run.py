@@ -12,8 +12,9 @@ from typing import Any
 from numbagrad.autograd import trees
 from numbagrad.compiler.build import Built
 from numbagrad.compiler.call import NewGrad, Recording
-from numbagrad.compiler.capture.leaves import Output, picker
-from numbagrad.compiler.capture.recorder import Argument, Fixed, Gradient, Guarded, Live
+from numbagrad.compiler.capture.leaves import Leaf, Output, picker
+from numbagrad.compiler.capture.recorder import Argument, Derived, Fixed, Gradient, Guarded, Live
+from numbagrad.compiler.general import General
 from numbagrad.compiler.guards import purity
 from numbagrad.compiler.guards.facts import Guard
 from numbagrad.compiler.guards.places import Place
@@ -21,6 +22,8 @@ from numbagrad.compiler.guards.signature import Signature
 from numbagrad.compiler.program import Program
 from numbagrad.compiler.replay.rollback import Rollback
 from numbagrad.core import accumulation
+from numbagrad.core.observer import run_unobserved
+from numbagrad.core.plans.plan import Runnable
 from numbagrad.core.plans.primitive import number_type
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime.jit import builtins
@@ -80,12 +83,16 @@ class Replay:
         only = recording.leaves[0] if recording.structure is None and not self.has_effects else None
         self.single = only.position if type(only) is Output else None  # the usual result of a training step
         self.is_on_trial = bool(recording.deferred)
+        self.general: General | None = None
+        if recording.inputs:
+            extra = tuple([origin.symbol for origin in trace.origins_of(Derived)]), recording.leaves
+            self.general = General("compiled", trace, recording.inputs, recording.values, extra)
 
     @functools.cached_property
     def program(self) -> Program:
         """Built at the first replay, so a shape that comes only once costs no more than its recording."""
         trace = self.recording.trace
-        program = self.built.program_for("compiled", trace)
+        program = self.general.program if self.general else self.built.program_for("compiled", trace)
         self.rollback = Rollback(program, always=self.recording.is_handled or bool(self.stores))
         if self.recording.history:  # of the outputs that lie in one buffer, the last is the one that is kept whole
             self.recording.history.locate({ref.slot: i for i, ref in enumerate((*trace.operands, *trace.outputs), 1)})
@@ -123,14 +130,15 @@ class Replay:
 
     def with_carried(
         self, objects: Sequence[object], arguments: tuple[tuple[object, ...], dict[str, object]]
-    ) -> tuple[Tensor, ...] | None:
-        """The call's tensors and then those in its places, if they are like the ones that were recorded."""
+    ) -> tuple[tuple[Tensor, ...] | None, tuple[object, ...]]:
+        """The call's tensors and then those in its places, if they are like the ones that were recorded; and the key."""
         signature = Signature()
         signature.describe_call(*arguments)
         for place, carried in zip(self.places(objects), self.recording.carried, strict=True):
-            if signature.describe(place.get()) != carried.description:
-                return None
-        return tuple(signature.tensors)
+            if signature.describe_whole(place.get()) != carried.description:
+                return None, ()
+        fits = self.general or tuple(signature.values) == self.recording.values
+        return tuple(signature.tensors) if fits else None, (None, *signature.values)
 
     def run(
         self,
@@ -138,6 +146,7 @@ class Replay:
         tensors: tuple[Tensor, ...],
         containers: Sequence[object],
         run_plan: Callable[..., Any],
+        key: tuple[object, ...],
     ) -> object:
         usual = not self.is_unusual and not containers and self.reached.isdisjoint(map(id, tensors))
         if not usual and not self._fits(objects, tensors, containers):
@@ -151,42 +160,50 @@ class Replay:
         except (TypeError, LookupError, ValueError, RuntimeError):
             return MISS  # a hyperparameter has changed in more than its value
         grads = self._gradients_of(tensors, objects) if self.gradients else ()
-        operands = (None, *tensors, *grads, *self.guarded(objects), *last)
+        operands, leaves = (None, *tensors, *grads, *self.guarded(objects), *last), None
+        program: Runnable = self.program
+        if self.general:
+            if (sized := self.general.at(key := key[1:])) is None:
+                return MISS
+            program = sized.plan if run_plan is run_unobserved else self.general.observable(key)
+            operands, leaves = operands + sized.extra[0], sized.extra[1]
         # The other operands keep their places, so they are compared with each other only once.
-        if _overlaps(self.program, operands, len(operands) if earlier is None else self.changing):
+        if _overlaps(program, operands, len(operands) if earlier is None else self.changing):
             return OVERLAP
         if earlier is None or last is not self.bound[1]:
             self.bound = numbers, last
         _set_grads(self.discarded, objects, ())
         if not (grads or self.rollback.saves):
-            outputs = run_plan(self.program, operands)
-        elif (outputs := self._run_with_care(operands, run_plan)) is UNCOMPILED:
+            outputs = run_plan(program, operands)
+        elif (outputs := self._run_with_care(program, operands, run_plan)) is UNCOMPILED:
             return UNCOMPILED
         _set_grads(self.grads, objects, outputs)
         if self.single is not None:
             return outputs[self.single]
         objects += tuple(containers[::-1])
         if not self.has_effects:
-            return self._result(outputs, tensors, objects)
-        self._apply_effects(operands, outputs, tensors, objects)
-        result = self._result(outputs, tensors, objects)
+            return self._result(leaves, outputs, tensors, objects)
+        self._apply_effects(operands, outputs, tensors, objects, key)
+        result = self._result(leaves, outputs, tensors, objects)
         for method, position in self.recording.deferred:  # last, since they may raise
             method(objects[position])
         return result
 
-    def _run_with_care(self, operands: tuple[object, ...], run_plan: Callable[..., object]) -> Any:
+    def _run_with_care(self, program: Runnable, operands: tuple[object, ...], run_plan: Callable[..., object]) -> Any:
         # Other threads may be adding to the same gradients.
         with accumulation.lock if self.gradients else contextlib.nullcontext():
             saved = self.rollback.save(operands) if self.rollback.saves else None
             try:
-                return run_plan(self.program, operands)
+                return run_plan(program, operands)
             except Exception:
                 if saved is None or not self.rollback.restore(operands, saved):
                     raise
         return UNCOMPILED
 
-    def _result(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor], objects: Sequence[object]) -> object:
-        structure, leaves = self.recording.structure, self.recording.leaves
+    def _result(
+        self, leaves: list[Leaf] | None, outputs: Sequence[Tensor], tensors: Sequence[Tensor], objects: Sequence[object]
+    ) -> object:
+        structure, leaves = self.recording.structure, leaves or self.recording.leaves
         if structure is None:
             return leaves[0].of(outputs, tensors, objects)
         result = trees.unflatten(structure, (leaf.of(outputs, tensors, objects) for leaf in leaves))
@@ -202,6 +219,7 @@ class Replay:
         outputs: tuple[Tensor, ...],
         tensors: Sequence[Tensor],
         objects: Sequence[object],
+        key: tuple[object, ...],
     ) -> None:
         recording = self.recording
         for origin, output, is_first, _ in self.other_grads:
@@ -212,4 +230,4 @@ class Replay:
         for position in recording.marked:
             tensors[position].requires_grad = True
         if recording.history:
-            recording.history.attach(operands, outputs, objects)
+            recording.history.attach(operands, outputs, objects, key)

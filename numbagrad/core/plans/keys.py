@@ -5,14 +5,15 @@ its strides. Tuples are opened, and all else is in the signature.
 """
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagrad.core.forms import Words
 from numbagrad.core.graph import Needs
 from numbagrad.core.layout import Layout, SymbolicLayout, layout_of
 from numbagrad.runtime.abi import WORD
-from numbagrad.symbols import Tape, symbol_for
+from numbagrad.runtime.instructions import LIMIT
+from numbagrad.symbols import Symbol, Tape, evaluator, hint, symbol_for
 
 
 def signature_of(values: Sequence[object], needs: Needs = ()) -> tuple[object, ...]:
@@ -41,13 +42,13 @@ class Inputs:
         self.given: dict[int, int] = {id(self.key): tape.next_input()}  # by id: each object that is an input
 
     def symbolic(self, value: Any) -> Any:
-        tape, cls = self.tape, type(value)
+        cls = type(value)
         if cls is int:
-            return symbol_for(tape, value)
+            return self.number(value)
         if cls is bytes:
             if len(value) % WORD:
                 raise TypeError("the bytes in a key must be whole words")
-            return Words([symbol_for(tape, word) for word in array("q", value)])
+            return Words([self.number(word) for word in array("q", value)])
         if cls is Layout:
             return self._layout(value)
         if isinstance(value, tuple):
@@ -56,11 +57,22 @@ class Inputs:
             return tuple.__new__(cls, list(map(self.symbolic, value)))
         return value
 
+    def number(self, value: int, least: int = -LIMIT) -> Any:
+        """The next input."""
+        return symbol_for(self.tape, value, least)
+
     def _layout(self, layout: Layout) -> Layout:
         number = self.tape.next_input()
-        shape, strides = (tuple([symbol_for(self.tape, n, 0) for n in part]) for part in (layout.shape, layout.strides))
+        shape, strides = (tuple([self.number(n, 0) for n in part]) for part in (layout.shape, layout.strides))
         made = layout_of(shape, layout.dtype, strides)
         if type(made) is SymbolicLayout:
             self.given.setdefault(id(made), number)
             self.tape.memo.setdefault("inputs", []).append(made)
         return made
+
+
+def evaluator_for(tape: Tape, key: Sequence[object]) -> Callable[[Symbol], Any]:
+    """Gives the value of each of a tape's symbols for another key."""
+    with Tape().recording() as other:
+        Inputs(other).symbolic(tuple(key))
+    return evaluator(tape, list(map(hint, other.inputs)))

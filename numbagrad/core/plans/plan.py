@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, NoReturn, Self, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.forms import Record, with_facts
@@ -182,11 +182,11 @@ class Plan(Runnable):
         """The launches that carry out the steps, in order."""
         return [launch for step in self.steps for launch in step.lower(self.allocate)]
 
-    def finish(self, returned: Ref | Sequence[Ref] | None) -> None:
+    def finish(self, returned: Ref | Sequence[Ref] | None, lowered: bool = True) -> None:
         """Take what the planner has returned, lower the steps and make the derivative."""
         single = isinstance(returned, Ref)
         self.results = (returned,) if isinstance(returned, Ref) else tuple(returned or ())
-        self.launches, count = self.lower(), len(self.operands)
+        self.launches, count = self.lower() if lowered else [], len(self.operands)
         self.written = {ref.slot for step in self.steps for ref in step.writes if ref.slot < count}  # operands
         for slot in self.written:
             _check_writable(self.operands[slot])
@@ -196,7 +196,7 @@ class Plan(Runnable):
             self.derivative = self._derivative(varying) if varying else None
         self._outline = single, varying
 
-    def encode(self) -> Plan:
+    def encode(self) -> Self:
         """Give a finished plan its table, which loads or compiles its code. Returns the plan."""
         errors = tuple([launch.error for launch in self.launches])
         self.table, self.errors = table.encode(self, *self._outline), errors if any(errors) else ()

@@ -177,10 +177,21 @@ class Primitive(Sizeless):
             )
         return plan if whole else plan.runnable()
 
-    def plan(self, operands: Sequence[Operand], needs: Needs, settings: tuple[object, ...]) -> Plan:
+    def observed_plan(self, operands: list[Operand], needs: Needs, settings: tuple[object, ...]) -> Plan:
+        """The whole plan for a call, from the cache if it is there."""
+        layouts = [x.layout if isinstance(x, Ref) else x.type if x else type(None) for x in operands]
+        key = *[x.tracked if need else x for x, need in zip(layouts, needs, strict=True)], *settings  # type: ignore[union-attr]
+        with symbols.paused():
+            if (plan := self.observed_plans.get(key)) is None:
+                _remember(self.observed_plans, key, plan := self.plan(operands, needs, settings).encode())
+        return plan
+
+    def plan(
+        self, operands: Sequence[Operand], needs: Needs, settings: tuple[object, ...], lowered: bool = True
+    ) -> Plan:
         """Run the planner. The plan is neither encoded nor cached."""
         plan = Plan(self.name, operands, needs, self, settings)
-        plan.finish(self.planner(plan, *operands, *settings))
+        plan.finish(self.planner(plan, *operands, *settings), lowered)
         return plan
 
     @functools.cached_property
@@ -277,7 +288,7 @@ def reverse_of(*calls: Callable[..., object]) -> Callable[[AnyRule], AnyRule]:
     return attach
 
 
-def _remember(plans: dict[Key, Runnable], key: Key, plan: Runnable) -> None:
+def _remember(plans: dict[Key, Any], key: Key, plan: Runnable) -> None:
     plans[key] = plan
     _cached.append((plans, key))
     if len(_cached) > MAX_PLANS:

@@ -69,8 +69,7 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
     for result, role in zip(results, _roles(plan, results, varying), strict=True):
         words += (result.slot, result.offset, Address(result.layout), role)
     words += saved
-    # Threads would race on the elements that an overlapping view holds twice.
-    racy = written and any(_repeats_elements(plan.operands[slot]) for slot in written)
+    racy = is_racy(plan)
     position = len(words) + _STEP_WORDS * len(launches)
     arguments: list[Word] = []
     most_scratch, most_parts, work = 0, 1, 0.0
@@ -100,6 +99,11 @@ def encode(plan: Plan, single: bool, varying: list[Ref]) -> bytes:
         plan.elementwise and not plan.derivative,
     )
     return forms.words(words + arguments)
+
+
+def is_racy(plan: Plan) -> bool:
+    """Whether threads would race on the elements that an overlapping view, which is written, holds twice."""
+    return any(_repeats_elements(plan.operands[slot]) for slot in plan.written)
 
 
 def _repeats_elements(operand: Operand) -> bool:
