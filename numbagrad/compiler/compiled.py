@@ -33,7 +33,7 @@ MAX_KINDS = 32  # of arguments: shapes, dtypes and Python values
 MAX_VARIANTS = 6  # for one kind, such as training and evaluation
 MAX_GENERAL = 12  # likewise, of those for any sizes: a size of 1 and each branch on a size make another
 SETTLED = 32  # calls in a row with the same sizes, after which they get a program of their own
-MAX_REFUSALS = 3  # in a row for one kind, which leaves room for state that is set up lazily
+MAX_REFUSALS = 3  # in a row for one kind, which leaves room for state that is set up lazily. Twice that for any sizes
 MAX_PLACES = 100_000
 # Each recording spends one credit and each replay earns a little, so recording never becomes the main cost.
 MAX_CREDIT, CREDIT_PER_REPLAY = 48.0, 0.02
@@ -155,7 +155,7 @@ class Compiled:
     def _record(self, key: Any, args: tuple[object, ...], kwargs: dict[str, object], may_be_general: bool) -> object:
         if not opcodes.UNDERSTOOD:
             return self._fall_back(f"needs guards for the bytecode of Python {sys.version.split()[0]}", args, kwargs)
-        if max(self._refused[key], self._unsettled[key]) >= MAX_REFUSALS:
+        if max(self._refused[key], self._unsettled[key], self._refused[key[0]] // 2) >= MAX_REFUSALS:
             return self.uncompiled(*args, **kwargs)
         if self._credit < 1:
             cause = "needs a new recording at almost every call: a shape or a Python value that it reads keeps changing"
@@ -180,9 +180,10 @@ class Compiled:
         return result
 
     def _learn(self, capture: Capture, key: Any) -> None:
-        if not capture.refusal:
-            self._variation.is_proven = capture.takes_symbols
-            self._variation.counters.update(capture.more_counters)
+        self._variation.is_proven = capture.takes_symbols and not capture.refusal
+        self._variation.counters.update(capture.more_counters)
+        lasting = capture.refusal and capture.refusal.lasting and not self.fullgraph
+        _keep(self._refused, key[0], self._refused[key[0]] + 1 if lasting else 0, MAX_KINDS * MAX_VARIANTS)
         self._places = {*capture.more_places, *(self._places if len(self._places) < MAX_PLACES else ())}
         if capture.recording and not capture.refusal:
             self._refused.pop(key, None)

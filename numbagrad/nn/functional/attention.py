@@ -103,7 +103,7 @@ def multi_head_attention_forward(
         weights = (q_proj_weight, k_proj_weight, v_proj_weight) if joined is None else joined.chunk(3)
         biases = (None,) * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
         projected = map(linear, (query, key, value), weights, biases)  # type: ignore[arg-type]
-        q, k, v = (x.view(len(x), batch, num_heads, depth).permute(1, 2, 0, 3) for x in projected)
+        q, k, v = (x.view(x.shape[0], batch, num_heads, depth).permute(1, 2, 0, 3) for x in projected)
     k = k if static_k is None else static_k.unflatten(0, (batch, num_heads))
     v = v if static_v is None else static_v.unflatten(0, (batch, num_heads))
     is_causal = is_causal and key_padding_mask is None and not need_weights

@@ -101,6 +101,6 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
         raise ValueError(
             f"embedding_bag takes a 2D input alone, or a 1D input with 1D offsets, not {list(input.shape)}"
         )
-    if include_last_offset and not len(offsets):
+    if include_last_offset and not offsets.shape[0]:
         raise RuntimeError("embedding_bag: include_last_offset needs at least one offset")
-    return offsets, len(offsets) - include_last_offset
+    return offsets, offsets.shape[0] - include_last_offset

@@ -113,7 +113,12 @@ def grid_sample(
         raise ValueError(f"grid_sample has no mode {mode!r} with padding_mode {padding_mode!r}")
     sizes, outputs = input.shape[2:], grid.shape[1:-1]
     ranks = (2,) if mode == "bicubic" else (2, 3)
-    if len(sizes) not in ranks or grid.ndim != input.ndim or grid.shape[-1] != len(sizes) or len(grid) != len(input):
+    if (
+        len(sizes) not in ranks
+        or grid.ndim != input.ndim
+        or grid.shape[-1] != len(sizes)
+        or grid.shape[0] != input.shape[0]
+    ):
         raise RuntimeError(f"a grid of shape {list(grid.shape)} does not fit an input of shape {list(input.shape)}")
     if 0 in sizes or grid.dtype is not input.dtype or not input.dtype.is_floating_point:
         raise RuntimeError(f"grid_sample cannot read an input of {input._layout} with a grid of {grid._layout}")

@@ -1,7 +1,6 @@
 """New tensors that are filled by a rule."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypedDict, Unpack
 
@@ -26,6 +25,7 @@ from numbagrad.ir.expr import Expr, cast, fma, where
 from numbagrad.ops.elementwise.pointwise import Number, TensorLike
 from numbagrad.ops.registry import Function, method, publish_as, write_out
 from numbagrad.ops.shape.views import sizes_from
+from numbagrad.symbols import as_index
 
 DTypeLike: TypeAlias = dtypes.dtype | type | None  # a type is one of these:
 _PYTHON_TYPES = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool}
@@ -323,11 +323,11 @@ def arange(
         start, end = 0, start
     if not type(start) is type(end) is type(step) is int:
         start, end, step = as_number(start), as_number(end), as_number(step)
-        if dtype is dtypes.int64 and math.isfinite(end - start):
-            start, end, step = int(start), int(end), int(step)
-    if not step or not math.isfinite(end - start) or (end - start) * step < 0:
+        if dtype is dtypes.int64 and abs(end - start) < math.inf:
+            start, end, step = math.trunc(start), math.trunc(end), math.trunc(step)
+    if not step or not abs(end - start) < math.inf or (end - start) * step < 0:
         raise RuntimeError(f"arange cannot go from {start} to {end} in steps of {step}")
-    whole = type(start + end + step) is int
+    whole = isinstance(start + end + step, int)
     length = -((start - end) // step) if whole else math.ceil((end - start) / step)
     return configured(_arange(start, step, length, as_dtype(dtype, dtypes.int64 if whole else None)), options)
 
@@ -357,7 +357,7 @@ def linspace(
     >>> numbagrad.linspace(0, 1, 3)
     tensor([0.0000, 0.5000, 1.0000])
     """
-    return configured(_linspace(_endpoint(start), _endpoint(end), operator.index(steps), as_dtype(dtype)), options)
+    return configured(_linspace(_endpoint(start), _endpoint(end), as_index(steps), as_dtype(dtype)), options)
 
 
 def _endpoint(value: TensorLike) -> TensorLike:

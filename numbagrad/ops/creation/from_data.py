@@ -10,7 +10,8 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from numbagrad.core import dtypes, observer
+from numbagrad import symbols
+from numbagrad.core import dtypes, forms, observer
 from numbagrad.core.device import DeviceLike, check_device, contiguous_format
 from numbagrad.core.layout import Layout, Shape, Size, layout_of
 from numbagrad.core.tensor import Tensor, from_array, recast, wrap
@@ -189,6 +190,8 @@ def _from_nested(data: object, dtype: dtypes.dtype | None) -> Tensor:
 
 
 def _copy_of(data: Any, dtype: dtypes.dtype | None) -> Tensor:
+    if symbols.current() and isinstance(data, list | tuple):
+        data = forms.mapped(data, symbols.pinned)
     kind = type(data)
     if kind is list or kind is tuple:
         kinds = set(map(type, data))
@@ -196,6 +199,8 @@ def _copy_of(data: Any, dtype: dtypes.dtype | None) -> Tensor:
             return _packed(data, (len(data),), dtype or _dtype_of_numbers(kinds))
     elif kind is float and (dtype is None or dtype.is_floating_point):
         return filled(data, (), dtype, None)
+    elif isinstance(data, symbols.Symbol) and dtype in (None, dtypes.float32, dtypes.float64):  # it stays an operand
+        return filled(data, (), dtype or dtypes.of_number(data.__class__), None)
     elif kind in _NUMBERS:
         return _packed((data,), (), dtype or dtypes.of_number(kind))
     elif isinstance(data, np.ndarray):

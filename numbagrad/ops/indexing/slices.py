@@ -4,7 +4,6 @@ Its plan leaves out where it starts, so `x[i]` has one plan for every i. The sta
 """
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -19,10 +18,13 @@ from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.indexing import moves
 from numbagrad.ops.registry import op
+from numbagrad.symbols import IntSymbol, as_index
+from numbagrad.symbols import current as on_tape
 
 # What becomes of each leading axis: DROP, a length, or (length, step). None adds an axis.
 Cuts: TypeAlias = tuple[int | tuple[int, int] | None, ...]
 DROP = -1
+_BASIC = frozenset((int, IntSymbol, slice))  # the items that take an axis
 
 
 def _cut(x: Ref, cuts: Cuts, corner: int) -> Ref:
@@ -95,6 +97,17 @@ def _view(x: Tensor, cuts: Cuts, corner: int, start: int) -> Tensor:
     return view
 
 
+def _bounds(item: slice, extent: int) -> tuple[int, int, int]:
+    """`slice.indices`, which would pin symbols."""
+
+    def clamped(given: object, default: int) -> int:
+        position = default if given is None else as_index(given)
+        return max(position + extent, 0) if position < 0 else min(position, extent)
+
+    *_, step = slice(None, None, item.step).indices(0)
+    return clamped(item.start, 0), clamped(item.stop, extent), step
+
+
 def row(x: Tensor, index: int) -> Tensor:
     """`x[index]`, for an int."""
     layout = x._layout
@@ -112,7 +125,7 @@ def rows(x: Tensor, item: slice) -> Tensor:
     layout = x._layout
     if not layout.ndim or item.step is not None:
         return window(x, (item,))
-    first, stop, _ = item.indices(layout.shape[0])
+    first, stop, _ = (_bounds if on_tape() else slice.indices)(item, layout.shape[0])
     return _view(x, (stop - first if stop > first else 0,), first, first * layout.strides[0])
 
 
@@ -122,18 +135,19 @@ def window(x: Tensor, items: Sequence[Any]) -> Any:
     shape, strides, ndim = layout.shape, layout.strides, layout.ndim
     cuts: list[int | tuple[int, int] | None] = []
     axis = corner = start = 0
+    bounds = _bounds if on_tape() else slice.indices
     for item in items:
         kind = type(item)
         if kind is slice and axis < ndim:
             extent = shape[axis]
-            first, stop, step = item.indices(extent)
+            first, stop, step = bounds(item, extent)
             if step == 1:
                 cuts.append(stop - first if stop > first else 0)
             elif step > 0:
-                cuts.append((len(range(first, stop, step)), step))
+                cuts.append((-((first - stop) // step) if stop > first else 0, step))
             else:
                 raise ValueError(f"a slice's step must be positive, but is {step}: flip() reverses a dim")
-        elif kind is int and axis < ndim:
+        elif (kind is int or kind is IntSymbol) and axis < ndim:
             extent = shape[axis]
             if not -extent <= item < extent:
                 raise moves.out_of_range(item, axis, extent)
@@ -145,7 +159,7 @@ def window(x: Tensor, items: Sequence[Any]) -> Any:
         elif item is Ellipsis:
             named = 0
             for other in items:
-                if type(other) is int or type(other) is slice:
+                if type(other) in _BASIC:
                     named += 1
                 elif other is not None and other is not Ellipsis:
                     return None
@@ -153,7 +167,7 @@ def window(x: Tensor, items: Sequence[Any]) -> Any:
             cuts += skipped
             axis, corner = axis + len(skipped), corner * math.prod(skipped)
             continue
-        elif kind is int or kind is slice:
+        elif kind in _BASIC:
             raise IndexError(f"too many indices: the tensor's shape is {list(shape)}")
         else:
             return None
@@ -172,7 +186,7 @@ def axis_of(x: Ref | Layout, dim: int, name: str) -> int:
 @op()
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of the slice at `index` along `dim`, without that dim. `x.select(1, i)` is `x[:, i]`."""
-    layout, index = input._layout, operator.index(index)
+    layout, index = input._layout, as_index(index)
     axis = axis_of(layout, dim, "select")
     extent = layout.shape[axis]
     if not -extent <= index < extent:
@@ -192,8 +206,8 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
             start.numel() != 1 or start.dtype.is_floating_point or start.dtype is dtypes.bool
         ):
             raise RuntimeError(f"start must be one integer, not {start._layout}")
-        start = operator.index(start)
-    layout, length = input._layout, operator.index(length)
+        start = as_index(start)
+    layout, length = input._layout, as_index(length)
     axis = axis_of(layout, dim, "narrow")
     extent = layout.shape[axis]
     if not -extent <= start <= extent:

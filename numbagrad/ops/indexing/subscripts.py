@@ -14,6 +14,7 @@ from numbagrad.ops.indexing.masks import coordinates, flat_nonzero
 from numbagrad.ops.indexing.selection import Subscripts, as_element, place, select
 from numbagrad.ops.indexing.slices import row, rows, window
 from numbagrad.ops.registry import method, op
+from numbagrad.symbols import IntSymbol
 
 _ALL = slice(None)
 _MASKS, _INDICES = (dtypes.bool, dtypes.uint8), (dtypes.int64, dtypes.int32)
@@ -45,7 +46,7 @@ def _with_numbers(item: object) -> object:
 def _plain(item: Any) -> Any:
     """An item as an int, a slice, None, an ellipsis, a mask, or a tensor of indices with at least one axis."""
     if not isinstance(item, Tensor):
-        if item is None or item is Ellipsis or type(item) is slice or type(item) is int:
+        if item is None or item is Ellipsis or type(item) in (slice, int, IntSymbol):
             return item
         if isinstance(item, np.integer):
             return int(item)
@@ -96,7 +97,7 @@ def _split(x: Tensor, items: Sequence[object]) -> tuple[Tensor, list[Tensor], Sh
             axis, whole = axis + (width or 1), whole and width > 0
         else:
             basic.append(item)
-            axis, whole = axis + (type(item) is not int), whole and item == _ALL
+            axis, whole = axis + (not isinstance(item, int)), whole and item == _ALL
     view = x if whole and tensors and axis <= x._layout.ndim else window(x, basic)
     return view, tensors, tuple(axes)
 

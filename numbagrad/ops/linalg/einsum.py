@@ -1,5 +1,6 @@
 """Sums of products over labelled axes: `einsum` and `tensordot`, on the matrix product."""
 
+import functools
 import itertools
 import math
 import string
@@ -173,6 +174,24 @@ def _needed(labels: Sequence[int], operands: list[list[int]], skipped: Labels, r
 
 @symbols.cached(1024)
 def _recipe(equation: str, *shapes: Shape) -> _Recipe:
+    """The usual recipe is the same for all sizes but 1. Its product then checks that they match."""
+    if len(shapes) <= 2:
+        usual = _usual_recipe(equation, *[tuple([1 if n == 1 else 2 for n in shape]) for shape in shapes])
+        if usual:
+            return usual
+    return _new_recipe(equation, shapes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _usual_recipe(equation: str, *shapes: Shape) -> _Recipe | None:
+    try:
+        recipe = _new_recipe(equation, shapes)
+    except RuntimeError:  # which is to name the real shapes
+        return None
+    return None if any(x.diagonals or x.shape is not None for x in recipe.operands) else recipe
+
+
+def _new_recipe(equation: str, shapes: Sequence[Shape]) -> _Recipe:
     operands, result = _parse(equation, shapes)
     sizes, steps = _sizes(operands, shapes), []
     for labels, shape in zip(operands, shapes, strict=True):

@@ -1,7 +1,5 @@
 """Looking up the rows of a table, and one-hot vectors."""
 
-import operator
-
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
@@ -13,6 +11,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr
 from numbagrad.ops.indexing import moves
 from numbagrad.ops.indexing.selection import Subscripts, add_into_zeros, place
+from numbagrad.symbols import as_index
 
 
 class Rows(Subscripts):
@@ -77,4 +76,4 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         if not tensor.numel():
             raise RuntimeError("one_hot needs num_classes, since an empty tensor has no largest label")
         num_classes = max(int(tensor.max()), 0) + 1
-    return _one_hot(tensor, operator.index(num_classes))
+    return _one_hot(tensor, as_index(num_classes))

@@ -134,8 +134,8 @@ def _factors_gradient(table: Tensor, sums: Tensor, index: Tensor, offsets: Tenso
     """Each index's row of `table` times its bag's row of `sums`. Those past the last bag get 0."""
     starts = offsets.new_zeros((index.numel() + 1,)).index_add_(0, offsets, offsets.new_ones(offsets.shape))
     bags = (starts[:-1].cumsum(0) - 1).view(index.shape)
-    products = (lookup(table, index, None, False) * sums[bags.clamp_max(len(sums) - 1)]).sum(-1)
-    return products.masked_fill((bags >= len(sums)) | (index == (-1 if padding is None else padding)), 0)
+    products = (lookup(table, index, None, False) * sums[bags.clamp_max(sums.shape[0] - 1)]).sum(-1)
+    return products.masked_fill((bags >= sums.shape[0]) | (index == (-1 if padding is None else padding)), 0)
 
 
 @primitive(settings=2)

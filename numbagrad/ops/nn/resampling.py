@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from numbagrad.core import dtypes, observer
+from numbagrad import symbols
+from numbagrad.core import dtypes, forms, observer
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans.plan import Plan
@@ -134,7 +135,13 @@ def resampler(make: Callable[..., Resampling]) -> Callable[..., Tensor]:
     def prepared(shape: Shape, dtype: dtypes.dtype, *settings: object) -> Resampling:
         return make(shape, working_dtype(dtype), *settings)
 
-    return lambda x, rank, *settings: prepared(x._layout.shape[-rank:], x._layout.dtype, *settings)(x)
+    def apply(x: Tensor, rank: int, *settings: object) -> Tensor:
+        key = x._layout.shape[-rank:], x._layout.dtype, *settings
+        return prepared(*(forms.mapped(key, symbols.pinned) if symbols.current() else key))(
+            x
+        )  # tables are for one size
+
+    return apply
 
 
 class Table(NamedTuple):

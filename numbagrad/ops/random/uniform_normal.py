@@ -21,6 +21,7 @@ from numbagrad.ops.random.generator import Generator, state_of
 from numbagrad.ops.registry import method
 from numbagrad.ops.shape.views import sizes_from
 from numbagrad.runtime.jit.kernel import Kernel
+from numbagrad.symbols import as_index
 
 _PERMUTATION, _LONG_PERMUTATION = (
     Kernel("random.distributions.permutation"),
@@ -225,7 +226,7 @@ def randperm(
     n: int, *, generator: Generator | None = None, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]
 ) -> Tensor:
     """The integers from 0 to n - 1 in a random order, by default as int64."""
-    result = _randperm(state_of(generator), operator.index(n), as_dtype(dtype, dtypes.int64))
+    result = _randperm(state_of(generator), as_index(n), as_dtype(dtype, dtypes.int64))
     return configured(result, options)
 
 

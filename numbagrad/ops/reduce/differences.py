@@ -47,9 +47,9 @@ def _doubled_areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> t
     before, after = _neighbours(y, dim)
     if x is None:
         return (before + after) * (1 if dx is None else dx), dim
-    if x.ndim == 1 and len(x) != y.size(dim):
-        raise RuntimeError(f"trapezoid: x has {len(x)} positions, but y has {y.size(dim)} samples")
-    x = x.view(len(x), *[1] * (-1 - dim)) if x.ndim == 1 else x.view((1,) * (y.ndim - x.ndim) + x.shape)
+    if x.ndim == 1 and x.shape[0] != y.size(dim):
+        raise RuntimeError(f"trapezoid: x has {x.shape[0]} positions, but y has {y.size(dim)} samples")
+    x = x.view(x.shape[0], *[1] * (-1 - dim)) if x.ndim == 1 else x.view((1,) * (y.ndim - x.ndim) + x.shape)
     return (before + after) * diff(x, dim=dim), dim
 
 

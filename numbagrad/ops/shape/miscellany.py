@@ -121,7 +121,7 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """
     if x.ndim != 1:
         raise RuntimeError(f"vander() needs a vector, but got shape {list(x.shape)}")
-    powers = x.unsqueeze(1) ** arange(len(x) if N is None else N)
+    powers = x.unsqueeze(1) ** arange(x.shape[0] if N is None else N)
     return powers if increasing else powers.flip(1)
 
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from numbagrad import symbols
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans.plan import Plan
@@ -35,6 +36,8 @@ def _with_zeros(grad: PartGradients, shapes: Sequence[Shape]) -> list[Tensor]:
     """The gradient of every piece, with zeros for the pieces that were not used."""
     grads = grad if isinstance(grad, list) else [grad]
     some = next(part for part in grads if part is not None)
+    if symbols.current():  # hashing would pin the sizes
+        return [some.new_zeros(shape) if part is None else part for shape, part in zip(shapes, grads, strict=True)]
     unused = {shape for shape, part in zip(shapes, grads, strict=True) if part is None}
     zeros = {shape: some.new_zeros(shape) for shape in unused}
     return [zeros[shape] if part is None else part for shape, part in zip(shapes, grads, strict=True)]

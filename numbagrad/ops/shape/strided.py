@@ -1,7 +1,6 @@
 """Views with strides of their own. The gradient is the upstream one, added into its places among zeros."""
 
 import itertools
-import operator
 from collections.abc import Callable, Iterator, Sequence
 
 from numbagrad.core import observer
@@ -14,6 +13,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import cast
 from numbagrad.ops.registry import op
 from numbagrad.ops.shape.views import without
+from numbagrad.symbols import as_index
 
 
 def _disjoint_parts(window: Ref, values: Ref) -> Iterator[tuple[Ref, Ref]]:
@@ -31,7 +31,7 @@ def _disjoint_parts(window: Ref, values: Ref) -> Iterator[tuple[Ref, Ref]]:
 
 def _every(x: Ref, axis: int, first: int, step: int) -> Ref:
     shape, strides = list(x.shape), list(x.strides)
-    shape[axis], strides[axis] = len(range(first, shape[axis], step)), strides[axis] * step
+    shape[axis], strides[axis] = -((first - shape[axis]) // step), strides[axis] * step
     return x.view(tuple(shape), tuple(strides), first * x.strides[axis])
 
 
@@ -134,7 +134,7 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
             [1, 2, 3]])
     """
     own = input.storage_offset()
-    start = 0 if storage_offset is None else operator.index(storage_offset) - own
+    start = 0 if storage_offset is None else as_index(storage_offset) - own
     if watching := observer.current():
         window = layout_of(size, input.dtype, stride)
         check_window(input, window, own + start)
