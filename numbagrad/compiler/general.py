@@ -27,7 +27,7 @@ from numbagrad.core.plans.steps import Error, Ref, Step
 from numbagrad.core.plans.templates import Templates
 from numbagrad.runtime.jit import builtins
 
-MAX_SIZES = 128  # whose tables a program keeps
+MAX_SIZES = 256  # that a program remembers, with their tables if they have come twice
 _parts = Templates()
 
 
@@ -55,7 +55,7 @@ def _new_part(key: tuple[Form, bytes]) -> tuple[Any, ...]:
     return part
 
 
-_find_part = _parts.finder(_new_part)
+_find_part = _parts.finder(_new_part, {})
 
 
 def _part_for(step: Step, slot: int, is_racy: bool) -> object:
@@ -111,7 +111,7 @@ class General:
 
     def __init__(self, name: str, trace: Trace, inputs: Inputs, key: tuple[object, ...], extra: object) -> None:
         self.name, self.trace, self.inputs, self.signature, self.extra = name, trace, inputs, signature_of(key), extra
-        self._sized: dict[tuple[object, ...], Sized] = {}
+        self._sized: dict[tuple[object, ...], Sized | None] = {}
         self._lock = threading.Lock()
         self._built: tuple[_Steps, Callable[..., Any]] | None = None
 
@@ -131,7 +131,7 @@ class General:
             if sized is not None:
                 if len(self._sized) >= MAX_SIZES:
                     self._sized = {}
-                self._sized[key] = sized
+                self._sized[key] = sized if key in self._sized else None
         return sized
 
     def observable(self, key: tuple[object, ...]) -> Program:

@@ -55,8 +55,9 @@ class Program(Plan):
         self._slots = {operand.slot: slot for slot, operand in enumerate(operands, 1)}
         super().__init__(name, [None, *map(self.own, operands)], (False,) * (1 + len(operands)))
         self._slots |= {slot: self.allocate(layout).slot for slot, layout in outputs.items()}
-        self._places, self.arena_bytes = place_buffers(draft, outputs)
-        self._slots[ARENA] = self._allocate_bytes(self.arena_bytes)
+        self._places, arenas = place_buffers(draft, outputs)
+        self._slots |= {ARENA - i: self._allocate_bytes(size) for i, size in enumerate(arenas)}
+        self.arena_bytes = sum(arenas)
         self.steps = [step.rebind(self.own) for step in draft.steps]
 
     def _allocate_bytes(self, count: int) -> int:

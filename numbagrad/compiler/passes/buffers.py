@@ -4,6 +4,7 @@ import bisect
 import dataclasses
 import functools
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from numbagrad.core.layout import Layout, broadcast_strides
 from numbagrad.core.plans.loop import Loop
 from numbagrad.core.plans.steps import Ref, Step, aligned
 
-ARENA = -1  # the slot of that block
+ARENA = -1  # the slot of that block. Any more have the slots below it
+Places: TypeAlias = dict[int, tuple[int, int]]
 
 
 @dataclasses.dataclass(eq=False)
@@ -27,8 +29,8 @@ class _Life:
     last: int
 
 
-def place_buffers(draft: Draft, outputs: Mapping[int, Layout]) -> tuple[dict[int, tuple[int, int]], int]:
-    """The slot and the offset at which each temporary lies, and the size of the arena.
+def place_buffers(draft: Draft, outputs: Mapping[int, Layout]) -> tuple[Places, list[int]]:
+    """The slot and the offset at which each temporary lies, and the size of each arena.
 
     The results and the arena are laid end to end. The largest temporaries choose first, each the tightest gap among
     what is alive at the same time.
@@ -50,22 +52,20 @@ def place_buffers(draft: Draft, outputs: Mapping[int, Layout]) -> tuple[dict[int
         host = bisect.bisect(starts, start) - 1
         places |= dict.fromkeys(life.slots, (hosts[host], start - starts[host]))
         size = max(size, start + life.size - starts[-1])
-    return places, size
+    return places, [size]
 
 
-def _in_bins(lives: list[_Life], results: list[_Life]) -> tuple[dict[int, tuple[int, int]], int]:
-    """For sizes that are symbols. Lives that never meet share a bin, which is as large as the largest of them."""
+def _in_bins(lives: list[_Life], results: list[_Life]) -> tuple[Places, list[int]]:
+    """For sizes that are symbols. Lives that never meet share an arena, and all start at its start."""
     places = {slot: (life.slots[-1], 0) for life in results for slot in life.slots[:-1]}
     bins: list[list[_Life]] = []
     for life in sorted(set(lives) - set(results), key=lambda life: (-symbols.hint(life.size), life.slots)):
-        free = (others for others in bins if all(life.last < x.first or x.last < life.first for x in others))
-        (others := next(free, None) or []).append(life)
-        bins += [others] * (len(others) == 1)
-    size = 0
-    for others in bins:
-        places |= {slot: (ARENA, size) for life in others for slot in life.slots}
-        size += aligned(functools.reduce(symbols.greater, [life.size for life in others]))
-    return places, size
+        free = (i for i, others in enumerate(bins) if all(life.last < x.first or x.last < life.first for x in others))
+        if (number := next(free, len(bins))) == len(bins):
+            bins.append([])
+        bins[number].append(life)
+        places |= dict.fromkeys(life.slots, (ARENA - number, 0))
+    return places, [functools.reduce(symbols.greater, [life.size for life in others]) for others in bins]
 
 
 class _Space:

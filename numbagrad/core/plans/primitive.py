@@ -196,7 +196,7 @@ class Primitive(Sizeless):
 
     @functools.cached_property
     def _find(self) -> Callable[..., Runnable | None]:
-        return self.templates.finder(lambda _: None)
+        return self.templates.finder(lambda _: None, self.plans)
 
     def on_symbols(self, plan: Plan, inputs: Inputs) -> Runnable:
         """Make a plan again, for a template. A planner that tells symbols from ints would make another, and is refused."""

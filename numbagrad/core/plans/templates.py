@@ -115,9 +115,12 @@ class Templates(dict[object, tuple[int, Family]], Sizeless):
             (family := Family()).add(template)
             self[signature] = family.record.buffer_info()[0], family
 
-    def finder(self, on_miss: Callable[[Any], object]) -> Callable[..., Any]:
-        """A native `find(key, *operands)`, which gives a template's value, or else `on_miss(key)`."""
-        return builtins.builtin("dispatch.find", bound=(self, on_miss))
+    def finder(self, on_miss: Callable[[Any], object], cache: dict[Any, Any] | None = None) -> Callable[..., Any]:
+        """A native `find(key, *operands)`, which gives a template's value, or else `on_miss(key)`.
+
+        The values for keys that keep coming go into the cache, which counts towards the limit on plans.
+        """
+        return builtins.builtin("dispatch.find", bound=(self, on_miss, cache))
 
     def forget(self) -> None:
         self.clear()

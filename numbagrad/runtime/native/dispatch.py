@@ -2,7 +2,7 @@
 
 from numbagrad.runtime.abi import WORD
 from numbagrad.runtime.checks import LENGTH
-from numbagrad.runtime.jit.dialect import call, inline, word, words
+from numbagrad.runtime.jit.dialect import call, inline, words
 from numbagrad.runtime.native import python
 from numbagrad.runtime.native.python import as_layout, as_object, as_tensor, call_with, is_tensor, items, retain, state
 
@@ -77,7 +77,9 @@ def run(_: int, argv: int, argc: int) -> int:
 
 
 def find(bound: int, argv: int, argc: int) -> int:
-    """A builtin `find(key, *operands)`, bound to (families, on_miss). Where no template fits, it is `on_miss(key)`."""
-    key = words(argv)[0]
-    result = from_template(items(bound)[0], key, argv + WORD, argc - 1, word(0))
+    """A builtin `find(key, *operands)`, bound to (families, on_miss, a cache or None)."""
+    key, cache = words(argv)[0], 0 if items(bound)[2] == state().none else items(bound)[2]
+    result: int = retain(python.dict_item(cache, key)) if cache else 0
+    if not result and not python.error_occurred():
+        result = from_template(items(bound)[0], key, argv + WORD, argc - 1, cache)
     return result if result or python.error_occurred() else python.call_one(items(bound)[1], key)
