@@ -11,6 +11,7 @@ from numbagrad.autograd import forward_mode
 from numbagrad.autograd.hooks import unexpanded
 from numbagrad.autograd.trees import as_tuple
 from numbagrad.core import observer, writes
+from numbagrad.core.forms import Record
 from numbagrad.core.graph import Derivative, Needs, Node
 from numbagrad.core.layout import Layout, padded
 from numbagrad.core.modes import is_grad_enabled, no_grad
@@ -216,8 +217,10 @@ def _layouts(values: Sequence[object]) -> list[Layout | None]:
     return [value._layout if isinstance(value, Tensor) else None for value in values]
 
 
-class _Backward:
+class _Backward(Record):
     """A Function's `backward` as a node's rule."""
+
+    __slots__ = ("cls", "ctx", "inputs", "name", "outputs", "varying")
 
     def __init__(
         self,

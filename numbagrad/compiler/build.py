@@ -4,10 +4,12 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
+from numbagrad import symbols
 from numbagrad.compiler.capture.recorder import Trace
 from numbagrad.compiler.memory import release_idle
 from numbagrad.compiler.passes.draft import slots_of
 from numbagrad.compiler.program import Program, optimised
+from numbagrad.compiler.routines import LONG, in_routines
 from numbagrad.core.layout import Layout
 from numbagrad.runtime import threads
 
@@ -32,6 +34,8 @@ class Built(dict[object, Program]):
     def program_for(self, name: str, trace: Trace) -> Program:
         """Build one, unless an earlier recording had the same steps."""
         with collector_paused():
+            if len(trace.runs) >= LONG:
+                return program_of(name, trace).encode()
             slots = tuple(trace.operands), tuple(_buffers(trace).items()), tuple(trace.outputs)
             key = name, trace.steps, slots, threads.get_num_threads()
             program = self.get(key) or self.setdefault(key, program_of(name, trace).encode())
@@ -49,7 +53,11 @@ def program_of(name: str, trace: Trace, lowered: bool = True) -> Program:
     """Run the passes. The program is not encoded."""
     buffers = _buffers(trace)
     outputs = {slot: buffers[slot] for slot in sorted(slots_of(trace.outputs))}
-    draft = optimised(trace.steps, buffers, slots_of(trace.operands), set(outputs))
+    if len(trace.runs) >= LONG and not symbols.current():
+        steps, buffers = in_routines(trace.runs, buffers, set(outputs), len(trace.origins))
+    else:
+        steps = list(trace.steps)
+    draft = optimised(steps, buffers, slots_of(trace.operands), set(outputs))
     program = Program(name, draft, trace.operands, outputs)
     program.finish(list(map(program.own, trace.outputs)), lowered)
     return program

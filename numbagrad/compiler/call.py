@@ -1,8 +1,6 @@
 """One call of a function, run for real while it is recorded, and the verdict on whether it can be replayed."""
 
-import builtins
 import dataclasses
-import math
 import types
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +13,13 @@ from numbagrad.compiler.capture.items import without_items
 from numbagrad.compiler.capture.leaves import Leaf
 from numbagrad.compiler.capture.recorder import Argument, Fixed, Guarded, Live, Trace
 from numbagrad.compiler.capture.results import Results
-from numbagrad.compiler.capture.symbolic import on_tape, settle_container, settle_new_objects, settle_tensor
+from numbagrad.compiler.capture.symbolic import (
+    on_tape,
+    settle_container,
+    settle_frame,
+    settle_new_objects,
+    settle_tensor,
+)
 from numbagrad.compiler.capture.variation import Symbolised, Variation
 from numbagrad.compiler.capture.witness import Witness
 from numbagrad.compiler.guards import purity
@@ -30,6 +34,8 @@ from numbagrad.core.plans.keys import Inputs
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime import abi
 from numbagrad.runtime.checks import Check
+
+_MUST_GIVE_NUMBERS = ("__complex__", "__float__", "__hash__", "__index__", "__int__", "__length_hint__")
 
 
 class Refusal(NamedTuple):
@@ -125,7 +131,7 @@ class Capture:
         self.carried: dict[object, tuple[Place, Any, object]] = {}  # by identity, with their contents and description
         self.constants: set[object] = set()  # the places whose numbers have been met
         self.before: dict[int, _State] = {}
-        self.tracer = Tracer(self._refuse_at, self._carry)
+        self.tracer = Tracer(self._refuse_at, self._carry, self._on_name, self._on_code)
         self.reach, self.witness = self.tracer.reach, Witness(self.tracer, self.refuse)
         self.facts: Facts = self.reach.facts
         self.variation = variation
@@ -150,13 +156,37 @@ class Capture:
     def _refuse_at(self, cause: str, line: str | None, lasting: bool = True) -> None:
         if self.refusal is None or (lasting and not self.refusal.lasting):
             self.refusal = Refusal(cause, line, lasting)
-        if lasting and not self.witness.is_given_up:
-            self.witness.is_given_up = True
-            self.tracer.give_up()
-            if self.inputs and symbols.current() is self.inputs.tape:  # the code to come may not take symbols
-                symbols.stop()
-                self._settle()
-                settle_new_objects()
+        if lasting:
+            self._give_up()
+
+    def _give_up(self) -> None:
+        if self.witness.is_given_up:
+            return
+        self.witness.is_given_up = True
+        self.tracer.give_up()
+        if self.inputs and symbols.current() is self.inputs.tape:  # the code to come may not take symbols
+            symbols.stop()
+            self._settle()
+            settle_new_objects()
+            for frame in self.tracer.frames:
+                settle_frame(frame)
+
+    def _on_name(self, namespace: dict[str, object], name: str, value: object) -> None:
+        """A global is about to be used. Only `type` can tell a symbol from a number."""
+        if value is type:
+            self._rule_out_symbols()
+        elif self.inputs and not self.witness.is_given_up:
+            self.inputs.stand_in(namespace, name, value)
+
+    def _on_code(self, code: types.CodeType) -> None:
+        if code.co_name in _MUST_GIVE_NUMBERS:
+            self._rule_out_symbols()
+
+    def _rule_out_symbols(self) -> None:
+        self.variation.rule_out()
+        if self.inputs:
+            self.refuse("needs real numbers for its sizes", lasting=False)
+            self._give_up()
 
     def _describe(self, args: tuple[object, ...], kwargs: dict[str, object], may_be_general: bool) -> None:
         signature, variation = self.signature, self.variation
@@ -164,7 +194,6 @@ class Capture:
         self.sources = [variation.note(self.kind, i, value) for i, value in enumerate(signature.values)]
         if may_be_general and variation.is_general(self.kind):
             self.inputs = Symbolised()
-            self.tracer.on_name = self.inputs.stand_in
 
     def _run_on_symbols(
         self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
@@ -249,7 +278,7 @@ class Capture:
         """Whether an earlier call replaced the tensors in this place. If so, those that it holds become arguments."""
         if place.identity in self.carried:
             return True
-        if is_number(value):
+        if type(value) is int or type(value) is float:
             return self._carry_number(place, value)
         if place.identity not in self.places or not (value is None or holds_tensors(value)):
             return False
@@ -264,7 +293,7 @@ class Capture:
 
     def _carry_number(self, place: Place, number: object) -> bool:
         """The same for a number that keeps changing. A symbol takes its place for the length of the call."""
-        if place.identity in self.constants or isinstance(number, symbols.Symbol):
+        if place.identity in self.constants or id(place.owner) in self.reach.read_early:
             return False
         self.constants.add(place.identity)
         (alone := Signature()).describe_whole(number)
@@ -430,12 +459,7 @@ class Capture:
     def _can_count(self, change: Change) -> bool:
         """Whether the call has changed a number that the next recording could take as a symbol."""
         identity, variation = change.place.identity, self.variation
-        return change.is_of_a_number and identity in self.constants - variation.counters and self.takes_symbols
-
-    @property
-    def takes_symbols(self) -> bool:
-        """Only `type` can tell a symbol from a number."""
-        return self.variation.patience < math.inf and not self.facts.has_item(vars(builtins), "type")
+        return change.is_of_a_number and identity in self.constants - variation.counters and variation.is_allowed
 
     def _check_facts(self) -> None:
         """A fact that no longer holds is a side effect, unless the call has only replaced tensors."""

@@ -32,6 +32,7 @@ T = TypeVar("T")
 MAX_KINDS = 32  # of arguments: shapes, dtypes and Python values
 MAX_VARIANTS = 6  # for one kind, such as training and evaluation
 MAX_GENERAL = 12  # likewise, of those for any sizes: a size of 1 and each branch on a size make another
+MAX_IDLE = 5  # of those, before a function whose code pins its sizes goes back to a program for each
 SETTLED = 32  # calls in a row with the same sizes, after which they get a program of their own
 MAX_REFUSALS = 3  # in a row for one kind, which leaves room for state that is set up lazily. Twice that for any sizes
 MAX_PLACES = 100_000
@@ -157,6 +158,9 @@ class Compiled:
             return self._fall_back(f"needs guards for the bytecode of Python {sys.version.split()[0]}", args, kwargs)
         if max(self._refused[key], self._unsettled[key], self._refused[key[0]] // 2) >= MAX_REFUSALS:
             return self.uncompiled(*args, **kwargs)
+        if self._variation.is_allowed and self._is_general_in_vain(key[0]):
+            self._variation.rule_out()
+            self.general = {}
         if self._credit < 1:
             cause = "needs a new recording at almost every call: a shape or a Python value that it reads keeps changing"
             path, line = self._changed or ("", None)
@@ -179,8 +183,14 @@ class Compiled:
                 self._report(refusal, key)
         return result
 
+    def _is_general_in_vain(self, kind: object) -> bool:
+        """Whether such a program could not be built, or each has served only the sizes that it was recorded for."""
+        programs = [replay.general for replay in self.general.get(kind, ()) if replay.general]
+        is_idle = len(programs) >= MAX_IDLE and not any(program.has_served_others for program in programs)
+        return is_idle or any(program.is_broken for program in programs)
+
     def _learn(self, capture: Capture, key: Any) -> None:
-        self._variation.is_proven = capture.takes_symbols and not capture.refusal
+        self._variation.is_proven = not capture.refusal
         self._variation.counters.update(capture.more_counters)
         lasting = capture.refusal and capture.refusal.lasting and not self.fullgraph
         _keep(self._refused, key[0], self._refused[key[0]] + 1 if lasting else 0, MAX_KINDS * MAX_VARIANTS)

@@ -19,7 +19,8 @@ def explain(replays: Sequence[Replay], refusals: Sequence[Refusal]) -> str:
 def _replay_lines(replay: Replay) -> Iterator[str]:
     recording, trace = replay.recording, replay.recording.trace
     arguments = [str(ref.layout) for ref in trace.operands[: len(trace.origins_of(Argument))] if isinstance(ref, Ref)]
-    yield f"Program for ({', '.join(arguments)}), from {len(trace.steps)} recorded steps"
+    kind = "any sizes, recorded for " if replay.general else ""
+    yield f"Program for {kind}({', '.join(arguments)}), from {sum(len(recipe.steps) for recipe in trace.runs.recipes)} recorded steps"
     yield from _program_lines(replay.program)
     for program in replay.backward_programs:
         yield "Backward"

@@ -112,7 +112,8 @@ class General:
     def __init__(self, name: str, trace: Trace, inputs: Inputs, key: tuple[object, ...], extra: object) -> None:
         self.name, self.trace, self.inputs, self.signature, self.extra = name, trace, inputs, signature_of(key), extra
         self._sized: dict[tuple[object, ...], Sized | None] = {}
-        self._lock = threading.Lock()
+        self._lock, self._recorded = threading.Lock(), key
+        self.is_broken = self.has_served_others = False
         self._built: tuple[_Steps, Callable[..., Any]] | None = None
 
     @property
@@ -123,12 +124,13 @@ class General:
     def at(self, key: tuple[object, ...]) -> Sized | None:
         """None if these sizes take another branch somewhere, or are an error, which an ordinary call will raise."""
         sized = self._sized.get(key)
-        if sized is None:
+        if sized is None and not self.is_broken:
             try:
                 sized = (self._built or self._build())[1](key)
             except Exception:
                 return None
             if sized is not None:
+                self.has_served_others = self.has_served_others or key != self._recorded
                 if len(self._sized) >= MAX_SIZES:
                     self._sized = {}
                 self._sized[key] = sized if key in self._sized else None
@@ -141,8 +143,12 @@ class General:
     def _build(self) -> tuple[_Steps, Callable[..., Any]]:
         with self._lock:
             if self._built is None:
-                with collector_paused(), observer.suspended():
-                    self._built = self._assembled()
+                try:
+                    with collector_paused(), observer.suspended():
+                        self._built = self._assembled()
+                except Exception:  # as when a size is in a closure, which no template could make again
+                    self.is_broken = True
+                    raise
                 release_idle()
         return self._built
 

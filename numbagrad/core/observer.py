@@ -41,6 +41,7 @@ class Observer:
 
     outer: Observer | None = None
     accepts_programs = False  # whether a compiled function may reach it as one plan, rather than run uncompiled
+    reads_offsets = False  # whether it finds where a view starts from the tensor, so that its plan need not say
 
     def __enter__(self) -> Self:
         self.outer = current()

@@ -289,7 +289,7 @@ def _is_unequal(a: Any, b: Any) -> Any:
 
 def _extreme(function: Callable[..., Any], op: Op, a: Any, b: Any) -> Any:
     tape, value = _tape_of(a, b), function(hint(a), hint(b))
-    if not tape or type(hint(a)) is float or type(hint(b)) is float:
+    if not tape or type(hint(a)) is not int or type(hint(b)) is not int:
         return function(a, b)
     x, y = _int_term(a), _int_term(b)
     least, most = tape.bounds(add(x, y, -1))

@@ -230,16 +230,16 @@ def appending(log):
 
 def counting(state):
     def function(x):
-        state.calls += 1
-        return x * state.calls
+        state.calls += "."
+        return x * len(state.calls)
 
     return function
 
 
 def counting_in_a_dict(table):
     def function(x):
-        table["n"] += 1
-        return x * table["n"]
+        table["n"] += "."
+        return x * len(table["n"])
 
     return function
 
@@ -263,8 +263,8 @@ UNSAFE = {
     "clock": (lambda: lambda x: x * (time.time() > 0), "time.time"),
     "print": (lambda: lambda x: print(end="") or x + 1, "print"),
     "append": (lambda: appending([]), "log"),
-    "attribute": (lambda: counting(types.SimpleNamespace(calls=0)), "state.calls"),
-    "dict": (lambda: counting_in_a_dict({"n": 0}), "table"),
+    "attribute": (lambda: counting(types.SimpleNamespace(calls="")), "state.calls"),
+    "dict": (lambda: counting_in_a_dict({"n": ""}), "table"),
     "address": (lambda: lambda x: x + x.data_ptr() % 2, "data_ptr"),
     "float in arithmetic": (lambda: lambda x: float(x[0]) * 2, "value in Python"),
     "float in a builtin": (lambda: lambda x: math.exp(x[0]), "value in Python"),
@@ -308,7 +308,7 @@ def test_unsafe_branch_counts_only_once_it_is_taken(capsys):
 
 def test_a_value_that_never_settles_stops_being_recorded():
     def scenario(wrap):
-        function = wrap(lambda x, i: x * i)
+        function = wrap(lambda x, i: x * len(str(i)))
         return [function(ng.ones(2), i) for i in range(200)]
 
     compiled = same_compiled(scenario, falls_back="keeps changing")

@@ -1,5 +1,6 @@
 """Running one scenario twice, with and without `compile`."""
 
+import itertools
 import os
 import warnings
 
@@ -31,7 +32,8 @@ def same_compiled(scenario, *, falls_back=None, recordings=None, scale=0.0):
     messages = [str(warning.message) for warning in caught if warning.category is CompileWarning]
     if falls_back is None:
         assert not messages
-        assert compiled._built, "nothing was replayed"
+        replays = itertools.chain(*compiled.general.values(), *compiled.replays.values())
+        assert compiled._built or any("program" in vars(replay) for replay in replays), "nothing was replayed"
     else:
         assert len(messages) == 1 and falls_back in messages[0] and os.path.dirname(__file__) in messages[0], messages
     assert recordings is None or compiled.recordings == recordings

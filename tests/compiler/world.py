@@ -10,7 +10,7 @@ import weakref
 import numpy as np
 import numbagrad as ng
 
-number, count, log = 2.0, 0, []
+number, count, log = 2.0, (), []
 items, pair, table, nested = [1.0, 2.0], (1.0, [2.0]), {"a": 1.0, "b": 2.0}, {"k": [{"v": 1.0}]}
 ordered, members = collections.OrderedDict(a=1.0, b=2.0), {0, 8}
 queue, counter = collections.deque([1.0, 2.0], 4), collections.Counter(a=1)
@@ -149,8 +149,8 @@ cached = functools.lru_cache(lambda: number)
 
 def counted():
     global count
-    count += 1
-    return count
+    count += (1,)
+    return len(count)
 
 def restored():
     earlier, thing.rate = thing.rate, 9.0

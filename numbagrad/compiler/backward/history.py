@@ -84,7 +84,9 @@ class Copier:
     def _nodes_behind(self, root: Node) -> list[Node]:
         nodes, seen = [root], {root}
         for node in nodes:
-            for edge in node.edges if node.saved is None else self._edges_of([node]):
+            if node.saved is None:  # a pass has freed it, so the rest is of no use
+                return [node]
+            for edge in self._edges_of([node]):
                 if type(edge) is Node and edge not in self.ends and edge not in seen:
                     seen.add(edge)
                     nodes += [edge] * (edge.sequence > self.since)

@@ -2,21 +2,24 @@
 
 import dataclasses
 import functools
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from numbagrad import symbols
 from numbagrad.compiler.capture.symbolic import plan_on_tape
+from numbagrad.compiler.passes.runs import Recipe, Runs
 from numbagrad.core.graph import Derivative, Needs
 from numbagrad.core.layout import Layout
-from numbagrad.core.observer import Observer, is_own
-from numbagrad.core.plans.loop import copy_loop
+from numbagrad.core.observer import Observer, current, is_own, run_unobserved
 from numbagrad.core.plans.plan import Operand, Plan
 from numbagrad.core.plans.primitive import Primitive
 from numbagrad.core.plans.steps import Ref, Scalar, Step
-from numbagrad.core.tensor import Tensor, root_of
+from numbagrad.core.tensor import Parameter, Tensor, root_of
+from numbagrad.runtime import abi
 
+_UNKNOWN = array("i", [-1])
 STRAY = "uses a tensor that was made outside the recording, as by `from_numpy`"
 
 
@@ -76,32 +79,18 @@ Origin = Argument | Gradient | Guarded | Fixed | Live | Derived | Layout  # of a
 _OPERAND_ORDER = (Argument, Gradient, Guarded, Fixed | Live, Derived)
 
 
-class Run(NamedTuple):
-    """The steps of one plan, in its own slots. They are renumbered only if the recording is ever replayed."""
-
-    steps: Sequence[Step]
-    operands: list[Any]  # as Refs and Scalars of the recording
-    shift: int  # from the plan's slot for a buffer to the recording's
-
-    def moved(self, ref: Any) -> Any:
-        if ref.slot >= len(self.operands):
-            return Ref(ref.slot + self.shift, ref.offset, ref.layout)
-        place = self.operands[ref.slot]
-        return Ref(place.slot, place.offset + ref.offset, ref.layout) if type(ref) is Ref else place
-
-
 @dataclasses.dataclass
 class Trace:
     """All that a program is built from."""
 
-    runs: list[Run]
+    runs: Runs
     origins: list[Origin]
     operands: list[Ref | Scalar]  # each slot that is not a buffer, with those that differ from call to call first
     outputs: list[Ref]
 
     @functools.cached_property
     def steps(self) -> tuple[Step, ...]:
-        return tuple([step.rebind(run.moved) for run in self.runs for step in run.steps])
+        return tuple(self.runs.steps(0, len(self.runs)))
 
     def origins_of(self, kind: Any) -> list[Any]:
         """The origins of the operands that are of this kind, in order."""
@@ -120,16 +109,22 @@ class Recorder(Observer):
 
     def __init__(self, refuse: Callable[..., None]) -> None:
         self.refuse = refuse
-        self.runs: list[Run] = []
+        self.runs = Runs()
         self.origins: list[Origin] = []
         self.operands: dict[int, Ref | Scalar] = {}  # by slot
         self.views: set[Derivative] = set()  # of the plans that only make views
         self.derivatives: set[Derivative] = set()  # of all the plans
         self._plans_run = 0
-        self._buffers: dict[int, tuple[int, int]] = {}  # by storage serial: its slot and its address
+        self._first_serial = abi.state.allocations
+        self._buffers = array("i")  # from that serial on: each storage's slot, or -1 if no plan has made it
+        self._recipes: dict[Plan, Recipe] = {}
         self._outside: dict[int, list[Outside]] = defaultdict(list)  # by storage serial
         self._owners: dict[int, tuple[Tensor, Outside]] = {}  # by id: a tensor from outside, or a view of it
         self._slots: dict[object, int] = {}
+
+    def __enter__(self) -> Self:
+        self.reads_offsets = current() is None
+        return super().__enter__()
 
     def add_outside(self, tensor: Tensor, origin: Origin) -> Outside:
         outside = Outside(tensor.detach(), origin)
@@ -177,9 +172,8 @@ class Recorder(Observer):
     def ref(self, tensor: Tensor) -> Ref:
         """Where a tensor lies in the recording's memory."""
         root = root_of(tensor._storage)
-        if root.serial in self._buffers:
-            slot, address = self._buffers[root.serial]
-            return Ref(slot, tensor.data_ptr() - address, tensor._layout)
+        if 0 <= (number := root.serial - self._first_serial) < len(self._buffers) and self._buffers[number] >= 0:
+            return Ref(self._buffers[number], tensor.data_ptr() - root.address, tensor._layout)
         outside = self.owner_of(tensor)
         return Ref(self.slot_of(outside), tensor.data_ptr() - outside.tensor.data_ptr(), tensor._layout)
 
@@ -228,17 +222,22 @@ class Recorder(Observer):
 
     def places_of(self, plan: Plan, operands: tuple[Any, ...]) -> list[Any]:
         return [
-            self.ref(value) if isinstance(operand, Ref) else operand and self._scalar(value, operand.type)
+            self.ref(value)
+            if isinstance(operand, Ref)
+            else operand and plan.steps and self._scalar(value, operand.type)
             for operand, value in zip(plan.operands, operands, strict=True)
         ]
 
     def record(self, plan: Plan, operands: tuple[Any, ...], places: list[Any], result: object) -> None:
         shift = len(self.origins) - len(places)
         self.origins += plan.buffers
-        self.runs.append(Run([plan.deferred] if plan.deferred else plan.steps, places, shift))
-        derivatives = (plan.derivative, *(plan.derivative.ports or ())) if plan.derivative else ()
-        self.derivatives.update(derivatives)
-        self.views.update(() if plan.steps else derivatives)
+        if plan not in self._recipes:
+            self._recipes[plan] = Recipe.of(plan)
+            derivatives = (plan.derivative, *(plan.derivative.ports or ())) if plan.derivative else ()
+            self.derivatives.update(derivatives)
+            self.views.update(() if plan.steps else derivatives)
+        if plan.steps:
+            self.runs.append(self._recipes[plan], places, shift + len(places))
         results = result if isinstance(result, tuple) else (result,)
         for ref, tensor in [
             *zip(plan.results, results, strict=True),
@@ -247,18 +246,61 @@ class Recorder(Observer):
             if isinstance(ref, Ref) and symbols.current():  # native code has added up plain numbers
                 tensor._offset = ref.offset + (operands[ref.slot]._offset if ref.slot < len(places) else 0)
             if isinstance(ref, Ref) and ref.slot >= len(places):
-                self._buffers[tensor._storage.serial] = ref.slot + shift, tensor._storage.address
+                self._add_buffer(tensor, ref.slot + shift)
             elif isinstance(ref, Ref) and (known := self.known_as(operands[ref.slot])):
                 self.add_view(tensor, known)
+
+    def _add_buffer(self, tensor: Tensor, slot: int) -> None:
+        number = tensor._storage.serial - self._first_serial
+        self._buffers.extend(_UNKNOWN * (number + 1 - len(self._buffers)))
+        self._buffers[number] = slot
+
+    def run_quickly(self, plan: Plan, operands: tuple[Any, ...]) -> Any:
+        """`__call__` for the commonest case, or else None: one new result, and operands that are already known.
+
+        A loop over scalars spends its recording here, where each call of a function would also call the tracer.
+        """
+        recipe = self._recipes.get(plan)
+        if recipe is None or not recipe.is_plain or self.outer:
+            return None
+        buffers, first, words = self._buffers, self._first_serial, []
+        for value in operands:
+            cls = type(value)
+            if cls is float or cls is int:
+                words += self._slots.get((cls, repr(value)), -1), 0
+            elif cls is not Tensor and cls is not Parameter:
+                return None
+            elif 0 <= (number := value._storage.serial - first) < len(buffers) and buffers[number] >= 0:
+                words += buffers[number], value._offset
+            elif (owner := self._owners.get(id(value))) and value._storage is owner[1].tensor._storage:
+                base = owner[1].tensor
+                is_inside = 0 <= value._offset - base._offset <= base._layout.span - value._layout.span
+                words += self._slots.get(id(owner[1]), -1) if is_inside else -1, value._offset - base._offset
+            else:
+                return None
+        if -1 in words[::2]:
+            return None
+        self._plans_run += 1
+        result, runs = run_unobserved(plan, operands), self.runs
+        runs.recipes.append(recipe)
+        runs.starts.append(len(runs.words))
+        runs.words.extend(words)
+        runs.buffers.append(slot := len(self.origins))
+        self.origins += plan.buffers
+        for tensor, ref in zip(result if type(result) is tuple else (result,), plan.results, strict=True):
+            number = tensor._storage.serial - first
+            buffers.extend(_UNKNOWN * (number + 1 - len(buffers)))
+            buffers[number] = slot + ref.slot - len(operands)
+        return result
 
     def created(self, tensor: Tensor) -> None:
         """The program keeps the data, and copies it at each call, as the function may write or return the tensor."""
         with self.outside():
             kept = tensor.clone()
         source = Ref(self.slot_of(self.add_outside(kept, Fixed(kept))), 0, kept._layout)
-        self._buffers[tensor._storage.serial] = len(self.origins), tensor._storage.address
+        self._add_buffer(tensor, len(self.origins))
         self.origins.append(tensor._layout)
-        self.runs.append(Run([copy_loop(self.ref(tensor), source)], [], 0))
+        self.runs.append(Recipe.of_copy(tensor._layout), [source], len(self.origins) - 1)
 
     def exposed(self, tensor: Tensor) -> None:
         self.refuse("reads a tensor's values in Python")

@@ -2,8 +2,11 @@
 
 import contextlib
 import copy
+import ctypes
 import gc
+import sys
 from collections.abc import Iterator, Sequence
+from types import FrameType
 from typing import TypeVar
 
 from numbagrad import symbols
@@ -56,6 +59,13 @@ def settle_new_objects() -> None:
 
 def settle_tensor(tensor: Tensor, done: dict[int, object] | None = None) -> None:
     tensor._layout, tensor._offset = forms.concrete(tensor._layout, done), symbols.hint(tensor._offset)
+
+
+def settle_frame(frame: FrameType) -> None:
+    variables = frame.f_locals
+    variables.update({name: plain for name, x in variables.items() if (plain := forms.concrete(x)) is not x})
+    if sys.version_info < (3, 13):  # whose `f_locals` is a copy
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
 
 
 def settle_container(container: list[object] | dict[object, object], done: dict[int, object] | None = None) -> None:

@@ -41,7 +41,7 @@ class Variation:
     """`dynamic` is that of `compile`. A short last batch is no reason for a general program, but a third size is."""
 
     def __init__(self, dynamic: bool | None) -> None:
-        self.patience = math.inf if dynamic is False else 1 if dynamic else 2  # changes
+        self.is_allowed, self.patience = dynamic is not False, 1 if dynamic else 2  # the second counts changes
         self.sources: dict[object, _Source] = {}
         self.varying_kinds: set[object] = set()  # of arguments, under which something keeps changing
         self.counters: set[object] = set()  # the places in which the function itself changes a number
@@ -56,8 +56,11 @@ class Variation:
             self.varying_kinds.add(kind)
         return source
 
+    def rule_out(self) -> None:
+        self.is_allowed = False
+
     def is_general(self, kind: object) -> bool:
-        return self.is_proven and (kind in self.varying_kinds or bool(self.counters))
+        return self.is_allowed and self.is_proven and (kind in self.varying_kinds or bool(self.counters))
 
 
 class Symbolised(Inputs):

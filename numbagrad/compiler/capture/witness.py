@@ -12,14 +12,13 @@ from numbagrad.compiler.guards import bytecode, purity
 from numbagrad.compiler.guards.facts import ANY, Source
 from numbagrad.compiler.guards.reach import Table, attributes_of
 from numbagrad.compiler.guards.tracer import Tracer
-from numbagrad.compiler.passes.draft import can_raise
+from numbagrad.compiler.passes.draft import can_raise, slots_of
 from numbagrad.core import observer
 from numbagrad.core.backward import in_backward
 from numbagrad.core.graph import Node
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import number_type
 from numbagrad.core.tensor import Tensor, root_of
-from numbagrad.runtime import abi
 from numbagrad.runtime.checks import TYPE, Check
 from numbagrad.runtime.tracing import untraced
 
@@ -61,7 +60,7 @@ class Witness(Recorder):
         self.raises_late = False  # whether such an op follows an effect that a replay has only at its end
         self.differentiated = self.is_deferring = self.is_given_up = False
         self._watched: list[Node] = []  # the nodes of tensors from outside
-        self._first_serial, self._first_message, self._absorbed = abi.state.allocations, observer.messages_sent(), 0
+        self._first_message, self._absorbed = observer.messages_sent(), 0
 
     def add_holder(self, tensor: Tensor, origin: Argument | Guarded, grad: Tensor | None) -> None:
         if id(tensor) in self.holders:  # it is in a place, and was also reached by name
@@ -97,6 +96,8 @@ class Witness(Recorder):
         if self.is_given_up:
             return observer.Observer.__call__(self, plan, operands)
         try:
+            if (result := self.run_quickly(plan, operands)) is not None:
+                return result
             return self.tracer.quietly(super().__call__, plan, operands)  # a step may call back into Python
         except Exception:
             self.refuse("catches an error that a later call might not raise")
@@ -140,7 +141,7 @@ class Witness(Recorder):
         self.absorb()
         holder = self.holders.get(id(tensor))
         if holder and isinstance(holder.origin, Guarded) and not self.shares_memory(tensor):
-            written = {run.moved(ref).slot for run in self.runs for step in run.steps for ref in step.writes}
+            written = slots_of(ref for step in self.runs.steps(0, len(self.runs)) for ref in step.writes)
             if self.ref(tensor).slot not in written:
                 self.conditions[holder.origin] = truth
                 return truth

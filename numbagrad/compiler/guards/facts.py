@@ -80,9 +80,6 @@ class Facts:
             self.add(source, Check.ITEM, namespace, key, value, place)
         return value
 
-    def has_item(self, namespace: dict[str, object], key: str) -> bool:
-        return Entry(namespace, key).identity in self._items
-
     def attribute(self, source: Source, owner: object, name: str, value: object) -> None:
         """`getattr(owner, name)` is this value. It may be a property."""
         self.asked.append(Fact(source, Check.ATTRIBUTE, owner, name, value, Attribute(owner, name)))

@@ -86,6 +86,7 @@ class Reach:
         self.tensors: dict[int, Reached] = {}
         self.tables: list[Table] = []
         self.data_names: set[str] = set()  # those under which it has found a number, a tensor or a container
+        self.read_early: set[int] = set()  # the dicts that Python reads before they are reached: keywords' defaults
         self.has_managers = False  # whether a `with` can run an `__exit__` of the user's
         self._waiting: collections.deque[tuple[Any, Source]] = collections.deque()
         self._kinds: dict[int, Kind] = {}

@@ -52,11 +52,16 @@ class Tracer:
     Its tables are keyed by the ids of code objects, since two that compare equal may be from different files.
     """
 
-    def __init__(self, refuse: Callable[..., None], carry: Callable[[Place, object], bool]) -> None:
+    def __init__(
+        self,
+        refuse: Callable[..., None],
+        carry: Callable[[Place, object], bool],
+        on_name: Callable[[dict[str, Any], str, object], None],
+        on_code: Callable[[CodeType], None],
+    ) -> None:
+        """`on_name` hears of each global that the user's code is about to use, and `on_code` of each function."""
         self.refuse, self.reach = refuse, Reach(refuse, carry, self._add_function)
-        self.on_name: Callable[[dict[str, Any], str, object], None] = lambda *_: (
-            None
-        )  # hears of each global that is used
+        self.on_name, self.on_code = on_name, on_code
         self.frames: list[FrameType] = []  # those that are followed line by line, outermost first
         self._busy = 0  # how many of the recording's own calls, and of the imports that it skips, are under way
         self._functions: dict[int, list[tuple[FunctionType, Source]]] = defaultdict(list)  # by their code
@@ -168,6 +173,7 @@ class Tracer:
         self.frames.append(frame)
         if id(code) not in self._entered:
             self._entered[id(code)] = code
+            self.on_code(code)
             self._parents.update({id(inner): code for inner in bytecode.nested_code(code)})
             for text in bytecode.strings_of(code):
                 self.reach.names.add_string(text)
@@ -187,6 +193,7 @@ class Tracer:
             self._follow_cell(function, use, line)
 
     def _hold(self, function: FunctionType, source: Source) -> None:
+        self.reach.read_early.add(id(function.__kwdefaults__))
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             self.reach.slot(function, name, source)
 

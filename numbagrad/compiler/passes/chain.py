@@ -65,15 +65,20 @@ class Chain:
             [launch for step in self.steps for launch in _block(step, self.axis, start, stop - start).lower(allocate)]
             for start, stop in itertools.pairwise(cuts)
         ]
-        words: list[Word] = [0] * (len(blocks) + 1)
-        for i, launches in enumerate(blocks):
-            words[i] = len(words)
-            for launch in launches:
-                words += (launch.code, launch.items, len(launch.words), *launch.words)
-        words[len(blocks)] = len(words)
         every = [launch for launches in blocks for launch in launches]
         work, scratch = sum(launch.work for launch in every), max(launch.scratch for launch in every)
-        return [Launch(_CHAIN, words, len(blocks), work, scratch)]
+        return [Launch(_CHAIN, serial_words(blocks), len(blocks), work, scratch)]
+
+
+def serial_words(blocks: list[list[Launch]]) -> list[Word]:
+    """The arguments of `chain.run_blocks`."""
+    words: list[Word] = [0] * (len(blocks) + 1)
+    for i, launches in enumerate(blocks):
+        words[i] = len(words)
+        for launch in launches:
+            words += (launch.code, launch.items, len(launch.words), *launch.words)
+    words[len(blocks)] = len(words)
+    return words
 
 
 def _block(step: Loop | Product, axis: int, start: int, length: int) -> Loop | Product:

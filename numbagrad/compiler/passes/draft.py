@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from numbagrad.codegen import loops
-from numbagrad.compiler.passes.planned import Planned
 from numbagrad.core.layout import Layout
 from numbagrad.core.plans.loop import Loop
 from numbagrad.core.plans.product import Product
@@ -31,6 +30,4 @@ def can_raise(step: Step) -> bool:
     """Such a step is never dropped, and no write to an operand overtakes it."""
     if isinstance(step, Loop):
         return bool(loops.checks(tuple([store.value for store in step.stores])))
-    if isinstance(step, Planned):
-        return step.raises
-    return step.error is not None if isinstance(step, Call) else not isinstance(step, Product)
+    return step.error is not None if isinstance(step, Call) else getattr(step, "raises", not isinstance(step, Product))

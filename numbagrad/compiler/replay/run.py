@@ -161,10 +161,10 @@ class Replay:
             return MISS  # a hyperparameter has changed in more than its value
         grads = self._gradients_of(tensors, objects) if self.gradients else ()
         operands, leaves = (None, *tensors, *grads, *self.guarded(objects), *last), None
+        if self.general and (sized := self.general.at(key := key[1:])) is None:
+            return MISS
         program: Runnable = self.program
         if self.general:
-            if (sized := self.general.at(key := key[1:])) is None:
-                return MISS
             program = sized.plan if run_plan is run_unobserved else self.general.observable(key)
             operands, leaves = operands + sized.extra[0], sized.extra[1]
         # The other operands keep their places, so they are compared with each other only once.

@@ -33,6 +33,11 @@ def assemble(tape: Tape, value: object, given: Mapping[int, int]) -> Template:
     return Template(assembler.code, len(assembler.code) + assembler.longest_list, assembler.kept)
 
 
+def _clipped(constant: int) -> int:
+    """One that fits a word, and acts the same beside any integer that is in range."""
+    return max(min(constant, 2**62), -(2**62))
+
+
 @functools.cache
 def _offsets(cls: type) -> list[int]:
     """Where its instances keep each slot."""
@@ -76,7 +81,7 @@ class _Assembler:
         for monomial, coefficient in sorted(term, key=lambda part: (part[1] < 0, not part[0])):
             subtracts = coefficient < 0 and total is not None
             scale, factors = -coefficient if subtracts else coefficient, list(map(self.atom, monomial))
-            factors += [self.emit(Op.CONSTANT, scale)] if scale != 1 or not factors else []
+            factors += [self.emit(Op.CONSTANT, _clipped(scale))] if scale != 1 or not factors else []
             product = functools.reduce(functools.partial(self.emit, Op.MULTIPLY), factors)
             total = product if total is None else self.emit(Op.SUBTRACT if subtracts else Op.ADD, total, product)
         return self.emit(Op.CONSTANT, 0) if total is None else total

@@ -89,7 +89,7 @@ def _index_backward_reverse(needs: Needs, grad: Tensor, corner: int, *, cuts: Cu
 
 def _view(x: Tensor, cuts: Cuts, corner: int, start: int) -> Tensor:
     """The view that `cuts` describes. `corner` is as in `_cut`, and `start` is its offset from x's, in elements."""
-    if observed():  # compile and the profiler see only plans, so for them the start must be part of the plan
+    if (watching := observed()) and not watching.reads_offsets:  # forward mode repeats the plan on a tangent
         return _index(x, corner, cuts, corner)
     view = _index(x, corner, cuts, 0)
     if start:
