@@ -93,7 +93,7 @@ def workload_step(contender, name):
 
 
 def serve(pipe, contender, make_step):
-    """Answer a name with that step's first time and first losses, and seconds or a count of steps with a round's timing."""
+    """Answer a name with that step's first time and losses, and seconds or a count of steps with a round's timing."""
     while request := pipe.recv():
         if isinstance(request, str):
             if contender == "torch.compile":  # or a model's second size would get slower code, for any size

@@ -2,7 +2,7 @@
 
 import dataclasses
 import types
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from numbagrad import symbols
@@ -13,18 +13,17 @@ from numbagrad.compiler.capture.items import without_items
 from numbagrad.compiler.capture.leaves import Leaf
 from numbagrad.compiler.capture.recorder import Argument, Fixed, Guarded, Live, Trace
 from numbagrad.compiler.capture.results import Results
+from numbagrad.compiler.capture.sizing import MUST_GIVE_NUMBERS, Sizing
 from numbagrad.compiler.capture.symbolic import (
     on_tape,
-    settle_container,
     settle_frame,
     settle_new_objects,
-    settle_tensor,
 )
-from numbagrad.compiler.capture.variation import Symbolised, Variation
+from numbagrad.compiler.capture.variation import Variation
 from numbagrad.compiler.capture.witness import Witness
 from numbagrad.compiler.guards import purity
 from numbagrad.compiler.guards.facts import ANY, Facts, Source
-from numbagrad.compiler.guards.places import Change, Data, Elements, Place, holds_tensors, is_number
+from numbagrad.compiler.guards.places import Data, Elements, Place, holds_tensors, is_number
 from numbagrad.compiler.guards.signature import Signature
 from numbagrad.compiler.guards.tracer import Tracer
 from numbagrad.core import dtypes, forms
@@ -34,8 +33,6 @@ from numbagrad.core.plans.keys import Inputs
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime import abi
 from numbagrad.runtime.checks import Check
-
-_MUST_GIVE_NUMBERS = ("__complex__", "__float__", "__hash__", "__index__", "__int__", "__length_hint__")
 
 
 class Refusal(NamedTuple):
@@ -107,6 +104,10 @@ class _State(NamedTuple):
         return cls((x._storage, x._offset, x._layout), (x.grad_fn, type(x), *hooks, *x.__dict__), x._requires_grad)
 
 
+def _is_same(place: Place, now: Any, was: Any) -> bool:
+    return list(map(id, now)) == list(map(id, was)) if type(place) is Elements else now is was
+
+
 class Capture:
     """`result` is what the call returned. Then there is a `recording` and its `facts`, or else a `refusal`.
 
@@ -126,24 +127,22 @@ class Capture:
         self.refusal: Refusal | None = None
         self.recording: Recording | None = None
         self.more_places: list[object] = []
-        self.more_counters: list[object] = []
+        self.more_counters: list[object] = []  # likewise, for numbers
         self.places, self.built, self.signature = places, built, Signature()
         self.carried: dict[object, tuple[Place, Any, object]] = {}  # by identity, with their contents and description
-        self.constants: set[object] = set()  # the places whose numbers have been met
         self.before: dict[int, _State] = {}
         self.tracer = Tracer(self._refuse_at, self._carry, self._on_name, self._on_code)
         self.reach, self.witness = self.tracer.reach, Witness(self.tracer, self.refuse)
         self.facts: Facts = self.reach.facts
-        self.variation = variation
-        self.inputs: Symbolised | None = None
+        self.sizing = sizing = Sizing(variation, self.signature)
         try:
             with collector_paused():  # a finaliser would look like code of the function's
-                self.tracer.safely(self._describe, args, kwargs, may_be_general)
-                (self._run if self.inputs is None else self._run_on_symbols)(function, args, kwargs)
+                sizing.begin((is_grad_enabled(), self.signature.describe_call(args, kwargs)), may_be_general)
+                self.is_general = sizing.inputs is not None
+                self.result = (self._run_on_symbols if self.is_general else self._run)(function, args, kwargs)
         except BaseException:
             self.close()
             raise
-        self.is_general = self.inputs is not None
 
     def close(self) -> None:
         """Release the user's objects now. The parts that hold them are in cycles, and would wait for the collector."""
@@ -164,7 +163,7 @@ class Capture:
             return
         self.witness.is_given_up = True
         self.tracer.give_up()
-        if self.inputs and symbols.current() is self.inputs.tape:  # the code to come may not take symbols
+        if self.is_general and symbols.current():  # the code to come may not take symbols
             symbols.stop()
             self._settle()
             settle_new_objects()
@@ -172,86 +171,49 @@ class Capture:
                 settle_frame(frame)
 
     def _on_name(self, namespace: dict[str, object], name: str, value: object) -> None:
-        """A global is about to be used. Only `type` can tell a symbol from a number."""
+        """Only `type` can tell a symbol from a number."""
         if value is type:
             self._rule_out_symbols()
-        elif self.inputs and not self.witness.is_given_up:
-            self.inputs.stand_in(namespace, name, value)
+        elif self.is_general and not self.witness.is_given_up:
+            self.sizing.stand_in(namespace, name, value)
 
     def _on_code(self, code: types.CodeType) -> None:
-        if code.co_name in _MUST_GIVE_NUMBERS:
+        if code.co_name in MUST_GIVE_NUMBERS:
             self._rule_out_symbols()
 
     def _rule_out_symbols(self) -> None:
-        self.variation.rule_out()
-        if self.inputs:
+        self.sizing.variation.rule_out()
+        if self.is_general:
             self.refuse("needs real numbers for its sizes", lasting=False)
             self._give_up()
 
-    def _describe(self, args: tuple[object, ...], kwargs: dict[str, object], may_be_general: bool) -> None:
-        signature, variation = self.signature, self.variation
-        self.kind = is_grad_enabled(), signature.describe_call(args, kwargs)
-        self.sources = [variation.note(self.kind, i, value) for i, value in enumerate(signature.values)]
-        if may_be_general and variation.is_general(self.kind):
-            self.inputs = Symbolised()
-
     def _run_on_symbols(
         self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> None:
-        assert self.inputs
-        with on_tape(self.inputs.tape):
+    ) -> object:
+        assert self.sizing.inputs
+        with on_tape(self.sizing.inputs.tape):
             try:
-                numbers = iter(self._symbolise(0, self.sources))
-                args = tuple([next(numbers) if is_number(x) else x for x in args])
-                self._run(function, args, {name: next(numbers) if is_number(x) else x for name, x in kwargs.items()})
+                return forms.concrete(self._run(function, *self.sizing.symbolic_arguments(args, kwargs)))
             finally:
                 self._settle()
-        self.result = forms.concrete(self.result)
-
-    def _symbolise(self, first: int, sources: Sequence[Any], varies: bool = False) -> list[object]:
-        """Make symbols of the signature's values from one on. Tensors take theirs, and the numbers are returned."""
-        assert self.inputs
-        values, numbers = self.signature.values, []
-        tensors = iter(self.signature.tensors[sum(isinstance(x, Layout) for x in values[:first]) :])
-        for value, source in zip(values[first:], sources, strict=True):
-            made = self.inputs.of(value, source, varies)
-            if isinstance(made, Layout):
-                next(tensors)._layout = made
-            else:
-                numbers.append(made)
-        return numbers
 
     def _settle(self) -> None:
-        """Take symbols out of all that was there before the call."""
-        assert self.inputs
-        self.inputs.put_back()
-        for tensor in (*self.signature.tensors, *[x.tensor for x in self.witness.holders.values()]):
-            settle_tensor(tensor)
-        places = [place for place, _, _ in self.carried.values()]
-        for fact in self.facts.facts if not self.recording else ():
-            places += [fact.place] if fact.place else []
-            if fact.kind is Check.ENTRIES:
-                settle_container(fact.subject)
-        for place in places:
-            if (plain := forms.concrete(now := place.get())) is not now:
-                place.set(plain)
+        tensors, places = [x.tensor for x in self.witness.holders.values()], [x[0] for x in self.carried.values()]
+        self.sizing.settle(tensors, places, () if self.recording else self.facts.facts)
 
-    def _run(self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+    def _run(self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         mode, clock = is_grad_enabled(), abi.state.clock
         self.tracer.safely(self._begin, function)
-        try:
-            with self.witness, self.tracer:
-                result = function(*args, **kwargs)
-            if not self.tracer.has_seen_calls:
-                self.refuse("was called by a debugger, where no code can be followed", lasting=False)
-        finally:
-            if self.inputs:
-                self.inputs.put_back()
+        with self.witness, self.tracer:
+            result = function(*args, **kwargs)
+        self.sizing.put_back()
+        if not self.tracer.has_seen_calls:
+            self.refuse("was called by a debugger, where no code can be followed", lasting=False)
         if is_grad_enabled() != mode:
             self.refuse("leaves the grad mode changed")
         if not self.witness.is_given_up:
             self.tracer.safely(self._conclude, (args, kwargs), result, clock)
-        self.result = without_items(result, set()) if self.witness.has_items else result
+        return without_items(result, set()) if self.witness.has_items else result
 
     def _begin(self, function: Callable[..., object]) -> None:
         signature, where = self.signature, definition_of(function) or "its arguments"
@@ -275,39 +237,16 @@ class Capture:
             self.reach.visit(cls, Source(purity.name_of(cls), None))
 
     def _carry(self, place: Place, value: object) -> bool:
-        """Whether an earlier call replaced the tensors in this place. If so, those that it holds become arguments."""
+        """Whether what a place holds becomes an argument: tensors that a call has replaced, or a changing number."""
         if place.identity in self.carried:
             return True
-        if type(value) is int or type(value) is float:
-            return self._carry_number(place, value)
-        if place.identity not in self.places or not (value is None or holds_tensors(value)):
-            return False
-        first = len(self.signature.values)
-        self.carried[place.identity] = place, value, self.signature.describe(value)
-        values = enumerate(self.signature.values[first:])
-        sources = [self.variation.note(self.kind, (place.identity, i), layout) for i, layout in values]
-        if self.inputs:
-            self._symbolise(first, sources)
-        self._add_arguments()
-        return True
-
-    def _carry_number(self, place: Place, number: object) -> bool:
-        """The same for a number that keeps changing. A symbol takes its place for the length of the call."""
-        if place.identity in self.constants or id(place.owner) in self.reach.read_early:
-            return False
-        self.constants.add(place.identity)
-        (alone := Signature()).describe_whole(number)
-        source, is_counter = (
-            self.variation.note(self.kind, place.identity, *alone.values),
-            place.identity in self.variation.counters,
-        )
-        if not (self.inputs and (source.varying or is_counter)):
-            return False
-        description = self.signature.describe_whole(number)
-        (symbol,) = self._symbolise(len(self.signature.values) - 1, [source], is_counter)
-        self.carried[place.identity] = place, number, description
-        self.inputs.replace(place, symbol)
-        return True
+        if (type(value) is int or type(value) is float) and id(place.owner) not in self.reach.read_early:
+            if description := self.sizing.add_number(place, value):
+                self.carried[place.identity] = place, value, description
+        elif place.identity in self.places and (value is None or holds_tensors(value)):
+            self.carried[place.identity] = place, value, self.sizing.add_tensors(place, value)
+            self._add_arguments()
+        return place.identity in self.carried
 
     def _conclude(self, arguments: tuple[tuple[object, ...], dict[str, object]], result: object, clock: int) -> None:
         witness, signature = self.witness, self.signature
@@ -355,7 +294,7 @@ class Capture:
             live=witness.live,
             deferred=[(method, self.facts.hand_over(owner)) for method, owner in witness.deferred],
             values=tuple(signature.values),
-            inputs=self.inputs,
+            inputs=self.sizing.inputs,
             is_handled=bool(handled) or witness.raises_late or len(witness.dropped) > 1,
         )
 
@@ -392,7 +331,7 @@ class Capture:
                     stores[place] = now.detach()
                 elif self.witness.shares_memory(now):  # it may have been given the data that it already had
                     self.refuse("sets the data of a tensor to that of another")
-            elif list(map(id, now)) != list(map(id, was)) if type(place) is Elements else now is not was:
+            elif place in self.sizing.overwritten or not _is_same(place, now, was):
                 stores[place] = now
                 if not (is_number(now) if is_number(was) else now is None or holds_tensors(now)):
                     self.refuse(
@@ -456,11 +395,6 @@ class Capture:
             for name in witness.deferred_writes & table.positions.keys():
                 table.fact.expected[table.positions[name]] = ANY
 
-    def _can_count(self, change: Change) -> bool:
-        """Whether the call has changed a number that the next recording could take as a symbol."""
-        identity, variation = change.place.identity, self.variation
-        return change.is_of_a_number and identity in self.constants - variation.counters and variation.is_allowed
-
     def _check_facts(self) -> None:
         """A fact that no longer holds is a side effect, unless the call has only replaced tensors."""
         for table in self.reach.tables if not self.witness.deferred else ():
@@ -470,7 +404,7 @@ class Capture:
             for (path, line), change in fact.changes():
                 if change and change.can_be_carried and change.place.identity not in self.places:
                     self.more_places.append(change.place.identity)
-                elif change and self._can_count(change):
+                elif change and self.sizing.can_count(change):
                     self.more_counters.append(change.place.identity)
                 else:
                     settles = change is not None and change.may_settle

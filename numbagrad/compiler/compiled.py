@@ -105,6 +105,7 @@ class Compiled:
         watching = observer.current()
         if (watching and not observer.accepts_programs()) or observer.uncompiled.get():
             return self.uncompiled(*args, **kwargs)
+        key: Any
         key, tensors, containers = None if kwargs else _plain_key(*args), args, ()
         if key is None:
             try:

@@ -20,7 +20,8 @@ def _replay_lines(replay: Replay) -> Iterator[str]:
     recording, trace = replay.recording, replay.recording.trace
     arguments = [str(ref.layout) for ref in trace.operands[: len(trace.origins_of(Argument))] if isinstance(ref, Ref)]
     kind = "any sizes, recorded for " if replay.general else ""
-    yield f"Program for {kind}({', '.join(arguments)}), from {sum(len(recipe.steps) for recipe in trace.runs.recipes)} recorded steps"
+    steps = sum(len(recipe.steps) for recipe in trace.runs.recipes)
+    yield f"Program for {kind}({', '.join(arguments)}), from {steps} recorded steps"
     yield from _program_lines(replay.program)
     for program in replay.backward_programs:
         yield "Backward"

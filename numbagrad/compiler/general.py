@@ -66,7 +66,7 @@ def _part_for(step: Step, slot: int, is_racy: bool) -> object:
         return ref._replace(slot=Varies(ref.slot), **offset)
 
     key = forms.packed((step.rebind(unplaced), Varies(slot), is_racy), only_symbols=True)
-    if type(key[1]) is forms.Words:
+    if isinstance(key[1], forms.Words):
         return Later(_find_part, (key,))
     with symbols.paused():
         return _find_part(key)
@@ -103,11 +103,11 @@ class _Steps(forms.Sizeless):
             plan.operands, buffers, plan.steps, results = forms.mapped(parts, evaluator_for(self.tape, key))
             plan.buffers = list(buffers)
             plan.finish(results)
-            return plan.encode()  # type: ignore[return-value]
+            return plan.encode()
 
 
 class General:
-    """`key` has the values that the trace was recorded for. `extra` is more that is to be made for each set of sizes."""
+    """`key` has the values that the trace was recorded for. `extra` is also made anew for each set of sizes."""
 
     def __init__(self, name: str, trace: Trace, inputs: Inputs, key: tuple[object, ...], extra: object) -> None:
         self.name, self.trace, self.inputs, self.signature, self.extra = name, trace, inputs, signature_of(key), extra

@@ -7,6 +7,7 @@ runs are cut into blocks that repeat, each distinct block is built once, and the
 from __future__ import annotations
 
 import dataclasses
+import operator
 from array import array
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ _ROUTINE = kernel_code(Kernel("chain.run_routine"))
 
 
 class _Body(NamedTuple):
-    """A block, built. Its slots are its parameters, and then its own buffers, which lie in a thread's scratch memory."""
+    """A block, built. Its slots are its parameters, and then its own buffers, which lie in scratch memory."""
 
     words: array[int]  # the number of those buffers, each one's offset, and then its launches as a chain has them
     written: list[int]  # which of the parameters
@@ -67,7 +68,7 @@ class Routine:
 
 
 def _blocks(runs: Runs) -> Iterator[tuple[int, int, bool]]:
-    """Ranges of runs, and whether each is a block. A block is a whole number of a loop's periods, where there is one."""
+    """Ranges of runs, and whether each is a block. In a loop, a block is a whole number of periods."""
     numbers = {recipe: i for i, recipe in enumerate(dict.fromkeys(runs.recipes))}
     text = "".join([chr(numbers[recipe] % 0xD000 + 1) if recipe.is_small else "\0" for recipe in runs.recipes])
     start = 0
@@ -148,7 +149,7 @@ class _Roller:
         program = Program("routine", draft, [Ref(slot, 0, _BYTE) for slot in shared], {})
         launches = program.lower()
         starts = [0, *np.cumsum([aligned(layout.span) for layout in program.buffers]).tolist()]
-        words = array("q", [len(program.buffers), *starts, *serial_words([launches])])  # type: ignore[list-item]
+        words = array("q", map(operator.index, [len(program.buffers), *starts, *serial_words([launches])]))
         written = slots_of(ref for step in program.steps for ref in step.writes)
         scratch = starts[-1] + max([aligned(launch.scratch) for launch in launches], default=0)
         return _Body(

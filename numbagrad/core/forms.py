@@ -100,7 +100,7 @@ def _partial(function: Callable[..., object], args: tuple[object, ...], keywords
     return functools.partial(function, *args, **keywords)
 
 
-def record_of(cls: type[T], *values: object) -> T:
+def record_of(cls: Any, *values: object) -> Any:
     """A `Record`, from the values of its slots."""
     made = object.__new__(cls)
     for name, value in zip(slots_of(cls), values, strict=True):
@@ -109,13 +109,13 @@ def record_of(cls: type[T], *values: object) -> T:
 
 
 @functools.cache
-def slots_of(cls: type) -> tuple[str, ...]:
+def slots_of(cls: Any) -> tuple[str, ...]:
     return tuple([name for base in cls.__mro__ for name in vars(base).get("__slots__", ()) if name != "__weakref__"])
 
 
 def opened(value: Any) -> Opened | None:
     """A function, and the parts from which it makes the value again. None for a value that is not taken apart."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls is tuple:
         return _tuple, value
     if cls is SymbolicLayout:
@@ -147,7 +147,7 @@ _PLAIN = frozenset((int, float, bool, str, bytes, type(None), Layout, dtypes.dty
 
 
 def mapped(value: T, change: Callable[[Symbol], object], done: dict[int, Any] | None = None) -> T:
-    """The value with each symbol changed. Parts that have none stay the same objects, and so do those that are shared."""
+    """The value with each symbol changed. Parts that have none stay the same objects, and shared ones shared."""
     cls, done = type(value), {} if done is None else done
     if cls in _PLAIN:
         return value
@@ -176,10 +176,9 @@ def holds_symbols(value: object) -> bool:
         if cls in (IntSymbol, FloatSymbol, SymbolicLayout) or len(found) > MOST_HIDDEN:
             return True
         if cls not in _PLAIN and not issubclass(cls, (type, types.ModuleType, Sizeless)):
-            is_function = isinstance(part, types.FunctionType)
-            inner = (
-                (part.__closure__, part.__defaults__, part.__kwdefaults__) if is_function else gc.get_referents(part)
-            )  # type: ignore[attr-defined]
+            inner = gc.get_referents(part)
+            if isinstance(part, types.FunctionType):  # but not its globals
+                inner = [part.__closure__, part.__defaults__, part.__kwdefaults__]
             found += [x for x in inner if id(x) not in seen]
             seen.update(map(id, inner))
     return False
@@ -201,7 +200,7 @@ class Form(Sizeless):
     def filled(self, numbers: bytes) -> Any:
         """The value, with the words that `packed` gave or with others."""
         stack: list[Any] = []
-        given: Iterator[Any] = iter(numbers if type(numbers) is Words else array("q", numbers))
+        given: Iterator[Any] = iter(numbers if isinstance(numbers, Words) else array("q", numbers))
         for item, count in self._program:
             if count is None:
                 stack.append(item)

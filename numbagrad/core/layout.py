@@ -109,7 +109,8 @@ class Layout(abi.LayoutSlots):
 class SymbolicLayout(Layout):
     """One with a symbol among its extents or strides. Equal ones need not be the same object."""
 
-    __slots__ = ("is_guarded",)  # whether its tape holds the guards under which its other attributes are right
+    __slots__ = ("is_guarded",)
+    is_guarded: bool  # whether its tape holds the guards under which its other attributes are right
 
     def terms(self) -> tuple[object, ...]:
         """What its tape knows it by."""

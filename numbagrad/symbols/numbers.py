@@ -11,8 +11,8 @@ import math
 import numbers
 import operator
 import struct
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from numbagrad.symbols import polynomials
 from numbagrad.symbols.polynomials import Polynomial, add, constant, multiply
 from numbagrad.symbols.tape import Atom, Guarding, Tape, current
 
-P, T = ParamSpec("P"), TypeVar("T")
-_FLOAT_OPS = {
+T = TypeVar("T")
+FLOAT_OPS = {
     operator.add: Op.FLOAT_ADD,
     operator.sub: Op.FLOAT_SUBTRACT,
     operator.mul: Op.FLOAT_MULTIPLY,
@@ -239,17 +239,15 @@ def apply(function: Callable[..., Any], *operands: Any) -> Any:
     tape = _tape_of(*operands)
     if not tape or not _fit_floats(*operands):
         return function(*map(pinned, operands))
-    value, terms = function(*map(hint, operands)), [_float_term(tape, x) for x in operands]
-    if (
-        type(value) is not float
-        or value != value
-        or (function is operator.pow and type(hint(operands[1])) is int and type(hint(operands[0])) is int)
-    ):
+    values = list(map(hint, operands))
+    value, terms = function(*values), [_float_term(tape, x) for x in operands]
+    # A power of two ints is a float for one exponent, and an int for another.
+    if type(value) is not float or math.isnan(value) or (function is operator.pow and float not in map(type, values)):
         return function(*map(pinned, operands))
     if function is operator.truediv:
-        bool(operands[1])
-    if function in _FLOAT_OPS:
-        return FloatSymbol(tape, tape.atom(Atom(_FLOAT_OPS[function], *terms)), value)
+        _is_equal(operands[1], 0)
+    if function in FLOAT_OPS:
+        return FloatSymbol(tape, tape.atom(Atom(FLOAT_OPS[function], terms[0], terms[1])), value)
     term = tape.atom(Atom(Op.APPLY_TWO if terms[1:] else Op.APPLY_ONE, terms[0], terms[-1], function))
     tape.guard(Op.EQUAL, term, term, True)  # it may raise, even if it is not used
     return FloatSymbol(tape, term, value)
@@ -309,40 +307,6 @@ def greater(a: int, b: int) -> int:
     return max(a, b) if type(a) is type(b) is int else _extreme(max, Op.GREATER, a, b)
 
 
-def cached(maxsize: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """`lru_cache` for a function of sizes. Symbols pass it by, as hashing would pin them."""
-
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        remembered: Any = functools.lru_cache(maxsize)(function)
-        return functools.wraps(function)(lambda *args: function(*args) if current() else remembered(*args))  # type: ignore[return-value,call-arg]
-
-    return decorate
-
-
-def evaluator(tape: Tape, inputs: Sequence[Any]) -> Callable[[Symbol], Any]:
-    """Gives the value of each of a tape's symbols for other inputs, which may be symbols of another tape."""
-
-    @functools.cache
-    def of_atom(number: int) -> Any:
-        op, a, b, function = tape.atoms[number]
-        if op is Op.INPUT:
-            return inputs[a]
-        if op is Op.RAW_INPUT or op is Op.CONSTANT:
-            return float_from_bits(a if op is Op.CONSTANT else inputs[a])
-        if function:
-            return apply(function, *map(of_term, (a, b) if op is Op.APPLY_TWO else (a,)))
-        return _MEANINGS[op](of_term(a), of_term(b))
-
-    def of_term(term: Polynomial) -> Any:
-        products = [math.prod(map(of_atom, monomial), start=coefficient) for monomial, coefficient in term]
-        return functools.reduce(operator.add, products) if products else 0
-
-    return lambda symbol: of_term(symbol.term)
-
-
-_MEANINGS: dict[Op, Callable[[Any, Any], Any]] = {op: function for function, op in _FLOAT_OPS.items()}
-_MEANINGS |= {Op.QUOTIENT: operator.floordiv, Op.REMAINDER: operator.mod, Op.LESSER: lesser, Op.GREATER: greater}
-_MEANINGS |= {Op.TO_FLOAT: lambda a, _: a * 1.0, Op.FLOOR: lambda a, _: math.floor(a)}
 _SYMBOLS = IntSymbol, FloatSymbol
 
 
@@ -364,7 +328,7 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
 _add_operator("divmod", _divmod, "rdivmod")
 _add_operator("lt", _is_less, "gt")
 _add_operator("le", _is_at_most, "ge")
-Symbol.__eq__ = lambda self, other: _is_equal(self, other)  # type: ignore[method-assign,assignment]
-Symbol.__ne__ = lambda self, other: _is_unequal(self, other)  # type: ignore[method-assign,assignment]
+Symbol.__eq__ = lambda self, other: _is_equal(self, other)  # type: ignore[method-assign]
+Symbol.__ne__ = lambda self, other: _is_unequal(self, other)  # type: ignore[method-assign]
 for _function in (int, float, complex, round, str, repr, format):
     _add_conversion(_function)

@@ -14,7 +14,8 @@ from numbagrad.runtime.instructions import LIMIT, Op
 from numbagrad.symbols import polynomials
 from numbagrad.symbols.polynomials import Bounds, Polynomial
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 _current: ContextVar[Tape | None] = ContextVar("tape", default=None)
 current = _current.get
 
@@ -29,7 +30,7 @@ class Atom(NamedTuple):
 
 
 class Guarding(enum.Enum):
-    """Which of a run's decisions become guards. The others go by the values that it has, and may be wrong for others."""
+    """Which of a run's decisions become guards. The rest go by its own values, and may be wrong for others."""
 
     ALL = enum.auto()
     NONE = enum.auto()  # for a choice that bears on speed alone, or a result that is checked in another way
@@ -185,3 +186,13 @@ def unguarded(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
 
     return call
+
+
+def cached(maxsize: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`lru_cache` for a function of sizes. Symbols pass it by, as hashing would pin them."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        remembered: Any = functools.lru_cache(maxsize)(function)
+        return functools.wraps(function)(lambda *args: function(*args) if current() else remembered(*args))  # type: ignore[return-value,call-arg]
+
+    return decorate

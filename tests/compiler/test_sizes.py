@@ -256,3 +256,17 @@ def test_a_default_that_keeps_changing():
         return results
 
     same_compiled(scenario)
+
+
+def test_a_counter_that_is_reset_to_what_it_held():
+    def scenario(wrap):
+        state = types.SimpleNamespace(waited=0)
+
+        @wrap
+        def call(x, resets):
+            state.waited = 0 if resets else state.waited + 1
+            return x * state.waited
+
+        return [(call(ng.ones(2), resets), state.waited) for resets in [False] * 4 + [True] * 6 + [False, True] * 3]
+
+    same_compiled(scenario)

@@ -111,7 +111,7 @@ class Stage:
     ) -> None:
         """`inputs` are places in a replay's list of edges. `ports` are the nodes that the outside has edges to."""
         self.inputs, self.kept, self.blueprints, self.ports, self.built = inputs, kept, blueprints, ports, built
-        self.pick_inputs, self.pick_kept = picker(inputs), picker(())  # the second is set when the program is built
+        self.pick_inputs, self.pick_kept = picker(inputs), picker(())  # the second is set by `History.locate`
         self.aliases = [(i, _ALIASES[how]) for i, (_, how) in enumerate(kept) if how in _ALIASES]
         self.routes: dict[object, _Route] = {}
         self.tape: symbols.Tape | None = None  # that of the symbols in its blueprints

@@ -263,7 +263,8 @@ class Recorder(Observer):
         recipe = self._recipes.get(plan)
         if recipe is None or not recipe.is_plain or self.outer:
             return None
-        buffers, first, words = self._buffers, self._first_serial, []
+        buffers, first = self._buffers, self._first_serial
+        words: list[int] = []
         for value in operands:
             cls = type(value)
             if cls is float or cls is int:

@@ -7,9 +7,11 @@ import gc
 import sys
 from collections.abc import Iterator, Sequence
 from types import FrameType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from numbagrad import symbols
+from numbagrad.compiler.guards import purity
+from numbagrad.compiler.guards.reach import attributes_of
 from numbagrad.compiler.passes.draft import can_raise
 from numbagrad.compiler.passes.planned import Planned
 from numbagrad.core import forms
@@ -50,11 +52,14 @@ def settle_new_objects() -> None:
             settle_tensor(value, done)
         elif cls is Node:
             value.derivative, value.saved = forms.concrete((value.derivative, value.saved), done)
-        elif (
-            cls.__dictoffset__ and cls.__flags__ & 1 << 9 and not issubclass(cls, type)
-        ):  # of a class written in Python
-            if not getattr(cls, "__defined_in__", cls.__module__).startswith(_KEEPING_SYMBOLS):
-                settle_container(object.__getattribute__(value, "__dict__"), done)
+        elif _is_the_programs(cls):
+            settle_container(attributes_of(value), done)
+
+
+def _is_the_programs(cls: type) -> bool:
+    """Whether its instances have attributes, and are no part of a recording."""
+    has_attributes = purity.attribute_of_class(cls, "__dictoffset__") and purity.is_python_class(cls)
+    return bool(has_attributes) and not issubclass(cls, type) and not purity.module_of(cls).startswith(_KEEPING_SYMBOLS)
 
 
 def settle_tensor(tensor: Tensor, done: dict[int, object] | None = None) -> None:
@@ -68,10 +73,10 @@ def settle_frame(frame: FrameType) -> None:
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
 
 
-def settle_container(container: list[object] | dict[object, object], done: dict[int, object] | None = None) -> None:
-    if (plain := forms.concrete(container, done)) is not container:
-        container.clear()
-        container.update(plain) if isinstance(container, dict) else container.extend(plain)
+def settle_container(mapping: dict[Any, object], done: dict[int, object] | None = None) -> None:
+    changed = {key: plain for key, x in dict.items(mapping) if (plain := forms.concrete(x, done)) is not x}
+    for key, plain in changed.items():
+        dict.__setitem__(mapping, key, plain)
 
 
 def plan_on_tape(primitive: Primitive, operands: list[Operand], needs: Needs, settings: tuple[object, ...]) -> Plan:

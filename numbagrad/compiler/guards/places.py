@@ -94,10 +94,6 @@ class Change(NamedTuple):
         return type(self.place) is Data or (holds_tensors(self.was) and holds_tensors(now) and not grown)
 
     @property
-    def is_of_a_number(self) -> bool:
-        return is_number(self.was) and is_number(self.place.get())
-
-    @property
     def may_settle(self) -> bool:
         """Whether the next call may well change nothing: a cache was filled, or a switch set, as by `train()`."""
         return self.was is ABSENT or self.was is None or type(self.was) is bool

@@ -19,7 +19,7 @@ _OPENED.update({list: True, dict: True, OrderedDict: True})
 
 
 class Signature:
-    """Values that have the same description and `values` are alike to a recorded call, but for the contents of their tensors.
+    """What has the same description and `values` is alike to a recorded call, but for the contents of tensors.
 
     Tuples, slices, lists, dicts and dataclasses are taken apart. Any other object counts by identity, and is guarded.
     """
@@ -42,7 +42,7 @@ class Signature:
         """For an argument, or the contents of a place. A number there can be replaced, and so is among the `values`."""
         if not is_number(value):
             return self.describe(value)
-        self.values.append(struct.pack("d", hint(value)) if isinstance(value, float) else hint(value))
+        self.values.append(value_of(value))
         return id(value.__class__)
 
     def describe(self, value: Any) -> object:
@@ -88,6 +88,11 @@ class Signature:
             return id(cls), *map(self.describe, value)
         mappings = [value] * issubclass(cls, dict) + ([] if cls is dict else [attributes_of(value)])
         return id(cls), *[tuple([self.describe(part) for pair in items.items() for part in pair]) for items in mappings]
+
+
+def value_of(number: Any) -> int | bytes:
+    """A float goes by its bytes, as equality would confuse 0.0 with -0.0."""
+    return struct.pack("d", hint(number)) if isinstance(number, float) else hint(number)
 
 
 def _exactly(atom: object) -> object:

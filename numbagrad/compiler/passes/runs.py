@@ -1,4 +1,4 @@
-"""The plans that a recording has run, at a few dozen bytes each. Their steps are renumbered only when they are needed."""
+"""The plans that a recording has run, at a few dozen bytes each. Their steps are renumbered only when needed."""
 
 from __future__ import annotations
 

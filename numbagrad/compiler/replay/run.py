@@ -83,6 +83,8 @@ class Replay:
         only = recording.leaves[0] if recording.structure is None and not self.has_effects else None
         self.single = only.position if type(only) is Output else None  # the usual result of a training step
         self.is_on_trial = bool(recording.deferred)
+        if recording.history:  # of the outputs that lie in one buffer, the last is the one that is kept whole
+            recording.history.locate({ref.slot: i for i, ref in enumerate((*trace.operands, *trace.outputs), 1)})
         self.general: General | None = None
         if recording.inputs:
             extra = tuple([origin.symbol for origin in trace.origins_of(Derived)]), recording.leaves
@@ -91,12 +93,11 @@ class Replay:
     @functools.cached_property
     def program(self) -> Program:
         """Built at the first replay, so a shape that comes only once costs no more than its recording."""
-        trace = self.recording.trace
-        program = self.general.program if self.general else self.built.program_for("compiled", trace)
-        self.rollback = Rollback(program, always=self.recording.is_handled or bool(self.stores))
-        if self.recording.history:  # of the outputs that lie in one buffer, the last is the one that is kept whole
-            self.recording.history.locate({ref.slot: i for i, ref in enumerate((*trace.operands, *trace.outputs), 1)})
-        return program
+        return self.general.program if self.general else self.built.program_for("compiled", self.recording.trace)
+
+    @functools.cached_property
+    def rollback(self) -> Rollback:
+        return Rollback(self.program, always=self.recording.is_handled or bool(self.stores))
 
     @property
     def backward_programs(self) -> list[Program]:
@@ -131,7 +132,7 @@ class Replay:
     def with_carried(
         self, objects: Sequence[object], arguments: tuple[tuple[object, ...], dict[str, object]]
     ) -> tuple[tuple[Tensor, ...] | None, tuple[object, ...]]:
-        """The call's tensors and then those in its places, if they are like the ones that were recorded; and the key."""
+        """The call's tensors and then those in its places, if they are like the recorded ones; and their key."""
         signature = Signature()
         signature.describe_call(*arguments)
         for place, carried in zip(self.places(objects), self.recording.carried, strict=True):
@@ -161,19 +162,21 @@ class Replay:
             return MISS  # a hyperparameter has changed in more than its value
         grads = self._gradients_of(tensors, objects) if self.gradients else ()
         operands, leaves = (None, *tensors, *grads, *self.guarded(objects), *last), None
-        if self.general and (sized := self.general.at(key := key[1:])) is None:
-            return MISS
-        program: Runnable = self.program
-        if self.general:
+        program: Runnable
+        if not self.general:
+            program = self.program
+        elif sized := self.general.at(key := key[1:]):
             program = sized.plan if run_plan is run_unobserved else self.general.observable(key)
             operands, leaves = operands + sized.extra[0], sized.extra[1]
+        else:
+            return MISS
         # The other operands keep their places, so they are compared with each other only once.
         if _overlaps(program, operands, len(operands) if earlier is None else self.changing):
             return OVERLAP
         if earlier is None or last is not self.bound[1]:
             self.bound = numbers, last
         _set_grads(self.discarded, objects, ())
-        if not (grads or self.rollback.saves):
+        if not (self.rollback.saves or grads):
             outputs = run_plan(program, operands)
         elif (outputs := self._run_with_care(program, operands, run_plan)) is UNCOMPILED:
             return UNCOMPILED

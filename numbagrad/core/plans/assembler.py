@@ -90,8 +90,8 @@ class _Assembler:
         if (key := ("atom", number)) not in self.registers:
             op, a, b, function = self.tape.atoms[number]
             self.kept += [function] * bool(function)
-            operands = (a,) if type(a) is int else (self.number(a), self.number(b))
-            self.registers[key] = self.emit(op, *operands, extra=id(function) if function else 0)
+            first, second = (a, 0) if type(a) is int else (self.number(a), self.number(b))
+            self.registers[key] = self.emit(op, first, second, id(function) if function else 0)
         return self.registers[key]
 
     def any_object(self, value: object) -> int:
@@ -140,11 +140,13 @@ class _Assembler:
         return self.with_list(Op.RECORD, self.any_object(cls), [word for pair in pairs for word in pair])
 
     def words(self, values: Words) -> int:
-        fixed, changes = list(values), []
+        fixed = list(values)
+        changes: list[int] = []
         for position, value in enumerate(values):
-            if type(value) is Address or (isinstance(value, Symbol) and polynomials.value_of(value.term) is None):
-                register = self.any_object(value.value) if type(value) is Address else self.number(value.term)
-                fixed[position], changes = 0, changes + [position, register]
+            if isinstance(value, Address):
+                fixed[position], changes = 0, [*changes, position, self.any_object(value.value)]
+            elif isinstance(value, Symbol) and polynomials.value_of(value.term) is None:
+                fixed[position], changes = 0, [*changes, position, self.number(value.term)]
         return self.with_list(Op.WORDS, self.any_object(forms.words(map(symbols.hint, fixed))), changes)
 
     def layout(self, layout: SymbolicLayout) -> int:

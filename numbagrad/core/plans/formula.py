@@ -251,7 +251,8 @@ class _Backward(Sizeless):
         places += [(i, shapes[i]) for i in rule.kept]
         for i in range(count):
             fixed[first + 2 * count + i] = Immediate(math.prod(shape) // (math.prod(shapes[first + i]) or 1), int)
-        return shape, places, fixed, [(x, padded(shapes[i], len(shape)), *wanted[i]) for i, x in self.outputs.items()]
+        outputs = [(x, padded(shapes[i], len(shape)), wanted[i][0], wanted[i][1]) for i, x in self.outputs.items()]
+        return shape, places, fixed, outputs
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,7 +1,7 @@
 """A key as templates see it: a signature, and inputs. `runtime.native.templates.describe` reads keys in the same way.
 
-Input 0 is the key. Then each int is an input, and each word of a `bytes`. So is each layout, followed by its extents and
-its strides. Tuples are opened, and all else is in the signature.
+Input 0 is the key. Then each int is an input, and each word of a `bytes`. So is each layout, followed by its extents
+and its strides. Tuples are opened, and all else is in the signature.
 """
 
 from array import array

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, NoReturn, Protocol, Self, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.forms import Record, with_facts
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 Operand: TypeAlias = Ref | Scalar | None
 
 
+class Errors(Protocol):
+    def __getitem__(self, launch: int, /) -> Error | None: ...
+
+
 class Runnable(abi.PlanSlots, Record):
     """As much of a plan as running it takes. The rest is dozens of objects for the garbage collector to visit."""
 
@@ -36,7 +40,7 @@ class Runnable(abi.PlanSlots, Record):
     settings: tuple[object, ...]
     derivative: Derivative | None
     elementwise: bool  # an in-place write then may read the very elements that it writes
-    errors: Sequence[Error | None]  # of each launch, or empty if none has one
+    errors: Errors  # of each launch, or empty if none has one
     kept: tuple[object, ...]  # what the table and the plan's key refer to
 
     def repeat(self, *operands: object) -> Results:

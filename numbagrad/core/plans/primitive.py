@@ -199,7 +199,7 @@ class Primitive(Sizeless):
         return self.templates.finder(lambda _: None, self.plans)
 
     def on_symbols(self, plan: Plan, inputs: Inputs) -> Runnable:
-        """Make a plan again, for a template. A planner that tells symbols from ints would make another, and is refused."""
+        """Make a plan again, for a template. A planner that can tell symbols from ints may not, and is refused."""
         layouts = [inputs.symbolic(x.layout) if isinstance(x, Ref) else x and x.type for x in plan.operands]
         settings = tuple(map(inputs.symbolic, plan.settings))
         again = self.plan(_operands(layouts), plan.needs, settings).encode().runnable()
@@ -222,13 +222,13 @@ class Primitive(Sizeless):
         return method
 
 
-def _operands(layouts: Sequence[Layout | type | None]) -> list[Operand]:
+def _operands(layouts: Sequence[Any]) -> list[Operand]:
     """From each tensor's layout, and each number's type."""
     return [x and (Ref(slot, 0, x) if isinstance(x, Layout) else Scalar(slot, x)) for slot, x in enumerate(layouts)]
 
 
 class _Errors(Record):
-    """The errors of a plan from a template. They name its sizes, and are seldom needed, so the planner is asked then."""
+    """The errors of a plan from a template. They name its sizes, and are seldom needed, so it is planned then."""
 
     __slots__ = ("key", "layouts", "needs", "primitive")
 

@@ -14,7 +14,7 @@ from numbagrad.core.layout import Layout, Shape, broadcast_strides, layout_of
 from numbagrad.core.plans.code import Code, kernel_code, native_code
 from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.jit.signature import Parameter, Signature
-from numbagrad.symbols import FloatSymbol, IntSymbol
+from numbagrad.symbols import IntSymbol, Symbol
 
 Error: TypeAlias = Callable[[int], BaseException]
 Word: TypeAlias = int | Code | Address
@@ -133,7 +133,7 @@ class Step(Protocol):
 
 def float_bits(value: float) -> int:
     """A float64 as a word of a table. A symbol stays one."""
-    if type(value) is FloatSymbol or type(value) is IntSymbol:
+    if issubclass(type(value), Symbol):
         return value * 1.0  # type: ignore[return-value]
     bits: int = struct.unpack("q", struct.pack("d", value))[0]
     return bits

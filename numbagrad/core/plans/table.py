@@ -112,7 +112,7 @@ def _repeats_elements(operand: Operand) -> bool:
 
 def is_like(symbolic: bytes, table: bytes) -> bool:
     """Whether a table on symbols has the words of another, but for the addresses of objects."""
-    if type(symbolic) is not forms.Words:
+    if not isinstance(symbolic, forms.Words):
         return symbolic == table
     pairs = zip(symbolic, array("q", table), strict=False)
     plain = [word if type(x) is Address else hint(x) for x, word in pairs]

@@ -6,6 +6,7 @@ ways, so a guard that fails leads into another template's code, at the end of wh
 
 from __future__ import annotations
 
+import os
 import threading
 from array import array
 from collections.abc import Callable
@@ -24,7 +25,9 @@ from numbagrad.runtime.threads import get_num_threads
 PRICE, HITS_FOR_A_MISS = 12, 4
 MOST_TEMPLATES = 512  # for a signature. Only a planner that pins a size comes near it
 MOST_SIGNATURES = 1024  # for a planner
-_lock = threading.Lock()
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def traced(make: Callable[[Inputs], object]) -> Template:
@@ -45,7 +48,7 @@ class Family:
     """The templates for one signature."""
 
     def __init__(self) -> None:
-        self.record = array("q", [0] * len(instructions.FAMILY))
+        self.record = array("q", bytes(instructions.FAMILY.itemsize))
         self.root: _Branch | None = None
         self.count, self.credit, self.threads = 0, 0.0, get_num_threads()
 
@@ -77,7 +80,7 @@ class Family:
         if guard is not None:  # otherwise the guards are the same, and the sizes were out of range
             entry = array("q", [branch.memory.buffer_info()[0] + shared * instructions.INSTRUCTION.itemsize, shared])
             earlier.exits[guard] = branch, entry
-            earlier.memory[(guard + 1) * len(instructions.INSTRUCTION) - 1] = entry.buffer_info()[0]
+            earlier.memory[(guard + 1) * len(code[guard]) - 1] = entry.buffer_info()[0]
 
 
 def _parts_ways(a: Instruction, b: Instruction) -> bool:

@@ -10,7 +10,7 @@ from numbagrad.runtime.checks import LENGTH
 from numbagrad.runtime.instructions import LIMIT, MOST_INPUTS, Op
 from numbagrad.runtime.jit.dialect import Pointer, Value, address, doubles, foreign, inline, njit, record, stack, words
 from numbagrad.runtime.native import heap, python
-from numbagrad.runtime.native.python import as_layout, as_object, as_storage, items, retain, state, swap
+from numbagrad.runtime.native.python import as_layout, as_object, as_storage, as_tensor, items, retain, state, swap
 
 as_instruction, as_family = record(instructions.INSTRUCTION), record(instructions.FAMILY)
 STRIDE = instructions.INSTRUCTION.itemsize
@@ -181,61 +181,71 @@ def run(code: int, inputs: Pointer, registers: int, made: Pointer) -> int:
     return result
 
 
+@inline
+def push(onto: Pointer, value: int) -> None:
+    """The first word of a stack is its height."""
+    onto[0] += 1
+    onto[onto[0]] = value
+
+
+@inline
+def size_of(value: int) -> int:
+    """How many axes, words or items a part of a key has, or -1 for one that is not opened."""
+    cls = as_object(value).type
+    if cls == state().layout:
+        return length(as_layout(value).shape)
+    if cls == state().bytes:
+        return length(value) // WORD
+    return length(value) if cls != state().int and python.is_subtype(cls, state().tuple) else -1
+
+
+@inline
+def take_apart(value: int, size: int, parts: Pointer, inputs: Pointer, pending: Pointer) -> None:
+    """A part of the signature is an object's address, or else a negative number."""
+    cls = as_object(value).type
+    if cls == state().int:
+        push(parts, state().layout)
+        push(inputs, python.int_value(value))
+        return
+    push(parts, value if size < 0 else as_layout(value).dtype if cls == state().layout else cls)
+    if size >= 0:
+        push(parts, -2 - size)
+    if cls == state().layout:
+        push(inputs, value)
+        for numbers in (as_layout(value).shape, as_layout(value).strides):
+            for i in range(size):
+                push(inputs, python.int_value(items(numbers)[i]))
+        return
+    for i in range(size):
+        if cls == state().bytes:
+            push(inputs, words(python.bytes_data(value))[i])
+        else:
+            push(pending, items(value)[size - 1 - i])
+
+
 @njit
-def describe(key: int, argv: Pointer, operands: int, inputs: Pointer) -> Value:
-    """A key's signature, or 0, and how many inputs it has. `core.plans.keys` does the same, and says what they are."""
+def describe(key: int, argv: Pointer, operands: int, inputs: Pointer) -> int:
+    """A key's signature, or 0. Its inputs go on a stack. `core.plans.keys` does the same, and says what they are."""
     parts, pending = words(stack(MOST_INPUTS)), words(stack(MOST_INPUTS))
-    inputs[0], count, listed, waiting, position = key, 1, 0, 0, 0
-    while waiting or position < length(key):
-        if waiting:
-            value, waiting = pending[waiting - 1], waiting - 1
-        else:
-            value, position = items(key)[position], position + 1
-            if position <= operands and python.is_tensor(argv[position - 1]):
-                layout = python.as_tensor(argv[position - 1]).layout
-                if value == as_layout(layout).tracked:
-                    value, parts[listed], listed = layout, 2 * state().true, listed + 1
-        cls = as_object(value).type
-        is_tuple = cls != state().int and cls != state().layout and python.is_subtype(cls, state().tuple)
-        size = (
-            length(as_layout(value).shape if cls == state().layout else value)
-            if is_tuple or cls == state().layout
-            else 0
-        )
-        size = length(value) // WORD if cls == state().bytes else size
-        if max(count + 2 * size, listed, waiting + size) + 4 > MOST_INPUTS:
-            return 0, 0
-        # A part is twice an object's address, or else an odd word for a length.
-        if cls == state().int:
-            inputs[count], count, parts[listed], listed = (
-                python.int_value(value),
-                count + 1,
-                2 * state().layout,
-                listed + 1,
-            )
-            continue
-        if cls == state().layout:
-            inputs[count], count = value, count + 1 + 2 * size
-            for i in range(size):
-                inputs[count - 2 * size + i] = python.int_value(items(as_layout(value).shape)[i])
-                inputs[count - size + i] = python.int_value(items(as_layout(value).strides)[i])
-            cls = as_layout(value).dtype
-        elif cls == state().bytes:
-            for i in range(size):
-                inputs[count + i] = words(python.bytes_data(value))[i]
-            count += size
-        elif is_tuple:
-            for i in range(size):
-                pending[waiting + i] = items(value)[size - 1 - i]
-            waiting += size
-        else:
-            parts[listed], listed = 2 * value, listed + 1
-            continue
-        parts[listed], parts[listed + 1], listed = 2 * cls, 2 * size + 5, listed + 2
-    signature = 0 if python.error_occurred() else python.new_tuple(listed)
-    for i in range(listed if signature else 0):
-        items(signature)[i] = python.new_int(-(parts[i] // 2)) if parts[i] % 2 else retain(parts[i] // 2)
-    return signature, count
+    parts[0] = pending[0] = inputs[0] = 0
+    push(inputs, key)
+    for position in range(length(key)):
+        value = items(key)[position]
+        layout = as_tensor(argv[position]).layout if position < operands and python.is_tensor(argv[position]) else 0
+        if layout and value == as_layout(layout).tracked:
+            value = layout
+            push(parts, state().true)
+        push(pending, value)
+        while pending[0]:
+            value, pending[0] = pending[pending[0]], pending[0] - 1
+            size = size_of(value)
+            if max(inputs[0] + 2 * size, parts[0], pending[0] + size) + 8 > MOST_INPUTS:
+                return 0
+            take_apart(value, size, parts, inputs, pending)
+    signature: int = 0 if python.error_occurred() else python.new_tuple(parts[0])
+    for i in range(parts[0] if signature else 0):
+        items(signature)[i] = python.new_int(parts[i + 1]) if parts[i + 1] < 0 else retain(parts[i + 1])
+    return signature
 
 
 @inline
@@ -252,8 +262,9 @@ def is_familiar(family: int, inputs: Pointer, count: int) -> bool:
 
 def instantiate(families: int, key: int, argv: int, operands: int, cache: int) -> int:
     """What a template makes for a key, which goes into `cache` if it keeps coming. Or 0, perhaps with an error set."""
-    inputs = words(stack(MOST_INPUTS))
-    signature, count = describe(key, words(argv), operands, inputs)
+    listed = words(stack(MOST_INPUTS))
+    signature = describe(key, words(argv), operands, listed)
+    inputs, count = words(address(listed) + WORD), listed[0]
     if not signature:
         python.clear_error()  # an integer was too large
         return 0
