@@ -2,11 +2,14 @@
 
 import os
 import random
+import warnings
 
 import pytest
 
 import numbagrad as ng
+from numbagrad.compiler import CompileWarning
 from tests.compiler.twins import same_compiled
+from tests.oracle import assert_same
 
 PROGRAMS = int(os.environ.get("NUMBAGRAD_RANDOM_PROGRAMS", "16"))
 
@@ -87,6 +90,43 @@ def test_random_program(seed):
         return [(function(*arguments), arguments) for arguments in [inputs(shape) for _ in range(3)]]
 
     same_compiled(scenario)
+
+
+def shapes_near(rng, shape):
+    """A square one mostly stays square, as its program may rely on that."""
+    for _ in range(12):
+        rows, columns = (rng.choice([1, 2, 3, 4, 6, 7, 8, 9, 16, 17, 70]) for _ in shape)
+        yield rng.choice([(rows, columns), (rows, shape[1]), (rows, rows * shape[1] // shape[0]), (rows, rows)])
+
+
+@pytest.mark.parametrize("inside", [True, False], ids=["whole", "forward only"])
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_random_program_at_other_sizes(seed, inside):
+    """Some sizes are errors, and a program may serve none but its own."""
+
+    def forward(*arguments):
+        values = [x * 1 for x in arguments]
+        for function, *operands in program:
+            values.append(function(*[values[i] for i in operands]))
+        return sum(value.sin().mean() for value in values[-4:] + values[:1])
+
+    def outcome(function, size):
+        ng.manual_seed(0)
+        arguments = inputs(size)
+        try:
+            result = function(*arguments)
+            return result if inside else ng.autograd.grad(result, arguments[::2], materialize_grads=True), arguments
+        except RuntimeError as error:
+            return list(str(error).encode())
+
+    rng = random.Random(2000 + seed)
+    shape = rng.choice([(4, 6), (5, 5)])
+    program = generate(rng, shape)
+    plain = (lambda *arguments: run(program, arguments)) if inside else forward
+    compiled = ng.compile(plain, dynamic=True)
+    with warnings.catch_warnings(action="ignore", category=CompileWarning):
+        for size in [shape, (2 * shape[0], 2 * shape[1]), (3 * shape[0], 3 * shape[1]), *shapes_near(rng, shape)]:
+            assert_same(outcome(compiled, size), outcome(plain, size), scale=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
