@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from numbagrad.compiler.budget import CREDIT_PER_REPLAY, GENERAL_COST, Budget
 from numbagrad.compiler.build import Built
 from numbagrad.compiler.call import Capture, Refusal, definition_of
 from numbagrad.compiler.capture.variation import Variation
@@ -36,9 +37,6 @@ MAX_IDLE = 5  # of those, before a function whose code pins its sizes goes back 
 SETTLED = 32  # calls in a row with the same sizes, after which they get a program of their own
 MAX_REFUSALS = 3  # in a row for one kind, which leaves room for state that is set up lazily. Twice that for any sizes
 MAX_PLACES = 100_000
-# Each recording spends one credit and each replay earns a little, so recording never becomes the main cost.
-MAX_CREDIT, CREDIT_PER_REPLAY = 48.0, 0.02
-GENERAL_COST = 3  # credits, for a recording on symbols
 _plain_key = builtins.builtin("arguments.plain_key")
 
 
@@ -55,19 +53,9 @@ class Compiled:
 
     # Its own state is in slots, which guards pass over. Its `__dict__` is the user's, as a function's is.
     __slots__ = (
-        *("__dict__", "__weakref__", "_built", "_changed", "_credit", "_lock", "_places", "_refused", "_unsettled"),
-        *(
-            "_latest",
-            "_streak",
-            "_variation",
-            "dynamic",
-            "general",
-            "fullgraph",
-            "recordings",
-            "refusals",
-            "replays",
-            "uncompiled",
-        ),
+        *("__dict__", "__weakref__", "_budget", "_built", "_changed", "_latest", "_lock", "_places", "_refused"),
+        *("_streak", "_unsettled", "_variation", "dynamic", "fullgraph", "general", "recordings", "refusals"),
+        *("replays", "uncompiled"),
     )
 
     def __init__(self, function: Callable[..., object], fullgraph: bool, dynamic: bool | None = None) -> None:
@@ -84,7 +72,7 @@ class Compiled:
         self._unsettled: collections.Counter[object] = collections.Counter()  # refusals that a replay makes up for
         self._places: set[object] = set()  # the identities of the places that a call has put new tensors in
         self._changed: Source | None = None  # what last kept a replay from fitting
-        self._built, self._credit, self._lock = Built(), MAX_CREDIT, threading.Lock()
+        self._built, self._budget, self._lock = Built(), Budget(), threading.Lock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
@@ -102,8 +90,9 @@ class Compiled:
         return self.uncompiled
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        watching = observer.current()
-        if (watching and not observer.accepts_programs()) or observer.uncompiled.get():
+        watching, budget = observer.current(), self._budget
+        if budget.rest or (watching and not observer.accepts_programs()) or observer.uncompiled.get():
+            budget.rest -= budget.rest > 0
             return self.uncompiled(*args, **kwargs)
         key: Any
         key, tensors, containers = None if kwargs else _plain_key(*args), args, ()
@@ -132,7 +121,7 @@ class Compiled:
                     self._try_out(replay, key, args, kwargs) if replay.is_on_trial else self.uncompiled(*args, **kwargs)
                 )
             if result is not MISS:
-                self._credit += CREDIT_PER_REPLAY
+                budget.credit, budget.misses = budget.credit + CREDIT_PER_REPLAY, 0
                 if self._unsettled:
                     self._unsettled.pop(key, None)
                 return result
@@ -141,7 +130,7 @@ class Compiled:
     def _has_settled(self, sizes: object) -> bool:
         """Whether the sizes have stopped changing, so that a program for them alone is worth its recording."""
         self._streak, self._latest = self._streak + 1 if sizes == self._latest else 0, sizes
-        return self._streak == SETTLED and self._credit >= 1
+        return self._streak == SETTLED and self._budget.credit >= 1
 
     def _try_out(self, replay: Replay, key: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         """A scheduler's step is not followed, and can run the user's code. That must not change what the call reads."""
@@ -158,20 +147,23 @@ class Compiled:
         if not opcodes.UNDERSTOOD:
             return self._fall_back(f"needs guards for the bytecode of Python {sys.version.split()[0]}", args, kwargs)
         if max(self._refused[key], self._unsettled[key], self._refused[key[0]] // 2) >= MAX_REFUSALS:
+            self._budget.note_miss()
             return self.uncompiled(*args, **kwargs)
         if self._variation.is_allowed and self._is_general_in_vain(key[0]):
             self._variation.rule_out()
             self.general = {}
-        if self._credit < 1:
+        if self._budget.credit < 1:
+            self._budget.go_without(may_rest=not self.fullgraph)
             cause = "needs a new recording at almost every call: a shape or a Python value that it reads keeps changing"
             path, line = self._changed or ("", None)
             return self._fall_back(cause + f", `{path}`" * bool(path) + f" (at {line})" * bool(line), args, kwargs)
         if not self._lock.acquire(blocking=False):  # another thread is recording, and may be waiting for this one
             return self.uncompiled(*args, **kwargs)
         try:
-            self._credit, self.recordings = min(self._credit, MAX_CREDIT) - 1, self.recordings + 1
+            self.recordings += 1
+            self._budget.spend(1)
             capture = Capture(self.uncompiled, args, kwargs, self._places, self._built, self._variation, may_be_general)
-            self._credit -= (GENERAL_COST - 1) * capture.is_general
+            self._budget.spend((GENERAL_COST - 1) * capture.is_general)
             result, refusal = capture.result, capture.refusal
             self._learn(capture, key)
             capture.close()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from numbagrad.core.layout import Shape
+from numbagrad.symbols import as_index
 
 Sizes: TypeAlias = int | Sequence[int]
 MAX_EXTENT = 2**30  # kernels number the positions along an axis in 32 bits
@@ -49,7 +50,7 @@ class Geometry(NamedTuple):
 
 def per_axis(value: Sizes, rank: int, name: str, least: int = 0) -> Shape:
     """A setting that is one integer, or one for each of `rank` axes, as a checked tuple."""
-    values = tuple(map(operator.index, value if isinstance(value, Sequence) else (value,)))
+    values = tuple(map(as_index, value if isinstance(value, Sequence) else (value,)))
     if len(values) not in (1, rank):
         raise RuntimeError(f"expected {name} to be one integer or {rank} of them, but got {name}={list(values)}")
     limit = MAX_STRIDE if name == "stride" else MAX_EXTENT
