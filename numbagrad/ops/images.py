@@ -6,6 +6,7 @@ from numbagrad.core.layout import Layout, Shape, layout_of, strides_in_order
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.steps import Ref
 from numbagrad.runtime import host
+from numbagrad.symbols import greater
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -14,7 +15,7 @@ def ceil_div(a: int, b: int) -> int:
 
 def evenly(count: int, limit: int) -> int:
     """The size of the pieces when `count` is cut into as few as `limit` allows."""
-    return ceil_div(count, ceil_div(count, max(limit, 1)))
+    return ceil_div(count, ceil_div(count, greater(limit, 1)))
 
 
 def lanes_of(dtype: dtypes.dtype) -> int:

@@ -15,6 +15,7 @@ from numbagrad.ops.nn.convolution.direct import add_up, partial_sums, shares_of
 from numbagrad.ops.nn.convolution.geometry import Geometry, reach
 from numbagrad.runtime import host
 from numbagrad.runtime.jit.kernel import Kernel
+from numbagrad.symbols import greater, lesser
 
 _CONVOLVE, _WEIGHT_GRADIENT = Kernel("conv.depthwise.convolve"), Kernel("conv.depthwise.weight_gradient")
 _OVERLAP_ADD, _CHANNELS_LAST = Kernel("conv.depthwise.overlap_add"), Kernel("conv.depthwise.channels_last")
@@ -73,7 +74,7 @@ def _cut(shapes: Geometry, transposed: bool, dtype: dtypes.dtype, channels_last:
     y, x = axes[-2:]
     x = x._replace(span=(x.outputs - 1) * x.stride + (x.taps - 1) * x.dilation + 1)
     pixels = BAND_BYTES // (shapes.groups * dtype.itemsize) if channels_last else BAND_PIXELS
-    rows = evenly(y.outputs, max(min(pixels, BAND_PIXELS) // (x.span * y.stride), 2 * y.taps))
+    rows = evenly(y.outputs, greater(lesser(pixels, BAND_PIXELS) // (x.span * y.stride), 2 * y.taps))
     y = y._replace(span=(rows - 1) * y.stride + (y.taps - 1) * y.dilation + 1, bands=ceil_div(y.outputs, rows))
     vectors = ceil_div(shapes.groups, lanes_of(dtype))
     prefetches = not channels_last and math.prod(shapes.input) * dtype.itemsize > host.LEVEL_2_BYTES
@@ -86,7 +87,7 @@ def _launch(
     (y, x), lanes = axes, lanes_of(out.dtype)
     pixels, taps = job.rows * x.outputs + ROOM, y.taps * x.taps + ROOM
     tables = (Scratch(dtypes.int64, pixels), Scratch(dtypes.int64, taps))
-    vectors = [Scratch(out.dtype, n * lanes) for n in (y.span * x.span, max(y.span * x.size, pixels), taps, lanes)]
+    vectors = [Scratch(out.dtype, n * lanes) for n in (y.span * x.span, greater(y.span * x.size, pixels), taps, lanes)]
     work = job.batch * job.vectors * y.outputs * x.outputs * taps / 5
     plan.launch(kernel, *operands, out, job, axes, (*tables, *vectors), writes=[out], items=items, work=work)
 

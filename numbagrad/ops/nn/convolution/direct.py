@@ -17,6 +17,7 @@ from numbagrad.ops.images import ceil_div, evenly, lanes_of, padded_stride
 from numbagrad.ops.nn.convolution.geometry import MAX_EXTENT, Geometry
 from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
+from numbagrad.symbols import greater, lesser
 
 _CORRELATE, _WEIGHT_GRADIENT = Kernel("conv.direct.correlate"), Kernel("conv.direct.weight_gradient")
 _OVERLAP_ADD = Kernel("conv.direct.overlap_add")
@@ -113,7 +114,7 @@ def _phases(axis: Axis, step: int) -> Iterator[Phase]:
     Each comes with the offsets of its first weight and first result. `step` is the input's stride in memory.
     """
     period = axis.stride // math.gcd(axis.stride, axis.dilation)
-    for first in range(min(period, axis.taps)):
+    for first in range(lesser(period, axis.taps)):
         taps = range(first, axis.taps, period)
         quotient, position = divmod(axis.first + taps[-1] * axis.dilation, axis.stride)
         if position < axis.size:
@@ -139,17 +140,19 @@ def _blocked(job: Job, axes: list[Axis], dtype: dtypes.dtype, least: int, sharin
     """Cut the output into blocks: parts of a row, whole rows or, if they have under `least` vectors, whole images."""
     (z, y, x), lanes = _merged(axes), lanes_of(dtype)
     pixels, area = BLOCK_VECTORS * lanes, y.outputs * x.outputs
-    images = evenly(job.batch, min(2 * least, BLOCK_VECTORS) * lanes // area) if area < least * lanes else 1
+    images = evenly(job.batch, lesser(2 * least, BLOCK_VECTORS) * lanes // area) if area < least * lanes else 1
     if sharing is not Sharing.NONE and y.taps > y.stride:  # more rows share the halo that is staged with them
-        pixels = max(pixels, min(4 * (y.taps - 1) * x.outputs, BLOCK_BYTES // dtype.itemsize // (job.outputs + 16)))
+        pixels = greater(
+            pixels, lesser(4 * (y.taps - 1) * x.outputs, BLOCK_BYTES // dtype.itemsize // (job.outputs + 16))
+        )
     rows = evenly(y.outputs, pixels // x.outputs)
-    columns = min(ceil_div(evenly(x.outputs, pixels), lanes) * lanes, x.outputs)
+    columns = lesser(ceil_div(evenly(x.outputs, pixels), lanes) * lanes, x.outputs)
     along = sharing is Sharing.ALL or (sharing is Sharing.ROWS and rows == images == 1)
     z, y, x = z.in_blocks(1, False), y.in_blocks(rows, sharing is not Sharing.NONE), x.in_blocks(columns, along)
     taps, volume, pitch = z.taps * y.taps * x.taps, z.size * y.size * x.size, images * (columns + x.halo)
     job = job._replace(
         images=images,
-        ahead=min(job.inputs, STREAMS) * volume,
+        ahead=lesser(job.inputs, STREAMS) * volume,
         many_weights=job.groups * job.weight_group * dtype.itemsize > 1 << 18,
         chunk=evenly(job.inputs, DEPTH // taps),
         plane=padded_stride((rows + y.halo) * pitch + lanes, dtype),
@@ -169,7 +172,7 @@ def _correlation_cycles(job: Job, axes: Axes, dtype: dtypes.dtype) -> float:
     (z, y, x), rows = axes, job.images * axes[1].block
     vectors = ceil_div(rows * (x.block + x.halo) - x.halo, lanes_of(dtype))
     # A tile of few rows waits on its own sums, and takes as long as one of four.
-    products = vectors * z.taps * y.taps * x.taps * max(job.outputs + job.outputs % 2, 4) / 2
+    products = vectors * z.taps * y.taps * x.taps * greater(job.outputs + job.outputs % 2, 4) / 2
     planes = z.taps * y.period * x.period
     staging = planes * (12 + (rows + job.images * y.halo) * _move_cycles(x, dtype, x.stride))
     if job.many_weights and job.weight_input > job.weight_output:  # a tile takes a few from each of many distant rows
@@ -184,7 +187,7 @@ def _overlap_add_cycles(job: Job, axes: Axes, dtype: dtypes.dtype) -> float:
     additions = x.block // lanes * 1.5 + x.block % lanes if x.stride == 1 else x.block
     each = vectors * (job.outputs + 3) / 2 + 12 + 6 * job.images + rows * (3 + additions)
     packing = job.outputs * (vectors * 2 + (0 if job.in_place else rows * _move_cycles(x, dtype, 1)))
-    return _blocks(job, axes) * (max(terms, 4) * each + ceil_div(terms, TERMS) * packing + 300)
+    return _blocks(job, axes) * (greater(terms, 4) * each + ceil_div(terms, TERMS) * packing + 300)
 
 
 def _blocks(job: Job, axes: Axes) -> int:
@@ -227,8 +230,8 @@ def best_order(shapes: Geometry, dtype: dtypes.dtype) -> Sequence[int]:
 
 def _correlate(plan: Plan, x: Ref, weight: Ref, bias: Ref | None, out: Ref, job: Job, axes: Axes) -> None:
     items, threads = job.groups * _blocks(job, axes), get_num_threads()
-    shares = threads // math.gcd(items, threads) if items < 4 * threads else 1
-    share = min(ceil_div(job.outputs, 2 * shares) * 2, job.outputs)
+    shares = threads // math.gcd(items % threads, threads) if items < 4 * threads else 1
+    share = lesser(ceil_div(job.outputs, 2 * shares) * 2, job.outputs)
     job = job._replace(shares=ceil_div(job.outputs, share), share=share)
     scratch = (*_scratch(job, axes, x.dtype, share), Scratch(x.dtype, TILE_ROWS * TILE_VECTORS * lanes_of(x.dtype)))
     arguments = (x, weight, (bias or weight, bias is not None), out, job, axes, scratch)
@@ -253,7 +256,7 @@ def _correlations(shapes: Geometry, phases: list[list[Phase]], dtype: dtypes.dty
 def _overlap_add(plan: Plan, grad: Ref, weight: Ref, out: Ref, job: Job, axes: Axes) -> None:
     area, pieces = math.prod([axis.taps for axis in axes]), job.groups * ceil_div(job.batch, job.images)
     threads = get_num_threads()
-    chunks = threads // math.gcd(pieces, threads) if pieces < 4 * threads else 1
+    chunks = threads // math.gcd(pieces % threads, threads) if pieces < 4 * threads else 1
     chunk = ceil_div(job.inputs, chunks)
     job = job._replace(chunk=chunk, share=ceil_div(evenly(chunk * area, TERMS), TILE_ROWS) * TILE_ROWS)
     rows = (job.share, 0 if job.in_place else job.outputs)
@@ -273,7 +276,7 @@ def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: R
     cycles = sum(_correlation_cycles(*each, dtype) for each in correlations) if is_few else math.inf
     if dtype.is_floating_point and _overlap_add_cycles(*spread, dtype) < cycles:
         return _overlap_add(plan, grad, weight, fill(plan, out, bias), *spread)
-    if any(len(found) < min(axis.stride, axis.size) for found, axis in zip(phases, axes, strict=True)):
+    if any(len(found) < lesser(axis.stride, axis.size) for found, axis in zip(phases, axes, strict=True)):
         fill(plan, out, bias)  # no window reaches some positions
     for each in correlations:
         _correlate(plan, grad, weight, bias, out, *each)
@@ -303,7 +306,7 @@ def fill(plan: Plan, out: Ref, bias: Ref | None) -> Ref:
 
 def shares_of(gradient: Ref, items: int, blocks: int) -> int:
     """Into how many shares a weight gradient's sum is cut. It depends on sizes alone, and so does the result."""
-    return max(min(ceil_div(16, items), blocks, PARTIAL_SUMS // gradient.numel), 1)
+    return greater(lesser(lesser(ceil_div(16, items), blocks), PARTIAL_SUMS // gradient.numel), 1)
 
 
 def partial_sums(plan: Plan, gradient: Ref, shares: int) -> Ref:

@@ -20,6 +20,7 @@ from numbagrad.ops.nn.convolution.geometry import Geometry
 from numbagrad.runtime import host
 from numbagrad.runtime.jit.kernel import Kernel
 from numbagrad.runtime.threads import get_num_threads
+from numbagrad.symbols import apply, greater, lesser
 
 _WEIGHTS, _CONVOLVE = Kernel("conv.winograd.transform_weights"), Kernel("conv.winograd.convolve")
 _IMAGES, _WEIGHT_GRADIENT = Kernel("conv.winograd.transform_images"), Kernel("conv.winograd.weight_gradient")
@@ -90,7 +91,7 @@ def _job(output: Shape, inputs: int, staged: Shape, dtype: dtypes.dtype, tiles: 
     (batch, outputs, height, width), lanes = output, lanes_of(dtype)
     down, across = ceil_div(height, 4), ceil_div(width, 4)
     panel, step = (ceil_div(min(pair), lanes) * lanes for pair in zip((outputs, inputs), staged, strict=True))
-    tiles = tiles or max(BLOCK_BYTES // (POINTS * (step + panel) * dtype.itemsize), 48 if step > panel else 24)
+    tiles = tiles or greater(BLOCK_BYTES // (POINTS * (step + panel) * dtype.itemsize), 48 if step > panel else 24)
     rows = evenly(batch * down, ceil_div(tiles, across))
     if rows > down:
         rows -= rows % down
@@ -102,12 +103,12 @@ def _job(output: Shape, inputs: int, staged: Shape, dtype: dtypes.dtype, tiles: 
 
 
 def _pixels(job: Job, dtype: dtypes.dtype) -> Scratch:
-    return Scratch(dtype, ((4 * min(job.rows, job.down) + 2) * (4 * job.across + 2) + 1) * lanes_of(dtype))
+    return Scratch(dtype, ((4 * lesser(job.rows, job.down) + 2) * (4 * job.across + 2) + 1) * lanes_of(dtype))
 
 
 def _scratch(job: Job, dtype: dtypes.dtype) -> tuple[Code | Scratch, ...]:
     lanes = lanes_of(dtype)
-    lengths = (max(lanes, 9) * lanes, PLANES * job.data_point, PLANES * job.product_point)
+    lengths = (greater(lanes, 9) * lanes, PLANES * job.data_point, PLANES * job.product_point)
     return *gemm_arguments(dtype), _pixels(job, dtype), *[Scratch(dtype, length) for length in lengths]
 
 
@@ -134,10 +135,10 @@ def _convolve(plan: Plan, x: Ref, weight: Ref, flip: bool, padding: Shape, bias:
     (outputs, inputs, *_), dtype, panel = weight.shape, x.dtype, PANEL_BYTES // x.dtype.itemsize
     is_large = 4 * weight.numel * dtype.itemsize > CACHED_WEIGHTS
     chunked = is_large and _tiles(out.shape) <= FEW_TILES
-    chunk = evenly(inputs, max(CHUNK_BYTES // PANEL_BYTES, 32)) if chunked else inputs
+    chunk = evenly(inputs, greater(CHUNK_BYTES // PANEL_BYTES, 32)) if chunked else inputs
     job = _job(out.shape, inputs, (panel, chunk), dtype, CHUNK_TILES * chunked)
     panels, blocks, threads = ceil_div(outputs, job.panel), ceil_div(job.batch * job.down, job.rows), get_num_threads()
-    shares = min(threads // math.gcd(blocks, threads), panels) if blocks < 4 * threads else 1
+    shares = lesser(threads // math.gcd(blocks % threads, threads), panels) if blocks < 4 * threads else 1
     job = job._replace(
         shares=panels if chunked else shares,
         distant_weights=is_large and not chunked,
@@ -166,7 +167,7 @@ def input_gradient(plan: Plan, shapes: Geometry, grad: Ref, weight: Ref, bias: R
 def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -> None:
     (outputs, inputs, *_), tiles, itemsize = out.shape, _tiles(grad.shape), x.dtype.itemsize
     side = max(SUMS_BYTES, PANEL_BYTES) // itemsize
-    once = min(inputs, outputs) > 2 * side and PLANES * tiles * (inputs + outputs) * itemsize <= READY_BYTES
+    once = lesser(inputs, outputs) > 2 * side and PLANES * tiles * (inputs + outputs) * itemsize <= READY_BYTES
     job = _job(grad.shape, inputs, (side, side), x.dtype, tiles * once)._replace(images_ready=once)
     items = ceil_div(job.inputs, job.data_step) * ceil_div(job.outputs, job.panel)
     operands, ready = (_images(x, *shapes.padding, 2), _images(grad, 0, 0, 0)), (x, grad)
@@ -176,8 +177,8 @@ def weight_gradient(plan: Plan, shapes: Geometry, x: Ref, grad: Ref, out: Ref) -
             _transformed_images(plan, operands[1], job, job.product_point, job.panel, False),
         )
     else:  # each share ends by transforming its sums, which costs as much as some eight tiles
-        worthwhile = min(tiles // 64, job.batch * job.down)
-        job = job._replace(shares=shares_of(out, items, max(worthwhile, min(2 // items, job.batch * job.down))))
+        worthwhile = lesser(tiles // 64, job.batch * job.down)
+        job = job._replace(shares=shares_of(out, items, greater(worthwhile, lesser(2 // items, job.batch * job.down))))
     noise = plan.empty(out.shape[:2], x.dtype)
     partials = [partial_sums(plan, total, job.shares) for total in (out, noise)]
     scratch = (*_scratch(job, x.dtype), Scratch(x.dtype, PLANES * job.weight_point))
@@ -198,7 +199,7 @@ def _mend_weights(plan: Plan, operands: tuple[_Images, _Images], noise: Ref, out
     plan.launch(_CLASSIFY, *operands, batch, kinds, writes=[kinds], items=kinds.numel, work=20.0 * kinds.numel)
     # Noise grows as the root of the number of pixels, so a sample of about that many usually outweighs it.
     pixels = batch * math.prod(sizes)
-    spacing = max(math.isqrt(pixels) // 2, 1)
+    spacing = greater(math.floor(apply(math.sqrt, pixels)) // 2, 1)
     samples = windows, factors = [plan.empty((pixels // spacing, n), out.dtype) for n in (9 * inputs, outputs)]
     plan.launch(_SAMPLE, *operands, spacing, *samples, writes=samples, items=pixels // spacing, work=windows.numel)
     evidence = kinds, noise, multiply(plan, factors.permute(1, 0), windows, None)

@@ -13,6 +13,7 @@ from numbagrad.core.plans.steps import Allocate, Call, Change, Launch, Ref, Scal
 from numbagrad.kernels.gemm import blocking
 from numbagrad.ops.shape.views import reshaped
 from numbagrad.runtime.jit.kernel import Kernel
+from numbagrad.symbols import greater
 
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "LSTM": 4, "GRU": 3}
 _PRODUCT, _PACK = Kernel("nn.recurrent.product"), Kernel("nn.recurrent.pack_panels")
@@ -182,7 +183,7 @@ class Layer:
         return _Product(routine, scratch, depth, columns, panel, source, target, start, *placed)
 
     def _nanoseconds(self, product: _Product) -> float:
-        return product_work(max(self.schedule.batch, 3) * product.depth * product.columns, self.dtype)
+        return product_work(greater(self.schedule.batch, 3) * product.depth * product.columns, self.dtype)
 
     def _multiplying(self, product: _Product) -> Call:
         panels = -(-product.columns // product.panel)
