@@ -193,7 +193,7 @@ class Compiled:
             self._unsettled.pop(key, None)
             guard = capture.facts.sealed(functools.partial(_bury, weakref.ref(self)))
             if capture.is_general:  # those that were never replayed would only be checked in vain
-                self.replays = _only(self.replays, lambda replay: "program" in vars(replay))
+                self.replays = _only(self.replays, lambda replay: replay.program is not None)
             table, kind = (self.general, key[0]) if capture.is_general else (self.replays, key)
             replays = [Replay(capture.recording, guard, self._built), *table.get(kind, ())]
             _keep(table, kind, replays[: MAX_GENERAL if capture.is_general else MAX_VARIANTS], MAX_KINDS)
@@ -224,7 +224,7 @@ class Compiled:
     @property
     def programs(self) -> list[Plan]:
         """The forward and backward programs of the latest recording for each kind of arguments, newest first."""
-        return [program for replay in self._newest()[::-1] for program in (replay.program, *replay.backward_programs)]
+        return [program for replay in self._newest()[::-1] for program in (replay.build(), *replay.backward_programs)]
 
     def explain(self) -> None:
         """Print each program's kernels, memory and guards, and why anything ran uncompiled."""

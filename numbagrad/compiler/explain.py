@@ -22,7 +22,7 @@ def _replay_lines(replay: Replay) -> Iterator[str]:
     kind = "any sizes, recorded for " if replay.general else ""
     steps = sum(len(recipe.steps) for recipe in trace.runs.recipes)
     yield f"Program for {kind}({', '.join(arguments)}), from {steps} recorded steps"
-    yield from _program_lines(replay.program)
+    yield from _program_lines(replay.build())
     for program in replay.backward_programs:
         yield "Backward"
         yield from _program_lines(program)

@@ -55,7 +55,9 @@ def _new_part(key: tuple[Form, bytes]) -> tuple[Any, ...]:
     return part
 
 
-_find_part = _parts.finder(_new_part, {})
+@functools.cache
+def _part_finder() -> Callable[..., Any]:
+    return _parts.finder(_new_part, {})
 
 
 def _part_for(step: Step, slot: int, is_racy: bool) -> object:
@@ -67,9 +69,9 @@ def _part_for(step: Step, slot: int, is_racy: bool) -> object:
 
     key = forms.packed((step.rebind(unplaced), Varies(slot), is_racy), only_symbols=True)
     if isinstance(key[1], forms.Words):
-        return Later(_find_part, (key,))
+        return Later(_part_finder(), (key,))
     with symbols.paused():
-        return _find_part(key)
+        return _part_finder()(key)
 
 
 class Sized(NamedTuple):

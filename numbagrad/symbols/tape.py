@@ -138,7 +138,9 @@ class Tape:
 def _sides(term: Polynomial) -> tuple[Polynomial, Polynomial]:
     """As a difference with no negative coefficient, whose sides other instructions are likely to need too."""
     if abs(offset := dict(term).get((), 0)) >= LIMIT // 2:  # nothing could be added to it
-        return term[1:], polynomials.constant(-offset)
+        return (
+            (term[:1], polynomials.add((), term[1:], -1)) if offset > 0 else (term[1:], polynomials.constant(-offset))
+        )
     return tuple([part for part in term if part[1] > 0]), tuple([(m, -c) for m, c in term if c < 0])
 
 

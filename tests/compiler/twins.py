@@ -33,7 +33,7 @@ def same_compiled(scenario, *, falls_back=None, recordings=None, scale=0.0):
     if falls_back is None:
         assert not messages
         replays = itertools.chain(*compiled.general.values(), *compiled.replays.values())
-        assert compiled._built or any("program" in vars(replay) for replay in replays), "nothing was replayed"
+        assert compiled._built or any(replay.program for replay in replays), "nothing was replayed"
     else:
         assert len(messages) == 1 and falls_back in messages[0] and os.path.dirname(__file__) in messages[0], messages
     assert recordings is None or compiled.recordings == recordings

@@ -214,6 +214,7 @@ def test_the_ode_example(monkeypatch, capsys):
         "startup --repeats 1",
         "steps tiny_mlp --with numbagrad --rounds 2",
         "sweep --count 1",
+        "varying molecules --steps 2 --rounds 2",
         "wide vae.small --rounds 2",
     ],
 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
 from array import array
 from collections.abc import Callable, Collection, Sequence
@@ -85,19 +84,19 @@ class Replay:
         self.is_on_trial = bool(recording.deferred)
         if recording.history:  # of the outputs that lie in one buffer, the last is the one that is kept whole
             recording.history.locate({ref.slot: i for i, ref in enumerate((*trace.operands, *trace.outputs), 1)})
+        self.program: Program | None = None
         self.general: General | None = None
         if recording.inputs:
             extra = tuple([origin.symbol for origin in trace.origins_of(Derived)]), recording.leaves
             self.general = General("compiled", trace, recording.inputs, recording.values, extra)
 
-    @functools.cached_property
-    def program(self) -> Program:
-        """Built at the first replay, so a shape that comes only once costs no more than its recording."""
-        return self.general.program if self.general else self.built.program_for("compiled", self.recording.trace)
-
-    @functools.cached_property
-    def rollback(self) -> Rollback:
-        return Rollback(self.program, always=self.recording.is_handled or bool(self.stores))
+    def build(self) -> Program:
+        """Done at the first replay, so a shape that comes only once costs no more than its recording."""
+        if self.program is None:
+            program = self.general.program if self.general else self.built.program_for("compiled", self.recording.trace)
+            self.rollback = Rollback(program, always=self.recording.is_handled or bool(self.stores))
+            self.program = program
+        return self.program
 
     @property
     def backward_programs(self) -> list[Program]:
@@ -162,14 +161,13 @@ class Replay:
             return MISS  # a hyperparameter has changed in more than its value
         grads = self._gradients_of(tensors, objects) if self.gradients else ()
         operands, leaves = (None, *tensors, *grads, *self.guarded(objects), *last), None
-        program: Runnable
-        if not self.general:
-            program = self.program
-        elif sized := self.general.at(key := key[1:]):
+        sized = self.general.at(key := key[1:]) if self.general else None
+        if self.general and sized is None:
+            return MISS
+        program: Runnable = self.program or self.build()
+        if sized and self.general:
             program = sized.plan if run_plan is run_unobserved else self.general.observable(key)
             operands, leaves = operands + sized.extra[0], sized.extra[1]
-        else:
-            return MISS
         # The other operands keep their places, so they are compared with each other only once.
         if _overlaps(program, operands, len(operands) if earlier is None else self.changing):
             return OVERLAP

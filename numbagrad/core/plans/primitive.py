@@ -140,7 +140,7 @@ class Primitive(Sizeless):
             return watching(watching.plan_on_tape(self, described, needs, settings), operands)
         key = key[:count] + settings
         plans: dict[Key, Any] = self.observed_plans if watching else self.plans
-        plan = plans.get(key) or (None if watching else self._find(key, *operands))
+        plan = plans.get(key) or (self._find(key, *operands) if self.templates and not watching else None)
         if plan is None:
             with observer.unwatched() if watching else contextlib.nullcontext():
                 plan = self._new_plan(key, described, needs, settings, bool(watching))
