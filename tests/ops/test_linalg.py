@@ -87,13 +87,14 @@ def test_iterations_refuse_what_is_not_finite(name, value):
 
 
 @pytest.mark.parametrize("driver", [None, "gels", "gelsd"])
-@pytest.mark.parametrize("shape", [(9, 4), (2, 3, 5)])
+@pytest.mark.parametrize("shape", [(9, 4), (2, 3, 5), (50, 33), (2, 40, 40)])
 def test_least_squares(shape, driver):
     def program(library):
         a = normal(library, *shape, dtype="float64", requires_grad=True)
         b = normal(library, *shape[:-1], 2, dtype="float64", requires_grad=True)
         found = library.linalg.lstsq(a, b, driver=driver)
-        return list(found), gradients(library, found.solution, [a, b])
+        first = gradients(library, found.solution, [a, b], create_graph=True)
+        return list(found), first, gradients(library, first, [a, b])
 
     agree(program)
 
@@ -124,6 +125,9 @@ def test_the_rank_of_a_large_matrix_is_found_on_both_sides_of_the_tolerance(shap
             numbagrad.from_numpy(a), numbagrad.from_numpy(a), 1e-4, driver=driver
         ).rank.tolist() == [rank, 40]
     agree(lambda library: library.linalg.pinv(library.from_numpy(a), 1e-4))
+    agree(
+        lambda t: t.linalg.lstsq(t.from_numpy(a), normal(t, 2, shape[0], 3, dtype="float64"), 1e-4, driver="gelsd")[0]
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -29,6 +29,7 @@ from numbagrad.return_types import LeastSquares, named_result
 Tolerance: TypeAlias = float | Tensor | None
 _Lstsq = named_result("linalg_lstsq", LeastSquares)
 _NOISE = 16  # epsilons of the largest singular value, below which QR cannot tell a small one from zero
+_SKETCH = 24  # columns of random signs
 _LARGE = 32  # rows and columns, from which an estimate costs much less than the SVD
 
 
@@ -89,7 +90,7 @@ def _is_full_by_estimate(a: Array, inverse: Array, atol: Array, rtol: Array, piv
     by_rows = pivoted and a.shape[-2] >= a.shape[-1]
     size = np.linalg.norm(inverse, axis=-1).max(-1) if by_rows else _largest_singular_value(inverse)
     noise = _NOISE * np.finfo(a.dtype).eps
-    return 2 * np.maximum(atol, np.maximum(rtol, noise) * _largest_singular_value(a)) * size < 1
+    return (1 if by_rows else 2) * np.maximum(atol, np.maximum(rtol, noise) * _largest_singular_value(a)) * size < 1
 
 
 @np.errstate(all="ignore")
@@ -100,10 +101,13 @@ def _mend_deficient(pivoted: bool, a: Array, atol: Array, rtol: Array, inverse: 
     if rank.all():
         return
     doubtful = rank == 0
-    u, s, vh = lapack.svd_of_array(a[doubtful])
-    kept = s > np.maximum(atol[doubtful], rtol[doubtful] * s[:, 0])[:, None]
-    inverse[doubtful] = (u * np.where(kept, 1 / s, 0)[:, None, :] @ vh).mT
-    rank[doubtful] = kept.sum(-1)
+    inverse[doubtful], rank[doubtful] = _inverse_by_svd(a[doubtful], atol[doubtful], rtol[doubtful])
+
+
+def _inverse_by_svd(a: Array, atol: Array, rtol: Array) -> tuple[Array, Array]:
+    u, s, vh = lapack.svd_of_array(a)
+    kept = s > np.maximum(atol, rtol * s[:, 0])[:, None]
+    return (u * np.where(kept, 1 / s, 0)[:, None, :] @ vh).mT, kept.sum(-1)
 
 
 def _inverse_by_qr(plan: Plan, a: Ref) -> Ref:
@@ -194,6 +198,46 @@ def matrix_rank(
     return _matrix_rank(*_with_tolerances(A, atol, rtol), hermitian)
 
 
+def _random_sign(position: Expr) -> Expr:
+    mixed = (position + 1) * -7046029254386353131
+    return (mixed ^ mixed >> 31) * -4658895280553007687 >> 63 | 1
+
+
+@np.errstate(all="ignore")
+def _mend_solutions(pivoted: bool, *arrays: Array) -> None:
+    a, b, r, sketch, atol, rtol, _, solution, rank = arrays
+    doubtful = ~_is_full_by_estimate(r, sketch / math.sqrt(_SKETCH), atol, rtol, pivoted)
+    rank[...] = a.shape[-1]
+    if doubtful.any():
+        inverse, rank[doubtful] = _inverse_by_svd(a[doubtful], atol[doubtful], rtol[doubtful])
+        solution[doubtful] = inverse @ b[doubtful]
+
+
+@primitive(settings=1)
+def _solve_tall(plan: Plan, a: Ref, b: Ref, rtol: Operand, pivoted: bool) -> tuple[Ref, Ref]:
+    """The solution and the rank, with neither Q nor the inverse. R's inverse times random signs has about its norms."""
+    plan.name, (*batch, _, n), count, rows = "lstsq", a.shape, b.shape[-1], a.ndim - 2
+    top = Reflections(plan, a, b).r(n)
+    r, given = top.narrow(rows + 1, 0, n), plan.empty((*batch, n, count + _SKETCH), a.dtype)
+    plan.assign(given.narrow(rows + 1, 0, count), top.narrow(rows + 1, n, count))
+    plan.loop(given.narrow(rows + 1, count, _SKETCH), _random_sign, Index((_SKETCH, 1)))
+    solved, rank = substitute(plan, r, given, upper=True), plan.empty(tuple(batch), dtypes.int64)
+    solution, sketch = plan.copy(solved.narrow(rows + 1, 0, count)), solved.narrow(rows + 1, count, _SKETCH)
+    reads = [a, b, r, sketch, *_tolerances(plan, a, None, rtol), solution]
+    plan.callback(functools.partial(_mend_solutions, pivoted), reads, [solution, rank])
+    plan.save(a, b, rtol, pivoted=pivoted)
+    return solution, rank
+
+
+@reverse_of(_solve_tall)
+def _solve_tall_reverse(
+    needs: Needs, grad: Tensor, a: Tensor, b: Tensor, rtol: float | None, *, pivoted: bool
+) -> Gradients:
+    inverse = _pinv(a, None, rtol, False, pivoted)[0]
+    of_a = _pinv_reverse(needs, grad @ b.mT, a, inverse)[0] if needs[0] else None
+    return of_a, inverse.mT @ grad if needs[1] else None
+
+
 @with_common_keywords
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> LeastSquares:
     """(solution, residuals, rank, singular_values), where the solution is the least X that minimises |A @ X - B|.
@@ -208,8 +252,12 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         raise RuntimeError(f"linalg.lstsq: the drivers are gels, gelsd, gelss and gelsy, not {driver!r}")
     b = B.unsqueeze(-1) if vectors else B
     check_matrices("lstsq", A, b)
-    inverse, rank = _pinv(*_with_tolerances(A, None, 0.0 if driver == "gels" else rcond), False, driver == "gelsy")
-    solution, (m, n), nothing = inverse @ b, A.shape[-2:], A.new_empty(0)
+    (m, n), nothing, rtol = A.shape[-2:], A.new_empty(0), 0.0 if driver == "gels" else rcond
+    if m >= n >= _LARGE and A.shape[:-2] == b.shape[:-2] and A.numel() and not isinstance(rtol, Tensor | np.ndarray):
+        solution, rank = _solve_tall(A, b, rtol, driver == "gelsy")
+    else:
+        inverse, rank = _pinv(*_with_tolerances(A, None, rtol), False, driver == "gelsy")
+        solution = inverse @ b
     batch = solution.shape[:-2]
     rank = nothing.long() if driver == "gels" else rank.expand(batch).contiguous()
     values = svdvals(A.detach()).expand(*batch, -1).contiguous() if driver in ("gelsd", "gelss") else nothing
