@@ -1,21 +1,26 @@
 """Automatic differentiation for CPUs, compiled with Numba, behind PyTorch's API."""
 
 import importlib
+import sys
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from numbagrad import autograd, nn, ops
 from numbagrad.autograd import is_anomaly_enabled
-from numbagrad.compat import amp, cuda, hints, module_paths, old_pickles, spellings, unsupported
+from numbagrad.compat import amp, cuda, module_paths, old_pickles, spellings, stand_ins, unsupported
 from numbagrad.compat.amp import (
     GradScaler,
     autocast,
+    clear_autocast_cache,
+    get_autocast_cpu_dtype,
     get_autocast_dtype,
     get_autocast_gpu_dtype,
+    is_autocast_cache_enabled,
     is_autocast_cpu_enabled,
     is_autocast_enabled,
 )
 from numbagrad.compat.cuda import OutOfMemoryError
+from numbagrad.compat.default_device import get_default_device, set_default_device
 from numbagrad.compat.settings import (
     are_deterministic_algorithms_enabled,
     get_float32_matmul_precision,
@@ -34,7 +39,10 @@ from numbagrad.core.device import (
     layout,
     memory_format,
     preserve_format,
+    sparse_bsc,
+    sparse_bsr,
     sparse_coo,
+    sparse_csc,
     sparse_csr,
     strided,
 )
@@ -55,11 +63,21 @@ from numbagrad.core.dtypes import (
     set_default_dtype,
     uint8,
     uint16,
+    uint32,
+    uint64,
 )
 from numbagrad.core.layout import Size
-from numbagrad.core.modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from numbagrad.core.modes import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.interop.interchange import rebuild as _rebuild_tensor
+from numbagrad.ops.interop.storages import TypedStorage, UntypedStorage
 from numbagrad.ops.interop.type_queries import (
     BFloat16Tensor,
     BoolTensor,
@@ -72,11 +90,9 @@ from numbagrad.ops.interop.type_queries import (
     LongTensor,
     ShortTensor,
     finfo,
-    get_default_device,
     iinfo,
     is_tensor,
     numel,
-    set_default_device,
     set_default_tensor_type,
 )
 from numbagrad.ops.random.generator import Generator
@@ -97,9 +113,10 @@ if TYPE_CHECKING:
     from numbagrad.tools.profile import profile
 else:
     globals().update(_FUNCTIONS)
+    del ops  # the name is for `library`'s operators. The package is still there to import from
 
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
-newaxis = None
+newaxis, legacy_contiguous_format = None, contiguous_format
 
 module_paths.also_as("numbagrad.autograd", "anomaly_mode grad_mode")
 module_paths.also_as("numbagrad.nn.parallel", "data_parallel distributed")
@@ -107,6 +124,7 @@ module_paths.also_as("numbagrad", "functional")
 
 _rebuild_tensor.__module__, _rebuild_tensor.__qualname__ = __name__, "_rebuild_tensor"  # as every pickled tensor has it
 module_paths.publish(__name__)
+stand_ins.supply(__name__)
 for _path in ("nn.parameter", "nn.functional", "nn.utils", "autograd", "amp", "cuda.amp", "utils.hooks"):
     module_paths.publish(f"{__name__}.{_path}")
 
@@ -116,11 +134,15 @@ _LATE |= {"elementwise": "custom", "primitive": "custom", "load": "serialization
 
 def __getattr__(name: str) -> Any:
     """Subpackages are imported on first use, and so are the tools."""
+    if name == "torch":  # as in `torch.torch.Tensor`, which works in PyTorch by accident
+        return sys.modules["numbagrad"]
+    if name == "ops":
+        return importlib.import_module("numbagrad.library.operators").ops
     if name in _LATE:
-        return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_LATE[name]}"), name))
+        return globals().setdefault(name, getattr(importlib.import_module(f"numbagrad.{_LATE[name]}"), name))
     if name in unsupported.NAMES:
         return unsupported.look_up(name)
     if found := spellings.find(name):
         globals()[name] = found
         return found
-    return module_paths.import_child(__name__, name)
+    return module_paths.import_child("numbagrad", name)

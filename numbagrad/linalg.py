@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from numbagrad.compat import module_paths
-from numbagrad.core import dtypes
+from numbagrad.core import dtypes, overrides
 from numbagrad.core.layout import Dims
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.introspection import renamed
@@ -143,4 +143,5 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
 
 inv = renamed(inverse, "inv", module=__name__)
 
+overrides.publish(globals(), __all__)
 module_paths.publish(__name__)

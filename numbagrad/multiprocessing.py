@@ -88,6 +88,9 @@ def spawn(
     return None if join else started
 
 
+start_processes = spawn
+
+
 def set_sharing_strategy(new_strategy: str) -> None:
     """Accept "file_descriptor" or "file_system". The choice changes nothing.
 

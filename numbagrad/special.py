@@ -1,6 +1,7 @@
 """Special functions, under the names of `torch.special`."""
 
 from numbagrad.compat import module_paths
+from numbagrad.core import overrides
 from numbagrad.ops.elementwise.rounding import round
 from numbagrad.ops.elementwise.transcendental import (
     digamma,
@@ -41,4 +42,5 @@ multigammaln = renamed(mvlgamma, "multigammaln", "Alias of `mvlgamma`.", __name_
 psi = renamed(digamma, "psi", "Alias of `digamma`.", __name__)
 softmax, log_softmax, logsumexp = FUNCTIONS["softmax"], FUNCTIONS["log_softmax"], FUNCTIONS["logsumexp"]
 
+overrides.publish(globals(), __all__)
 module_paths.publish(__name__)

@@ -23,6 +23,7 @@ class Version(str):
     __gt__, __ge__ = _by_release(operator.gt), _by_release(operator.ge)
 
 
+TorchVersion = Version
 __version__ = Version("0.1.0")
 TORCH_VERSION = Version("2.13.0+numbagrad")
 cuda = hip = xpu = None

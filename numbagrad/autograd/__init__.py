@@ -1,5 +1,8 @@
 """Automatic differentiation."""
 
+import importlib
+from types import ModuleType
+
 from numbagrad.autograd import forward_ad, functional, node_hooks
 from numbagrad.autograd.anomaly import (
     detect_anomaly,
@@ -14,3 +17,8 @@ from numbagrad.autograd.variable import Variable
 from numbagrad.core.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 
 __effects__ = "guarded"
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import `graph` or `profiler` on first use."""
+    return importlib.import_module("numbagrad.compat.module_paths").import_child(__name__, name)

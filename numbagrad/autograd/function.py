@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from numbagrad.autograd import forward_mode
 from numbagrad.autograd.hooks import unexpanded
 from numbagrad.autograd.trees import as_tuple
-from numbagrad.core import observer, writes
+from numbagrad.core import observer, overrides, writes
 from numbagrad.core.forms import Record
 from numbagrad.core.graph import Derivative, Needs, Node
 from numbagrad.core.layout import Layout, padded
@@ -70,7 +70,8 @@ def _call(
 ) -> tuple[Any, ...]:
     token = _running.set({**_running.get(), ctx: saved})
     try:
-        result = method(ctx, *given)
+        with overrides.With(abi.modes.get()):  # the pass has disabled them
+            result = method(ctx, *given)
     finally:
         _running.reset(token)
     return as_tuple(result)

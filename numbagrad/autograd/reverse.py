@@ -6,6 +6,8 @@ from typing import Any
 
 from numbagrad.autograd.hooks import unexpanded
 from numbagrad.core.backward import backpropagate, propagate
+from numbagrad.core.device import META
+from numbagrad.core.layout import MetaLayout
 from numbagrad.core.tensor import Tensor, edge_to
 from numbagrad.ops.creation.factories import filled
 from numbagrad.ops.registry import publish_as
@@ -34,6 +36,8 @@ def _seeds(outputs: list[Tensor], given: Tensors | None) -> list[Tensor]:
                 f"output {i} has the shape {list(output.shape)}, but its gradient has {list(seed.shape)}"
             )
         grads[i] = filled(1, layout.shape, layout.dtype, None) if seed is None else seed.to(layout.dtype)
+        if type(layout) is MetaLayout:
+            grads[i] = grads[i].to(META)
     return grads
 
 

@@ -95,6 +95,8 @@ class Emitter:
         if "float" in target:
             return (builder.sitofp if _is_signed(source) else builder.uitofp)(value, kind)
         if "float" in source:
+            if target == "uint64":
+                return self.freeze(builder.fptoui(value, kind))
             # Narrow types go through int64, so that negative numbers wrap. Freezing makes overflow merely arbitrary.
             source = "int32" if target == "int32" else "int64"
             value = self.freeze(builder.fptosi(value, llvm_type(source, lanes_of(value))))

@@ -11,7 +11,8 @@ IR: TypeAlias = Any  # an LLVM value
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
 _TYPES = {"bool": I1, "float32": ir.FloatType(), "float64": ir.DoubleType(), "uint8": I8, "int8": I8}
-_TYPES |= dict.fromkeys(("uint16", "int16", "float16", "bfloat16"), ir.IntType(16)) | {"int32": I32, "int64": I64}
+_TYPES |= dict.fromkeys(("uint16", "int16", "float16", "bfloat16"), ir.IntType(16))
+_TYPES |= {"int32": I32, "uint32": I32, "int64": I64, "uint64": I64}
 
 
 def llvm_type(dtype: str, lanes: int = 0) -> Any:

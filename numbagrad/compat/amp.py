@@ -1,20 +1,25 @@
-"""Automatic mixed precision. Scripts turn it on for GPUs, and with none it does nothing."""
+"""Automatic mixed precision. It acts on the CPU, and disables itself for any other device."""
 
 import contextlib
+import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from numbagrad.compat import hints, module_paths
+from numbagrad.compat import autocasting, module_paths
 from numbagrad.core import dtypes
 from numbagrad.core.device import device as Device
 from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Tensor
+from numbagrad.runtime import abi
 
 if TYPE_CHECKING:
     from numbagrad.optim import Optimizer
 
 __effects__ = "guarded"
+
+_outer: ContextVar[tuple[Any, ...]] = ContextVar("outer", default=())  # what each open block has replaced
 
 
 def _stays_enabled(name: str, device: Device | str, enabled: bool) -> bool:
@@ -24,8 +29,25 @@ def _stays_enabled(name: str, device: Device | str, enabled: bool) -> bool:
     return enabled
 
 
+def _active() -> autocasting.Autocast | None:
+    return next((mode for mode in abi.modes.get() if type(mode) is autocasting.Autocast), None)
+
+
+def _with(mode: autocasting.Autocast | None) -> tuple[Any, ...]:
+    """The stack of modes with this one, or none, for autocasting. It is the last to see a call."""
+    return (mode,) * bool(mode) + tuple([x for x in abi.modes.get() if type(x) is not autocasting.Autocast])
+
+
 class autocast(contextlib.ContextDecorator):  # noqa: N801
-    """A context or decorator that changes nothing. Enabled, it warns for a GPU, and raises for 16 bits on the CPU."""
+    """A block, or a decorated function, whose products and convolutions are in `dtype`: by default, bfloat16.
+
+    Losses and factorisations are in float32, and all else follows its operands. Each weight is converted once for the
+    outermost block, if `cache_enabled`. For any device but the CPU it warns, and does nothing.
+
+    >>> with numbagrad.autocast("cpu"):
+    ...     (numbagrad.ones(2, 2) @ numbagrad.ones(2, 2)).dtype
+    torch.bfloat16
+    """
 
     def __init__(
         self,
@@ -34,27 +56,93 @@ class autocast(contextlib.ContextDecorator):  # noqa: N801
         enabled: bool = True,
         cache_enabled: bool | None = None,
     ) -> None:
-        # On the CPU, PyTorch disables it for any dtype but the 16-bit ones.
-        if _stays_enabled("autocast", device_type, enabled) and (dtype is None or dtype.itemsize == 2):
-            raise NotImplementedError(
-                "numbagrad does not support autocast on the CPU, where 16-bit floats are only for storage: "
-                "pass enabled=False"
-            )
+        self.device, self.fast_dtype = device_type, dtype or get_autocast_dtype(device_type)
+        self._enabled, self._cache_enabled = _stays_enabled("autocast", device_type, enabled), cache_enabled
+        if self._enabled and self.fast_dtype not in autocasting.MODES:
+            warnings.warn(f"autocast takes bfloat16 or float16, and not {dtype}. Disabling.", stacklevel=2)
+            self._enabled = False
 
     def __enter__(self) -> "autocast":
+        cache = autocasting.weights.get()
+        _outer.set((*_outer.get(), (_active(), cache)))
+        if self.device == "cpu":
+            abi.modes.set(_with(autocasting.MODES[self.fast_dtype] if self._enabled else None))
+            autocasting.weights.set(None if self._cache_enabled is False else {} if cache is None else cache)
         return self
 
     def __exit__(self, *_: object) -> None:
-        pass
+        *further, (mode, cache) = _outer.get()
+        _outer.set(tuple(further))
+        abi.modes.set(_with(mode))
+        autocasting.weights.set(cache)
 
 
-is_autocast_enabled = is_autocast_cpu_enabled = is_autocast_available = hints.no
-custom_fwd = custom_bwd = hints.unchanged  # they act only under autocast
+def is_autocast_available(device_type: str) -> bool:
+    """Whether `autocast` can be named for this kind of device. It acts only on the CPU."""
+    return Device(device_type).type != "meta"
+
+
+def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    """Whether `autocast` is on for this kind of device."""
+    return device_type == "cpu" and _active() is not None
+
+
+def is_autocast_cpu_enabled() -> bool:
+    """`is_autocast_enabled("cpu")`"""
+    return is_autocast_enabled("cpu")
+
+
+def is_autocast_cache_enabled() -> bool:
+    """Whether `autocast` would convert each weight only once."""
+    return autocasting.weights.get() is not None or not _active()
+
+
+def clear_autocast_cache() -> None:
+    """Forget the weights that `autocast` has converted."""
+    (autocasting.weights.get() or {}).clear()
 
 
 def get_autocast_dtype(device_type: str) -> dtypes.dtype:
-    """The dtype that autocast would use: bfloat16 on the CPU, and float16 elsewhere."""
-    return dtypes.bfloat16 if device_type == "cpu" else dtypes.float16
+    """The dtype that autocast is using, or else would: bfloat16 on the CPU, and float16 elsewhere."""
+    return (mode.dtype if (mode := _active()) else dtypes.bfloat16) if device_type == "cpu" else dtypes.float16
+
+
+def get_autocast_cpu_dtype() -> dtypes.dtype:
+    """`get_autocast_dtype("cpu")`"""
+    return get_autocast_dtype("cpu")
+
+
+def custom_fwd(
+    fwd: Callable[..., Any] | None = None, *, device_type: str, cast_inputs: dtypes.dtype | None = None
+) -> Callable[..., Any]:
+    """Decorates a Function's `forward`. Under autocast, `cast_inputs` converts its floats and turns autocast off."""
+    if fwd is None:
+        return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
+
+    @functools.wraps(fwd)
+    def forward(ctx: Any, *args: object, **kwargs: object) -> Any:
+        is_on = is_autocast_enabled(device_type)
+        ctx._dtype, ctx._fwd_used_autocast = get_autocast_dtype(device_type), is_on and cast_inputs is None
+        if not is_on or cast_inputs is None:
+            return fwd(ctx, *args, **kwargs)
+        with autocast(device_type, enabled=False):
+            converted = {name: autocasting.cast(value, cast_inputs) for name, value in kwargs.items()}
+            return fwd(ctx, *autocasting.cast(args, cast_inputs), **converted)
+
+    return forward
+
+
+def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str) -> Callable[..., Any]:
+    """Decorates the `backward` of a Function with `custom_fwd`, so that it runs under autocast if `forward` did."""
+    if bwd is None:
+        return functools.partial(custom_bwd, device_type=device_type)
+
+    @functools.wraps(bwd)
+    def backward(ctx: Any, *grads: object) -> Any:
+        with autocast(device_type, ctx._dtype, ctx._fwd_used_autocast):
+            return bwd(ctx, *grads)
+
+    return backward
 
 
 def get_autocast_gpu_dtype() -> dtypes.dtype:

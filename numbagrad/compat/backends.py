@@ -7,6 +7,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from numbagrad.compat import hints
+from numbagrad.runtime import host
 
 __path__: list[str] = []  # which makes this a package
 
@@ -16,10 +17,6 @@ def _backend(name: str, **switches: object) -> Any:
     module = sys.modules[f"{__name__}.{name}"] = ModuleType(f"{__name__}.{name}")
     vars(module).update(switches, is_available=hints.no, is_built=hints.no)
     return module
-
-
-def _within(*args: object, **switches: object) -> contextlib.nullcontext[None]:
-    return contextlib.nullcontext()
 
 
 def _flags(module: ModuleType, **defaults: object) -> Callable[..., contextlib.AbstractContextManager[None]]:
@@ -41,9 +38,12 @@ def _flags(module: ModuleType, **defaults: object) -> Callable[..., contextlib.A
 cudnn = _backend("cudnn", enabled=True, deterministic=False, benchmark=False, allow_tf32=True)
 cudnn.flags = _flags(cudnn, enabled=False, benchmark=False, benchmark_limit=10, deterministic=False, allow_tf32=True)
 cudnn.version, cudnn.conv, cudnn.rnn = hints.ignored, SimpleNamespace(), SimpleNamespace()
-cuda = _backend("cuda", matmul=SimpleNamespace(allow_tf32=False), sdp_kernel=_within)
+cuda = _backend("cuda", matmul=SimpleNamespace(allow_tf32=False), sdp_kernel=hints.nothing_within)
 cuda.enable_flash_sdp = cuda.enable_mem_efficient_sdp = cuda.enable_math_sdp = cuda.enable_cudnn_sdp = hints.ignored
 mkldnn = _backend("mkldnn", enabled=True)
 mkldnn.flags = _flags(mkldnn, enabled=False)
 mha = _backend("mha", set_fastpath_enabled=hints.ignored)
-mps, mkl, openmp, opt_einsum = map(_backend, ("mps", "mkl", "openmp", "opt_einsum"))
+mps = _backend("mps", is_macos_or_newer=hints.no)
+cpu = _backend("cpu", get_cpu_capability=lambda: {64: "AVX512", 32: "AVX2"}.get(host.VECTOR_BYTES, "DEFAULT"))
+mkl, openmp, opt_einsum = map(_backend, ("mkl", "openmp", "opt_einsum"))
+fp32_precision = "none"

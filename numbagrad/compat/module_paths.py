@@ -10,9 +10,10 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from numbagrad.core.observer import unwatched
+from numbagrad.runtime.overridable import Function
 
 DEFINED_IN = "__defined_in__"
-_IN_COMPAT = "accelerator amp backends cpu cuda jit mps types xpu"
+_IN_COMPAT = "__config__ __future__ _utils accelerator amp backends cpu cuda jit mps types xpu"
 
 
 class Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -62,7 +63,11 @@ def also_as(module: str, children: str) -> None:
 def import_child(package: str, name: str) -> ModuleType:
     """For a package's `__getattr__`: its submodule of that name, or else an AttributeError."""
     with unwatched():  # other packages' import hooks run here, and `compile` must not follow them
-        if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{package}.{name}"):
+        if (
+            name.isidentifier()
+            and (name[:2] != "__" or name in _PATHS)
+            and importlib.util.find_spec(f"{package}.{name}")
+        ):
             return importlib.import_module(f"{package}.{name}")
     raise AttributeError(f"module '{package}' has no attribute '{name}'")
 
@@ -74,7 +79,9 @@ def publish(path: str) -> None:
     """
     namespace = vars(importlib.import_module(path))
     for name, value in namespace.items():
-        if not isinstance(value, type | FunctionType) or name[0] == "_" or DEFINED_IN in vars(value):
+        if name not in namespace.get("__all__", namespace):
+            continue
+        if not isinstance(value, (type, FunctionType, Function)) or name[0] == "_" or DEFINED_IN in vars(value):
             continue
         if value.__module__.startswith("numbagrad.") and not value.__module__.startswith("numbagrad.nn.modules."):
             setattr(value, DEFINED_IN, value.__module__)
@@ -88,4 +95,13 @@ def defined_in(value: object) -> Any:
     return getattr(value, "__dict__", {}).get(DEFINED_IN) or getattr(value, "__module__", None)
 
 
-sys.meta_path.insert(0, Aliases({f"numbagrad.{name}": f"numbagrad.compat.{name}" for name in _IN_COMPAT.split()}))
+_PATHS = {name: f"compat.{name}" for name in _IN_COMPAT.split()} | {
+    "autograd.profiler": "compat.older_profiler",
+    "autograd.profiler_util": "compat.older_profiler",
+    "mtia": "compat.xpu",
+    "storage": "ops.interop.storages",
+    "torch_version": "version",
+    "_tensor": "core.tensor",
+    "_ops": "library.operators",
+}
+sys.meta_path.insert(0, Aliases({f"numbagrad.{name}": f"numbagrad.{real}" for name, real in _PATHS.items()}))

@@ -1,12 +1,19 @@
 """Top-level names that are another spelling of something else, made when they are first asked for."""
 
 import functools
+import importlib
+import operator
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike, contiguous_format
+from numbagrad.core.device import device as Device
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional
+from numbagrad.ops.creation.copying import CASTS
+from numbagrad.ops.interop.storages import TypedStorage
 from numbagrad.ops.introspection import renamed
 from numbagrad.ops.registry import FUNCTIONS, METHODS
 
@@ -51,8 +58,7 @@ def _assert(condition: object, message: str) -> None:
 
 
 def _check(cond: bool, message: Callable[[], str] | None = None) -> None:
-    if not cond:
-        raise RuntimeError(message() if message else "the checked condition is false")
+    _check_with(RuntimeError, cond, message)
 
 
 def _embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False) -> Tensor:
@@ -73,7 +79,38 @@ def _foreach_norm(self: Sequence[Tensor], ord: float = 2, dtype: dtypes.dtype | 
     return tuple([x.norm(ord, dtype=dtype) for x in self])
 
 
+def _check_with(error_type: type[Exception], cond: Tensor | bool, message: Callable[[], str] | None = None) -> None:
+    if not (cond.all() if isinstance(cond, Tensor) else cond):
+        raise error_type(message() if message else "the checked condition is false")
+
+
+def _get_device_module(device: DeviceLike = None) -> ModuleType:
+    """The namespace that answers for a kind of device, such as `cuda`. By default it is `cpu`."""
+    return importlib.import_module(f"numbagrad.{Device(device or 'cpu').type}")
+
+
+def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: dtypes.dtype) -> Tensor:
+    return (output * (grad_output - (grad_output * output).sum(dim, keepdim=True))).to(input_dtype)
+
+
+_BUILTINS = {
+    "sym_float": float,
+    "sym_int": int,
+    "sym_max": max,
+    "sym_min": min,
+    "sym_not": operator.not_,
+    "sym_sum": sum,
+}
 _OTHERS: dict[str, Callable[..., Any]] = {
+    "_assert_async": lambda condition, message="": _check(condition, lambda: message),
+    "_check_tensor_all": lambda cond, message=None: _check_with(RuntimeError, cond, message),
+    "_check_tensor_all_with": _check_with,
+    "_check_with": _check_with,
+    "_shape_as_tensor": lambda input: FUNCTIONS["tensor"](input.shape, dtype=dtypes.int64),
+    "_softmax_backward_data": _softmax_backward_data,
+    "expand_copy": lambda input, size: input.expand(size).clone(memory_format=contiguous_format),
+    "get_device_module": _get_device_module,
+    "sym_ite": lambda condition, if_true, if_false: if_true if condition else if_false,
     "_foreach_norm": _foreach_norm,
     "_assert": _assert,
     "_check": _check,
@@ -82,9 +119,19 @@ _OTHERS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _storage_class(name: str) -> type:
+    """`FloatStorage` and its like, which are `TypedStorage` of one dtype."""
+    members = {"__init__": functools.partialmethod(TypedStorage.__init__, dtype=CASTS[name.removesuffix("Storage")])}
+    return type(name, (TypedStorage,), members | {"__module__": "numbagrad"})
+
+
 def find(name: str) -> Callable[..., object] | None:
     if name in _OTHERS:
         return renamed(_OTHERS[name], name)
+    if name in _BUILTINS:
+        return _BUILTINS[name]  # type: ignore[return-value]
+    if name.endswith("Storage") and name.removesuffix("Storage") in CASTS:
+        return _storage_class(name)
     if name in _LAYERS.split():
         return getattr(functional, name)
     if name.startswith("_foreach_"):

@@ -3,6 +3,7 @@
 Programs import far more than they use, so any import from a module that is left out succeeds.
 """
 
+import collections
 import dataclasses
 import importlib.abc
 import importlib.machinery
@@ -15,9 +16,18 @@ from numbagrad.core.tensor import Tensor
 
 T = TypeVar("T")
 
+# The narrow floats, with the largest value, the least normal one and the gap after 1 of each.
+_NARROW = {
+    "float8_e4m3fn": (448.0, 2.0**-6, 2.0**-3),
+    "float8_e4m3fnuz": (240.0, 2.0**-7, 2.0**-3),
+    "float8_e5m2": (57344.0, 2.0**-14, 2.0**-2),
+    "float8_e5m2fnuz": (57344.0, 2.0**-15, 2.0**-3),
+    "float8_e8m0fnu": (2.0**127, 2.0**-127, 1.0),
+    "float4_e2m1fn_x2": None,
+}
 # For each feature: its modules, its top-level names and its attributes of Tensor.
 FEATURES = {
-    "GPUs": ("nn.attention.flex_attention", "", "record_stream xpu"),
+    "GPUs": ("nn.attention.flex_attention nn.attention.varlen nn.parallel.scatter_gather", "", "record_stream xpu"),
     "complex numbers": (
         "fft",
         "complex complex32 complex64 complex128 cfloat cdouble polar imag view_as_complex view_as_real stft istft",
@@ -31,28 +41,36 @@ FEATURES = {
     "nested tensors": ("nested", "jagged", ""),
     "quantisation": (
         "ao quantization nn.quantized nn.intrinsic nn.qat",
-        "qint8 quint8 qint32 quantize_per_tensor quantize_per_channel dequantize",
+        "qint8 quint8 qint32 quint4x2 quint2x4 quantize_per_tensor quantize_per_channel dequantize",
         "dequantize int_repr q_scale q_zero_point",
     ),
-    "8-bit floats or wide unsigned integers": ("", "float8_e4m3fn float8_e5m2 uint32 uint64", ""),
+    "floats of 8 bits or fewer": ("", " ".join(_NARROW), ""),
     "vmap": ("", "vmap", ""),
     "ONNX": ("onnx", "", ""),
-    "graph export": ("export fx _dynamo _inductor", "", ""),
-    "overriding functions": ("overrides utils._python_dispatch", "", ""),
-    "C++ extensions": ("_C library utils.cpp_extension", "", ""),
-    "downloading models": ("hub utils.model_zoo", "", ""),
-    "sharded models or RPC": (
-        "distributed.algorithms distributed.checkpoint distributed.device_mesh distributed.fsdp distributed.optim "
-        "distributed.nn distributed.rpc distributed.tensor distributed._composable distributed._functional_collectives",
+    "graph export": (
+        "export fx _dynamo _inductor _subclasses _functorch _higher_order_ops _guards _custom_ops _prims_common "
+        "_jit_internal utils._sympy utils.flop_counter",
         "",
         "",
     ),
-    "PyTorch's profilers: use numbagrad.profile()": ("profiler autograd.profiler utils.benchmark", "", ""),
+    "data pipes": ("utils.data.datapipes utils.data.graph_settings", "", ""),
+    "pruning": ("nn.utils.prune", "", ""),
+    "masked tensors": ("masked", "", ""),
+    "overriding primitives": ("utils._python_dispatch", "", ""),
+    "C++ extensions": ("_C _tensor_str classes utils.cpp_extension", "", ""),
+    "sharded models or RPC": (
+        "distributed.algorithms distributed.checkpoint distributed.device_mesh distributed.fsdp distributed.optim "
+        "distributed.nn distributed.rpc distributed.tensor distributed._composable distributed._functional_collectives "
+        "distributed._tensor distributed._shard distributed.elastic distributed.launcher distributed.run futures",
+        "",
+        "",
+    ),
+    "PyTorch's benchmarks: use numbagrad.benchmark()": ("utils.benchmark", "", ""),
 }
 NAMES = {name: feature for feature, (_, names, _) in FEATURES.items() for name in names.split()}
-_DTYPES = """complex32 complex64 complex128 cfloat cdouble qint8 quint8 qint32 float8_e4m3fn float8_e5m2 uint32
-uint64"""
+_DTYPES = "complex32 complex64 complex128 cfloat cdouble qint8 quint8 qint32 quint4x2 quint2x4 " + " ".join(_NARROW)
 _MODULES = {f"numbagrad.{name}": feature for feature, (modules, _, _) in FEATURES.items() for name in modules.split()}
+MEMBERS: dict[str, dict[str, object]] = collections.defaultdict(dict)  # what some of those have: see `stand_ins`
 
 
 class Unsupported(NotImplementedError, AttributeError):
@@ -69,9 +87,17 @@ class Absent(ModuleType):
     def __init__(self, name: str, feature: str) -> None:
         super().__init__(name, f"numbagrad does not support {feature}.")
         self.__spec__, self.__path__, self._feature = importlib.machinery.ModuleSpec(name, None), [], feature
+        vars(self).update(MEMBERS.get(name, ()))
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise Unsupported(f"{self.__name__}.{name}", self._feature)
+    def __getattr__(self, name: str) -> "Absent":
+        """A class has a stand-in too, as programs name them in annotations and in `isinstance`."""
+        path = f"{self.__name__}.{name}"
+        if path not in MEMBERS and not name.lstrip("_")[:1].isupper():
+            raise Unsupported(path, self._feature)
+        return sys.modules.get(path) or sys.modules.setdefault(path, Absent(path, self._feature))
+
+    def __getitem__(self, parameters: object) -> "Absent":
+        return self
 
     def __setattr__(self, name: str, value: object) -> None:
         if not isinstance(value, Absent):  # importing a name must not make `hasattr` true
@@ -82,6 +108,8 @@ class Absent(ModuleType):
 
     def __instancecheck__(self, instance: object) -> bool:
         return False
+
+    __subclasscheck__ = __instancecheck__
 
     def __mro_entries__(self, bases: object) -> tuple[type]:
         """A subclass can be defined, but not called."""
@@ -102,6 +130,11 @@ class _AbsentDtype:
     @property
     def refusal(self) -> Unsupported:
         return Unsupported(f"numbagrad.{self.name}", NAMES[self.name])
+
+    @property
+    def limits(self) -> tuple[float, float, float] | None:
+        """For `finfo`."""
+        return _NARROW.get(self.name)
 
     def __repr__(self) -> str:
         return f"torch.{self.name}"

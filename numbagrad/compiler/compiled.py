@@ -26,6 +26,7 @@ from numbagrad.core import observer
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.tensor import Tensor
+from numbagrad.runtime import abi
 from numbagrad.runtime.jit import builtins
 
 T = TypeVar("T")
@@ -234,7 +235,7 @@ class Compiled:
 def _described(args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[object, tuple[Tensor, ...], Any]:
     """The key, and the tensors and the containers among the arguments."""
     signature = Signature()
-    kind = is_grad_enabled(), signature.describe_call(args, kwargs)
+    kind = is_grad_enabled(), abi.modes.get(), signature.describe_call(args, kwargs)
     return (kind, *signature.values), tuple(signature.tensors), signature.containers
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from numbagrad.core import observer
+from numbagrad.core import observer, overrides
 from numbagrad.core.accumulation import Finishing, accumulate
 from numbagrad.core.graph import Edge, Needs, identity_node
 from numbagrad.core.hooks import Deliver, run_leaf_hooks
@@ -28,6 +28,13 @@ def has_targets() -> bool:
     return bool(_targeted.get())
 
 
+def at_end() -> Finishing:
+    """For a hook to add to: the calls that are made as its backward pass ends."""
+    waiting = _finishing.get()
+    assert waiting is not None
+    return waiting
+
+
 def propagate(
     roots: Sequence[Tensor],
     grads: Sequence[Tensor],
@@ -37,9 +44,16 @@ def propagate(
 ) -> dict[Edge, Tensor]:
     """The gradients that reach the targets, or else every leaf, keyed by `edge_to` of each."""
     mode, targeted = grad_mode.set(create_graph), _targeted.set(targets is not None)
+    finishing: Finishing = {}
+    outer = _finishing.set(finishing) if _finishing.get() is None else None
     try:
-        return _gradients(roots, grads, targets, retain_graph, create_graph, None)
+        found = _gradients(roots, grads, targets, retain_graph, create_graph, None)
+        for hook in list(finishing.values()):
+            hook()
+        return found
     finally:
+        if outer:
+            _finishing.reset(outer)
         _targeted.reset(targeted)
         grad_mode.reset(mode)
 
@@ -88,7 +102,13 @@ def _gradients(
             # Tangents pass only through the differentiable form of each rule.
             return {edge: grad.clone() for edge, grad in propagate(roots, grads, targets, retain_graph, True).items()}
     wanted = None if targets is None else {edge_to(target) for target in targets}
-    found = sweep(list(map(edge_to, roots)), grads, wanted, retain_graph, create_graph, deliver)
+    token = overrides.disabled.set(
+        overrides.ALL
+    )  # rules are written in public methods, but are not the program's calls
+    try:
+        found = sweep(list(map(edge_to, roots)), grads, wanted, retain_graph, create_graph, deliver)
+    finally:
+        overrides.disabled.reset(token)
     run_leaf_hooks(found, deliver)
     return found
 

@@ -16,7 +16,8 @@ _devices: dict[str, device] = {}
 class device:  # noqa: N801
     """Where a tensor is kept: a `type` such as "cpu", and an `index` or None. A bare number names a CUDA device.
 
-    Any device can be named, but putting a tensor on one other than the CPU raises NotImplementedError.
+    Any device can be named, but putting a tensor on one other than "cpu" or "meta" raises NotImplementedError. A meta
+    tensor has a shape and no values. Inside `with device("meta")`, factories and layers make those.
 
     >>> numbagrad.device("cuda:1")
     device(type='cuda', index=1)
@@ -47,23 +48,25 @@ class device:  # noqa: N801
     def __reduce__(self) -> tuple[object, ...]:
         return device, (str(self),)
 
-    def __enter__(self) -> device:
-        check_device(self)
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        pass
-
-
-CPU = device("cpu")
+CPU, META = device("cpu"), device("meta")
 DeviceLike: TypeAlias = device | str | int | None
+
+
+def device_of(wanted: Any, default: device = CPU) -> device:
+    """CPU or META, from any way to name them. Any other device raises."""
+    if wanted is None:
+        return default
+    kind = wanted if wanted == "cpu" else (wanted if type(wanted) is device else device(wanted)).type
+    if kind != "cpu" and kind != "meta":
+        raise NotImplementedError(f"numbagrad runs only on the CPU, and does not support the device '{device(wanted)}'")
+    return _devices[kind]
 
 
 def check_device(wanted: Any) -> None:
     """Accept None, and any way to name the CPU."""
-    kind = wanted.type if type(wanted) is device else wanted
-    if kind is not None and kind != "cpu" and device(wanted).type != "cpu":
-        raise NotImplementedError(f"numbagrad runs only on the CPU, and does not support the device '{device(wanted)}'")
+    if device_of(wanted) is META:
+        raise NotImplementedError("numbagrad does not support the meta device here")
 
 
 class _Named(enum.Enum):
@@ -78,7 +81,7 @@ class _Named(enum.Enum):
 class layout(_Named):  # noqa: N801
     """How elements are stored. Every tensor is `strided`, and the sparse layouts are only names."""
 
-    strided, sparse_coo, sparse_csr = range(3)
+    strided, sparse_coo, sparse_csr, sparse_csc, sparse_bsr, sparse_bsc = range(6)
 
 
 class memory_format(_Named):  # noqa: N801
@@ -92,7 +95,7 @@ class memory_format(_Named):  # noqa: N801
 
 
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
-strided, sparse_coo, sparse_csr = layout
+strided, sparse_coo, sparse_csr, sparse_csc, sparse_bsr, sparse_bsc = layout
 CHANNELS_LAST = {4: channels_last, 5: channels_last_3d}  # by rank
 
 

@@ -44,7 +44,7 @@ class dtype:  # noqa: N801
 
 bool, uint8, int8, int16, int32, int64 = map(dtype, ("bool", "uint8", "int8", "int16", "int32", "int64"))
 float16, bfloat16, float32, float64 = map(dtype, ("float16", "bfloat16", "float32", "float64"))
-uint16 = dtype("uint16")
+uint16, uint32, uint64 = map(dtype, ("uint16", "uint32", "uint64"))
 
 _default = float32
 on_default_change: list[Callable[[], None]] = []
@@ -90,10 +90,10 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
         return type1
     if type1.category != type2.category:
         return type1 if type1.category > type2.category else type2
-    if {type1, type2} == {uint8, int8}:
-        return int16
-    if {type1, type2} in ({uint16, int8}, {uint16, int16}):
-        return int32
+    if type1.is_signed != type2.is_signed:
+        if uint64 in (type1, type2):
+            raise RuntimeError(f"no dtype holds both {type1} and {type2}, so there is no promotion between them")
+        return BY_NAME[np.promote_types(type1.numpy, type2.numpy).name]
     if type1.itemsize == type2.itemsize:
         return float32
     return type1 if type1.itemsize > type2.itemsize else type2

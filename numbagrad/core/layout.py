@@ -88,7 +88,7 @@ class Layout(abi.LayoutSlots):
     @property
     def dense(self) -> bool:
         """Whether the elements fill their span once each, in any order of axes."""
-        return self.contiguous or (self.span == self.numel * self.dtype.itemsize and not self.may_overlap)
+        return self.contiguous or (on_cpu(self).span == self.numel * self.dtype.itemsize and not self.may_overlap)
 
     @property
     def expanded(self) -> bool:
@@ -104,6 +104,27 @@ class Layout(abi.LayoutSlots):
                 return self.numel > 0
             reach += (extent - 1) * stride
         return False
+
+
+class MetaLayout(Layout):
+    """That of a tensor on the meta device, which spans no memory. Make one with `on_meta`."""
+
+    __slots__ = ("plain",)
+
+    def __init__(self, plain: Layout) -> None:
+        super().__init__(plain.shape, plain.strides, plain.dtype)
+        self.plain, self.span = plain, 0
+
+
+@functools.lru_cache(maxsize=4096)
+def on_meta(layout: Layout) -> Layout:
+    """The same layout on the meta device."""
+    return layout if type(layout) is MetaLayout else MetaLayout(layout)
+
+
+def on_cpu(layout: Layout) -> Layout:
+    """The same layout on the CPU."""
+    return layout.plain if type(layout) is MetaLayout else layout
 
 
 class SymbolicLayout(Layout):

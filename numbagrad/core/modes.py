@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Generator
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from numbagrad.runtime.abi import grad_mode
@@ -14,6 +15,7 @@ Result = TypeVar("Result")
 Item = TypeVar("Item")
 
 is_grad_enabled = grad_mode.get
+_inference = ContextVar[tuple[bool, ...]]("inference", default=(False,))
 
 
 class _GradMode:
@@ -35,8 +37,12 @@ class _GradMode:
     def __exit__(self, *_: object) -> None:
         grad_mode.set(self._previous.pop())
 
+    def _fresh(self) -> _GradMode:
+        """Another of the same effect, since calls of a decorated function may overlap."""
+        return enable_grad() if self.enabled else no_grad()
+
     def __call__(self, function: Callable[..., Result]) -> Callable[..., Result]:
-        mode = enable_grad if self.enabled else no_grad
+        mode = self._fresh
         if inspect.isgeneratorfunction(function):
             return functools.wraps(function)(
                 lambda *args, **kwargs: (yield from _resumed(mode, function(*args, **kwargs)))
@@ -50,7 +56,9 @@ class _GradMode:
         return decorated
 
 
-def _resumed(mode: type[_GradMode], generator: Generator[Item, object, Result]) -> Generator[Item, object, Result]:
+def _resumed(
+    mode: Callable[[], _GradMode], generator: Generator[Item, object, Result]
+) -> Generator[Item, object, Result]:
     """The mode holds inside the generator, and not in its caller between items."""
     resume: Callable[[Any], Item] = generator.send
     value: Any = None
@@ -91,6 +99,22 @@ class inference_mode(_GradMode):  # noqa: N801
     def __init__(self, mode: bool = True) -> None:
         super().__init__()
         self.enabled = not mode
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        _inference.set((*_inference.get(), not self.enabled))
+
+    def __exit__(self, *_: object) -> None:
+        _inference.set(_inference.get()[:-1])
+        super().__exit__()
+
+    def _fresh(self) -> _GradMode:
+        return inference_mode(not self.enabled)
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether this thread is in an `inference_mode` block."""
+    return _inference.get()[-1]
 
 
 class set_grad_enabled(_GradMode):  # noqa: N801

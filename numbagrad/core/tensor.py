@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from numbagrad.core import device as devices
 from numbagrad.core import dtypes, observer
+from numbagrad.core.device import CPU, META
 from numbagrad.core.graph import RETAIN, Edge, Node
-from numbagrad.core.layout import Layout, Shape, Size, layout_of, wrap_dim
+from numbagrad.core.layout import Layout, MetaLayout, Shape, Size, layout_of, wrap_dim
 from numbagrad.runtime import abi, storage
 from numbagrad.runtime.jit import builtins
 from numbagrad.runtime.storage import Storage
@@ -108,8 +110,23 @@ class Tensor(TensorMethods):
         return self._offset // self._layout.dtype.itemsize
 
     def data_ptr(self) -> int:
-        """The address of the first element."""
-        return self._storage.address + self._offset
+        """The address of the first element, which is 0 on the meta device."""
+        return 0 if type(self._layout) is MetaLayout else self._storage.address + self._offset
+
+    @property
+    def device(self) -> devices.device:
+        """Where the elements are: on the CPU, or nowhere, for the meta device."""
+        return META if type(self._layout) is MetaLayout else CPU
+
+    @property
+    def is_meta(self) -> bool:
+        """Whether it is on the meta device, and so has a shape but no values."""
+        return type(self._layout) is MetaLayout
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether it is on the CPU, and not on the meta device."""
+        return type(self._layout) is not MetaLayout
 
     def __len__(self) -> int:
         if not self._layout.ndim:
@@ -174,8 +191,9 @@ class Tensor(TensorMethods):
 
     def detach(self) -> Tensor:
         """A tensor on the same memory, outside the graph. Writing to either changes both, and autograd notices."""
-        cls = Tensor if isinstance(self, Parameter) else type(self)
-        return wrap(self._storage, self._offset, self._layout, cls)
+        cls = type(self)
+        passes_on = cls is not Tensor and not issubclass(cls, Parameter) and not has_hook(cls)
+        return wrap(self._storage, self._offset, self._layout, cls if passes_on else Tensor)
 
     @property
     def data(self) -> Tensor:
@@ -238,11 +256,20 @@ abi.state.tensor, abi.state.parameter = abi.immortal(Tensor), abi.immortal(Param
 
 
 def usable(cls: type[AnyTensor]) -> type[AnyTensor]:
-    """Check a subclass before its use. One that asks to intercept ops is refused, as ops would ignore it."""
-    for name in ("__torch_function__", "__torch_dispatch__"):
-        if inspect.isroutine(getattr(cls, name, None)):
-            raise NotImplementedError(f"numbagrad does not support {name}, which {cls.__name__} defines")
+    """Check a subclass before its use. One that asks to intercept primitives is refused, as they would ignore it."""
+    if inspect.isroutine(getattr(cls, "__torch_dispatch__", None)):
+        raise NotImplementedError(f"numbagrad does not support __torch_dispatch__, which {cls.__name__} defines")
     return cls
+
+
+def has_hook(cls: type[Tensor]) -> bool:
+    """Whether a subclass has its own `__torch_function__`, which then chooses the class of results."""
+    return any("__torch_function__" in vars(base) for base in cls.__mro__[: cls.__mro__.index(Tensor)])
+
+
+def no_data() -> NotImplementedError:
+    """The error for reading a meta tensor's values."""
+    return NotImplementedError("Cannot copy out of meta tensor; no data! Use to_empty(), or load values in its place")
 
 
 def wrap(memory: Storage, offset: int, layout: Layout, cls: type[AnyTensor]) -> AnyTensor:
@@ -263,6 +290,8 @@ def recast(fresh: Tensor, cls: type[AnyTensor]) -> AnyTensor:
 
 def only_element(tensor: Tensor) -> bool | int | float:
     """`item()`, for a caller that tells the observer itself."""
+    if not tensor._layout.span:
+        raise RuntimeError("Tensor.item() cannot be called on meta tensors, which have no values")
     if tensor._layout.dtype is dtypes.bfloat16:
         tensor = tensor.detach().float()
     return _UNPACK[tensor._layout.dtype](tensor._storage, tensor._offset)[0]
@@ -326,6 +355,8 @@ def array_of(tensor: Tensor) -> NDArray[Any]:
     if watching := observer.current():
         watching.exposed(tensor)
     layout = tensor._layout
+    if type(layout) is MetaLayout:
+        raise no_data()
     if not layout.numel:
         return np.empty(layout.shape, layout.dtype.numpy)
     strides = None if layout.contiguous else [stride * layout.dtype.itemsize for stride in layout.strides]

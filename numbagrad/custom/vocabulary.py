@@ -16,6 +16,7 @@ from numbagrad.core import dtypes
 from numbagrad.custom.watch import ATOMS
 from numbagrad.ops.elementwise.pointwise import Symbolic
 from numbagrad.ops.registry import FUNCTIONS
+from numbagrad.runtime.overridable import unwrapped
 
 _SAME_NAME = """
     abs absolute acos acosh add arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan atan2 atanh
@@ -110,7 +111,7 @@ def is_stateless(value: object) -> bool:
         return True
     if isinstance(value, type):
         return issubclass(value, Exception | np.generic)
-    if isinstance(value, types.FunctionType | type(np.where) | np.ufunc):
+    if isinstance(value := unwrapped(value), types.FunctionType | type(np.where) | np.ufunc):
         module = defined_in(value)
         if module == "numbagrad":  # an alias or a method, which is as pure as the definition that it was made from
             module = defined_in(inspect.unwrap(value))

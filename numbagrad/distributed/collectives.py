@@ -27,6 +27,9 @@ class ReduceOp(enum.Enum):
     SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch has a second class for the members
+
+
 class Work:
     """What `async_op=True` returns. The collective has already finished."""
 

@@ -1,10 +1,13 @@
 """Probability distributions, which draw what PyTorch's do for the same seed."""
 
+from types import ModuleType
+
 from numbagrad.compat import module_paths
-from numbagrad.distributions import constraints, transforms, utils
+from numbagrad.distributions import constraints, cross_kl, transforms, utils
 from numbagrad.distributions.bernoulli import Bernoulli
 from numbagrad.distributions.beta import Beta
 from numbagrad.distributions.binomial import Binomial, NegativeBinomial
+from numbagrad.distributions.bounded import ContinuousBernoulli, Kumaraswamy, LogisticNormal
 from numbagrad.distributions.categorical import Categorical
 from numbagrad.distributions.cauchy import Cauchy
 from numbagrad.distributions.chi2 import Chi2
@@ -12,6 +15,7 @@ from numbagrad.distributions.constraint_registry import biject_to, transform_to
 from numbagrad.distributions.derived import InverseGamma, Pareto, Weibull
 from numbagrad.distributions.dirichlet import Dirichlet
 from numbagrad.distributions.distribution import Distribution
+from numbagrad.distributions.exp_family import ExponentialFamily
 from numbagrad.distributions.exponential import Exponential
 from numbagrad.distributions.gamma import Gamma
 from numbagrad.distributions.geometric import Geometric
@@ -22,6 +26,7 @@ from numbagrad.distributions.kl import kl_divergence, register_kl
 from numbagrad.distributions.laplace import Laplace
 from numbagrad.distributions.log_normal import LogNormal
 from numbagrad.distributions.lowrank_multivariate_normal import LowRankMultivariateNormal
+from numbagrad.distributions.matrices import LKJCholesky, Wishart
 from numbagrad.distributions.mixture_same_family import MixtureSameFamily
 from numbagrad.distributions.multinomial import Multinomial
 from numbagrad.distributions.multivariate_normal import MultivariateNormal
@@ -35,12 +40,16 @@ from numbagrad.distributions.relaxed import (
     RelaxedOneHotCategorical,
 )
 from numbagrad.distributions.studentT import StudentT
+from numbagrad.distributions.tails import FisherSnedecor, GeneralizedPareto
 from numbagrad.distributions.transformed_distribution import TransformedDistribution
 from numbagrad.distributions.transforms import *  # noqa: F403
 from numbagrad.distributions.uniform import Uniform
+from numbagrad.distributions.von_mises import VonMises
 
 __effects__ = "guarded"
 
 module_paths.also_as(__name__, "half_cauchy half_normal inverse_gamma negative_binomial pareto weibull")
-module_paths.also_as(__name__, "relaxed_bernoulli relaxed_categorical")
+module_paths.also_as(__name__, "relaxed_bernoulli relaxed_categorical continuous_bernoulli kumaraswamy logistic_normal")
+module_paths.also_as(__name__, "fishersnedecor generalized_pareto lkj_cholesky wishart")
+__all__ = [name for name, value in globals().items() if name[0] != "_" and not isinstance(value, ModuleType)]
 module_paths.publish(__name__)

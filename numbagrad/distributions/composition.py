@@ -28,12 +28,12 @@ class Transform:
         if cache_size not in (0, 1):
             raise ValueError(f"cache_size must be 0 or 1, not {cache_size}")
         self._cache_size = cache_size
-        self._last: tuple[Any, Any] = (None, None)
+        self._cached_x_y: tuple[Any, Any] = (None, None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """PyTorch's pickle of a built-in transform has its arguments, but not what we derive from them."""
-        vars(self).update({"_last": (None, None)} | state)
-        if "_last" not in state and _is_built_in(self):
+        vars(self).update({"_cached_x_y": (None, None)} | state)
+        if "_inv" in state and _is_built_in(self):
             given = {name.removeprefix("_"): value for name, value in state.items()}
             kind = type(self)
             kind.__init__(self, **{name: given[name] for name in inspect.signature(kind).parameters})
@@ -57,15 +57,15 @@ class Transform:
         return new
 
     def __call__(self, x: Tensor) -> Tensor:
-        y: Tensor = self._last[1] if x is self._last[0] else self._call(x)
+        y: Tensor = self._cached_x_y[1] if x is self._cached_x_y[0] else self._call(x)
         if self._cache_size:
-            self._last = x, y
+            self._cached_x_y = x, y
         return y
 
     def _inv_call(self, y: Tensor) -> Tensor:
-        x: Tensor = self._last[0] if y is self._last[1] else self._inverse(y)
+        x: Tensor = self._cached_x_y[0] if y is self._cached_x_y[1] else self._inverse(y)
         if self._cache_size:
-            self._last = x, y
+            self._cached_x_y = x, y
         return x
 
     def _call(self, x: Tensor) -> Tensor:

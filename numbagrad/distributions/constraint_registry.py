@@ -11,7 +11,7 @@ class ConstraintRegistry:
     """Called with a constraint, it gives a transform from unconstrained numbers onto that set.
 
     The two instances differ on the simplex: `biject_to` gives a bijection, which has a Jacobian, and `transform_to` the
-    cheaper softmax. Only `transform_to` covers `lower_cholesky`.
+    cheaper softmax. Only `transform_to` covers `lower_cholesky` and the definite matrices.
 
     >>> from numbagrad.distributions import biject_to, constraints
     >>> biject_to(constraints.interval(2.0, 4.0))(numbagrad.zeros(1))
@@ -56,6 +56,9 @@ def _registry(onto_simplex: type[Transform]) -> ConstraintRegistry:
         constraints.interval: _between,
         constraints.half_open_interval: _between,
         constraints.simplex: lambda _: onto_simplex(),
+        constraints.corr_cholesky: lambda _: transforms.CorrCholeskyTransform(),
+        constraints.cat: lambda c: transforms.CatTransform(list(map(registry, c.cseq)), c.dim, c.lengths),
+        constraints.stack: lambda c: transforms.StackTransform(list(map(registry, c.cseq)), c.dim),
     }
     for constraint, factory in factories.items():
         registry.register(constraint, factory)
@@ -64,3 +67,5 @@ def _registry(onto_simplex: type[Transform]) -> ConstraintRegistry:
 
 biject_to, transform_to = _registry(transforms.StickBreakingTransform), _registry(transforms.SoftmaxTransform)
 transform_to.register(constraints.lower_cholesky, lambda _: transforms.LowerCholeskyTransform())
+for _definite in (constraints.positive_definite, constraints.positive_semidefinite):
+    transform_to.register(_definite, lambda _: transforms.PositiveDefiniteTransform())

@@ -1,13 +1,21 @@
 """The sets that parameters and samples must lie in."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, floor, require
 from numbagrad.ops.elementwise.pointwise import pointwise
+
+__all__ = [
+    "Constraint", "boolean", "cat", "corr_cholesky", "dependent", "dependent_property", "greater_than",
+    "greater_than_eq", "half_open_interval", "independent", "integer_interval", "interval", "is_dependent", "less_than",
+    "lower_cholesky", "lower_triangular", "multinomial", "nonnegative", "nonnegative_integer", "one_hot", "positive",
+    "positive_definite", "positive_integer", "positive_semidefinite", "real", "real_vector", "simplex", "square", "stack",
+    "symmetric", "unit_interval",
+]  # fmt: skip
 
 
 class ViolatedError(ValueError):
@@ -217,15 +225,39 @@ class _LowerCholesky(_LowerTriangular):
         return super().check(value) & (value.diagonal(0, -2, -1) > 0).all(-1)
 
 
-class _Symmetric(Constraint):
-    """Square matrices that are close to their transposes."""
+class _CorrCholesky(Constraint):
+    """The Cholesky factors of correlation matrices, whose rows have a length of 1."""
 
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
+        error = (value.detach().norm(dim=-1) - 1).abs()
+        return lower_cholesky.check(value) & (error <= 10 * value.shape[-1] * numbagrad.finfo(value.dtype).eps).all(-1)
+
+
+class _Square(Constraint):
+    """Square matrices."""
+
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        return value.new_full(value.shape[:-2], value.shape[-1] == value.shape[-2], dtype=numbagrad.bool)
+
+
+class _Symmetric(_Square):
+    """Square matrices that are close to their transposes."""
+
+    def check(self, value: Tensor) -> Tensor:
         if value.shape[-1] != value.shape[-2]:
-            return value.new_zeros(value.shape[:-2], dtype=numbagrad.bool)
+            return super().check(value)
         return value.isclose(value.mT, atol=1e-6).flatten(-2).all(-1)
+
+
+class _PositiveSemidefinite(_Symmetric):
+    """Symmetric matrices with no negative eigenvalue."""
+
+    def check(self, value: Tensor) -> Tensor:
+        return super().check(value) & (numbagrad.linalg.eigvalsh(value.detach()) >= 0).all(-1)
 
 
 class _PositiveDefinite(_Symmetric):
@@ -236,6 +268,39 @@ class _PositiveDefinite(_Symmetric):
         return holds
 
 
+class _Stack(Constraint):
+    """A constraint for each slice along `dim`."""
+
+    join = staticmethod(numbagrad.stack)
+
+    def __init__(self, cseq: Sequence[Constraint], dim: int = 0) -> None:
+        self.cseq, self.dim = list(cseq), dim
+        self.is_discrete = any(part.is_discrete for part in self.cseq)
+        rank = max(part.event_dim for part in self.cseq)
+        self.event_dim = rank + (self.join is numbagrad.stack and dim + rank < 0)
+
+    def split(self, value: Tensor) -> Sequence[Tensor]:
+        """The part of a value for each constraint."""
+        return value.unbind(self.dim)
+
+    def check(self, value: Tensor) -> Tensor:
+        return self.join([each.check(part) for each, part in zip(self.cseq, self.split(value), strict=True)], self.dim)
+
+
+class _Cat(_Stack):
+    """A constraint for each piece along `dim`. They have these `lengths`, or 1."""
+
+    join = staticmethod(numbagrad.cat)
+
+    def __init__(self, cseq: Sequence[Constraint], dim: int = 0, lengths: Sequence[int] | None = None) -> None:
+        super().__init__(cseq, dim)
+        self.lengths = [1] * len(self.cseq) if lengths is None else list(lengths)
+
+    def split(self, value: Tensor) -> Sequence[Tensor]:
+        return value.split(self.lengths, self.dim)
+
+
+cat, stack, _DependentProperty = _Cat, _Stack, dependent_property
 interval, half_open_interval, integer_interval = _Interval, _HalfOpenInterval, _IntegerInterval
 greater_than, greater_than_eq, less_than = _GreaterThan, _GreaterThanEq, _LessThan
 independent, multinomial = _IndependentConstraint, _Multinomial
@@ -248,4 +313,5 @@ boolean, nonnegative_integer, positive_integer = integer_interval(0, 1), integer
 positive_probability = _PositiveProbability(0.0, 1.0)
 simplex, one_hot = _Simplex(), _OneHot()
 lower_triangular, lower_cholesky = _LowerTriangular(), _LowerCholesky()
-symmetric, positive_definite = _Symmetric(), _PositiveDefinite()
+square, symmetric, corr_cholesky = _Square(), _Symmetric(), _CorrCholesky()
+positive_semidefinite, positive_definite = _PositiveSemidefinite(), _PositiveDefinite()

@@ -11,15 +11,23 @@ from numbagrad import linalg
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions.bernoulli import Bernoulli
 from numbagrad.distributions.beta import Beta
+from numbagrad.distributions.binomial import Binomial
+from numbagrad.distributions.bounded import ContinuousBernoulli
 from numbagrad.distributions.categorical import Categorical
 from numbagrad.distributions.cauchy import Cauchy
+from numbagrad.distributions.derived import Pareto
 from numbagrad.distributions.dirichlet import Dirichlet, log_beta
 from numbagrad.distributions.distribution import Distribution
+from numbagrad.distributions.exp_family import ExponentialFamily
 from numbagrad.distributions.exponential import Exponential
+from numbagrad.distributions.families import Trials
 from numbagrad.distributions.gamma import Gamma
+from numbagrad.distributions.geometric import Geometric
+from numbagrad.distributions.gumbel import Gumbel
 from numbagrad.distributions.halves import HalfNormal
 from numbagrad.distributions.independent import Independent
 from numbagrad.distributions.laplace import Laplace
+from numbagrad.distributions.lowrank_multivariate_normal import LowRankMultivariateNormal
 from numbagrad.distributions.multivariate_normal import MultivariateNormal, half_log_det, mahalanobis
 from numbagrad.distributions.normal import Normal
 from numbagrad.distributions.one_hot_categorical import OneHotCategorical
@@ -93,7 +101,7 @@ def _categoricals(p: Categorical, q: Categorical) -> Tensor:
 
 
 @register_kl(Bernoulli, Bernoulli)
-def _bernoullis(p: Bernoulli, q: Bernoulli) -> Tensor:
+def _bernoullis(p: Trials, q: Trials) -> Tensor:
     ones = _outcome_kl.call(p.probs, logsigmoid(p.logits), q.probs, logsigmoid(q.logits))
     return ones + _outcome_kl.call(1 - p.probs, logsigmoid(-p.logits), 1 - q.probs, logsigmoid(-q.logits))
 
@@ -157,15 +165,47 @@ def _uniforms(p: Uniform, q: Uniform) -> Tensor:
     return (q.entropy() - p.entropy()).masked_fill((q.low > p.low) | (q.high < p.high), math.inf)
 
 
-@register_kl(Beta, Normal)
-@register_kl(Exponential, Normal)
-@register_kl(Gamma, Normal)
-@register_kl(Laplace, Normal)
-@register_kl(Uniform, Normal)
-def _from_normal(p: Distribution, q: Normal) -> Tensor:
-    """A normal's log density is quadratic, so two moments give its mean."""
-    mean_square = (p.variance + (p.mean - q.loc).square()) / q.variance
-    return (mean_square - 1) / 2 + q.entropy() - p.entropy()
+@register_kl(Gumbel, Gumbel)
+def _gumbels(p: Gumbel, q: Gumbel) -> Tensor:
+    decay = ((q.loc - p.loc) / q.scale + (1 + p.scale / q.scale).lgamma()).exp()
+    return (p.mean - q.loc) / q.scale + decay + q.scale.log() - p.entropy()
+
+
+@register_kl(Pareto, Pareto)
+def _paretos(p: Pareto, q: Pareto) -> Tensor:
+    ratio = q.alpha / p.alpha
+    return (q.alpha * (p.scale / q.scale).log() + ratio - 1 - ratio.log()).masked_fill(p.scale < q.scale, math.inf)
+
+
+@register_kl(Binomial, Binomial)
+def _binomials(p: Binomial, q: Binomial) -> Tensor:
+    if (p.total_count < q.total_count).any():
+        raise NotImplementedError("KL-divergence of Binomials has no closed form where q has more trials than p")
+    return (p.total_count * _bernoullis(p, q)).masked_fill(p.total_count > q.total_count, math.inf)
+
+
+@register_kl(Geometric, Geometric)
+def _geometrics(p: Geometric, q: Geometric) -> Tensor:
+    return _bernoullis(p, q) / p.probs
+
+
+@register_kl(ContinuousBernoulli, ContinuousBernoulli)
+def _continuous_bernoullis(p: ContinuousBernoulli, q: ContinuousBernoulli) -> Tensor:
+    return q._log_normaliser() - q.logits * p.mean - p.entropy()
+
+
+@register_kl(ExponentialFamily, ExponentialFamily)
+def _one_family(p: ExponentialFamily, q: ExponentialFamily) -> Tensor:
+    if type(p) is not type(q):
+        raise NotImplementedError(f"kl_divergence({type(p).__name__}, {type(q).__name__}) has no rule")
+    return p._mean_exponent(p) - p._mean_exponent(q)
+
+
+@register_kl(LowRankMultivariateNormal, LowRankMultivariateNormal)
+@register_kl(LowRankMultivariateNormal, MultivariateNormal)
+@register_kl(MultivariateNormal, LowRankMultivariateNormal)
+def _with_low_rank(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+    return _multivariate_normals(*[MultivariateNormal(x.loc, None, None, x.scale_tril, False) for x in (p, q)])
 
 
 @register_kl(MultivariateNormal, MultivariateNormal)

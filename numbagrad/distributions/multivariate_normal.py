@@ -1,12 +1,13 @@
 """The multivariate normal distribution."""
 
 import math
+from typing import Any
 
 import numbagrad
 from numbagrad import linalg
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
-from numbagrad.distributions.distribution import Sizes
+from numbagrad.distributions.distribution import Distribution, Sizes
 from numbagrad.distributions.families import Centred
 from numbagrad.distributions.utils import lazy_property
 
@@ -24,45 +25,35 @@ def mahalanobis(tril: Tensor, x: Tensor) -> Tensor:
     return linalg.solve_triangular(tril, x.unsqueeze(-1), upper=False).square().sum((-2, -1))
 
 
+_batch_mahalanobis = mahalanobis  # the name that libraries import
+
+
 def _inverse_of_triangle(tril: Tensor) -> Tensor:
     return linalg.solve_triangular(tril, numbagrad.eye(tril.shape[-1], dtype=tril.dtype), upper=False)
 
 
-class MultivariateNormal(Centred):
-    """A Gaussian over vectors, with density proportional to `exp(-(x - loc) @ precision_matrix @ (x - loc) / 2)`.
+class Scaled(Distribution):
+    """A base for those that are given a covariance, its inverse or its Cholesky factor, and work out the other two."""
 
-    `loc` is (*, n). Give exactly one matrix of (*, n, n): the covariance, its inverse, or its lower Cholesky factor
-    `scale_tril`, which saves a factorisation. An event is a vector of n, and `*` broadcasts to `batch_shape`.
-    """
-
-    has_rsample = True
-    arg_constraints = {
-        "loc": constraints.real_vector,
+    arg_constraints: Any = {
         "covariance_matrix": constraints.positive_definite,
         "precision_matrix": constraints.positive_definite,
         "scale_tril": constraints.lower_cholesky,
     }
-    support = constraints.real_vector
 
-    def __init__(
-        self,
-        loc: Tensor,
-        covariance_matrix: Tensor | None = None,
-        precision_matrix: Tensor | None = None,
-        scale_tril: Tensor | None = None,
-        validate_args: bool | None = None,
-    ) -> None:
-        forms = {"covariance_matrix": covariance_matrix, "precision_matrix": precision_matrix, "scale_tril": scale_tril}
-        given = [(name, matrix) for name, matrix in forms.items() if matrix is not None]
+    @staticmethod
+    def _given(*forms: Tensor | None) -> tuple[str, Tensor]:
+        given = [(name, x) for name, x in zip(Scaled.arg_constraints, forms, strict=True) if x is not None]
         if len(given) != 1:
-            raise ValueError(f"give exactly one of {', '.join(forms)}, not {len(given)}")
+            raise ValueError(f"give exactly one of {', '.join(Scaled.arg_constraints)}, not {len(given)}")
         name, matrix = given[0]
-        if loc.ndim < 1 or matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
-            raise ValueError(f"loc must hold vectors and {name} square matrices, not {loc.shape} and {matrix.shape}")
-        batch = numbagrad.broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
-        self.loc = loc.expand(*batch, -1)
+        if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
+            raise ValueError(f"{name} must hold square matrices, but has the shape {list(matrix.shape)}")
+        return name, matrix
+
+    def _set_up(self, name: str, matrix: Tensor, batch: Sizes, event: Sizes, validate_args: bool | None) -> None:
         setattr(self, name, matrix.expand(*batch, -1, -1))
-        super().__init__(batch, loc.shape[-1:], validate_args)
+        super().__init__(batch, event, validate_args)
         if name == "precision_matrix":
             # With rows and columns reversed, the factor of the precision is the inverse transpose of ours.
             matrix = _inverse_of_triangle(linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).mT)
@@ -86,6 +77,33 @@ class MultivariateNormal(Centred):
         """The inverse of `covariance_matrix`."""
         inverse = _inverse_of_triangle(self._unbroadcasted_scale_tril)
         return self._batched(inverse.mT @ inverse)
+
+
+class MultivariateNormal(Centred, Scaled):
+    """A Gaussian over vectors, with density proportional to `exp(-(x - loc) @ precision_matrix @ (x - loc) / 2)`.
+
+    `loc` is (*, n). Give exactly one matrix of (*, n, n): the covariance, its inverse, or its lower Cholesky factor
+    `scale_tril`, which saves a factorisation. An event is a vector of n, and `*` broadcasts to `batch_shape`.
+    """
+
+    has_rsample = True
+    arg_constraints = {"loc": constraints.real_vector, **Scaled.arg_constraints}
+    support = constraints.real_vector
+
+    def __init__(
+        self,
+        loc: Tensor,
+        covariance_matrix: Tensor | None = None,
+        precision_matrix: Tensor | None = None,
+        scale_tril: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        name, matrix = self._given(covariance_matrix, precision_matrix, scale_tril)
+        if loc.ndim < 1:
+            raise ValueError("loc must hold vectors, but has no axes")
+        batch = numbagrad.broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
+        self.loc = loc.expand(*batch, -1)
+        self._set_up(name, matrix, batch, loc.shape[-1:], validate_args)
 
     @property
     def variance(self) -> Tensor:

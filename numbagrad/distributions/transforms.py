@@ -11,24 +11,38 @@ from numbagrad.distributions.composition import (
     ComposeTransform,
     IndependentTransform,
     Transform,
+    _InverseTransform,  # noqa: F401  (libraries import it from here)
     identity_transform,
     widened,
 )
-from numbagrad.distributions.utils import broadcast_all, sum_rightmost
+from numbagrad.distributions.distribution import Distribution
+from numbagrad.distributions.joined import CatTransform, StackTransform
+from numbagrad.distributions.utils import (
+    broadcast_all,
+    side_of_triangle,
+    sum_rightmost,
+    tril_matrix_to_vec,
+    vec_to_tril_matrix,
+)
 from numbagrad.nn import functional
 
 __all__ = [
     "AbsTransform",
     "AffineTransform",
+    "CatTransform",
     "ComposeTransform",
+    "CorrCholeskyTransform",
+    "CumulativeDistributionTransform",
     "ExpTransform",
     "IndependentTransform",
     "LowerCholeskyTransform",
+    "PositiveDefiniteTransform",
     "PowerTransform",
     "ReshapeTransform",
     "SigmoidTransform",
     "SoftmaxTransform",
     "SoftplusTransform",
+    "StackTransform",
     "StickBreakingTransform",
     "TanhTransform",
     "Transform",
@@ -263,3 +277,68 @@ class LowerCholeskyTransform(Transform):
 
     def _inverse(self, y: Tensor) -> Tensor:
         return y.tril(-1) + y.diagonal(0, -2, -1).log().diag_embed()
+
+
+class PositiveDefiniteTransform(Transform):
+    """`LowerCholeskyTransform`, and then the product of the factor and its transpose."""
+
+    domain, codomain = LowerCholeskyTransform.domain, constraints.positive_definite
+
+    def _call(self, x: Tensor) -> Tensor:
+        factor = LowerCholeskyTransform()(x)
+        return factor @ factor.mT
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return LowerCholeskyTransform().inv(numbagrad.linalg.cholesky(y))
+
+
+class CorrCholeskyTransform(Transform):
+    """A bijection from vectors of n * (n - 1) / 2 numbers to the Cholesky factors of n x n correlation matrices.
+
+    Along each row, an element takes the share `tanh(x)` of the length that the earlier ones left, and the diagonal
+    takes the rest.
+    """
+
+    domain, codomain, bijective = constraints.real_vector, constraints.corr_cholesky, True
+
+    @staticmethod
+    def _room(y: Tensor) -> Tensor:
+        """For each element below the diagonal, the squared length that is left for it."""
+        return tril_matrix_to_vec(1 - functional.pad(y.square().cumsum(-1)[..., :-1], (1, 0)), -1)
+
+    def _call(self, x: Tensor) -> Tensor:
+        most = 1 - numbagrad.finfo(x.dtype).eps
+        shares = vec_to_tril_matrix(x.tanh().clamp(-most, most), -1)
+        left = functional.pad((1 - shares.square()).sqrt().cumprod(-1)[..., :-1], (1, 0), value=1)
+        return (shares + numbagrad.eye(shares.shape[-1], dtype=x.dtype)) * left
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return (tril_matrix_to_vec(y, -1) / self._room(y).sqrt()).atanh()
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return (self._room(y).log() / 2 + TanhTransform().log_abs_det_jacobian(x, y)).sum(-1)
+
+    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return Size((*shape[:-1], *[side_of_triangle(shape[-1], -1)] * 2))
+
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return Size((*shape[:-2], math.comb(shape[-1], 2)))
+
+
+class CumulativeDistributionTransform(Transform):
+    """A distribution's `cdf`, which takes its draws to uniform ones."""
+
+    codomain, bijective, sign = constraints.unit_interval, True, 1
+
+    def __init__(self, distribution: Distribution, cache_size: int = 0) -> None:
+        super().__init__(cache_size)
+        self.distribution, self.domain = distribution, distribution.support
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self.distribution.cdf(x)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return self.distribution.icdf(y)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.distribution.log_prob(x)

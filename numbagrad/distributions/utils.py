@@ -1,6 +1,7 @@
 """What the distributions share: broadcasting parameters, and going between probabilities and logits."""
 
 import functools
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -62,6 +63,27 @@ def sum_rightmost(value: Tensor, count: int) -> Tensor:
 def standard_normal(shape: Sequence[int], dtype: dtypes.dtype, device: DeviceLike = None) -> Tensor:
     """Draws from `Normal(0, 1)`."""
     return numbagrad.randn(shape, dtype=dtype, device=device)
+
+
+def side_of_triangle(count: int, diag: int) -> int:
+    """The side of the square that has this many elements on and below its diagonal `diag`, which is at most 0."""
+    rows = math.isqrt(2 * count)
+    if diag > 0 or rows * (rows + 1) != 2 * count:
+        raise ValueError(f"{count} elements do not fill a triangle from diagonal {diag} down")
+    return rows - diag
+
+
+def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
+    """The elements of each square matrix on and below its diagonal `diag`, row by row."""
+    return mat[..., *numbagrad.tril_indices(*mat.shape[-2:], diag)]
+
+
+def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
+    """The inverse of `tril_matrix_to_vec`, with zeros above."""
+    side = side_of_triangle(vec.shape[-1], diag)
+    matrix = vec.new_zeros((*vec.shape[:-1], side, side))
+    matrix[..., *numbagrad.tril_indices(side, side, diag)] = vec
+    return matrix
 
 
 _standard_normal, _sum_rightmost = standard_normal, sum_rightmost  # the names that PyTorch's users import

@@ -14,8 +14,8 @@ from typing import Any, TypeAlias, TypeVar
 from numbagrad.runtime import host
 
 BITS = {"bool": 8, "uint8": 8, "int8": 8, "uint16": 16, "int16": 16, "int32": 32, "int64": 64}
-BITS |= {"float16": 16, "bfloat16": 16, "float32": 32, "float64": 64}
-UNSIGNED = ("bool", "uint8", "uint16")
+BITS |= {"uint32": 32, "uint64": 64, "float16": 16, "bfloat16": 16, "float32": 32, "float64": 64}
+UNSIGNED = ("bool", "uint8", "uint16", "uint32", "uint64")
 
 Term: TypeAlias = "Expr | float"
 Formula = TypeVar("Formula", bound=Callable[..., Any])

@@ -248,6 +248,8 @@ def _used_anywhere(parameters: dict[str, Tensor]) -> dict[str, Tensor]:
             parameter.grad = parameter.new_zeros(parameter.shape)
     return used
 
+__path__: list[str] = []  # so that its submodules that are left out can be imported
+
 
 class DataParallel(Module):
     """With no GPUs to share a batch between, it only calls the module. Its state's keys start with `module.`."""

@@ -10,6 +10,7 @@ from typing import Any, Self
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Tensor
+from numbagrad.runtime.overridable import unwrapped
 
 AnyFunction = Callable[..., Any]
 _NOT_TENSORS = (bool, int, float, str, dtypes.dtype, Size, None)
@@ -84,6 +85,7 @@ def renamed(function: AnyFunction, path: str, preface: str = "", module: str = "
 
     With a `preface`, its docstring is that and the summary of the function's.
     """
+    function = unwrapped(function)
     copy = types.FunctionType(
         function.__code__, function.__globals__, path.rpartition(".")[2], function.__defaults__, function.__closure__
     )

@@ -5,7 +5,7 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from numbagrad.core import dtypes
+from numbagrad.core import dtypes, overrides  # noqa: F401  (it must be there before a public function is called)
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.introspection import (
@@ -18,6 +18,7 @@ from numbagrad.ops.introspection import (
     signature_of,
     signature_with_out,
 )
+from numbagrad.runtime.overridable import Method, overridable, unwrapped
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,13 +56,15 @@ def method(aliases: str = "") -> Callable[[Function], Function]:
 
 def publish_as(names: str, value: Any, *, method: bool = True, function: bool = True) -> None:
     """Put a value at the top level and on Tensor. A function takes on each name, with a docstring to suit."""
+    value = unwrapped(value)
     is_function = isinstance(value, types.FunctionType)
     for name in names.split():
         named = _under_name(value, name) if is_function else value
         if function:
-            FUNCTIONS[name] = named
+            FUNCTIONS[name] = overridable(named)
         if method:
-            METHODS[name] = method_form(named) if is_function else named
+            member = method_form(named) if is_function else named
+            METHODS[name] = overridable(member, Method) if callable(member) and name != "__new__" else member
             setattr(Tensor, name, METHODS[name])
 
 
@@ -96,7 +99,7 @@ def with_common_keywords(
             return out
         return _call_with_keywords(definition, call, args, kwargs)
 
-    vars(public)["__signature__"] = LazySignature.of(signature_with_out, definition)
+    vars(public).update(__signature__=LazySignature.of(signature_with_out, definition), positional=direct)
     return public  # type: ignore[return-value]
 
 

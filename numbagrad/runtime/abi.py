@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import sys
 from contextvars import ContextVar
 from typing import Any
 
@@ -59,6 +60,8 @@ STORAGE = _record(
     after=object.__basicsize__,
 )
 
+OVERRIDABLE = _record("entry function positional is_factory attributes weak_references", after=object.__basicsize__)
+
 # A plan's table is a header, then its operands, buffer sizes, results, saved values, steps and their arguments.
 # Operand i is bound to slot i and the buffers to the slots after them. A kernel's pointer is a slot and an offset.
 HEADER = _record("operands buffers results returned saved steps scratch parallel unlock_gil derivative same_is_safe")
@@ -87,7 +90,8 @@ class Fault(enum.IntEnum):
 STATE = _record(
     "none true false tensor parameter node storage grad_mode observer run refresh_view check_write rebase fail "
     "start_workers type_error clock allocations live_bytes peak_bytes idle_bytes free_lists borrowers release_depth "
-    "pool threads seated int tuple bytes layout layouts forget_layout instantiate remember sightings symbolic_calls"
+    "pool threads seated int tuple bytes layout layouts forget_layout instantiate remember sightings symbolic_calls "
+    "list float modes intercept hook_name default_hook meta_layout cpu cpu_name device_keyword"
 )
 # The job that the threads share. Each thread also has a seat.
 POOL = _record("kernel slots arguments items parts scratch scratch_bytes threads denormals")
@@ -99,6 +103,7 @@ STATE_SYMBOL = "numbagrad_state"
 
 grad_mode: ContextVar[bool] = ContextVar("grad_mode", default=True)
 observer: ContextVar[Any] = ContextVar("observer", default=None)
+modes: ContextVar[tuple[Any, ...]] = ContextVar("modes", default=())  # the `TorchFunctionMode`s, innermost last
 
 
 def immortal(value: object) -> int:
@@ -120,8 +125,9 @@ class _State(ctypes.Structure):
 
 state = _State.from_address(permanent_memory(STATE.itemsize))
 state.none, state.true, state.false, state.type_error = map(immortal, (None, True, False, TypeError))
-state.grad_mode, state.observer = immortal(grad_mode), immortal(observer)
-state.int, state.tuple, state.bytes = map(immortal, (int, tuple, bytes))
+state.grad_mode, state.observer, state.modes = map(immortal, (grad_mode, observer, modes))
+state.int, state.float, state.tuple, state.list, state.bytes = map(immortal, (int, float, tuple, list, bytes))
+state.hook_name = immortal(sys.intern("__torch_function__"))
 state.sightings = permanent_memory(SIGHTINGS * WORD)
 state.free_lists = permanent_memory(SIZE_CLASSES * WORD)
 llvm.add_symbol(STATE_SYMBOL, ctypes.addressof(state))

@@ -17,12 +17,9 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from numbagrad.runtime import abi
+from numbagrad.runtime.classes import CLASS
 from numbagrad.runtime.jit import builtins
 
-# The fields of a PyTypeObject from `tp_call` to `tp_mro`, in their documented order, placed by `tp_dict`.
-_FIELDS = """call str getattro setattro as_buffer flags doc traverse clear richcompare weaklistoffset iter iternext
-    methods members getset base dict descr_get descr_set dictoffset init alloc new free is_gc bases mro"""
-CLASS = abi._record(_FIELDS, after=type.__dictoffset__ - abi.WORD * _FIELDS.split().index("dict"))
 KNOWN = abi._record(
     "str dict ordered_dict function forward tables hooks namespace shared_hooks defaults attribute "
     "python_attribute python_call"

@@ -2,59 +2,23 @@
 
 from __future__ import annotations
 
-import ctypes
 from typing import TYPE_CHECKING, Any
 
-from numbagrad.runtime import abi
+from numbagrad.runtime import abi, classes
 from numbagrad.runtime.jit import builtins
 
-_T_OBJECT, _T_LONGLONG = 6, 17
-_BF_GETBUFFER, _TP_DEALLOC, _TP_MEMBERS = 1, 52, 72
-_DISALLOW_INSTANTIATION = 1 << 7
-
-
-class _Member(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("type", ctypes.c_int),
-        ("offset", ctypes.c_ssize_t),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-class _Slot(ctypes.Structure):
-    _fields_ = (("slot", ctypes.c_int), ("value", ctypes.c_void_p))
-
-
-class _Spec(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("basicsize", ctypes.c_int),
-        ("itemsize", ctypes.c_int),
-        ("flags", ctypes.c_uint),
-        ("slots", ctypes.POINTER(_Slot)),
-    )
+_INTEGERS = ("address", "nbytes", "version", "written", "writable", "serial")
 
 
 def _native_type() -> Any:
     """A type whose instances the buffer pool allocates and takes back without running any Python."""
-    names = ("address", "nbytes", "owner", "version", "written", "writable", "serial", "next_alias")
-    objects = ("owner", "next_alias")
-    offsets = {name: field[1] for name, field in (abi.STORAGE.fields or {}).items()}
-    members = (_Member * (len(names) + 1))(
-        *(_Member(name.encode(), _T_OBJECT if name in objects else _T_LONGLONG, offsets[name]) for name in names)
-    )
-    slots = (_Slot * 4)(
-        _Slot(_BF_GETBUFFER, builtins.native_address("heap.export_buffer")),
-        _Slot(_TP_DEALLOC, builtins.native_address("heap.deallocate")),
-        _Slot(_TP_MEMBERS, ctypes.addressof(members)),
-    )
-    spec = _Spec(b"numbagrad.Storage", abi.STORAGE.itemsize, 0, _DISALLOW_INSTANTIATION, slots)
-    abi.immortal((spec, members))
-    return ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(("PyType_FromSpec", ctypes.pythonapi))(
-        ctypes.byref(spec)
-    )
+    members = {name: (name, classes.OBJECT) for name in ("owner", "next_alias")}
+    members |= {name: (name, classes.INTEGER) for name in _INTEGERS}
+    slots = {
+        classes.GET_BUFFER: builtins.native_address("heap.export_buffer"),
+        classes.DEALLOCATE: builtins.native_address("heap.deallocate"),
+    }
+    return classes.native_class("numbagrad.Storage", abi.STORAGE, members, slots, classes.NO_CONSTRUCTOR)
 
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ import os
 import pickle
 import warnings
 from collections.abc import Callable
-from typing import IO, Any, TypeGuard
+from typing import IO, Any, TypeAlias, TypeGuard
 
-from numbagrad.core.device import check_device
+from numbagrad.core.device import META, DeviceLike, device_of
 from numbagrad.serialization import archive, atomic, legacy, safetensors, tar, writer
 from numbagrad.serialization.errors import CheckpointError, EmptyCheckpointError, SaveError
 from numbagrad.serialization.reader import (
@@ -22,6 +22,7 @@ from numbagrad.serialization.reader import (
 from numbagrad.serialization.streams import Sink
 
 DEFAULT_PROTOCOL = 2
+MAP_LOCATION: TypeAlias = Callable[..., Any] | dict[str, str] | DeviceLike
 _FORCE_SAFE, _FORCE_UNSAFE = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 
 
@@ -74,14 +75,19 @@ def load(
 ) -> Any:
     """Read what `save` wrote, in either library. By default no code from the file runs.
 
-    An open file is read from its position, and is left at the end of the checkpoint.
+    An open file is read from its position, and is left at the end of the checkpoint. With `mmap`, a path in the zip
+    format is mapped into memory, so that a tensor is read only when it is used. Writing to one leaves the file alone.
     """
-    if not (callable(map_location) or isinstance(map_location, dict)):
-        check_device(map_location)
+    is_meta = not (callable(map_location) or isinstance(map_location, dict)) and device_of(map_location) is META
     if mmap and not _is_path(f):
         raise ValueError("mmap=True needs a file path, not an open file")
     module = _trusted_module(weights_only, pickle_module)
-    reader = Reader(module, map_location, {"encoding": "utf-8"} | pickle_load_args)
+    reader = Reader(
+        module,
+        META if is_meta else map_location,
+        {"encoding": "utf-8"} | pickle_load_args,
+        bool(mmap or (is_meta and _is_path(f))),
+    )
     with atomic.reading(f) if _is_path(f) else contextlib.nullcontext(f) as file:
         name = getattr(file, "name", "the file")
         stream = io.BytesIO(file.read()) if hasattr(file, "seekable") and not file.seekable() else file

@@ -7,6 +7,7 @@ import zipfile
 from typing import IO, Any
 
 from numbagrad.core import dtypes
+from numbagrad.ops.interop import storages
 from numbagrad.runtime import storage
 from numbagrad.serialization.errors import CheckpointError
 from numbagrad.serialization.reader import Reader, fill
@@ -46,11 +47,17 @@ def read(file: IO[bytes], reader: Reader) -> object:
     if order not in ("little", "big"):
         raise CheckpointError(f"its byte order is {order!r}")
 
+    whole = storages.mapped(file, end) if reader.maps and order == sys.byteorder else None
+
     def provide(key: str, dtype: dtypes.dtype, nbytes: int) -> storage.Storage:
         entry = entries.get(f"data/{key}")
         if entry is None or entry.file_size != nbytes:
             raise CheckpointError(f"storage {key} should have {nbytes} bytes, but has {entry and entry.file_size}")
-        with archive.open(entry) as stream:
+        with archive.open(entry) as stream:  # which has now read the entry's header
+            if whole and entry.compress_type == zipfile.ZIP_STORED and file.tell() % dtype.itemsize == 0:
+                if file.tell() + nbytes > whole.nbytes:
+                    raise CheckpointError(f"it is truncated: storage {key} runs past its end")
+                return storages.part_of(whole, file.tell(), nbytes)
             return fill(storage.allocate(nbytes), stream, dtype, order)
 
     result = reader.unpickle(io.BytesIO(archive.read(entries["data.pkl"])), provide)

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from numbagrad.ops.interop.storages import is_mapped
+
 _CHUNK = 1 << 20
 
 
@@ -22,7 +24,8 @@ def reading(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 def writing(path: str | os.PathLike[str]) -> contextlib.AbstractContextManager[BinaryIO]:
     """As `open(path, "wb")`, but what is written takes effect only if the block ends without an error."""
     if os.path.isfile(path):
-        return _rewriting(path)
+        _open_existing(path).close()  # a file that may not be written is refused before any work
+        return replacing(path) if is_mapped(path) else _rewriting(path)  # mapped tensors must keep the old contents
     return open(path, "wb") if os.path.exists(path) else replacing(path)  # a device or a pipe has nothing to lose
 
 
@@ -35,6 +38,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     temporary = target.with_name(f"{_hidden(target)}{os.urandom(6).hex()}.tmp")
     try:
         with open(temporary, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
             yield file
             _sync(file)
         temporary.replace(target)
@@ -48,7 +53,6 @@ def _rewriting(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
     The draft stands in at the path while the copy is made.
     """
-    _open_existing(path).close()  # a file that may not be written is refused before any work
     target = Path(path).resolve()
     beside = target.exists() and os.access(target.parent, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
     with tempfile.TemporaryDirectory(".tmp", _hidden(target), target.parent if beside else None) as folder:

@@ -18,6 +18,7 @@ from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.ops.creation.copying import CASTS
 from numbagrad.ops.random.generator import Generator
 from numbagrad.ops.registry import FUNCTIONS, METHODS
+from numbagrad.runtime.overridable import Function, unwrapped
 from numbagrad.serialization import rebuilding
 from numbagrad.serialization.errors import CheckpointError
 from numbagrad.version import Version
@@ -39,6 +40,7 @@ _TYPES |= {f"{kind}Tensor": getattr(numbagrad, f"{kind}Tensor") for kind in CAST
 _WRITTEN: dict[Name, Any] = {
     ("torch._utils", "_rebuild_tensor_v2"): rebuilding.tensor,
     ("torch._utils", "_rebuild_tensor_v3"): rebuilding.tensor_of_dtype,
+    ("torch._utils", "_rebuild_meta_tensor_no_storage"): rebuilding.meta_tensor,
     ("torch._utils", "_rebuild_parameter"): rebuilding.parameter,
     ("torch._utils", "_rebuild_parameter_with_state"): rebuilding.parameter_with_state,
     ("torch._tensor", "_rebuild_from_type_v2"): rebuilding.subclass,
@@ -68,15 +70,14 @@ _LEFT_OUT = {
     "_rebuild_sparse": "sparse",
     "_rebuild_qtensor": "quantised",
     "_rebuild_nested": "nested",
-    "_rebuild_meta": "meta",
-    "float[48]_|uint(32|64)": "narrow float or wide unsigned",
+    "float[48]_": "narrow float",
 }
 _NAMES = {id(value): name for name, value in _WRITTEN.items()} | {id(Generator): ("torch._C", "Generator")}
 _FUNCTION_NAMES = {id(function): ("torch", name) for name, function in FUNCTIONS.items()}
 _FUNCTION_NAMES |= {  # a method that is a top-level function under another signature
     id(METHODS[name]): ("torch", name)
     for name, function in FUNCTIONS.items()
-    if getattr(METHODS.get(name), "__wrapped__", None) is function
+    if getattr(unwrapped(METHODS.get(name)), "__wrapped__", None) is unwrapped(function)
 }
 _PARTS_OF_LAYERS = {
     "NonDynamicallyQuantizableLinear": "nn.modules.linear",
@@ -91,7 +92,7 @@ def name_in_pytorch(value: object) -> Name | None:
     """Layers go by `torch.nn.Linear`, which both libraries have wherever they define it."""
     if id(value) in _NAMES:
         return _NAMES[id(value)]
-    if isinstance(value, type | types.FunctionType) and str(defined_in(value)).startswith("numbagrad."):
+    if isinstance(value, (type, types.FunctionType, Function)) and str(defined_in(value)).startswith("numbagrad."):
         name = value.__name__
         for package in ("nn", "nn.functional", "optim", "optim.lr_scheduler", "utils.data"):
             if getattr(importlib.import_module(f"numbagrad.{package}"), name, None) is value:

@@ -2,6 +2,7 @@
 
 import _compat_pickle
 import contextlib
+import functools
 import pickle
 import sys
 from collections import Counter, OrderedDict
@@ -13,7 +14,8 @@ import numpy as np
 from numbagrad.compat import old_pickles
 from numbagrad.compat.module_paths import defined_in
 from numbagrad.core import dtypes
-from numbagrad.core.device import check_device
+from numbagrad.core.device import META, check_device
+from numbagrad.core.tensor import Tensor
 from numbagrad.ops.interop.storages import TypedStorage, UntypedStorage
 from numbagrad.runtime import storage
 from numbagrad.serialization import names, rebuilding
@@ -79,14 +81,20 @@ _PLAIN |= {"_codecs.encode": _latin1, "builtins.bytearray": _bytearray, "builtin
 _PLAIN |= {f"builtins.{kind.__name__}": kind for kind in (set, frozenset, complex)}
 
 
+def _on_meta(rebuild: Callable[..., Tensor], *arguments: object) -> Tensor:
+    tensor = rebuild(*arguments)
+    return tensor.detach().to(META).requires_grad_(tensor.requires_grad)
+
+
 class _Renaming:
     """Makes an unpickler find our classes and functions under PyTorch's names."""
 
     reader: "Reader"
 
     def find_class(self, module: str, name: str) -> object:
-        if (module, name) in names.OBJECTS:
-            return names.OBJECTS[module, name]
+        if (found := names.OBJECTS.get((module, name))) is not None:
+            is_moved = self.reader.map_location is META and name.startswith("_rebuild_tensor")
+            return functools.partial(_on_meta, found) if is_moved else found
         names.check_supported(module, name)
         return self.find_other(module, name)
 
@@ -150,11 +158,11 @@ def default_restore_location(storage: UntypedStorage, location: object) -> Untyp
 class Reader:
     """Unpickles a file's structure, with `module` or else safely. The format provides the storages' bytes."""
 
-    def __init__(self, module: Any, map_location: Any, options: dict[str, Any]) -> None:
+    def __init__(self, module: Any, map_location: Any, options: dict[str, Any], maps: bool = False) -> None:
         self.kind: Any = _SafeUnpickler if module is None else _Unpickler
         if module not in (None, pickle):
             self.kind = type("Unpickler", (_Renaming, module.Unpickler), {})
-        self.map_location, self.options = map_location, options
+        self.map_location, self.options, self.maps = map_location, options, maps
         self.storages: dict[str, TypedStorage] = {}
         self.callers_error: Exception | None = None
 

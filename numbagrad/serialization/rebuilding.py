@@ -7,8 +7,8 @@ from numbagrad.core import dtypes
 from numbagrad.core.device import layout
 from numbagrad.core.layout import Shape, layout_of
 from numbagrad.core.tensor import Parameter, Tensor, from_array, wrap
+from numbagrad.ops.interop.interchange import rebuild
 from numbagrad.ops.interop.storages import TypedStorage
-from numbagrad.runtime import storage
 from numbagrad.serialization.errors import CheckpointError
 
 
@@ -26,10 +26,7 @@ def part_of(whole: TypedStorage, offset: int, numel: int) -> TypedStorage:
     """Before 0.4.1 a storage could be a view of another."""
     if not are_counts(offset, numel) or offset + numel > len(whole):
         raise CheckpointError(f"{numel} elements from {offset} exceed {len(whole)} stored elements")
-    size, memory = whole.dtype.itemsize, whole._memory
-    return TypedStorage(
-        storage.borrow(memory.address + offset * size, numel * size, memoryview(memory), True), whole.dtype
-    )
+    return whole[offset : offset + numel]
 
 
 def tensor(
@@ -61,6 +58,12 @@ def tensor_from_device(data: Any, dtype: dtypes.dtype, device: object, requires_
     return copy.to(dtype).requires_grad_(requires_grad)
 
 
+def meta_tensor(dtype: dtypes.dtype, size: Sequence[int], stride: Sequence[int], requires_grad: bool) -> Tensor:
+    if type(dtype) is not dtypes.dtype:
+        raise CheckpointError("a tensor has no dtype")
+    return rebuild(Tensor, None, dtype, tuple(size), tuple(stride), 0, requires_grad)
+
+
 def parameter(data: Tensor, requires_grad: bool, hooks: object) -> Tensor:
     return Parameter(data, requires_grad)
 
@@ -69,8 +72,8 @@ def parameter_with_state(data: Tensor, requires_grad: bool, hooks: object, state
     return _with_state(Parameter(data, requires_grad), state)
 
 
-def subclass(rebuild: Callable[..., Tensor], cls: type[Tensor], arguments: tuple[object, ...], state: object) -> Tensor:
-    plain = rebuild(*arguments)
+def subclass(make: Callable[..., Tensor], cls: type[Tensor], arguments: tuple[object, ...], state: object) -> Tensor:
+    plain = make(*arguments)
     if not (isinstance(plain, Tensor) and issubclass(cls, Tensor)):
         raise CheckpointError(f"cannot make a {cls} from a {type(plain)}")
     return _with_state(

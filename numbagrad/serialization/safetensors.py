@@ -13,7 +13,8 @@ from numbagrad.serialization.reader import Reader
 from numbagrad.serialization.streams import Sink
 
 _DTYPES = {"BOOL": "bool", "U8": "uint8", "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64"}
-_DTYPES |= {"U16": "uint16", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
+_DTYPES |= {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
+_DTYPES |= {"U16": "uint16", "U32": "uint32", "U64": "uint64"}
 
 
 def write(tensors: object, file: Sink) -> None:

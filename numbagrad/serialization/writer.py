@@ -11,7 +11,7 @@ from numbagrad.core.device import layout
 from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn.parameter import is_lazy
-from numbagrad.ops.interop.storages import TypedStorage, UntypedStorage
+from numbagrad.ops.interop.storages import TypedStorage
 from numbagrad.ops.random.generator import Generator
 from numbagrad.serialization import names, rebuilding
 
@@ -66,7 +66,7 @@ class _Writer(pickle._Pickler):
             pickler.save(value, save_persistent_id)
 
     def persistent_id(self, value: Any) -> object:
-        if type(value) not in (TypedStorage, UntypedStorage):
+        if not issubclass(type(value), TypedStorage):
             return None
         if value.dtype not in names.STORAGE_TYPES:
             value = value.untyped()
@@ -115,6 +115,8 @@ def _reduce_tensor(tensor: Tensor) -> tuple[object, ...]:
     arguments: tuple[Any, ...] = (TypedStorage(tensor._storage, tensor.dtype), *place, *flags)
     if tensor.dtype not in names.STORAGE_TYPES:
         rebuild, arguments = rebuilding.tensor_of_dtype, (*arguments, tensor.dtype)
+    if tensor.is_meta:
+        rebuild, arguments = rebuilding.meta_tensor, (tensor.dtype, *place[1:], tensor.requires_grad)
     if type(tensor) is Tensor and not state:
         return rebuild, arguments
     return rebuilding.subclass, (rebuild, type(tensor), arguments, state)

@@ -41,7 +41,8 @@ class Event(NamedTuple):
     kernels: list[Span]
 
 
-def _now() -> int:
+def now() -> int:
+    """Nanoseconds, on the clock that kernels are timed by."""
     return time.perf_counter_ns() if _CLOCK is None else time.clock_gettime_ns(_CLOCK)
 
 
@@ -101,12 +102,12 @@ class profile(observer.Observer):  # noqa: N801
     def __enter__(self) -> Self:
         if _CLOCK is not None:
             int(_stamp(0)[0].code)  # load the clock's kernel before the time starts
-        self._origin = _now()
+        self._origin = now()
         return super().__enter__()
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
-        self.elapsed += (_now() - self._origin) / 1e9
+        self.elapsed += (now() - self._origin) / 1e9
         self._stamped.clear()
 
     def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Any:
@@ -114,9 +115,9 @@ class profile(observer.Observer):  # noqa: N801
             # An enclosing observer has to see the plan itself.
             self._stamped[plan] = _Stamped(plan, _CLOCK is not None and self.outer is None)
         stamped, count, run = self._stamped[plan], len(self.events), self.outer or observer.run_unobserved
-        start = _now()
+        start = now()
         result = run(stamped.plan, operands)
-        stop = _now()
+        stop = now()
         if len(self.events) == count:  # otherwise it was done by other ops, which have events of their own
             phase, when = "backward" if in_backward() else "forward", (start - self._origin) / 1e9
             kernels = stamped.kernels(self._origin)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from types import UnionType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -19,19 +20,87 @@ IsLeaf: TypeAlias = Callable[[PyTree], bool] | None
 class _Container(NamedTuple):
     flatten: Callable[[Any], tuple[Iterable[Any], Context]]
     unflatten: Callable[[Iterable[Any], Context], Any]
+    flatten_with_keys: Callable[[Any], tuple[Iterable[tuple[Any, Any]], Context]] | None
 
 
 SUPPORTED_NODES: dict[Any, _Container] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class SequenceKey:
+    """A step on the path to a leaf: a position."""
+
+    idx: int
+
+    def __str__(self) -> str:
+        return f"[{self.idx!r}]"
+
+    def get(self, sequence: Any) -> Any:
+        return sequence[self.idx]
+
+
+@dataclasses.dataclass(frozen=True)
+class MappingKey:
+    """A step on the path to a leaf: a key."""
+
+    key: Any
+
+    def __str__(self) -> str:
+        return f"[{self.key!r}]"
+
+    def get(self, mapping: Any) -> Any:
+        return mapping[self.key]
+
+
+@dataclasses.dataclass(frozen=True)
+class GetAttrKey:
+    """A step on the path to a leaf: an attribute."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f".{self.name}"
+
+    def get(self, obj: object) -> Any:
+        return getattr(obj, self.name)
+
+
+KeyPath: TypeAlias = tuple[SequenceKey | MappingKey | GetAttrKey, ...]
 
 
 def register_pytree_node(
     cls: type,
     flatten_fn: Callable[..., tuple[Iterable[object], Context]],
     unflatten_fn: Callable[..., object],
+    *,
+    flatten_with_keys_fn: Callable[..., Any] | None = None,
     **serialisation: object,
 ) -> None:
-    """`flatten_fn(x)` gives the children and a context, from which `unflatten_fn` makes another."""
-    SUPPORTED_NODES[cls] = _Container(flatten_fn, unflatten_fn)
+    """`flatten_fn(x)` gives the children and a context, from which `unflatten_fn` makes another.
+
+    `flatten_with_keys_fn` pairs each child with its step on a path. The other keywords are for PyTorch's export.
+    """
+    SUPPORTED_NODES[cls] = _Container(flatten_fn, unflatten_fn, flatten_with_keys_fn)
+
+
+def register_dataclass(cls: type, **serialisation: object) -> None:
+    """Have trees open a dataclass into its fields."""
+    names = [field.name for field in dataclasses.fields(cls) if field.init]
+    register_pytree_node(
+        cls,
+        lambda x: ([getattr(x, name) for name in names], names),
+        lambda values, _: cls(**dict(zip(names, values, strict=True))),
+        flatten_with_keys_fn=lambda x: ([(GetAttrKey(name), getattr(x, name)) for name in names], names),
+    )
+
+
+def _dict_flatten_with_keys(d: dict[Key, Value]) -> tuple[list[tuple[MappingKey, Value]], Context]:
+    return [(MappingKey(key), value) for key, value in d.items()], list(d)
+
+
+def _sequence_with_keys(x: Any) -> tuple[Iterable[tuple[object, object]], Context]:
+    keys = map(GetAttrKey, x._fields) if hasattr(x, "_fields") else map(SequenceKey, range(len(x)))
+    return zip(keys, x, strict=True), None
 
 
 def _refilled(values: Iterable[object], context: tuple[dict[object, object], list[object]]) -> dict[object, object]:
@@ -47,10 +116,13 @@ def _emptied(mapping: dict[object, object]) -> tuple[Iterable[object], Context]:
     return mapping.values(), (empty, list(mapping))
 
 
-register_pytree_node(list, lambda x: (x, None), lambda values, _: list(values))
-register_pytree_node(tuple, lambda x: (x, type(x)), lambda values, kind: tuple.__new__(kind, values))
 for _kind in (dict, collections.OrderedDict, collections.defaultdict):
-    register_pytree_node(_kind, _emptied, _refilled)
+    SUPPORTED_NODES[_kind] = _Container(_emptied, _refilled, _dict_flatten_with_keys)
+SUPPORTED_NODES[list] = _Container(lambda x: (x, None), lambda values, _: list(values), _sequence_with_keys)
+SUPPORTED_NODES[tuple] = _Container(
+    lambda x: (x, type(x)), lambda xs, kind: tuple.__new__(kind, xs), _sequence_with_keys
+)
+SUPPORTED_NODES[collections.deque] = _Container(lambda x: (x, x.maxlen), collections.deque, _sequence_with_keys)
 
 
 def _kind_of(tree: PyTree) -> type:
@@ -88,6 +160,17 @@ class TreeSpec(NamedTuple):
         """The specs of what the outermost container holds."""
         return tuple(map(TreeSpec, self.structure[1])) if self.structure else ()
 
+    children_specs = children
+
+    def is_leaf(self) -> bool:
+        """Whether the tree is a single leaf."""
+        return self.structure is None
+
+    @property
+    def num_children(self) -> int:
+        """How many values the outermost container holds."""
+        return len(self.children)
+
     @property
     def num_leaves(self) -> int:
         """How many values `unflatten` takes."""
@@ -117,10 +200,9 @@ def tree_flatten(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeS
     """A tree's leaves, depth first, and its structure. A container for which `is_leaf` is true is not opened."""
 
     def take_apart(value: PyTree) -> trees.Opened:
-        kind = _kind_of(value)
-        if kind not in SUPPORTED_NODES or (is_leaf and is_leaf(value)):
+        if tree_is_leaf(value, is_leaf):
             return None
-        children, context = SUPPORTED_NODES[kind].flatten(value)
+        children, context = SUPPORTED_NODES[kind := _kind_of(value)].flatten(value)
         return _Build(kind, context), children
 
     leaves: list[Any] = []
@@ -155,6 +237,57 @@ def tree_map_only(
     return tree_map(lambda x: func(x) if isinstance(x, kinds) else x, tree, is_leaf=is_leaf)
 
 
+def tree_map_(func: Callable[..., object], tree: PyTree, *rests: PyTree, is_leaf: IsLeaf = None) -> PyTree:
+    """`tree_map` for its effects. It returns the tree that it was given."""
+    tree_map(func, tree, *rests, is_leaf=is_leaf)
+    return tree
+
+
+def tree_all(pred: Callable[[Any], bool], tree: PyTree, is_leaf: IsLeaf = None) -> bool:
+    """Whether `pred` holds for every leaf."""
+    return all(map(pred, tree_leaves(tree, is_leaf)))
+
+
+def tree_any(pred: Callable[[Any], bool], tree: PyTree, is_leaf: IsLeaf = None) -> bool:
+    """Whether `pred` holds for some leaf."""
+    return any(map(pred, tree_leaves(tree, is_leaf)))
+
+
+def tree_is_leaf(tree: PyTree, is_leaf: IsLeaf = None) -> bool:
+    """Whether `tree_flatten` would leave it whole."""
+    return _kind_of(tree) not in SUPPORTED_NODES or bool(is_leaf and is_leaf(tree))
+
+
+def tree_leaves_with_path(tree: PyTree, is_leaf: IsLeaf = None) -> list[tuple[KeyPath, Any]]:
+    """Each leaf, after the steps that lead to it."""
+    if tree_is_leaf(tree, is_leaf):
+        return [((), tree)]
+    if not (with_keys := SUPPORTED_NODES[_kind_of(tree)].flatten_with_keys):
+        raise ValueError(f"{type(tree).__name__} was registered with no flatten_with_keys_fn, which paths need")
+    return [((key, *path), x) for key, child in with_keys(tree)[0] for path, x in tree_leaves_with_path(child, is_leaf)]
+
+
+def tree_flatten_with_path(tree: PyTree, is_leaf: IsLeaf = None) -> tuple[list[tuple[KeyPath, Any]], TreeSpec]:
+    """`tree_leaves_with_path`, and the structure."""
+    return tree_leaves_with_path(tree, is_leaf), tree_structure(tree, is_leaf)
+
+
+def tree_map_with_path(func: Callable[..., Any], tree: PyTree, *rests: PyTree, is_leaf: IsLeaf = None) -> PyTree:
+    """`tree_map`, with each leaf's path as the first argument of `func`."""
+    paths = iter(tree_leaves_with_path(tree, is_leaf))
+    return tree_map(lambda *leaves: func(next(paths)[0], *leaves), tree, *rests, is_leaf=is_leaf)
+
+
+def keystr(kp: KeyPath) -> str:
+    """A path, as the code that follows it."""
+    return "".join(map(str, kp))
+
+
+def key_get(obj: PyTree, kp: KeyPath) -> Any:
+    """What a path leads to."""
+    return functools.reduce(lambda value, step: step.get(value), kp, obj)
+
+
 def _dict_flatten(d: dict[Key, Value]) -> tuple[list[Value], Context]:
     return list(d.values()), list(d)
 
@@ -163,4 +296,4 @@ def _dict_unflatten(values: Iterable[Value], context: Context) -> dict[object, V
     return dict(zip(context, values, strict=True))
 
 
-_register_pytree_node = register_pytree_node
+_register_pytree_node, _get_node_type, LeafSpec = register_pytree_node, _kind_of, TreeSpec

@@ -10,8 +10,9 @@ from typing import Any, Generic, TypeVar
 from numbagrad.autograd import trees
 from numbagrad.autograd.function import Function
 from numbagrad.autograd.reverse import backward
-from numbagrad.core import observer
+from numbagrad.core import observer, overrides
 from numbagrad.core.backward import has_targets
+from numbagrad.core.device import check_device
 from numbagrad.core.graph import Edge, Gradients, Needs, Node
 from numbagrad.core.modes import enable_grad, is_grad_enabled
 from numbagrad.core.plans.plan import Plan
@@ -100,6 +101,7 @@ class _Region(Generic[Result]):
     ) -> None:
         self.call, self.sources, self.rng_state, self.early_stop = call, arguments, rng_state, early_stop
         self.again: _Manager = contextlib.nullcontext()
+        self.modes = overrides.as_now()
         self.twins: dict[int, dict[int, Node]] = {}  # for each thread that runs a backward pass
 
     def run(self) -> Result:
@@ -126,8 +128,9 @@ class _Region(Generic[Result]):
             if x._version != version:
                 raise RuntimeError(f"a {x._layout} input of checkpoint() has been modified by an inplace operation")
         found = _Collector(len(self.outline) if self.early_stop else None)
-        with _drawing_from(self.rng_state), enable_grad(), self.again, found, contextlib.suppress(_Recomputed):
-            found.add_history(self.call())
+        with _drawing_from(self.rng_state), enable_grad(), self.modes, self.again, found:  # noqa: SIM117
+            with contextlib.suppress(_Recomputed):
+                found.add_history(self.call())
         if (outline := _outline(found.nodes)) != self.outline:
             raise CheckpointError(f"checkpoint() recorded {self.outline} at first, but then {outline}")
         return found.nodes
@@ -149,6 +152,7 @@ class CheckpointFunction(Function):
         if not any(ctx.needs_input_grad):
             warnings.warn("no input of checkpoint() requires grad, so nothing in it gets a gradient", stacklevel=4)
         ctx.function, ctx.rng_state = function, state_of(None).clone() if preserve_rng_state else None
+        ctx.modes = overrides.as_now()
         ctx.constants = [None if isinstance(x, Tensor) else x for x in args]
         ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in args])
         return function(*args)
@@ -161,13 +165,24 @@ class CheckpointFunction(Function):
             constant if x is None else x.detach().requires_grad_(x.requires_grad)
             for x, constant in zip(ctx.saved_tensors, ctx.constants, strict=True)
         ]
-        with _drawing_from(ctx.rng_state), enable_grad():
+        with _drawing_from(ctx.rng_state), enable_grad(), ctx.modes:
             results = trees.as_tuple(ctx.function(*args))
         used = [i for i, y in enumerate(results) if isinstance(y, Tensor) and y.requires_grad]
         if not used:
             raise RuntimeError("no result of the checkpointed function requires grad, so it has no backward pass")
         backward([results[i] for i in used], [grads[i] for i in used])
         return None, None, *[x.grad if isinstance(x, Tensor) else None for x in args]
+
+
+def get_device_states(*args: object) -> tuple[list[int], list[Tensor]]:
+    """The accelerators that these tensors are on, and their generators' states: there are none."""
+    return [], []
+
+
+def set_device_states(devices: Iterable[int], states: Iterable[Tensor], *, device_type: str | None = None) -> None:
+    """Restore what `get_device_states` gave."""
+    for index in devices:
+        check_device(index)
 
 
 def _is_reentrant(use_reentrant: bool | None) -> bool:

@@ -28,7 +28,7 @@ manual_seed = manual_seed_all = seed = seed_all = set_rng_state_all = empty_cach
 
 # Programs name these in annotations, in `isinstance` and in tables of devices, whether or not there is a GPU.
 _NAMED = """BFloat16Tensor BoolTensor ByteTensor DoubleTensor FloatTensor HalfTensor IntTensor LongTensor CUDAGraph
-Event Stream reset_max_memory_allocated reset_peak_memory_stats synchronize"""
+Event Stream StreamContext graph reset_max_memory_allocated reset_peak_memory_stats synchronize"""
 globals().update({name: Absent(f"numbagrad.cuda.{name}", "GPUs") for name in _NAMED.split()})
 module_paths.also_as(__name__, "memory random")
 

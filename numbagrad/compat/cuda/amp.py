@@ -1,11 +1,12 @@
 """The older spelling of `amp`, for CUDA. With no GPU both classes are disabled."""
 
+import functools
 from typing import Any
 
 from numbagrad.compat import amp, module_paths
 from numbagrad.core import dtypes
 
-custom_fwd, custom_bwd = amp.custom_fwd, amp.custom_bwd
+custom_fwd, custom_bwd = (functools.partial(wrap, device_type="cuda") for wrap in (amp.custom_fwd, amp.custom_bwd))
 
 
 class autocast(amp.autocast):  # noqa: N801

@@ -1,5 +1,6 @@
 """Answering to PyTorch's names: after `install()`, `import torch` gives numbagrad."""
 
+import importlib.machinery
 import os
 import sys
 from pathlib import Path
@@ -23,16 +24,31 @@ class _AsPyTorch(Aliases):
         return [PathDistribution(Path(_PATH, "torch.metadata"))] if context.name == "torch" else []
 
 
-_ALIASES = _AsPyTorch({"torch": "numbagrad", "torchvision": "numbagrad.vision"})
+def _has_torchvision() -> bool:
+    return (
+        importlib.machinery.PathFinder.find_spec("torchvision", [x for x in sys.path if not x.startswith(_PATH)])
+        is not None
+    )
 
 
-def install(package: str = "torch") -> None:
-    """Alias `torch` and `torchvision` in this process, and in the workers that it starts. `package` is imported now."""
+_ALIASES = _AsPyTorch({"torch": "numbagrad"})
+
+
+def install() -> None:
+    """Alias `torch` in this process and in the workers that it starts, and `torchvision` unless it is installed."""
     if _ALIASES not in sys.meta_path:
         sys.meta_path.insert(0, _ALIASES)
-    # A spawned worker inherits only `sys.path`. The modules in this folder call `install` there.
-    if _PATH not in sys.path:
-        sys.path.insert(1, _PATH)
-    numbagrad.__version__ = TORCH_VERSION
-    for name in ("torch", package):
-        _ALIASES.load(name)
+    # A spawned worker inherits only `sys.path`. The modules in these folders call `install` there.
+    folders = [_PATH]
+    if not _has_torchvision():
+        folders.append(os.path.join(_PATH, "without_torchvision"))
+        _ALIASES.real_names["torchvision"] = "numbagrad.vision"
+    sys.path[1:1] = [folder for folder in folders if folder not in sys.path]
+    numbagrad.__name__, numbagrad.__version__ = "torch", TORCH_VERSION
+    _ALIASES.load("torch")
+
+
+def install_vision() -> None:
+    """`install`, and then import what stands for torchvision."""
+    install()
+    _ALIASES.load("torchvision")

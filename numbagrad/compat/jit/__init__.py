@@ -27,9 +27,10 @@ __all__ = [
 ]
 
 export = unused = interface = script_method = script_if_tracing = hints.unchanged
-_overload = _overload_method = hints.unchanged
+_overload = _overload_method = _script_if_tracing = hints.unchanged
 is_scripting = hints.no
 module_paths.also_as(__name__, "annotations")
+BroadcastingList1 = BroadcastingList2 = BroadcastingList3 = list
 Dict, List, Optional, Tuple = dict, list, typing.Optional, tuple
 
 

@@ -25,7 +25,6 @@ from numbagrad.compiler.guards.purity import attribute_of_class
 from numbagrad.core.tensor import Tensor
 from numbagrad.runtime import abi
 from numbagrad.runtime.checks import Check
-from numbagrad.runtime.jit import builtins
 
 if TYPE_CHECKING:
     from numbagrad.compiler.guards.reach import Reach
@@ -167,7 +166,7 @@ RULES: dict[type, Rule] = {
     frozenset: _in_order(frozenset),
     collections.deque: _deque,
     **dict.fromkeys(_VIEWS, _view),
-    **dict.fromkeys((slice, types.MethodType, type(builtins.as_method(len))), _referents),
+    **dict.fromkeys((slice, types.MethodType), _referents),
     **dict.fromkeys((operator.itemgetter, operator.methodcaller), _referents),  # the second's class is reflective
     operator.attrgetter: _attribute_getter,
     property: _fixed_parts(property, "fget", "fset", "fdel"),

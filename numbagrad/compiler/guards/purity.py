@@ -18,6 +18,7 @@ from numbagrad.compat.module_paths import DEFINED_IN
 from numbagrad.core import device, dtypes
 from numbagrad.core.layout import Size
 from numbagrad.core.modes import is_grad_enabled
+from numbagrad.runtime.overridable import unwrapped
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 PYTHON_CALLABLES = (types.FunctionType, types.MethodType)
@@ -122,6 +123,7 @@ def is_module_class(cls: type) -> bool:
 
 def module_of(value: Any) -> Any:
     """The name of the module whose code a function, a class or an instance runs, whatever name a wrapper has taken."""
+    value = unwrapped(value)
     if type(value) is types.FunctionType:
         return value.__globals__.get("__name__")
     if type(value) is types.BuiltinFunctionType:
@@ -145,14 +147,14 @@ def _declared_effects(module: str) -> str | None:
 
 def effects_of_function(value: object) -> str | None:
     """None unless it is one of the library's functions. Its caches never change a result."""
-    function = value.__wrapped__ if type(value) is _CACHED else value
+    function = value.__wrapped__ if type(value) is _CACHED else unwrapped(value)
     is_function = type(function) is types.FunctionType or type(function) is types.BuiltinFunctionType
     return declared_effects(module_of(function)) if is_function else None
 
 
 def is_machinery(value: object) -> bool:
     """Whether it is a class, or an object, of the part of the library that tells the observer of its effects."""
-    return type(value) is not types.FunctionType and declared_effects(module_of(value)) == "observed"
+    return type(unwrapped(value)) is not types.FunctionType and declared_effects(module_of(value)) == "observed"
 
 
 def is_ours(module: object) -> bool:

@@ -19,7 +19,7 @@ from numbagrad.core.forms import Record, Sizeless
 from numbagrad.core.graph import Needs, Rule
 from numbagrad.core.layout import Layout
 from numbagrad.core.modes import is_grad_enabled
-from numbagrad.core.plans import table
+from numbagrad.core.plans import hollow, table
 from numbagrad.core.plans.keys import Inputs, signature_of
 from numbagrad.core.plans.plan import Operand, Plan, Runnable, operand_changed
 from numbagrad.core.plans.steps import Error, Ref, Scalar
@@ -136,6 +136,8 @@ class Primitive(Sizeless):
             if isinstance(args[slot], Tensor):
                 return self.call(*args[:slot], _number_in(args[slot]), *args[slot + 1 :])
         watching, (described, needs) = observer.current(), self._described(key, operands)
+        if any(map(hollow.is_meta, described)):
+            return self.on_meta(described, needs, settings, operands)
         if watching and symbols.current():
             return watching(watching.plan_on_tape(self, described, needs, settings), operands)
         key = key[:count] + settings
@@ -146,6 +148,19 @@ class Primitive(Sizeless):
                 plan = self._new_plan(key, described, needs, settings, bool(watching))
             _remember(plans, key, plan)
         return (watching or observer.run_unobserved)(plan, operands)
+
+    def on_meta(
+        self, described: Sequence[Operand], needs: Needs, settings: tuple[object, ...], operands: tuple[object, ...]
+    ) -> Results:
+        """Give meta results. No observer sees the call."""
+        observer.unreplayable("uses the meta device")
+        key: Key = hollow, *described, needs, settings
+        with observer.unwatched():
+            if (plan := self.plans.get(key)) is None:
+                given, settings = forms.concrete(forms.mapped((list(described), settings), symbols.pinned))
+                planned = self.plan(list(map(hollow.for_planner, given)), needs, settings, lowered=False)
+                _remember(self.plans, key, plan := hollow.hollowed(planned, given))
+        return observer.run_unobserved(plan, operands)
 
     def _described(self, key: Key, operands: tuple[object, ...]) -> tuple[list[Operand], Needs]:
         described: list[Operand] = []
@@ -210,7 +225,7 @@ class Primitive(Sizeless):
 
     @functools.cached_property
     def operator(self) -> Callable[..., Any]:
-        """The same as a method for a Python operator, which lets an operand of another type have its turn."""
+        """The same for a Python operator, which lets an operand of another type have its turn."""
 
         def miss(key: Key, args: tuple[object, ...]) -> Results:
             try:
@@ -218,8 +233,7 @@ class Primitive(Sizeless):
             except NotAnOperand:
                 return NotImplemented
 
-        method: Callable[..., Any] = builtins.as_method(self.entry(miss))
-        return method
+        return self.entry(miss)
 
 
 def _operands(layouts: Sequence[Any]) -> list[Operand]:

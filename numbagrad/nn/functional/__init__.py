@@ -1,5 +1,6 @@
 """The layers as functions, one file for each family."""
 
+from numbagrad.core import overrides as _overrides
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.functional.activation import *  # noqa: F403
 from numbagrad.nn.functional.attention import *  # noqa: F403
@@ -15,3 +16,5 @@ from numbagrad.nn.functional.pooling import *  # noqa: F403
 from numbagrad.nn.functional.softmax import *  # noqa: F403
 from numbagrad.nn.functional.sparse import *  # noqa: F403
 from numbagrad.nn.functional.warping import *  # noqa: F403
+
+_overrides.publish(globals(), [name for name in globals() if name[0] != "_"])

@@ -4,8 +4,8 @@ import numbagrad
 from numbagrad.core import dtypes
 from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
+from numbagrad.nn import functional as F
 from numbagrad.nn import init
-from numbagrad.nn.functional.attention import multi_head_attention_forward
 from numbagrad.nn.modules.linear import NonDynamicallyQuantizableLinear
 from numbagrad.nn.modules.module import Module
 
@@ -124,7 +124,7 @@ class MultiheadAttention(Module):
             query = key = value = query.transpose(0, 1).contiguous()
         elif swapped:
             query, key, value = (x.transpose(0, 1) for x in (query, key, value))
-        output, weights = multi_head_attention_forward(
+        output, weights = F.multi_head_attention_forward(
             *(query, key, value, self.embed_dim, self.num_heads, self.in_proj_weight, self.in_proj_bias),
             *(self.bias_k, self.bias_v, self.add_zero_attn, self.dropout, self.out_proj.weight, self.out_proj.bias),
             *(self.training, key_padding_mask, need_weights, attn_mask, not self._qkv_same_embed_dim),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from numbagrad.compat.unsupported import MEMBERS
 from numbagrad.nn.modules.module import Module
 
 
@@ -59,3 +60,5 @@ def _wrap(module: Module, compiled: Callable[..., object]) -> Module:
 
 
 Module.__compiled_as__ = _wrap  # `compile` looks this up, since the compiler may not import nn
+for _path in ("numbagrad._dynamo", "numbagrad._dynamo.eval_frame"):  # where libraries look for it, to unwrap one
+    MEMBERS[_path]["OptimizedModule"] = OptimizedModule

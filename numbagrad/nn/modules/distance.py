@@ -1,7 +1,7 @@
 """Distances and similarities between vectors."""
 
 from numbagrad.core.tensor import Tensor
-from numbagrad.nn.functional.distance import cosine_similarity, pairwise_distance
+from numbagrad.nn import functional as F
 from numbagrad.nn.modules.module import Module
 
 __all__ = ["CosineSimilarity", "PairwiseDistance"]
@@ -15,7 +15,7 @@ class PairwiseDistance(Module):
         self.norm, self.eps, self.keepdim = p, eps, keepdim
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
-        return pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)
+        return F.pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)
 
 
 class CosineSimilarity(Module):
@@ -29,4 +29,4 @@ class CosineSimilarity(Module):
         self.dim, self.eps = dim, eps
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
-        return cosine_similarity(x1, x2, self.dim, self.eps)
+        return F.cosine_similarity(x1, x2, self.dim, self.eps)

@@ -4,8 +4,8 @@ import numbagrad
 from numbagrad.core import dtypes
 from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
+from numbagrad.nn import functional as F
 from numbagrad.nn import init
-from numbagrad.nn.functional.dense import bilinear, linear
 from numbagrad.nn.modules.module import Module
 
 __all__ = ["Bilinear", "Identity", "Linear"]
@@ -62,7 +62,7 @@ class Linear(Module):
         init.uniform_by_fan_in(self.weight, self.bias, self.weight.shape[1])
 
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+        return F.linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
@@ -101,7 +101,7 @@ class Bilinear(Module):
         init.uniform_by_fan_in(self.weight, self.bias, self.weight.shape[1])
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        return bilinear(input1, input2, self.weight, self.bias)
+        return F.bilinear(input1, input2, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return (

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numbagrad
 from numbagrad.core import dtypes
-from numbagrad.core.device import DeviceLike, memory_format
+from numbagrad.core.device import DeviceLike, device, memory_format
 from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn.modules.hooks import (
@@ -44,6 +44,7 @@ _global_parameter_registration_hooks: Hooks = OrderedDict()
 _global_buffer_registration_hooks: Hooks = OrderedDict()
 _global_module_registration_hooks: Hooks = OrderedDict()
 _SHARED_HOOKS = tuple("_global" + name for name in CALL_HOOKS)
+_EXTRA_STATE_KEY_SUFFIX = "_extra_state"  # which libraries import
 _DEFAULTS = ("_compiled_call_impl", "_call_impl")
 
 
@@ -330,12 +331,12 @@ class Module(State):
         A dtype must be floating point, and applies only to the tensors that are. `memory_format` applies to those with
         4 or 5 axes. Parameters keep their identity, so an optimizer that holds them keeps working.
         """
-        dtype = _dtype_among(args, kwargs)
+        dtype, place = _target_of(args, kwargs)
         if dtype and not dtype.is_floating_point:
             raise TypeError(f"Module.to converts only to floating-point dtypes, and {dtype} is not one")
 
         def convert(x: Tensor) -> Tensor:
-            x = x.to(dtype) if dtype and x.dtype.is_floating_point else x
+            x = x.to(place, dtype if x.dtype.is_floating_point else None)
             return x.to(memory_format=memory_format) if memory_format is not None and x.ndim in (4, 5) else x
 
         return self._apply(convert)
@@ -442,10 +443,12 @@ def outline(module: Module, children: list[str]) -> str:
     return f"{module._get_name()}(\n  {body}\n)"
 
 
-def _dtype_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dtypes.dtype | None:
-    """The dtype that these arguments of `Tensor.to` ask for, if any. It refuses other devices."""
-    first, second = (numbagrad.empty(0, dtype=start).to(*args, **kwargs).dtype for start in (dtypes.bool, dtypes.uint8))
-    return first if first is second else None
+def _target_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dtypes.dtype | None, DeviceLike]:
+    """The dtype and the device that these arguments of `Tensor.to` ask for, if any."""
+    probes = [numbagrad.empty(0, dtype=start, device="cpu") for start in (dtypes.bool, dtypes.uint8)]
+    first, second = (probe.to(*args, **kwargs) for probe in probes)
+    places = [x for x in (*args, *kwargs.values()) if isinstance(x, str | device | Tensor)]
+    return first.dtype if first.dtype is second.dtype else None, first.device if places else None
 
 
 def _floats_to(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:

@@ -13,13 +13,14 @@ from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn import functional as F
 from numbagrad.nn import init
+from numbagrad.nn.functional import linear
 from numbagrad.nn.modules.members import is_usual
 from numbagrad.nn.modules.module import Module
 from numbagrad.nn.modules.utils import unusual
 from numbagrad.nn.utils.rnn import PackedSequence
-from numbagrad.ops.linalg.matmul import linear
 from numbagrad.ops.nn.recurrent import GATES, recurrence
 from numbagrad.ops.shape.concatenate import cat
+from numbagrad.runtime.overridable import overridable
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
 
@@ -41,6 +42,12 @@ def _reset(layer: Module) -> None:
 
 def _describe(layer: Module, **defaults: object) -> str:
     return ", ".join([str(layer.input_size), str(layer.hidden_size), *unusual(layer, **defaults)])
+
+
+@overridable
+def _recurrence(*operands: object) -> Any:
+    """Overrides, and autocast, see a whole direction of a layer as one call."""
+    return recurrence(*operands)
 
 
 def _plain_mode(nonlinearity: str, error: type[Exception]) -> str:
@@ -287,7 +294,7 @@ def _layers(
         weights = flat[i * each : (i + 1) * each]
         biases, projection = weights[2:4] if layer.bias else (None, None), weights[-1] if layer.proj_size else None
         operands = x, initial[0][i], initial[1][i], weights[0], weights[1], *biases, projection, sizes
-        output, *final = recurrence(*operands, layer.mode, i % directions == 1, batch)
+        output, *final = _recurrence(*operands, layer.mode, i % directions == 1, batch)
         outputs.append(output if projection is None else linear(output, projection))
         finals.append(final)
         if len(outputs) == directions:
@@ -414,7 +421,7 @@ def _step(layer: RNNCellBase, mode: str, x: Tensor, h: Tensor | None, c: Tensor 
         batched: list[Any] = [None if tensor is None else tensor.unsqueeze(0) for tensor in (x, h, c)]
         return tuple([state.squeeze(0) for state in _step(layer, mode, *batched)])
     weights = layer.weight_ih, layer.weight_hh, layer.bias_ih, layer.bias_hh
-    return recurrence(x, h, c, *weights, None, None, mode, False, x._layout.shape[0])[1:]
+    return _recurrence(x, h, c, *weights, None, None, mode, False, x._layout.shape[0])[1:]
 
 
 class RNNCell(RNNCellBase):

@@ -6,8 +6,9 @@ import numbagrad
 from numbagrad.core import dtypes
 from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Parameter, Tensor
+from numbagrad.nn import functional as F
 from numbagrad.nn import init
-from numbagrad.nn.functional.sparse import embedding, embedding_bag, padding_row
+from numbagrad.nn.functional.sparse import padding_row
 from numbagrad.nn.modules.module import Module
 from numbagrad.nn.modules.utils import unusual
 
@@ -97,7 +98,7 @@ class Embedding(_Rows):
         )  # fmt: skip
 
     def forward(self, input: Tensor) -> Tensor:
-        return embedding(
+        return F.embedding(
             input, self.weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
         )
 
@@ -156,6 +157,6 @@ class EmbeddingBag(_Rows):
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         options = (self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse)
-        return embedding_bag(
+        return F.embedding_bag(
             input, self.weight, offsets, *options, per_sample_weights, self.include_last_offset, self.padding_idx
         )

@@ -1,12 +1,12 @@
 """Tools for parameters and their gradients."""
 
-import importlib
 from types import ModuleType
 from typing import TypeVar
 
 from numbagrad.compat import module_paths
 from numbagrad.nn.utils.clip_grad import *  # noqa: F403
 from numbagrad.nn.utils.convert_parameters import *  # noqa: F403
+from numbagrad.nn.utils.fusion import *  # noqa: F403
 from numbagrad.nn.utils.reparametrize import *  # noqa: F403
 from numbagrad.nn.utils.reparametrize import SpectralNorm, WeightNorm
 from numbagrad.random import fork_rng
@@ -23,6 +23,4 @@ def skip_init(module_cls: type[_Layer], *args: object, **kwargs: object) -> _Lay
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("parametrizations", "parametrize", "stateless"):
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return module_paths.import_child(__name__, name)

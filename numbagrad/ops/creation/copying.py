@@ -1,24 +1,24 @@
 """Copies, fills and changes of dtype."""
 
-from numbagrad.core import dtypes
+from numbagrad.core import dtypes, meta
 from numbagrad.core.device import (
     CHANNELS_LAST,
     CPU,
     DeviceLike,
-    check_device,
     contiguous_format,
     device,
+    device_of,
     is_in_format,
     layout_like,
     memory_format,
     preserve_format,
 )
 from numbagrad.core.graph import Gradients, Needs
-from numbagrad.core.layout import Layout, broadcast_shapes
+from numbagrad.core.layout import Layout, MetaLayout, broadcast_shapes
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
-from numbagrad.core.tensor import Tensor
+from numbagrad.core.tensor import Tensor, no_data
 from numbagrad.ops.creation.factories import DTypeLike, as_dtype, check_fits
 from numbagrad.ops.elementwise.pointwise import TensorLike
 from numbagrad.ops.images import is_channels_last
@@ -96,13 +96,13 @@ def to(
     """This tensor in another dtype or memory format: `to(dtype)`, `to(device, dtype)` or `to(other_tensor)`.
 
     If nothing has to change it is returned itself, unless `copy` is set. Gradients flow through a conversion between
-    floats. The device must be the CPU, where `non_blocking` makes no difference.
+    floats. The device is "cpu" or "meta", and `non_blocking` makes no difference.
 
     >>> numbagrad.tensor([1.7, -1.7]).to(numbagrad.int64)
     tensor([ 1, -1])
     """
     if len(args) == 1 and args[0] is CPU and dtype is None and device is None and memory_format is None and not copy:
-        return self
+        return self if type(self._layout) is not MetaLayout else _moved(self, CPU)
     flags = 0
     for argument in args:
         if type(argument) is dtypes.dtype:
@@ -111,10 +111,12 @@ def to(
             copy, flags = argument if flags else copy, 1  # the first bool is non_blocking, the second copy
         elif isinstance(argument, _DEVICE_TYPES):
             device = argument
+        elif isinstance(argument, Tensor):
+            dtype, device = argument.dtype, argument.device
         elif argument is not None:
-            dtype = argument.dtype if isinstance(argument, Tensor) else argument
-    if device is not None:
-        check_device(device)
+            dtype = argument
+    if device is not None and (place := device_of(device)) is not self.device:
+        self = _moved(self, place)
     layout = self._layout
     if type(dtype) is not dtypes.dtype:
         dtype = layout.dtype if dtype is None else as_dtype(dtype)
@@ -122,6 +124,13 @@ def to(
     if dtype is layout.dtype and in_order and not copy:
         return self
     return converted(self, dtype, memory_format)
+
+
+def _moved(x: Tensor, place: device) -> Tensor:
+    if place is CPU:
+        raise no_data()
+    with meta.Making():
+        return converted(x, None, None)
 
 
 def _order_of(layout: Layout) -> memory_format:
@@ -166,8 +175,8 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
 
 @method()
 def cpu(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
-    """This tensor, which is always on the CPU, or a copy if it is not in the given `memory_format`."""
-    return self if memory_format is None else to(self, memory_format=memory_format)
+    """This tensor, or a copy if it is not in the given `memory_format`. A meta tensor raises."""
+    return to(self, CPU, memory_format=memory_format)
 
 
 @method()

@@ -7,8 +7,9 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 from numbagrad.core import dtypes
 from numbagrad.core.device import (
     CPU,
+    META,
     DeviceLike,
-    check_device,
+    device_of,
     layout,
     layout_in_format,
     layout_like,
@@ -43,8 +44,21 @@ class FactoryOptions(TypedDict, total=False):
 
 def factory(definition: Function) -> Function:
     """Publish a function that takes `dtype` and `**options`, and returns `configured(result, options)`."""
-    publish_as(definition.__name__, definition, method=False)
+    publish_as(definition.__name__, placing(definition), method=False)
     return definition
+
+
+def placing(definition: Function) -> Function:
+    """Mark a factory, if it takes a `device`. Its public form then obeys the default, and follows a meta tensor."""
+    code = definition.__code__
+    if {"options", "device"} & set(code.co_varnames):
+        vars(definition)["is_factory"] = True
+    return definition
+
+
+def factory_method(definition: Function) -> Function:
+    """Publish a factory that is a method, such as `new_zeros`."""
+    return method()(placing(definition))
 
 
 def configured(tensor: Tensor, options: FactoryOptions) -> Tensor:
@@ -62,7 +76,8 @@ def _configure(
     pin_memory: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
-    check_device(device)
+    if device_of(device) is META:
+        tensor = tensor.to(META)
     if layout is not None and layout is not strided:
         raise NotImplementedError(f"numbagrad does not support sparse tensors, but got layout={layout}")
     if out is not None:
@@ -167,13 +182,17 @@ def _publish_constant(
     new.__doc__ = f"""A tensor of {contents}, whose shape is given as `{name}(2, 3)` or `{name}((2, 3))`.
 
     The factories share these keywords: `requires_grad`; `out`, a tensor that is resized to take the result; `device`,
-    which must be the CPU; `layout`, which must be `strided`; and `pin_memory`, which makes no difference on a CPU.
+    which is "cpu" or "meta"; `layout`, which must be `strided`; and `pin_memory`, which makes no difference on a CPU.
     """
     like.__doc__ = (
         f"A tensor of {contents} with the input's shape, and by default its dtype and order of axes in memory."
     )
     beside.__doc__ = f"A tensor of {contents} of the given shape, by default in this tensor's dtype."
-    for function, pattern, publish in ((new, "{}", factory), (like, "{}_like", factory), (beside, "new_{}", method())):
+    for function, pattern, publish in (
+        (new, "{}", factory),
+        (like, "{}_like", factory),
+        (beside, "new_{}", factory_method),
+    ):
         function.__name__ = function.__qualname__ = pattern.format(name)
         publish(function)
     return new, like
@@ -224,7 +243,7 @@ def full_like(
     return configured(_filled_like(value, source, dtype, memory_format), options)
 
 
-@method()
+@factory_method
 def new_full(
     self: Tensor,
     size: Sequence[int],
@@ -251,7 +270,7 @@ def empty_strided(
     return configured(_empty_strided(size, stride, dtype), options)
 
 
-@method()
+@factory_method
 def new_empty_strided(
     self: Tensor,
     size: Sequence[int],

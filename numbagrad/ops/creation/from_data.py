@@ -12,12 +12,21 @@ from numpy.typing import NDArray
 
 from numbagrad import symbols
 from numbagrad.core import dtypes, forms, observer
-from numbagrad.core.device import DeviceLike, check_device, contiguous_format
+from numbagrad.core.device import CPU, META, DeviceLike, contiguous_format, device_of
 from numbagrad.core.layout import Layout, Shape, Size, layout_of
 from numbagrad.core.tensor import Tensor, from_array, recast, wrap
 from numbagrad.ops.creation.copying import converted
-from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions, as_dtype, configured, factory, filled
-from numbagrad.ops.registry import method, publish_as
+from numbagrad.ops.creation.factories import (
+    DTypeLike,
+    FactoryOptions,
+    as_dtype,
+    configured,
+    factory,
+    factory_method,
+    filled,
+)
+from numbagrad.ops.interop.storages import TypedStorage
+from numbagrad.ops.registry import publish_as
 from numbagrad.runtime import storage
 from numbagrad.runtime.jit import builtins
 
@@ -79,14 +88,7 @@ def from_numpy(ndarray: NDArray[np.generic]) -> Tensor:
     return result
 
 
-def _is_wide_unsigned(array: NDArray[np.generic]) -> bool:
-    """Whether it is uint32 or uint64, as token ids often are. No tensor has those dtypes, so it must be converted."""
-    return array.itemsize > 2 and array.dtype.kind == "u"
-
-
 def _copy_of_array(array: NDArray[np.generic], dtype: dtypes.dtype | None) -> Tensor:
-    if dtype is not None and _is_wide_unsigned(array):
-        array = array.astype(np.int64 if array.itemsize < 8 or not dtype.is_floating_point else np.float64)
     # Under `compile` or the profiler, go through `from_array`, which reports the new tensor to them.
     if not observer.current() and (shared := _shared(array)) is not None:
         return converted(shared, dtype, None)
@@ -233,9 +235,9 @@ def as_tensor(data: object, dtype: DTypeLike = None, device: DeviceLike = None) 
     A tensor or an array of the right dtype shares its memory, and a tensor keeps its history even if it is converted.
     Anything else is treated as by `tensor`.
     """
-    if device is not None:
-        check_device(device)
-    shared = _shared(data) if isinstance(data, np.ndarray) and not _is_wide_unsigned(data) else data
+    if device is not None and device_of(device) is not (data.device if isinstance(data, Tensor) else CPU):
+        return as_tensor(data, dtype).to(device)
+    shared = _shared(data) if isinstance(data, np.ndarray) else data
     if not isinstance(shared, Tensor):
         return _copy_of(data, None if dtype is None else as_dtype(dtype))
     return shared if dtype is None or dtype is shared._layout.dtype else converted(shared, as_dtype(dtype), None)
@@ -254,8 +256,11 @@ def asarray(
 
     `copy=True` always copies, and `copy=False` raises if it must copy. `requires_grad=None` changes nothing.
     """
-    check_device(device)
-    if not isinstance(obj, Tensor | np.ndarray | np.generic) and _is_buffer(obj):
+    if device_of(device) is META:
+        return asarray(obj, dtype=dtype, requires_grad=requires_grad).to(META)
+    if isinstance(obj, TypedStorage):
+        result, shared = as_tensor(obj.elements, dtype), dtype in (None, obj.dtype)
+    elif not isinstance(obj, Tensor | np.ndarray | np.generic) and _is_buffer(obj):
         result, shared = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype()), True
     else:
         result = as_tensor(obj, dtype)
@@ -289,7 +294,7 @@ def frombuffer(
     return from_numpy(array).view(as_dtype(dtype)).requires_grad_(requires_grad)
 
 
-@method()
+@factory_method
 def new_tensor(self: Tensor, data: object, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """`tensor`, with this tensor's dtype as the default."""
     return tensor(data, dtype=dtype or self.dtype, **options)
@@ -297,11 +302,13 @@ def new_tensor(self: Tensor, data: object, *, dtype: DTypeLike = None, **options
 
 def from_sizes_or_data(dtype: dtypes.dtype, args: tuple[object, ...], device: DeviceLike = None) -> Tensor:
     """The old constructors: integers and a Size give a shape, and anything else gives the elements."""
-    if device is not None:
-        check_device(device)
+    if device is not None and device_of(device) is META:
+        return from_sizes_or_data(dtype, args).to(META)
     if len(args) != 1 or isinstance(args[0], (int, np.integer)):
         return filled(None, args or (0,), dtype, contiguous_format)
     (data,) = args
+    if isinstance(data, TypedStorage):
+        return TypedStorage(data._memory, dtype).elements
     if isinstance(data, Size):
         return filled(None, data, dtype, contiguous_format)
     if isinstance(data, Tensor):
@@ -313,7 +320,7 @@ def from_sizes_or_data(dtype: dtypes.dtype, args: tuple[object, ...], device: De
     return as_tensor(data, dtype)
 
 
-@method()
+@factory_method
 def new(self: Tensor, *args: object, device: DeviceLike = None) -> Tensor:
     """An old constructor, in this tensor's dtype: `x.new(2, 3)` is uninitialised, and `x.new([2, 3])` holds data."""
     return from_sizes_or_data(self.dtype, args, device)

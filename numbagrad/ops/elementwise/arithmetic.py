@@ -200,7 +200,7 @@ def pow(input: TensorLike, exponent: TensorLike) -> Choice:
 def __pow__(self: Tensor, exponent: TensorLike) -> Tensor:
     """`self ** exponent`, element by element. See `pow`."""
     operator: Any = _power_for(self, exponent).primitive.operator
-    return operator.__func__(self, exponent)
+    return operator(self, exponent)
 
 
 @method()

@@ -225,7 +225,7 @@ class Pointwise:
 
     def as_reflected(self, name: str) -> None:
         """Make it `__rname__`, which like PyTorch's declines any arguments that it does not take."""
-        operator = self.primitive.operator.__func__  # type: ignore[attr-defined]
+        operator = self.primitive.operator
 
         def reflected(self: Tensor, other: TensorLike, **unknown: object) -> Tensor:
             if isinstance(self, (int, float)):

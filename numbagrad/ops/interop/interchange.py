@@ -9,13 +9,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from numbagrad.core import dtypes, observer
 from numbagrad.core.device import DeviceLike, check_device
-from numbagrad.core.layout import Shape, layout_of
+from numbagrad.core.layout import Shape, layout_of, on_meta
 from numbagrad.core.moving import bytes_of
 from numbagrad.core.tensor import Parameter, Tensor, array_of, from_array, root_of, wrap
 from numbagrad.ops.creation.factories import factory
 from numbagrad.ops.creation.from_data import as_tensor, from_numpy
 from numbagrad.ops.registry import method
 from numbagrad.ops.shape.strided import check_window
+from numbagrad.runtime import storage
 from numbagrad.runtime.storage import Storage
 
 _DLPACK_CPU = (1, 0)
@@ -85,7 +86,10 @@ def state_of(tensor: Tensor) -> dict[str, object]:
 def rebuild(
     cls: type[Tensor], memory: Any, dtype: dtypes.dtype, shape: Shape, strides: Shape, offset: int, requires_grad: bool
 ) -> Tensor:
-    """What a pickle calls. `memory` is bytes to copy, or a tensor whose storage to share."""
+    """What a pickle calls. `memory` is bytes to copy, a tensor whose storage to share, or None for the meta device."""
+    if memory is None:
+        layout = on_meta(layout_of(shape, dtype, strides))
+        return wrap(storage.allocate(0), 0, layout, cls).requires_grad_(requires_grad)
     holder = memory if isinstance(memory, Tensor) else from_array(np.frombuffer(memory, np.uint8))
     layout = layout_of(shape, dtype, strides)
     check_window(holder, layout, offset)
@@ -101,7 +105,15 @@ def __reduce_ex__(self: Tensor, protocol: SupportsIndex) -> tuple[object, ...]:
     """Only the stretch of storage that the tensor covers is pickled."""
     covered, layout = covered_bytes(self), self._layout
     memory = pickle.PickleBuffer(covered.data) if int(protocol) >= 5 else covered.tobytes()
-    arguments = type(self), memory, layout.dtype, layout.shape, layout.strides, 0, self.requires_grad
+    arguments = (
+        type(self),
+        None if self.is_meta else memory,
+        layout.dtype,
+        layout.shape,
+        layout.strides,
+        0,
+        self.requires_grad,
+    )
     return rebuild, arguments, state_of(self) or None
 
 

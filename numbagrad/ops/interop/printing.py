@@ -95,8 +95,8 @@ def _nested(cells: NDArray[np.object_], cut: list[bool], width: int, indent: int
 
 
 def _contents(tensor: Tensor, indent: int) -> str:
-    if not tensor.numel():
-        return "[]"
+    if tensor.is_meta or not tensor.numel():
+        return "..." if tensor.is_meta else "[]"
     values, edge = array_of(tensor), _options.edgeitems
     cut = [tensor.numel() > _options.threshold and n > 2 * edge for n in tensor.shape]
     if any(cut):
@@ -113,7 +113,9 @@ def _contents(tensor: Tensor, indent: int) -> str:
 def _remarks(tensor: Tensor) -> list[str]:
     """What follows the values: the size and dtype where the values do not show them, and the place in the graph."""
     remarks = [] if tensor.numel() or tensor.ndim == 1 else [f"size={tuple(tensor.shape)}"]
-    evident = tensor.numel() and tensor.dtype in (dtypes.int64, dtypes.bool)
+    if tensor.is_meta:
+        remarks = ["device='meta'", f"size={tuple(tensor.shape)}"]
+    evident = not tensor.is_meta and tensor.numel() and tensor.dtype in (dtypes.int64, dtypes.bool)
     if tensor.dtype is not dtypes.get_default_dtype() and not evident:
         remarks.append(f"dtype={tensor.dtype}")
     if tensor.grad_fn is not None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from numbagrad.core import dtypes
-from numbagrad.core.device import CPU, DeviceLike, check_device, device, strided
+from numbagrad.core.device import DeviceLike, check_device, strided
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation.copying import CASTS
 from numbagrad.ops.creation.factories import DTypeLike, as_dtype, layout_of_argument
@@ -53,22 +53,12 @@ def _type(self: Tensor, dtype: DTypeLike | str = None, non_blocking: bool = Fals
     """
     if dtype is not None:
         return self.to(_dtype_of_type(dtype))
-    return "torch.UInt16Tensor" if self.dtype is dtypes.uint16 else f"torch.{_TYPES[self.dtype].__name__}"
+    return f"torch.{_TYPES[self.dtype].__name__}" if self.dtype in _TYPES else f"torch.UInt{8 * self.itemsize}Tensor"
 
 
 def set_default_tensor_type(t: DTypeLike | str) -> None:
     """`set_default_dtype`, for a type such as `DoubleTensor` or a name such as "torch.DoubleTensor"."""
     dtypes.set_default_dtype(_dtype_of_type(t))
-
-
-def set_default_device(device: DeviceLike) -> None:
-    """Accepts the CPU, which is the default already, and raises for any other device."""
-    check_device(device)
-
-
-def get_default_device() -> device:
-    """The device of new tensors, which is always the CPU."""
-    return CPU
 
 
 def is_tensor(obj: object) -> bool:
@@ -135,12 +125,8 @@ publish_as("ndimension", Tensor.dim, function=False)
 publish_as("nelement", Tensor.numel, function=False)
 for _function in (is_floating_point, is_complex, is_signed, is_same_size):
     publish_as(_function.__name__, _function)
-publish_as("device", CPU, function=False)
 publish_as("layout", strided, function=False)
-publish_as("is_cpu", True, function=False)
-publish_as(
-    "is_cuda is_mps is_xpu is_meta is_sparse is_sparse_csr is_quantized is_nested is_mkldnn", False, function=False
-)
+publish_as("is_cuda is_mps is_xpu is_sparse is_sparse_csr is_quantized is_nested is_mkldnn", False, function=False)
 publish_as("itemsize", property(element_size), function=False)
 publish_as("nbytes", property(_nbytes), function=False)
 
@@ -169,16 +155,21 @@ class finfo(_Limits):  # noqa: N801
     """
 
     def __init__(self, type: DTypeLike = None) -> None:
+        if narrow := getattr(type, "limits", None):  # of a dtype that is left out, which libraries ask for at import
+            self._set(repr(type).removeprefix("torch."), 8, *narrow)
+            return
         dtype = as_dtype(type)
         if not dtype.is_floating_point:
             raise TypeError(f"finfo describes floating-point dtypes, but got {dtype}: iinfo describes integers")
         limits = np.finfo(np.float32 if dtype is dtypes.bfloat16 else dtype.numpy)
         eps = 2.0**-7 if dtype is dtypes.bfloat16 else float(limits.eps)
-        largest = (2 - eps) * 2.0 ** (limits.maxexp - 1)
+        self._set(dtype.name, 8 * dtype.itemsize, (2 - eps) * 2.0 ** (limits.maxexp - 1), float(limits.tiny), eps)
+
+    def _set(self, name: str, bits: int, largest: float, tiny: float, eps: float) -> None:
         self.resolution = 10.0 ** -int(-np.log10(eps))
-        self.min, self.max, self.eps = -largest, largest, eps
-        self.smallest_normal = self.tiny = float(limits.tiny)
-        self.dtype, self.bits = dtype.name, 8 * dtype.itemsize
+        self.min, self.max, self.eps = tiny if name.endswith("fnu") else -largest, largest, eps
+        self.smallest_normal = self.tiny = tiny
+        self.dtype, self.bits = name, bits
 
 
 class iinfo(_Limits):  # noqa: N801

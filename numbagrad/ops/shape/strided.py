@@ -115,7 +115,7 @@ def _restrided(grad: Tensor, window: Layout, start: int, source: Layout) -> Tens
 def check_window(input: Tensor, layout: Layout, offset: int) -> None:
     """Raise unless a view with this layout, from `offset` elements into the tensor's storage, lies within that."""
     needed = offset * layout.dtype.itemsize + layout.span
-    if not 0 <= offset < 2**59 or (layout.numel and needed > input._storage.nbytes):
+    if not 0 <= offset < 2**59 or (layout.numel and needed > input._storage.nbytes and not input.is_meta):
         raise RuntimeError(
             f"sizes {list(layout.shape)}, strides {list(layout.strides)} and storage offset {offset} need {needed} "
             f"bytes, which is out of bounds for a storage of {input._storage.nbytes}"

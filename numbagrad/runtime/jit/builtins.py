@@ -14,9 +14,6 @@ METH_O, METH_FASTCALL = 0x08, 0x80
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
-as_method: Callable[[Callable[..., Any]], Any] = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
-    ("PyInstanceMethod_New", ctypes.pythonapi)
-)
 
 
 class _MethodDef(ctypes.Structure):
@@ -55,7 +52,7 @@ def builtin(
 
 def operator_form(operator: Any, name: str, parameters: str, doc: str) -> Callable[..., Any]:
     """A copy of a primitive's native `operator`. CPython reads a builtin's signature from the head of its docstring."""
-    text, native = f"{name}({parameters}, /)\n--\n\n{doc}", operator.__func__
+    text = f"{name}({parameters}, /)\n--\n\n{doc}"
     definition = _definition(name, native_address("dispatch.dispatch"), METH_FASTCALL, text)
-    method: Callable[..., Any] = as_method(_new_builtin(definition, native.__self__, native.__module__))
-    return method
+    function: Callable[..., Any] = _new_builtin(definition, operator.__self__, operator.__module__)
+    return function

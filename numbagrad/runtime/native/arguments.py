@@ -27,8 +27,10 @@ def is_plain(value: int) -> bool:
 
 
 def plain_key(_: int, argv: int, argc: int) -> int:
-    """`plain_key(*args)`: the grad mode and each one's layout, or None if they are not so plain."""
+    """`plain_key(*args)`: the grad mode and each one's layout, or None if they are not so plain or a mode is on."""
     values = words(argv)
+    if words(python.context_value(state().modes) + LENGTH)[0]:
+        return retain(state().none)
     for i in range(argc):
         if not is_plain(values[i]):
             return retain(state().none)

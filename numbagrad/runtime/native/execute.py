@@ -180,14 +180,11 @@ def record_node(table: int, argv: Pointer, storages: Pointer) -> int:
 
 @njit
 def result_class(table: int, argv: Pointer) -> int:
-    """Tensor, or the first operand's subclass of it. Parameters give plain tensors."""
+    """Tensor, or the first operand's subclass of it, unless that is a Parameter or sees to its own results."""
     for i in range(as_header(table).operands):
         cls: int = as_object(argv[i]).type
-        if (
-            operand_at(table, i).kind >= READ
-            and cls != state().tensor
-            and not python.is_subtype(cls, state().parameter)
-        ):
+        is_subclass = operand_at(table, i).kind >= READ and cls != state().tensor
+        if is_subclass and not python.is_subtype(cls, state().parameter) and not python.overrides(cls):
             return cls
     return state().tensor
 

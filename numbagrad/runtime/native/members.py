@@ -4,9 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 
+from numbagrad.runtime.classes import CLASS
 from numbagrad.runtime.jit.dialect import I8, I64, call, foreign, inline, intrinsic, record, stack, word, words
 from numbagrad.runtime.native.python import as_object, clear_error, decref, items, retain, swap
-from numbagrad.runtime.shortcuts import CLASS, KNOWN, KNOWN_SYMBOL
+from numbagrad.runtime.shortcuts import KNOWN, KNOWN_SYMBOL
 
 as_class, _as_known = record(CLASS), record(KNOWN)
 get_attribute, instance_dict = foreign("PyObject_GetAttr", 2), foreign("PyObject_GenericGetDict", 2)

@@ -38,6 +38,7 @@ release_lock = foreign("PyThread_release_lock", 1, types.void)
 malloc = foreign("PyMem_RawMalloc", 1)
 free = foreign("PyMem_RawFree", 1, types.void)
 _get_context_variable = foreign("PyContextVar_Get", 3, types.int32)
+_class_member = foreign("_PyType_Lookup", 2)
 _dict_item = foreign("PyDict_GetItemWithError", 2)
 _error_is = foreign("PyErr_ExceptionMatches", 1, types.int32)
 
@@ -79,6 +80,15 @@ def is_tensor(value: int) -> bool:
     if cls == state().tensor or cls == state().parameter or is_subtype(cls, state().tensor):
         return as_tensor(value).layout != 0
     return False
+
+
+@inline
+def overrides(cls: int) -> bool:
+    """Whether a class has a `__torch_function__` other than that of Tensor."""
+    if cls == state().tensor or cls == state().parameter or cls == state().int or cls == state().float:
+        return False
+    hook: int = _class_member(cls, state().hook_name)
+    return hook != 0 and hook != state().default_hook
 
 
 @inline

@@ -2,7 +2,7 @@
 
 import sys
 
-from numbagrad.compat import module_paths
+from numbagrad.compat import hints, module_paths, stand_ins
 from numbagrad.utils.data import collate
 from numbagrad.utils.data.collate import default_collate, default_convert
 from numbagrad.utils.data.dataloader import DataLoader
@@ -31,3 +31,5 @@ module_paths.also_as(__name__, "_utils _utils.worker")
 sys.modules[f"{__name__}._utils.collate"] = collate
 
 module_paths.publish(__name__)
+stand_ins.supply(__name__)
+functional_datapipe = hints.unchanged

@@ -3,6 +3,7 @@
 import array
 import contextlib
 import copy
+import re
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any, AnyStr, TypeAlias
 
@@ -13,6 +14,7 @@ import numbagrad
 from numbagrad.core.tensor import Tensor, from_array
 
 Rules: TypeAlias = dict[type | tuple[type, ...], Callable[..., Any]]
+np_str_obj_array_pattern = re.compile("[SaUO]")  # the kinds of array that hold no numbers
 default_collate_err_msg_format = (
     "default_collate has no rule for {}: it batches tensors, arrays, numbers, strings, dicts and lists"
 )

@@ -17,6 +17,7 @@ __all__ = ["DataLoader", "Dataset", "Sampler", "default_collate", "default_conve
 
 T_co = TypeVar("T_co", covariant=True)
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
+_collate_fn_t = Callable[[list[T_co]], Any]  # which libraries import, for annotations
 
 
 def _refuse(condition: object, message: str) -> None:

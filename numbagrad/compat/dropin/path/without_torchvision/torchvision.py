@@ -2,4 +2,4 @@
 
 from numbagrad.compat import dropin
 
-dropin.install(__name__)
+dropin.install_vision()
