@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.jobs import all_jobs
+from benchmarks.jobs import all_jobs, import_torchvision
 
 TOLERANCE = 2e-3  # of a tensor's largest value. Results come after several steps of training
 
@@ -31,9 +31,8 @@ def plain(value):
 def serve(name, repeats, path):
     import torch
 
-    if "numbagrad" not in torch.__version__:  # the only torchvision in PyPI has compiled code for CUDA alone
-        for operator in ("nms", "qnms"):
-            torch.library.define(f"torchvision::{operator}", "(Tensor dets, Tensor scores, float limit) -> Tensor")
+    if "numbagrad" not in torch.__version__:
+        import_torchvision()
     torch.manual_seed(0)
     work, times = all_jobs()[name](), []
     random.seed(0)

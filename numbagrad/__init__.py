@@ -130,6 +130,7 @@ for _path in ("nn.parameter", "nn.functional", "nn.utils", "autograd", "amp", "c
 
 _LATE = {name: f"tools.{name}" for name in ("benchmark", "draw", "profile")} | {"compile": "compiler"}
 _LATE |= {"elementwise": "custom", "primitive": "custom", "load": "serialization", "save": "serialization"}
+_LATE |= {"ScriptFunction": "jit", "ScriptModule": "jit"}
 
 
 def __getattr__(name: str) -> Any:

@@ -22,7 +22,7 @@ from numbagrad.tools import text
 
 __effects__ = "observed"
 __all__ = [
-    "Event", "EventList", "ProfilerAction", "ProfilerActivity", "profile", "record_function", "schedule",
+    "Event", "EventList", "ProfilerAction", "ProfilerActivity", "kineto_available", "profile", "record_function", "schedule",
     "supported_activities", "tensorboard_trace_handler",
 ]  # fmt: skip
 
@@ -37,6 +37,11 @@ class ProfilerAction(enum.Enum):
     """What a schedule asks for at one step."""
 
     NONE, WARMUP, RECORD, RECORD_AND_SAVE = range(4)
+
+
+def kineto_available() -> bool:
+    """Whether `profile` takes a schedule, as it does. Libraries ask, under the name of PyTorch's tracer."""
+    return True
 
 
 def supported_activities() -> set[ProfilerActivity]:

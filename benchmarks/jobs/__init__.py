@@ -34,6 +34,15 @@ def all_jobs():
     return {name: value for module in modules for name, value in vars(module).items() if hasattr(value, "pretrained")}
 
 
+def import_torchvision():
+    """For PyTorch. PyPI's torchvision is compiled for CUDA, and imports on a CPU build only if these two are defined."""
+    import torch
+
+    for name in ("nms", "qnms"):
+        torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+    return importlib.import_module("torchvision")
+
+
 def train(model, optimizer, loss_of, batches):
     """The loss at each step."""
     losses = []

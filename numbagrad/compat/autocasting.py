@@ -13,7 +13,7 @@ from numbagrad.runtime.overridable import unwrapped
 __effects__ = "observed"
 
 _LOW = """addbmm addmm baddbmm bmm chain_matmul conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
-    einsum inner linear matmul __rmatmul__ mm multi_dot multi_head_attention_forward prelu _recurrence
+    corrcoef cov einsum inner linear matmul __rmatmul__ mm multi_dot multi_head_attention_forward prelu _recurrence
     scaled_dot_product_attention tensordot vecdot"""
 _FULL = """adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d binary_cross_entropy binary_cross_entropy_with_logits cdist
     cholesky cholesky_ex cholesky_inverse cholesky_solve cond cosine_embedding_loss cross_entropy ctc_loss eig eigh

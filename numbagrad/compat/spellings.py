@@ -18,7 +18,7 @@ from numbagrad.ops.introspection import renamed
 from numbagrad.ops.registry import FUNCTIONS, METHODS
 
 # These take the same leading arguments at the top level as in `nn.functional`.
-_LAYERS = "adaptive_avg_pool1d avg_pool1d channel_shuffle max_pool1d max_pool2d max_pool3d"
+_LAYERS = "adaptive_avg_pool1d avg_pool1d channel_shuffle max_pool1d max_pool2d max_pool3d rrelu"
 # The `_foreach_` forms of these take numbers, as the methods that they stand for do.
 _BOUNDS = {"maximum": "clamp_min", "maximum_": "clamp_min_", "minimum": "clamp_max", "minimum_": "clamp_max_"}
 
@@ -110,6 +110,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "_softmax_backward_data": _softmax_backward_data,
     "expand_copy": lambda input, size: input.expand(size).clone(memory_format=contiguous_format),
     "get_device_module": _get_device_module,
+    "get_device": lambda input: input.get_device(),
     "sym_ite": lambda condition, if_true, if_false: if_true if condition else if_false,
     "_foreach_norm": _foreach_norm,
     "_assert": _assert,

@@ -4,6 +4,7 @@ A class or a function that is left out gets a stand-in, which raises by name if 
 is left out does nothing, and a question about one gets the answer for a program that is not using it.
 """
 
+import datetime
 import sys
 from types import ModuleType, SimpleNamespace
 
@@ -21,7 +22,7 @@ IN_OUR_MODULES = {
     "numbagrad": {
         "GPUs": "Event Stream",
         "graph export": "SymBool SymFloat SymInt",
-        "saved TorchScript": "Future Graph ScriptObject TensorType Value",
+        "saved TorchScript": "Future Graph Node PyTorchFileReader ScriptObject Tag TensorType Value",
     },
     "numbagrad.distributed": {
         "that part of torch.distributed": """DeviceMesh FileStore P2POp Store TCPStore all_to_all_single
@@ -88,6 +89,7 @@ _VALUES: dict[str, dict[str, object]] = {
     },
     "_dynamo": {"config": _settings("_dynamo")},
     "_inductor": {"config": _settings("_inductor", triton=SimpleNamespace())},
+    "distributed.constants": {"default_pg_timeout": datetime.timedelta(minutes=30)},
     "distributed.tensor": _PLACEMENTS,
     "distributed.tensor.placement_types": _PLACEMENTS,
 }

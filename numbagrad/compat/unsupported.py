@@ -61,7 +61,7 @@ FEATURES = {
     "sharded models or RPC": (
         "distributed.algorithms distributed.checkpoint distributed.device_mesh distributed.fsdp distributed.optim "
         "distributed.nn distributed.rpc distributed.tensor distributed._composable distributed._functional_collectives "
-        "distributed._tensor distributed._shard distributed.elastic distributed.launcher distributed.run futures",
+        "distributed._tensor distributed._shard distributed.constants distributed.elastic distributed.launcher distributed.run futures",
         "",
         "",
     ),

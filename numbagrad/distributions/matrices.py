@@ -94,7 +94,7 @@ class LKJCholesky(Distribution):
         super().__init__(self.concentration.shape, (dim, dim), validate_args)
 
     def _shapes(self) -> tuple[Tensor, Tensor]:
-        """Of the betas that each row's squared length off the diagonal follows. The first row has no such part."""
+        """Of the beta that PyTorch draws each row's squared length off the diagonal from. The first row has none."""
         count = (numbagrad.arange(self.dim, dtype=self.concentration.dtype) - 1).clamp_min(0)
         return count + 0.5, self.concentration[..., None] + (self.dim - 2 - count) / 2
 
@@ -109,6 +109,7 @@ class LKJCholesky(Distribution):
         return below + (1 - below.square().sum(-1)).clamp_min(tiny).sqrt().diag_embed()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        a, b = (shape[..., 1:] for shape in self._shapes())
-        terms = (2 * b - 1) * self._checked(value).diagonal(0, -2, -1)[..., 1:].log()
+        b = self._shapes()[1][..., 1:]
+        a = numbagrad.arange(1, self.dim, dtype=b.dtype) / 2
+        terms = (2 * b - 2) * self._checked(value).diagonal(0, -2, -1)[..., 1:].log()
         return (terms + (a + b).lgamma() - b.lgamma() - a * math.log(math.pi)).sum(-1)

@@ -248,6 +248,7 @@ def _used_anywhere(parameters: dict[str, Tensor]) -> dict[str, Tensor]:
             parameter.grad = parameter.new_zeros(parameter.shape)
     return used
 
+
 __path__: list[str] = []  # so that its submodules that are left out can be imported
 
 

@@ -25,7 +25,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 FUNCTIONS: dict[str, Callable[..., Any]] = {}  # the top-level namespace
 METHODS: dict[str, Any] = {}
 
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim", "x": "input", "a": "input", "x1": "input", "x2": "other"}
+_NEVER_OVERRIDDEN = ("__new__", "as_subclass")
+_OTHER_NAMES = {
+    "axis": "dim",
+    "keepdims": "keepdim",
+    "x": "input",
+    "a": "input",
+    "x1": "input",
+    "x2": "other",
+}  # NumPy's
+_OTHER_NAMES |= dict.fromkeys(("indices", "sections", "tensor_indices_or_sections"), "indices_or_sections")
+_OTHER_NAMES |= {"self": "input", "element": "elements", "test_element": "test_elements"}
 
 
 def op(
@@ -64,7 +74,7 @@ def publish_as(names: str, value: Any, *, method: bool = True, function: bool = 
             FUNCTIONS[name] = overridable(named)
         if method:
             member = method_form(named) if is_function else named
-            METHODS[name] = overridable(member, Method) if callable(member) and name != "__new__" else member
+            METHODS[name] = overridable(member, Method) if callable(member) and name not in _NEVER_OVERRIDDEN else member
             setattr(Tensor, name, METHODS[name])
 
 
@@ -82,7 +92,7 @@ def _under_name(function: Callable[..., object], name: str) -> Callable[..., obj
 def with_common_keywords(
     definition: Function, call: Callable[..., object] | None = None, into: Callable[..., object] | None = None
 ) -> Function:
-    """Add NumPy's names for arguments, and `out=` if the definition returns new tensors.
+    """Add the other names that arguments go by, and `out=` if the definition returns new tensors.
 
     `call` stands in for the definition, and gets every argument by position.
     `into(out, *args)` writes the result straight into `out` and returns that, or declines by returning ().
@@ -103,7 +113,7 @@ def with_common_keywords(
     return public  # type: ignore[return-value]
 
 
-_SPECIAL = frozenset(("out", *_NUMPY_NAMES))
+_SPECIAL = frozenset(("out", *_OTHER_NAMES))
 
 
 def _call_with_keywords(
@@ -119,7 +129,7 @@ def _call_with_keywords(
             raise TypeError(f"{definition.__name__}() takes no 'out', as it makes no new tensor")
         out = kwargs.pop("out")
     kwargs = {
-        name if name in signature.parameters else _NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()
+        name if name in signature.parameters else _OTHER_NAMES.get(name, name): value for name, value in kwargs.items()
     }
     if call and kwargs:
         args, kwargs = signature.bind(*args, **kwargs).args, {}

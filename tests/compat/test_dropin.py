@@ -41,7 +41,7 @@ def write_digits(folder, count):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("name", ["ppo", "vae", "lbfgs", "diffusion", "mnist", "ode", "rearranging"])
-def test_a_program_prints_what_it_does_on_pytorch(name, tmp_path, monkeypatch, capsys):
+def test_a_program_prints_what_it_does_on_pytorch(name, tmp_path, monkeypatch, capsys, torchvision):
     write_digits(tmp_path, 80)
     arguments = [str(PROGRAMS / f"{name}.py"), "2", str(tmp_path)]
     monkeypatch.setattr(sys, "argv", arguments)
@@ -63,7 +63,18 @@ def test_workers_get_the_alias_too():
 
 
 def test_a_module_runs():
-    assert "numbagrad" in run("-m", "timeit", "-n1", "-r1", "import torch; print(torch.__name__)").stdout
+    assert "torch 2.13.0+numbagrad" in run("-m", "timeit", "-n1", "import torch; print(torch.__name__, torch.__version__)").stdout
+
+
+def test_our_own_vision_serves_where_torchvision_is_not_installed(tmp_path):
+    code = """if True:
+        import sys, numbagrad.compat.dropin
+        sys.path[:] = [folder for folder in sys.path if "site-packages" not in folder]
+        numbagrad.compat.dropin.install()
+        from torchvision.ops import nms
+        print(nms.__module__)
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "numbagrad.vision.ops\n"
 
 
 def test_a_script_imports_its_neighbours_and_its_errors_show(tmp_path):

@@ -34,6 +34,12 @@ MAKERS = {
     "RelaxedBernoulli": lambda t, d, x, y: d.RelaxedBernoulli(y[0, 0], logits=x),
     "RelaxedOneHotCategorical": lambda t, d, x, y: d.RelaxedOneHotCategorical(y[0, 0], y),
     "LowRankMultivariateNormal": lambda t, d, x, y: d.LowRankMultivariateNormal(x, x.T, y),
+    "Kumaraswamy": lambda t, d, x, y: d.Kumaraswamy(y + 1, y[0] + 1),
+    "LogisticNormal": lambda t, d, x, y: d.LogisticNormal(x, y),
+    "ContinuousBernoulli": lambda t, d, x, y: d.ContinuousBernoulli(logits=x * t.tensor([3, 1, 1e-3])),
+    "FisherSnedecor": lambda t, d, x, y: d.FisherSnedecor(y + 2, y[0] + 4),
+    "VonMises": lambda t, d, x, y: d.VonMises(x, y),
+    "LKJCholesky": lambda t, d, x, y: d.LKJCholesky(4, y),
     "Laplace": lambda t, d, x, y: d.Laplace(x, y),
     "Cauchy": lambda t, d, x, y: d.Cauchy(x, y),
     "Gumbel": lambda t, d, x, y: d.Gumbel(x, y),
@@ -66,7 +72,7 @@ MAKERS = {
     ),
 }
 # PyTorch approximates the derivatives of these draws, so they are checked against SciPy's quantiles instead.
-IMPLICIT = ("Gamma", "Chi2", "Beta", "Dirichlet", "StudentT", "InverseGamma")
+IMPLICIT = ("Gamma", "Chi2", "Beta", "Dirichlet", "StudentT", "InverseGamma", "FisherSnedecor")
 LEFT_OUT = {("Gamma", "cdf"), ("Chi2", "cdf"), ("InverseGamma", "cdf")}
 RARE = ("HalfCauchy", "Weibull", "Pareto", "InverseGamma", "NegativeBinomial", "LowRankMultivariateNormal")
 NAMES = [pytest.param(name, marks=[pytest.mark.slow] * (name in RARE)) for name in MAKERS]
@@ -107,7 +113,10 @@ def test_samples_and_statistics(name):
             expected = statistic(torch, name, what)
         except NotImplementedError:
             continue
-        if (name, what) in LEFT_OUT:
+        if (name, what) == ("Kumaraswamy", "mode"):  # PyTorch's is NaN
+            ours = made(numbagrad, name)[0]
+            assert all((ours.log_prob(ours.mode + step) < ours.log_prob(ours.mode)).all() for step in (-1e-3, 1e-3))
+        elif (name, what) in LEFT_OUT:
             with pytest.raises(NotImplementedError):
                 statistic(numbagrad, name, what)
         else:
@@ -134,18 +143,51 @@ def test_logits_can_be_masked_afterwards():
     agree(program)
 
 
-WITHOUT_KL = ("Gumbel", "Student", "Geo", "Multin", "Mix", "Trans", "HalfC", "Weib", "Par", "Neg", "Rel", "Low", "Bin")
-SAME_FAMILY = [name for name in MAKERS if not name.startswith(WITHOUT_KL)]
-MIXED = [(name, "Normal") for name in ("Beta", "Exponential", "Gamma", "Laplace", "Uniform")]
-MIXED += [("Normal", "Laplace"), ("Gamma", "Exponential"), ("Exponential", "Gamma")]
+def test_matrices_and_tails():
+    """PyTorch draws each Wishart eleven times over, and its GeneralizedPareto works only in the default dtype."""
+
+    def program(t):
+        x, d = normal(t, 2, 3, requires_grad=True), t.distributions
+        wishart, pareto = d.Wishart(x[0].exp() + 5, covariance(t, x)), d.GeneralizedPareto(x, 2.0, x[0] / 9)
+        t.manual_seed(0)
+        found = [getattr(each, name) for each in (wishart, pareto) for name in ("mean", "variance", "mode")]
+        found += [wishart.log_prob(covariance(t, 2 * x)), wishart.entropy(), pareto.entropy(), y := pareto.rsample()]
+        found += [pareto.log_prob(y), pareto.cdf(y), d.transform_to(d.constraints.positive_definite)(x.T @ x / 9)]
+        return found, gradients(t, found, [x])
+
+    agree(program, 1e-4)
+    wishart = numbagrad.distributions.Wishart(4.0, covariance(numbagrad, normal(numbagrad, 2, 3)))
+    assert_same(wishart.sample((20_000,)).mean(0), wishart.mean, 0.02)
 
 
-@pytest.mark.parametrize("first, second", [(name, name) for name in SAME_FAMILY] + MIXED)
+def test_an_exponential_family_needs_only_its_normaliser():
+    d = numbagrad.distributions
+
+    class Decay(d.ExponentialFamily):
+        _mean_carrier_measure = 0
+
+        def __init__(self, rate):
+            self._natural_params = (-rate,)
+            super().__init__(rate.shape)
+
+        def _log_normalizer(self, slope):
+            return -(-slope).log()
+
+    a, b = numbagrad.tensor([0.5, 2.0]), numbagrad.tensor([3.0, 1.0])
+    assert_same(*[[kind(a).entropy(), d.kl_divergence(kind(a), kind(b))] for kind in (Decay, d.Exponential)])
+
+
+PAIRS = [(p.__name__, q.__name__) for p, q in torch.distributions.kl._KL_REGISTRY]
+PAIRS = [pair for pair in PAIRS if set(pair) <= set(MAKERS) - {"TransformedDistribution"}]
+PAIRS += [(name, name) for name in MAKERS if "-" in name and name.startswith(("Bern", "Cat", "Multiv"))]
+
+
+@pytest.mark.parametrize("first, second", PAIRS)
 def test_kl_divergence(first, second):
     def program(t):
         (p, ours), (q, theirs) = made(t, first), made(t, second, seed=5)
         divergence = t.distributions.kl_divergence(p, q)
-        return divergence, gradients(t, divergence, ours + theirs)
+        return divergence, gradients(t, divergence, ours + theirs) if divergence.isfinite().all() else ()
 
     agree(program, 1e-6)
 
@@ -228,6 +270,10 @@ TRANSFORMS = {
     "reshape": lambda d: d.ComposeTransform([d.ReshapeTransform((3, 3), (9,)), d.StickBreakingTransform()]),
     "independent": lambda d: d.IndependentTransform(d.TanhTransform(), 2),
     "interval": lambda d: d.biject_to(d.constraints.interval(-1, 4)),
+    "correlations": lambda d: d.ComposeTransform([d.AffineTransform(0, 0.5), d.biject_to(d.constraints.corr_cholesky)]),
+    "cat": lambda d: d.biject_to(d.constraints.cat([d.constraints.positive, d.constraints.real], -1, [2, 1])),
+    "stack": lambda d: d.StackTransform([d.ExpTransform(), d.TanhTransform()]),
+    "cdf": lambda d: d.CumulativeDistributionTransform(d.Cauchy(0.0, 2.0)),
     "less than": lambda d: d.transform_to(d.constraints.independent(d.constraints.less_than(2), 1)),
 }
 

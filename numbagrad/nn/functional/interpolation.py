@@ -12,6 +12,8 @@ from numbagrad.core import dtypes
 from numbagrad.core.device import CHANNELS_LAST, is_in_format
 from numbagrad.core.layout import Shape
 from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, cast, maximum, minimum
+from numbagrad.ops.elementwise.pointwise import pointwise
 from numbagrad.ops.nn.convolution.geometry import Sizes
 from numbagrad.ops.nn.pooling import adaptive_avg_pool
 from numbagrad.ops.nn.resampling import Matrix, Order, Resampling, resampler
@@ -121,6 +123,33 @@ def _resize_smoothly(
     return Resampling(matrices(not cubic), dtype, Order.OF_OPERAND, back)
 
 
+@resampler
+def _resize_bytes(
+    sizes: Shape,
+    dtype: dtypes.dtype,
+    axis: int,
+    m: int,
+    factor: float | None,
+    mode: str,
+    corners: bool,
+    antialias: bool,
+) -> Resampling:
+    """One axis of an image, with weights that are rounded to 16-bit fixed point. The sums are then exact."""
+    n = sizes[axis]
+    exact = _smooth(n, m, _scale(n, m, factor, np.float64, corners), mode, corners, antialias)
+    pairs, which = np.unique(exact.targets * n + exact.sources, return_inverse=True)  # taps coincide at the edges
+    weights = np.bincount(which, exact.weights)
+    unit = 2.0 ** next((p for p in range(22) if weights.max() * 2 ** (p + 1) + 0.5 >= 2**15), 22)
+    rounded = Matrix(n, m, pairs % n, pairs // n, np.trunc(weights * unit + np.copysign(0.5, weights)) / unit)
+    kept = Matrix.of_taps(sizes[1 - axis], np.arange(sizes[1 - axis])[:, None])
+    return Resampling([kept, rounded] if axis else [rounded, kept], dtype, Order.OF_OPERAND)
+
+
+@pointwise()
+def _to_byte(x: Expr) -> Expr:
+    return cast(minimum(maximum(x + 0.5, 0), 255), "uint8")
+
+
 def _resize(x: Tensor, wanted: Shape, factors: Factors, mode: str, corners: bool, antialias: bool) -> Tensor:
     layout, rank = x._layout, len(wanted)
     if min(*layout.shape[2:], *wanted) < 1:
@@ -197,7 +226,13 @@ def interpolate(
         return _resize(input, *settings)
     if dtype is not dtypes.uint8:
         raise NotImplementedError(f"interpolate is not implemented for {dtype}: use a floating dtype or uint8")
-    return _resize(input.float(), *settings).round().clamp(0, 255).to(dtype)
+    if mode not in _FILTERS or min(*sizes, *wanted) < 1:
+        return _resize(input.float(), *settings).round().clamp(0, 255).to(dtype)
+    for axis in (1, 0):  # as in Pillow and PyTorch, each pass rounds to bytes
+        if sizes[axis] != wanted[axis]:
+            input = _resize_bytes(input.double(), 2, axis, wanted[axis], scales[axis], *settings[2:])
+            input = _to_byte.call(input)
+    return input.clone() if sizes == wanted else input
 
 
 def upsample(

@@ -20,6 +20,8 @@ def _flat(g: Expr, out: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
 def _integer_quotient(a: Expr, b: Expr) -> Expr:
     """No CPU divides vectors of integers, so this goes through float64 where the conversions vectorise."""
     b = _nonzero(b)
+    if a.dtype in ("uint32", "uint64"):
+        return a / b
     if a.dtype != "int64":
         return cast(cast(cast(a, "float64") / cast(b, "float64"), "int32"), a.dtype)
     if host.VECTOR_BYTES < 64:

@@ -12,7 +12,9 @@ def _times(a: Tensor, shift: Tensor | None, x: Tensor, adjoint: bool = False) ->
     return product if shift is None else product - _times(shift, None, x, adjoint)
 
 
-def svd_lowrank(A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def svd_lowrank(
+    A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """(U, S, V) of rank q, such that `U @ diag(S) @ V.mH` is near `A - M`. Each of `niter` iterations improves it."""
     shift = None if M is None else M.broadcast_to(A.shape)
     if A.shape[-2] < A.shape[-1]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from numbagrad.core import dtypes
 from numbagrad.core.layout import wrap_dim
+from numbagrad.core.overrides import DisableTorchFunction
 from numbagrad.core.tensor import Tensor, from_array, recast, usable, wrap
 from numbagrad.ops.creation.factories import FactoryOptions, arange, as_dtype, configured, factory, ones
 from numbagrad.ops.registry import method, op, publish_as
@@ -35,16 +36,17 @@ def isreal(input: Tensor) -> Tensor:
     return input.new_ones(input.shape, dtype=dtypes.bool)
 
 
-@method()
 def as_subclass(self: Tensor, cls: type[Subclass]) -> Subclass:
     """The same memory and history, as another subclass of Tensor."""
-    return recast(self.view_as(self), cls)
+    with DisableTorchFunction():
+        return recast(self.view_as(self), cls)
 
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
     return wrap(data._storage, data._offset, data._layout, usable(cls)).requires_grad_(require_grad)
 
 
+publish_as("as_subclass", as_subclass, function=False)
 Tensor._make_subclass = staticmethod(_make_subclass)  # type: ignore[attr-defined]
 
 

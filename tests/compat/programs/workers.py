@@ -18,7 +18,7 @@ class Answer(list):
 
 
 def library(x):
-    return torch.__name__, Answer(F.relu(x).tolist())
+    return torch.__version__.partition("+")[2], Answer(F.relu(x).tolist())
 
 
 if __name__ == "__main__":
