@@ -125,7 +125,8 @@ module_paths.also_as("numbagrad", "functional")
 _rebuild_tensor.__module__, _rebuild_tensor.__qualname__ = __name__, "_rebuild_tensor"  # as every pickled tensor has it
 module_paths.publish(__name__)
 stand_ins.supply(__name__)
-for _path in ("nn.parameter", "nn.functional", "nn.utils", "autograd", "amp", "cuda.amp", "utils.hooks"):
+_PUBLISHED = "nn.parameter nn.functional nn.utils autograd autograd.graph amp cuda.amp utils.hooks"
+for _path in _PUBLISHED.split():
     module_paths.publish(f"{__name__}.{_path}")
 
 _LATE = {name: f"tools.{name}" for name in ("benchmark", "draw", "profile")} | {"compile": "compiler"}

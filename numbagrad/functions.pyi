@@ -13,6 +13,7 @@ from numbagrad.ops.nn.convolution.geometry import Sizes
 from numbagrad.ops.random.generator import Generator
 from numbagrad.return_types import Bounds, Histogram, LegacySVD, QR, SignAndLog, TriangularSolution, ValuesAndIndices
 from numpy import dtype as _dtype, generic, ndarray
+from os import PathLike
 from typing import Any, Unpack
 
 def __pos__(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -313,6 +314,8 @@ def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input - trunc(input)`: the part after the point, with the element's sign."""
 def from_dlpack(ext_tensor: object, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
     """A tensor on the memory of another library's CPU array, or of a DLPack capsule. `copy` gives it its own."""
+def from_file(filename: str | PathLike[str], shared: bool | None = None, size: int = 0, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """A vector on the first `size` elements of a file, which is mapped into memory: see `UntypedStorage.from_file`."""
 def from_numpy(ndarray: ndarray[tuple[Any, ...], _dtype[generic]]) -> Tensor:
     """A tensor on an array's memory, so that each sees what is written to the other."""
 def frombuffer(buffer: Any, *, dtype: DTypeLike, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
@@ -323,6 +326,8 @@ def full_like(input: Tensor, fill_value: TensorLike, *, dtype: DTypeLike = None,
     """A tensor of `fill_value` with the input's shape, and by default its dtype and its order of axes in memory."""
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """Pick elements along `dim`. For a matrix and dim 1, out[i, j] = input[i, index[i, j]]."""
+def gcd(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The greatest common divisor of integers, which is never negative."""
 def ge(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """A bool tensor of where `input >= other`. It is false where either is NaN."""
 def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -353,6 +358,12 @@ def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """`cat` along dim 1, or along dim 0 for vectors and 0-d tensors."""
 def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sqrt(input ** 2 + other ** 2)` of floats, without overflow in the squares."""
+def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+def igamma(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """The regularised lower incomplete gamma function: the mass below `other` of a gamma variable of shape `input`."""
+def igammac(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`1 - igamma(input, other)`, accurate in the upper tail."""
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Tensor | None = None) -> Tensor:
     """A copy with `alpha` times slice i of `source` added to slice `index[i]`, along `dim`."""
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -375,8 +386,12 @@ def is_complex(input: Tensor) -> bool:
     """Always False, as there are no complex tensors."""
 def is_conj(input: Tensor) -> bool:
     """Always False: no view is lazily conjugated or negated."""
+def is_distributed(input: Tensor) -> bool:
+    """Alias of `is_inference`. Always False: `inference_mode` makes ordinary tensors, and none is spread over processes."""
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is float16, bfloat16, float32 or float64."""
+def is_inference(input: Tensor) -> bool:
+    """Always False: `inference_mode` makes ordinary tensors, and none is spread over processes."""
 def is_neg(input: Tensor) -> bool:
     """Alias of `is_conj`. Always False: no view is lazily conjugated or negated."""
 def is_nonzero(input: Tensor) -> bool:
@@ -385,6 +400,8 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape."""
 def is_signed(input: Tensor) -> bool:
     """Whether the dtype can hold negative numbers."""
+def is_storage(obj: object) -> bool:
+    """Whether it is a storage, typed or not."""
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False, *, out: Tensor | None = None) -> Tensor:
     """A bool tensor of where `|input - other| <= atol + rtol * |other|`. The two must have the same dtype."""
 def isfinite(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -407,6 +424,8 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out
     """(values, indices) of the `k`-th smallest element along `dim`. `k` counts from 1."""
 def layer_norm(input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
     """(x - mean) / sqrt(variance + eps) * weight + bias, over the last dims, whose sizes are `normalized_shape`."""
+def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The least common multiple of integers. It is 0 if either is."""
 def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input * 2 ** other`, as floats."""
 def le(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
@@ -539,6 +558,8 @@ def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of input[i] * vec2[j], for two vectors."""
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-06, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dim: the distance between corresponding rows."""
+def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> tuple[Tensor, Tensor, Tensor]:
+    """`svd_lowrank` of samples in rows, less their mean if `center`. V's columns are the principal directions."""
 def pdist(input: Tensor, p: float = 2, *, out: Tensor | None = None) -> Tensor:
     """How far apart every two rows of an (n, d) matrix are in the `p`-norm, as a vector of n * (n - 1) / 2."""
 def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
@@ -689,6 +710,8 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype 
     """The sum over one dim, several, or by default all. `keepdim` leaves those dims in the result, with size 1."""
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> LegacySVD:
     """(U, S, V) with input = U @ diag(S) @ V.mT. Unlike `linalg.svd` it gives V, and by default the reduced form."""
+def svd_lowrank(A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """(U, S, V) of rank q, such that `U @ diag(S) @ V.mH` is near `A - M`. Each of `niter` iterations improves it."""
 def swapaxes(input: Tensor, axis0: int, axis1: int, *, out: Tensor | None = None) -> Tensor:
     """`transpose`, under NumPy's name."""
 def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:

@@ -22,8 +22,8 @@ from numbagrad.tools import text
 
 __effects__ = "observed"
 __all__ = [
-    "Event", "EventList", "ProfilerAction", "ProfilerActivity", "kineto_available", "profile", "record_function", "schedule",
-    "supported_activities", "tensorboard_trace_handler",
+    "Event", "EventList", "ProfilerAction", "ProfilerActivity", "kineto_available", "profile", "record_function",
+    "schedule", "supported_activities", "tensorboard_trace_handler",
 ]  # fmt: skip
 
 
@@ -69,7 +69,7 @@ def schedule(
 
 @dataclasses.dataclass
 class Event:
-    """A call of an op or a labelled block, or the total of `count` of them. Its own time leaves out what is inside it."""
+    """A call of an op or a labelled block, or the total of `count` of them. Its own time leaves out inner ones."""
 
     key: str
     start: float
@@ -108,7 +108,7 @@ class EventList(list[Event]):
         return sum(event.self_cpu_time_total for event in self)
 
     def table(self, sort_by: str | None = None, row_limit: int = 100, **layout: object) -> str:
-        """The first rows by an attribute of `Event`, such as "cpu_time_total". The widths of columns suit themselves."""
+        """The first rows by an attribute of `Event`, such as "cpu_time_total". Columns take the width they need."""
         name = (sort_by or "").replace("cuda", "cpu").replace("device", "cpu").replace("cpu_mem", "self_cpu_mem")
         events = sorted(self, key=lambda event: -getattr(event, name.replace("self_self", "self"))) if name else self
         rows = [
@@ -187,7 +187,7 @@ class profile:  # noqa: N801
         *,
         activities: Iterable[ProfilerActivity] | None = None,
         schedule: Callable[[int], ProfilerAction] | None = None,
-        on_trace_ready: Callable[[Self], object] | None = None,
+        on_trace_ready: Callable[["profile"], object] | None = None,
         record_shapes: bool = False,
         profile_memory: bool = False,
         acc_events: bool = False,

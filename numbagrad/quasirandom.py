@@ -58,7 +58,7 @@ class SobolEngine:
         return points if out is None else write_out(points, out)
 
     def draw_base2(self, m: int, out: Tensor | None = None, dtype: dtypes.dtype | None = None) -> Tensor:
-        """The next 2 ** m points. They are balanced only if that makes a power of 2 in all, so any other total raises."""
+        """The next 2 ** m points. The total so far must come to a power of 2, as only then are they balanced."""
         if (total := self.num_generated + 2**m).bit_count() != 1:
             raise ValueError(f"that would make {total} points, which is no power of 2: use draw()")
         return self.draw(2**m, out, dtype)

@@ -10,13 +10,15 @@ from numbagrad.ops.registry import METHODS
 
 _BELOW_THE_TOP = """
     linalg special random func testing serialization compiler custom
-    autograd autograd.function autograd.functional autograd.forward_ad
+    hub library overrides profiler quasirandom
+    autograd autograd.function autograd.functional autograd.forward_ad autograd.graph
     nn nn.functional nn.init nn.attention nn.parallel nn.parameter
     nn.utils nn.utils.rnn nn.utils.parametrize nn.utils.parametrizations
     optim optim.lr_scheduler optim.swa_utils
     distributions distributions.constraints
     utils.data utils.checkpoint utils.tensorboard distributed multiprocessing
-    vision.datasets vision.models vision.transforms vision.transforms.functional vision.transforms.v2 vision.utils
+    vision.datasets vision.io vision.models vision.ops
+    vision.transforms vision.transforms.functional vision.transforms.v2 vision.utils
     amp cuda jit
 """
 NAMESPACES = ["numbagrad", *[f"numbagrad.{name}" for name in _BELOW_THE_TOP.split()]]

@@ -40,6 +40,22 @@ def inverse_erf_ratio(v):
     return mp.erfinv(x) / x * (v + 2) / 8
 
 
+def scaled_bessel_i(n):
+    def function(t):
+        x = 5 * (1 + t) / (1 - t)
+        return mp.besseli(n, x) * mp.exp(-x) * (x + 1) ** (n + 0.5) / x**n
+
+    return function
+
+
+def scaled_bessel_k(n):
+    return lambda t: mp.besselk(n, x := 4 / (t + 1)) * mp.exp(x) * mp.sqrt(x)
+
+
+def regular_bessel_k(n):
+    return of_root(lambda x: (mp.besselk(n, x) + (-1) ** n * mp.log(x / 2) * mp.besseli(n, x)) * x**n)
+
+
 FITS = {
     "EXP": Fit("exp(r)", mp.exp, (-HALF_LN2, HALF_LN2), (6, 12), (1,)),
     "EXP2": Fit("2 ** r", lambda r: 2**r, (-0.5, 0.5), (6, 12), (1,)),
@@ -76,6 +92,12 @@ FITS = {
         (14, 39),
     ),
     "LGAMMA": Fit("lgamma(2 + t) / (t * (t + 1))", lambda t: mp.loggamma(2 + t) / (t * (t + 1)), (-1, 1), (12, 28)),
+    "I0E": Fit("i0e(x) * sqrt(x + 1), in (x - 5) / (x + 5)", scaled_bessel_i(0), (-1, 1), (17, 42)),
+    "I1E": Fit("i1e(x) * (x + 1) ** 1.5 / x, in (x - 5) / (x + 5)", scaled_bessel_i(1), (-1, 1), (17, 42)),
+    "K0_NEAR": Fit("k0(x) + log(x / 2) * i0(x), in x * x", regular_bessel_k(0), (0, 4), (6, 10), (), lambda z: 1),
+    "K1_NEAR": Fit("x * (k1(x) - log(x / 2) * i1(x)), in x * x", regular_bessel_k(1), (0, 4), (7, 11), (), lambda z: 1),
+    "K0_FAR": Fit("k0(x) * exp(x) * sqrt(x), in 4 / x - 1", scaled_bessel_k(0), (-1, 1), (8, 24)),
+    "K1_FAR": Fit("k1(x) * exp(x) * sqrt(x), in 4 / x - 1", scaled_bessel_k(1), (-1, 1), (8, 24)),
 }
 
 

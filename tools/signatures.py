@@ -10,6 +10,7 @@ from inspect import Parameter
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.elementwise.pointwise import Number, TensorLike
+from numbagrad.runtime.overridable import unwrapped
 
 OPERAND_ALIASES = {"TensorLike": TensorLike, "Number": Number}
 
@@ -17,7 +18,7 @@ OPERAND_ALIASES = {"TensorLike": TensorLike, "Number": Number}
 def signature_of(function):
     """`inspect.signature`, with the types that a native operator has no way to declare."""
     signature = inspect.signature(function)
-    if not inspect.isbuiltin(function):
+    if not inspect.isbuiltin(unwrapped(function)):
         return signature
     self, *operands = signature.parameters.values()
     operand = object if function.__name__ in ("__eq__", "__ne__") else TensorLike

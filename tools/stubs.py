@@ -11,6 +11,7 @@ from numbagrad.compat.module_paths import defined_in
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.introspection import summary
 from numbagrad.ops.registry import FUNCTIONS, METHODS
+from numbagrad.runtime.overridable import unwrapped
 from tools.generated import ROOT, write_or_check
 from tools.signatures import OPERAND_ALIASES, Spelling
 
@@ -65,7 +66,7 @@ class ForStub(Spelling):
         self.imports = imports
 
     def aliases(self):
-        return OPERAND_ALIASES | {name: x for name, x in self.scope.items() if (name, id(x)) in alias_homes()}
+        return OPERAND_ALIASES | {name: x for name, x in list(self.scope.items()) if (name, id(x)) in alias_homes()}
 
     def name(self, name, value):
         return self.imports.add(alias_homes().get((name, id(value))) or defined_in(value), name)
@@ -78,7 +79,7 @@ def body(value):
 
 def declaration(name, value, imports):
     if isinstance(value, property):
-        is_primitive = inspect.isbuiltin(value.fget)
+        is_primitive = inspect.isbuiltin(unwrapped(value.fget))
         returns = f" -> {imports.add_class(Tensor)}" if is_primitive else ForStub(value.fget, imports).returns()
         return f"@property\ndef {name}(self){returns}:{body(value)}\n"
     if not callable(value):

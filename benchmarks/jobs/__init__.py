@@ -35,7 +35,7 @@ def all_jobs():
 
 
 def import_torchvision():
-    """For PyTorch. PyPI's torchvision is compiled for CUDA, and imports on a CPU build only if these two are defined."""
+    """For PyTorch. PyPI's torchvision is built for CUDA, and imports on a CPU build only if these two are defined."""
     import torch
 
     for name in ("nms", "qnms"):

@@ -9,7 +9,6 @@ from typing import Any
 from numbagrad.autograd import trees
 from numbagrad.autograd.handles import RemovableHandle
 from numbagrad.autograd.hooks import producer
-from numbagrad.compat import module_paths
 from numbagrad.core import backward, observer
 from numbagrad.core.graph import Node
 from numbagrad.core.modes import no_grad
@@ -122,6 +121,3 @@ def register_multi_grad_hook(
         waiting[note].args[0][position] = grad  # type: ignore[attr-defined]
 
     return _Handles([x.register_hook(functools.partial(note, i)) for i, x in enumerate(tensors) if x.requires_grad])
-
-
-module_paths.publish(__name__)

@@ -15,14 +15,14 @@ __effects__ = "observed"
 _LOW = """addbmm addmm baddbmm bmm chain_matmul conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
     corrcoef cov einsum inner linear matmul __rmatmul__ mm multi_dot multi_head_attention_forward prelu _recurrence
     scaled_dot_product_attention tensordot vecdot"""
-_FULL = """adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d binary_cross_entropy binary_cross_entropy_with_logits cdist
-    cholesky cholesky_ex cholesky_inverse cholesky_solve cond cosine_embedding_loss cross_entropy ctc_loss eig eigh
-    eigvals eigvalsh fractional_max_pool2d fractional_max_pool3d geqrf grid_sample hinge_embedding_loss
+_FULL = """adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d binary_cross_entropy binary_cross_entropy_with_logits
+    cdist cholesky cholesky_ex cholesky_inverse cholesky_solve cond cosine_embedding_loss cross_entropy ctc_loss eig
+    eigh eigvals eigvalsh fractional_max_pool2d fractional_max_pool3d geqrf grid_sample hinge_embedding_loss
     householder_product huber_loss inv inv_ex inverse kl_div l1_loss lstsq lu_solve margin_ranking_loss matrix_rank
     max_pool3d max_unpool1d max_unpool2d max_unpool3d mse_loss multi_margin_loss multilabel_margin_loss nanquantile
-    nll_loss orgqr ormqr pinverse poisson_nll_loss polar prod qr quantile smooth_l1_loss soft_margin_loss solve stft svd
-    svdvals tensorinv tensorsolve trace triangular_solve triplet_margin_loss view_as_complex
-    fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft"""
+    nll_loss orgqr ormqr pinverse poisson_nll_loss polar prod qr quantile smooth_l1_loss soft_margin_loss solve stft
+    svd svdvals tensorinv tensorsolve trace triangular_solve triplet_margin_loss view_as_complex fft ifft fft2 ifft2
+    fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft"""
 _WIDEST = "cat concat concatenate index_copy stack"
 LOW, FULL, WIDEST = range(3)
 _POLICIES = {name: policy for policy, names in enumerate((_LOW, _FULL, _WIDEST)) for name in names.split()}

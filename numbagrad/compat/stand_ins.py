@@ -13,6 +13,7 @@ from numbagrad.compat.unsupported import MEMBERS, Absent
 from numbagrad.core import overrides
 from numbagrad.core.device import CPU
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.creation.copying import target_of
 from numbagrad.ops.random.generator import Generator
 
 # In a module that is left out, any name that is written as a class's has a stand-in already.
@@ -65,7 +66,7 @@ def supply(module: str) -> None:
 
 def _description(name: str) -> type:
     """A class of settings for a feature that is left out, which libraries make in advance."""
-    return type(name, (), {"__init__": lambda self, *args, **kwargs: vars(self).update(kwargs, args=args)})
+    return type(name, (), {"__init__": lambda self, *args, **kwargs: self.__dict__.update(kwargs, args=args)})
 
 
 def _settings(package: str, **groups: object) -> ModuleType:
@@ -73,6 +74,12 @@ def _settings(package: str, **groups: object) -> ModuleType:
     module = sys.modules[f"numbagrad.{package}.config"] = ModuleType(f"numbagrad.{package}.config")
     vars(module).update(groups)
     return module
+
+
+def _parse_to(*args: object, **kwargs: object) -> tuple[object, ...]:
+    """What the arguments of `to` ask for: a device, a dtype, `non_blocking` and a memory format."""
+    dtype, device = target_of(args, kwargs)
+    return device, dtype, kwargs.get("non_blocking", any(x is True for x in args)), kwargs.get("memory_format")
 
 
 _PLACEMENTS: dict[str, object] = {name: _description(name) for name in ("Partial", "Replicate", "Shard")}
@@ -87,6 +94,7 @@ _VALUES: dict[str, dict[str, object]] = {
         "_get_accelerator": lambda: CPU,
         "_get_default_device": lambda: "cpu",
     },
+    "_C._nn": {"_parse_to": _parse_to},
     "_dynamo": {"config": _settings("_dynamo")},
     "_inductor": {"config": _settings("_inductor", triton=SimpleNamespace())},
     "distributed.constants": {"default_pg_timeout": datetime.timedelta(minutes=30)},
@@ -94,7 +102,7 @@ _VALUES: dict[str, dict[str, object]] = {
     "distributed.tensor.placement_types": _PLACEMENTS,
 }
 # Libraries reach these through their parents, with no import.
-_SUBMODULES = """_dynamo.exc _dynamo.utils _C._nn ao.quantization distributed.checkpoint.metadata distributed.fsdp.api
+_SUBMODULES = """_dynamo.exc _dynamo.utils ao.quantization distributed.checkpoint.metadata distributed.fsdp.api
     distributed.fsdp.wrap distributed.tensor.parallel fx.experimental fx.graph fx.graph_module fx.node fx.proxy"""
 _VALUES |= {path: {} for path in _SUBMODULES.split()}
 

@@ -49,7 +49,7 @@ FEATURES = {
     "ONNX": ("onnx", "", ""),
     "graph export": (
         "export fx _dynamo _inductor _subclasses _functorch _higher_order_ops _guards _custom_ops _prims_common "
-        "_jit_internal utils._sympy utils.flop_counter",
+        "_jit_internal utils._sympy",
         "",
         "",
     ),
@@ -61,7 +61,8 @@ FEATURES = {
     "sharded models or RPC": (
         "distributed.algorithms distributed.checkpoint distributed.device_mesh distributed.fsdp distributed.optim "
         "distributed.nn distributed.rpc distributed.tensor distributed._composable distributed._functional_collectives "
-        "distributed._tensor distributed._shard distributed.constants distributed.elastic distributed.launcher distributed.run futures",
+        "distributed._tensor distributed._shard distributed.constants distributed.elastic distributed.launcher "
+        "distributed.run futures",
         "",
         "",
     ),
@@ -89,7 +90,7 @@ class Absent(ModuleType):
         self.__spec__, self.__path__, self._feature = importlib.machinery.ModuleSpec(name, None), [], feature
         vars(self).update(MEMBERS.get(name, ()))
 
-    def __getattr__(self, name: str) -> "Absent":
+    def __getattr__(self, name: str) -> ModuleType:
         """A class has a stand-in too, as programs name them in annotations and in `isinstance`."""
         path = f"{self.__name__}.{name}"
         if path not in MEMBERS and not name.lstrip("_")[:1].isupper():

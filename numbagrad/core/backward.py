@@ -102,9 +102,8 @@ def _gradients(
             # Tangents pass only through the differentiable form of each rule.
             return {edge: grad.clone() for edge, grad in propagate(roots, grads, targets, retain_graph, True).items()}
     wanted = None if targets is None else {edge_to(target) for target in targets}
-    token = overrides.disabled.set(
-        overrides.ALL
-    )  # rules are written in public methods, but are not the program's calls
+    # Rules are written in public methods, but are not the program's calls.
+    token = overrides.disabled.set(overrides.ALL)
     try:
         found = sweep(list(map(edge_to, roots)), grads, wanted, retain_graph, create_graph, deliver)
     finally:

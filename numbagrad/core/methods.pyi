@@ -5,7 +5,7 @@
 from builtins import bool as _bool, float as _float, int as _int, type as _type
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbagrad.autograd.handles import RemovableHandle
-from numbagrad.core.device import DeviceLike, device as _device, layout as _layout, memory_format
+from numbagrad.core.device import DeviceLike, layout as _layout, memory_format
 from numbagrad.core.dtypes import dtype as _dtype
 from numbagrad.core.layout import Dims
 from numbagrad.core.tensor import Tensor
@@ -163,6 +163,8 @@ class TensorMethods:
         """`self / other`, element by element. See `div`."""
     def __xor__(self, other: TensorLike, /) -> Tensor:
         """`self ^ other`, element by element. See `bitwise_xor`."""
+    def _typed_storage(self, /) -> TypedStorage:
+        """Alias of `storage`. All the memory that this tensor is a view of, as elements of its dtype."""
     def abs(self, /, *, out: Tensor | None = None) -> Tensor:
         """The magnitude of each element. The gradient at 0 is 0."""
     def abs_(self, /) -> Tensor:
@@ -394,7 +396,7 @@ class TensorMethods:
     def cov(self, /, *, correction: _int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None, out: Tensor | None = None) -> Tensor:
         """The (v, v) covariances of v variables, from a (v, n) matrix of n observations. One variable gives a 0-d tensor."""
     def cpu(self, /, memory_format: memory_format | None = None) -> Tensor:
-        """This tensor, which is always on the CPU, or a copy if it is not in the given `memory_format`."""
+        """This tensor, or a copy if it is not in the given `memory_format`. A meta tensor raises."""
     def cross(self, /, other: Tensor, dim: _int | None = None, *, out: Tensor | None = None) -> Tensor:
         """The cross products of the 3-vectors along `dim`, by default the first axis of size 3. The others broadcast."""
     def cuda(self, /, device: DeviceLike = None, non_blocking: _bool = False, memory_format: memory_format | None = None) -> Tensor:
@@ -419,7 +421,6 @@ class TensorMethods:
         """The determinant of each square matrix: (..., n, n) gives (...). Its gradient is right at singular matrices too."""
     def detach_(self, /) -> Tensor:
         """Drop the tensor's history in place, leaving a leaf that needs no gradient. A view cannot be detached so."""
-    device: _device
     def diag(self, /, diagonal: _int = 0, *, out: Tensor | None = None) -> Tensor:
         """From a vector, a square matrix with it on a diagonal. From a matrix, a copy of that diagonal."""
     def diag_embed(self, /, offset: _int = 0, dim1: _int = -2, dim2: _int = -1, *, out: Tensor | None = None) -> Tensor:
@@ -534,6 +535,10 @@ class TensorMethods:
         """In-place `frac`. `input - trunc(input)`: the part after the point, with the element's sign."""
     def gather(self, /, dim: _int, index: Tensor, *, sparse_grad: _bool = False, out: Tensor | None = None) -> Tensor:
         """Pick elements along `dim`. For a matrix and dim 1, out[i, j] = input[i, index[i, j]]."""
+    def gcd(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The greatest common divisor of integers, which is never negative."""
+    def gcd_(self, /, other: Tensor) -> Tensor:
+        """In-place `gcd`. The greatest common divisor of integers, which is never negative."""
     def ge(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
         """A bool tensor of where `input >= other`. It is false where either is NaN."""
     def ge_(self, /, other: TensorLike) -> Tensor:
@@ -574,6 +579,18 @@ class TensorMethods:
         """`sqrt(input ** 2 + other ** 2)` of floats, without overflow in the squares."""
     def hypot_(self, /, other: Tensor) -> Tensor:
         """In-place `hypot`. `sqrt(input ** 2 + other ** 2)` of floats, without overflow in the squares."""
+    def i0(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The modified Bessel function of the first kind, of order 0."""
+    def i0_(self, /) -> Tensor:
+        """In-place `i0`. The modified Bessel function of the first kind, of order 0."""
+    def igamma(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """The regularised lower incomplete gamma function: the mass below `other` of a gamma variable of shape `input`."""
+    def igamma_(self, /, other: TensorLike) -> Tensor:
+        """In-place `igamma`. The regularised lower incomplete gamma function: the mass below `other` of a gamma variable of shape `input`."""
+    def igammac(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        """`1 - igamma(input, other)`, accurate in the upper tail."""
+    def igammac_(self, /, other: TensorLike) -> Tensor:
+        """In-place `igammac`. `1 - igamma(input, other)`, accurate in the upper tail."""
     def index_add(self, /, dim: _int, index: Tensor, source: Tensor, *, alpha: _float = 1, out: Tensor | None = None) -> Tensor:
         """A copy with `alpha` times slice i of `source` added to slice `index[i]`, along `dim`."""
     def index_add_(self, /, dim: _int, index: Tensor, source: Tensor, *, alpha: _float = 1) -> Tensor:
@@ -608,11 +625,13 @@ class TensorMethods:
         """Always False: no view is lazily conjugated or negated."""
     def is_contiguous(self, /, memory_format: memory_format = ...) -> _bool:
         """Whether the elements lie with no gaps in the order of `memory_format`, which by default is row-major."""
-    is_cpu: _bool
     is_cuda: _bool
+    def is_distributed(self, /) -> _bool:
+        """Alias of `is_inference`. Always False: `inference_mode` makes ordinary tensors, and none is spread over processes."""
     def is_floating_point(self, /) -> _bool:
         """Whether the dtype is float16, bfloat16, float32 or float64."""
-    is_meta: _bool
+    def is_inference(self, /) -> _bool:
+        """Always False: `inference_mode` makes ordinary tensors, and none is spread over processes."""
     is_mkldnn: _bool
     is_mps: _bool
     def is_neg(self, /) -> _bool:
@@ -656,6 +675,10 @@ class TensorMethods:
     def kthvalue(self, /, k: _int, dim: _int = -1, keepdim: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
         """(values, indices) of the `k`-th smallest element along `dim`. `k` counts from 1."""
     layout: _layout
+    def lcm(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The least common multiple of integers. It is 0 if either is."""
+    def lcm_(self, /, other: Tensor) -> Tensor:
+        """In-place `lcm`. The least common multiple of integers. It is 0 if either is."""
     def ldexp(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`input * 2 ** other`, as floats."""
     def ldexp_(self, /, other: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextvars import ContextVar
 from types import FunctionType
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from numbagrad.core import meta, observer
 from numbagrad.core.tensor import Parameter, Tensor, recast
@@ -14,7 +14,8 @@ from numbagrad.runtime import abi
 from numbagrad.runtime.abi import modes
 from numbagrad.runtime.overridable import Function, overridable
 
-Arguments, Keywords = tuple[Any, ...], dict[str, Any]
+Arguments: TypeAlias = tuple[Any, ...]
+Keywords: TypeAlias = dict[str, Any]
 NONE, SUBCLASSES, ALL = range(3)
 disabled = ContextVar("disabled", default=NONE)  # which overrides are passed over
 
@@ -124,12 +125,14 @@ def _converted(result: object, cls: type[Tensor]) -> object:
 
 
 def is_overriding(cls: type) -> bool:
-    """Whether a class has a `__torch_function__` of its own."""
+    """Whether a class has a `__torch_function__` of its own. Those of PyTorch's tensors are for PyTorch's functions."""
     hook = getattr(cls, "__torch_function__", None)
-    return hook is not None and getattr(hook, "__func__", hook) not in (default_hook, disabled_hook)
+    if hook is None or getattr(hook, "__func__", hook) in (default_hook, disabled_hook):
+        return False
+    return all(base.__module__ != "torch._C" for base in cls.__mro__)
 
 
-def overriding(values: Iterable[object]) -> list[Any]:
+def overriding(values: Iterable[Any]) -> list[Any]:
     """One value of each class that overrides, in order, but with a subclass before its base. Lists are opened."""
     found: list[object] = []
     for value in [x for given in values for x in (given if type(given) in (list, tuple) else (given,))]:
@@ -193,11 +196,17 @@ def _offer_accessors(cls: type[Tensor], **kwargs: object) -> None:
     """Properties, and methods such as `size`, are too quick to check. So only an overriding subclass does."""
     super(Tensor, cls).__init_subclass__(**kwargs)
     for name, member in vars(Tensor).items() if is_overriding(cls) else ():
-        if (name[0] != "_" or name == "__len__") and inspect.getattr_static(cls, name) is member:
+        if (
+            (name[0] != "_" or name == "__len__")
+            and name != "as_subclass"
+            and inspect.getattr_static(cls, name) is member
+        ):
             if type(member) is FunctionType:
                 setattr(cls, name, _offered(member))
             elif type(member) is property:
-                setattr(cls, name, property(*map(_offered, (member.__get__, member.__set__, member.__delete__))))
+                setattr(
+                    cls, name, property(_offered(member.__get__), _offered(member.__set__), _offered(member.__delete__))
+                )
 
 
 def publish(namespace: MutableMapping[str, Any], names: Iterable[str] | Mapping[str, object]) -> None:

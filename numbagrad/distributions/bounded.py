@@ -11,7 +11,7 @@ from numbagrad.distributions.distribution import Sizes
 from numbagrad.distributions.families import Trials
 from numbagrad.distributions.normal import Normal
 from numbagrad.distributions.transformed_distribution import TransformedDistribution
-from numbagrad.distributions.transforms import AffineTransform, PowerTransform, StickBreakingTransform
+from numbagrad.distributions.transforms import AffineTransform, PowerTransform, StickBreakingTransform, Transform
 from numbagrad.distributions.uniform import Uniform
 from numbagrad.distributions.utils import broadcast_all
 
@@ -26,7 +26,7 @@ class Kumaraswamy(TransformedDistribution):
         self, concentration1: Tensor | float, concentration0: Tensor | float, validate_args: bool | None = None
     ) -> None:
         a, b = self.concentration1, self.concentration0 = broadcast_all(concentration1, concentration0)
-        steps = [PowerTransform(1 / b), AffineTransform(1.0, -1.0), PowerTransform(1 / a)]
+        steps: list[Transform] = [PowerTransform(1 / b), AffineTransform(1.0, -1.0), PowerTransform(1 / a)]
         super().__init__(Uniform(numbagrad.zeros_like(a), 1.0, False), steps, validate_args)
 
     def _moment(self, order: int) -> Tensor:

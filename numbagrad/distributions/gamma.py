@@ -42,6 +42,9 @@ class Gamma(Distribution):
         shape, value = self.concentration, self._checked(numbagrad.as_tensor(value, dtype=self.rate.dtype))
         return shape.xlogy(self.rate) + (shape - 1).xlogy(value) - self.rate * value - shape.lgamma()
 
+    def cdf(self, value: Tensor) -> Tensor:
+        return self.concentration.igamma(self.rate * self._checked(value))
+
     def entropy(self) -> Tensor:
         shape = self.concentration
         return shape - self.rate.log() + shape.lgamma() + (1 - shape) * shape.digamma()

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import numbagrad
 from numbagrad import linalg
 from numbagrad.core.tensor import Tensor
@@ -102,7 +104,8 @@ def _categoricals(p: Categorical, q: Categorical) -> Tensor:
 
 @register_kl(Bernoulli, Bernoulli)
 def _bernoullis(p: Trials, q: Trials) -> Tensor:
-    ones = _outcome_kl.call(p.probs, logsigmoid(p.logits), q.probs, logsigmoid(q.logits))
+    # The logits are copied because PyTorch's graph does not keep them, so a program may overwrite them.
+    ones = _outcome_kl.call(p.probs, logsigmoid(p.logits.clone()), q.probs, logsigmoid(q.logits.clone()))
     return ones + _outcome_kl.call(1 - p.probs, logsigmoid(-p.logits), 1 - q.probs, logsigmoid(-q.logits))
 
 
@@ -167,8 +170,8 @@ def _uniforms(p: Uniform, q: Uniform) -> Tensor:
 
 @register_kl(Gumbel, Gumbel)
 def _gumbels(p: Gumbel, q: Gumbel) -> Tensor:
-    decay = ((q.loc - p.loc) / q.scale + (1 + p.scale / q.scale).lgamma()).exp()
-    return (p.mean - q.loc) / q.scale + decay + q.scale.log() - p.entropy()
+    ratio, gap = p.scale / q.scale, q.loc / q.scale - p.loc / q.scale
+    return (gap + (1 + ratio).lgamma()).exp() - gap + np.euler_gamma * (ratio - 1) - ratio.log() - 1
 
 
 @register_kl(Pareto, Pareto)

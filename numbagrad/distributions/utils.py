@@ -75,7 +75,7 @@ def side_of_triangle(count: int, diag: int) -> int:
 
 def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
     """The elements of each square matrix on and below its diagonal `diag`, row by row."""
-    return mat[..., *numbagrad.tril_indices(*mat.shape[-2:], diag)]
+    return mat[..., *numbagrad.tril_indices(mat.shape[-2], mat.shape[-1], diag)]
 
 
 def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:

@@ -16,7 +16,7 @@ def _log_modified_bessel_fn(x: Tensor, order: int = 0) -> Tensor:
 
 
 class VonMises(Centred):
-    """Over angles, with density proportional to `exp(concentration * cos(x - loc))`. Its variance is the circular one."""
+    """Over angles, with density proportional to `exp(concentration * cos(x - loc))`. Its variance is circular."""
 
     arg_constraints = {"loc": constraints.real, "concentration": constraints.positive}
     support = constraints.real

@@ -74,7 +74,9 @@ def publish_as(names: str, value: Any, *, method: bool = True, function: bool = 
             FUNCTIONS[name] = overridable(named)
         if method:
             member = method_form(named) if is_function else named
-            METHODS[name] = overridable(member, Method) if callable(member) and name not in _NEVER_OVERRIDDEN else member
+            METHODS[name] = (
+                overridable(member, Method) if callable(member) and name not in _NEVER_OVERRIDDEN else member
+            )
             setattr(Tensor, name, METHODS[name])
 
 

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from numbagrad.runtime import abi
 
@@ -59,4 +59,4 @@ def native_class(
 
 def freeze(cls: type) -> None:
     """Allow no more changes to a class, after which the interpreter may specialise for it."""
-    ctypes.c_ulong.from_address(id(cls) + (CLASS.fields or {})["flags"][1]).value |= IMMUTABLE
+    ctypes.c_ulong.from_address(id(cls) + cast(Any, CLASS.fields)["flags"][1]).value |= IMMUTABLE

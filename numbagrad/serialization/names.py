@@ -143,9 +143,12 @@ def find_counterpart(module: str, name: str) -> object:
     for depth in range(len(path), -1, -1):
         package = ".".join(["numbagrad" if root == "torch" else "numbagrad.vision", *path[:depth]])
         try:
-            return operator.attrgetter(member)(importlib.import_module(package))
+            found = operator.attrgetter(member)(importlib.import_module(package))
         except unsupported.Unsupported:  # so `nn.quantized.Linear` must not be taken for `nn.Linear`
             break
         except (ImportError, AttributeError):
             continue
+        if isinstance(found, unsupported.Absent):
+            break
+        return found
     raise CheckpointError(f"it holds a {module}.{name}, which numbagrad does not have")

@@ -140,7 +140,8 @@ class _Build:
         return SUPPORTED_NODES[self.type].unflatten(children, self.context)
 
 
-class TreeSpec(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class TreeSpec:
     """A tree without its leaves."""
 
     structure: Any = None  # a `trees.Structure` of `_Build`s
@@ -158,7 +159,7 @@ class TreeSpec(NamedTuple):
     @property
     def children(self) -> tuple["TreeSpec", ...]:
         """The specs of what the outermost container holds."""
-        return tuple(map(TreeSpec, self.structure[1])) if self.structure else ()
+        return tuple(TreeSpec(part) for part in self.structure[1]) if self.structure else ()
 
     children_specs = children
 

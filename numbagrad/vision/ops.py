@@ -56,8 +56,8 @@ def roi_align(
 ) -> Tensor:
     """Each box of the images, cut into `output_size` bins that are the means of bilinear samples.
 
-    `boxes` has a row (image, x1, y1, x2, y2) for each, or is a list of each image's boxes. `spatial_scale` takes them to
-    pixels, which `aligned` shifts by a half. A bin has `sampling_ratio` samples a side, by default one for each pixel.
+    `boxes` has a row (image, x1, y1, x2, y2) for each, or is a list of each image's boxes. `spatial_scale` takes them
+    to pixels, which `aligned` shifts by a half. A bin has `sampling_ratio` samples a side, by default one a pixel.
     """
     if not isinstance(boxes, Tensor):
         boxes = numbagrad.cat([numbagrad.cat([x.new_full((len(x), 1), i), x], 1) for i, x in enumerate(boxes)])

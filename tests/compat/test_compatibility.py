@@ -1,6 +1,6 @@
 """docs/compatibility.md is true."""
 
-import importlib
+import importlib.metadata
 import operator
 import re
 from pathlib import Path
@@ -44,6 +44,11 @@ def outcome(library, code):
 def test_what_is_outside_says_so(code):
     with pytest.raises(NotImplementedError, match="support"):
         evaluate(numbagrad, code)
+
+
+def test_the_libraries_are_listed_at_the_versions_that_are_tested():
+    listed = dict(re.findall(r"^\| (\S+) \| ([\d.]+) \|", SECTIONS["Libraries"], re.MULTILINE))
+    assert len(listed) > 10 and listed == {name: importlib.metadata.version(name) for name in listed}
 
 
 DTYPES = {name for name, value in vars(torch).items() if isinstance(value, torch.dtype)}

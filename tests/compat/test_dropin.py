@@ -63,7 +63,10 @@ def test_workers_get_the_alias_too():
 
 
 def test_a_module_runs():
-    assert "torch 2.13.0+numbagrad" in run("-m", "timeit", "-n1", "import torch; print(torch.__name__, torch.__version__)").stdout
+    assert (
+        "torch 2.13.0+numbagrad"
+        in run("-m", "timeit", "-n1", "import torch; print(torch.__name__, torch.__version__)").stdout
+    )
 
 
 def test_our_own_vision_serves_where_torchvision_is_not_installed(tmp_path):

@@ -47,7 +47,17 @@ def test_wide_unsigned_integers(name):
     agree(program, 0)
     x = numbagrad.tensor(array[::-1])
     assert [y.tolist() for y in (x // 7, x % 7, x.sort()[0], x.max(), x.argmin(), x.unique(), x >> 1, x > 2)] == [
-        y.tolist() for y in (array[::-1] // 7, array[::-1] % 7, array, array[2], np.int8(2), array, array[::-1] >> 1, array[::-1] > 2)
+        y.tolist()
+        for y in (
+            array[::-1] // 7,
+            array[::-1] % 7,
+            array,
+            array[2],
+            np.int8(2),
+            array,
+            array[::-1] >> 1,
+            array[::-1] > 2,
+        )
     ]
 
 

@@ -7,7 +7,7 @@ import pickle
 import pytest
 
 import numbagrad
-from tests.oracle import LIBRARIES, agree, both_raise, gradients, normal
+from tests.oracle import LIBRARIES, agree, both_raise, normal
 
 
 def logging_subclass(t, log):
@@ -63,7 +63,8 @@ def test_gradients_pass_through_and_the_backward_pass_is_not_seen():
         x = leaf.as_subclass(logging_subclass(t, log))
         loss = (x * x).sin().sum().as_subclass(t.Tensor)
         log.clear()
-        return gradients(t, loss, [leaf]), len(log)
+        loss.backward()
+        return leaf.grad, len(log)
 
     agree(program)
 
@@ -128,7 +129,8 @@ def test_a_function_of_ones_own_can_be_overridden():
     def program(t):
         log = []
         twice = t.overrides.wrap_torch_function(lambda x: (x,))(lambda x: x + x)
-        return twice(t.ones(1).as_subclass(logging_subclass(t, log))).as_subclass(t.Tensor).item(), log
+        result = twice(t.ones(1).as_subclass(logging_subclass(t, log)))
+        return list(log), result.item()
 
     same(program)
 

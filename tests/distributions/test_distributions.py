@@ -186,6 +186,8 @@ PAIRS += [(name, name) for name in MAKERS if "-" in name and name.startswith(("B
 def test_kl_divergence(first, second):
     def program(t):
         (p, ours), (q, theirs) = made(t, first), made(t, second, seed=5)
+        if (first, second) == ("LowRankMultivariateNormal", "MultivariateNormal"):  # PyTorch's does not broadcast
+            p = type(p)(p.loc, p.cov_factor, p.cov_diag[0])
         divergence = t.distributions.kl_divergence(p, q)
         return divergence, gradients(t, divergence, ours + theirs) if divergence.isfinite().all() else ()
 

@@ -138,6 +138,22 @@ def test_gamma_functions(dtype):
     assert_within(8, ours("lgamma", negative), lgamma(negative), negative, least=16)
 
 
+@pytest.mark.parametrize("name", ["i0e", "i1e", "k0e", "k1e"])
+def test_scaled_bessel_functions(name, dtype):
+    x = np.concatenate([np.geomspace(1e-20, 1e30, 500), np.linspace(0.01, 30, 500)]).astype(dtype)
+    function = getattr(numbagrad.special, name if name[0] == "i" else f"scaled_modified_bessel_{name[:2]}")
+    exact = getattr(scipy.special, name)(x.astype(np.float64))
+    np.testing.assert_allclose(function(numbagrad.from_numpy(x)), exact, rtol=32 * np.finfo(dtype).eps)
+
+
+def test_incomplete_gamma_and_zeta_far_from_1():
+    a = np.geomspace(1e-2, 1e5, 40)[:, None]
+    x = abs(a + np.linspace(-6, 9, 31) * np.sqrt(a))
+    for name, first in {"gammainc": a, "gammaincc": a, "zeta": 1 + np.sqrt(a) / 10}.items():
+        got = getattr(numbagrad.special, name)(numbagrad.from_numpy(first), numbagrad.from_numpy(x))
+        np.testing.assert_allclose(got, getattr(scipy.special, name)(first, x), rtol=1e-10)
+
+
 def test_ndtri_reaches_the_far_tail(dtype):
     p = arguments(dtype, COUNT // 10)
     exact = scipy.special.ndtri(p.astype(np.float64))

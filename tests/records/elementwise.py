@@ -1,3 +1,5 @@
+import operator
+
 from tests.records import COLUMNS, MASK, MATRIX, POSITIVE, ROW, Input, Record, function
 
 UNIT, PROBABILITY = Input(low=-0.9, high=0.9), Input(low=0.05, high=0.95)
@@ -53,7 +55,20 @@ RECORDS = [
     *each("log log2 log10 log1p sqrt rsqrt reciprocal acosh", POSITIVE),
     *each("tan asin acos atanh erfinv", UNIT),
     *each("logit special.ndtri special.entr", PROBABILITY),
-    *each("ndtr log_ndtr erfcx", prefix="special."),
+    *each("ndtr log_ndtr erfcx i0 i0e i1 i1e", prefix="special."),
+    *each("j0 j1 y0 y1", POSITIVE, prefix="special.bessel_", order=0),
+    *each("i0 i1 k0 k1", POSITIVE, prefix="special.modified_bessel_", order=0),
+    *each(
+        "scaled_modified_bessel_k0 scaled_modified_bessel_k1 spherical_bessel_j0", POSITIVE, prefix="special.", order=0
+    ),
+    *each("chebyshev_polynomial_t chebyshev_polynomial_u", UNIT, COUNTS, prefix="special.", order=0),
+    *each("hermite_polynomial_h hermite_polynomial_he", UNIT, Input(low=0, high=5), prefix="special.", order=0),
+    *each("laguerre_polynomial_l legendre_polynomial_p", UNIT, COUNTS, prefix="special.", order=0),
+    *[
+        Record(name, lambda t, x, name=name: operator.attrgetter(name)(t)(t.full_like(x, 2.5), x), (POSITIVE,))
+        for name in ("igamma", "igammac", "special.zeta")
+    ],
+    *each("gcd lcm", INTEGERS, COUNTS, order=0),
     # PyTorch's trigamma has only eight digits at smaller arguments.
     *each("lgamma digamma", Input(low=4.0, high=12.0)),
     *map(

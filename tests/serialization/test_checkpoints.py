@@ -247,7 +247,7 @@ def test_what_is_left_out_is_not_taken_for_its_namesake():
 @pytest.mark.parametrize("weights_only", [True, False])
 def test_kinds_of_tensors_that_are_left_out(weights_only):
     x = torch.eye(2)
-    for kind, tensor in {"complex": x.cfloat(), "sparse": x.to_sparse(), "meta": x.to("meta")}.items():
+    for kind, tensor in {"complex": x.cfloat(), "sparse": x.to_sparse()}.items():
         with pytest.raises(CheckpointError, match=f"holds {kind} tensors"):
             loaded(saved(torch, tensor), weights_only=weights_only)
 

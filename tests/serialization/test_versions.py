@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import numbagrad as ng
+from numbagrad.compat import hints
 from tests.oracle import assert_same
 from tests.serialization.version_1.make import HERE, NAMESPACES, observe, references, things
 
@@ -39,7 +40,8 @@ def test_every_function_and_class_that_version_1_could_name():
     for (space, name), pickled in pickle.loads(lzma.decompress((HERE / "references.pickle.xz").read_bytes())).items():
         loaded, current = pickle.loads(pickled), getattr(NAMESPACES[space], name)
         # An alias was pickled as the function that it stands for.
-        assert loaded is current or loaded is current.__wrapped__, (space, name)
+        # So was a question that always had one answer, such as whether autocast is on.
+        assert loaded in (current, getattr(current, "__wrapped__", None), hints.no, hints.ignored), (space, name)
 
 
 def modules_in(value):

@@ -1,4 +1,4 @@
-"""`vision.ops` and `vision.io`. torchvision's compiled code is not at hand, so its Python and Pillow are the oracles."""
+"""`vision.ops` and `vision.io`. torchvision's compiled code is not at hand: its Python and Pillow are the oracles."""
 
 import functools
 import io

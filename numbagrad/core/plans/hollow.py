@@ -19,7 +19,7 @@ def for_planner(operand: Operand) -> Operand:
 
 
 def _moved(ref: T) -> T:
-    return ref._replace(layout=on_meta(ref.layout)) if isinstance(ref, Ref) else ref  # type: ignore[return-value]
+    return ref._replace(layout=on_meta(ref.layout)) if isinstance(ref, Ref) else ref
 
 
 def hollowed(plan: Plan, given: list[Operand]) -> Runnable:

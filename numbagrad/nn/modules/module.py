@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numbagrad
 from numbagrad.core import dtypes
-from numbagrad.core.device import DeviceLike, device, memory_format
+from numbagrad.core.device import DeviceLike, memory_format
 from numbagrad.core.modes import no_grad
 from numbagrad.core.tensor import Parameter, Tensor
 from numbagrad.nn.modules.hooks import (
@@ -26,6 +26,7 @@ from numbagrad.nn.modules.hooks import (
 from numbagrad.nn.modules.members import TABLES, check_new, make_room
 from numbagrad.nn.modules.state import STATE_HOOKS, State, _IncompatibleKeys, _WrappedHook  # noqa: F401
 from numbagrad.nn.parameter import Buffer
+from numbagrad.ops.creation.copying import target_of
 from numbagrad.runtime import shortcuts
 from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
 
@@ -331,7 +332,7 @@ class Module(State):
         A dtype must be floating point, and applies only to the tensors that are. `memory_format` applies to those with
         4 or 5 axes. Parameters keep their identity, so an optimizer that holds them keeps working.
         """
-        dtype, place = _target_of(args, kwargs)
+        dtype, place = target_of(args, kwargs)
         if dtype and not dtype.is_floating_point:
             raise TypeError(f"Module.to converts only to floating-point dtypes, and {dtype} is not one")
 
@@ -441,14 +442,6 @@ def outline(module: Module, children: list[str]) -> str:
         return f"{module._get_name()}({''.join(settings)})"
     body = "\n".join(settings + children).replace("\n", "\n  ")
     return f"{module._get_name()}(\n  {body}\n)"
-
-
-def _target_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dtypes.dtype | None, DeviceLike]:
-    """The dtype and the device that these arguments of `Tensor.to` ask for, if any."""
-    probes = [numbagrad.empty(0, dtype=start, device="cpu") for start in (dtypes.bool, dtypes.uint8)]
-    first, second = (probe.to(*args, **kwargs) for probe in probes)
-    places = [x for x in (*args, *kwargs.values()) if isinstance(x, str | device | Tensor)]
-    return first.dtype if first.dtype is second.dtype else None, first.device if places else None
 
 
 def _floats_to(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:

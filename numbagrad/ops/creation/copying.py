@@ -1,5 +1,7 @@
 """Copies, fills and changes of dtype."""
 
+from typing import Any
+
 from numbagrad.core import dtypes, meta
 from numbagrad.core.device import (
     CHANNELS_LAST,
@@ -228,3 +230,11 @@ def zero_(self: Tensor) -> Tensor:
 
 
 publish_as("zero_", zero_)
+
+
+def target_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dtypes.dtype | None, DeviceLike]:
+    """The dtype and the device that these arguments of `Tensor.to` ask for, if any."""
+    probes = [Tensor().to(CPU, start) for start in (dtypes.bool, dtypes.uint8)]
+    first, second = (probe.to(*args, **kwargs) for probe in probes)
+    places = [x for x in (*args, *kwargs.values()) if isinstance(x, str | device | Tensor)]
+    return first.dtype if first.dtype is second.dtype else None, first.device if places else None

@@ -14,7 +14,7 @@ from numbagrad.ops.registry import method, op, publish_as
 
 _MAX_POLYGAMMA = 170  # beyond this, n! overflows float64
 # For the functions that only `numbagrad.special` has.
-_special_only = functools.partial(elementwise, to_float=True, function=False, method=False, inplace=False)
+special_only = functools.partial(elementwise, to_float=True, function=False, method=False, inplace=False)
 
 
 @elementwise(to_float=True)
@@ -169,13 +169,13 @@ def lgamma(input: Expr) -> Expr:
     return special.lgamma(input)
 
 
-@_special_only()
+@special_only()
 def erfcx(input: Expr) -> Expr:
     """`exp(input ** 2) * erfc(input)`, accurate for large inputs, where the factors overflow and underflow."""
     return special.erfcx(input)
 
 
-@_special_only(copied=(0,))
+@special_only(copied=(0,))
 def ndtr(input: Expr) -> Expr:
     """The probability that a standard normal variable is below each element.
 
@@ -185,19 +185,19 @@ def ndtr(input: Expr) -> Expr:
     return special.ndtr(input)
 
 
-@_special_only()
+@special_only()
 def ndtri(input: Expr) -> Expr:
     """The standard normal quantile of each probability: the inverse of `ndtr`."""
     return special.ndtri(input)
 
 
-@_special_only()
+@special_only()
 def log_ndtr(input: Expr) -> Expr:
     """`log(ndtr(input))`, accurate far into the lower tail, where `ndtr` underflows."""
     return special.log_ndtr(input)
 
 
-@_special_only()
+@special_only()
 def entr(input: Expr) -> Expr:
     """`-input * log(input)`, a probability's term in an entropy. It is 0 at 0, and -inf below."""
     return special.entr(input)
@@ -293,7 +293,7 @@ def xlogy(input: Expr, other: Expr) -> Expr:
     return _xlogy(input, other)
 
 
-@_special_only(numbers=(0, 1), bare=False)
+@special_only(numbers=(0, 1), bare=False)
 def xlog1py(input: Expr, other: Expr) -> Expr:
     """`input * log1p(other)`, but 0 where `input` is 0, unless `other` is NaN."""
     return _xlog1py(input, other)

@@ -36,6 +36,8 @@ def _key(x: Expr, descending: bool) -> Expr:
         x = cast(x, name.replace("int", "float"))
         magnitude = bitcast(abs(x), name)
         x = where(isnan(x), highest_key(x), where(x < 0, -magnitude, magnitude))
+    elif x.dtype == f"u{name}":
+        x = cast(x, name) ^ ~highest_key(x)
     return ~cast(x, name) if descending else cast(x, name)
 
 
