@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from numbagrad import autograd, nn, ops
 from numbagrad.autograd import is_anomaly_enabled
+from numbagrad.autograd.batching.mapping import vmap
 from numbagrad.compat import amp, cuda, module_paths, old_pickles, spellings, stand_ins, unsupported
 from numbagrad.compat.amp import (
     GradScaler,
@@ -50,6 +51,8 @@ from numbagrad.core.dtypes import (
     bfloat16,
     bool,
     can_cast,
+    complex64,
+    complex128,
     dtype,
     float16,
     float32,
@@ -97,6 +100,7 @@ from numbagrad.ops.interop.type_queries import (
 )
 from numbagrad.ops.random.generator import Generator
 from numbagrad.ops.registry import FUNCTIONS as _FUNCTIONS
+from numbagrad.ops.sparse.building import rebuild as _rebuild_sparse
 from numbagrad.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from numbagrad.runtime.threads import get_num_threads, set_num_threads
 from numbagrad.version import __version__
@@ -116,6 +120,7 @@ else:
     del ops  # the name is for `library`'s operators. The package is still there to import from
 
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
+cfloat, cdouble = complex64, complex128
 newaxis, legacy_contiguous_format = None, contiguous_format
 
 module_paths.also_as("numbagrad.autograd", "anomaly_mode grad_mode")
@@ -123,6 +128,7 @@ module_paths.also_as("numbagrad.nn.parallel", "data_parallel distributed")
 module_paths.also_as("numbagrad", "functional")
 
 _rebuild_tensor.__module__, _rebuild_tensor.__qualname__ = __name__, "_rebuild_tensor"  # as every pickled tensor has it
+_rebuild_sparse.__module__, _rebuild_sparse.__qualname__ = __name__, "_rebuild_sparse"
 module_paths.publish(__name__)
 stand_ins.supply(__name__)
 _PUBLISHED = "nn.parameter nn.functional nn.utils autograd autograd.graph amp cuda.amp utils.hooks"

@@ -2,17 +2,30 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
-from numbagrad.autograd.transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
+from numbagrad.autograd.batching.mapping import vmap
+from numbagrad.autograd.transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, linearize, vjp
 from numbagrad.autograd.trees import as_tuple
-from numbagrad.compat.unsupported import Unsupported
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.module import Module
+from numbagrad.ops.shape.concatenate import stack
 
 __effects__ = "guarded"
 
-__all__ = ["functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "vjp"]
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "linearize",
+    "stack_module_state",
+    "vjp",
+    "vmap",
+]
 
 
 def functional_call(
@@ -76,7 +89,20 @@ def _tied(own: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, T
     return {name: replacements[id(tensor)] for name, tensor in own.items() if id(tensor) in replacements}
 
 
-def __getattr__(name: str) -> NoReturn:
-    if name == "vmap":
-        raise Unsupported(f"{__name__}.{name}", "vmap")
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The parameters and the buffers of like modules, by name, each stacked along a new first dim.
+
+    They are new leaves. `vmap` over `functional_call` then runs the modules as one ensemble.
+    """
+    if not models or len({(type(model), model.training) for model in models}) > 1:
+        raise RuntimeError("stack_module_state needs one module or more, of one class, and all training or all not")
+    return _stacked([dict(x.named_parameters()) for x in models]), _stacked([dict(x.named_buffers()) for x in models])
+
+
+def _stacked(states: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    result = {}
+    for name, first in states[0].items():
+        if any(state[name].requires_grad != first.requires_grad for state in states):
+            raise RuntimeError(f"stack_module_state: {name} must require grad in all the modules, or in none")
+        result[name] = stack([state[name].detach() for state in states]).requires_grad_(first.requires_grad)
+    return result

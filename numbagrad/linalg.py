@@ -9,23 +9,28 @@ from numbagrad.core.layout import Dims
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.introspection import renamed
 from numbagrad.ops.linalg import products
-from numbagrad.ops.linalg.decompositions import eigh, eigvalsh, qr, svd, svdvals
+from numbagrad.ops.linalg.decompositions import eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
+from numbagrad.ops.linalg.householder import householder_product
 from numbagrad.ops.linalg.lapack import LinAlgError, check_matrices, per_matrix
 from numbagrad.ops.linalg.least_squares import lstsq, matrix_rank, pinv
+from numbagrad.ops.linalg.lu import lu, lu_factor, lu_factor_ex, lu_solve
 from numbagrad.ops.linalg.matmul import matmul
 from numbagrad.ops.linalg.matrix_functions import matrix_exp, matrix_power
 from numbagrad.ops.linalg.solvers import (
     cholesky,
     cholesky_ex,
     det,
+    inv_ex,
     inverse,
     slogdet,
     solve,
+    solve_ex,
     solve_triangular,
     unchecked_inverse,
 )
 from numbagrad.ops.reduce import norms
 from numbagrad.ops.registry import with_common_keywords
+from numbagrad.ops.shape.concatenate import cat
 
 __effects__ = "guarded"
 
@@ -37,10 +42,18 @@ __all__ = [
     "cross",
     "det",
     "diagonal",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
+    "householder_product",
     "inv",
+    "inv_ex",
     "lstsq",
+    "lu",
+    "lu_factor",
+    "lu_factor_ex",
+    "lu_solve",
     "matmul",
     "matrix_exp",
     "matrix_norm",
@@ -52,9 +65,13 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_ex",
     "solve_triangular",
     "svd",
     "svdvals",
+    "tensorinv",
+    "tensorsolve",
+    "vander",
     "vecdot",
     "vector_norm",
 ]
@@ -97,7 +114,7 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """
     check_matrices("cond", A, square=p not in (None, 2, -2))
     if not A.numel():
-        return A.new_zeros(A.shape[:-2])
+        return A.real.new_zeros(A.shape[:-2])
     if p is None or p in (2, -2):
         values = svdvals(A)
         return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
@@ -109,9 +126,10 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
 
 @with_common_keywords
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-    """(x * y).sum(dim): the dot products of the vectors along `dim`, after broadcasting."""
-    if x.dtype is not y.dtype or not x.dtype.is_floating_point:
+    """(x.conj() * y).sum(dim): the dot products of the vectors along `dim`, after broadcasting."""
+    if x.dtype is not y.dtype or not x.dtype.is_inexact:
         raise RuntimeError(f"linalg.vecdot: expected one floating point dtype, but got {x.dtype} and {y.dtype}")
+    x = x.conj()
     return products.dot(x, y) if x.ndim == y.ndim == 1 and dim in (0, -1) else (x * y).sum(dim)
 
 
@@ -139,6 +157,34 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
         i = max(range(1, len(chain)), key=lambda i: len(chain[i]))
         chain[i - 1 : i + 1] = [chain[i - 1] @ chain[i]]
     return chain[0]
+
+
+@with_common_keywords
+def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
+    """The inverse of A as a matrix whose rows are its first `ind` dims. The result has the other dims first."""
+    rows, columns = A.shape[:ind], A.shape[ind:]
+    if ind <= 0 or rows.numel() != columns.numel():
+        raise RuntimeError(f"linalg.tensorinv: ind={ind} does not cut the shape {list(A.shape)} into a square matrix")
+    return inverse(A.reshape(rows.numel(), columns.numel())).reshape(columns + rows)
+
+
+@with_common_keywords
+def tensorsolve(A: Tensor, B: Tensor, dims: Sequence[int] | None = None) -> Tensor:
+    """X with `tensordot(A, X, X.ndim) == B`. Any `dims` of A are first moved to its end."""
+    A = A.movedim(tuple(dims), tuple(range(-len(dims), 0))) if dims else A
+    shape = A.shape[B.ndim :]
+    if shape.numel() != B.numel() or A.numel() != B.numel() ** 2:
+        raise RuntimeError(f"linalg.tensorsolve: A {list(A.shape)} and B {list(B.shape)} make no square system")
+    return solve(A.reshape(B.numel(), B.numel()), B.reshape(-1)).reshape(shape)
+
+
+def vander(x: Tensor, *, N: int | None = None) -> Tensor:
+    """For each vector of a batch, the matrix whose columns are its powers from 0 to N - 1. By default it is square."""
+    x = x if x.ndim else x.view(1)
+    if (count := x.shape[-1] if N is None else N) < 2:
+        raise RuntimeError(f"linalg.vander: N must be greater than 1, but is {count}")
+    powers = x.unsqueeze(-1).expand(*x.shape, count - 1).cumprod(-1)
+    return cat([powers.new_ones((*x.shape, 1)), powers], -1)
 
 
 inv = renamed(inverse, "inv", module=__name__)

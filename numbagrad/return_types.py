@@ -90,6 +90,57 @@ class LegacySVD(NamedTuple):
     V: "Tensor"
 
 
+class InverseAndInfo(NamedTuple):
+    """What `linalg.inv_ex` returns."""
+
+    inverse: "Tensor"
+    info: "Tensor"
+
+
+class ResultAndInfo(NamedTuple):
+    """What `linalg.solve_ex` returns."""
+
+    result: "Tensor"
+    info: "Tensor"
+
+
+class PackedLU(NamedTuple):
+    """What `linalg.lu_factor` returns."""
+
+    LU: "Tensor"
+    pivots: "Tensor"
+
+
+class PackedLUAndInfo(NamedTuple):
+    """What `linalg.lu_factor_ex` returns."""
+
+    LU: "Tensor"
+    pivots: "Tensor"
+    info: "Tensor"
+
+
+class PLU(NamedTuple):
+    """What `linalg.lu` returns."""
+
+    P: "Tensor"
+    L: "Tensor"
+    U: "Tensor"
+
+
+class Reflectors(NamedTuple):
+    """What `geqrf` returns."""
+
+    a: "Tensor"
+    tau: "Tensor"
+
+
+class MantissaAndExponent(NamedTuple):
+    """What `frexp` returns."""
+
+    mantissa: "Tensor"
+    exponent: "Tensor"
+
+
 def _repr(self: NamedTuple) -> str:
     fields = ",\n".join(f"{name}={value!r}" for name, value in zip(self._fields, self, strict=True))
     return f"torch.return_types.{type(self).__name__}(\n{fields})"

@@ -19,7 +19,7 @@ _TOLERANCES = {
     dtypes.float32: (1.3e-6, 1e-5),
     dtypes.float64: (1e-7, 1e-7),
 }
-_NUMBERS = (bool, int, float, np.generic)
+_NUMBERS = (bool, int, float, complex, np.generic)
 
 
 def _is_sequence(value: object) -> bool:
@@ -62,13 +62,13 @@ def _values(tensor: Tensor) -> NDArray[Any]:
 
 def _value_mismatch(actual: Tensor, expected: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
     a, b = _values(actual), _values(expected)
-    exact = a.dtype.kind != "f" and not rtol and not atol
+    exact = a.dtype.kind not in "fc" and not rtol and not atol
     wrong = a != b if exact else ~np.isclose(a, b, rtol, atol, equal_nan)
     if not wrong.any():
         return None
     with np.errstate(all="ignore"):
-        absolute = np.where(wrong, np.abs(a.astype(float) - b), 0)
-        relative = np.where(wrong, absolute / np.abs(b.astype(float)), 0)
+        absolute = np.where(wrong, np.abs(a.astype(complex) - b), 0)
+        relative = np.where(wrong, absolute / np.abs(b.astype(complex)), 0)
     lines = [
         f"{'Tensor-likes' if a.ndim else 'Scalars'} are not {'close' if rtol or atol else 'equal'}!\n",
         f"{wrong.sum()} of {wrong.size} elements differ ({wrong.mean():.1%})."
@@ -124,7 +124,7 @@ def assert_close(
         if left is None and right is None:
             continue
         a, b = _as_tensors(left, right, allow_subclasses)
-        usual = [max(_TOLERANCES.get(x.dtype, (0, 0))[i] for x in (a, b)) for i in range(2)]
+        usual = [max(_TOLERANCES.get(x.dtype.to_real(), (0, 0))[i] for x in (a, b)) for i in range(2)]
         relative, absolute = usual if rtol is None or atol is None else (rtol, atol)
         fault = _attribute_mismatch(a, b, check_dtype, check_stride) or _value_mismatch(
             a, b, relative, absolute, equal_nan

@@ -9,7 +9,7 @@ from numbagrad.compat.module_paths import defined_in
 from numbagrad.ops.registry import METHODS
 
 _BELOW_THE_TOP = """
-    linalg special random func testing serialization compiler custom
+    linalg fft signal.windows sparse special random func testing serialization compiler custom
     hub library overrides profiler quasirandom
     autograd autograd.function autograd.functional autograd.forward_ad autograd.graph
     nn nn.functional nn.init nn.attention nn.parallel nn.parameter

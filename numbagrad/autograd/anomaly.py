@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from numbagrad.autograd.hooks import producer
 from numbagrad.autograd.trees import as_tuple
-from numbagrad.core import observer
+from numbagrad.core import observer, samples
 from numbagrad.core.backward import in_backward
 from numbagrad.core.graph import Needs, Node, Rule
 from numbagrad.core.plans.plan import Plan
@@ -36,14 +36,16 @@ class detect_anomaly(observer.Observer):  # noqa: N801
     Both name the op and the line that called it. A forward NaN only warns, as programs mask some on purpose.
     """
 
+    computes = True
+
     def __init__(self, check_nan: bool = True) -> None:
         self.check_nan = check_nan
         self._first = ""  # where the forward pass first made a NaN
 
     def _has_nan(self, values: Iterable[object]) -> bool:
         with self.outside():
-            floats = [x for x in values if isinstance(x, Tensor) and x.dtype.is_floating_point]
-            return any(x.detach().isnan().sum().item() for x in floats)
+            floats = [x for x in values if isinstance(x, Tensor) and x.dtype.is_inexact]
+            return any(samples.all_of(x).isnan().sum().item() for x in floats)
 
     def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Any:
         if not self.check_nan:

@@ -24,17 +24,19 @@ from numbagrad.core.layout import Layout
 from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import Results
-from numbagrad.core.tensor import Tensor
+from numbagrad.core.tensor import Tensor, window_on
 
 
 class _Entry(NamedTuple):
     tangent: Tensor
-    offset: int  # the owner's, in elements
+    offset: int  # the owner's, in bytes
     owner: weakref.ref[Tensor]
 
 
 class Level(observer.Observer):
     """One direction of differentiation. Levels nest, and an outer one differentiates what an inner one computes."""
+
+    computes = True
 
     def __init__(self) -> None:
         self._entries: dict[int, _Entry] = {}
@@ -71,17 +73,17 @@ class Level(observer.Observer):
     def tangent_of(self, tensor: Tensor) -> Tensor | None:
         """A tensor's tangent, not a copy of it, or None."""
         entry = self._entries.get(id(_owner(tensor)))
-        if entry is None or entry.tangent.dtype is not tensor.dtype:
+        if entry is None or entry.tangent.dtype.to_real() is not tensor.dtype.to_real():
             return None
-        start, tangent = tensor.storage_offset() - entry.offset, entry.tangent
+        start, tangent = tensor._offset - entry.offset, entry.tangent
         if tensor._layout is tangent._layout and not start:
             return tangent
-        return tangent.as_strided(tensor.shape, tensor.stride(), tangent.storage_offset() + start)
+        return window_on(tangent, tensor._layout, start)
 
     def _attach(self, owner: Tensor, tangent: Tensor) -> None:
         key, entries = id(owner), self._entries
         watch = weakref.ref(owner, lambda _: entries.pop(key, None))
-        entries[key] = _Entry(_laid_out(tangent, owner._layout), owner.storage_offset(), watch)
+        entries[key] = _Entry(_laid_out(tangent, owner._layout), owner._offset, watch)
 
     def write(self, target: Tensor, tangent: Tensor) -> None:
         """Give a tensor or a view a new tangent, which nothing else may hold."""
@@ -190,7 +192,7 @@ def _owner(tensor: Tensor) -> Tensor:
 def _computes_floats(plan: Plan) -> bool:
     """Whether any result is more than a view, an index or a mask."""
     for ref in plan.results if plan.steps else ():
-        if ref.dtype.is_floating_point and (ref.slot >= len(plan.operands) or ref.slot in plan.written):
+        if ref.dtype.is_inexact and (ref.slot >= len(plan.operands) or ref.slot in plan.written):
             return True
     return False
 
@@ -206,7 +208,7 @@ def _laid_out(tangent: Tensor, layout: Layout) -> Tensor:
 
 def check_tangent(primal: Tensor, tangent: Tensor) -> None:
     """Raise unless both are floating point, and of one shape."""
-    if not (primal.dtype.is_floating_point and tangent.dtype.is_floating_point):
+    if not (primal.dtype.is_inexact and tangent.dtype.is_inexact):
         raise ValueError(f"a primal and its tangent must be floating point, but got {primal.dtype}, {tangent.dtype}")
     if primal.shape != tangent.shape:
         raise RuntimeError(f"a tangent of shape {list(tangent.shape)} does not fit a primal of {list(primal.shape)}")

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, NoReturn
 
 from numbagrad.autograd import forward_mode
+from numbagrad.autograd.batching import mapping
 from numbagrad.autograd.hooks import unexpanded
 from numbagrad.autograd.trees import as_tuple
 from numbagrad.core import observer, overrides, writes
@@ -94,6 +95,7 @@ class Function:
     [1.0, 1.0]
     """
 
+    generate_vmap_rule = False  # `vmap` runs `forward` for every sample, unless there is a static method `vmap`
     boxed_grads_call = False  # whether `backward` takes the gradients as one list
 
     @staticmethod
@@ -130,7 +132,10 @@ class Function:
         ctx, levels = FunctionCtx(), forward_mode.levels_of(args)
         ctx.needs_input_grad = tuple([isinstance(x, Tensor) and x.requires_grad for x in args])
         with no_grad(), forward_mode.suspended():
-            result = cls.forward(*args) if separate else cls.forward(ctx, *args)
+            if separate and hasattr(cls, "vmap") and (axis := mapping.innermost_axis(args)):
+                result = mapping.by_own_rule(cls.vmap, axis, args)
+            else:
+                result = cls.forward(*args) if separate else cls.forward(ctx, *args)
             if separate:
                 cls.setup_context(ctx, args, result)
         returned = as_tuple(result)
@@ -165,7 +170,7 @@ def _among(value: object, values: Sequence[object]) -> bool:
 
 
 def _is_differentiable(ctx: FunctionCtx, output: object) -> bool:
-    return isinstance(output, Tensor) and output.dtype.is_floating_point and not _among(output, ctx.non_differentiable)
+    return isinstance(output, Tensor) and output.dtype.is_inexact and not _among(output, ctx.non_differentiable)
 
 
 def _output(ctx: FunctionCtx, tensor: Tensor, args: tuple[object, ...], copy: bool) -> Tensor:
@@ -286,7 +291,7 @@ def _push_tangents(
     with level.outside():
         given = [level.tangent_of(x) if isinstance(x, Tensor) else None for x in args]
         for i, x in enumerate(args):
-            if given[i] is None and ctx.materialize_grads and isinstance(x, Tensor) and x.dtype.is_floating_point:
+            if given[i] is None and ctx.materialize_grads and isinstance(x, Tensor) and x.dtype.is_inexact:
                 given[i] = x.new_zeros(x.shape)
         tangents = _call(ctx, cls.jvp, ctx.saved_for_forward, *given)
         if len(tangents) != len(outputs):
@@ -314,7 +319,7 @@ def once_differentiable(backward: Callable[..., object]) -> Callable[..., Any]:
             return result
         parts = [x.detach() if isinstance(x, Tensor) else x for x in as_tuple(result)]
         for part in parts:
-            if isinstance(part, Tensor) and part.dtype.is_floating_point:
+            if isinstance(part, Tensor) and part.dtype.is_inexact:
                 part._node = Node(Derivative("error", refuse, _layouts(sources)), tuple(map(edge_to, sources)))
                 part._requires_grad = True
         return tuple(parts)

@@ -1,7 +1,7 @@
 """Jacobians, Hessians and their products with vectors, for functions of a tensor or a tuple of them.
 
 `create_graph` makes the results differentiable. `strict` raises where a result would be zero because an output does
-not depend on an input. `vectorize` changes no result, and has no effect.
+not depend on an input. `vectorize` finds all the rows of a Jacobian in one pass, with `vmap`.
 """
 
 from collections.abc import Callable, Sequence
@@ -130,7 +130,8 @@ def jacobian(
     result, outputs = _outputs(func, variables)
     for y in outputs if strict else ():
         _filled(pull_back([y], variables, [y.new_ones(y.shape)], False), variables, strict)
-    blocks = [trees.rebuilt(inputs, jacobians.by_rows(y, variables, create_graph)) for y in outputs]
+    chunk_size = None if vectorize else 1
+    blocks = [trees.rebuilt(inputs, jacobians.by_rows(y, variables, create_graph, chunk_size)) for y in outputs]
     return _finished(trees.rebuilt(result, blocks), create_graph)
 
 

@@ -1,5 +1,6 @@
 """Checking derivatives against finite differences."""
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,13 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numbagrad.autograd import jacobians, transforms
+from numbagrad.autograd.batching.mapping import vmap
 from numbagrad.autograd.checking import checked
 from numbagrad.autograd.trees import as_tuple
 from numbagrad.core import dtypes
 from numbagrad.core.graph import Node
 from numbagrad.core.modes import enable_grad, no_grad
+from numbagrad.core.samples import NotBatchable
 from numbagrad.core.saved import saved_values
 from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ops.shape.concatenate import stack
 from numbagrad.runtime import abi
 
 Matrix = NDArray[np.float64]
@@ -26,17 +30,26 @@ class GradcheckError(RuntimeError):
 
 
 def _floats(result: object) -> list[Tensor]:
-    return [y for y in as_tuple(result, lists=True) if isinstance(y, Tensor) and y.dtype.is_floating_point]
+    return [y for y in as_tuple(result, lists=True) if isinstance(y, Tensor) and y.dtype.is_inexact]
 
 
 def _flat(tensor: Tensor) -> Matrix:
+    tensor = tensor._as_real() if tensor.dtype.is_complex else tensor
     return np.array(tensor.detach().double().numpy()).reshape(-1)
 
 
 def _random_like(tensor: Tensor, rng: np.random.Generator) -> Tensor:
     """Of length 1, and drawn without disturbing the program's own generator."""
-    values = rng.standard_normal(tensor.shape)
+    values = rng.standard_normal(tensor.shape) + (
+        1j * rng.standard_normal(tensor.shape) if tensor.dtype.is_complex else 0
+    )
     return from_array(np.array(values / (np.linalg.norm(values) or 1))).to(tensor.dtype)
+
+
+def _basis(x: Tensor) -> list[Tensor]:
+    """A unit step for each number in `_flat(x)`."""
+    units = jacobians.basis(x).unbind()
+    return [step for unit in units for step in (unit, 1j * unit)] if x.dtype.is_complex else list(units)
 
 
 class _Problem:
@@ -49,7 +62,7 @@ class _Problem:
         if not self.variables:
             raise ValueError("gradcheck has nothing to check, as no input requires grad")
         for i, x in zip(self.places, self.variables, strict=True):
-            if x.dtype is not dtypes.float64:
+            if x.dtype.to_real() is not dtypes.float64:
                 warnings.warn(f"input {i} lacks the double precision that finite differences need", stacklevel=4)
             if x._layout.may_overlap:
                 raise RuntimeError(f"input {i} has elements that share memory: call contiguous() on it first")
@@ -59,7 +72,7 @@ class _Problem:
         self.checked = [i for i, y in enumerate(outputs) if y.requires_grad] or list(range(len(outputs)))
         self.outputs = [outputs[i] for i in self.checked]
         rng = np.random.default_rng(0)
-        self.probes = lambda x: [_random_like(x, rng)] if fast else list(jacobians.basis(x))
+        self.probes = lambda x: [_random_like(x, rng)] if fast else _basis(x)
         self.directions, self.seeds = [list(map(self.probes, side)) for side in (self.variables, self.outputs)]
 
     def evaluate(self, *inputs: object) -> list[Tensor]:
@@ -111,6 +124,23 @@ class _Problem:
             blocks.append([_projected([row[j] for row in grads], own) for j, own in enumerate(self.directions)])
         return blocks
 
+    def check_batched_backward(self, atol: float, rtol: float) -> None:
+        def pull(y: Tensor, seed: Tensor) -> list[Tensor]:
+            return jacobians.or_zeros(jacobians.pull_back([y], self.variables, [seed], False), self.variables)
+
+        for y in self.outputs:
+            _check_batched(functools.partial(pull, y), y, atol, rtol)
+
+    def check_batched_forward(self, atol: float, rtol: float) -> None:
+        def push(i: int, tangent: Tensor) -> list[Tensor]:
+            before, after = self.inputs[:i], self.inputs[i + 1 :]
+            tangents: list[Tensor]
+            _, tangents = transforms.jvp(lambda x: self.evaluate(*before, x, *after), (self.inputs[i],), (tangent,))
+            return tangents
+
+        for i in self.places:
+            _check_batched(functools.partial(push, i), self.inputs[i], atol, rtol)
+
     def check_absent_gradients(self) -> None:
         """A backward pass skips a node that no gradient reaches, so each `Function` is called here with none."""
         for node in jacobians.history(self.outputs, self.start):
@@ -122,6 +152,20 @@ class _Problem:
             for j, a, b in zip(self.places, ours, theirs, strict=True):
                 if not np.allclose(a, b, rtol, atol):
                     raise GradcheckError(f"{title} for output {i} by input {j},\n{name}:\n{b}\nanalytical:\n{a}")
+
+
+def _check_batched(linear: Callable[[Tensor], list[Tensor]], example: Tensor, atol: float, rtol: float) -> None:
+    """Under `vmap`, a product with the Jacobian must give what it gives for one vector at a time."""
+    rng = np.random.default_rng(0)
+    vectors = [_random_like(example, rng) for _ in range(2)]
+    try:
+        batched = vmap(linear)(stack(vectors))
+    except NotBatchable as error:
+        raise GradcheckError(f"vmap cannot compute batched gradients: {error}") from error
+    for i, vector in enumerate(vectors):
+        for together, alone in zip(batched, linear(vector), strict=True):
+            if not np.allclose(_flat(together[i]), _flat(alone), rtol, atol):
+                raise GradcheckError(f"batched gradients differ: got\n{together[i]}\nbut one at a time\n{alone}")
 
 
 def _check_takes_none(node: Node) -> None:
@@ -170,14 +214,13 @@ def gradcheck(
     and two backward passes must agree within `nondet_tol`. A failure raises GradcheckError, or returns False if not
     `raise_exception`. `fast_mode` compares one random projection of each Jacobian, not all its entries.
     `check_undefined_grad` tests that each `Function` takes an absent gradient or tangent for zeros.
+    `check_batched_grad` and `check_batched_forward_grad` test that each mode runs under `vmap`.
     `check_grad_dtypes` always passes, since backward converts each gradient, and `masked` concerns sparse tensors.
 
     >>> x = numbagrad.tensor([0.5, 2.0], dtype=numbagrad.float64, requires_grad=True)
     >>> numbagrad.autograd.gradcheck(lambda x: x * x, [x])
     True
     """
-    if check_batched_grad or check_batched_forward_grad:
-        raise NotImplementedError("numbagrad does not support vmap, which checking batched gradients needs")
     if not (check_forward_ad or check_backward_ad):
         raise AssertionError("gradcheck has nothing to check, as check_forward_ad and check_backward_ad are False")
     problem = _Problem(func, as_tuple(inputs, lists=True), fast_mode)
@@ -189,11 +232,15 @@ def gradcheck(
             problem.compare("Backward is not reentrant", problem.backward(), "earlier", analytical, nondet_tol, 0)
             if check_undefined_grad:
                 problem.check_absent_gradients()
+            if check_batched_grad:
+                problem.check_batched_backward(atol, rtol)
         if check_forward_ad:
             pushed = problem.forward(True)
             problem.compare("Forward mode Jacobian mismatch", pushed, "numerical", numerical, atol, rtol)
             if check_undefined_grad:
                 problem.compare("Undefined tangents are not zeros", problem.forward(False), "zeros", pushed, atol, rtol)
+            if check_batched_forward_grad:
+                problem.check_batched_forward(atol, rtol)
     except GradcheckError:
         if raise_exception:
             raise

@@ -37,6 +37,8 @@ class saved_tensors_hooks(observer.Observer):  # noqa: N801
     (tensor([1.]),)
     """
 
+    computes = True
+
     def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
 

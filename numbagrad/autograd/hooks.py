@@ -14,7 +14,8 @@ from numbagrad.ops.registry import method, publish_as
 
 def unexpanded(grad: Tensor) -> Tensor:
     """A gradient fit for users' code, which may `view` it or write to it."""
-    return grad.contiguous() if not grad._layout.contiguous and grad._layout.expanded else grad
+    layout = grad._layout
+    return grad.contiguous() if not layout.contiguous and layout.span and layout.expanded else grad
 
 
 def _hooks_of(tensor: Tensor) -> OrderedDict[Any, Any]:

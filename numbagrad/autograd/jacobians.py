@@ -1,10 +1,15 @@
 """What the Jacobian products, the function transforms and `gradcheck` are built from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from numbagrad.autograd.batching.mapping import vmap
 from numbagrad.autograd.reverse import grad
 from numbagrad.core.graph import Edge, Node
+from numbagrad.core.samples import NotBatchable
 from numbagrad.core.tensor import Tensor, edge_to
+from numbagrad.ops.creation.factories import eye
+from numbagrad.ops.random.generator import get_rng_state, set_rng_state
 from numbagrad.ops.shape.concatenate import stack
 
 
@@ -28,24 +33,47 @@ def or_zeros(values: Sequence[Tensor | None], examples: Sequence[Tensor]) -> lis
     return [x.new_zeros(x.shape) if value is None else value for value, x in zip(values, examples, strict=True)]
 
 
-def basis(example: Tensor) -> Iterator[Tensor]:
-    """Tensors like this one that hold a single 1, in each place in turn."""
+def basis(example: Tensor) -> Tensor:
+    """A stack of tensors like this one, which hold a single 1 in each place in turn."""
+    return eye(example.numel(), dtype=example.dtype).view(example.numel(), *example.shape)
+
+
+def _units(example: Tensor) -> Iterator[Tensor]:
     for i in range(example.numel()):
         unit = example.new_zeros((example.numel(),))
         unit.narrow(0, i, 1).fill_(1)
         yield unit.view(example.shape)
 
 
-def assemble(slices: Sequence[Tensor], dim: int, output: Tensor, input: Tensor) -> Tensor:
-    """A Jacobian from its rows (`dim` 0) or its columns (`dim` -1)."""
-    shape = output.shape + input.shape
-    return stack(list(slices), dim).view(shape) if slices else input.new_zeros(shape)
+def over_basis(
+    func: Callable[[Tensor], list[Tensor]], example: Tensor, dim: int, chunk_size: int | None, randomness: str = "same"
+) -> list[Tensor]:
+    """The results of `func` for each tensor of the basis, stacked along `dim`.
+
+    Code that `vmap` cannot run, such as a `Function` that uses NumPy, gets them one at a time.
+    """
+    if chunk_size != 1 and example.numel() != 1:
+        with contextlib.suppress(NotBatchable):
+            stacked: list[Tensor] = vmap(func, 0, dim, randomness, chunk_size=chunk_size)(basis(example))
+            return stacked
+    if not example.numel():
+        return [y.unsqueeze(dim).narrow(dim, 0, 0) for y in func(example.new_zeros(example.shape))]
+    results, state = [], get_rng_state() if example.numel() > 1 and randomness == "same" else None
+    for unit in _units(example):
+        if state is not None and results:
+            set_rng_state(state)
+        results.append(func(unit))
+    return [stack(slices, dim) for slices in zip(*results, strict=True)]
 
 
-def by_rows(output: Tensor, inputs: Sequence[Tensor], create_graph: bool) -> list[Tensor]:
-    """An output's Jacobian with respect to each input, from one backward pass for each of its elements."""
-    rows = [or_zeros(pull_back([output], inputs, [unit], create_graph), inputs) for unit in basis(output)]
-    return [assemble([row[i] for row in rows], 0, output, x) for i, x in enumerate(inputs)]
+def by_rows(output: Tensor, inputs: Sequence[Tensor], create_graph: bool, chunk_size: int | None) -> list[Tensor]:
+    """An output's Jacobian with respect to each input, from backward passes that each take `chunk_size` rows."""
+
+    def row(unit: Tensor) -> list[Tensor]:
+        return or_zeros(pull_back([output], inputs, [unit], create_graph), inputs)
+
+    rows = over_basis(row, output, 0, chunk_size, "different")
+    return [block.reshape(output.shape + x.shape) for block, x in zip(rows, inputs, strict=True)]
 
 
 def history(tensors: Iterable[Tensor], after: int = 0) -> Iterator[Node | Tensor]:

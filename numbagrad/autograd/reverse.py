@@ -1,16 +1,21 @@
 """Reverse mode: `backward` and `grad`."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from numbagrad.autograd import trees
+from numbagrad.autograd.batching.mapping import vmap
 from numbagrad.autograd.hooks import unexpanded
+from numbagrad.core import observer
 from numbagrad.core.backward import backpropagate, propagate
 from numbagrad.core.device import META
 from numbagrad.core.layout import MetaLayout
+from numbagrad.core.samples import NotBatchable
 from numbagrad.core.tensor import Tensor, edge_to
 from numbagrad.ops.creation.factories import filled
 from numbagrad.ops.registry import publish_as
+from numbagrad.ops.sparse.tensor import SparseTensor
 
 Tensors = Tensor | Iterable[Tensor] | Mapping[str, Tensor]
 
@@ -31,6 +36,8 @@ def _seeds(outputs: list[Tensor], given: Tensors | None) -> list[Tensor]:
             raise RuntimeError(
                 f"output {i} of shape {list(output.shape)} needs a gradient: only scalar outputs have a default"
             )
+        if seed is None and layout.dtype.is_complex:
+            raise RuntimeError(f"output {i} is complex, and needs a gradient: only real scalar outputs have a default")
         if seed is not None and seed.shape != output.shape:
             raise RuntimeError(
                 f"output {i} has the shape {list(output.shape)}, but its gradient has {list(seed.shape)}"
@@ -64,7 +71,9 @@ def backward(
     the graph saved unless `retain_graph`. `create_graph` records the pass, so that the gradients can be differentiated
     in turn, and is the default of `retain_graph`.
     """
-    outputs, targets = _listed(tensors), None if inputs is None else _targets(inputs)
+    if observer.is_mapping():
+        raise NotBatchable("backward() cannot fill in `.grad` inside vmap: use func.grad or autograd.grad")
+    outputs, targets = _listed(tensors), None if inputs is None else list(map(_values_of, _targets(inputs)))
     retain = create_graph if retain_graph is None else retain_graph
     backpropagate(outputs, _seeds(outputs, grad_tensors), targets, retain, create_graph)
 
@@ -84,6 +93,7 @@ def grad(
 
     Unlike `backward`, it adds to no leaf's `.grad`. `grad_outputs`, `retain_graph` and `create_graph` are as there. An
     input that the outputs do not depend on raises, or gets None if `allow_unused`, or zeros if `materialize_grads`.
+    With `is_grads_batched`, `grad_outputs` and the gradients have one more dim in front, which `vmap` maps over.
 
     >>> x = numbagrad.tensor(3.0, requires_grad=True)
     >>> (slope,) = numbagrad.autograd.grad(x * x * x, x, create_graph=True)
@@ -94,10 +104,14 @@ def grad(
         warnings.warn(
             "only_inputs is ignored: to fill in other leaves' .grad, use backward", FutureWarning, stacklevel=2
         )
-    if is_grads_batched:
-        raise NotImplementedError("numbagrad does not support vmap, which is_grads_batched needs")
     roots, targets = _listed(outputs), _targets(inputs)
     retain = create_graph if retain_graph is None else retain_graph
+    if is_grads_batched:
+        settings = retain, create_graph, True, allow_unused, False, materialize_grads
+        return _for_each_seed(lambda seeds: grad(roots, inputs, seeds, *settings), grad_outputs)
+    if SparseTensor in map(type, targets):
+        settings = retain, create_graph, True, allow_unused, False, materialize_grads
+        return _of_sparse(lambda dense: grad(roots, dense, grad_outputs, *settings), inputs)
     seeds = _seeds(roots, grad_outputs)
     found = propagate(roots, seeds, targets, retain, create_graph)
     grads = [found.get(edge_to(target)) for target in targets]
@@ -111,6 +125,31 @@ def grad(
         elif not allow_unused:
             raise RuntimeError(f"input {i} seems to not have been used in the graph: allow_unused=True gives None")
     return dict(zip(inputs, grads, strict=True)) if isinstance(inputs, Mapping) else tuple(grads)
+
+
+def _values_of(x: Tensor) -> Tensor:
+    """What takes a tensor's gradient."""
+    return x.entries if isinstance(x, SparseTensor) else x
+
+
+def _of_sparse(pull: Callable[[list[Tensor]], Any], inputs: Tensors) -> Any:
+    targets = _targets(inputs)
+    pairs = zip(targets, pull(list(map(_values_of, targets))), strict=True)
+    grads = [x.as_gradient(g) if isinstance(x, SparseTensor) and g is not None else g for x, g in pairs]
+    return dict(zip(inputs, grads, strict=True)) if isinstance(inputs, Mapping) else tuple(grads)
+
+
+def _for_each_seed(pull: Callable[[list[Tensor]], Any], seeds: Tensors | None) -> Any:
+    if seeds is None:
+        raise RuntimeError("is_grads_batched needs grad_outputs, whose first dim is the batch")
+    found = []
+
+    def present(given: list[Tensor]) -> list[Tensor]:
+        found.append(pull(given))
+        return [x for x in trees.leaves(found) if x is not None]
+
+    stacked = iter(vmap(present)(_listed(seeds)))
+    return trees.mapped(lambda x: x if x is None else next(stacked), found[0])
 
 
 def _tensor_backward(

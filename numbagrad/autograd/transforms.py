@@ -10,10 +10,10 @@ from typing import Any, TypeAlias, TypeVar
 from numbagrad.autograd import forward_mode, jacobians, trees
 from numbagrad.autograd.jacobians import or_zeros, pull_back
 from numbagrad.core.backward import stand_in
+from numbagrad.core.device import strided
 from numbagrad.core.graph import Node
 from numbagrad.core.modes import enable_grad, is_grad_enabled, no_grad
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.random.generator import get_rng_state, set_rng_state
 from numbagrad.runtime import abi
 
 T = TypeVar("T")
@@ -25,9 +25,11 @@ Argnums: TypeAlias = int | tuple[int, ...]
 def _tensors(tree: object, what: str, floating: bool = True) -> list[Tensor]:
     found = trees.leaves(tree)
     for leaf in found:
-        if not isinstance(leaf, Tensor) or (floating and not leaf.dtype.is_floating_point):
+        if not isinstance(leaf, Tensor) or (floating and not leaf.dtype.is_inexact):
             kind = leaf.dtype if isinstance(leaf, Tensor) else type(leaf).__name__
             raise RuntimeError(f"expected the {what} to be {'floating point ' * floating}Tensors, but got {kind}")
+        if leaf.layout is not strided:
+            raise NotImplementedError(f"numbagrad does not support sparse tensors as the {what} of a transform")
     if not found:
         raise RuntimeError(f"expected the {what} to hold at least one Tensor")
     return found
@@ -139,11 +141,16 @@ def grad(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functio
     return transformed
 
 
-def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Function:
-    """A function that gives the Jacobian, from a backward pass for each element of the outputs.
+def _check_real(name: str, tensors: list[Tensor]) -> None:
+    if any(x.dtype.is_complex for x in tensors):
+        raise RuntimeError(f"{name} needs real inputs and outputs, but got a complex one: use view_as_real")
 
-    Its shape is the output's and then the input's. `argnums` and `has_aux` are as in `grad`. Rows are found one at a
-    time, so any `chunk_size` is met.
+
+def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Function:
+    """A function that gives the Jacobian, from one backward pass that `vmap` runs for each element of an output.
+
+    Its shape is the output's and then the input's. `argnums` and `has_aux` are as in `grad`. `chunk_size` is the most
+    rows to find at a time.
     """
     if chunk_size is not None and chunk_size <= 0:
         raise ValueError(f"chunk_size must be positive, but is {chunk_size}")
@@ -151,8 +158,9 @@ def jacrev(func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk
     @functools.wraps(func)
     def transformed(*args: object, **kwargs: object) -> object:
         call = _Recording(*_chosen(func, argnums, args, kwargs), has_aux)
-        blocks = [trees.rebuilt(call.primals, jacobians.by_rows(y, call.inputs, call.tracked)) for y in call.outputs]
-        jacobian = trees.rebuilt(call.result, blocks)
+        _check_real("jacrev", call.inputs + call.outputs)
+        blocks = [jacobians.by_rows(y, call.inputs, call.tracked, chunk_size) for y in call.outputs]
+        jacobian = trees.rebuilt(call.result, [trees.rebuilt(call.primals, block) for block in blocks])
         return (jacobian, call.released(call.aux)) if has_aux else jacobian
 
     return transformed
@@ -190,7 +198,7 @@ def jvp(
 
 
 def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error") -> Function:
-    """As `jacrev`, but from a forward pass for each element of the inputs: better if they are fewer than the outputs'.
+    """As `jacrev`, but from a forward pass for each element of an input: better if they are fewer than the outputs'.
 
     Each pass draws the same random numbers, unless `randomness` is "different".
     """
@@ -200,29 +208,28 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
     @functools.wraps(func)
     def transformed(*args: object, **kwargs: object) -> object:
         partial, primals = _chosen(func, argnums, args, kwargs)
-        inputs, state = _tensors(primals, "inputs"), get_rng_state()
-        passes: list[list[Any]] = [[] for _ in inputs]
-        for j, x in enumerate(inputs):
-            for unit in jacobians.basis(x):
-                if randomness != "different":
-                    set_rng_state(state)
-                result, pushed, aux = _push(
-                    partial, primals, [unit if k == j else None for k in range(len(inputs))], has_aux
-                )
-                passes[j].append(or_zeros(pushed, trees.leaves(result)))
-        if not any(passes):
-            result, aux = _without_aux(partial(primals), has_aux)
-        blocks = [
-            trees.rebuilt(
-                primals,
-                [
-                    jacobians.assemble([each[i] for each in own], -1, y, x)
-                    for own, x in zip(passes, inputs, strict=True)
-                ],
+        inputs, seen = _tensors(primals, "inputs"), {}
+
+        def column(j: int, unit: Tensor) -> list[Tensor]:
+            result, pushed, aux = _push(
+                partial, primals, [unit if k == j else None for k in range(len(inputs))], has_aux
             )
-            for i, y in enumerate(trees.leaves(result))
+            seen.update(result=result, aux=aux)
+            extras = [x for x in trees.leaves(aux) if isinstance(x, Tensor)]
+            return or_zeros(pushed, trees.leaves(result)) + extras
+
+        draws = "different" if randomness == "different" else "same"
+        columns = [jacobians.over_basis(functools.partial(column, j), x, 0, None, draws) for j, x in enumerate(inputs)]
+        outputs = trees.leaves(seen["result"])
+        _check_real("jacfwd", inputs + outputs)
+        blocks = [
+            [own[i].movedim(0, -1).reshape(y.shape + x.shape) for own, x in zip(columns, inputs, strict=True)]
+            for i, y in enumerate(outputs)
         ]
-        return (trees.rebuilt(result, blocks), aux) if has_aux else trees.rebuilt(result, blocks)
+        jacobian = trees.rebuilt(seen["result"], [trees.rebuilt(primals, block) for block in blocks])
+        extras = iter(columns[-1][len(outputs) :])
+        aux = trees.mapped(lambda x: next(extras)[0] if isinstance(x, Tensor) else x, seen["aux"])
+        return (jacobian, aux) if has_aux else jacobian
 
     return transformed
 
@@ -230,3 +237,25 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
 def hessian(func: Function, argnums: Argnums = 0) -> Function:
     """A function that gives the Hessian, by reverse mode twice, which calls `func` only once."""
     return jacrev(jacrev(func, argnums), argnums)
+
+
+def linearize(func: Function, *primals: object) -> tuple[Any, Function]:
+    """`func(*primals)`, and a function from tangents of the primals to those of the result, which does not call `func`.
+
+    >>> value, slope = numbagrad.func.linearize(lambda x: x * x, numbagrad.tensor(3.0))
+    >>> value, slope(numbagrad.tensor(2.0))
+    (tensor(9.), tensor(12.))
+    """
+    call = _Recording(lambda args: func(*args), primals, False)
+    with enable_grad():
+        seeds = [stand_in(y.new_zeros(y.shape)) for y in call.outputs]
+        grads = pull_back(call.outputs, call.inputs, seeds, True)
+
+    def push(*tangents: object) -> Any:
+        directions = trees.matching(primals, tangents)
+        for x, direction in zip(call.inputs, directions, strict=True):
+            forward_mode.check_tangent(x, direction)
+        create_graph = is_grad_enabled() and (call.tracked or any(x.requires_grad for x in directions))
+        return trees.rebuilt(call.result, or_zeros(pull_back(grads, seeds, directions, create_graph), call.outputs))
+
+    return call.released(call.result), push

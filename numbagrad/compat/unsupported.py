@@ -28,16 +28,8 @@ _NARROW = {
 # For each feature: its modules, its top-level names and its attributes of Tensor.
 FEATURES = {
     "GPUs": ("nn.attention.flex_attention nn.attention.varlen nn.parallel.scatter_gather", "", "record_stream xpu"),
-    "complex numbers": (
-        "fft",
-        "complex complex32 complex64 complex128 cfloat cdouble polar imag view_as_complex view_as_real stft istft",
-        "cfloat cdouble chalf imag stft istft",
-    ),
-    "sparse tensors": (
-        "sparse",
-        "sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor spmm smm hspmm",
-        "to_sparse to_sparse_coo to_sparse_csr to_sparse_csc coalesce sparse_mask",
-    ),
+    "complex32": ("", "complex32 chalf", "chalf"),
+    "sparse blocks": ("", "sparse_bsr_tensor sparse_bsc_tensor smm hspmm", "to_sparse_bsr to_sparse_bsc"),
     "nested tensors": ("nested", "jagged", ""),
     "quantisation": (
         "ao quantization nn.quantized nn.intrinsic nn.qat",
@@ -45,7 +37,6 @@ FEATURES = {
         "dequantize int_repr q_scale q_zero_point",
     ),
     "floats of 8 bits or fewer": ("", " ".join(_NARROW), ""),
-    "vmap": ("", "vmap", ""),
     "ONNX": ("onnx", "", ""),
     "graph export": (
         "export fx _dynamo _inductor _subclasses _functorch _higher_order_ops _guards _custom_ops _prims_common "
@@ -69,7 +60,7 @@ FEATURES = {
     "PyTorch's benchmarks: use numbagrad.benchmark()": ("utils.benchmark", "", ""),
 }
 NAMES = {name: feature for feature, (_, names, _) in FEATURES.items() for name in names.split()}
-_DTYPES = "complex32 complex64 complex128 cfloat cdouble qint8 quint8 qint32 quint4x2 quint2x4 " + " ".join(_NARROW)
+_DTYPES = "complex32 chalf qint8 quint8 qint32 quint4x2 quint2x4 " + " ".join(_NARROW)
 _MODULES = {f"numbagrad.{name}": feature for feature, (modules, _, _) in FEATURES.items() for name in modules.split()}
 MEMBERS: dict[str, dict[str, object]] = collections.defaultdict(dict)  # what some of those have: see `stand_ins`
 
@@ -176,7 +167,6 @@ class _Attribute:
 
 
 sys.meta_path.append(_Finder())
-sys.modules.update({name: Absent(name, "vmap") for name in ("numbagrad.vmap", "numbagrad.func.vmap")})
 for _feature, (_, _, _attributes) in FEATURES.items():
     for _name in _attributes.split():
         setattr(Tensor, _name, _Attribute(_name, _feature))

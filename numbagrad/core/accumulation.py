@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from numbagrad.core.layout import Layout
+from numbagrad.core.layout import Layout, SparseLayout
 from numbagrad.core.ownership import is_private
 from numbagrad.core.tensor import Tensor
 
@@ -38,7 +38,7 @@ def accumulate(targets: Sequence[Tensor] | None, create: bool, finishing: Finish
                 grad = conform(grad, tensor._layout)
             if (total := tensor._grad) is None:
                 tensor._grad = _as_grad_of(tensor, grad, private)
-            elif create:
+            elif create or SparseLayout in (type(total._layout), type(grad._layout)):
                 tensor._grad = total + grad
             else:
                 total.add_(grad)
@@ -74,6 +74,8 @@ def conform(grad: Tensor, layout: Layout) -> Tensor:
 def _as_grad_of(leaf: Tensor, grad: Tensor, private: bool) -> Tensor:
     """A gradient that nothing else can see, laid out as its leaf is. It is copied only if it has to be."""
     layout = grad._layout
+    if type(layout) is SparseLayout:
+        return grad.clone()
     alike = leaf._layout.contiguous if layout.contiguous else layout is leaf._layout and layout.dense
     if private and alike and not grad._requires_grad:
         return grad if grad._base is None else grad.detach()

@@ -79,7 +79,7 @@ class _Named(enum.Enum):
 
 
 class layout(_Named):  # noqa: N801
-    """How elements are stored. Every tensor is `strided`, and the sparse layouts are only names."""
+    """How elements are stored. `sparse_bsr` and `sparse_bsc` are only names."""
 
     strided, sparse_coo, sparse_csr, sparse_csc, sparse_bsr, sparse_bsc = range(6)
 

@@ -9,24 +9,24 @@ import numpy as np
 
 from numbagrad.ir.expr import BITS, UNSIGNED
 
-_BOOL, _INTEGER, _FLOAT = range(3)
+_BOOL, _INTEGER, _FLOAT, _COMPLEX = range(4)
 BY_NAME: dict[str, dtype] = {}
 
 
 class dtype:  # noqa: N801
     """An element type, such as `numbagrad.float32`. There is one instance of each.
 
-    `itemsize` is its width in bytes, and `is_floating_point` and `is_signed` tell its kind.
+    `itemsize` is its width in bytes, and `is_floating_point`, `is_complex` and `is_signed` tell its kind.
     """
 
-    __slots__ = ("category", "is_floating_point", "is_signed", "itemsize", "name", "numpy")
-    is_complex = False
+    __slots__ = ("category", "is_complex", "is_floating_point", "is_inexact", "is_signed", "itemsize", "name", "numpy")
 
     def __init__(self, name: str) -> None:
         self.name, self.itemsize = name, BITS[name] // 8
-        self.is_floating_point = "float" in name
+        self.is_floating_point, self.is_complex = "float" in name, "complex" in name
+        self.is_inexact = self.is_floating_point or self.is_complex  # only these have gradients
         self.is_signed = name not in UNSIGNED
-        self.category = _FLOAT if self.is_floating_point else _BOOL if name == "bool" else _INTEGER
+        self.category = _FLOAT + self.is_complex if self.is_inexact else _BOOL if name == "bool" else _INTEGER
         self.numpy = np.dtype("int16" if name == "bfloat16" else name)  # NumPy sees only a bfloat16's bits
         BY_NAME[name] = self
 
@@ -35,6 +35,14 @@ class dtype:  # noqa: N801
 
     def __reduce__(self) -> str:
         return self.name
+
+    def to_real(self) -> dtype:
+        """The dtype of a complex number's parts. Any other is its own."""
+        return BY_NAME[f"float{4 * self.itemsize}"] if self.is_complex else self
+
+    def to_complex(self) -> dtype:
+        """The narrowest complex dtype that holds this one's values. For integers it goes by the default dtype."""
+        return complex128 if (self.to_real() if self.is_inexact else _default) is float64 else complex64
 
     @property
     def arithmetic(self) -> dtype:
@@ -46,6 +54,7 @@ bool, uint8, int8, int16, int32, int64 = map(dtype, ("bool", "uint8", "int8", "i
 float16, bfloat16, float32, float64 = map(dtype, ("float16", "bfloat16", "float32", "float64"))
 uint16, uint32, uint64 = map(dtype, ("uint16", "uint32", "uint64"))
 
+complex64, complex128 = map(dtype, ("complex64", "complex128"))
 _default = float32
 on_default_change: list[Callable[[], None]] = []
 
@@ -75,6 +84,8 @@ def from_numpy(kind: np.dtype[np.generic]) -> dtype:
 
 def of_number(kind: type) -> dtype:
     """The dtype that a Python number of this type stands for."""
+    if kind is complex:
+        return _default.to_complex()
     return bool if kind is builtins.bool else int64 if kind is int else _default
 
 
@@ -88,6 +99,8 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     """
     if type1 is type2:
         return type1
+    if type1.is_inexact and type2.is_inexact and (type1.is_complex or type2.is_complex):
+        return promote_types(type1.to_real(), type2.to_real()).to_complex()
     if type1.category != type2.category:
         return type1 if type1.category > type2.category else type2
     if type1.is_signed != type2.is_signed:
@@ -106,7 +119,9 @@ def promote(operands: Iterable[tuple[int, dtype]]) -> dtype:
     """
     result: dtype | None = None
     for _, kind in sorted(_promote_within_ranks(operands).items()):
-        if result is None or kind.category > result.category:
+        if result and result.is_floating_point and kind.is_complex:
+            result = result.to_complex()
+        elif result is None or kind.category > result.category:
             result = kind
     assert result is not None
     return result

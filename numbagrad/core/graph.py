@@ -75,6 +75,11 @@ class Derivative(Record):
         self.tracked: list[tuple[int, Layout | None]] = [(i, layout) for i, layout in enumerate(layouts) if layout]
         self.ports = None if results is None else [_port(name, index, results) for index in range(results)]
 
+    @property
+    def is_port(self) -> bool:
+        """Whether its nodes each stand for one of another node's several results."""
+        return self.tracked == [(0, None)]
+
     def with_rule(self, rule: Rule) -> Derivative:
         """A copy for one node, whose backward step is to be watched or replaced."""
         changed = copy.copy(self)

@@ -127,6 +127,19 @@ def on_cpu(layout: Layout) -> Layout:
     return layout.plain if type(layout) is MetaLayout else layout
 
 
+class SparseLayout(Layout):
+    """That of a sparse tensor: a shape and a dtype, with no memory behind them. No plan is ever made for one."""
+
+    __slots__ = ()
+
+    def __init__(self, shape: Shape, dtype: dtypes.dtype) -> None:
+        super().__init__(shape, (0,) * len(shape), dtype)
+        self.contiguous, self.span = False, 0
+
+    def __repr__(self) -> str:
+        return f"sparse {self.dtype.name}{list(self.shape)}"
+
+
 class SymbolicLayout(Layout):
     """One with a symbol among its extents or strides. Equal ones need not be the same object."""
 

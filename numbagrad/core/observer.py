@@ -41,6 +41,8 @@ class Observer:
 
     outer: Observer | None = None
     accepts_programs = False  # whether a compiled function may reach it as one plan, rather than run uncompiled
+    computes = False  # whether it uses the tensors that it sees, which under `vmap` must then stand for every sample
+    maps = False  # whether it is that of `vmap`
     reads_offsets = False  # whether it finds where a view starts from the tensor, so that its plan need not say
 
     def __enter__(self) -> Self:
@@ -154,6 +156,11 @@ def active() -> Iterator[Observer]:
 def accepts_programs() -> bool:
     """Whether every observer of this thread can take a compiled function as one plan."""
     return current() is None or all(watching.accepts_programs for watching in active())
+
+
+def is_mapping() -> bool:
+    """Whether this thread is inside `vmap`."""
+    return current() is not None and any(watching.maps for watching in active())
 
 
 def suspended() -> contextlib.AbstractContextManager[None]:

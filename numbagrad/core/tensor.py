@@ -15,7 +15,7 @@ from numbagrad.core import device as devices
 from numbagrad.core import dtypes, observer
 from numbagrad.core.device import CPU, META
 from numbagrad.core.graph import RETAIN, Edge, Node
-from numbagrad.core.layout import Layout, MetaLayout, Shape, Size, layout_of, wrap_dim
+from numbagrad.core.layout import Layout, MetaLayout, Shape, Size, SparseLayout, layout_of, wrap_dim
 from numbagrad.runtime import abi, storage
 from numbagrad.runtime.jit import builtins
 from numbagrad.runtime.storage import Storage
@@ -27,7 +27,9 @@ else:
 
 AnyTensor = TypeVar("AnyTensor", bound="Tensor")
 _data = builtins.builtin("aliases.data", builtins.METH_O)
-_UNPACK = {dtype: struct.Struct(dtype.numpy.char).unpack_from for dtype in dtypes.BY_NAME.values()}
+_UNPACK = {
+    dtype: struct.Struct(dtype.numpy.char).unpack_from for dtype in dtypes.BY_NAME.values() if not dtype.is_complex
+}
 
 
 class Tensor(TensorMethods):
@@ -144,8 +146,8 @@ class Tensor(TensorMethods):
     def requires_grad(self, value: bool) -> None:
         if self.grad_fn is not None and not value:
             raise RuntimeError("requires_grad can be turned off only on leaf variables: detach() this result instead")
-        if value and not self._layout.dtype.is_floating_point:
-            raise RuntimeError(f"requires_grad needs a floating point tensor, but this one is {self.dtype}")
+        if value and not self._layout.dtype.is_inexact:
+            raise RuntimeError(f"requires_grad needs a floating point or complex tensor, but this one is {self.dtype}")
         self._requires_grad = bool(value)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -204,7 +206,9 @@ class Tensor(TensorMethods):
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
             raise TypeError(f".data must be a Tensor, not {type(value).__name__}")
-        if self._requires_grad and not value.dtype.is_floating_point:
+        if type(value._layout) is SparseLayout:
+            raise RuntimeError("the .data of a dense tensor cannot be sparse: use to_dense()")
+        if self._requires_grad and not value.dtype.is_inexact:
             raise RuntimeError(f"this tensor requires grad, so its .data must be floating point, not {value.dtype}")
         earlier, moved = self._storage, root_of(value._storage) is not root_of(self._storage)
         if moved:
@@ -249,6 +253,8 @@ class Parameter(Tensor):
         data = Tensor() if data is None else data
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter expects a Tensor, but got {type(data).__name__}")
+        if type(data._layout) is SparseLayout:
+            raise NotImplementedError("numbagrad does not support a sparse Parameter: make one of its values()")
         return wrap(data._storage, data._offset, data._layout, usable(cls)).requires_grad_(requires_grad)
 
 
@@ -288,12 +294,14 @@ def recast(fresh: Tensor, cls: type[AnyTensor]) -> AnyTensor:
     return twin
 
 
-def only_element(tensor: Tensor) -> bool | int | float:
+def only_element(tensor: Tensor) -> Any:
     """`item()`, for a caller that tells the observer itself."""
     if not tensor._layout.span:
         raise RuntimeError("Tensor.item() cannot be called on meta tensors, which have no values")
     if tensor._layout.dtype is dtypes.bfloat16:
         tensor = tensor.detach().float()
+    if tensor._layout.dtype.is_complex:
+        return np.frombuffer(tensor._storage, tensor._layout.dtype.numpy, 1, tensor._offset).item()
     return _UNPACK[tensor._layout.dtype](tensor._storage, tensor._offset)[0]
 
 
@@ -334,15 +342,31 @@ def refresh_view(view: Tensor) -> None:
         derive_from_base(view)
 
 
+def window_on(whole: Tensor, layout: Layout, start: int) -> Tensor:
+    """A differentiable view, from `start` bytes into a tensor. One of them may be complex and the other its parts."""
+    shape, strides, offset = layout.shape, layout.strides, whole._offset + start
+    if whole.dtype is layout.dtype:
+        return whole.as_strided(shape, strides, offset // layout.dtype.itemsize)
+    if whole.dtype.is_complex:
+        return whole._as_real().as_strided(shape, strides, offset // layout.dtype.itemsize)
+    return whole.as_strided(
+        (*shape, 2), (*[2 * step for step in strides], 1), offset // whole.dtype.itemsize
+    )._as_complex()
+
+
 def derive_from_base(view: Tensor) -> None:
     """Make a view's history one `as_strided` of its base as that is now."""
     base = view._base
     assert base is not None
     view._base_node = base._node
-    if base._node is not None and view.dtype is base.dtype and root_of(view._storage) is root_of(base._storage):
+    if (
+        base._node is not None
+        and view.dtype.to_real() is base.dtype.to_real()
+        and root_of(view._storage) is root_of(base._storage)
+    ):
         token = abi.grad_mode.set(True)
         try:
-            replace_node(view, base.as_strided(view.shape, view.stride(), view.storage_offset())._node)
+            replace_node(view, window_on(base, view._layout, view._offset - base._offset)._node)
         finally:
             abi.grad_mode.reset(token)
 
@@ -357,6 +381,8 @@ def array_of(tensor: Tensor) -> NDArray[Any]:
     layout = tensor._layout
     if type(layout) is MetaLayout:
         raise no_data()
+    if type(layout) is SparseLayout:
+        raise TypeError("a sparse tensor has no array of its elements: use to_dense() first")
     if not layout.numel:
         return np.empty(layout.shape, layout.dtype.numpy)
     strides = None if layout.contiguous else [stride * layout.dtype.itemsize for stride in layout.strides]

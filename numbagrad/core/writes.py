@@ -10,7 +10,7 @@ from numbagrad.core.graph import Derivative, Gradients, Needs, Node
 from numbagrad.core.layout import Layout
 from numbagrad.core.plans.plan import Runnable
 from numbagrad.core.plans.primitive import Results
-from numbagrad.core.tensor import Tensor, derive_from_base, edge_to, replace_node, root_of
+from numbagrad.core.tensor import Tensor, derive_from_base, edge_to, replace_node, root_of, window_on
 from numbagrad.runtime import abi
 
 _LEAF_ADVICE = "write under no_grad(), or to a clone()"
@@ -78,7 +78,7 @@ def set_history(target: Tensor, node: Node | None) -> Tensor:
     replace_node(target, node)
     if (base := target._base) is not None:
         derivative = _overwrite_derivative(base._layout, target._layout, base.requires_grad)
-        start = target.storage_offset() - base.storage_offset()
+        start = target._offset - base._offset
         replace_node(base, Node(derivative, (edge_to(base), node), (start,)))
         target._base_node = base._node
     return target
@@ -101,7 +101,7 @@ def _overwrite_reverse(needs: Needs, grad: Tensor, start: int, *, whole: Layout,
 
 def _overwrite_consume(needs: Needs, grad: Tensor, start: int, *, whole: Layout, part: Layout) -> Gradients:
     earlier = grad if grad._layout is whole else _copy_in(whole, grad)
-    window = earlier.as_strided(part.shape, part.strides, earlier.storage_offset() + start)
+    window = window_on(earlier, part, start)
     contents = window.clone()
     if needs[0]:
         window.zero_()

@@ -216,7 +216,7 @@ class ArrayOp(UserOp[_Compiled]):
         name = self.__name__
         if self._backward is None:
             raise NotImplementedError(f"the derivative of {name} is not implemented: give it with @{name}.backward")
-        varying = [y for y in saved[:count] if y.dtype.is_floating_point]
+        varying = [y for y in saved[:count] if y.dtype.is_inexact]
         seeds = zip(grad if isinstance(grad, list) else [grad], varying, strict=True)
         parts = as_tuple(self._backward(*[y.new_zeros(y.shape) if g is None else g for g, y in seeds], *saved))
         if len(parts) > len(needs) or any(needs[len(parts) :]):

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbagrad.ir.expr import Expr, cast, constant, copysign, trunc, walk, where
+from numbagrad.ir.expr import Expr, cast, conj, constant, copysign, imag, pair, real, trunc, walk, where
 
 
 def sign(x: Expr) -> Expr:
-    """-1, 0 or 1, and 0 for NaN."""
+    """-1, 0 or 1, and 0 for NaN. A complex number's is its direction."""
+    if x.is_complex:
+        size = where(x.eq(0), 1, abs(x))
+        return where(x.eq(0), 0, pair(real(x) / size, imag(x) / size))
     return cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
 
 
@@ -23,7 +26,10 @@ _RULES: dict[str, Callable[..., Any]] = {
     "rem": lambda g, out, a, b: (g, -g * trunc(a / b)),
     "fma": lambda g, out, a, b, c: (g * b, g * a, g),
     "neg": lambda g, out, x: -g,
-    "abs": lambda g, out, x: g * sign(x),
+    "abs": lambda g, out, x: cast(g, x.dtype) * sign(x),
+    "pair": lambda g, out, a, b: (real(g), imag(g)),
+    "real": lambda g, out, z: pair(g, 0),
+    "imag": lambda g, out, z: pair(0, g),
     "sqrt": lambda g, out, x: g / (2 * out),
     "cast": lambda g, out, x: cast(g, x.dtype),
     "where": lambda g, out, condition, a, b: (None, where(condition, g, 0), where(condition, 0, g)),
@@ -42,7 +48,7 @@ def gradients(seeds: Sequence[tuple[Expr, Expr]], inputs: Sequence[Expr]) -> lis
     order = walk((output for output, _ in seeds), _differentiated_args)
     wanted = set(inputs)
     for expr in order:
-        if expr.is_float and not wanted.isdisjoint(_differentiated_args(expr)):
+        if (expr.is_float or expr.is_complex) and not wanted.isdisjoint(_differentiated_args(expr)):
             wanted.add(expr)
     totals: dict[Expr, Expr] = {}
     for output, seed in seeds:
@@ -60,8 +66,12 @@ def _partials(expr: Expr, g: Expr) -> Any:
     if rule is None:
         raise NotImplementedError(f"the derivative of {expr.value or expr.op} is not implemented")
     args = _differentiated_args(expr)
-    parts = rule(g, expr, *args)
-    return zip(args, parts if isinstance(parts, tuple) else (parts,), strict=True)
+    # A holomorphic function keeps its real rule, but a gradient takes the conjugate of the derivative.
+    turn = conj if expr.is_complex and expr.op in ("mul", "div", "sqrt", "define") else lambda x: x
+    parts = rule(turn(g), expr, *args)
+    return zip(
+        args, [None if x is None else turn(x) for x in (parts if isinstance(parts, tuple) else (parts,))], strict=True
+    )
 
 
 def _add(totals: dict[Expr, Expr], expr: Expr, part: Expr) -> None:

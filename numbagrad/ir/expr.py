@@ -15,10 +15,30 @@ from numbagrad.runtime import host
 
 BITS = {"bool": 8, "uint8": 8, "int8": 8, "uint16": 16, "int16": 16, "int32": 32, "int64": 64}
 BITS |= {"uint32": 32, "uint64": 64, "float16": 16, "bfloat16": 16, "float32": 32, "float64": 64}
+BITS |= {"complex64": 64, "complex128": 128}
+PARTS = {"complex64": "float32", "complex128": "float64"}
+# What can be done with a complex number. `pairs.py` writes each in real arithmetic.
+_COMPLEX_OPS = (
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "neg",
+    "abs",
+    "sqrt",
+    "eq",
+    "ne",
+    "where",
+    "real",
+    "imag",
+    "require",
+    "define",
+)
 UNSIGNED = ("bool", "uint8", "uint16", "uint32", "uint64")
 
 Term: TypeAlias = "Expr | float"
 Formula = TypeVar("Formula", bound=Callable[..., Any])
+ON_COMPLEX: dict[object, Callable[..., Expr]] = {}  # a defined function's body for complex arguments
 _interned: weakref.WeakValueDictionary[tuple[object, ...], Expr] = weakref.WeakValueDictionary()
 
 
@@ -33,11 +53,12 @@ def _operator(op: str, swap: bool = False, result: str | None = None) -> Callabl
 class Expr:
     """Interned, so equal expressions are one object. `==` compares identity: use `eq` and `ne` in formulas."""
 
-    __slots__ = ("__weakref__", "args", "digest", "dtype", "op", "value")
+    __slots__ = ("__weakref__", "args", "digest", "dtype", "has_complex", "op", "value")
     op: str
     dtype: str
     args: tuple[Expr, ...]
     value: Any
+    has_complex: bool  # whether it or anything under it is complex
     digest: bytes  # a hash of what is computed, which is the same in every process
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
@@ -57,7 +78,7 @@ class Expr:
         return node("neg", self.dtype, self)
 
     def __abs__(self) -> Expr:
-        return node("abs", self.dtype, self)
+        return node("abs", PARTS.get(self.dtype, self.dtype), self)
 
     def __invert__(self) -> Expr:
         return node("not", self.dtype, self)
@@ -72,13 +93,24 @@ class Expr:
     def is_float(self) -> bool:
         return "float" in self.dtype
 
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype in PARTS
+
+
+class NotForComplex(NotImplementedError):
+    """A formula needs something that complex numbers lack, such as an order."""
+
 
 def node(op: str, dtype: str, *args: Expr, value: Any = None) -> Expr:
     text = repr(value) if op != "define" else ""  # a definition computes just what its body does
     key = (op, dtype, args, text or value)
     expr = _interned.get(key)
     if expr is None:
+        if op not in _COMPLEX_OPS and any(arg.is_complex for arg in args):
+            raise NotForComplex("this op is not implemented for complex numbers")
         expr = Expr()
+        expr.has_complex = dtype in PARTS or any(arg.has_complex for arg in args)
         expr.op, expr.dtype, expr.args, expr.value = op, dtype, args, value
         content = b"".join([f"{op} {dtype} {text}".encode(), *(arg.digest for arg in args)])
         expr.digest = hashlib.blake2b(content, digest_size=16).digest()
@@ -93,6 +125,8 @@ def variable(index: int, dtype: str) -> Expr:
 def constant(value: Term, dtype: str) -> Expr:
     if isinstance(value, Expr):
         return value
+    if dtype in PARTS:
+        return pair(constant(value.real, PARTS[dtype]), value.imag)
     if dtype in ("float16", "bfloat16"):
         return cast(constant(value, "float32"), dtype)
     return node(
@@ -125,10 +159,35 @@ def copysign(magnitude: Term, sign: Term) -> Expr:
 
 
 def _instruction(op: str) -> Callable[[Expr], Expr]:
-    return lambda x: node(op, x.dtype, x) if x.is_float else x
+    return lambda x: node(op, x.dtype, x) if x.is_float or x.is_complex else x
 
 
 sqrt, floor, ceil, trunc, rint = map(_instruction, ("sqrt", "floor", "ceil", "trunc", "rint"))
+
+
+def pair(real: Term, imag: Term) -> Expr:
+    """The complex number with these parts."""
+    real, imag = unify(real, imag)
+    return node("pair", f"complex{2 * BITS[real.dtype]}", real, imag)
+
+
+def real(z: Expr) -> Expr:
+    return z.args[0] if z.op == "pair" else node("real", PARTS[z.dtype], z) if z.is_complex else z
+
+
+def imag(z: Expr) -> Expr:
+    return z.args[1] if z.op == "pair" else node("imag", PARTS[z.dtype], z) if z.is_complex else constant(0, z.dtype)
+
+
+def conj(z: Expr) -> Expr:
+    if not z.is_complex or is_zero(imag(z)):
+        return z
+    return pair(real(z), imag(z).args[0] if imag(z).op == "neg" else -imag(z))
+
+
+def is_zero(x: Expr) -> bool:
+    """Whether it is the constant 0, as the imaginary part of a real number is."""
+    return x.op == "constant" and not x.value
 
 
 def isnan(x: Expr) -> Expr:
@@ -153,6 +212,10 @@ def bitcast(x: Expr, dtype: str) -> Expr:
 def cast(x: Expr, dtype: str) -> Expr:
     if x.dtype == dtype:
         return x
+    if dtype in PARTS:
+        return pair(cast(real(x), PARTS[dtype]), cast(imag(x), PARTS[dtype]) if x.is_complex else 0)
+    if x.is_complex and dtype != "bool":
+        return cast(real(x), dtype)
     if x.dtype in ("float16", "bfloat16"):
         return cast(_widen(x), dtype)
     if dtype in ("float16", "bfloat16"):
@@ -185,7 +248,7 @@ def define(derivative: Callable[..., Any]) -> Callable[[Formula], Formula]:
     def decorate(formula: Any) -> Any:
         @functools.wraps(formula)
         def defined(*args: Expr) -> Expr:
-            body = formula(*args)
+            body = (ON_COMPLEX.get(defined, formula) if args[0].is_complex else formula)(*args)
             return node("define", body.dtype, body, *args, value=derivative)
 
         return defined

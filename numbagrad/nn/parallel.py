@@ -223,6 +223,9 @@ def _average(reference: weakref.ref[DistributedDataParallel]) -> None:
         trained = _used_anywhere(trained)
     if missing := [name for name, parameter in trained.items() if parameter.grad is None]:
         _complain_if_due(ranks, ", ".join(missing))
+    for parameter in trained.values():
+        if parameter.grad is not None and parameter.grad.is_sparse:  # ranks hold different rows
+            parameter.grad = parameter.grad.to_dense()
     grads = [parameter.grad for parameter in trained.values() if parameter.grad is not None]
     for bucket in collectives.buckets(grads, model.bucket_bytes_cap):
         collectives.average(ranks, *bucket)

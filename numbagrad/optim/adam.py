@@ -224,23 +224,23 @@ class Adamax(_AdamFamily, rule=_AdamaxRule):
 
 
 class _SparseAdamRule(Rule):
-    numbers, optional = _NUMBERS[:4], ()
+    numbers, optional, is_lazy, needs_sparse = _NUMBERS[:4], (), True, True
 
     @staticmethod
     def formula(u: Update) -> Expr:
         lr, beta1, beta2, eps = u.numbers
-        step, unused = u.count_step(), u.grad.eq(0)
-        mean, square = u["exp_avg"], u["exp_avg_sq"]
-        u["exp_avg"] = mean = where(unused, mean, fma(u.coefficient(1 - beta1), u.grad - mean, mean))
-        square = where(unused, square, fma(u.coefficient(1 - beta2), u.grad * u.grad - square, square))
-        u["exp_avg_sq"], rate = square, lr * sqrt(1 - _power(beta2, step)) / (1 - _power(beta1, step))
-        return where(unused, u.param, u.descend(rate, mean / (sqrt(square) + u.coefficient(eps))))
+        step, mean, square = u.count_step(), u["exp_avg"], u["exp_avg_sq"]
+        u["exp_avg"] = mean = fma(u.coefficient(1 - beta1), u.grad - mean, mean)
+        u["exp_avg_sq"] = square = fma(u.coefficient(1 - beta2), u.grad * u.grad - square, square)
+        rate = lr * sqrt(1 - _power(beta2, step)) / (1 - _power(beta1, step))
+        return u.descend(rate, mean / (sqrt(square) + u.coefficient(eps)))
 
 
 class SparseAdam(FusedOptimizer, rule=_SparseAdamRule):
-    """Adam that leaves alone each element whose gradient is zero, such as an embedding that a batch did not use.
+    """Adam for sparse gradients, as of `Embedding(sparse=True)`. It leaves alone the rows that a batch did not use.
 
-    Gradients are ordinary dense tensors. Where `g != 0`, `m` and `v` advance as in `Adam`, and:
+    A dense gradient is first made sparse, so its zeros count as unused. At the entries, `m` and `v` advance as in
+    `Adam`, and:
 
         p -= lr * sqrt(1 - beta2**t) / (1 - beta1**t) * m / (sqrt(v) + eps)
     """

@@ -59,6 +59,7 @@ class RMSprop(FusedOptimizer, rule=_RMSpropRule):
 
 class _AdagradRule(Rule):
     numbers = (Hyperparameter("lr"), Hyperparameter("lr_decay"), Hyperparameter("eps"), Hyperparameter("weight_decay"))
+    is_lazy = True
 
     @staticmethod
     def formula(u: Update) -> Expr:

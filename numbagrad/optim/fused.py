@@ -18,10 +18,12 @@ from numbagrad.core.modes import enable_grad
 from numbagrad.core.observer import live, live_groups, unwatched
 from numbagrad.core.plans.loop import Input, Loop, Store, dtype_name
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import primitive, primitive_of
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, fma, substitute, variable, variables, where
+from numbagrad.ops.sparse.building import coalesced
+from numbagrad.ops.sparse.tensor import SparseTensor
 from numbagrad.optim.builtin import BuiltinOptimizer, counter, refuse_init_group
 from numbagrad.optim.optimizer import Group, Optimizer, ParamsT
 
@@ -122,6 +124,8 @@ class Rule:
 
     numbers: ClassVar[tuple[Hyperparameter, ...]]
     flags: ClassVar[tuple[str, ...]] = ("maximize",)  # booleans
+    needs_sparse: ClassVar[bool] = False
+    is_lazy: ClassVar[bool] = False  # whether a sparse gradient leaves the other rows alone, if no optional term is on
     optional: ClassVar[tuple[str, ...]] = ("weight_decay",)  # numbers whose term is left out when they are zero
 
     @staticmethod
@@ -179,14 +183,14 @@ def _loops(variant: _Variant, *sources: Ref | Scalar) -> tuple[list[Loop], list[
 def _checked(variant: _Variant, operands: Sequence[Any]) -> list[Ref]:
     """A parameter, its gradient and its state, with the counters as 0-d."""
     param, name, refs = operands[0], variant.name, []
-    if not param.dtype.is_floating_point:
+    if not param.dtype.is_inexact:
         raise RuntimeError(f"{name} needs floating-point parameters, but got {param.dtype}")
     for key, ref in zip(variant.names, operands, strict=True):
         single = variant.state.get(key)
         if not isinstance(ref, Ref) or (ref.numel != 1 if single else ref.shape != param.shape):
             found = list(ref.shape) if isinstance(ref, Ref) else "no tensor"
             raise RuntimeError(f"{name}: '{key}' does not fit a parameter of shape {list(param.shape)}: it is {found}")
-        refs.append(ref.view(()) if single else ref)
+        refs.append(ref.view(()) if single else ref.as_real() if ref.dtype.is_complex else ref)
     return refs
 
 
@@ -210,6 +214,28 @@ def _optimizer_step(plan: Plan, *arguments: Any) -> None:
     numbers = [number.view(()) if isinstance(number, Ref) else number for number in operands[:count]]
     for start in range(count, len(operands), width):
         _plan_parameter(plan, variant, numbers, _checked(variant, operands[start : start + width]))
+
+
+def _sparse_step(*arguments: Any) -> None:
+    """Where it may, the formula runs on just the rows that a gradient holds, which are then put back."""
+    *operands, variant = arguments
+    rule, width = variant.rule, len(variant.names)
+    numbers = operands[: len(rule.numbers)]
+    for start in range(len(numbers), len(operands), width):
+        param, grad, *state = operands[start : start + width]
+        if not (isinstance(grad, SparseTensor) and rule.is_lazy and variant.switches.isdisjoint(rule.optional)):
+            _optimizer_step(*numbers, param, grad.to_dense(), *state, variant)
+            continue
+        grad, wholes = coalesced(grad), [param.detach(), *state]
+        where, is_counter = tuple(grad.pattern.coordinates), [False, *variant.state.values()]
+        parts = [x if single else x[where] for x, single in zip(wholes, is_counter, strict=True)]
+        _optimizer_step(*numbers, parts[0], grad.entries, *parts[1:], variant)
+        for whole, part in zip(wholes, parts, strict=True):
+            if part is not whole:
+                whole.index_put_(where, part)
+
+
+primitive_of(_optimizer_step).on_sparse = _sparse_step
 
 
 class FusedOptimizer(BuiltinOptimizer):
@@ -241,7 +267,7 @@ class FusedOptimizer(BuiltinOptimizer):
             fetch = variant.state and variant.fetch
             for parameter in group["params"]:
                 if (grad := parameter._grad) is not None:
-                    operands += (parameter, grad)
+                    operands += (parameter, grad.to_sparse() if rule.needs_sparse else grad)
                     if fetch:
                         try:
                             operands += fetch(state[parameter])
@@ -259,6 +285,8 @@ def complete_state(optimizer: Optimizer, rule: type[Rule], parameter: Tensor, gr
     for name, single in _variant_for(rule, group).state.items():
         if name not in state:
             value = rule.initial(name, parameter, group, optimizer.defaults)
+            if layout.dtype.is_complex and not single and not isinstance(value, Tensor):
+                value = complex(value, value)  # type: ignore[assignment]  # each part is a parameter of its own
             state[name] = counter(value) if single else parameter.new_empty_strided(layout.shape, strides).copy_(value)
     return state
 

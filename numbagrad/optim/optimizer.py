@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from numbagrad.core.observer import live_groups
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn.modules.module import zeroed
+from numbagrad.ops.sparse.tensor import SparseTensor
 from numbagrad.utils._foreach_utils import _group_tensors_by_device_and_dtype
 from numbagrad.utils.hooks import Hooks, RemovableHandle, add_hook
 
@@ -94,6 +95,8 @@ class Optimizer:
             if param_group.setdefault(name, default) is required:
                 raise ValueError(f"{name} is required and has no default, but group {len(self.param_groups)} lacks it")
         members = set(param_group["params"])
+        if any(isinstance(x, SparseTensor) for x in members):
+            raise NotImplementedError("numbagrad does not support optimizing a sparse tensor: optimize its values")
         if len(members) != len(param_group["params"]):
             warnings.warn("this group has duplicate parameters, which each step will update repeatedly", stacklevel=3)
         for group in self.param_groups:
@@ -280,7 +283,7 @@ def _list_parameters(group: Group) -> None:
 def _converted(value: Any, parameter: Tensor, key: object = None) -> object:
     """Loaded state in its parameter's dtype. A count of steps keeps its own."""
     if isinstance(value, Tensor):
-        return value.to(parameter.dtype) if key != "step" and parameter.dtype.is_floating_point else value
+        return value.to(parameter.dtype) if key != "step" and parameter.dtype.is_inexact else value
     if isinstance(value, dict):
         return {name: _converted(item, parameter, name) for name, item in value.items()}
     return type(value)(_converted(item, parameter) for item in value) if type(value) in (list, tuple) else value

@@ -14,6 +14,7 @@ class _SGDRule(Rule):
         Hyperparameter("dampening"),
         Hyperparameter("weight_decay"),
     )
+    is_lazy = True
     flags = ("maximize", "nesterov")
     optional = ("weight_decay", "momentum")
 

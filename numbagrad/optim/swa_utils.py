@@ -57,7 +57,7 @@ def get_ema_multi_avg_fn(decay: float = 0.999) -> Average:
     def update(averages: Sequence[Tensor], currents: Sequence[Tensor], count: Tensor) -> None:
         with no_grad():
             for average, current in zip(averages, currents, strict=True):
-                if average.dtype.is_floating_point:
+                if average.dtype.is_inexact:
                     average.lerp_(current, weight)
                 else:
                     of_integers([average], [current], count)

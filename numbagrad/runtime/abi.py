@@ -56,7 +56,7 @@ TENSOR, NODE, LAYOUT, PLAN = map(_slots_of, (TensorSlots, NodeSlots, LayoutSlots
 OBJECT = _record("type", after=object.__basicsize__ - WORD)
 FLOAT_VALUE = object.__basicsize__
 STORAGE = _record(
-    "address nbytes owner version written writable serial size_class next_free next_alias previous_alias",
+    "address nbytes owner version written writable serial size_class next_free next_alias previous_alias batch",
     after=object.__basicsize__,
 )
 

@@ -12,7 +12,7 @@ _INTEGERS = ("address", "nbytes", "version", "written", "writable", "serial")
 
 def _native_type() -> Any:
     """A type whose instances the buffer pool allocates and takes back without running any Python."""
-    members = {name: (name, classes.OBJECT) for name in ("owner", "next_alias")}
+    members = {name: (name, classes.OBJECT) for name in ("owner", "next_alias", "batch")}
     members |= {name: (name, classes.INTEGER) for name in _INTEGERS}
     slots = {
         classes.GET_BUFFER: builtins.native_address("heap.export_buffer"),
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         written: int  # the first node sequence number that comes after the last write
         writable: int
         serial: int  # unique to this storage, unlike its address, which is reused
+        batch: Any  # how `vmap` has laid out its samples, or None
         next_alias: Storage | None  # a list, from a storage, of those that `.data` has made on its memory
 
 else:

@@ -15,9 +15,10 @@ from numbagrad.core import dtypes
 from numbagrad.core.device import device, memory_format
 from numbagrad.core.layout import Size
 from numbagrad.core.tensor import Parameter, Tensor
-from numbagrad.ops.creation.copying import CASTS
+from numbagrad.ops.creation.copying import CASTS, COMPLEX_NAMES
 from numbagrad.ops.random.generator import Generator
 from numbagrad.ops.registry import FUNCTIONS, METHODS
+from numbagrad.ops.sparse import building
 from numbagrad.runtime.overridable import Function, unwrapped
 from numbagrad.serialization import rebuilding
 from numbagrad.serialization.errors import CheckpointError
@@ -33,14 +34,15 @@ class StorageType:
     dtype: dtypes.dtype
 
 
-STORAGE_TYPES = {dtype: StorageType(dtype) for dtype in CASTS.values()}
-_TYPES = {f"{kind}Storage": STORAGE_TYPES[dtype] for kind, dtype in CASTS.items()}
+STORAGE_TYPES = {dtype: StorageType(dtype) for dtype in (CASTS | COMPLEX_NAMES).values()}
+_TYPES = {f"{kind}Storage": STORAGE_TYPES[dtype] for kind, dtype in (CASTS | COMPLEX_NAMES).items()}
 _TYPES |= {f"{kind}Tensor": getattr(numbagrad, f"{kind}Tensor") for kind in CASTS}
 
 _WRITTEN: dict[Name, Any] = {
     ("torch._utils", "_rebuild_tensor_v2"): rebuilding.tensor,
     ("torch._utils", "_rebuild_tensor_v3"): rebuilding.tensor_of_dtype,
     ("torch._utils", "_rebuild_meta_tensor_no_storage"): rebuilding.meta_tensor,
+    ("torch._utils", "_rebuild_sparse_tensor"): building.rebuild,
     ("torch._utils", "_rebuild_parameter"): rebuilding.parameter,
     ("torch._utils", "_rebuild_parameter_with_state"): rebuilding.parameter_with_state,
     ("torch._tensor", "_rebuild_from_type_v2"): rebuilding.subclass,
@@ -66,8 +68,7 @@ OBJECTS: dict[Name, Any] = _WRITTEN | {
     **{("torch.cuda", name): kind for name, kind in _TYPES.items()},
 }
 _LEFT_OUT = {
-    "[Cc]omplex": "complex",
-    "_rebuild_sparse": "sparse",
+    "complex32": "complex32",
     "_rebuild_qtensor": "quantised",
     "_rebuild_nested": "nested",
     "float[48]_": "narrow float",

@@ -33,13 +33,16 @@ def tensor(
     stored: TypedStorage, offset: int, size: Sequence[int], stride: Sequence[int], requires_grad: bool = False,
     hooks: object = None, flags: Mapping[str, bool] | None = None,
 ) -> Tensor:  # fmt: skip
-    if type(stored) is not TypedStorage or flags:
-        raise CheckpointError("a tensor has no storage, or is a lazily negated view")
+    if type(stored) is not TypedStorage:
+        raise CheckpointError("a tensor has no storage")
     size, stride = tuple(size), tuple(stride)
     if not _fits(offset, size, stride, len(stored)):
         raise CheckpointError(f"size {size}, stride {stride}, offset {offset} exceed {len(stored)} stored elements")
     start = 0 if 0 in size else offset * stored.dtype.itemsize
-    return wrap(stored._memory, start, layout_of(size, stored.dtype, stride), Tensor).requires_grad_(requires_grad)
+    result = wrap(stored._memory, start, layout_of(size, stored.dtype, stride), Tensor)
+    for flag, change in (("conj", Tensor.conj), ("neg", Tensor.neg)):  # which PyTorch leaves pending
+        result = change(result) if flags and flags.get(flag) else result
+    return result.requires_grad_(requires_grad)
 
 
 def tensor_of_dtype(

@@ -46,6 +46,8 @@ class _Recomputed(Exception):
 class _Collector(observer.Observer):
     """Lists a call's nodes that save tensors, and the leaves that it reads. It stops the call at `enough` nodes."""
 
+    computes = True
+
     def __init__(self, enough: int | None = None) -> None:
         self.start, self.enough = abi.state.clock, enough
         self.nodes: list[Node] = []

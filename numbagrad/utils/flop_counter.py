@@ -12,7 +12,7 @@ from numbagrad.nn.modules.module import Module, register_module_forward_hook, re
 
 __all__ = ["FlopCounterMode"]
 
-_PRODUCTS_IN = {"attention": 2, "attention_backward": 5}
+_PRODUCTS_IN = {"scaled_dot_product_attention": 2, "scaled_dot_product_attention_backward": 5}
 
 
 def _multiply_adds(plan: Plan) -> int:
@@ -22,7 +22,7 @@ def _multiply_adds(plan: Plan) -> int:
         queries, keys = operands[3:5] if plan.name.endswith("backward") else operands[:2]
         return _PRODUCTS_IN[plan.name] * queries.numel * keys.shape[-2]
     if "convolution" in plan.name:
-        first, second, result = *operands[:2], plan.results[0]
+        first, second, result = operands[0], operands[1], plan.results[0]
         if plan.name.endswith("weight_gradient"):
             return second.numel * math.prod(result.shape[1:])
         return (result if plan.name == "convolution" else first).numel * math.prod(second.shape[1:])

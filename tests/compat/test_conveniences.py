@@ -158,10 +158,10 @@ def test_trees():
 
 def test_programs_can_import_what_they_do_not_use():
     from numbagrad.distributed.fsdp import FullyShardedDataParallel
-    from numbagrad.fft import rfft
     from numbagrad.nn.utils.weight_norm import WeightNorm, weight_norm
     from numbagrad.optim.adamw import AdamW
 
+    from numbagrad.fft import rfft
     from numbagrad.func import vmap
 
     assert (AdamW, weight_norm) == (numbagrad.optim.AdamW, numbagrad.nn.utils.weight_norm)

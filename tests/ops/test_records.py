@@ -1,5 +1,7 @@
 """Every op's record, against PyTorch and against finite differences."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -73,6 +75,31 @@ def test_invalid_arguments(record):
     arrays = record.arrays("float32", *SIZES["usual"])
     for call in record.invalid:
         assert both_raise(lambda library, call=call: call(library, *[library.from_numpy(a.copy()) for a in arrays]))
+
+
+@for_records(lambda record: record.mappable and record.inputs)
+def test_vmap_gives_what_a_loop_gives(record):
+    """The second sample has the first one's rows in reverse. Every other operand is mapped over its last dim."""
+    arrays = record.arrays("float64", *SIZES["usual"])
+    pairs = [
+        np.stack([a, np.flip(a, 0) if a.ndim and a.dtype.kind == "f" else a], -(i % 2)) for i, a in enumerate(arrays)
+    ]
+    dims = tuple([-(i % 2) for i in range(len(arrays))])
+
+    def one(*tensors):
+        numbagrad.manual_seed(0)
+        return flatten(record.call(numbagrad, *tensors))
+
+    def looped(*tensors):
+        samples = zip(*[x.unbind(dim) for x, dim in zip(tensors, dims, strict=True)], strict=True)
+        return [numbagrad.stack(ys) for ys in zip(*[one(*sample) for sample in samples], strict=True)]
+
+    found = []
+    for call in (numbagrad.vmap(one, dims, randomness="same"), looped):
+        mapped = dataclasses.replace(record, call=lambda _, *tensors, call=call: call(*tensors))
+        found.append(results(numbagrad, mapped, pairs, min(record.order, 1)))
+    for got, expected in zip(*map(flatten, found), strict=True):
+        np.testing.assert_allclose(to_numpy(got), to_numpy(expected), 1e-9, 1e-10, strict=True)
 
 
 @for_records(lambda record: record.order)

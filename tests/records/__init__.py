@@ -1,4 +1,4 @@
-"""One record for each op. They feed the generic tests of `test_ops.py`, and the operator benchmark.
+"""One record for each op. They feed the generic tests of `test_records.py`, and the operator benchmark.
 
 Each module of this package has a list `RECORDS`, for one family of ops.
 """
@@ -45,6 +45,7 @@ class Record:
     order: int = 2  # how many derivatives PyTorch has
     integers: bool = False  # also test int64
     empty: bool = True  # also test no rows
+    mappable: bool = True  # `vmap` can run it, as it reads no value in Python
     cancelling: float = 0.0  # the size of the terms, where a second derivative is only their rounding error
     invalid: tuple[Callable, ...] = ()  # calls like `call` that must raise what PyTorch raises
 

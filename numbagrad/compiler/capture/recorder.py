@@ -241,7 +241,7 @@ class Recorder(Observer):
         results = result if isinstance(result, tuple) else (result,)
         for ref, tensor in [
             *zip(plan.results, results, strict=True),
-            *zip(plan.saved, _saved_by(plan, results), strict=False),
+            *zip(plan.saved, plan.saved_with(results), strict=False),
         ]:
             if isinstance(ref, Ref) and symbols.current():  # native code has added up plain numbers
                 tensor._offset = ref.offset + (operands[ref.slot]._offset if ref.slot < len(places) else 0)
@@ -318,13 +318,3 @@ class Recorder(Observer):
 def _plain(number: object, kind: type) -> object:
     """Without its class, which may be the user's."""
     return float.__float__(number) if isinstance(number, float) else kind(number)
-
-
-def _saved_by(plan: Plan, results: tuple[Tensor, ...]) -> tuple[Any, ...]:
-    """What the plan's node was given. Some of it is in no tensor that the caller sees."""
-    if not plan.derivative or not plan.saved:
-        return ()
-    node: Any = next(
-        x._node for x, ref in zip(results, plan.results, strict=True) if x._node and ref not in plan.constants
-    )
-    return (node.edges[0] if plan.derivative.ports else node).saved

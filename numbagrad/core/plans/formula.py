@@ -63,7 +63,7 @@ def compute(
     The inputs are the operands, in order, each in a shape that broadcasts to `shape`; then any Index or Immediate.
     """
     stores = [store]
-    if any(plan.needs) and store.target.dtype.is_floating_point:
+    if any(plan.needs) and store.target.dtype.is_inexact:
         stores += _derive(plan, shape, list(inputs), [store], [store.target], spared)
     plan.steps.append(loop_of(plan.name, shape, inputs, stores))
     plan.formula = Formula(shape, inputs, store)

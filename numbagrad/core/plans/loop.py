@@ -9,10 +9,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from numbagrad.codegen.tiling import Axis
-from numbagrad.core.layout import Shape
+from numbagrad.core import dtypes
+from numbagrad.core.layout import Shape, layout_of
 from numbagrad.core.plans import lowering
 from numbagrad.core.plans.steps import Allocate, Change, Launch, Ref, Scalar, float_bits
-from numbagrad.ir.expr import Expr, constant, substitute, variable, variables
+from numbagrad.ir.expr import Expr, bitcast, cast, constant, pair, substitute, variable, variables
+from numbagrad.ir.math import pairs
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -77,6 +79,8 @@ class Loop:
 
     def lower(self, allocate: Allocate) -> list[Launch]:
         shape = self.shape
+        if any(store.value.has_complex for store in self.stores):
+            return _in_reals(self).lower(allocate)
         if 0 in shape:
             return [launch for store in self.stores for launch in _fill_with_identity(store).lower(allocate)]
         operands = [_operand(source, shape) for source in self.inputs]
@@ -102,6 +106,44 @@ def loop_of(name: str, shape: Shape, inputs: Sequence[Any] | Mapping[int, Input]
     used, values = renumbered(tuple([store.value for store in stores]))
     stores = [Store(store.target, value, store.reduction) for store, value in zip(stores, values, strict=True)]
     return Loop(shape, tuple([inputs[i] for i in used]), tuple(stores), name)
+
+
+def _as_words(x: Ref) -> Ref:
+    """A complex64 is moved as one int64, which needs no strides."""
+    return x._replace(layout=layout_of(x.shape, dtypes.int64, x.strides))
+
+
+@functools.lru_cache(maxsize=1024)
+def _real_values(values: tuple[Expr, ...], count: int) -> list[Expr]:
+    """Variable i becomes the words of a complex64, or a complex128's real part, with `count + i` its imaginary one."""
+    inputs = {}
+    for z in variables(values):
+        if z.dtype == "complex128":
+            inputs[z] = pair(variable(z.value, "float64"), variable(count + z.value, "float64"))
+        elif z.is_complex:
+            word = variable(z.value, "int64")
+            inputs[z] = pair(*[bitcast(cast(half, "int32"), "float32") for half in (word, word >> 32)])
+    return pairs.expanded(values, inputs)
+
+
+def _in_reals(loop: Loop) -> Loop:
+    """The same loop with nothing complex in it."""
+    inputs, stores = dict(enumerate(loop.inputs)), []
+    for i, x in enumerate(loop.inputs):
+        if isinstance(x, Ref) and x.dtype.is_complex:
+            inputs[i], inputs[len(loop.inputs) + i] = _as_words(x) if x.dtype.itemsize == 8 else x.part(0), x.part(1)
+    values = _real_values(tuple([store.value for store in loop.stores]), len(loop.inputs))
+    for (target, _, reduction), value in zip(loop.stores, values, strict=True):
+        if not value.is_complex:
+            stores.append(Store(target, value, reduction))
+        elif reduction not in (None, "sum", "mean"):
+            raise NotImplementedError(f"{loop.name}() is not implemented for {target.dtype}")
+        elif reduction or value.dtype == "complex128":
+            stores += [Store(target.part(i), part, reduction) for i, part in enumerate(value.args)]
+        else:
+            low, high = (cast(bitcast(part, "uint32"), "int64") for part in value.args)
+            stores.append(Store(_as_words(target), low | high << 32))
+    return loop_of(loop.name, loop.shape, inputs, stores)
 
 
 def _operand(source: Input, shape: Shape) -> lowering.Stream:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, TypeAlias
 
 from numbagrad.core import dtypes
 from numbagrad.core.forms import Record, with_facts
@@ -14,7 +14,7 @@ from numbagrad.core.layout import Layout, Shape, broadcast_shapes, layout_follow
 from numbagrad.core.plans import table
 from numbagrad.core.plans.callback import Callback
 from numbagrad.core.plans.loop import Immediate, Input, Loop, Store, variables_for
-from numbagrad.core.plans.steps import Call, Error, Launch, Ref, Scalar, Step
+from numbagrad.core.plans.steps import Call, Error, Launch, Ref, Scalar, Step, refs_in
 from numbagrad.ir.expr import Expr, cast
 from numbagrad.runtime import abi, storage
 from numbagrad.runtime.jit.kernel import Kernel
@@ -77,12 +77,18 @@ class Plan(Runnable):
         self.launches: list[Launch] = []
         self.derivative, self.elementwise = None, False
         self.reusable = False  # it saves only numbers that PyTorch would not free, so backward may pass again
+        self.discards_imaginary = False  # whether a loop may store a complex value in a real tensor
         self.add_to: Callable[..., None] | None = None  # see `Derivative`
         self.formula: Formula | None = None  # what `compute` was given
         self.deferred: Step | None = None  # what `compile` records in place of the steps
         self.facts: dict[str, object] = {}  # see `save`
         self._rule = primitive.reverse if primitive else None
         self._copies: list[tuple[Ref, int]] = []  # not a dict, as hashing a Ref would pin its symbols
+
+    @functools.cached_property
+    def has_complex(self) -> bool:
+        """Whether any operand is complex."""
+        return any(type(x) is Ref and x.layout.dtype.is_complex for x in self.operands)
 
     def allocate(self, layout: Layout) -> Ref:
         """A buffer that each run takes from the pool, uninitialised."""
@@ -142,7 +148,10 @@ class Plan(Runnable):
         """Store a formula of the inputs, converted to the target's dtype. It is not differentiated."""
         shape = broadcast_shapes(target.shape, *[source.shape for source in inputs if isinstance(source, Ref)])
         assert reduction or shape == target.shape, f"{list(shape)} does not fit {list(target.shape)}"
-        value = cast(formula(*variables_for(inputs)), (target.dtype.arithmetic if reduction else target.dtype).name)
+        value = formula(*variables_for(inputs))
+        if value.is_complex and not target.dtype.is_complex and not self.discards_imaginary:
+            raise NotImplementedError(f"{self.name}() is not implemented for torch.{value.dtype}")
+        value = cast(value, (target.dtype.arithmetic if reduction else target.dtype).name)
         self.steps.append(Loop(shape, inputs, (Store(target, value, reduction),), self.name))
         return target
 
@@ -155,12 +164,16 @@ class Plan(Runnable):
         work: float = 0.0,
         error: Error | None = None,
         exclusive: bool = False,
+        takes_complex: bool = False,
     ) -> None:
         """Call `kernel(*arguments, start, stop)` over ranges of items, on as many threads as `work` is worth.
 
         `work` is roughly the nanoseconds that all the items take on one thread. If the kernel returns
         `failure(value)`, the call raises `error(value)`.
         """
+        for ref in refs_in(arguments) if self.has_complex and not takes_complex else ():
+            if isinstance(ref, Ref) and ref.dtype.is_complex:
+                raise NotImplementedError(f"{self.name}() is not implemented for {ref.dtype}")
         self.steps.append(Call(kernel, arguments, tuple([ref for ref in writes if ref]), items, work, error, exclusive))
 
     def callback(self, function: Callable[..., object], reads: Sequence[Ref], writes: Sequence[Ref]) -> None:
@@ -196,7 +209,7 @@ class Plan(Runnable):
             _check_writable(self.operands[slot])
         varying = []
         if True in self.needs:
-            varying = [ref for ref in self.results if ref.layout.dtype.is_floating_point and ref not in self.constants]
+            varying = [ref for ref in self.results if ref.layout.dtype.is_inexact and ref not in self.constants]
             self.derivative = self._derivative(varying) if varying else None
         self._outline = single, varying
 
@@ -219,7 +232,19 @@ class Plan(Runnable):
         """Its rule for forward mode: the primitive's, or else the one that is generated for a formula."""
         if self.primitive and self.primitive.forward:
             return self.primitive.forward
-        return self.formula.forward if self.formula and self.is_formula else None
+        return (
+            self.formula.forward
+            if self.formula and self.is_formula and not self.formula.store.value.has_complex
+            else None
+        )
+
+    def saved_with(self, results: tuple[Any, ...]) -> tuple[Any, ...]:
+        """What the node of these results was given. Some of it is in no tensor that the caller sees."""
+        if not self.derivative or not self.saved:
+            return ()
+        pairs = zip(results, self.results, strict=True)
+        node = next(x._node for x, ref in pairs if x._node and ref not in self.constants)
+        return (node.edges[0] if self.derivative.ports else node).saved
 
     def runnable(self) -> Runnable:
         """What is left of an encoded plan that no observer will read. Only an in-place op can still `repeat`."""
@@ -239,6 +264,8 @@ class Plan(Runnable):
 
     def _derivative(self, varying: list[Ref]) -> Derivative:
         rule = with_facts(self._rule, self.facts) if self._rule else functools.partial(_no_derivative, self.name)
+        if self.has_complex and self.primitive and self._rule is self.primitive.reverse:
+            rule = self._on_complex(rule)
         layouts = tuple([x.layout if need and x else None for x, need in zip(self.operands, self.needs, strict=True)])
         several = len(varying) if len(varying) > 1 else None
         derivative = Derivative(self.name, rule, layouts, tuple(self._origins(varying)), several)
@@ -246,6 +273,15 @@ class Plan(Runnable):
         derivative.expects = tuple([ref.layout if isinstance(ref, Ref) else None for ref in self.saved])
         derivative.tensors = tuple([isinstance(x, Ref) for x in self.operands])
         return derivative
+
+    def _on_complex(self, rule: Rule) -> Rule:
+        """A rule that reads no complex value has real coefficients, and serves as it is. Any other must be marked."""
+        kind = getattr(self._rule, "on_complex", None)
+        if kind == "conjugating" or not any(isinstance(x, Ref) and x.dtype.is_complex for x in self.saved):
+            return rule
+        return (
+            functools.partial(_conjugated, rule) if kind else functools.partial(_no_derivative, f"complex {self.name}")
+        )
 
     def _origins(self, varying: list[Ref]) -> list[tuple[int, str, int]]:
         origins = []
@@ -263,6 +299,12 @@ def _check_writable(operand: Operand) -> None:
             f"cannot write to an expanded tensor (shape {list(operand.shape)}, strides {list(operand.strides)}), in "
             "which more than one element is at a single memory location: clone() it first"
         )
+
+
+def _conjugated(rule: Rule, needs: Needs, grad: Any, *saved: object) -> list[Any]:
+    """See `holomorphic`."""
+    turned = [x if x is None else x.conj() for x in grad] if type(grad) is list else grad.conj()
+    return [part if part is None else part.conj() for part in rule(needs, turned, *saved)]
 
 
 def _no_derivative(name: str, *_: object) -> NoReturn:

@@ -17,7 +17,7 @@ from numbagrad import symbols
 from numbagrad.core import dtypes, forms, observer
 from numbagrad.core.forms import Record, Sizeless
 from numbagrad.core.graph import Needs, Rule
-from numbagrad.core.layout import Layout
+from numbagrad.core.layout import Layout, SparseLayout
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans import hollow, table
 from numbagrad.core.plans.keys import Inputs, signature_of
@@ -38,6 +38,7 @@ Planner: TypeAlias = Callable[..., Ref | Sequence[Ref] | None]
 ForwardRule: TypeAlias = Callable[
     [Plan, Sequence[object], Sequence[Tensor | None], Sequence[Tensor]], Sequence[Tensor | None]
 ]
+Form = TypeVar("Form", bound=Callable[..., Results])
 AnyRule = TypeVar("AnyRule", bound=Rule)
 _cached: collections.deque[tuple[dict[Key, Any], Key]] = collections.deque()
 _templates: weakref.WeakValueDictionary[int, Templates] = weakref.WeakValueDictionary()
@@ -56,7 +57,18 @@ def number_type(value: object) -> type | None:
     return float if isinstance(value, float | np.floating) else None
 
 
-def _as_operand(value: object, name: str) -> object:
+@functools.lru_cache(maxsize=256)
+def _constant(text: str, dtype: dtypes.dtype) -> Tensor:
+    return observer.own(lambda: from_array(np.array(complex(text)), dtype))
+
+
+def complex_operand(value: complex, others: Sequence[object]) -> Tensor:
+    """A complex number as a 0-d tensor, no wider than the floats beside it, so that it promotes as a number does."""
+    inexact = [x.dtype for x in others if isinstance(x, Tensor) and x.dtype.is_inexact] or [dtypes.get_default_dtype()]
+    return _constant(repr(complex(value)), functools.reduce(dtypes.promote_types, inexact).to_complex())
+
+
+def _as_operand(value: object, name: str, others: Sequence[object]) -> object:
     # Not `isinstance`: a proxy can claim to be a Tensor, and native code would read it as one.
     if value is None or issubclass(type(value), Tensor) or number_type(value):
         return value
@@ -64,8 +76,8 @@ def _as_operand(value: object, name: str) -> object:
         return bool(value)
     if isinstance(value, np.ndarray):
         return from_array(value)
-    if isinstance(value, complex):
-        raise NotImplementedError(f"{name}(): numbagrad does not support complex numbers")
+    if isinstance(value, complex | np.complexfloating):
+        return complex_operand(complex(value), others)
     raise NotAnOperand(f"{name}(): expected a Tensor or a number, but got {type(value).__name__}")
 
 
@@ -98,8 +110,8 @@ class Primitive(Sizeless):
     - `reverse(needs, grad, *saved, **facts)` is for the backward pass. `reverse_of` fills it in.
     - `forward(plan, operands, tangents, results)` gives each result's tangent in new memory, or None. A tangent has
       its operand's layout, or is None. Where the slot is empty, forward mode transposes `reverse`.
-    - `batching(plan, operands, axes)` is to give the results for operands that have one more axis, or None, and where
-      that axis is in each result. Nothing reads this slot yet.
+
+    `vmap` needs no rule, as it works on a plan's steps.
     """
 
     def __init__(self, planner: Planner, settings: int = 0, name: str | None = None, is_traceable: bool = True) -> None:
@@ -110,7 +122,8 @@ class Primitive(Sizeless):
         _templates[id(self.templates)] = self.templates
         self.reverse: Rule | None = None
         self.forward: ForwardRule | None = None
-        self.batching: Callable[..., object] | None = None
+        self.on_complex: Callable[..., Results] | None = None  # takes the call in its place, if an operand is complex
+        self.on_sparse: Callable[..., Results] | None = None  # likewise, if one is sparse
         self.call = self.entry(self.miss)
 
     def entry(self, on_miss: Callable[[Key, tuple[object, ...]], object]) -> Callable[..., Results]:
@@ -129,11 +142,17 @@ class Primitive(Sizeless):
         count = len(args) - self.settings
         operands, settings = args[:count], _plain(args[count:]) if self.settings else ()
         if not _USUAL.issuperset(map(type, operands)):
-            operands = tuple([_as_operand(value, self.name) for value in operands])
+            operands = tuple([_as_operand(value, self.name, operands) for value in operands])
             if any(map(is_not, operands, args)):
                 return self.call(*operands, *settings)
+        if any(isinstance(x, Tensor) and type(x._layout) is SparseLayout for x in operands):
+            return self._sparse(*operands, *settings)
+        if self.on_complex and any(isinstance(x, Tensor) and x._layout.dtype.is_complex for x in operands):
+            return self.on_complex(*operands, *settings)
         for slot in self.number_slots:
             if isinstance(args[slot], Tensor):
+                if args[slot].dtype.is_complex:
+                    raise RuntimeError(f"{self.name}(): expected a real number, but got a complex one")
                 return self.call(*args[:slot], _number_in(args[slot]), *args[slot + 1 :])
         watching, (described, needs) = observer.current(), self._described(key, operands)
         if any(map(hollow.is_meta, described)):
@@ -148,6 +167,12 @@ class Primitive(Sizeless):
                 plan = self._new_plan(key, described, needs, settings, bool(watching))
             _remember(plans, key, plan)
         return (watching or observer.run_unobserved)(plan, operands)
+
+    def _sparse(self, *args: object) -> Results:
+        result = self.on_sparse(*args) if self.on_sparse else NotImplemented
+        if result is NotImplemented:
+            raise NotImplementedError(f"numbagrad does not support {self.name} of these sparse tensors: use to_dense()")
+        return result
 
     def on_meta(
         self, described: Sequence[Operand], needs: Needs, settings: tuple[object, ...], operands: tuple[object, ...]
@@ -298,6 +323,32 @@ def reverse_of(*calls: Callable[..., object]) -> Callable[[AnyRule], AnyRule]:
         for call in calls:
             primitive_of(call).reverse = rule
         return rule
+
+    return attach
+
+
+def holomorphic(rule: AnyRule) -> AnyRule:
+    """Mark a rule that is written for real numbers, of an op that is analytic in complex ones.
+
+    A complex gradient takes the conjugate of the derivative, so the rule then runs between two conjugations.
+    """
+    vars(rule)["on_complex"] = "holomorphic"
+    return rule
+
+
+def conjugating(rule: AnyRule) -> AnyRule:
+    """Mark a rule that is right for complex numbers as it is written."""
+    vars(rule)["on_complex"] = "conjugating"
+    return rule
+
+
+def complex_form_of(*calls: Callable[..., object]) -> Callable[[Form], Form]:
+    """Make a function of tensors take these primitives' calls on complex ones."""
+
+    def attach(form: Form) -> Form:
+        for call in calls:
+            primitive_of(call).on_complex = form
+        return form
 
     return attach
 

@@ -66,6 +66,16 @@ class Ref(NamedTuple):
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
         return self.view(shape, self.strides, start * self.strides[axis])
 
+    def as_real(self) -> Ref:
+        """Complex elements as pairs of floats, along a new last axis."""
+        strides = (*[2 * stride for stride in self.strides], 1)
+        return self._replace(layout=layout_of((*self.shape, 2), self.dtype.to_real(), strides))
+
+    def part(self, index: int) -> Ref:
+        """The real parts of complex elements for 0, or the imaginary parts for 1."""
+        pairs = self.as_real()
+        return pairs.view(self.shape, pairs.strides[:-1], index)
+
     def with_ones(self, shape: Shape) -> Ref:
         """The same elements in a shape that differs only by axes of extent 1."""
         if shape == self.shape:
@@ -144,12 +154,12 @@ def aligned(nbytes: int) -> int:
     return (nbytes + 63) // 64 * 64
 
 
-def _leaves(arguments: tuple[object, ...]) -> Iterator[Ref | Scalar]:
+def refs_in(arguments: tuple[object, ...]) -> Iterator[Ref | Scalar]:
     for value in arguments:
         if isinstance(value, Ref | Scalar):
             yield value
         elif isinstance(value, tuple):
-            yield from _leaves(value)
+            yield from refs_in(value)
 
 
 def _rebound(value: object, change: Change) -> Any:
@@ -238,7 +248,7 @@ class Call:
     @property
     def reads(self) -> tuple[Ref | Scalar, ...]:
         """Every argument: a kernel may also read what it writes, or write only a part of it."""
-        return tuple(_leaves(self.arguments))
+        return tuple(refs_in(self.arguments))
 
     def rebind(self, change: Change) -> Call:
         return dataclasses.replace(

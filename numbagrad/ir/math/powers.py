@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-from numbagrad.ir.expr import BITS, Expr, cast, constant, copysign, define, fma, rarely, sqrt, trunc, where
+from numbagrad.ir.expr import BITS, Expr, cast, constant, copysign, define, fma, rarely, real, sqrt, trunc, where
 from numbagrad.ir.math import elementary
 from numbagrad.ir.math.coefficients import EXP2, EXPM1, LOG_TAIL, LOG_WIDE
 from numbagrad.ir.math.elementary import BIAS, by_dtype, clipped, exp, log, polynomial, product_error
@@ -115,7 +115,7 @@ def hypot(a: Expr, b: Expr) -> Expr:
 
 
 def _power_derivative(g: Expr, out: Expr, x: Expr, y: Expr) -> tuple[Expr, Expr]:
-    return where(y.eq(0), 0, g * (y * power(x, y - 1))), g * where(x.eq(0) & (y >= 0), 0, out * log(x))
+    return where(y.eq(0), 0, g * (y * power(x, y - 1))), g * where(x.eq(0) & (real(y) >= 0), 0, out * log(x))
 
 
 @define(_power_derivative)

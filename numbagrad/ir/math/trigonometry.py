@@ -95,6 +95,9 @@ def cospi(x: Expr) -> Expr:
 
 def sinc(x: Expr) -> Expr:
     """sin(pi * x) / (pi * x). Near 0 it is a series, because there the quotient's derivatives cancel."""
+    if x.is_complex:
+        angle = where(x.eq(0), 1, x * math.pi)
+        return where(x.eq(0), 1, sin(angle) / angle)
     near = abs(x) < 0.25
     small, large = where(near, x, 0), where(near, 1, x)
     series = [(-(math.pi**2)) ** i / math.factorial(2 * i + 1) for i in range(by_dtype(x, 6, 10))]

@@ -3,13 +3,13 @@
 `sizes` are (n, inner, tile). An item is up to `tile` neighbouring lines.
 """
 
+import operator
 from typing import Any
 
 from numba import types
 
 from numbagrad.codegen import vectors
-from numbagrad.codegen.simd import formula, lanes, load, store
-from numbagrad.ir import expr
+from numbagrad.codegen.simd import lanes, load, store
 from numbagrad.runtime.jit.dialect import (
     Pointer,
     Value,
@@ -23,7 +23,7 @@ from numbagrad.runtime.jit.dialect import (
 )
 
 FEW_LINES = 4  # this few lines are quicker one after another, each with its total in a register
-_OPERATIONS = {"sum": (expr.Expr.__add__, 0), "prod": (expr.Expr.__mul__, 1)}
+_OPERATIONS = {"sum": (operator.add, 0), "prod": (operator.mul, 1)}
 
 
 @inline
@@ -35,7 +35,7 @@ def lines_of(item: int, n: int, inner: int, tile: int) -> Value:
 
 def scan(operation: str) -> Any:
     """Before each step, the total so far is multiplied by that position's `decay`, if there is one."""
-    combine, neutral = formula(_OPERATIONS[operation][0]), _OPERATIONS[operation][1]
+    combine, neutral = _OPERATIONS[operation]
 
     @njit
     def kernel(

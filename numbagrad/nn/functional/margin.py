@@ -10,8 +10,8 @@ from numbagrad.nn.functional.loss import chosen_reduction, nll_loss, reduced
 from numbagrad.ops.nn import losses
 
 __all__ = [
-    "cosine_embedding_loss", "hinge_embedding_loss", "margin_ranking_loss", "multi_margin_loss", "triplet_margin_loss",
-    "triplet_margin_with_distance_loss",
+    "cosine_embedding_loss", "hinge_embedding_loss", "margin_ranking_loss", "multi_margin_loss",
+    "multilabel_margin_loss", "triplet_margin_loss", "triplet_margin_with_distance_loss",
 ]  # fmt: skip
 
 
@@ -101,6 +101,24 @@ def multi_margin_loss(
     shortfalls = (margin - right.unsqueeze(1) + scores).relu().pow(p).scatter(1, labels.unsqueeze(1), 0)
     each = shortfalls.mean(1) if weight is None else shortfalls.mean(1) * weight[labels]
     return reduced(each.view(target.shape), chosen_reduction(size_average, reduce, reduction))
+
+
+def multilabel_margin_loss(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+) -> Tensor:
+    """max(0, 1 - input[label] + input[i]), summed over labels and the other classes i, divided by C, and reduced.
+
+    Both are ([N], C). A row of the target lists a sample's labels, and ends at its first negative entry.
+    """
+    if input.ndim > 2 or target.shape != input.shape or input.shape[-1:] == (0,):
+        raise RuntimeError(f"expected scores and labels of one shape ([N], C), not {input.shape} and {target.shape}")
+    scores, labels = numbagrad.atleast_2d(input), numbagrad.atleast_2d(target)
+    listed = (labels < 0).cumsum(1) == 0
+    labels = labels * listed
+    is_other = numbagrad.zeros_like(labels).scatter_add(1, labels, listed.long()) == 0
+    shortfalls = (1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)).relu()
+    each = shortfalls.where(listed.unsqueeze(2) & is_other.unsqueeze(1), 0).sum((1, 2)) / scores.shape[1]
+    return reduced(each.view(input.shape[:-1]), chosen_reduction(size_average, reduce, reduction))
 
 
 def triplet_margin_with_distance_loss(

@@ -5,6 +5,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation.factories import arange
 from numbagrad.ops.nn.embedding import lookup, one_hot
 from numbagrad.ops.nn.embedding_bag import bag_maxima, bag_sums
+from numbagrad.ops.sparse import embedding as with_sparse_gradient
 
 __all__ = ["embedding", "embedding_bag", "one_hot"]
 
@@ -35,8 +36,8 @@ def embedding(
     """The rows of `weight` that `input` names: indices of any shape and a table of (rows, D) give (*shape, D).
 
     The row `padding_idx` gets no gradient, and `scale_grad_by_freq` divides each row's by how often it is named. Named
-    rows whose `norm_type`-norm is over `max_norm` are first shrunk to that, in `weight` itself. With `sparse`, the
-    gradient has the same values but is still stored densely.
+    rows whose `norm_type`-norm is over `max_norm` are first shrunk to that, in `weight` itself. With `sparse`, a
+    weight that is a leaf gets a sparse gradient.
 
     >>> F.embedding(numbagrad.tensor([2, 0]), numbagrad.arange(6.0).view(3, 2))
     tensor([[4., 5.],
@@ -46,7 +47,8 @@ def embedding(
         padding_idx = padding_row(padding_idx, len(weight))
     if max_norm is not None:
         _renormalise(weight, input, max_norm, norm_type)
-    return lookup(weight, input, padding_idx, scale_grad_by_freq)
+    is_sparse = sparse and not scale_grad_by_freq and with_sparse_gradient.suits(weight)
+    return (with_sparse_gradient.lookup if is_sparse else lookup)(weight, input, padding_idx, scale_grad_by_freq)
 
 
 def embedding_bag(
@@ -89,7 +91,9 @@ def embedding_bag(
         _renormalise(weight, input, max_norm, norm_type)
     if mode == "max":
         return bag_maxima(weight, input, offsets, count, padding)
-    return bag_sums(weight, input, offsets, per_sample_weights, count, padding, mode == "mean", scale_grad_by_freq)
+    is_sparse = sparse and not scale_grad_by_freq and with_sparse_gradient.suits(weight)
+    sums = with_sparse_gradient.bag_sums if is_sparse else bag_sums
+    return sums(weight, input, offsets, per_sample_weights, count, padding, mode == "mean", scale_grad_by_freq)
 
 
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:

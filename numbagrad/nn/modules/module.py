@@ -333,11 +333,11 @@ class Module(State):
         4 or 5 axes. Parameters keep their identity, so an optimizer that holds them keeps working.
         """
         dtype, place = target_of(args, kwargs)
-        if dtype and not dtype.is_floating_point:
+        if dtype and not dtype.is_inexact:
             raise TypeError(f"Module.to converts only to floating-point dtypes, and {dtype} is not one")
 
         def convert(x: Tensor) -> Tensor:
-            x = x.to(place, dtype if x.dtype.is_floating_point else None)
+            x = x.to(place, dtype if x.dtype.is_inexact else None)
             return x.to(memory_format=memory_format) if memory_format is not None and x.ndim in (4, 5) else x
 
         return self._apply(convert)

@@ -58,7 +58,7 @@ class Embedding(_Rows):
     `weight` is (num_embeddings, embedding_dim), and starts standard normal. The row `padding_idx` starts at zero and
     gets no gradient. A row that is looked up is first shrunk, in place, to a `norm_type`-norm of at most `max_norm`.
     `scale_grad_by_freq` divides a row's gradient by the number of times that the input names it. With `sparse`, the
-    gradient is still stored densely.
+    gradient is a sparse tensor, and a step of SGD, Adagrad or SparseAdam costs only what its rows cost.
 
     >>> table = nn.Embedding.from_pretrained(numbagrad.tensor([[0.0, 1.0], [2.0, 3.0]]))
     >>> table(numbagrad.tensor([1, 1, 0])).tolist()

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.nn import clipping
+from numbagrad.ops.sparse.building import coalesced
+from numbagrad.ops.sparse.tensor import SparseTensor
 
 __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 
@@ -12,7 +14,16 @@ Tensors = Tensor | Iterable[Tensor]
 
 
 def _gradients(parameters: Tensors) -> list[Tensor]:
-    return [p._grad for p in ([parameters] if isinstance(parameters, Tensor) else parameters) if p._grad is not None]
+    grads = [p._grad for p in ([parameters] if isinstance(parameters, Tensor) else parameters) if p._grad is not None]
+    return list(map(_elements, grads)) if SparseTensor in map(type, grads) else grads
+
+
+def _elements(grad: Tensor) -> Tensor:
+    """A sparse gradient is coalesced in place, so that its values are its elements."""
+    if not isinstance(grad, SparseTensor):
+        return grad
+    merged = coalesced(grad)
+    return grad.hold(merged.pattern, merged.entries).entries
 
 
 def clip_grad_norm_(

@@ -32,6 +32,7 @@ _DEVICE_TYPES = (str, int, device)
 @primitive(settings=2)
 def converted(plan: Plan, x: Ref, dtype: dtypes.dtype | None, order: memory_format | None) -> Ref:
     """A copy in another dtype or memory format. None keeps that of `x`."""
+    plan.discards_imaginary = True
     return plan.assign(plan.allocate(layout_like(x.layout, dtype or x.dtype, order)), x)
 
 
@@ -47,7 +48,7 @@ def _copy(plan: Plan, target: Ref, source: Ref | Scalar, whole: bool) -> Ref:
         raise TypeError("expected a Tensor or a number to copy, but got None")
     if isinstance(source, Ref) and broadcast_shapes(target.shape, source.shape) != target.shape:
         raise RuntimeError(f"cannot copy a tensor of shape {list(source.shape)} into one of shape {list(target.shape)}")
-    plan.elementwise = True
+    plan.elementwise = plan.discards_imaginary = True
     plan.save(whole=whole)
     return plan.assign(target, source)
 
@@ -166,6 +167,12 @@ CASTS = {
 }
 for _name, _dtype in CASTS.items():
     _publish_cast(_name.lower(), _dtype)
+_publish_cast("cfloat", dtypes.complex64)
+_publish_cast("cdouble", dtypes.complex128)
+COMPLEX_NAMES = {
+    "ComplexFloat": dtypes.complex64,
+    "ComplexDouble": dtypes.complex128,
+}  # which have no classes of tensor
 
 
 @method()

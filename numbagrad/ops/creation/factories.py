@@ -23,13 +23,13 @@ from numbagrad.core.plans.primitive import number_type, primitive
 from numbagrad.core.plans.steps import Ref, Scalar
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, fma, where
-from numbagrad.ops.elementwise.pointwise import Number, TensorLike
+from numbagrad.ops.elementwise.pointwise import TensorLike
 from numbagrad.ops.registry import Function, method, publish_as, write_out
 from numbagrad.ops.shape.views import sizes_from
 from numbagrad.symbols import as_index
 
 DTypeLike: TypeAlias = dtypes.dtype | type | None  # a type is one of these:
-_PYTHON_TYPES = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool}
+_PYTHON_TYPES = {float: dtypes.float64, int: dtypes.int64, bool: dtypes.bool, complex: dtypes.complex128}
 
 
 class FactoryOptions(TypedDict, total=False):
@@ -79,7 +79,7 @@ def _configure(
     if device_of(device) is META:
         tensor = tensor.to(META)
     if layout is not None and layout is not strided:
-        raise NotImplementedError(f"numbagrad does not support sparse tensors, but got layout={layout}")
+        tensor = tensor.to_sparse(layout=layout)
     if out is not None:
         tensor = write_out(tensor, out)
     return tensor.requires_grad_() if requires_grad else tensor
@@ -95,26 +95,25 @@ def as_dtype(given: object, default: dtypes.dtype | None = None) -> dtypes.dtype
         return _PYTHON_TYPES[given]
     if refusal := getattr(given, "refusal", None):  # a stand-in for a dtype that only PyTorch has
         raise refusal
-    if given is complex or getattr(given, "is_complex", False):
-        raise NotImplementedError(f"numbagrad does not support complex numbers, but got dtype={given}")
     raise TypeError(f"`dtype` takes a dtype such as float32, not {given!r}")
 
 
-def as_number(value: object) -> Number:
+def as_number(value: object) -> Any:
     """A Python number, from one, a NumPy scalar or a one-element tensor."""
     if type(value) is float or type(value) is int:
         return value
     number: Any = value.item() if hasattr(value, "item") else value
-    if isinstance(number, complex):
-        raise NotImplementedError("numbagrad does not support complex numbers")
-    if not number_type(number):
+    if not number_type(number) and not isinstance(number, complex):
         raise TypeError(f"expected a number, but got {type(value).__name__}")
     return number
 
 
 def check_fits(value: TensorLike, dtype: dtypes.dtype) -> None:
     """Filling an integer tensor refuses a number that a cast would wrap. Negative ones may wrap into uint8."""
-    if not dtype.is_floating_point and dtype is not dtypes.bool and not isinstance(value, Tensor):
+    if isinstance(value, complex):
+        if value.imag and not dtype.is_complex and dtype is not dtypes.bool:
+            raise RuntimeError(f"{dtype.name} cannot hold the complex number {value}")
+    elif not dtype.is_inexact and dtype is not dtypes.bool and not isinstance(value, Tensor):
         limit = 1 << (8 * dtype.itemsize - dtype.is_signed)
         if not -limit <= value < limit:
             raise RuntimeError(f"{dtype.name} cannot hold {value} without overflow")
@@ -225,6 +224,8 @@ def full(
     value = as_number(fill_value)
     dtype = as_dtype(dtype, dtypes.of_number(type(value)))
     check_fits(value, dtype)
+    if type(value) is complex:
+        return configured(filled(None, size, dtype, None).fill_(value), options)
     return configured(filled(value, size, dtype, None), options)
 
 
@@ -240,6 +241,8 @@ def full_like(
     """A tensor of `fill_value` with the input's shape, and by default its dtype and its order of axes in memory."""
     source, value = layout_of_argument(input), as_number(fill_value)
     check_fits(value, as_dtype(dtype, source.dtype))
+    if type(value) is complex:
+        return configured(_filled_like(None, source, dtype, memory_format).fill_(value), options)
     return configured(_filled_like(value, source, dtype, memory_format), options)
 
 
@@ -376,6 +379,14 @@ def linspace(
     >>> numbagrad.linspace(0, 1, 3)
     tensor([0.0000, 0.5000, 1.0000])
     """
+    if any(isinstance(x, complex) or (isinstance(x, Tensor) and x.dtype.is_complex) for x in (start, end)):
+        dtype, first, last = as_dtype(dtype, dtypes.of_number(complex)), as_number(start), as_number(end)
+        if not dtype.is_complex:
+            raise RuntimeError(f"linspace: {dtype} cannot hold complex ends")
+        parts = [
+            linspace(a, b, steps, dtype=dtype.to_real()) for a, b in ((first.real, last.real), (first.imag, last.imag))
+        ]
+        return configured(parts[0] + 1j * parts[1], options)
     return configured(_linspace(_endpoint(start), _endpoint(end), as_index(steps), as_dtype(dtype)), options)
 
 
@@ -400,6 +411,9 @@ def logspace(
     >>> numbagrad.logspace(0, 2, 3)
     tensor([  1.,  10., 100.])
     """
-    dtype = as_dtype(dtype)
-    start, end = (x if dtype.is_floating_point else int(x) for x in (_endpoint(start), _endpoint(end)))
-    return configured((base ** linspace(start, end, steps, dtype=dtypes.float64)).to(dtype), options)
+    is_complex = any(isinstance(as_number(x), complex) for x in (_endpoint(start), _endpoint(end)))
+    dtype = as_dtype(dtype, dtypes.of_number(complex if is_complex else float))
+    start, end = (x if dtype.is_inexact else int(x) for x in (_endpoint(start), _endpoint(end)))
+    return configured(
+        (base ** linspace(start, end, steps, dtype=dtypes.promote_types(dtype, dtypes.float64))).to(dtype), options
+    )

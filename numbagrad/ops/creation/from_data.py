@@ -33,15 +33,13 @@ from numbagrad.runtime.jit import builtins
 _MAX_DIMS = 64
 _NUMBERS = frozenset((bool, int, float))
 _LISTS = frozenset((list, tuple, range, Size))
-_ITEMS = (int, float, Tensor, np.ndarray, np.generic)
+_ITEMS = (int, float, complex, Tensor, np.ndarray, np.generic)
 _MAX_ARRAY_LAYOUTS = 1024
 _array_layouts: dict[tuple[object, ...], tuple[Layout, int]] = {}
 
 
 @functools.lru_cache(maxsize=64)
 def _dtype_of_array(kind: np.dtype[np.generic]) -> dtypes.dtype:
-    if kind.kind == "c":
-        raise NotImplementedError(f"numbagrad does not support complex numbers, but got an array of {kind}")
     return dtypes.from_numpy(kind)
 
 
@@ -106,6 +104,8 @@ def _packed(numbers: Sequence[object], shape: Shape, dtype: dtypes.dtype) -> Ten
     """A tensor of a flat sequence of numbers."""
     if dtype.is_floating_point and dtype.itemsize == 2:
         return _packed(numbers, shape, dtypes.float64).to(dtype)
+    if dtype.is_complex:
+        return _converted(numbers, shape, dtype)
     layout, pack = _packer(shape, dtype)
     memory = storage.allocate(layout.span)
     try:
@@ -156,7 +156,7 @@ def _dtype_of_type(kind: type) -> dtypes.dtype:
     if issubclass(kind, np.generic):
         return _dtype_of_array(np.dtype(kind))
     if issubclass(kind, complex):
-        raise NotImplementedError("numbagrad does not support complex numbers")
+        return dtypes.of_number(complex)
     if issubclass(kind, int | float):
         return dtypes.of_number(bool if kind is bool else int if issubclass(kind, int) else float)
     if issubclass(kind, list | tuple | str):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagrad.core.tensor import Tensor
-from numbagrad.ir.expr import Expr, define, fma, where
+from numbagrad.ir.expr import Expr, cast, define, fma, where
 from numbagrad.ir.math import powers
 from numbagrad.ir.math.elementary import clipped, exp, exp_nonpositive, sigmoid, tanh
 from numbagrad.ir.math.special import normal_density, normal_tail
@@ -150,7 +150,7 @@ def mish(x: Expr) -> Expr:
 
 @pointwise(to_float=True)
 def softsign(x: Expr) -> Expr:
-    return x / (1 + abs(x))
+    return x / cast(1 + abs(x), x.dtype)
 
 
 @pointwise(to_float=True, copied=(0,))

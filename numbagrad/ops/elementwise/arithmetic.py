@@ -17,9 +17,11 @@ from numbagrad.ops.registry import method, op
 
 
 def _check_alpha(dtype: dtypes.dtype, a: Operand, b: Operand, alpha: Operand) -> None:
+    if isinstance(alpha, Ref) and alpha.dtype.is_complex and not dtype.is_complex:
+        raise RuntimeError(f"alpha is complex, and cannot scale a result of {dtype}")
     if isinstance(alpha, Scalar) and alpha.type is bool and dtype is not dtypes.bool:
         raise RuntimeError(f"alpha is a bool, which cannot scale a result of {dtype}")
-    if isinstance(alpha, Scalar) and alpha.type is float and not dtype.is_floating_point:
+    if isinstance(alpha, Scalar) and alpha.type is float and not dtype.is_inexact:
         raise RuntimeError(f"alpha is a float, which cannot scale a result of {dtype}")
 
 
@@ -93,7 +95,7 @@ def positive(input: Tensor) -> Tensor:
 
 
 def _check_addcdiv(dtype: dtypes.dtype, _: Ref, tensor1: Ref, tensor2: Ref, value: Operand) -> None:
-    if not (tensor1.dtype.is_floating_point or tensor2.dtype.is_floating_point):
+    if not (tensor1.dtype.is_inexact or tensor2.dtype.is_inexact):
         raise RuntimeError(f"addcdiv does not divide integers, and got {tensor1.dtype} and {tensor2.dtype}")
 
 
@@ -177,7 +179,7 @@ def _power_for(input: TensorLike, exponent: TensorLike) -> Pointwise:
         return _pow
     special = _POWERS.get(exponent)
     layout = getattr(input, "_layout", None)  # a tensor's, or that of a symbol in a user's formula
-    if isinstance(exponent, int) and not (layout.dtype.is_floating_point if layout else number_type(input) is float):
+    if isinstance(exponent, int) and not (layout.dtype.is_inexact if layout else number_type(input) is float):
         if exponent < 0:
             raise RuntimeError(f"an integer cannot be raised to the negative power {exponent}: convert it to float")
         return special or (_small_integer_pow if exponent < 64 else _pow)
@@ -215,7 +217,12 @@ _rpow.as_reflected("pow")
 @op(inplace=True)
 def float_power(input: TensorLike, exponent: TensorLike) -> Tensor:
     """`input ** exponent`, computed and returned in float64 whatever the operands' dtypes."""
-    return pow(*[x.to(dtypes.float64) if isinstance(x, Tensor) else x for x in (input, exponent)])
+    return pow(
+        *[
+            x.to(dtypes.promote_types(x.dtype, dtypes.float64)) if isinstance(x, Tensor) else x
+            for x in (input, exponent)
+        ]
+    )
 
 
 @choosing()

@@ -63,24 +63,28 @@ def isnan(input: Expr) -> Expr:
 @elementwise(inplace=False)
 def isinf(input: Expr) -> Expr:
     """A bool tensor of where the elements are infinite, with either sign."""
+    if input.is_complex:
+        return abs(expr.real(input)).eq(math.inf) | abs(expr.imag(input)).eq(math.inf)
     return abs(input).eq(math.inf) if input.is_float else constant(False, "bool")
 
 
 @elementwise(inplace=False)
 def isposinf(input: Expr) -> Expr:
     """A bool tensor of where the elements are +inf."""
-    return input.eq(math.inf) if input.is_float else constant(False, "bool")
+    return input >= math.inf if input.is_float or input.is_complex else constant(False, "bool")
 
 
 @elementwise(inplace=False)
 def isneginf(input: Expr) -> Expr:
     """A bool tensor of where the elements are -inf."""
-    return input.eq(-math.inf) if input.is_float else constant(False, "bool")
+    return input <= -math.inf if input.is_float or input.is_complex else constant(False, "bool")
 
 
 @elementwise(inplace=False)
 def isfinite(input: Expr) -> Expr:
     """A bool tensor of where the elements are neither infinite nor NaN."""
+    if input.is_complex:
+        return (abs(expr.real(input)) < math.inf) & (abs(expr.imag(input)) < math.inf)
     return abs(input) < math.inf if input.is_float else constant(True, "bool")
 
 
@@ -92,7 +96,7 @@ def _check_same_dtype(dtype: dtypes.dtype, a: Ref, b: Ref, *tolerances: Operand)
 @parametric(2, check=_check_same_dtype, to_float=True, settings=1)
 def _isclose(a: Expr, b: Expr, rtol: Expr, atol: Expr, equal_nan: bool) -> Expr:
     error = abs(a - b)
-    close = a.eq(b) | ((error < math.inf) & (error <= atol + abs(rtol * b)))
+    close = a.eq(b) | ((error < math.inf) & (error <= expr.real(atol) + abs(rtol * b)))
     return close | (expr.isnan(a) & expr.isnan(b)) if equal_nan else close
 
 

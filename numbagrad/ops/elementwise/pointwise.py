@@ -20,7 +20,7 @@ from numbagrad.core.plans.plan import Operand, Plan
 from numbagrad.core.plans.primitive import Key, Primitive, Results
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.ir.expr import Expr, cast, variable
+from numbagrad.ir.expr import Expr, NotForComplex, cast, variable
 from numbagrad.ops.introspection import in_place_form
 from numbagrad.ops.registry import check_castable, publish_as, with_common_keywords
 from numbagrad.runtime.jit.builtins import operator_form
@@ -135,7 +135,7 @@ class Pointwise:
         self.trace = functools.lru_cache(maxsize=256)(self._trace)
 
     def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[object, ...]) -> Expr:
-        if "bif"[dtype.category] not in self.accepts:
+        if "biff"[dtype.category] not in self.accepts:
             raise NotImplementedError(f"{self.name}() is not implemented for {dtype}")
         if any(kinds[i] != "bool" for i in self.masks):
             raise RuntimeError(f"{self.name} expected a boolean mask, but got dtype {kinds[self.masks[0]]}")
@@ -143,7 +143,10 @@ class Pointwise:
         inputs = [
             kind and cast(variable(i, kind), "bool" if i in self.masks else working) for i, kind in enumerate(kinds)
         ]
-        value = self.formula(*inputs, *settings)
+        try:
+            value = self.formula(*inputs, *settings)
+        except NotForComplex:
+            raise NotImplementedError(f"{self.name}() is not implemented for {dtype}") from None
         if value.dtype == "bool" and working != dtype.name:  # a number must be rounded to 16 bits to equal an element
             value = self.formula(
                 *[cast(cast(x, dtype.name), x.dtype) if isinstance(x, Expr) else None for x in inputs], *settings
@@ -162,7 +165,7 @@ class Pointwise:
             if not isinstance(operands[i], Ref):
                 raise TypeError(f"{self.name}(): argument {i + 1} must be a Tensor")
         dtype = self.dtype_for(operands)
-        if self.to_float and not dtype.is_floating_point:
+        if self.to_float and not dtype.is_inexact:
             dtype = dtypes.get_default_dtype()
         value = self.trace(tuple([x and dtype_name(x) for x in operands]), dtype, args[count:])
         return operands, [x for x in operands if isinstance(x, Ref)], value

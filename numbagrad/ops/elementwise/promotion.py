@@ -30,7 +30,7 @@ def _ranked(value: TensorLike) -> tuple[int, dtypes.dtype]:
     """A value's say in promotion, and its dtype: 0 for a tensor with dimensions, 1 for a 0-d one, 2 for a number."""
     if isinstance(value, Tensor):
         return not value.ndim, value.dtype
-    if kind := number_type(value):
+    if kind := complex if isinstance(value, complex) else number_type(value):
         return 2, dtypes.of_number(kind)
     raise TypeError(f"result_type(): expected a Tensor or a number, but got {type(value).__name__}")
 

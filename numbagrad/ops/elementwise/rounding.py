@@ -7,8 +7,11 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ir import calculus, expr
 from numbagrad.ir.expr import Expr, bitcast, define, isnan, where
 from numbagrad.ir.math.elementary import bits_of
+from numbagrad.ir.math.powers import exp2
 from numbagrad.ops.elementwise.pointwise import Choice, Pointwise, TensorLike, choosing, elementwise
 from numbagrad.ops.elementwise.promotion import Parametric
+from numbagrad.ops.registry import op
+from numbagrad.return_types import MantissaAndExponent, named_result
 
 
 @elementwise("absolute", operator="abs", accepts="if")
@@ -17,9 +20,17 @@ def abs(input: Expr) -> Expr:
     return input.__abs__()
 
 
-@elementwise("sgn")
+@elementwise()
+def sgn(input: Expr) -> Expr:
+    """`sign`, which for a complex number is `input / abs(input)`, or 0 at 0."""
+    return input if input.dtype == "bool" else calculus.sign(input)
+
+
+@elementwise()
 def sign(input: Expr) -> Expr:
     """1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
+    if input.is_complex:
+        raise expr.NotForComplex
     return input if input.dtype == "bool" else calculus.sign(input)
 
 
@@ -103,3 +114,32 @@ _nextafter = Parametric(_next_after, 2, _check_next_after, tensors=(0, 1), accep
 def nextafter(input: Tensor, other: Tensor) -> Choice:
     """The float that is adjacent to `input` on the side of `other`, in float32 or float64."""
     return _nextafter, input, other
+
+
+def _split(x: Expr) -> tuple[Expr, Expr]:
+    """In float64, where scaling up any subnormal is exact."""
+    wide = expr.cast(x, "float64")
+    is_tiny = wide.__abs__() < 2.0**-1000
+    bits = bits_of(where(is_tiny, wide * 2.0**64, wide))
+    is_ordinary = x.ne(0) & (x.__abs__() < math.inf)
+    mantissa = expr.cast(bitcast(bits & ~(0x7FF << 52) | 1022 << 52, "float64"), x.dtype)
+    exponent = (bits >> 52 & 0x7FF) - 1022 - expr.cast(is_tiny, "int64") * 64
+    return where(is_ordinary, mantissa, x), expr.cast(where(is_ordinary, exponent, 0), "int32")
+
+
+@define(lambda g, out, x: g / exp2(expr.cast(_split(x)[1], g.dtype)))
+def _mantissa_of(x: Expr) -> Expr:
+    return _split(x)[0]
+
+
+_mantissa = Pointwise(_mantissa_of, accepts="f", name="frexp")
+_exponent = Pointwise(lambda x: _split(x)[1], accepts="f", name="frexp")
+_Frexp = named_result("frexp", MantissaAndExponent)
+
+
+@op()
+def frexp(input: Tensor) -> MantissaAndExponent:
+    """(mantissa, exponent) with `input == mantissa * 2 ** exponent`, and the mantissa's size in [0.5, 1) or 0."""
+    if input.dtype.is_complex:
+        raise NotImplementedError(f"frexp() is not implemented for {input.dtype}")
+    return _Frexp((_mantissa.call(input), _exponent.call(input)))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 
 from numbagrad.core.tensor import Tensor
-from numbagrad.ir.expr import Expr, constant, define, isnan, where
+from numbagrad.ir.expr import Expr, constant, define, isnan, real, where
 from numbagrad.ir.math import elementary, powers, special, trigonometry
 from numbagrad.ops.creation.factories import arange
 from numbagrad.ops.elementwise.pointwise import Choice, TensorLike, choosing, elementwise, pointwise
@@ -248,6 +248,9 @@ def ldexp(input: Expr, other: Expr) -> Expr:
     lambda g, out, a, b, rate: (g * elementary.sigmoid((a - b) * rate), g * elementary.sigmoid((b - a) * rate), None)
 )
 def _log_of_sum(a: Expr, b: Expr, rate: Expr) -> Expr:
+    if a.is_complex:
+        large, small = (where(real(a) > real(b), *order) for order in ((a, b), (b, a)))
+        return large + powers.log1p(elementary.exp((small - large) * rate)) / rate
     gap = where(a.eq(b), 0, -abs(a - b))  # inf - inf would be NaN
     return where(a > b, a, b) + powers.softplus(gap * rate) * (1 / rate)
 

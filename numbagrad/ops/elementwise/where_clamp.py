@@ -57,6 +57,8 @@ publish_as("where", _where_method, function=False)
 def _check_fill(dtype: dtypes.dtype, input: Ref, mask: Ref, value: Operand) -> None:
     if isinstance(value, Ref) and value.ndim:
         raise RuntimeError(f"masked_fill takes a number or a 0-d tensor as its value, not shape {list(value.shape)}")
+    if isinstance(value, Ref) and value.dtype.is_complex and not dtype.is_complex:
+        raise RuntimeError(f"masked_fill: {dtype} cannot hold a complex value")
 
 
 @parametric(1, check=_check_fill, masks=(1,), contiguous=True)
@@ -70,7 +72,7 @@ def _largest(dtype: dtypes.dtype) -> float:
     return float(np.finfo(dtype.numpy).max) if dtype.is_floating_point else np.iinfo(dtype.numpy).max
 
 
-_LARGEST = {dtype: _largest(dtype) for dtype in dtypes.BY_NAME.values() if dtype is not dtypes.bool}
+_LARGEST = {dtype: _largest(dtype.to_real()) for dtype in dtypes.BY_NAME.values() if dtype is not dtypes.bool}
 
 
 @choosing()
@@ -85,7 +87,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorLike) -> Choice:
     """
     dtype = input._layout.dtype
     if isinstance(value, (int, float)) and (limit := _LARGEST.get(dtype)):
-        fits = -limit - 1 <= value <= limit or (dtype.is_floating_point and not math.isfinite(value))
+        fits = -limit - 1 <= value <= limit or (dtype.is_inexact and not math.isfinite(value))
         if not fits:
             raise RuntimeError(f"masked_fill: {dtype} cannot hold {value} without overflow")
     return _masked_fill, input, mask, value
@@ -189,6 +191,9 @@ def _replaced(x: Expr, nan: Expr, posinf: Expr, neginf: Expr) -> Expr:
 
 @parametric(1)
 def _nan_to_num(x: Expr, nan: Expr, posinf: Expr, neginf: Expr) -> Expr:
+    if x.is_complex:
+        limits = [expr.real(value) for value in (nan, posinf, neginf)]
+        return expr.pair(_replaced(expr.real(x), *limits), _replaced(expr.imag(x), *limits))
     return _replaced(x, nan, posinf, neginf) if x.is_float else x
 
 

@@ -61,7 +61,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False,
             [21, 21]])
     """
     if sparse_grad:
-        raise NotImplementedError("numbagrad has no sparse tensors: sparse_grad=True is not supported")
+        raise NotImplementedError("numbagrad does not support gather with sparse_grad=True")
     result = select(input, index, "gather", Elements, dim)
     return result if out is None else write_out_strictly(out, result, input, index)
 

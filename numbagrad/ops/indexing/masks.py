@@ -96,6 +96,13 @@ def argwhere(input: Tensor) -> Tensor:
     return _find(mask, counts, total.item(), False)
 
 
+@op()
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, with rows of `fill_value` after them if there are too few."""
+    found = argwhere(input)[:size]
+    return cat([found, found.new_full((size - len(found), input.ndim), fill_value)])
+
+
 def _with_mask(name: str, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     if mask._layout.dtype is not dtypes.bool:
         raise RuntimeError(f"{name}: the mask must be bool, but is {mask.dtype}")
@@ -124,7 +131,9 @@ def _masked_scatter(plan: Plan, x: Ref, mask: Ref, source: Ref) -> Ref:
     out, (flags, counts) = plan.assign(plan.empty(x.shape, x.dtype), x), _counted(plan, mask)
     target, values = moves.as_bits(out), moves.as_bits(plan.contiguous(source))
     arguments = (target, values, source.numel, counts, moves.as_bytes(flags), x.numel, _BLOCK)
-    plan.launch(_DEAL, *arguments, writes=[target], items=counts.numel, work=0.5 * x.numel, error=error)
+    plan.launch(
+        _DEAL, *arguments, writes=[target], items=counts.numel, work=0.5 * x.numel, error=error, takes_complex=True
+    )
     return out
 
 

@@ -41,8 +41,8 @@ def as_bytes(x: Ref) -> Ref:
 
 
 def as_bits(x: Ref) -> Ref:
-    """The elements as integers, so that one kernel moves all the dtypes of a size."""
-    return x._replace(layout=layout_of(x.shape, dtypes.BY_NAME[f"int{8 * x.dtype.itemsize}"], x.strides))
+    """The elements as integers, so that one kernel moves all the dtypes of a size. A complex128 stays as it is."""
+    return x._replace(layout=layout_of(x.shape, dtypes.BY_NAME.get(f"int{8 * x.dtype.itemsize}", x.dtype), x.strides))
 
 
 class Route(NamedTuple):
@@ -124,6 +124,10 @@ def _cut(axes: list[Axis], itemsize: int) -> tuple[int, int]:
 
 
 def _launch(plan: Plan, kernel: Kernel, target: Ref, source: Ref, route: Route, axes: list[Axis]) -> None:
+    if target.dtype.is_complex and kernel in (_READ, _WRITE["set"], _WRITE["add"]):
+        doubled = [(n, 2 * a, 2 * b, c) for n, a, b, c in axes] + [(2, 1, 1, 0)]
+        target, source, route = target.as_real(), source.as_real(), route._replace(stride=2 * route.stride)
+        axes = _merged(*zip(*doubled, strict=True))
     count = math.prod([axis[0] for axis in axes])
     if not count:
         return

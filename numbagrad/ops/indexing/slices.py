@@ -202,9 +202,7 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     A negative `start` counts from the end. Unlike a slice, a range that passes the end is an error.
     """
     if type(start) is not int:
-        if isinstance(start, Tensor) and (
-            start.numel() != 1 or start.dtype.is_floating_point or start.dtype is dtypes.bool
-        ):
+        if isinstance(start, Tensor) and (start.numel() != 1 or start.dtype.is_inexact or start.dtype is dtypes.bool):
             raise RuntimeError(f"start must be one integer, not {start._layout}")
         start = as_index(start)
     layout, length = input._layout, as_index(length)

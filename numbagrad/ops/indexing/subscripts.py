@@ -67,7 +67,7 @@ def _plain(item: Any) -> Any:
     layout = item._layout
     if layout.dtype in _MASKS or (layout.ndim and layout.dtype in _INDICES):
         return item
-    if layout.ndim or layout.dtype.is_floating_point:
+    if layout.ndim or layout.dtype.is_inexact:
         raise IndexError(f"cannot index with {layout.dtype}: indices are int64 or int32, and masks bool or uint8")
     return item.item()
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numbagrad.core import dtypes, observer
+from numbagrad.core import dtypes, observer, samples
 from numbagrad.core.tensor import Parameter, Tensor, array_of
 from numbagrad.ops.registry import method, publish_as
 
@@ -75,6 +75,11 @@ def _float_style(ordinary: NDArray[np.float64]) -> Callable[[float], str]:
 
 def _cells(values: NDArray[Any]) -> tuple[NDArray[Any], int]:
     """Each value as text, and the width of a column. Zeros, infinities and NaN may overrun that."""
+    if values.dtype.kind == "c":
+        (real, width), (imag, more) = (_cells(part.astype(np.float64)) for part in (values.real, values.imag))
+        signed = [text if text[0] == "-" else f"+{text}" for text in map(str.lstrip, imag.flat)]
+        cells = [f"{x}{y}j" for x, y in zip(real.flat, signed, strict=True)]
+        return np.array(cells, object).reshape(values.shape), width + more + 1
     floating = values.dtype.kind == "f"
     measured = values[np.isfinite(values) & (values != 0)] if floating else values.ravel()
     write: Callable[[Any], str] = _float_style(measured) if floating else str
@@ -115,18 +120,28 @@ def _remarks(tensor: Tensor) -> list[str]:
     remarks = [] if tensor.numel() or tensor.ndim == 1 else [f"size={tuple(tensor.shape)}"]
     if tensor.is_meta:
         remarks = ["device='meta'", f"size={tuple(tensor.shape)}"]
-    evident = not tensor.is_meta and tensor.numel() and tensor.dtype in (dtypes.int64, dtypes.bool)
+    evident = not tensor.is_meta and tensor.numel() and tensor.dtype in map(dtypes.of_number, (int, bool, complex))
     if tensor.dtype is not dtypes.get_default_dtype() and not evident:
         remarks.append(f"dtype={tensor.dtype}")
+    return remarks + history_remarks(tensor)
+
+
+def history_remarks(tensor: Tensor) -> list[str]:
     if tensor.grad_fn is not None:
-        remarks.append(f"grad_fn=<{tensor.grad_fn.name()}>")
-    elif tensor.requires_grad:
-        remarks.append("requires_grad=True")
-    return remarks
+        return [f"grad_fn=<{tensor.grad_fn.name()}>"]
+    return ["requires_grad=True"] * tensor.requires_grad
+
+
+def text_of_values(tensor: Tensor, indent: int) -> str:
+    """A tensor that is a part of another, and starts `indent` columns in."""
+    size = "" if tensor.numel() else f", size={tuple(tensor.shape)}"
+    return f"tensor({_contents(tensor, indent + len('tensor('))}{size})"
 
 
 @method()
 def __repr__(self: Tensor) -> str:
+    if self._storage.batch:
+        return f"BatchedTensor({samples.all_of(self)!r})"
     text = ("tensor" if type(self) in (Tensor, Parameter) else type(self).__name__) + "("
     indent = len(text)
     text += _contents(self, indent)

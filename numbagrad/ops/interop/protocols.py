@@ -32,22 +32,34 @@ def _only_item(tensor: Tensor) -> float:
     return tensor.item()
 
 
+def _only_real(tensor: Tensor) -> float:
+    if (value := _only_item(tensor)).imag:
+        raise RuntimeError(f"the complex number {value} cannot become a real one: take its `real` or its `abs`")
+    return value.real
+
+
 @method()
 def __float__(self: Tensor) -> float:
     """The only element, as a Python float."""
-    return float(_only_item(self))
+    return float(_only_real(self))
+
+
+@method()
+def __complex__(self: Tensor) -> complex:
+    """The only element, as a Python complex."""
+    return complex(_only_item(self))
 
 
 @method()
 def __int__(self: Tensor) -> int:
     """The only element, as a Python int. A float is rounded towards zero."""
-    return int(_only_item(self))
+    return int(_only_real(self))
 
 
 @method()
 def __index__(self: Tensor) -> int:
     """The only element of an integer or boolean tensor, for use as an index."""
-    if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
+    if self._layout.numel != 1 or self._layout.dtype.is_inexact:
         raise TypeError(f"a tensor needs exactly one integer element to serve as an index, but is {self._layout}")
     return int(self.item())
 

@@ -7,7 +7,7 @@ import numpy as np
 from numbagrad.core import dtypes
 from numbagrad.core.device import DeviceLike, check_device, strided
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.creation.copying import CASTS
+from numbagrad.ops.creation.copying import CASTS, COMPLEX_NAMES
 from numbagrad.ops.creation.factories import DTypeLike, as_dtype, layout_of_argument
 from numbagrad.ops.creation.from_data import from_sizes_or_data
 from numbagrad.ops.registry import method, publish_as
@@ -53,7 +53,8 @@ def _type(self: Tensor, dtype: DTypeLike | str = None, non_blocking: bool = Fals
     """
     if dtype is not None:
         return self.to(_dtype_of_type(dtype))
-    return f"torch.{_TYPES[self.dtype].__name__}" if self.dtype in _TYPES else f"torch.UInt{8 * self.itemsize}Tensor"
+    names = {dtype: name for name, dtype in (CASTS | COMPLEX_NAMES).items()}
+    return f"torch.{names.get(self.dtype, f'UInt{8 * self.itemsize}')}Tensor"
 
 
 def set_default_tensor_type(t: DTypeLike | str) -> None:
@@ -72,7 +73,7 @@ def is_floating_point(input: Tensor) -> bool:
 
 
 def is_complex(input: Tensor) -> bool:
-    """Always False, as there are no complex tensors."""
+    """Whether the dtype is complex64 or complex128."""
     return layout_of_argument(input).dtype.is_complex
 
 
@@ -158,7 +159,7 @@ class finfo(_Limits):  # noqa: N801
         if narrow := getattr(type, "limits", None):  # of a dtype that is left out, which libraries ask for at import
             self._set(repr(type).removeprefix("torch."), 8, *narrow)
             return
-        dtype = as_dtype(type)
+        dtype = as_dtype(type).to_real()
         if not dtype.is_floating_point:
             raise TypeError(f"finfo describes floating-point dtypes, but got {dtype}: iinfo describes integers")
         limits = np.finfo(np.float32 if dtype is dtypes.bfloat16 else dtype.numpy)
@@ -181,7 +182,7 @@ class iinfo(_Limits):  # noqa: N801
 
     def __init__(self, type: DTypeLike) -> None:
         dtype = as_dtype(type)
-        if dtype.is_floating_point or dtype is dtypes.bool:
+        if dtype.is_inexact or dtype is dtypes.bool:
             raise TypeError(f"iinfo describes integer dtypes, but got {dtype}")
         limits = np.iinfo(dtype.numpy)
         self.min, self.max, self.dtype, self.bits = limits.min, limits.max, dtype.name, limits.bits

@@ -9,10 +9,13 @@ from typing import NamedTuple
 from numbagrad.core import dtypes
 from numbagrad.core.layout import Shape, broadcast_shapes
 from numbagrad.core.plans.code import Code
+from numbagrad.core.plans.loop import Index
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Error, Ref, Scratch
+from numbagrad.ir.expr import conj, where
 from numbagrad.kernels.gemm import blocking
+from numbagrad.ops.indexing import moves
 from numbagrad.ops.linalg.lapack import LinAlgError, check_matrices
 from numbagrad.ops.linalg.matmul import transposed
 from numbagrad.ops.shape.views import reshaped
@@ -30,6 +33,24 @@ _LU, _LU_FINISH = (
     Kernel("linalg.cholesky_lu.lu_finish"),
 )
 _LU_TINY, _TINY = Kernel("linalg.cholesky_lu.lu_tiny"), 4
+
+
+_UNBLOCKED = {name: Kernel(f"linalg.unblocked.{name}") for name in ("lu", "substitute", "cholesky")}
+
+
+def _unblocked(
+    plan: Plan, name: str, a: Ref, *arguments: object, writes: list[Ref], error: Error | None = None
+) -> None:
+    items, work = math.prod(a.shape[:-2]), writes[0].numel * (2 + 0.3 * a.shape[-1])
+    plan.launch(_UNBLOCKED[name], a, *arguments, writes=writes, items=items, work=work, error=error, takes_complex=True)
+
+
+def _substitute_complex(plan: Plan, lower: Ref | None, upper: Ref | None, x: Ref, unit: tuple[bool, bool]) -> Ref:
+    for is_upper, triangle in enumerate((lower, upper)):
+        if triangle:
+            whole = plan.contiguous(triangle.expand(x.shape[:-2] + triangle.shape[-2:]))
+            _unblocked(plan, "substitute", whole, x, *x.shape[-2:], is_upper, unit[is_upper], writes=[x])
+    return x
 
 
 def _stacked(plan: Plan, x: Ref, batch: Shape, axes: int = 2) -> tuple[Ref | int, ...]:
@@ -64,6 +85,15 @@ def _substitute(
     out, count, panel = plan.empty((*batch, n, columns), a.dtype), math.prod(batch), _panel(a.dtype)
     if not out.numel:
         return out
+    if a.dtype.is_complex and not order:
+        return _substitute_complex(plan, lower, upper, plan.assign(out, b), unit)
+    if order and a.dtype.is_complex:
+        route = moves.Route((*out.strides[:-2], 0, 1), order.with_ones((*order.shape, 1)), columns, n)
+        x = plan.assign(plan.empty(out.shape, a.dtype), b)
+        if unit[0]:
+            return _substitute_complex(plan, lower, upper, moves.read(plan, out, x, route), unit)
+        moves.write(plan, out, route, _substitute_complex(plan, lower, upper, x, unit), "set")
+        return out
     matrices, step, row, column = _stacked(plan, a, batch)
     strides = ((row, column), (column, row)) if upper and upper != a else ((row, row), (column, column))
     b = b if b.strides[-1] == 1 or columns == 1 else plan.copy(b)
@@ -84,9 +114,10 @@ def substitute(plan: Plan, a: Ref, b: Ref, upper: bool, unit: bool = False) -> R
 
 
 def cholesky_substitute(plan: Plan, lower: Ref, b: Ref) -> Ref:
-    """Solve L @ L.mT @ X = B."""
+    """Solve L @ L.mH @ X = B."""
     check_matrices(plan.name, lower, b, square=True)
-    return _substitute(plan, lower, transposed(lower), b, (False, False))
+    conjugate = plan.loop(plan.empty(lower.shape, lower.dtype), conj, lower) if lower.dtype.is_complex else lower
+    return _substitute(plan, lower, transposed(conjugate), b, (False, False))
 
 
 def _panel(dtype: dtypes.dtype) -> int:
@@ -148,15 +179,26 @@ def _singular(row: int) -> LinAlgError:
 def cholesky_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
     """The lower factor, and the order of the first leading minor that is not positive definite, or 0."""
     check_matrices(plan.name, a, square=True)
+    if a.dtype.is_complex:
+        lower = plan.loop(plan.empty(a.shape, a.dtype), lambda x, below: where(below < 0, 0, x), a, Index((1, -1)))
+        results = [lower, plan.empty(a.shape[:-2], dtypes.int32)]
+        _unblocked(plan, "cholesky", *results, a.shape[-1], checked, writes=results, error=_not_positive_definite)
+        return results
     elimination = _Elimination(plan, a, True, checked)
     elimination.factor(_CHOLESKY, _not_positive_definite)
     return [transposed(elimination.joined()), elimination.stack.failures]
 
 
-def lu_factor(plan: Plan, a: Ref, checked: bool) -> list[Ref]:
+def lu_factor(plan: Plan, a: Ref, checked: bool, square: bool = True, pivots: bool = True) -> list[Ref]:
     """L and U in one matrix, the order of A's rows that they multiply to, and the sign of that permutation."""
-    check_matrices(plan.name, a, square=True)
+    check_matrices(plan.name, a, square=square)
     n, order, signs = a.shape[-1], plan.empty(a.shape[:-1], dtypes.int64), plan.empty(a.shape[:-2], a.dtype)
+    if a.dtype.is_complex or a.shape[-2] != n or not pivots:
+        results = [plan.assign(plan.empty(a.shape, a.dtype), a), order, signs]
+        _unblocked(
+            plan, "lu", results[0], order, signs, *a.shape[-2:], pivots, checked, writes=results, error=_singular
+        )
+        return results
     if n <= _TINY:
         results = [plan.assign(plan.empty(a.shape, a.dtype), a), order, signs]
         arguments = results[0], n, checked, order, signs

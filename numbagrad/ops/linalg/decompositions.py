@@ -1,21 +1,28 @@
 """The QR, singular value and symmetric eigenvalue decompositions."""
 
+import functools
+
+import numpy as np
+
 from numbagrad.core.backward import is_differentiated
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.primitive import conjugating, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
+from numbagrad.ir.expr import Expr, imag, require
+from numbagrad.ops.elementwise.pointwise import pointwise
 from numbagrad.ops.linalg import lapack
-from numbagrad.ops.linalg.lapack import check_matrices, identity_like
+from numbagrad.ops.linalg.lapack import by_columns, check_matrices, identity_like
 from numbagrad.ops.linalg.matmul import multiply, transposed
 from numbagrad.ops.linalg.qr import Reflections
-from numbagrad.ops.linalg.solvers import solve_triangular
+from numbagrad.ops.linalg.solvers import solve, solve_triangular
 from numbagrad.ops.registry import publish_as, with_common_keywords
 from numbagrad.ops.shape.concatenate import cat
 from numbagrad.return_types import QR, SVD, Eigenpairs, LegacySVD, named_result
 
 _QR, _Eigh = named_result("linalg_qr", QR), named_result("linalg_eigh", Eigenpairs)
+_Eig = named_result("linalg_eig", Eigenpairs)
 _SVD, _LegacySVD = named_result("linalg_svd", SVD), named_result("svd", LegacySVD)
 Grads = list[Tensor | None]
 
@@ -29,13 +36,20 @@ def _qr(plan: Plan, a: Ref, mode: str) -> list[Ref]:
     check_matrices("qr", a)
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"linalg.qr: mode must be 'reduced', 'complete' or 'r', but is {mode!r}")
-    k, reflections = a.shape[-2] if mode == "complete" else min(a.shape[-2:]), Reflections(plan, a)
-    results = [plan.empty((0,), a.dtype) if mode == "r" else reflections.q(k), reflections.r(k)]
+    (*batch, m, n), k = a.shape, a.shape[-2] if mode == "complete" else min(a.shape[-2:])
+    if a.dtype.is_complex:
+        q, r = (by_columns(plan, (*batch, *shape), a.dtype) for shape in ((m, k), (k, n)))
+        lapack.by_numpy(plan, functools.partial(np.linalg.qr, mode="complete" if k == m else "reduced"), a, q, r)
+        results = [plan.empty((0,), a.dtype) if mode == "r" else q, r]
+    else:
+        reflections = Reflections(plan, a)
+        results = [plan.empty((0,), a.dtype) if mode == "r" else reflections.q(k), reflections.r(k)]
     plan.save(*results)
     return results
 
 
 @reverse_of(_qr)
+@conjugating
 def _qr_reverse(needs: Needs, grads: Grads, q: Tensor, r: Tensor) -> Gradients:
     k = r.shape[-2]
     if q.shape[-1] != k or k > r.shape[-1]:
@@ -45,15 +59,14 @@ def _qr_reverse(needs: Needs, grads: Grads, q: Tensor, r: Tensor) -> Gradients:
     q_grad, r_grad = _or_zeros(grads, q, r)
     if r.shape[-1] == k:
         return (_tall_qr_gradient(q_grad, r_grad, q, r),)
-    rest, rest_grad = r[..., k:], r_grad[..., k:]  # the columns past the square part are Q.mT times the input's
-    square = _tall_qr_gradient(q_grad + q @ (rest @ rest_grad.mT), r_grad[..., :k], q, r[..., :k])
+    rest, rest_grad = r[..., k:], r_grad[..., k:]  # the columns past the square part are Q.mH times the input's
+    square = _tall_qr_gradient(q_grad + q @ (rest @ rest_grad.mH), r_grad[..., :k], q, r[..., :k])
     return (cat([square, q @ rest_grad], -1),)
 
 
 def _tall_qr_gradient(q_grad: Tensor, r_grad: Tensor, q: Tensor, r: Tensor) -> Tensor:
     """For a matrix with no more columns than rows, whose R is square."""
-    lower = (r @ r_grad.mT - q_grad.mT @ q).tril()
-    return solve_triangular(r.mT, q_grad + q @ (lower + lower.tril(-1).mT), upper=False, left=False)
+    return solve_triangular(r.mH, q_grad + q @ lapack.mirrored(r @ r_grad.mH - q_grad.mH @ q), upper=False, left=False)
 
 
 @with_common_keywords
@@ -72,6 +85,54 @@ def _gaps(values: Tensor) -> Tensor:
     return values.unsqueeze(-2) - values.unsqueeze(-1) + identity_like(values)
 
 
+@pointwise(name="linalg")
+def _is_phase_free(z: Expr) -> Expr:
+    message = "complex eigenvectors and singular vectors have arbitrary phases, but the loss depends on them"
+    return require(~(abs(imag(z)) > 1e-2), imag(z), RuntimeError, message)
+
+
+def _check_phase(turn: Tensor) -> None:
+    if turn.dtype.is_complex:
+        _is_phase_free.call(turn.detach().diagonal(0, -2, -1))
+
+
+@primitive(settings=1)
+def _eig(plan: Plan, a: Ref, with_vectors: bool) -> list[Ref]:
+    check_matrices("eig", a, square=True)
+    values, vectors = plan.empty(a.shape[:-1], a.dtype.to_complex()), by_columns(plan, a.shape, a.dtype.to_complex())
+    if not with_vectors:
+        return lapack.by_numpy(plan, lambda a: [np.linalg.eigvals(a)], a, values)
+    plan.save(values, vectors)
+    return lapack.by_numpy(plan, np.linalg.eig, a, values, vectors)
+
+
+@reverse_of(_eig)
+@conjugating
+def _eig_reverse(needs: Needs, grads: Grads, values: Tensor, vectors: Tensor) -> Gradients:
+    middle, adjoint = _or_zeros(grads[:1], values)[0].diag_embed(), vectors.mH
+    if grads[1] is not None:
+        _check_phase(turn := adjoint @ grads[1])
+        stretch = turn.diagonal(0, -2, -1).real.unsqueeze(-2)  # which the vectors' unit length undoes
+        middle = middle + (turn - adjoint @ (vectors * stretch)) * (1 - identity_like(values)) / _gaps(values.conj())
+    return (solve(adjoint, middle @ adjoint),)
+
+
+@with_common_keywords
+def eig(A: Tensor) -> Eigenpairs:
+    """(eigenvalues, eigenvectors) of square matrices, always complex, in no set order. The vectors are unit columns."""
+    return _Eig(_eig(A, True))
+
+
+@with_common_keywords
+def eigvals(A: Tensor) -> Tensor:
+    """The eigenvalues of square matrices, always complex, in no set order.
+
+    >>> numbagrad.linalg.eigvals(numbagrad.tensor([[0.0, -1.0], [1.0, 0.0]]))
+    tensor([0.+1.j, 0.-1.j])
+    """
+    return _eig(A, is_differentiated(A))[0]
+
+
 @primitive(settings=2)
 def _eigh(plan: Plan, a: Ref, triangle: str, with_vectors: bool) -> list[Ref]:
     check_matrices("eigh", a, square=True)
@@ -83,12 +144,14 @@ def _eigh(plan: Plan, a: Ref, triangle: str, with_vectors: bool) -> list[Ref]:
 
 
 @reverse_of(_eigh)
+@conjugating
 def _eigh_reverse(needs: Needs, grads: Grads, values: Tensor, vectors: Tensor) -> Gradients:
     values_grad, vectors_grad = _or_zeros(grads[:1], values)[0], grads[1]
     if vectors_grad is None:
-        return ((vectors * values_grad.unsqueeze(-2)) @ vectors.mT,)
-    turn = vectors.mT @ vectors_grad
-    return (vectors @ ((turn - turn.mT) / (2 * _gaps(values)) + values_grad.diag_embed()) @ vectors.mT,)
+        return ((vectors * values_grad.unsqueeze(-2)) @ vectors.mH,)
+    turn = vectors.mH @ vectors_grad
+    _check_phase(turn)
+    return (vectors @ ((turn - turn.mH) / (2 * _gaps(values)) + values_grad.diag_embed()) @ vectors.mH,)
 
 
 @with_common_keywords
@@ -128,7 +191,7 @@ def _svd_through_qr(plan: Plan, a: Ref, with_vectors: bool) -> list[Ref]:
 def _svd(plan: Plan, a: Ref, full: bool, with_vectors: bool) -> list[Ref]:
     check_matrices("svd", a)
     short, long = sorted(a.shape[-2:])
-    if long >= max(2 * short, 64) and a.numel and not full:
+    if long >= max(2 * short, 64) and a.numel and not full and not a.dtype.is_complex:
         results = _svd_through_qr(plan, a, with_vectors)
     else:
         results = lapack.svd(plan, a, full, with_vectors)
@@ -137,6 +200,7 @@ def _svd(plan: Plan, a: Ref, full: bool, with_vectors: bool) -> list[Ref]:
 
 
 @reverse_of(_svd)
+@conjugating
 def _svd_reverse(needs: Needs, grads: Grads, u: Tensor, s: Tensor, vh: Tensor) -> Gradients:
     k = s.shape[-1]
     if u.shape[-1] != vh.shape[-2]:  # full matrices, whose extra vectors are arbitrary
@@ -147,14 +211,17 @@ def _svd_reverse(needs: Needs, grads: Grads, u: Tensor, s: Tensor, vh: Tensor) -
     if grads[0] is None and grads[2] is None:
         return ((u * _or_zeros(grads[1:2], s)[0].unsqueeze(-2)) @ vh,)
     (u_grad, s_grad, vh_grad), row, column = _or_zeros(grads, u, s, vh), s.unsqueeze(-2), s.unsqueeze(-1)
-    left, right = u.mT @ u_grad, vh @ vh_grad.mT
-    turns = ((left - left.mT) * row + column * (right - right.mT)) / _gaps(s * s)
+    left, right = u.mH @ u_grad, vh @ vh_grad.mH
+    _check_phase(left + right)
+    turns = ((left - left.mH) * row + column * (right - right.mH)) / _gaps(s * s)
+    if u.dtype.is_complex:  # the phase of each pair of vectors
+        s_grad = s_grad + 1j * left.diagonal(0, -2, -1).imag / s
     gradient = u @ (turns + s_grad.diag_embed()) @ vh
     # The parts of the gradients that lie outside the span of the singular vectors.
     if u.shape[-2] > k and grads[0] is not None:
         gradient = gradient + ((u_grad - u @ left) / row) @ vh
     if vh.shape[-1] > k and grads[2] is not None:
-        gradient = gradient + u @ ((vh_grad - right.mT @ vh) / column)
+        gradient = gradient + u @ ((vh_grad - right.mH @ vh) / column)
     return (gradient,)
 
 
@@ -182,7 +249,7 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
 
 
 def _legacy_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> LegacySVD:
-    """(U, S, V) with input = U @ diag(S) @ V.mT. Unlike `linalg.svd` it gives V, and by default the reduced form.
+    """(U, S, V) with input = U @ diag(S) @ V.mH. Unlike `linalg.svd` it gives V, and by default the reduced form.
 
     If not `some`, U and V are square. If not `compute_uv`, they are square and hold zeros.
     """
@@ -190,7 +257,7 @@ def _legacy_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Le
         u, v = (input.new_zeros(*input.shape[:-2], n, n) for n in input.shape[-2:])
         return _LegacySVD((u, svdvals(input), v))
     u, s, vh = _svd(input, not some, True)
-    return _LegacySVD((u, s, vh.mT))
+    return _LegacySVD((u, s, vh.mH))
 
 
 def _legacy_qr(input: Tensor, some: bool = True) -> QR:

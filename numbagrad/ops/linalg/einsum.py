@@ -14,7 +14,7 @@ from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, wrap_dim
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import Primitive, primitive, reverse_of
+from numbagrad.core.plans.primitive import Primitive, holomorphic, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import cast
@@ -66,6 +66,7 @@ def contract_pinned(plan: Plan, a: Ref, b: Ref, left: Labels, right: Labels, res
 
 
 @reverse_of(contract, contract_pinned)
+@holomorphic
 def _contract_reverse(
     needs: Needs, grad: Tensor, x: Tensor, y: Tensor, *, left: Labels, right: Labels, result: Labels
 ) -> Gradients:

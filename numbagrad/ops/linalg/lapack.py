@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,9 +32,11 @@ def check_matrices(name: str, a: Ref | Tensor, *others: Ref | Tensor, square: bo
     if min(x.ndim for x in (a, *others)) < 2 or (square and a.shape[-1] != a.shape[-2]):
         kind, shapes = "square matrices" if square else "matrices", [list(x.shape) for x in (a, *others)]
         raise RuntimeError(f"linalg.{name}: expected batches of {kind}, with at least 2 dimensions, but got {shapes}")
-    if a.dtype not in (dtypes.float32, dtypes.float64) or any(x.dtype is not a.dtype for x in others):
+    if a.dtype.to_real() not in (dtypes.float32, dtypes.float64) or any(x.dtype is not a.dtype for x in others):
         found = " and ".join(str(x.dtype) for x in (a, *others))
-        raise RuntimeError(f"linalg.{name}: expected tensors of one dtype, float32 or float64, but got {found}")
+        raise RuntimeError(
+            f"linalg.{name}: expected tensors of one dtype, float32, float64 or complex, but got {found}"
+        )
     for b in others:
         if b.shape[-2] != a.shape[-2]:
             raise RuntimeError(f"linalg.{name}: A {list(a.shape)} and B {list(b.shape)} need equally many rows")
@@ -55,7 +58,10 @@ def _run(routine: np.ufunc, a: Array, *results: Array) -> Any:
 
 def eigh(plan: Plan, a: Ref, upper: bool, vectors: bool) -> list[Ref]:
     """The eigenvalues, and the eigenvectors if they are wanted."""
-    results = [plan.empty(a.shape[:-1], a.dtype), *[by_columns(plan, a.shape, a.dtype) for _ in range(vectors)]]
+    results = [
+        plan.empty(a.shape[:-1], a.dtype.to_real()),
+        *[by_columns(plan, a.shape, a.dtype) for _ in range(vectors)],
+    ]
     routine = getattr(_umath_linalg, ("eigh_" if vectors else "eigvalsh_") + ("up" if upper else "lo"))
     if a.numel:
         plan.callback(functools.partial(_run, routine), [a], results)
@@ -69,7 +75,7 @@ def _finite(x: Expr) -> Expr:
 def svd(plan: Plan, a: Ref, full: bool, vectors: bool) -> list[Ref]:
     """U, S and Vh, or S alone."""
     (*batch, m, n), k = a.shape, min(a.shape[-2:])
-    results, routine = [plan.empty((*batch, k), a.dtype)], _umath_linalg.svd
+    results, routine = [plan.empty((*batch, k), a.dtype.to_real())], _umath_linalg.svd
     if vectors:
         u, vh = (
             by_columns(plan, (*batch, *shape), a.dtype) for shape in ([(m, m), (n, n)] if full else [(m, k), (k, n)])
@@ -89,6 +95,29 @@ def svd_of_array(a: Array) -> tuple[Array, Array, Array]:
     if not np.isfinite(a).all():
         raise LinAlgError(_NOT_FINITE)
     return _run(_umath_linalg.svd_s, a)
+
+
+def _fill(function: Callable[[Array], Sequence[Array]], a: Array, *results: Array) -> None:
+    try:
+        found = function(a)
+    except np.linalg.LinAlgError as error:
+        raise LinAlgError(f"linalg: {error}") from None
+    for result, values in zip(results, found, strict=True):
+        result[...] = values
+
+
+def by_numpy(plan: Plan, function: Callable[[Array], Sequence[Array]], a: Ref, *results: Ref) -> list[Ref]:
+    """Fill the results with what a function of `numpy.linalg` returns."""
+    if any(result.numel for result in results):
+        plan.callback(functools.partial(_fill, function), [a], results)
+    return list(results)
+
+
+def mirrored(x: Tensor) -> Tensor:
+    """The Hermitian matrices that have the lower triangles of these."""
+    if not x.dtype.is_complex:
+        return (lower := x.tril()) + lower.tril(-1).mT
+    return (below := x.tril(-1)) + below.mH + x.diagonal(0, -2, -1).real.diag_embed()
 
 
 def identity_like(a: Tensor, n: int | None = None) -> Tensor:

@@ -11,10 +11,10 @@ from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import broadcast_shapes
 from numbagrad.core.plans.loop import Immediate, Index
 from numbagrad.core.plans.plan import Operand, Plan
-from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.primitive import conjugating, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
-from numbagrad.ir.expr import Expr, cast, maximum, sqrt, where
+from numbagrad.ir.expr import Expr, cast, conj, maximum, real, sqrt, where
 from numbagrad.ops.linalg import lapack
 from numbagrad.ops.linalg.cholesky_lu import substitute
 from numbagrad.ops.linalg.decompositions import svdvals
@@ -96,7 +96,7 @@ def _is_full_by_estimate(a: Array, inverse: Array, atol: Array, rtol: Array, piv
 @np.errstate(all="ignore")
 def _mend_deficient(pivoted: bool, a: Array, atol: Array, rtol: Array, inverse: Array, rank: Array, *_: Array) -> None:
     """Redo by the SVD each matrix whose rank is marked 0, unless a closer look clears it."""
-    if not rank.all() and min(a.shape[-2:]) >= _LARGE:
+    if not rank.all() and min(a.shape[-2:]) >= _LARGE and a.dtype.kind == "f":
         rank[_is_full_by_estimate(a, inverse, atol, rtol, pivoted)] = min(a.shape[-2:])
     if rank.all():
         return
@@ -107,7 +107,7 @@ def _mend_deficient(pivoted: bool, a: Array, atol: Array, rtol: Array, inverse: 
 def _inverse_by_svd(a: Array, atol: Array, rtol: Array) -> tuple[Array, Array]:
     u, s, vh = lapack.svd_of_array(a)
     kept = s > np.maximum(atol, rtol * s[:, 0])[:, None]
-    return (u * np.where(kept, 1 / s, 0)[:, None, :] @ vh).mT, kept.sum(-1)
+    return (u * np.where(kept, 1 / s, 0)[:, None, :] @ vh).mT.conj(), kept.sum(-1)
 
 
 def _inverse_by_qr(plan: Plan, a: Ref) -> Ref:
@@ -118,16 +118,22 @@ def _inverse_by_qr(plan: Plan, a: Ref) -> Ref:
     return substitute(plan, reflections.reduced.narrow(a.ndim - 2, 0, n), transposed(reflections.q(n)), upper=True)
 
 
+def _hermitian(x: Expr, mirrored: Expr, below: Expr) -> Expr:
+    return where(below < 0, conj(mirrored), where(below > 0, x, cast(real(x), x.dtype)))
+
+
 @primitive(settings=2)
 def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool, pivoted: bool) -> tuple[Ref, Ref]:
     """The pseudo-inverse and the rank: by QR, and by the far slower SVD for matrices that may lack full rank."""
     check_matrices("pinv", a, square=hermitian)
     tolerances, whole = _tolerances(plan, a, atol, rtol), a
     if hermitian:
-        whole = plan.empty(a.shape, a.dtype)
-        plan.loop(whole, lambda x, mirrored, below: where(below < 0, mirrored, x), a, transposed(a), Index((1, -1)))
-    inverse = _inverse_by_qr(plan, whole)
-    rank = _rank_if_full(plan, whole, inverse, *tolerances)
+        whole = plan.loop(plan.empty(a.shape, a.dtype), _hermitian, a, transposed(a), Index((1, -1)))
+    if a.dtype.is_complex:
+        inverse, rank = plan.empty(transposed(a).shape, a.dtype), plan.full(a.shape[:-2], 0, dtypes.int64)
+    else:
+        inverse = _inverse_by_qr(plan, whole)
+        rank = _rank_if_full(plan, whole, inverse, *tolerances)
     if a.numel:
         plan.callback(functools.partial(_mend_deficient, pivoted), [whole, *tolerances, inverse, rank], [inverse, rank])
     plan.save(a, inverse)
@@ -135,16 +141,17 @@ def _pinv(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bool, piv
 
 
 @reverse_of(_pinv)
+@conjugating
 def _pinv_reverse(needs: Needs, grad: Tensor, a: Tensor, inverse: Tensor) -> Gradients:
     if a.shape[-2] > a.shape[-1]:
-        return (_wide_pinv_gradient(grad.mT, a.mT, inverse.mT).mT,)
+        return (_wide_pinv_gradient(grad.mH, a.mH, inverse.mH).mH,)
     return (_wide_pinv_gradient(grad, a, inverse),)
 
 
 def _wide_pinv_gradient(grad: Tensor, a: Tensor, p: Tensor) -> Tensor:
     """For the pseudo-inverse `p` of a matrix with no more rows than columns, whose square products are then small."""
-    inner, across = grad.mT @ p, p.mT @ p @ grad.mT
-    return (inner - a @ p @ inner - inner.mT) @ p.mT + across - across @ p @ a
+    inner, across = grad.mH @ p, p.mH @ p @ grad.mH
+    return (inner - a @ p @ inner - inner.mH) @ p.mH + across - across @ p @ a
 
 
 @with_common_keywords
@@ -177,7 +184,7 @@ def _matrix_rank(plan: Plan, a: Ref, atol: Operand, rtol: Operand, hermitian: bo
     (values,) = lapack.eigh(plan, a, False, vectors=False) if hermitian else lapack.svd(plan, a, False, vectors=False)
     over = Reduction(values.shape, -1, keepdim=False)
     tolerances = [x.view(over.kept) for x in _tolerances(plan, a, atol, rtol)]
-    largest = over.reduce(plan, "max", a.dtype, abs, values)
+    largest = over.reduce(plan, "max", values.dtype, abs, values)
     return over.result(over.reduce(plan, "sum", dtypes.int64, counts, values, largest, *tolerances))
 
 
@@ -252,8 +259,14 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         raise RuntimeError(f"linalg.lstsq: the drivers are gels, gelsd, gelss and gelsy, not {driver!r}")
     b = B.unsqueeze(-1) if vectors else B
     check_matrices("lstsq", A, b)
-    (m, n), nothing, rtol = A.shape[-2:], A.new_empty(0), 0.0 if driver == "gels" else rcond
-    if m >= n >= _LARGE and A.shape[:-2] == b.shape[:-2] and A.numel() and not isinstance(rtol, Tensor | np.ndarray):
+    (m, n), nothing, rtol = A.shape[-2:], A.real.new_empty(0), 0.0 if driver == "gels" else rcond
+    if (
+        m >= n >= _LARGE
+        and A.is_floating_point()
+        and A.shape[:-2] == b.shape[:-2]
+        and A.numel()
+        and not isinstance(rtol, Tensor | np.ndarray)
+    ):
         solution, rank = _solve_tall(A, b, rtol, driver == "gelsy")
     else:
         inverse, rank = _pinv(*_with_tolerances(A, None, rtol), False, driver == "gelsy")
@@ -262,5 +275,5 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     rank = nothing.long() if driver == "gels" else rank.expand(batch).contiguous()
     values = svdvals(A.detach()).expand(*batch, -1).contiguous() if driver in ("gelsd", "gelss") else nothing
     determined = m > n and driver != "gelsy" and math.prod(batch) and bool((rank == n).all())
-    residuals = (A @ solution - b).square().sum(-2) if determined else nothing
+    residuals = (A @ solution - b).abs().square().sum(-2) if determined else nothing
     return _Lstsq((solution.squeeze(-1) if vectors else solution, residuals, rank, values))

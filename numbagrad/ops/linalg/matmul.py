@@ -9,11 +9,12 @@ from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, broadcast_shapes, layout_following, layout_of
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import Primitive, primitive, reverse_of
+from numbagrad.core.plans.primitive import Primitive, holomorphic, primitive, reverse_of
 from numbagrad.core.plans.product import Product
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor, from_array
-from numbagrad.ir.expr import cast
+from numbagrad.ir import expr
+from numbagrad.ir.expr import cast, imag, pair
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.shape.views import reshaped
 from numbagrad.runtime import host
@@ -88,6 +89,8 @@ def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None, paired
     """`multiply` with no checks, into a contiguous `out`. The dtypes are those that `Product` takes."""
     m, n, k = *out.shape[-2:], a.shape[-1]
     tiny = m * n * k <= _TINY_PRODUCT and b.ndim > 2 and out.numel >= 16 * m * n
+    if out.dtype.is_complex and not tiny and m * n > 1:
+        return _multiply_complex(plan, out, a, b, bias)
     if tiny or m == n == 1 or not out.dtype.is_floating_point:
         return _multiply_by_loop(plan, out, a, b if b.dtype is a.dtype else plan.copy(b, a.dtype), bias)
     if bias and n > 1 and bias.expand(out.shape).strides[-1] > 1:
@@ -101,6 +104,33 @@ def multiply_into(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None, paired
         return _multiply_in_slices(plan, out, a, b, bias, depth)
     plan.steps.append(Product(*_with_two_batch_axes(plan, out, a, b, bias), plan.name, paired))
     return None
+
+
+def _multiply_complex(plan: Plan, out: Ref, a: Ref, b: Ref, bias: Ref | None) -> None:
+    """One real product. One operand is read as it lies, as rows of pairs, and the cheaper one is laid out to suit."""
+    (m, n), k, real = out.shape[-2:], a.shape[-1], out.dtype.to_real()
+
+    def as_rows(z: Ref) -> Ref:
+        return reshaped(plan, z.as_real(), (*z.shape[:-1], 2 * z.shape[-1]))
+
+    if b.numel <= a.numel + 2 * out.numel:  # each row of B is followed by i times that row
+        doubled = plan.empty((*b.shape[:-1], 2, n), b.dtype)
+        source, first, second = b.with_ones((*b.shape[:-1], 1, n)), *[doubled.narrow(b.ndim - 1, i, 1) for i in (0, 1)]
+        plan.assign(first, source)
+        plan.loop(second, lambda z: pair(-imag(z), expr.real(z)), source)
+        multiply_into(plan, as_rows(out), as_rows(a), as_rows(doubled.view((*b.shape[:-2], 2 * k, n))), None)
+    else:  # the real parts of A, above the imaginary ones
+        stacked, halves = (
+            plan.empty((*a.shape[:-2], 2 * m, k), real),
+            plan.empty((*out.shape[:-2], 2 * m, n), out.dtype),
+        )
+        for i in (0, 1):
+            plan.assign(stacked.narrow(a.ndim - 2, i * m, m), a.part(i))
+        multiply_into(plan, as_rows(halves), stacked, as_rows(b), None)
+        top, bottom = (halves.narrow(out.ndim - 2, i * m, m) for i in (0, 1))
+        plan.loop(out, lambda x, y: x + pair(-imag(y), expr.real(y)), top, bottom)
+    if bias:
+        plan.loop(out, lambda x, y: x + y, out, bias)
 
 
 def _slice_depth(a: Ref, b: Ref, bias: Ref | None) -> int:
@@ -165,6 +195,7 @@ def _batched_product(plan: Plan, a: Ref, b: Ref) -> Ref:
 
 
 @reverse_of(matrix_product, _batched_product)
+@holomorphic
 def _product_reverse(
     needs: Needs, grad: Tensor, x: Tensor, y: Tensor, *, transpose_a: bool, transpose_b: bool, b_ndim: int
 ) -> Gradients:
@@ -208,6 +239,7 @@ def _vector_product(plan: Plan, a: Ref, b: Ref) -> Ref:
 
 
 @reverse_of(_vector_product)
+@holomorphic
 def _vector_product_reverse(
     needs: Needs, grad: Tensor, x: Tensor, y: Tensor, *, shape: Shape, column: bool
 ) -> Gradients:
@@ -258,6 +290,7 @@ def _linear(plan: Plan, x: Ref, weight: Ref, bias: Ref | None) -> Ref:
 
 
 @reverse_of(_linear)
+@holomorphic
 def _linear_reverse(needs: Needs, grad: Tensor, x: Tensor, weight: Tensor, *, fused: bool) -> Gradients:
     if not is_grad_enabled() and fused:
         found: tuple[Tensor, ...] = _linear_backward(grad, x, weight, needs)

@@ -7,7 +7,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.plans.loop import Immediate, Index
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.primitive import complex_form_of, primitive, reverse_of
 from numbagrad.core.plans.product import gemm_arguments, product_work
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
@@ -91,6 +91,15 @@ def _matrix_exp(plan: Plan, a: Ref) -> Ref:
         if a.numel and a.shape[-1] > 1
         else plan.loop(plan.empty(a.shape, a.dtype), elementary.exp, a)
     )
+
+
+@complex_form_of(_matrix_exp)
+def _complex_matrix_exp(a: Tensor) -> Tensor:
+    """[[X, -Y], [Y, X]] multiplies as X + iY does."""
+    check_matrices("matrix_exp", a, square=True)
+    n, x, y = a.shape[-1], a.real, a.imag
+    left = _matrix_exp(cat([cat([x, -y], -1), cat([y, x], -1)], -2))[..., :n]
+    return left[..., :n, :] + 1j * left[..., n:, :]
 
 
 @reverse_of(_matrix_exp)

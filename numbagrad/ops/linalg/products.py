@@ -10,7 +10,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape, broadcast_shapes, padded, wrap_dim
 from numbagrad.core.plans.plan import Operand, Plan
-from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.primitive import holomorphic, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.ir.expr import Expr, where
@@ -52,12 +52,18 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
     return contract(input, vec, (0, 1), (1,), (0,))
 
 
-@op("vdot")
+@op()
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """sum(input * tensor), for two vectors of one length and dtype."""
     if input._layout.ndim != 1 or tensor._layout.ndim != 1:
         raise _mismatch("dot", "1D tensors", input, tensor)
     return contract(input, tensor, (0,), (0,), ())
+
+
+@op()
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """`dot(input.conj(), other)`."""
+    return dot(input.conj(), other)
 
 
 @functools.cache
@@ -103,6 +109,7 @@ def _addmm(plan: Plan, bias: Ref, a: Ref, b: Ref) -> Ref:
 
 
 @reverse_of(_addmm)
+@holomorphic
 def _addmm_reverse(needs: Needs, grad: Tensor, x: Tensor, y: Tensor) -> Gradients:
     return (
         grad,
@@ -213,6 +220,7 @@ def _cross(plan: Plan, a: Ref, b: Ref, dim: int) -> Ref:
 
 
 @reverse_of(_cross)
+@holomorphic
 def _cross_reverse(needs: Needs, grad: Tensor, x: Tensor, y: Tensor, *, dim: int) -> Gradients:
     return _cross(y, grad, dim) if needs[0] else None, _cross(grad, x, dim) if needs[1] else None
 

@@ -6,41 +6,35 @@ import numpy as np
 
 from numbagrad.core.backward import differentiate
 from numbagrad.core.graph import Gradients, Needs
+from numbagrad.core.layout import contiguous_strides
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.primitive import complex_form_of, conjugating, holomorphic, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, where
 from numbagrad.ir.math import elementary
 from numbagrad.ops.creation.factories import fill_identity
-from numbagrad.ops.linalg.cholesky_lu import cholesky_factor, cholesky_substitute, lu_factor, lu_solve, substitute
+from numbagrad.ops.linalg.cholesky_lu import cholesky_factor, cholesky_substitute, lu_factor, lu_solve
 from numbagrad.ops.linalg.lapack import Array, check_matrices, identity_like, per_matrix, svd_of_array
+from numbagrad.ops.linalg.lu import factored, first_zero_pivot
 from numbagrad.ops.linalg.matmul import transposed
+from numbagrad.ops.linalg.triangular import solved_triangular
+from numbagrad.ops.reduce.scans import scanned
 from numbagrad.ops.registry import op, with_common_keywords
 from numbagrad.ops.shape.concatenate import cat
-from numbagrad.return_types import FactorAndInfo, SignAndLog, TriangularSolution, named_result
+from numbagrad.return_types import (
+    FactorAndInfo,
+    InverseAndInfo,
+    ResultAndInfo,
+    SignAndLog,
+    TriangularSolution,
+    named_result,
+)
 
 _Slogdet = named_result("slogdet", SignAndLog)
 _CholeskyEx = named_result("linalg_cholesky_ex", FactorAndInfo)
+_InvEx, _SolveEx = named_result("linalg_inv_ex", InverseAndInfo), named_result("linalg_solve_ex", ResultAndInfo)
 _TriangularSolve = named_result("triangular_solve", TriangularSolution)
-
-
-@primitive(settings=2)
-def _solve_triangular(plan: Plan, a: Ref, b: Ref, upper: bool, unit: bool) -> Ref:
-    out = substitute(plan, a, b, upper, unit)
-    plan.save(a, out if plan.needs[0] else None, upper=upper, unit=unit)
-    return out
-
-
-@reverse_of(_solve_triangular)
-def _solve_triangular_reverse(
-    needs: Needs, grad: Tensor, a: Tensor, x: Tensor, *, upper: bool, unit: bool
-) -> Gradients:
-    b_grad = _solve_triangular(a.mT, grad, not upper, unit)
-    if not needs[0]:
-        return None, b_grad
-    full = -b_grad @ x.mT
-    return full.triu(int(unit)) if upper else full.tril(-int(unit)), b_grad
 
 
 @with_common_keywords
@@ -50,9 +44,9 @@ def solve_triangular(A: Tensor, B: Tensor, *, upper: bool, left: bool = True, un
     Only the triangle that `upper` names is read. `unitriangular` takes the diagonal to be ones.
     """
     if left:
-        return _solve_triangular(A, B, upper, unitriangular)
+        return solved_triangular(A, B, upper, unitriangular)
     check_matrices("solve_triangular", B)
-    return _solve_triangular(A.mT, B.mT, not upper, unitriangular).mT
+    return solved_triangular(A.mT, B.mT, not upper, unitriangular).mT
 
 
 @op()
@@ -60,7 +54,7 @@ def triangular_solve(
     input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> TriangularSolution:
     """(X, a copy of A) with A @ X = input, or A.mT @ X = input if `transpose`. See `linalg.solve_triangular`."""
-    solution = _solve_triangular(A.mT if transpose else A, input, upper != transpose, unitriangular)
+    solution = solved_triangular(A.mT if transpose else A, input, upper != transpose, unitriangular)
     return _TriangularSolve((solution, A.expand(*solution.shape[:-2], -1, -1).clone()))
 
 
@@ -72,10 +66,12 @@ def _cholesky(plan: Plan, a: Ref, check: bool) -> list[Ref]:
 
 
 @reverse_of(_cholesky)
+@conjugating
 def _cholesky_reverse(needs: Needs, grad: Tensor, factor: Tensor) -> Gradients:
-    lower = (factor.mT @ grad).tril()
-    half = _solve_triangular(factor.mT, (lower + lower.tril(-1).mT) * 0.5, True, False)
-    return (_solve_triangular(factor.mT, half.mT, True, False),)
+    upper = factor.mH
+    lower = (upper @ grad).tril()
+    half = solved_triangular(upper, (lower + lower.tril(-1).mH) * 0.5, True, False)
+    return (solved_triangular(upper, half.mH, True, False),)
 
 
 @with_common_keywords
@@ -104,7 +100,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 @op()
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """X with A @ X = input, where `input2` is the Cholesky factor of A: the lower one, unless `upper`."""
-    return _cholesky_solve(input, input2.mT if upper else input2)
+    return _cholesky_solve(input, input2.mH if upper else input2)
 
 
 @primitive()
@@ -115,14 +111,15 @@ def _cholesky_solve(plan: Plan, b: Ref, lower: Ref) -> Ref:
 
 
 @reverse_of(_cholesky_solve)
+@conjugating
 def _cholesky_solve_reverse(needs: Needs, grad: Tensor, lower: Tensor, x: Tensor) -> Gradients:
     b_grad = _cholesky_solve(grad, lower)
     if not needs[1]:
         return b_grad, None
     if x.shape[-1] < x.shape[-2]:  # few right-hand sides need no product of two square matrices
-        return b_grad, cat([b_grad, x], -1) @ (-cat([x, b_grad], -1).mT @ lower)
-    outer = -b_grad @ x.mT
-    return b_grad, (outer + outer.mT) @ lower
+        return b_grad, cat([b_grad, x], -1) @ (-cat([x, b_grad], -1).mH @ lower)
+    outer = -b_grad @ x.mH
+    return b_grad, (outer + outer.mH) @ lower
 
 
 @op()
@@ -143,6 +140,7 @@ def _solve(plan: Plan, a: Ref, b: Ref, lu: Ref | None, order: Ref | None, adjoin
 
 
 @reverse_of(_solve)
+@holomorphic
 def _solve_reverse(
     needs: Needs, grad: Tensor, a: Tensor, x: Tensor, lu: Tensor, order: Tensor, *, adjoint: bool
 ) -> Gradients:
@@ -165,11 +163,15 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     >>> numbagrad.linalg.solve(numbagrad.tensor([[2.0, 0.0], [1.0, 1.0]]), numbagrad.tensor([2.0, 4.0]))
     tensor([1., 3.])
     """
+    return _solved(A, B, left, None, None)
+
+
+def _solved(A: Tensor, B: Tensor, left: bool, lu: Tensor | None, order: Tensor | None) -> Tensor:
     if not are_vectors(A, B):
-        return _solve(A, B, None, None, False) if left else _solve(A, B.mT, None, None, True).mT
+        return _solve(A, B, lu, order, False) if left else _solve(A, B.mT, lu, order, True).mT
     if not left:
         raise RuntimeError(f"linalg.solve: left=False needs matrices, but B of shape {list(B.shape)} holds vectors")
-    return _solve(A, B.unsqueeze(-1), None, None, False).squeeze(-1)
+    return _solve(A, B.unsqueeze(-1), lu, order, False).squeeze(-1)
 
 
 def _inverse(plan: Plan, lu: Ref, order: Ref) -> Ref:
@@ -184,6 +186,7 @@ def _inv(plan: Plan, a: Ref, lu: Ref | None, order: Ref | None, checked: bool) -
 
 
 @reverse_of(_inv)
+@holomorphic
 def _inv_reverse(needs: Needs, grad: Tensor, inverse: Tensor) -> Gradients:
     return (-inverse.mT @ grad @ inverse.mT,)
 
@@ -197,6 +200,22 @@ def inverse(input: Tensor) -> Tensor:
     return _inv(input, None, None, True)
 
 
+@with_common_keywords
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> InverseAndInfo:
+    """(inverse, info): `inv`, which raises for a singular matrix only if `check_errors`. See `lu_factor_ex` for `info`."""
+    check_matrices("inv_ex", A, square=True)
+    factors, order, _ = factored(A.detach(), True)
+    return _InvEx((_inv(A, factors, order, False), first_zero_pivot(factors, check_errors)))
+
+
+@with_common_keywords
+def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> ResultAndInfo:
+    """(result, info): `solve`, which raises for a singular matrix only if `check_errors`."""
+    check_matrices("solve_ex", A, square=True)
+    factors, order, _ = factored(A.detach(), True)
+    return _SolveEx((_solved(A, B, left, factors, order), first_zero_pivot(factors, check_errors)))
+
+
 def unchecked_inverse(a: Tensor, lu: Tensor | None = None, order: Tensor | None = None) -> Tensor:
     """`inverse`, from the LU factors if they are given. A singular matrix gives infinities or NaNs, and no error."""
     return _inv(a, lu, order, False)
@@ -204,6 +223,12 @@ def unchecked_inverse(a: Tensor, lu: Tensor | None = None, order: Tensor | None 
 
 def _over_pivots(plan: Plan, lu: Ref, reduction: str, formula: Callable[[Expr], Expr]) -> Ref:
     pivots = lu.view(lu.shape[:-1], (*lu.strides[:-2], lu.strides[-2] + lu.strides[-1]))
+    if lu.dtype.is_complex and pivots.numel:
+        return scanned(plan, reduction, pivots, -1).view(
+            lu.shape[:-2], contiguous_strides(pivots.shape)[:-1], lu.shape[-1] - 1
+        )
+    if lu.dtype.is_complex:
+        return plan.full(lu.shape[:-2], 1, lu.dtype)
     out = plan.empty(lu.shape[:-2], lu.dtype)
     plan.loop(out.view((*out.shape, 1)), formula, pivots, reduction=reduction)
     return out
@@ -229,7 +254,7 @@ def _mend_singular(a: Array, det: Array, cofactors: Array, *_: Array) -> None:
     u, values, vh = svd_of_array(a[singular])
     with np.errstate(all="ignore"):
         others = _products_of_others(values)
-        cofactors[singular] = np.linalg.det(u @ vh)[:, None, None] * (u * others[:, None, :]) @ vh
+        cofactors[singular] = np.linalg.det(u @ vh)[:, None, None] * ((u * others[:, None, :]) @ vh).conj()
 
 
 @primitive()
@@ -244,6 +269,7 @@ def _cofactors(plan: Plan, a: Ref, lu: Ref, order: Ref, det: Ref) -> Ref:
 
 
 @reverse_of(_cofactors)
+@holomorphic
 def _cofactors_reverse(needs: Needs, grad: Tensor, a: Tensor) -> Gradients:
     return (_curvature(a, grad),)
 
@@ -275,6 +301,9 @@ def _curvature(plan: Plan, a: Ref, direction: Ref) -> Ref:
     return out
 
 
+complex_form_of(_curvature)(_curvature_by_inverse)
+
+
 @reverse_of(_curvature)
 def _curvature_reverse(needs: Needs, grad: Tensor, a: Tensor, direction: Tensor) -> Gradients:
     of_a = differentiate(_curvature_by_inverse, (True, False), grad, a, direction)[0] if needs[0] else None
@@ -290,6 +319,7 @@ def _det(plan: Plan, a: Ref) -> Ref:
 
 
 @reverse_of(_det)
+@holomorphic
 def _det_reverse(needs: Needs, grad: Tensor, det: Tensor, a: Tensor, lu: Tensor, order: Tensor) -> Gradients:
     return (per_matrix(grad) * _cofactors(a, lu, order, det.detach()),)
 
@@ -301,6 +331,14 @@ def _slogdet(plan: Plan, a: Ref) -> list[Ref]:
     plan.save(a, lu, order)
     plan.loop(signs, _product_without_negative_zero, signs, pivot_signs)
     return [signs, _over_pivots(plan, lu, "sum", lambda x: elementary.log(abs(x)))]
+
+
+@complex_form_of(_slogdet)
+def _complex_slogdet(a: Tensor) -> tuple[Tensor, Tensor]:
+    check_matrices("slogdet", a, square=True)
+    factors, _, signs = factored(a, True)
+    pivots = factors.diagonal(0, -2, -1)
+    return signs * pivots.sgn().prod(-1), pivots.abs().log().sum(-1)
 
 
 @reverse_of(_slogdet)
@@ -331,4 +369,4 @@ def slogdet(input: Tensor) -> SignAndLog:
 def logdet(input: Tensor) -> Tensor:
     """The log of each matrix's determinant: -inf where that is zero, and NaN where it is negative."""
     sign, magnitude = _slogdet(input)
-    return magnitude + sign.detach().log()
+    return magnitude + (sign if sign.dtype.is_complex else sign.detach()).log()

@@ -23,7 +23,7 @@ def _power(x: Expr, exponent: float) -> Expr:
 
 
 def _plan_norm(plan: Plan, tensors: Sequence[Ref], order: float, finite: bool) -> Ref:
-    dtype = functools.reduce(dtypes.promote_types, [x.dtype for x in tensors])
+    dtype = functools.reduce(dtypes.promote_types, [x.dtype for x in tensors]).to_real()
     if not dtype.is_floating_point:
         raise RuntimeError(f"a norm needs floating-point tensors, but got {dtype}")
     inner = dtype.arithmetic
@@ -31,7 +31,12 @@ def _plan_norm(plan: Plan, tensors: Sequence[Ref], order: float, finite: bool) -
     parts = plan.empty((len(tensors),), inner)
     for i, x in enumerate(tensors):
         part = parts.view((), start=i)
-        plan.loop(part, lambda x: _power(abs(cast(x, inner.name)), order), x, reduction=reduction)
+        plan.loop(
+            part,
+            lambda x: _power(cast(abs(x if x.is_complex else cast(x, inner.name)), inner.name), order),
+            x,
+            reduction=reduction,
+        )
     # The norm of the tensors' norms: for order 0, that counts tensors and not elements.
     total = plan.loop(plan.empty((), inner), lambda x: x if order else _power(x, 0), parts, reduction=reduction)
 

@@ -96,7 +96,7 @@ def _bag_sums_reverse(
     padding, mean, by_frequency = settings
     total = _spread(grad, index, offsets, factors, rows, padding, mean) if needs[0] else None
     total = over_frequency(total, index.reshape(-1)) if by_frequency and total is not None else total
-    return total, None, None, _factors_gradient(weight, grad, index, offsets, padding) if needs[3] else None
+    return total, None, None, factors_gradient(weight, grad, index, offsets, padding) if needs[3] else None
 
 
 @primitive(settings=3)
@@ -127,13 +127,18 @@ def _spread_reverse(
     mean: bool,
 ) -> Gradients:
     total = bag_sums(grad, index, offsets, factors, count, padding, mean, False) if needs[0] else None
-    return total, None, None, _factors_gradient(grad, sums, index, offsets, padding) if needs[3] else None
+    return total, None, None, factors_gradient(grad, sums, index, offsets, padding) if needs[3] else None
 
 
-def _factors_gradient(table: Tensor, sums: Tensor, index: Tensor, offsets: Tensor, padding: int | None) -> Tensor:
-    """Each index's row of `table` times its bag's row of `sums`. Those past the last bag get 0."""
+def bag_of_each(index: Tensor, offsets: Tensor) -> Tensor:
+    """The number of the bag that each index is in."""
     starts = offsets.new_zeros((index.numel() + 1,)).index_add_(0, offsets, offsets.new_ones(offsets.shape))
-    bags = (starts[:-1].cumsum(0) - 1).view(index.shape)
+    return (starts[:-1].cumsum(0) - 1).view(index.shape)
+
+
+def factors_gradient(table: Tensor, sums: Tensor, index: Tensor, offsets: Tensor, padding: int | None) -> Tensor:
+    """Each index's row of `table` times its bag's row of `sums`. Those past the last bag get 0."""
+    bags = bag_of_each(index, offsets)
     products = (lookup(table, index, None, False) * sums[bags.clamp_max(sums.shape[0] - 1)]).sum(-1)
     return products.masked_fill((bags >= sums.shape[0]) | (index == (-1 if padding is None else padding)), 0)
 

@@ -109,7 +109,10 @@ def rms_norm(
     `eps` defaults to the machine epsilon of float32, or of float64 for an input of that dtype.
     """
     if eps is None:
-        eps = 2.0**-52 if input._layout.dtype.itemsize == 8 else 2.0**-23
+        eps = 2.0**-52 if input._layout.dtype.to_real().itemsize == 8 else 2.0**-23
+    if input._layout.dtype.is_complex:
+        scaled = input * ((input * input).mean(tuple(range(-len(normalized_shape), 0)), True) + eps).rsqrt()
+        return scaled if weight is None else scaled * weight
     if weight is not None and not input.requires_grad and is_grad_enabled() and weight.requires_grad:
         input, weight = input.clone(), weight.clone()  # PyTorch then keeps neither, so programs may overwrite them
     return _row_norm(input, weight, None, eps, normalized_shape, False)

@@ -19,6 +19,7 @@ from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor, from_array
+from numbagrad.ops.elementwise.complex_parts import by_parts
 from numbagrad.ops.images import as_images, ceil_div, is_channels_last, lanes_of, working_dtype
 from numbagrad.runtime.jit.kernel import Kernel
 
@@ -136,10 +137,11 @@ def resampler(make: Callable[..., Resampling]) -> Callable[..., Tensor]:
         return make(shape, working_dtype(dtype), *settings)
 
     def apply(x: Tensor, rank: int, *settings: object) -> Tensor:
+        if x._layout.dtype.is_complex:
+            return by_parts(lambda part: apply(part, rank, *settings), x)
         key = x._layout.shape[-rank:], x._layout.dtype, *settings
-        return prepared(*(forms.mapped(key, symbols.pinned) if symbols.current() else key))(
-            x
-        )  # tables are for one size
+        how = prepared(*(forms.mapped(key, symbols.pinned) if symbols.current() else key))  # tables are for one size
+        return how(x)
 
     return apply
 

@@ -32,6 +32,7 @@ DIGITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.flo
 
 @Sampler
 def _uniform(plan: Plan, out: Ref, state: Ref, low: Scalar, high: Scalar) -> None:
+    out = out.as_real() if out.dtype.is_complex else out
     working, stored = floating(plan, out), out.dtype.name
 
     def formula(bits: Expr, low: Expr, high: Expr) -> Expr:
@@ -43,7 +44,11 @@ def _uniform(plan: Plan, out: Ref, state: Ref, low: Scalar, high: Scalar) -> Non
 
 
 def _normal(plan: Plan, out: Ref, state: Ref, mean: Scalar, std: Scalar) -> None:
-    draw_normals(plan, state, out, mean, std)
+    if not out.dtype.is_complex:
+        draw_normals(plan, state, out, mean, std)
+        return
+    parts = draw_normals(plan, state, out.as_real(), 0.0, math.sqrt(0.5))  # each part has half of the variance
+    plan.loop(parts, lambda x, mean, std: fma(x, cast(std, x.dtype), cast(mean, x.dtype)), parts, mean, std)
 
 
 normal_sampler = Sampler(_normal)

@@ -1,7 +1,9 @@
 """Differences between neighbours, and integration by the trapezoidal rule."""
 
+from collections.abc import Sequence
+
 from numbagrad.core import dtypes
-from numbagrad.core.layout import wrap_dim
+from numbagrad.core.layout import wrap_dim, wrap_dims
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.registry import op
 from numbagrad.ops.shape.concatenate import cat
@@ -74,3 +76,46 @@ def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None
     """`trapezoid` from the first sample to each later one, so the result is one shorter than `y` along `dim`."""
     areas, dim = _doubled_areas(y, x, dx, dim)
     return areas.cumsum(dim) / 2
+
+
+def _slopes(y: Tensor, dim: int, spacing: float | Tensor, edge_order: int) -> Tensor:
+    """Each is that of the parabola through three neighbours, or at an end of order 1 that of the line through two."""
+    if y.shape[dim] <= edge_order:
+        raise RuntimeError(f"gradient needs more than edge_order points, but dim {dim} has {y.shape[dim]}")
+    y = y.movedim(dim, -1)
+    if isinstance(spacing, Tensor) and spacing.ndim:
+        if spacing.shape != y.shape[-1:]:
+            raise RuntimeError(f"gradient: coordinates of shape {list(spacing.shape)} do not fit {y.shape[-1]} points")
+        steps = diff(spacing)
+    else:
+        steps = y.new_ones(y.shape[-1] - 1) * spacing
+    secants = diff(y) / steps
+    bends = diff(secants) / (steps[1:] + steps[:-1])
+    first, last = secants[..., :1], secants[..., -1:]
+    if edge_order == 2:
+        first, last = first - bends[..., :1] * steps[0], last + bends[..., -1:] * steps[-1]
+    return cat([first, secants[..., :-1] + bends * steps[:-1], last], -1).movedim(-1, dim)
+
+
+@op(method=False)
+def gradient(
+    input: Tensor,
+    *,
+    spacing: float | Tensor | Sequence[float | Tensor] = 1,
+    dim: int | Sequence[int] | None = None,
+    edge_order: int = 1,
+) -> tuple[Tensor, ...]:
+    """Estimates of the derivative along each dim, by central differences, from samples of a function.
+
+    `spacing` is the distance between samples, or for each dim a distance or a vector of coordinates.
+
+    >>> numbagrad.gradient(numbagrad.tensor([0.0, 1.0, 4.0, 9.0]), edge_order=2)
+    (tensor([0., 2., 4., 6.]),)
+    """
+    axes = wrap_dims(dim, input.ndim)
+    spacings = spacing if isinstance(spacing, Sequence) else [spacing] * len(axes)
+    if edge_order not in (1, 2) or len(spacings) != len(axes) or input.dtype is dtypes.uint8:
+        raise RuntimeError(
+            f"gradient needs signed numbers, an edge_order of 1 or 2, and a spacing for each of {len(axes)} dims"
+        )
+    return tuple([_slopes(input, axis, step, edge_order) for axis, step in zip(axes, spacings, strict=True)])

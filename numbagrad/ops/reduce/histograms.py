@@ -19,7 +19,7 @@ from numbagrad.runtime.jit.kernel import Kernel
 
 _TALLY = Kernel("reduce.counting.tally")
 _SHARE, _MAX_SHARES = 16384, 32
-_Histogram = named_result("histogram", Histogram)
+_Histogram, _Histogramdd = named_result("histogram", Histogram), named_result("histogramdd", Histogram)
 
 
 @primitive(settings=2)
@@ -151,6 +151,13 @@ def histogram(
     >>> hist, edges
     (tensor([2., 3.]), tensor([0., 2., 4.]))
     """
+    places, edges = _binned(input, bins, range)
+    counts = _tally(places, weight, len(edges) - 1, input.dtype)
+    return _Histogram((counts / counts.sum() / edges.diff() if density else counts, edges))
+
+
+def _binned(input: Tensor, bins: int | Tensor, range: Sequence[float] | None) -> tuple[Tensor, Tensor]:
+    """Each element's bin, which is out of range if it has none, and the edges."""
     if isinstance(bins, Tensor):
         if range is not None:
             raise TypeError(f"histogram(): a range ({range}) cannot be given together with the bins' edges")
@@ -162,6 +169,30 @@ def histogram(
         _check_bins("histogram", input, bins)
         low, high = _extent(input) if range is None else range
         edges = _even_edges(low, high, bins, input.dtype)
-    places = _bin_between.call(bucketize(input, edges, out_int32=True, right=True), input == edges[-1])
-    counts = _tally(places, weight, len(edges) - 1, input.dtype)
-    return _Histogram((counts / counts.sum() / edges.diff() if density else counts, edges))
+    return _bin_between.call(bucketize(input, edges, out_int32=True, right=True), input == edges[-1]), edges
+
+
+@op(method=False)
+def histogramdd(
+    input: Tensor,
+    bins: int | Sequence[int] | Sequence[Tensor],
+    *,
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """`histogram` of points whose coordinates lie along the last dim. `range` has two ends for each coordinate."""
+    columns = input.unbind(-1) if input.ndim > 1 else ()
+    each = [bins] * len(columns) if isinstance(bins, int) else bins
+    if not columns or len(each) != len(columns) or (range is not None and len(range) != 2 * len(columns)):
+        raise RuntimeError(
+            f"histogramdd: points of shape {list(input.shape)} need bins and a range for each coordinate"
+        )
+    axes = [_binned(x, each[i], range and range[2 * i : 2 * i + 2]) for i, x in enumerate(columns)]
+    places, volumes = input.new_zeros((), dtype=dtypes.int64), input.new_ones(())
+    for own, edges in axes:
+        is_inside = (places >= 0) & (own >= 0) & (own < len(edges) - 1)
+        places = (places * (len(edges) - 1) + own.long()).where(is_inside, -1)
+        volumes = volumes.unsqueeze(-1) * edges.diff()
+    counts = _tally(places, weight, volumes.numel(), input.dtype).view(volumes.shape)
+    return _Histogramdd((counts / counts.sum() / volumes if density else counts, tuple([x for _, x in axes])))  # type: ignore[arg-type,return-value]

@@ -8,7 +8,7 @@ from numbagrad.core.layout import Dims
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.primitive import complex_form_of, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, maximum, sqrt, where
@@ -54,6 +54,12 @@ def _dispersion(plan: Plan, x: Ref, dim: Dims, keepdim: bool, correction: float,
     how = Spread(over, _std_backward if name == "std" else _var_backward)
     plan.save(x, mean, *[out] * (name == "std"), freedom=freedom, how=how)
     return out
+
+
+@complex_form_of(_dispersion)
+def _complex_dispersion(z: Tensor, dim: Dims, keepdim: bool, correction: float, name: str) -> Tensor:
+    real, imag = (_dispersion(part, dim, keepdim, correction, name) for part in (z.real, z.imag))
+    return real + imag if name == "var" else (real + 1j * imag).abs()
 
 
 @reverse_of(_dispersion)
@@ -171,13 +177,13 @@ def cov(
         weights = aweights if weights is None or aweights is None else weights * aweights
     if weights is None:
         centred = x - x.sum(1, True) / count
-        return (matrix_product(centred, centred, False, True) / max(count - correction, 0)).squeeze()
+        return (matrix_product(centred, centred.conj(), False, True) / max(count - correction, 0)).squeeze()
     total = _rounded_sum(weights)
     if count and not total:
         raise RuntimeError("cov(): the weights add up to 0, so there is no weighted mean")
     lost = correction if aweights is None else correction * _rounded_sum(weights * aweights) / total
     centred = x - (x * weights).sum(1, True) / total
-    return (matrix_product(centred, centred * weights, False, True) / (total - lost).clamp(min=0)).squeeze()
+    return (matrix_product(centred, centred.conj() * weights, False, True) / (total - lost).clamp(min=0)).squeeze()
 
 
 @op()
@@ -186,5 +192,6 @@ def corrcoef(input: Tensor) -> Tensor:
     covariance = cov(input)
     if not covariance.ndim:
         return covariance / covariance
-    deviation = covariance.diagonal().sqrt()
-    return (covariance / deviation.unsqueeze(1) / deviation).clamp(-1, 1)
+    deviation = covariance.diagonal().real.sqrt()
+    ratios = covariance / deviation.unsqueeze(1) / deviation
+    return ratios._as_real().clamp(-1, 1)._as_complex() if ratios.dtype.is_complex else ratios.clamp(-1, 1)

@@ -71,7 +71,7 @@ def vector_norm(
     `dtype` widens the input first.
     """
     layout = x._layout
-    require_floating("vector_norm", layout.dtype)
+    require_floating("vector_norm", layout.dtype.to_real())
     if dtype is not None:
         if dtypes.promote_types(layout.dtype, dtype) is not dtype:
             raise RuntimeError(f"vector_norm(): {layout.dtype} cannot be converted to {dtype} without narrowing")
@@ -82,7 +82,7 @@ def vector_norm(
         )
     if abs(ord) == math.inf:
         return x.abs().amax(dim, keepdim) if ord > 0 else x.abs().amin(dim, keepdim)
-    return _norm(x, ord, dim, keepdim)
+    return _norm(x.abs() if x._layout.dtype.is_complex else x, ord, dim, keepdim)
 
 
 def matrix_norm(
@@ -99,7 +99,7 @@ def matrix_norm(
     value), 1 (the largest sum of magnitudes in a column) or inf (in a row). -2, -1 and -inf take the smallest instead.
     """
     axes = wrap_dims(dim, A.ndim)
-    if len(axes) != 2 or not A.dtype.is_floating_point:
+    if len(axes) != 2 or not A.dtype.is_inexact:
         raise RuntimeError(f"linalg.matrix_norm: expected 2 dims of a floating tensor, but got {dim} of {A._layout}")
     if ord == "fro":
         return vector_norm(A, 2, axes, keepdim, dtype=dtype)

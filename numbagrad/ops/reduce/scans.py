@@ -7,7 +7,7 @@ from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import wrap_dim
 from numbagrad.core.plans.loop import Immediate
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.primitive import holomorphic, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, where
@@ -35,16 +35,24 @@ def _line(x: Ref, dim: int) -> tuple[int, int]:
 def _launch_lines(plan: Plan, kernel: Kernel, dim: int, *arguments: object, writes: tuple[Ref, ...]) -> None:
     (n, inner), size = _line(writes[0], dim), writes[0].numel
     items = size and size // (n * inner) * -(-inner // _TILE)
-    plan.launch(kernel, *arguments, (n, inner, _TILE), writes=writes, items=items, work=size)
+    plan.launch(
+        kernel,
+        *arguments,
+        (n, inner, _TILE),
+        writes=writes,
+        items=items,
+        work=size,
+        takes_complex=kernel in _SCANS.values(),
+    )
 
 
-def _scan(plan: Plan, operation: str, x: Ref, dim: int, reverse: bool = False, decay: Ref | None = None) -> Ref:
+def scanned(plan: Plan, operation: str, x: Ref, dim: int, reverse: bool = False, decay: Ref | None = None) -> Ref:
     (n, inner), dtype = _line(x, dim), total_dtype(x.dtype)
     x, out = plan.contiguous(x, dtype.arithmetic), plan.empty(x.shape, dtype.arithmetic)
     if x.numel and n >= 8 and inner == 1 and operation == "sum" and not decay and out.dtype is dtypes.float32:
         plan.launch(_SUM_ROWS[reverse], x, out, n, writes=(out,), items=x.numel // n, work=0.3 * x.numel)
     else:
-        totals = Scratch(dtypes.float64 if dtype.is_floating_point else dtypes.int64, _TILE)
+        totals = Scratch(dtypes.promote_types(dtype, dtypes.float64) if dtype.is_inexact else dtypes.int64, _TILE)
         arguments = x, decay and plan.contiguous(decay, out.dtype), out, totals, -1 if reverse else 1
         _launch_lines(plan, _SCANS[operation], dim, *arguments, writes=(out,))
     return plan.contiguous(out, dtype)
@@ -53,7 +61,7 @@ def _scan(plan: Plan, operation: str, x: Ref, dim: int, reverse: bool = False, d
 @primitive(settings=2)
 def _cumsum(plan: Plan, x: Ref, dim: int, reverse: bool) -> Ref:
     plan.save(dim=dim, reverse=reverse)
-    return _scan(plan, "sum", x, dim, reverse)
+    return scanned(plan, "sum", x, dim, reverse)
 
 
 @reverse_of(_cumsum)
@@ -82,12 +90,13 @@ def _shifted_reverse(needs: Needs, grad: Tensor, *, dim: int, reverse: bool) -> 
 @primitive(settings=2)
 def _recurrence(plan: Plan, x: Ref, decay: Ref, dim: int, reverse: bool) -> Ref:
     """h[i] = x[i] + decay[i] * h[i - 1], or with h[i + 1] if `reverse`. Its gradient is another, run backwards."""
-    out = _scan(plan, "sum", x, dim, reverse, decay)
+    out = scanned(plan, "sum", x, dim, reverse, decay)
     plan.save(decay, out, dim=dim, reverse=reverse)
     return out
 
 
 @reverse_of(_recurrence)
+@holomorphic
 def _recurrence_reverse(
     needs: Needs, grad: Tensor, decay: Tensor, out: Tensor, *, dim: int, reverse: bool
 ) -> Gradients:
@@ -97,12 +106,13 @@ def _recurrence_reverse(
 
 @primitive(settings=1)
 def _cumprod(plan: Plan, x: Ref, dim: int) -> Ref:
-    out = _scan(plan, "prod", x, dim)
+    out = scanned(plan, "prod", x, dim)
     plan.save(x, out, dim=dim)
     return out
 
 
 @reverse_of(_cumprod)
+@holomorphic
 def _cumprod_reverse(needs: Needs, grad: Tensor, x: Tensor, out: Tensor, *, dim: int) -> Gradients:
     """It never divides, so zeros are no special case."""
     return (_shifted(out, dim, False, 1) * _recurrence(grad, _shifted(x, dim, True, 0), dim, True),)
@@ -139,11 +149,13 @@ def _excess(x: Expr, peak: Expr, decay: Expr) -> Expr:
 @op()
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """log(cumsum(exp(input))) along `dim`, computed so that exp does not overflow."""
-    require_floating("logcumsumexp", input.dtype, NotImplementedError)
+    require_floating("logcumsumexp", input.dtype.to_real(), NotImplementedError)
     x = input.to(input.dtype.arithmetic)
     # The sum so far is kept relative to the peak so far, and rescaled whenever that rises.
-    peaks = _running_best(x.detach(), dim, True)[0]
+    peaks = _running_best(x.detach().real, dim, True)[0]
     decay = _exp_below.call(_shifted(peaks, dim, False, -math.inf), peaks)
+    if x.dtype.is_complex:
+        return peaks + _recurrence(_exp_below.call(x, peaks), decay, dim, False).log()
     return (peaks + _recurrence(_excess.call(x, peaks, decay), decay, dim, False).log1p()).to(input.dtype)
 
 

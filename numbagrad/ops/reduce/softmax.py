@@ -11,7 +11,7 @@ from numbagrad.core.layout import Dims
 from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.loop import Immediate, Loop, Store, variables_for
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.primitive import complex_form_of, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scratch
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr
@@ -154,6 +154,13 @@ def _logsumexp(plan: Plan, x: Ref, dim: Dims, keepdim: bool) -> Ref:
     out = over.finish(plan, dtype, lambda peak, total: peak + log(total), peaks, totals)
     plan.save(x, out, how=Spread(over, _logsumexp_backward))
     return out
+
+
+@complex_form_of(_logsumexp)
+def _complex_logsumexp(z: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    shift = _logsumexp(z.detach().real, dim, True).nan_to_num(0, 0, 0)
+    total = (z - shift).exp().sum(dim, keepdim)
+    return total.log() + shift.view(total.shape)
 
 
 @reverse_of(_logsumexp)

@@ -9,7 +9,7 @@ from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.formula import compute
 from numbagrad.core.plans.loop import Store
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.primitive import complex_form_of, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, isnan, variable, where
@@ -21,7 +21,7 @@ from numbagrad.ops.shape.views import sizes_from
 
 def total_dtype(given: dtypes.dtype, wanted: dtypes.dtype | None = None) -> dtypes.dtype:
     """Integers and bools are accumulated in int64, unless the caller says otherwise."""
-    return wanted or (given if given.is_floating_point else dtypes.int64)
+    return wanted or (given if given.is_inexact else dtypes.int64)
 
 
 def _converted(x: Expr, dtype: dtypes.dtype) -> Expr:
@@ -49,7 +49,7 @@ def _nansum(plan: Plan, x: Ref, dim: Dims, keepdim: bool, dtype: dtypes.dtype | 
 
 @primitive(settings=3)
 def _mean(plan: Plan, x: Ref, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None) -> Ref:
-    require_floating("mean", dtype or x.dtype)
+    require_floating("mean", (dtype or x.dtype).to_real())
     return _total(plan, x, Reduction(x.shape, dim, keepdim), dtype or x.dtype, "mean")
 
 
@@ -93,8 +93,8 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype
 @op()
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The `mean` of the elements that are not NaN, or NaN where there are none."""
-    require_floating("nanmean", input.dtype, NotImplementedError)
-    require_floating("nanmean", dtype or input.dtype)
+    require_floating("nanmean", input.dtype.to_real(), NotImplementedError)
+    require_floating("nanmean", (dtype or input.dtype).to_real())
     return _nansum(input, dim, keepdim, dtype) / _count(input, dim, keepdim, _is_number)
 
 
@@ -187,6 +187,13 @@ def _prod(plan: Plan, x: Ref, dim: int | None, keepdim: bool) -> Ref:
     over = Reduction(x.shape, dim, keepdim)
     plan.save(x, how=Spread(over, _prod_backward), whole=dim is None or not x.ndim)
     return over.result(over.reduce(plan, "prod", total_dtype(x.dtype), identity, x))
+
+
+@complex_form_of(_prod)
+def _complex_prod(x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    over = Reduction(x.shape, dim, keepdim)
+    lines = x.reshape(-1) if dim is None or not x.ndim else x.movedim(dim, -1)
+    return (lines.cumprod(-1)[..., -1].clone() if over.count else lines.sum(-1) + 1).reshape(over.wanted)
 
 
 @reverse_of(_prod)

@@ -8,32 +8,15 @@ from typing import Any, TypeVar, Unpack
 import numpy as np
 
 from numbagrad.core import dtypes
-from numbagrad.core.layout import wrap_dim
+from numbagrad.core.layout import layout_of, wrap_dim
 from numbagrad.core.overrides import DisableTorchFunction
 from numbagrad.core.tensor import Tensor, from_array, recast, usable, wrap
-from numbagrad.ops.creation.factories import FactoryOptions, arange, as_dtype, configured, factory, ones
+from numbagrad.ops.creation.factories import FactoryOptions, arange, as_dtype, configured
 from numbagrad.ops.registry import method, op, publish_as
-from numbagrad.ops.shape.concatenate import stack
+from numbagrad.ops.shape.strided import embed
 from numbagrad.ops.shape.views import reshape, without
 
 Subclass = TypeVar("Subclass", bound=Tensor)
-
-
-@op("conj_physical resolve_conj resolve_neg")
-def conj(input: Tensor) -> Tensor:
-    """The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
-    return input
-
-
-publish_as("conj_physical_", conj, function=False)
-publish_as("real", conj, method=False)
-publish_as("real", property(conj), function=False)
-
-
-@op()
-def isreal(input: Tensor) -> Tensor:
-    """True for every element, as there are no complex dtypes."""
-    return input.new_ones(input.shape, dtype=dtypes.bool)
 
 
 def as_subclass(self: Tensor, cls: type[Subclass]) -> Subclass:
@@ -92,6 +75,23 @@ def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0,
     return _replaced(input, src, lambda x: x.diagonal(offset, dim1, dim2))
 
 
+@op()
+def as_strided_scatter(
+    input: Tensor, src: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Tensor:
+    """A copy of the input with `src` in place of that `as_strided` view, whose shape it must have."""
+    start, whole = input.storage_offset(), input._layout
+    view = layout_of(size, input.dtype, stride)
+    offset = start if storage_offset is None else storage_offset
+    length = max(start + whole.span // input.itemsize, offset + view.span // input.itemsize)
+    memory = (
+        embed(input, (length,), whole.strides, start) if not whole.may_overlap else input.as_strided([length], [1], 0)
+    )
+    return _replaced(memory, src, lambda x: x.as_strided(size, stride, offset)).as_strided(
+        whole.shape, whole.strides, start
+    )
+
+
 @op(method=False)
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     """A row for each way to choose `r` of a vector's elements, in the order of `itertools.combinations`.
@@ -125,34 +125,6 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
         raise RuntimeError(f"vander() needs a vector, but got shape {list(x.shape)}")
     powers = x.unsqueeze(1) ** arange(x.shape[0] if N is None else N)
     return powers if increasing else powers.flip(1)
-
-
-def _publish_window(name: str, weights: tuple[float, ...], formula: str) -> None:
-    """Publish `{name}_window`, which is the sum of weights[k] * cos(k * phase)."""
-
-    def window(
-        window_length: int,
-        periodic: bool = True,
-        *,
-        dtype: dtypes.dtype | None = None,
-        **options: Unpack[FactoryOptions],
-    ) -> Tensor:
-        phase = arange(window_length, dtype=dtypes.float64) * (2 * math.pi / max(window_length - (not periodic), 1))
-        values = stack([weight * (k * phase).cos() for k, weight in enumerate(weights)]).sum(0)
-        return configured((ones(1) if window_length == 1 else values).to(as_dtype(dtype)), options)
-
-    window.__name__ = window.__qualname__ = f"{name}_window"
-    window.__doc__ = f"""The {name.title()} window: {formula} for t = 2 * pi * i / N.
-
-    i runs from 0 to `window_length` - 1. N is `window_length` if `periodic`, which suits spectral analysis, and
-    otherwise one less, which makes the window symmetric. A window of length 1 is [1].
-    """
-    factory(window)
-
-
-_publish_window("hann", (0.5, -0.5), "0.5 - 0.5 * cos(t)")
-_publish_window("hamming", (0.54, -0.46), "0.54 - 0.46 * cos(t)")
-_publish_window("blackman", (0.42, -0.5, 0.08), "0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t)")
 
 
 def _range(

@@ -112,7 +112,8 @@ def repeat_interleave(
 
 
 def _flipped(plan: Plan, x: Ref, axes: Shape) -> Ref:
-    out = plan.allocate(layout_following(x.shape, x.dtype, [x.layout]))
+    result = plan.allocate(layout_following(x.shape, x.dtype, [x.layout]))
+    x, out = (x.as_real(), result.as_real()) if x.dtype.is_complex else (x, result)
     walk: list[tuple[int, int]] = []
     first = 0
     for axis in sorted(range(x.ndim), key=lambda axis: -out.strides[axis]):
@@ -126,7 +127,7 @@ def _flipped(plan: Plan, x: Ref, axes: Shape) -> Ref:
     walk = [(1, 0)] * (_USUAL_RANK - len(walk)) + walk
     bits = as_bits(out)
     plan.launch(_REVERSE, bits, as_bits(x), first, tuple(walk), writes=[bits], items=x.numel, work=0.1 * x.numel)
-    return out
+    return result
 
 
 @primitive(settings=1)

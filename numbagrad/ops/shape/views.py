@@ -284,11 +284,21 @@ def t(input: Tensor) -> Tensor:
     return _reverse_axes(input)
 
 
-def adjoint(input: Tensor) -> Tensor:
+def _transposed(input: Tensor) -> Tensor:
     """A view with the last two dims swapped, which transposes each matrix of a batch."""
     if input._layout.ndim == 1:
         raise RuntimeError(f"mT, mH and adjoint() swap the last two dims, but the shape is {list(input.shape)}")
     return _transpose(input, -2, -1) if input._layout.ndim else _reverse_axes(input)
+
+
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate transpose of each matrix of a batch. For a real tensor it is a view."""
+    return _transposed(input).conj() if input._layout.dtype.is_complex else _transposed(input)
+
+
+def _hermitian(input: Tensor) -> Tensor:
+    """The conjugate of `T`."""
+    return _reverse_axes(input).conj()
 
 
 @primitive(settings=2)
@@ -380,6 +390,8 @@ for _function in (reshape, permute, transpose, t, adjoint):
 publish_as("swapdims", transpose)
 publish_as("broadcast_to", expand)
 publish_as(
-    "T H", property(_reverse_axes, doc="A view with the dims in reverse order: a matrix's transpose."), function=False
+    "T", property(_reverse_axes, doc="A view with the dims in reverse order: a matrix's transpose."), function=False
 )
-publish_as("mT mH", property(adjoint), function=False)
+publish_as("H", property(_hermitian), function=False)
+publish_as("mT", property(_transposed), function=False)
+publish_as("mH", property(adjoint), function=False)

@@ -74,4 +74,7 @@ def data(_: int, value: int) -> int:
     storage = as_storage(tensor.storage)
     root = storage.owner if storage.owner and as_object(storage.owner).type == state().storage else tensor.storage
     offset, layout = retain(tensor.offset), retain(tensor.layout)
-    return borrower(root, storage.address, storage.nbytes, storage.writable, offset, layout)
+    result: int = borrower(root, storage.address, storage.nbytes, storage.writable, offset, layout)
+    if result and storage.batch:
+        as_storage(as_tensor(result).storage).batch = retain(storage.batch)
+    return result

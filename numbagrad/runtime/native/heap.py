@@ -100,6 +100,7 @@ def allocate(nbytes: int) -> int:
     state().allocations += 1
     storage.serial = state().allocations
     storage.owner = storage.version = storage.written = storage.next_alias = storage.previous_alias = 0
+    storage.batch = 0
     return block
 
 
@@ -111,6 +112,7 @@ def new_storage(_: int, nbytes: int) -> int:
 @njit
 def recycle(block: int) -> None:
     storage = as_storage(block)
+    python.decref(storage.batch)
     python.decref(state().storage)
     size = capacity_of(storage.size_class) + OVERHEAD
     state().live_bytes -= size

@@ -1,5 +1,6 @@
 """Convolution and its two gradients. It is bilinear, so the derivatives of each of the three are the other two."""
 
+import functools
 import math
 from collections.abc import Callable
 from types import ModuleType
@@ -9,9 +10,10 @@ from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Shape
 from numbagrad.core.plans.deferred import Deferred
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.primitive import primitive, reverse_of
+from numbagrad.core.plans.primitive import complex_form_of, primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
+from numbagrad.ops.elementwise.complex_parts import bilinear_by_parts
 from numbagrad.ops.images import as_images, empty_images, is_channels_last, working_dtype
 from numbagrad.ops.nn.convolution import depthwise, direct, geometry, patches, whole, winograd
 from numbagrad.ops.nn.convolution.geometry import Geometry, Sizes
@@ -226,6 +228,10 @@ def _transposed_convolution_reverse(
         _weight_gradient(grad, y, shapes) if needs[1] else None,
         _bias_gradient(grad, y, weight) if needs[2] else None,
     )
+
+
+for _call in (_convolution, _transposed_convolution):
+    complex_form_of(_call)(functools.partial(bilinear_by_parts, _call))
 
 
 def _of_rank(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:

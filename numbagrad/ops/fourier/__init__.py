@@ -1,0 +1,1 @@
+"""Fourier transforms, and what signal processing builds on them."""

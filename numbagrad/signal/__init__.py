@@ -1,0 +1,5 @@
+"""Signal processing, as in `torch.signal`."""
+
+from numbagrad.signal import windows
+
+__effects__ = "guarded"
