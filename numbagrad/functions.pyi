@@ -3,7 +3,7 @@
 # fmt: off
 # mypy: disable-error-code="override,misc"
 from collections.abc import Sequence
-from numbagrad.core.device import DeviceLike, memory_format
+from numbagrad.core.device import DeviceLike, layout, memory_format
 from numbagrad.core.dtypes import dtype
 from numbagrad.core.layout import Dims, Size
 from numbagrad.core.tensor import Tensor
@@ -11,7 +11,7 @@ from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions
 from numbagrad.ops.elementwise.pointwise import Number, TensorLike
 from numbagrad.ops.nn.convolution.geometry import Sizes
 from numbagrad.ops.random.generator import Generator
-from numbagrad.return_types import Bounds, Histogram, LegacySVD, QR, SignAndLog, TriangularSolution, ValuesAndIndices
+from numbagrad.return_types import Bounds, Histogram, LegacySVD, MantissaAndExponent, PLU, QR, Reflectors, SignAndLog, TriangularSolution, ValuesAndIndices
 from numpy import dtype as _dtype, generic, ndarray
 from os import PathLike
 from typing import Any, Unpack
@@ -45,7 +45,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: fl
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * outer(vec1, vec2)"""
 def adjoint(input: Tensor) -> Tensor:
-    """A view with the last two dims swapped, which transposes each matrix of a batch."""
+    """The conjugate transpose of each matrix of a batch. For a real tensor it is a view."""
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """Whether no element is zero, over one dim, several, or by default all. No elements give True."""
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
@@ -56,6 +56,8 @@ def amin(input: Tensor, dim: Dims = (), keepdim: bool = False, *, out: Tensor | 
     """The smallest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None) -> Bounds:
     """The named pair (min, max): `amin` and `amax` along `dim`, or over all the elements."""
+def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The phase of each element, in [-pi, pi]. That of a real number is 0 or pi."""
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
     """Whether some element is not zero, over one dim, several, or by default all. No elements give False."""
 def arange(start: float = 0, end: float | None = None, step: float = 1, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
@@ -84,6 +86,8 @@ def argwhere(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The int64 coordinates of the n elements that are not zero, as (n, input.ndim). See `nonzero`."""
 def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None, *, out: Tensor | None = None) -> Tensor:
     """A view of the storage whose element (i, j, ...) is at storage_offset + i * stride[0] + j * stride[1] + ..."""
+def as_strided_scatter(input: Tensor, src: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None, *, out: Tensor | None = None) -> Tensor:
+    """A copy of the input with `src` in place of that `as_strided` view, whose shape it must have."""
 def as_tensor(data: object, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
     """The data as a tensor, copied only if it must be."""
 def asarray(obj: object, *, dtype: DTypeLike = None, device: DeviceLike = None, copy: bool | None = None, requires_grad: bool | None = None) -> Tensor:
@@ -106,6 +110,8 @@ def atleast_3d(*tensors: Tensor | Sequence[Tensor], out: Tensor | tuple[Tensor, 
     """The tensor with at least three dims: () becomes (1, 1, 1), (n,) becomes (1, n, 1), and (m, n) becomes (m, n, 1)."""
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * bmm(batch1, batch2): `addmm` for each matrix of a batch."""
+def bartlett_window(window_length: int, periodic: bool = True, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """The triangular window. If not `periodic`, it is symmetric."""
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
     """Ones and zeros in the input's shape and dtype. Each is 1 with the probability in `input`, or `p` if given."""
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
@@ -126,8 +132,8 @@ def bitwise_right_shift(input: TensorLike, other: TensorLike, *, out: Tensor | N
     """`input >> other`, for integers. A negative number stays negative."""
 def bitwise_xor(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """`input ^ other`, for integers and bools."""
-def blackman_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
-    """The Blackman window: 0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t) for t = 2 * pi * i / N."""
+def blackman_window(window_length: int, periodic: bool = True, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """The Blackman window, 0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t) over one period. If not `periodic`, it is symmetric."""
 def block_diag(*tensors: Tensor, out: Tensor | None = None) -> Tensor:
     """A matrix with the given ones corner to corner down its diagonal, and zeros elsewhere. A vector is one row."""
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -174,14 +180,16 @@ def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Ten
     """`cat` along dim 1, with each vector or 0-d tensor taken as a column."""
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False, *, out: Tensor | None = None) -> Tensor:
     """A row for each way to choose `r` of a vector's elements, in the order of `itertools.combinations`."""
+def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`real + 1j * imag`, of two float32 or two float64 tensors."""
 def concat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Alias of `cat`. Join tensors end to end along `dim`. Their other sizes must agree, and their dtypes are promoted to one."""
 def concatenate(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Alias of `cat`. Join tensors end to end along `dim`. Their other sizes must agree, and their dtypes are promoted to one."""
 def conj(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+    """The complex conjugates, as a new tensor. A real tensor is returned itself."""
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+    """Alias of `conj`. The complex conjugates, as a new tensor. A real tensor is returned itself."""
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0, *, out: Tensor | None = None) -> Tensor:
     """Pad with `value`. `pad` is (before, after) for the last axis, then for the one before it, and so on."""
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0, dilation: Sizes = 1, groups: int = 1) -> Tensor:
@@ -254,6 +262,8 @@ def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """sum(input * tensor), for two vectors of one length and dtype."""
 def dropout(input: Tensor, p: float, train: bool, *, out: Tensor | None = None) -> Tensor:
     """If `train`, zero each element with probability `p`, and divide the rest by 1 - p. Otherwise return the input."""
+def dsmm(mat1: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Alias of `spmm`. `mat1 @ mat2`, of which either may be sparse."""
 def dsplit(input: Tensor, indices_or_sections: int | Sequence[int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
     """`tensor_split` along dim 2. A number of sections must divide its size."""
 def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
@@ -312,6 +322,8 @@ def fmod(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tens
     """What is left over when the quotient is rounded towards zero. It has the sign of `input`, as in C."""
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input - trunc(input)`: the part after the point, with the element's sign."""
+def frexp(input: Tensor, *, out: Tensor | tuple[Tensor, ...] | None = None) -> MantissaAndExponent:
+    """(mantissa, exponent) with `input == mantissa * 2 ** exponent`, and the mantissa's size in [0.5, 1) or 0."""
 def from_dlpack(ext_tensor: object, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
     """A tensor on the memory of another library's CPU array, or of a DLPack capsule. `copy` gives it its own."""
 def from_file(filename: str | PathLike[str], shared: bool | None = None, size: int = 0, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
@@ -330,8 +342,12 @@ def gcd(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The greatest common divisor of integers, which is never negative."""
 def ge(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """A bool tensor of where `input >= other`. It is false where either is NaN."""
+def geqrf(input: Tensor, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Reflectors:
+    """(a, tau): R, with the reflections that make up Q below its diagonal, and their scales. It has no derivative."""
 def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Alias of `outer`. The matrix of input[i] * vec2[j], for two vectors."""
+def gradient(input: Tensor, *, spacing: float | Tensor | Sequence[float | Tensor] = 1, dim: int | Sequence[int] | None = None, edge_order: int = 1, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """Estimates of the derivative along each dim, by central differences, from samples of a function."""
 def greater(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """Alias of `gt`. A bool tensor of where `input > other`. It is false where either is NaN."""
 def greater_equal(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
@@ -340,10 +356,10 @@ def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bia
     """Standardise each sample of (N, C, ...) over each of `num_groups` equal runs of its channels."""
 def gt(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """A bool tensor of where `input > other`. It is false where either is NaN."""
-def hamming_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
-    """The Hamming window: 0.54 - 0.46 * cos(t) for t = 2 * pi * i / N."""
-def hann_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
-    """The Hann window: 0.5 - 0.5 * cos(t) for t = 2 * pi * i / N."""
+def hamming_window(window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """The Hamming window, alpha - beta * cos(t) over one period. If not `periodic`, it is symmetric."""
+def hann_window(window_length: int, periodic: bool = True, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """The Hann window, 0.5 - 0.5 * cos(t) over one period. If not `periodic`, it is symmetric."""
 def hardshrink(input: TensorLike, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
     """0 where `|input| <= lambd`, and `input` elsewhere."""
 def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -352,6 +368,8 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out
     """Counts of the elements in `bins` equal bins from `min` to `max`, in the input's dtype."""
 def histogram(input: Tensor, bins: int | Tensor = 100, *, range: Sequence[float] | None = None, weight: Tensor | None = None, density: bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Histogram:
     """The named pair (hist, bin_edges): how many elements fall in each bin, and the edges, which are one more."""
+def histogramdd(input: Tensor, bins: int | Sequence[int] | Sequence[Tensor], *, range: Sequence[float] | None = None, weight: Tensor | None = None, density: bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """`histogram` of points whose coordinates lie along the last dim. `range` has two ends for each coordinate."""
 def hsplit(input: Tensor, indices_or_sections: int | Sequence[int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
     """`tensor_split` along dim 1, or along a vector's only dim. A number of sections must divide its size."""
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
@@ -364,6 +382,8 @@ def igamma(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -
     """The regularised lower incomplete gamma function: the mass below `other` of a gamma variable of shape `input`."""
 def igammac(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """`1 - igamma(input, other)`, accurate in the upper tail."""
+def imag(input: Tensor) -> Tensor:
+    """A view of a complex tensor's imaginary parts."""
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Tensor | None = None) -> Tensor:
     """A copy with `alpha` times slice i of `source` added to slice `index[i]`, along `dim`."""
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -383,9 +403,9 @@ def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
 def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
 def is_complex(input: Tensor) -> bool:
-    """Always False, as there are no complex tensors."""
+    """Whether the dtype is complex64 or complex128."""
 def is_conj(input: Tensor) -> bool:
-    """Always False: no view is lazily conjugated or negated."""
+    """Always False: see `resolve_conj`."""
 def is_distributed(input: Tensor) -> bool:
     """Alias of `is_inference`. Always False: `inference_mode` makes ordinary tensors, and none is spread over processes."""
 def is_floating_point(input: Tensor) -> bool:
@@ -393,7 +413,7 @@ def is_floating_point(input: Tensor) -> bool:
 def is_inference(input: Tensor) -> bool:
     """Always False: `inference_mode` makes ordinary tensors, and none is spread over processes."""
 def is_neg(input: Tensor) -> bool:
-    """Alias of `is_conj`. Always False: no view is lazily conjugated or negated."""
+    """Alias of `is_conj`. Always False: see `resolve_conj`."""
 def is_nonzero(input: Tensor) -> bool:
     """Whether a tensor's only element is not zero: `bool(input)`. Any other number of elements raises."""
 def is_same_size(input: Tensor, other: Tensor) -> bool:
@@ -417,7 +437,11 @@ def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A bool tensor of where the elements are +inf."""
 def isreal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """True for every element, as there are no complex dtypes."""
+    """A bool tensor of where the imaginary part is zero."""
+def istft(input: Tensor, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, normalized: bool = False, onesided: bool | None = None, length: int | None = None, return_complex: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The signal whose `stft` with these arguments is nearest to the input. It is cut or padded to any `length`."""
+def kaiser_window(window_length: int, periodic: bool = True, beta: float = 12.0, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
+    """The Kaiser window, which is narrower for a larger `beta`. If not `periodic`, it is symmetric."""
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product: each element of `input` becomes a block, that element times `other`."""
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
@@ -474,6 +498,12 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False, *, out: Tensor | 
     """log(sum(exp(input))) over one dim or several, computed so that exp does not overflow."""
 def lt(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """A bool tensor of where `input < other`. It is false where either is NaN."""
+def lu(A: Tensor, pivot: bool = True, get_infos: bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+    """`linalg.lu_factor`, or `linalg.lu_factor_ex` with `get_infos`."""
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.lu_solve(LU_data, LU_pivots, input)`."""
+def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> PLU:
+    """(P, L, U) from what `linalg.lu_factor` returns. What is not to be unpacked is empty."""
 def masked_fill(input: Tensor, mask: Tensor, value: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """A copy with `value` wherever the bool tensor `mask` is true. The mask and the input broadcast together."""
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -544,6 +574,8 @@ def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Ten
     """The float that is adjacent to `input` on the side of `other`, in float32 or float64."""
 def nonzero(input: Tensor, *, as_tuple: bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
     """The int64 coordinates of the n elements that are not zero, as (n, input.ndim), in row-major order."""
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1, out: Tensor | None = None) -> Tensor:
+    """The first `size` rows of `nonzero`, with rows of `fill_value` after them if there are too few."""
 def norm(input: Tensor, p: float | str | None = 'fro', dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
     """sum(abs(x) ** p) ** (1 / p) over `dim`, by default over all the elements. See `linalg.vector_norm`."""
 def normal(mean: TensorLike, std: TensorLike = 1.0, size: Sequence[int] | None = None, *, generator: Generator | None = None, dtype: DTypeLike = None, out: Tensor | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
@@ -554,6 +586,10 @@ def ones(*sizes: int | Sequence[int], size: Sequence[int] | None = None, dtype: 
     """A tensor of ones, whose shape is given as `ones(2, 3)` or `ones((2, 3))`."""
 def ones_like(input: Tensor, *, dtype: DTypeLike = None, memory_format: memory_format | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """A tensor of ones with the input's shape, and by default its dtype and order of axes in memory."""
+def orgqr(A: Tensor, tau: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The first columns of Q, as many as A has, from what `geqrf` returns."""
+def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """Q @ other, or other @ Q if not `left`, for the Q of what `geqrf` returns. With `transpose` it is Q.mH."""
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of input[i] * vec2[j], for two vectors."""
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-06, keepdim: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -572,6 +608,8 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int, *, out: Tensor | None 
     """The inverse of `pixel_shuffle`: (..., C, H * r, W * r) gives (..., C * r * r, H, W)."""
 def poisson(input: Tensor, generator: Generator | None = None, *, out: Tensor | None = None) -> Tensor:
     """A Poisson draw for each rate in `input`, in its floating-point dtype. The gradient is zero."""
+def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`abs * exp(1j * angle)`, of two float32 or two float64 tensors."""
 def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The nth derivative of `digamma`, for n from 0 to 170."""
 def positive(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -608,8 +646,8 @@ def range(start: float, end: float, step: float = 1, *, dtype: dtype | None = No
     """`start`, `start + step`, ... up to and including `end`. Unlike `arange`, it gives floats by default."""
 def ravel(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements as a contiguous vector, in row-major order. It is a view if the input is contiguous."""
-def real(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+def real(input: Tensor) -> Tensor:
+    """A view of the real parts. A real tensor is its own."""
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / input`. Integers give floats of the default dtype."""
 def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -625,9 +663,9 @@ def repeat_interleave(input: Tensor, repeats: int | Tensor | None = None, dim: i
 def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """The same elements, in row-major order, in another shape: a view if the strides allow it, and otherwise a copy."""
 def resolve_conj(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+    """The tensor itself, as no conjugation or negation is ever left pending."""
 def resolve_neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+    """Alias of `resolve_conj`. The tensor itself, as no conjugation or negation is ever left pending."""
 def result_type(tensor: TensorLike, other: TensorLike) -> dtype:
     """The dtype of `tensor + other`."""
 def rms_norm(input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
@@ -665,7 +703,7 @@ def selu_(input: Tensor) -> Tensor:
 def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None) -> None:
     """Change how tensors print. An option that is not given stays as it is, except `sci_mode`."""
 def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Alias of `sign`. 1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
+    """`sign`, which for a complex number is `input / abs(input)`, or 0 at 0."""
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logistic function, `1 / (1 + exp(-input))`."""
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -686,10 +724,20 @@ def softmax(input: Tensor, dim: int, dtype: dtype | None = None, *, out: Tensor 
     """exp(x) / sum(exp(x)) along `dim`: weights that sum to 1. Large inputs do not overflow."""
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
     """(values, indices): the elements in order along `dim`, and where each came from. NaN counts as largest."""
+def sparse_compressed_tensor(compressed_indices: Any, plain_indices: Any, values: Any, size: Sequence[int] | None = None, *, dtype: dtype | None = None, layout: layout | None = None, device: DeviceLike = None, pin_memory: bool = False, requires_grad: bool = False, check_invariants: bool | None = None, out: Tensor | None = None) -> Tensor:
+    """`sparse_csr_tensor` or `sparse_csc_tensor`, as `layout` says."""
+def sparse_coo_tensor(indices: Any = None, values: Any = None, size: Sequence[int] | None = None, *, dtype: dtype | None = None, device: DeviceLike = None, pin_memory: bool = False, requires_grad: bool = False, check_invariants: bool | None = None, is_coalesced: bool | None = None, out: Tensor | None = None) -> Tensor:
+    """A sparse tensor that has `values[k]` at the position `indices[:, k]`. Values at one position add up."""
+def sparse_csc_tensor(ccol_indices: Any, row_indices: Any, values: Any, size: Sequence[int] | None = None, *, out: Tensor | None = None, **options: Any) -> Tensor:
+    """As `sparse_csr_tensor`, but by columns."""
+def sparse_csr_tensor(crow_indices: Any, col_indices: Any, values: Any, size: Sequence[int] | None = None, *, out: Tensor | None = None, **options: Any) -> Tensor:
+    """A sparse matrix whose row i has the entries from `crow_indices[i]` up to the next of those."""
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
     """Cut a tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes."""
 def split_with_sizes(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
     """Alias of `split`. Cut a tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes."""
+def spmm(mat1: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`mat1 @ mat2`, of which either may be sparse."""
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root of each element, which is NaN for a negative one."""
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -702,6 +750,8 @@ def std(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: 
     """The standard deviation: the square root of `var` with the same arguments. Where it is 0, so is its gradient."""
 def std_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, Tensor]:
     """The pair of `std` and `mean` over the same dims."""
+def stft(input: Tensor, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, pad_mode: str = 'reflect', normalized: bool = False, onesided: bool | None = None, return_complex: bool | None = None, align_to_window: bool | None = None, *, out: Tensor | None = None) -> Tensor:
+    """The spectra of windowed frames of `n_fft` points: a signal, or a batch of them, gives (..., frequencies, frames)."""
 def sub(input: TensorLike, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input - alpha * other`, with the broadcasting and promotion of `add`. Neither may be a bool tensor."""
 def subtract(input: TensorLike, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
@@ -709,7 +759,7 @@ def subtract(input: TensorLike, other: TensorLike, _last: Tensor | None = None, 
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
     """The sum over one dim, several, or by default all. `keepdim` leaves those dims in the result, with size 1."""
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> LegacySVD:
-    """(U, S, V) with input = U @ diag(S) @ V.mT. Unlike `linalg.svd` it gives V, and by default the reduced form."""
+    """(U, S, V) with input = U @ diag(S) @ V.mH. Unlike `linalg.svd` it gives V, and by default the reduced form."""
 def svd_lowrank(A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """(U, S, V) of rank q, such that `U @ diag(S) @ V.mH` is near `A - M`. Each of `niter` iterations improves it."""
 def swapaxes(input: Tensor, axis0: int, axis1: int, *, out: Tensor | None = None) -> Tensor:
@@ -784,8 +834,12 @@ def var(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: 
     """The variance over `dim`, by default over all: sum((x - mean) ** 2) / max(n - correction, 0)."""
 def var_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, Tensor]:
     """The pair of `var` and `mean` over the same dims."""
-def vdot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Alias of `dot`. sum(input * tensor), for two vectors of one length and dtype."""
+def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`dot(input.conj(), other)`."""
+def view_as_complex(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of `view_as_real`. Each pair must lie side by side in memory."""
+def view_as_real(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A view of complex numbers as floats, whose new last dim holds the real and the imaginary part."""
 def vsplit(input: Tensor, indices_or_sections: int | Sequence[int], *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
     """`tensor_split` along dim 0 of a tensor with two dims or more. A number of sections must divide its size."""
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:

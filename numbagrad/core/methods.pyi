@@ -14,7 +14,7 @@ from numbagrad.ops.elementwise.pointwise import Number, TensorLike
 from numbagrad.ops.interop.storages import TypedStorage, UntypedStorage
 from numbagrad.ops.random.generator import Generator
 from numbagrad.ops.shape.miscellany import Subclass
-from numbagrad.return_types import Bounds, Histogram, LegacySVD, QR, SignAndLog, TriangularSolution, ValuesAndIndices
+from numbagrad.return_types import Bounds, Histogram, LegacySVD, MantissaAndExponent, QR, Reflectors, SignAndLog, TriangularSolution, ValuesAndIndices
 from numpy import dtype, generic, ndarray
 from numpy._typing._dtype_like import _DTypeDict, _HasDType, _HasNumPyDType
 from typing import Any, SupportsIndex, Unpack
@@ -22,7 +22,7 @@ from typing import Any, SupportsIndex, Unpack
 class TensorMethods:
     @property
     def H(self) -> Tensor:
-        """A view with the dims in reverse order: a matrix's transpose."""
+        """The conjugate of `T`."""
     @property
     def T(self) -> Tensor:
         """A view with the dims in reverse order: a matrix's transpose."""
@@ -38,6 +38,8 @@ class TensorMethods:
         """NumPy's functions of a tensor give a tensor."""
     def __bool__(self, /) -> _bool:
         """Whether the only element is not zero. Any other number of elements raises."""
+    def __complex__(self, /) -> complex:
+        """The only element, as a Python complex."""
     def __contains__(self, /, element: object) -> _bool:
         """Whether `self == element` holds anywhere."""
     def __copy__(self, /) -> Tensor:
@@ -163,6 +165,10 @@ class TensorMethods:
         """`self / other`, element by element. See `div`."""
     def __xor__(self, other: TensorLike, /) -> Tensor:
         """`self ^ other`, element by element. See `bitwise_xor`."""
+    def _as_complex(self, /) -> Tensor:
+        """`view_as_complex`, for the layers below this one."""
+    def _as_real(self, /) -> Tensor:
+        """`view_as_real`, for the layers below this one."""
     def _typed_storage(self, /) -> TypedStorage:
         """Alias of `storage`. All the memory that this tensor is a view of, as elements of its dtype."""
     def abs(self, /, *, out: Tensor | None = None) -> Tensor:
@@ -210,7 +216,7 @@ class TensorMethods:
     def addr_(self, /, vec1: Tensor, vec2: Tensor, *, beta: _float = 1, alpha: _float = 1) -> Tensor:
         """In-place `addr`. beta * input + alpha * outer(vec1, vec2)"""
     def adjoint(self, /) -> Tensor:
-        """A view with the last two dims swapped, which transposes each matrix of a batch."""
+        """The conjugate transpose of each matrix of a batch. For a real tensor it is a view."""
     def all(self, /, dim: Dims = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
         """Whether no element is zero, over one dim, several, or by default all. No elements give True."""
     def allclose(self, /, other: Tensor, rtol: _float = 1e-05, atol: _float = 1e-08, equal_nan: _bool = False) -> _bool:
@@ -221,6 +227,8 @@ class TensorMethods:
         """The smallest values over one dim, several, or by default all, with no indices. Ties share the gradient."""
     def aminmax(self, /, *, dim: _int | None = None, keepdim: _bool = False, out: Sequence[Tensor] | None = None) -> Bounds:
         """The named pair (min, max): `amin` and `amax` along `dim`, or over all the elements."""
+    def angle(self, /, *, out: Tensor | None = None) -> Tensor:
+        """The phase of each element, in [-pi, pi]. That of a real number is 0 or pi."""
     def any(self, /, dim: Dims = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
         """Whether some element is not zero, over one dim, several, or by default all. No elements give False."""
     def apply_(self, /, callable: Callable[[Any], _float]) -> Tensor:
@@ -265,6 +273,8 @@ class TensorMethods:
         """A view of the storage whose element (i, j, ...) is at storage_offset + i * stride[0] + j * stride[1] + ..."""
     def as_strided_(self, /, size: Sequence[_int], stride: Sequence[_int], storage_offset: _int | None = None) -> Tensor:
         """In-place `as_strided`. `as_strided`, in place: the tensor itself becomes that view, and no element moves."""
+    def as_strided_scatter(self, /, src: Tensor, size: Sequence[_int], stride: Sequence[_int], storage_offset: _int | None = None, *, out: Tensor | None = None) -> Tensor:
+        """A copy of the input with `src` in place of that `as_strided` view, whose shape it must have."""
     def as_subclass(self, /, cls: _type[Subclass]) -> Subclass:
         """The same memory and history, as another subclass of Tensor."""
     def asin(self, /, *, out: Tensor | None = None) -> Tensor:
@@ -335,10 +345,16 @@ class TensorMethods:
         """This tensor as uint8. It is returned itself if nothing has to change: see `to`."""
     def cauchy_(self, /, median: _float = 0.0, sigma: _float = 1.0, *, generator: Generator | None = None) -> Tensor:
         """Fill with Cauchy draws, half of which lie within `sigma` of `median`."""
+    def ccol_indices(self, /) -> Tensor:
+        """Where each column of a CSC matrix starts among its values."""
+    def cdouble(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as complex128. It is returned itself if nothing has to change: see `to`."""
     def ceil(self, /, *, out: Tensor | None = None) -> Tensor:
         """Each element rounded up to a whole number, in the same dtype."""
     def ceil_(self, /) -> Tensor:
         """In-place `ceil`. Each element rounded up to a whole number, in the same dtype."""
+    def cfloat(self, /, *, memory_format: memory_format | None = None) -> Tensor:
+        """This tensor as complex64. It is returned itself if nothing has to change: see `to`."""
     def char(self, /, *, memory_format: memory_format | None = None) -> Tensor:
         """This tensor as int8. It is returned itself if nothing has to change: see `to`."""
     def cholesky(self, /, upper: _bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -367,12 +383,16 @@ class TensorMethods:
         """Alias of `clamp_`. In-place `clamp`. Each element raised to at least `min`, and then lowered to at most `max`. One bound may be left out."""
     def clone(self, /, *, memory_format: memory_format | None = None, out: Tensor | None = None) -> Tensor:
         """A copy in new memory, through which gradients flow back to the input."""
+    def coalesce(self, /) -> Tensor:
+        """A COO tensor whose indices are sorted and distinct, as the values at each position have been summed."""
+    def col_indices(self, /) -> Tensor:
+        """The column of each value of a CSR matrix."""
     def conj(self, /, *, out: Tensor | None = None) -> Tensor:
-        """The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+        """The complex conjugates, as a new tensor. A real tensor is returned itself."""
     def conj_physical(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+        """Alias of `conj`. The complex conjugates, as a new tensor. A real tensor is returned itself."""
     def conj_physical_(self, /) -> Tensor:
-        """In-place `conj_physical`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+        """`conj`, in place."""
     def contiguous(self, /, memory_format: memory_format = ...) -> Tensor:
         """This tensor if it `is_contiguous` in that format, and otherwise a copy that is."""
     def copy_(self, /, src: TensorLike, non_blocking: _bool = False) -> Tensor:
@@ -399,6 +419,8 @@ class TensorMethods:
         """This tensor, or a copy if it is not in the given `memory_format`. A meta tensor raises."""
     def cross(self, /, other: Tensor, dim: _int | None = None, *, out: Tensor | None = None) -> Tensor:
         """The cross products of the 3-vectors along `dim`, by default the first axis of size 3. The others broadcast."""
+    def crow_indices(self, /) -> Tensor:
+        """Where each row of a CSR matrix starts among its values."""
     def cuda(self, /, device: DeviceLike = None, non_blocking: _bool = False, memory_format: memory_format | None = None) -> Tensor:
         """Raises NotImplementedError, as numbagrad runs only on the CPU."""
     def cummax(self, /, dim: _int, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
@@ -417,6 +439,8 @@ class TensorMethods:
         """Degrees converted to radians."""
     def deg2rad_(self, /) -> Tensor:
         """In-place `deg2rad`. Degrees converted to radians."""
+    def dense_dim(self, /) -> _int:
+        """How many dims come after the sparse ones."""
     def det(self, /, *, out: Tensor | None = None) -> Tensor:
         """The determinant of each square matrix: (..., n, n) gives (...). Its gradient is right at singular matrices too."""
     def detach_(self, /) -> Tensor:
@@ -533,6 +557,8 @@ class TensorMethods:
         """`input - trunc(input)`: the part after the point, with the element's sign."""
     def frac_(self, /) -> Tensor:
         """In-place `frac`. `input - trunc(input)`: the part after the point, with the element's sign."""
+    def frexp(self, /, *, out: Tensor | tuple[Tensor, ...] | None = None) -> MantissaAndExponent:
+        """(mantissa, exponent) with `input == mantissa * 2 ** exponent`, and the mantissa's size in [0.5, 1) or 0."""
     def gather(self, /, dim: _int, index: Tensor, *, sparse_grad: _bool = False, out: Tensor | None = None) -> Tensor:
         """Pick elements along `dim`. For a matrix and dim 1, out[i, j] = input[i, index[i, j]]."""
     def gcd(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -545,6 +571,8 @@ class TensorMethods:
         """In-place `ge`. A bool tensor of where `input >= other`. It is false where either is NaN."""
     def geometric_(self, /, p: _float, *, generator: Generator | None = None) -> Tensor:
         """Fill with the number of trials up to and including the first success, where each succeeds with probability p."""
+    def geqrf(self, /, *, out: Tensor | tuple[Tensor, ...] | None = None) -> Reflectors:
+        """(a, tau): R, with the reflections that make up Q below its diagonal, and their scales. It has no derivative."""
     def ger(self, /, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """Alias of `outer`. The matrix of input[i] * vec2[j], for two vectors."""
     def get_device(self, /) -> _int:
@@ -591,6 +619,9 @@ class TensorMethods:
         """`1 - igamma(input, other)`, accurate in the upper tail."""
     def igammac_(self, /, other: TensorLike) -> Tensor:
         """In-place `igammac`. `1 - igamma(input, other)`, accurate in the upper tail."""
+    @property
+    def imag(self) -> Tensor:
+        """A view of a complex tensor's imaginary parts."""
     def index_add(self, /, dim: _int, index: Tensor, source: Tensor, *, alpha: _float = 1, out: Tensor | None = None) -> Tensor:
         """A copy with `alpha` times slice i of `source` added to slice `index[i]`, along `dim`."""
     def index_add_(self, /, dim: _int, index: Tensor, source: Tensor, *, alpha: _float = 1) -> Tensor:
@@ -613,16 +644,20 @@ class TensorMethods:
         """In-place `index_reduce`. `scatter_reduce` for whole slices: slice i of `source` along `dim` is combined into slice `index[i]`."""
     def index_select(self, /, dim: _int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
         """A copy of the slices along `dim` that a vector of indices names. They may repeat, but cannot be negative."""
+    def indices(self, /) -> Tensor:
+        """A coalesced COO tensor's indices, as (sparse dims, entries)."""
     def inner(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The dot product of each row of `input` with each row of `other`: (*a, k) and (*b, k) give (*a, *b)."""
     def int(self, /, *, memory_format: memory_format | None = None) -> Tensor:
         """This tensor as int32. It is returned itself if nothing has to change: see `to`."""
     def inverse(self, /, *, out: Tensor | None = None) -> Tensor:
         """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
+    def is_coalesced(self, /) -> _bool:
+        """Whether a COO tensor's indices are known to be sorted and distinct."""
     def is_complex(self, /) -> _bool:
-        """Always False, as there are no complex tensors."""
+        """Whether the dtype is complex64 or complex128."""
     def is_conj(self, /) -> _bool:
-        """Always False: no view is lazily conjugated or negated."""
+        """Always False: see `resolve_conj`."""
     def is_contiguous(self, /, memory_format: memory_format = ...) -> _bool:
         """Whether the elements lie with no gaps in the order of `memory_format`, which by default is row-major."""
     is_cuda: _bool
@@ -635,7 +670,7 @@ class TensorMethods:
     is_mkldnn: _bool
     is_mps: _bool
     def is_neg(self, /) -> _bool:
-        """Alias of `is_conj`. Always False: no view is lazily conjugated or negated."""
+        """Alias of `is_conj`. Always False: see `resolve_conj`."""
     is_nested: _bool
     def is_nonzero(self, /) -> _bool:
         """Whether a tensor's only element is not zero: `bool(input)`. Any other number of elements raises."""
@@ -666,7 +701,9 @@ class TensorMethods:
     def isposinf(self, /, *, out: Tensor | None = None) -> Tensor:
         """A bool tensor of where the elements are +inf."""
     def isreal(self, /, *, out: Tensor | None = None) -> Tensor:
-        """True for every element, as there are no complex dtypes."""
+        """A bool tensor of where the imaginary part is zero."""
+    def istft(self, /, n_fft: _int, hop_length: _int | None = None, win_length: _int | None = None, window: Tensor | None = None, center: _bool = True, normalized: _bool = False, onesided: _bool | None = None, length: _int | None = None, return_complex: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """The signal whose `stft` with these arguments is nearest to the input. It is cut or padded to any `length`."""
     @property
     def itemsize(self) -> _int:
         """The bytes in one element."""
@@ -759,9 +796,13 @@ class TensorMethods:
         """A bool tensor of where `input < other`. It is false where either is NaN."""
     def lt_(self, /, other: TensorLike) -> Tensor:
         """In-place `lt`. A bool tensor of where `input < other`. It is false where either is NaN."""
+    def lu(self, /, pivot: _bool = True, get_infos: _bool = False, *, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+        """`linalg.lu_factor`, or `linalg.lu_factor_ex` with `get_infos`."""
+    def lu_solve(self, /, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`linalg.lu_solve(LU_data, LU_pivots, input)`."""
     @property
     def mH(self) -> Tensor:
-        """A view with the last two dims swapped, which transposes each matrix of a batch."""
+        """The conjugate transpose of each matrix of a batch. For a real tensor it is a view."""
     @property
     def mT(self) -> Tensor:
         """A view with the last two dims swapped, which transposes each matrix of a batch."""
@@ -874,6 +915,8 @@ class TensorMethods:
         """In-place `nextafter`. The float that is adjacent to `input` on the side of `other`, in float32 or float64."""
     def nonzero(self, /, *, as_tuple: _bool = False, out: Tensor | tuple[Tensor, ...] | None = None) -> Any:
         """The int64 coordinates of the n elements that are not zero, as (n, input.ndim), in row-major order."""
+    def nonzero_static(self, /, *, size: _int, fill_value: _int = -1, out: Tensor | None = None) -> Tensor:
+        """The first `size` rows of `nonzero`, with rows of `fill_value` after them if there are too few."""
     def norm(self, /, p: _float | str | None = 'fro', dim: Dims = None, keepdim: _bool = False, *, dtype: _dtype | None = None, out: Tensor | None = None) -> Tensor:
         """sum(abs(x) ** p) ** (1 / p) over `dim`, by default over all the elements. See `linalg.vector_norm`."""
     def normal_(self, /, mean: _float = 0.0, std: _float = 1.0, *, generator: Generator | None = None) -> Tensor:
@@ -882,6 +925,10 @@ class TensorMethods:
         """Alias of `ne`. A bool tensor of where `input != other`. It is true where either is NaN."""
     def not_equal_(self, /, other: TensorLike) -> Tensor:
         """Alias of `ne_`. In-place `ne`. A bool tensor of where `input != other`. It is true where either is NaN."""
+    def orgqr(self, /, tau: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The first columns of Q, as many as A has, from what `geqrf` returns."""
+    def ormqr(self, /, tau: Tensor, other: Tensor, left: _bool = True, transpose: _bool = False, *, out: Tensor | None = None) -> Tensor:
+        """Q @ other, or other @ Q if not `left`, for the Q of what `geqrf` returns. With `transpose` it is Q.mH."""
     def outer(self, /, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The matrix of input[i] * vec2[j], for two vectors."""
     def permute(self, /, *order: _int | Sequence[_int], dims: Sequence[_int] | None = None) -> Tensor:
@@ -922,7 +969,7 @@ class TensorMethods:
         """The elements as a contiguous vector, in row-major order. It is a view if the input is contiguous."""
     @property
     def real(self) -> Tensor:
-        """The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+        """A view of the real parts. A real tensor is its own."""
     def reciprocal(self, /, *, out: Tensor | None = None) -> Tensor:
         """`1 / input`. Integers give floats of the default dtype."""
     def reciprocal_(self, /) -> Tensor:
@@ -958,9 +1005,9 @@ class TensorMethods:
     def resize_as_(self, /, tensor: Tensor, memory_format: memory_format | None = None) -> Tensor:
         """`resize_` to the shape of another tensor."""
     def resolve_conj(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+        """The tensor itself, as no conjugation or negation is ever left pending."""
     def resolve_neg(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Alias of `conj`. The tensor itself. There are no complex dtypes, so each tensor is its own conjugate and real part."""
+        """Alias of `resolve_conj`. The tensor itself, as no conjugation or negation is ever left pending."""
     def retain_grad(self, /) -> None:
         """Fill in `.grad` during `backward`, although this is not a leaf."""
     @property
@@ -974,6 +1021,8 @@ class TensorMethods:
         """Each element rounded to the nearest multiple of `10 ** -decimals`. Halves go to the even neighbour."""
     def round_(self, /, *, decimals: _int = 0) -> Tensor:
         """In-place `round`. Each element rounded to the nearest multiple of `10 ** -decimals`. Halves go to the even neighbour."""
+    def row_indices(self, /) -> Tensor:
+        """The row of each value of a CSC matrix."""
     def rsqrt(self, /, *, out: Tensor | None = None) -> Tensor:
         """`1 / sqrt(input)`."""
     def rsqrt_(self, /) -> Tensor:
@@ -997,9 +1046,9 @@ class TensorMethods:
     def set_(self, /, source: Tensor | TypedStorage | None = None, storage_offset: _int = 0, size: Sequence[_int] | None = None, stride: Sequence[_int] | None = None) -> Tensor:
         """Make this tensor share the memory of `source`, a tensor or a storage. With no source it becomes empty."""
     def sgn(self, /, *, out: Tensor | None = None) -> Tensor:
-        """Alias of `sign`. 1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
+        """`sign`, which for a complex number is `input / abs(input)`, or 0 at 0."""
     def sgn_(self, /) -> Tensor:
-        """Alias of `sign_`. In-place `sign`. 1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
+        """In-place `sgn`. `sign`, which for a complex number is `input / abs(input)`, or 0 at 0."""
     def share_memory_(self, /) -> Tensor:
         """Move the storage, with every tensor on it, to memory that other processes can be given."""
     def short(self, /, *, memory_format: memory_format | None = None) -> Tensor:
@@ -1034,6 +1083,10 @@ class TensorMethods:
         """exp(x) / sum(exp(x)) along `dim`: weights that sum to 1. Large inputs do not overflow."""
     def sort(self, /, dim: _int = -1, descending: _bool = False, *, stable: _bool | None = False, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
         """(values, indices): the elements in order along `dim`, and where each came from. NaN counts as largest."""
+    def sparse_dim(self, /) -> _int:
+        """How many of the first dims are sparse."""
+    def sparse_mask(self, /, mask: Tensor) -> Tensor:
+        """A sparse tensor of this one's elements, at the entries of the sparse tensor `mask`."""
     def split(self, /, split_size: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]:
         """Cut the tensor along `dim` into views: all of one size but for a shorter last one, or of the listed sizes."""
     def split_with_sizes(self, /, split_size: _int | Sequence[_int], dim: _int = 0) -> tuple[Tensor, ...]:
@@ -1052,6 +1105,8 @@ class TensorMethods:
         """In-place `squeeze`. `squeeze`, in place: the tensor itself becomes that view, and no element moves."""
     def std(self, /, dim: Dims = None, unbiased: _bool | None = None, keepdim: _bool = False, *, correction: _float | None = None, out: Tensor | None = None) -> Tensor:
         """The standard deviation: the square root of `var` with the same arguments. Where it is 0, so is its gradient."""
+    def stft(self, /, n_fft: _int, hop_length: _int | None = None, win_length: _int | None = None, window: Tensor | None = None, center: _bool = True, pad_mode: str = 'reflect', normalized: _bool = False, onesided: _bool | None = None, return_complex: _bool | None = None, align_to_window: _bool | None = None, *, out: Tensor | None = None) -> Tensor:
+        """The spectra of windowed frames of `n_fft` points: a signal, or a batch of them, gives (..., frequencies, frames)."""
     def storage(self, /) -> TypedStorage:
         """All the memory that this tensor is a view of, as elements of its dtype."""
     def sub(self, /, other: TensorLike, _last: Tensor | None = None, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
@@ -1067,7 +1122,7 @@ class TensorMethods:
     def sum_to_size(self, /, *size: _int | Sequence[_int]) -> Tensor:
         """Undo broadcasting: sum over the dims along which a tensor of shape `size` would be expanded to this one's."""
     def svd(self, /, some: _bool = True, compute_uv: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> LegacySVD:
-        """(U, S, V) with input = U @ diag(S) @ V.mT. Unlike `linalg.svd` it gives V, and by default the reduced form."""
+        """(U, S, V) with input = U @ diag(S) @ V.mH. Unlike `linalg.svd` it gives V, and by default the reduced form."""
     def swapaxes(self, /, axis0: _int, axis1: _int, *, out: Tensor | None = None) -> Tensor:
         """`transpose`, under NumPy's name."""
     def swapaxes_(self, /, axis0: _int, axis1: _int) -> Tensor:
@@ -1098,8 +1153,16 @@ class TensorMethods:
         """`repeat`, which also takes fewer counts than dims. They then apply to the last dims."""
     def to(self, /, *args: DeviceLike | Tensor | _dtype | _type | _bool, dtype: DTypeLike = None, device: DeviceLike = None, non_blocking: _bool = False, copy: _bool = False, memory_format: memory_format | None = None) -> Tensor:
         """This tensor in another dtype or memory format: `to(dtype)`, `to(device, dtype)` or `to(other_tensor)`."""
-    def to_dense(self, /) -> Tensor:
-        """This tensor, as every tensor is dense."""
+    def to_dense(self, /, dtype: _dtype | None = None, *, masked_grad: _bool = True) -> Tensor:
+        """A sparse tensor with its zeros written out. A dense one is returned itself."""
+    def to_sparse(self, /, sparse_dim: _int | None = None, *, layout: _layout | None = None, blocksize: None = None, dense_dim: _int | None = None) -> Tensor:
+        """A sparse tensor of the elements that are not zero, or of the slices over the last `dense_dim` dims that are not."""
+    def to_sparse_coo(self, /) -> Tensor:
+        """`to_sparse()`"""
+    def to_sparse_csc(self, /, dense_dim: _int | None = None) -> Tensor:
+        """A matrix in the compressed sparse column layout."""
+    def to_sparse_csr(self, /, dense_dim: _int | None = None) -> Tensor:
+        """A matrix in the compressed sparse row layout."""
     def topk(self, /, k: _int, dim: _int = -1, largest: _bool = True, sorted: _bool = True, *, out: Tensor | tuple[Tensor, ...] | None = None) -> ValuesAndIndices:
         """(values, indices) of the `k` largest elements along `dim`, or the smallest. NaN counts as largest."""
     def trace(self, /, *, out: Tensor | None = None) -> Tensor:
@@ -1148,10 +1211,12 @@ class TensorMethods:
         """In-place `unsqueeze`. `unsqueeze`, in place: the tensor itself becomes that view, and no element moves."""
     def untyped_storage(self, /) -> UntypedStorage:
         """All the memory that this tensor is a view of, as bytes."""
+    def values(self, /) -> Tensor:
+        """A view of a sparse tensor's values. A COO tensor must be coalesced."""
     def var(self, /, dim: Dims = None, unbiased: _bool | None = None, keepdim: _bool = False, *, correction: _float | None = None, out: Tensor | None = None) -> Tensor:
         """The variance over `dim`, by default over all: sum((x - mean) ** 2) / max(n - correction, 0)."""
-    def vdot(self, /, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """Alias of `dot`. sum(input * tensor), for two vectors of one length and dtype."""
+    def vdot(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`dot(input.conj(), other)`."""
     def view(self, /, *shape: _int | Sequence[_int] | _dtype, size: Sequence[_int] | None = None, dtype: _dtype | None = None) -> Tensor:
         """The same memory in another shape, or the same bytes as another dtype. It never copies."""
     def view_as(self, /, other: Tensor) -> Tensor:
