@@ -2,6 +2,7 @@
 # ruff: noqa
 # fmt: off
 # mypy: disable-error-code="override,misc"
+from builtins import complex as _complex
 from collections.abc import Sequence
 from numbagrad.core.device import DeviceLike, layout, memory_format
 from numbagrad.core.dtypes import dtype
@@ -133,7 +134,7 @@ def bitwise_right_shift(input: TensorLike, other: TensorLike, *, out: Tensor | N
 def bitwise_xor(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """`input ^ other`, for integers and bools."""
 def blackman_window(window_length: int, periodic: bool = True, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
-    """The Blackman window, 0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t) over one period. If not `periodic`, it is symmetric."""
+    """The Blackman window, 0.42 - 0.5 cos(t) + 0.08 cos(2t) over one period. If not `periodic`, it is symmetric."""
 def block_diag(*tensors: Tensor, out: Tensor | None = None) -> Tensor:
     """A matrix with the given ones corner to corner down its diagonal, and zeros elsewhere. A vector is one row."""
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -159,7 +160,7 @@ def celu(input: TensorLike, alpha: float = 1.0, *, out: Tensor | None = None) ->
 def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
     """In-place `celu`. x where x is positive, and alpha * (exp(x / alpha) - 1) elsewhere."""
 def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """The lower triangular L with L @ L.mT = input, or L.mT if `upper`. Only that triangle of the input is read."""
+    """The lower triangular L with L @ L.mH = input, or L.mH if `upper`. Only that triangle of the input is read."""
 def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `input`: the lower one, unless `upper`."""
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -190,7 +191,7 @@ def conj(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex conjugates, as a new tensor. A real tensor is returned itself."""
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Alias of `conj`. The complex conjugates, as a new tensor. A real tensor is returned itself."""
-def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0, *, out: Tensor | None = None) -> Tensor:
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: _complex = 0, *, out: Tensor | None = None) -> Tensor:
     """Pad with `value`. `pad` is (before, after) for the last axis, then for the one before it, and so on."""
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0, dilation: Sizes = 1, groups: int = 1) -> Tensor:
     """Slide filters over an input of ([batch], in, *size), which gives ([batch], out, *positions)."""
@@ -346,7 +347,7 @@ def geqrf(input: Tensor, *, out: Tensor | tuple[Tensor, ...] | None = None) -> R
     """(a, tau): R, with the reflections that make up Q below its diagonal, and their scales. It has no derivative."""
 def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Alias of `outer`. The matrix of input[i] * vec2[j], for two vectors."""
-def gradient(input: Tensor, *, spacing: float | Tensor | Sequence[float | Tensor] = 1, dim: int | Sequence[int] | None = None, edge_order: int = 1, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
+def gradient(input: Tensor, *, spacing: float | Tensor | Sequence[float | Tensor] | None = None, dim: int | Sequence[int] | None = None, edge_order: int = 1, out: Tensor | tuple[Tensor, ...] | None = None) -> tuple[Tensor, ...]:
     """Estimates of the derivative along each dim, by central differences, from samples of a function."""
 def greater(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """Alias of `gt`. A bool tensor of where `input > other`. It is false where either is NaN."""
@@ -378,9 +379,9 @@ def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sqrt(input ** 2 + other ** 2)` of floats, without overflow in the squares."""
 def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
-def igamma(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+def igamma(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The regularised lower incomplete gamma function: the mass below `other` of a gamma variable of shape `input`."""
-def igammac(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+def igammac(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 - igamma(input, other)`, accurate in the upper tail."""
 def imag(input: Tensor) -> Tensor:
     """A view of a complex tensor's imaginary parts."""
@@ -405,7 +406,7 @@ def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def is_complex(input: Tensor) -> bool:
     """Whether the dtype is complex64 or complex128."""
 def is_conj(input: Tensor) -> bool:
-    """Always False: see `resolve_conj`."""
+    """Always False: no view is lazily conjugated or negated."""
 def is_distributed(input: Tensor) -> bool:
     """Alias of `is_inference`. Always False: `inference_mode` makes ordinary tensors, and none is spread over processes."""
 def is_floating_point(input: Tensor) -> bool:
@@ -413,7 +414,7 @@ def is_floating_point(input: Tensor) -> bool:
 def is_inference(input: Tensor) -> bool:
     """Always False: `inference_mode` makes ordinary tensors, and none is spread over processes."""
 def is_neg(input: Tensor) -> bool:
-    """Alias of `is_conj`. Always False: see `resolve_conj`."""
+    """Alias of `is_conj`. Always False: no view is lazily conjugated or negated."""
 def is_nonzero(input: Tensor) -> bool:
     """Whether a tensor's only element is not zero: `bool(input)`. Any other number of elements raises."""
 def is_same_size(input: Tensor, other: Tensor) -> bool:
@@ -578,7 +579,7 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1, out: Tenso
     """The first `size` rows of `nonzero`, with rows of `fill_value` after them if there are too few."""
 def norm(input: Tensor, p: float | str | None = 'fro', dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
     """sum(abs(x) ** p) ** (1 / p) over `dim`, by default over all the elements. See `linalg.vector_norm`."""
-def normal(mean: TensorLike, std: TensorLike = 1.0, size: Sequence[int] | None = None, *, generator: Generator | None = None, dtype: DTypeLike = None, out: Tensor | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
+def normal(mean: Tensor | float, std: Tensor | float = 1.0, size: Sequence[int] | None = None, *, generator: Generator | None = None, dtype: DTypeLike = None, out: Tensor | None = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """Normal draws with the given means and standard deviations."""
 def not_equal(input: Tensor, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """Alias of `ne`. A bool tensor of where `input != other`. It is true where either is NaN."""

@@ -66,8 +66,16 @@ class check_sparse_tensor_invariants(contextlib.ContextDecorator, contextlib.nul
     def __init__(self, enable: bool = True) -> None:
         super().__init__()
 
-    is_enabled = staticmethod(lambda: True)
-    enable = disable = staticmethod(lambda: None)
+    @staticmethod
+    def is_enabled() -> bool:
+        """Always True."""
+        return True
+
+    @staticmethod
+    def enable() -> None:
+        """It has no effect."""
+
+    disable = enable
 
 
 # The constructors that programs used before `sparse_coo_tensor`.

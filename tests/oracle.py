@@ -32,9 +32,9 @@ def assert_same(got, expected, tolerance=None, *, scale=0.0):
     for ours, theirs in zip(flatten(got), flatten(expected), strict=True):
         ours, theirs = to_numpy(ours), to_numpy(theirs)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        if theirs.dtype.kind == "f":
-            relative = TOLERANCE[theirs.dtype.name] if tolerance is None else tolerance
-            largest = float(np.abs(theirs[np.isfinite(theirs)].astype("float64")).max(initial=scale))
+        if theirs.dtype.kind in "fc":
+            relative = TOLERANCE[theirs.real.dtype.name] if tolerance is None else tolerance
+            largest = float(np.abs(theirs[np.isfinite(theirs)]).astype("float64").max(initial=scale))
             np.testing.assert_allclose(ours, theirs, rtol=relative, atol=relative * largest)
         else:
             np.testing.assert_array_equal(ours, theirs)

@@ -58,7 +58,8 @@ def over_basis(
             return stacked
     if not example.numel():
         return [y.unsqueeze(dim).narrow(dim, 0, 0) for y in func(example.new_zeros(example.shape))]
-    results, state = [], get_rng_state() if example.numel() > 1 and randomness == "same" else None
+    results: list[Sequence[Tensor]] = []
+    state = get_rng_state() if example.numel() > 1 and randomness == "same" else None
     for unit in _units(example):
         if state is not None and results:
             set_rng_state(state)

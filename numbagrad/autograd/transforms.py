@@ -208,7 +208,8 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
     @functools.wraps(func)
     def transformed(*args: object, **kwargs: object) -> object:
         partial, primals = _chosen(func, argnums, args, kwargs)
-        inputs, seen = _tensors(primals, "inputs"), {}
+        inputs = _tensors(primals, "inputs")
+        seen: dict[str, Any] = {}
 
         def column(j: int, unit: Tensor) -> list[Tensor]:
             result, pushed, aux = _push(

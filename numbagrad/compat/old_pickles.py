@@ -35,17 +35,22 @@ MOVED = {
     "numbagrad.outside": "numbagrad.compat.unsupported",
     "numbagrad.settings": "numbagrad.compat.settings",
 }
+# The functions that have left a module since.
+_LEFT = {
+    "numbagrad.ops.interop.type_queries": ("get_default_device", "set_default_device"),
+    "numbagrad.ops.shape.miscellany": ("conj", "isreal"),
+}
 _TAKEN = [f"numbagrad.ops.{package}" for package in _OPS if f"numbagrad.ops.{package}" in MOVED]
 
 
-def _left_types(name: str) -> object:
-    """Two functions have left `type_queries` since."""
-    if name not in ("get_default_device", "set_default_device"):
-        raise AttributeError(f"module 'numbagrad.ops.interop.type_queries' has no attribute '{name}'")
+def _left(module: str, name: str) -> object:
+    if name not in _LEFT[module]:
+        raise AttributeError(f"module '{module}' has no attribute '{name}'")
     return getattr(sys.modules["numbagrad"], name)
 
 
 sys.meta_path.insert(0, Aliases({old: new for old, new in MOVED.items() if old not in _TAKEN}))
 for _name in _TAKEN:  # a package now has the old module's name, and answers for it
     vars(sys.modules[_name])["__getattr__"] = functools.partial(getattr, importlib.import_module(MOVED[_name]))
-vars(sys.modules["numbagrad.ops.interop.type_queries"])["__getattr__"] = _left_types
+for _name in _LEFT:
+    vars(sys.modules[_name])["__getattr__"] = functools.partial(_left, _name)

@@ -305,7 +305,7 @@ class TensorMethods:
         """In-place `baddbmm`. beta * input + alpha * bmm(batch1, batch2): `addmm` for each matrix of a batch."""
     def bernoulli(self, /, p: _float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
         """Ones and zeros in the input's shape and dtype. Each is 1 with the probability in `input`, or `p` if given."""
-    def bernoulli_(self, /, p: TensorLike = 0.5, *, generator: Generator | None = None) -> Tensor:
+    def bernoulli_(self, /, p: Tensor | _float = 0.5, *, generator: Generator | None = None) -> Tensor:
         """Set each element to 1 with probability `p`, and to 0 otherwise. A tensor `p` broadcasts to this one's shape."""
     def bfloat16(self, /, *, memory_format: memory_format | None = None) -> Tensor:
         """This tensor as bfloat16. It is returned itself if nothing has to change: see `to`."""
@@ -358,7 +358,7 @@ class TensorMethods:
     def char(self, /, *, memory_format: memory_format | None = None) -> Tensor:
         """This tensor as int8. It is returned itself if nothing has to change: see `to`."""
     def cholesky(self, /, upper: _bool = False, *, out: Tensor | None = None) -> Tensor:
-        """The lower triangular L with L @ L.mT = input, or L.mT if `upper`. Only that triangle of the input is read."""
+        """The lower triangular L with L @ L.mH = input, or L.mH if `upper`. Only that triangle of the input is read."""
     def cholesky_inverse(self, /, upper: _bool = False, *, out: Tensor | None = None) -> Tensor:
         """The inverse of the matrix whose Cholesky factor is `input`: the lower one, unless `upper`."""
     def cholesky_solve(self, /, input2: Tensor, upper: _bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -611,13 +611,13 @@ class TensorMethods:
         """The modified Bessel function of the first kind, of order 0."""
     def i0_(self, /) -> Tensor:
         """In-place `i0`. The modified Bessel function of the first kind, of order 0."""
-    def igamma(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    def igamma(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The regularised lower incomplete gamma function: the mass below `other` of a gamma variable of shape `input`."""
-    def igamma_(self, /, other: TensorLike) -> Tensor:
+    def igamma_(self, /, other: Tensor) -> Tensor:
         """In-place `igamma`. The regularised lower incomplete gamma function: the mass below `other` of a gamma variable of shape `input`."""
-    def igammac(self, /, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    def igammac(self, /, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`1 - igamma(input, other)`, accurate in the upper tail."""
-    def igammac_(self, /, other: TensorLike) -> Tensor:
+    def igammac_(self, /, other: Tensor) -> Tensor:
         """In-place `igammac`. `1 - igamma(input, other)`, accurate in the upper tail."""
     @property
     def imag(self) -> Tensor:
@@ -657,7 +657,7 @@ class TensorMethods:
     def is_complex(self, /) -> _bool:
         """Whether the dtype is complex64 or complex128."""
     def is_conj(self, /) -> _bool:
-        """Always False: see `resolve_conj`."""
+        """Always False: no view is lazily conjugated or negated."""
     def is_contiguous(self, /, memory_format: memory_format = ...) -> _bool:
         """Whether the elements lie with no gaps in the order of `memory_format`, which by default is row-major."""
     is_cuda: _bool
@@ -670,7 +670,7 @@ class TensorMethods:
     is_mkldnn: _bool
     is_mps: _bool
     def is_neg(self, /) -> _bool:
-        """Alias of `is_conj`. Always False: see `resolve_conj`."""
+        """Alias of `is_conj`. Always False: no view is lazily conjugated or negated."""
     is_nested: _bool
     def is_nonzero(self, /) -> _bool:
         """Whether a tensor's only element is not zero: `bool(input)`. Any other number of elements raises."""

@@ -37,7 +37,7 @@ def blackman(M: int, *, sym: bool = True, dtype: DTypeLike = None, **options: Un
 def cosine(M: int, *, sym: bool = True, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]) -> Tensor:
     """Half a period of a sine, sampled at the middle of each step."""
     span = M - sym
-    return sampled(lambda x: (x * (math.pi / 2 * span / (span + 1))).cos(), M, sym, dtype, options)
+    return sampled(lambda x: (x * (math.pi / 2 * span / max(span + 1, 1))).cos(), M, sym, dtype, options)
 
 
 def exponential(

@@ -158,17 +158,15 @@ def test_trees():
 
 def test_programs_can_import_what_they_do_not_use():
     from numbagrad.distributed.fsdp import FullyShardedDataParallel
+    from numbagrad.nested import nested_tensor
     from numbagrad.nn.utils.weight_norm import WeightNorm, weight_norm
     from numbagrad.optim.adamw import AdamW
 
-    from numbagrad.fft import rfft
-    from numbagrad.func import vmap
-
     assert (AdamW, weight_norm) == (numbagrad.optim.AdamW, numbagrad.nn.utils.weight_norm)
     assert not isinstance(WeightNorm, FullyShardedDataParallel)
-    assert not hasattr(numbagrad.fft, "rfft")
+    assert not hasattr(numbagrad.nested, "nested_tensor")
     with numbagrad.profiler.record_function("label"):
-        for function in (rfft, vmap, numbagrad.cuda.FloatTensor):
+        for function in (nested_tensor, numbagrad.cuda.FloatTensor):
             with pytest.raises(NotImplementedError, match=function.__name__):
                 function(numbagrad.ones(2))
 

@@ -130,7 +130,7 @@ def test_libraries_find_what_they_probe_for(tmp_path):
         "import importlib.metadata, safetensors.torch, torch\n"
         "from torch.utils.data._utils.collate import default_collate\n"
         "saved = safetensors.torch.load(safetensors.torch.save({'x': default_collate([1, 2])}))\n"
-        "print(importlib.metadata.version('torch') == torch.__version__, hasattr(torch, 'view_as_real'), saved)"
+        "print(importlib.metadata.version('torch') == torch.__version__, hasattr(torch, 'quantize_per_tensor'), saved)"
     )
     done = run(tmp_path / "main.py")
     assert done.stdout == "True False {'x': tensor([1, 2])}\n", done.stderr

@@ -379,7 +379,7 @@ AWKWARD = {
     "a cycle as a result": (lambda x: cyclic()[1][1][0] * x, lambda: ng.ones(2)),
     "a deep argument": (lambda x: ng.ones(2) * 2 * len(x), lambda: linked(5000)),
     "a deep global": (lambda x, deep=linked(5000): x * 2 * len(deep), lambda: ng.ones(2)),  # noqa: B008
-    "a name that raises": (lambda x: x * 2 * (not hasattr(ng, "vmap")), lambda: ng.ones(2)),
+    "a name that raises": (lambda x: x * 2 * (not hasattr(ng, "dequantize")), lambda: ng.ones(2)),
     "the dict of a class": (lambda x: x * 2 * bool(type(x).__dict__), lambda: ng.ones(2)),
 }
 

@@ -1,9 +1,12 @@
 """Every op's record, against PyTorch and against finite differences."""
 
+import contextlib
 import dataclasses
+import re
 
 import numpy as np
 import pytest
+import torch
 
 import numbagrad
 from tests.oracle import LIBRARIES, agree, assert_same, both_raise, flatten, gradients, normal, to_numpy
@@ -19,7 +22,7 @@ def for_records(chosen=lambda record: True):
 def results(library, record, arrays, order, arrange=np.array):
     """The outputs, then their gradients up to an order."""
     tensors = [library.from_numpy(arrange(array)) for array in arrays]
-    leaves = [x.requires_grad_() for x in tensors if order and x.dtype.is_floating_point]
+    leaves = [x.requires_grad_() for x in tensors if order and (x.is_floating_point() or x.is_complex())]
     library.manual_seed(0)
     found = [record.call(library, *tensors)]
     for level in range(1, order + 1 if leaves else 0):
@@ -63,6 +66,25 @@ def test_a_gradient_repeats_its_memory_only_where_pytorchs_does(record):
 @for_records(lambda record: record.integers)
 def test_int64(record):
     agree(lambda library: results(library, record, record.arrays("int64", *SIZES["usual"]), 0))
+
+
+# PyTorch refuses complex numbers in these, where their meaning is plain. We refuse them in the last.
+DIFFERING = re.compile(r"avg_pool|glu|deg2rad|rad2deg|nansum|nanmean|arange|logit|xlog|kl_div|scatter_reduce-prod")
+
+
+@for_records(lambda record: any(spec.dtype is None for spec in record.inputs) and not DIFFERING.search(record.name))
+def test_complex128(record):
+    """Where PyTorch refuses, so do we, or an op for real numbers would give nonsense."""
+    arrays = [a + 0.3j * np.flip(a) if a.dtype.kind == "f" else a for a in record.arrays("float64", *SIZES["usual"])]
+    for order in range(min(record.order, 1), -1, -1):
+        with contextlib.suppress(RuntimeError, TypeError, ValueError):
+            expected = results(torch, record, arrays, order)
+            break
+    else:
+        with pytest.raises((RuntimeError, TypeError, ValueError)):
+            results(numbagrad, record, arrays, 0)
+        return
+    assert_same(results(numbagrad, record, arrays, order), expected)
 
 
 @for_records(lambda record: record.empty)

@@ -42,8 +42,8 @@ RECORDS = [
         Record(f"__r{name}__", lambda _, x, name=name: getattr(x, f"__r{name}__")(2.5), (POSITIVE,), order=order)
         for name, order in {"add": 2, "sub": 2, "mul": 2, "truediv": 2, "pow": 2, "mod": 0}.items()
     ],
-    Record("equal", lambda library, x: library.tensor(library.equal(x, x.clone())), order=0),
-    Record("allclose", lambda library, x: library.tensor(library.allclose(x, x.clone())), order=0),
+    Record("equal", lambda library, x: library.tensor(library.equal(x, x.clone())), order=0, mappable=False),
+    Record("allclose", lambda library, x: library.tensor(library.allclose(x, x.clone())), order=0, mappable=False),
     function("bitwise_not", INTEGERS, order=0),
     *each("sign sgn floor ceil round trunc frac nan_to_num deg2rad rad2deg", order=1),
     *each("eq ne lt le gt ge isclose logical_and logical_or logical_xor", MATRIX, ROW, order=0),

@@ -35,7 +35,9 @@ RECORDS = [
         invalid=(lambda _, x, i: x[i + 5], lambda _, x, i: x[x], lambda _, x, i: x[i, i[:2]], lambda _, x, i: x[1.0]),
     ),
     Record("__getitem__-pairs", lambda _, x, i, j: x[i, j], (MATRIX, SOME_ROWS, COLUMN_OF_EACH_ROW)),
-    Record("__getitem__-mask", lambda _, x, m: x[m], (MATRIX, MASK), invalid=(lambda _, x, m: x[m[1:]],)),
+    Record(
+        "__getitem__-mask", lambda _, x, m: x[m], (MATRIX, MASK), invalid=(lambda _, x, m: x[m[1:]],), mappable=False
+    ),
     Record("__setitem__-view", lambda _, x, row: assigned(x, slice(1, None), row), (MATRIX, ROW)),
     Record(
         "__setitem__-rows",
@@ -65,10 +67,13 @@ RECORDS = [
     Record("index_add", lambda _, x, i, y: x.index_add(0, i, y), (MATRIX, SOME_ROWS, MATRIX)),
     Record("index_copy", lambda t, x, y: x.index_copy(0, t.arange(len(x)).flip(0), y), (MATRIX, MATRIX)),
     Record("index_fill", lambda _, x, i: x.index_fill(0, i, -1), (MATRIX, SOME_ROWS)),
-    function("masked_select", MATRIX, MASK),
-    function("masked_scatter", MATRIX, MASK, MATRIX, invalid=(lambda _, x, m, y: x.masked_scatter(m, y[0]),)),
-    function("nonzero", MASK, order=0),
-    function("argwhere", order=0),
+    function("masked_select", MATRIX, MASK, mappable=False),
+    function(
+        "masked_scatter", MATRIX, MASK, MATRIX, invalid=(lambda _, x, m, y: x.masked_scatter(m, y[0]),), mappable=False
+    ),
+    function("nonzero", MASK, order=0, mappable=False),
+    function("argwhere", order=0, mappable=False),
+    function("nonzero_static", MASK, kwargs={"size": 7}, order=0, mappable=False, empty=False),
     function("nn.functional.embedding", SOME_ROWS, MATRIX),
     Record(
         "nn.functional.one_hot",

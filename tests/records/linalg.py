@@ -26,7 +26,7 @@ def unsigned(name, prepare=lambda library, x: x, **kwargs):
     """Singular vectors and the like are defined only up to their signs."""
 
     def call(library, x):
-        return [part * part for part in getattr(library.linalg, name)(prepare(library, x), **kwargs)]
+        return [part.abs().square() for part in getattr(library.linalg, name)(prepare(library, x), **kwargs)]
 
     return Record(f"linalg.{name}", call, (Input((2, ROWS, COLUMNS)),))
 
@@ -37,6 +37,20 @@ RECORDS = [
     of(positive, "solve_triangular", TALL, upper=True),
     of(regular, "solve", TALL),
     of(regular, "inv"),
+    of(regular, "inv_ex"),
+    of(regular, "solve_ex", TALL),
+    Record("linalg.lu", lambda library, x: library.linalg.lu(regular(library, x)), (SQUARE,)),
+    Record("linalg.lu_factor", lambda library, x: library.linalg.lu_factor(regular(library, x)), (SQUARE,)),
+    Record(
+        "linalg.lu_solve",
+        lambda library, x, b: library.linalg.lu_solve(*library.linalg.lu_factor(regular(library, x)), b),
+        (SQUARE, TALL),
+    ),
+    Record("linalg.eigvals", lambda library, x: library.linalg.eigvals(x).abs().sort().values, (SQUARE,), order=1),
+    Record("linalg.eig", lambda library, x: library.linalg.eig(x)[1].abs().sum(-1), (SQUARE,), order=1),
+    function("geqrf", TALL, order=0),
+    function("linalg.householder_product", Input((7, 3), -0.5, 0.5), Input((3,))),
+    function("linalg.vander", Input((ROWS,)), kwargs={"N": 4}),
     of(regular, "det"),
     of(regular, "slogdet"),
     of(regular, "matrix_power", n=-3),

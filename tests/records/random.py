@@ -25,7 +25,7 @@ RECORDS = [
     fill("geometric_", 0.2),
     function("normal", MATRIX, POSITIVE, order=0, invalid=(lambda t, x, s: t.normal(x, -s),)),
     function("bernoulli", PROBABILITY, order=0, invalid=(lambda t, p: t.bernoulli(p + 0.5),)),
-    function("poisson", Input(low=0.0, high=30.0), order=0, invalid=(lambda t, x: t.poisson(-x),)),
+    function("poisson", Input(low=0.0, high=30.0), order=0, invalid=(lambda t, x: t.poisson(-x),), mappable=False),
     function(
         "multinomial",
         PROBABILITY,

@@ -39,16 +39,22 @@ RECORDS = [
     function("quantile", args=(0.3, 1), empty=False),
     function("diff", integers=True),
     function("trapezoid", MATRIX, ROW),
+    function("gradient", kwargs={"spacing": 0.5}, empty=False),
+    function("histogramdd", Input((ELEMENTS, 2)), args=(3,), order=0, empty=False, mappable=False),
     function("trace"),
     function("cdist", MATRIX, Input((7, COLUMNS)), order=1, invalid=(lambda library, a, b: library.cdist(a, b.t()),)),
     function("histc", kwargs={"bins": 7, "min": -1, "max": 1}, order=0),
-    function("bincount", MANY_LABELS, order=0),
-    function("unique", MANY_LABELS, kwargs={"return_inverse": True, "return_counts": True}, order=0),
+    function("bincount", MANY_LABELS, order=0, mappable=False),
+    function("unique", MANY_LABELS, kwargs={"return_inverse": True, "return_counts": True}, order=0, mappable=False),
     Record("searchsorted", lambda library, x, row: library.searchsorted(row.sort().values, x), (MATRIX, ROW), order=0),
     Record(
         "bucketize", lambda library, x, row: library.bucketize(x, row.sort()[0], right=True), (MATRIX, ROW), order=0
     ),
     loss("cross_entropy", MATRIX, LABELS),
+    loss("linear_cross_entropy", Input((ROWS, 4)), Input((COLUMNS, 4)), LABELS),
+    function(
+        "nn.functional.multilabel_margin_loss", MATRIX, Input(low=-1, high=COLUMNS, dtype="int64"), order=1, empty=False
+    ),
     loss("nll_loss", MATRIX, LABELS, reduction="none"),
     *[loss(name, MATRIX, MATRIX) for name in ("mse_loss", "huber_loss", "cosine_similarity", "pairwise_distance")],
     function("nn.functional.l1_loss", MATRIX, MATRIX, order=1),

@@ -246,10 +246,21 @@ def test_what_is_left_out_is_not_taken_for_its_namesake():
 
 @pytest.mark.parametrize("weights_only", [True, False])
 def test_kinds_of_tensors_that_are_left_out(weights_only):
-    x = torch.eye(2)
-    for kind, tensor in {"complex": x.cfloat(), "sparse": x.to_sparse()}.items():
-        with pytest.raises(CheckpointError, match=f"holds {kind} tensors"):
-            loaded(saved(torch, tensor), weights_only=weights_only)
+    with pytest.raises(CheckpointError, match="holds quantised tensors"):
+        loaded(saved(torch, torch.quantize_per_tensor(torch.eye(2), 0.1, 0, torch.qint8)), weights_only=weights_only)
+
+
+@pytest.mark.parametrize("weights_only", [True, False])
+def test_complex_and_sparse_tensors_cross_both_ways(weights_only):
+    def tensors(library):
+        x = library.arange(6.0).view(2, 3)
+        return [x * (1 + 2j), (x.double() * 1j).t(), x.to_sparse(), x.to_sparse_csr()]
+
+    ours = loaded(saved(torch, tensors(torch)), weights_only=weights_only)
+    theirs = torch.load(io.BytesIO(saved(numbagrad, tensors(numbagrad))), weights_only=weights_only)
+    assert [str(x.layout) for x in ours] == [str(x.layout) for x in theirs] == [str(x.layout) for x in tensors(torch)]
+    assert_same([x.to_dense() for x in ours], [x.to_dense() for x in tensors(torch)], 0)
+    assert_same([x.to_dense() for x in theirs], [x.to_dense() for x in tensors(torch)], 0)
 
 
 def test_a_missing_class_is_not_blamed_on_the_file():

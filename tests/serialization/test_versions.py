@@ -1,5 +1,6 @@
 """What earlier releases stored still opens, and what this one stores does not depend on where its code lies."""
 
+import inspect
 import lzma
 import pickle
 import pickletools
@@ -36,12 +37,17 @@ def test_safe_globals_go_by_their_old_names_too():
     assert generator.initial_seed() == 3 and gamma.batch_shape == (3, 4)
 
 
+ALIASES_ON_REALS = {"vdot": "dot", "sgn": "sign"}
+ALIASES_ON_REALS |= dict.fromkeys(["conj_physical", "resolve_conj", "resolve_neg", "real"], "conj")
+
+
 def test_every_function_and_class_that_version_1_could_name():
     for (space, name), pickled in pickle.loads(lzma.decompress((HERE / "references.pickle.xz").read_bytes())).items():
         loaded, current = pickle.loads(pickled), getattr(NAMESPACES[space], name)
-        # An alias was pickled as the function that it stands for.
+        # An alias was pickled as the function that it stands for, or did until there were complex numbers.
         # So was a question that always had one answer, such as whether autocast is on.
-        assert loaded in (current, getattr(current, "__wrapped__", None), hints.no, hints.ignored), (space, name)
+        original = getattr(NAMESPACES[""], ALIASES_ON_REALS[name]) if name in ALIASES_ON_REALS else current
+        assert inspect.unwrap(loaded) is inspect.unwrap(original) or loaded in (hints.no, hints.ignored), (space, name)
 
 
 def modules_in(value):

@@ -249,7 +249,7 @@ def test_pretrained_resnet18(dtype):
     [
         (transforms.RandomAffine(20, (0.1, 0.2), (0.8, 1.2), (-5, 5, 3, 20), fill=(9, 8, 7)), 1),
         (transforms.RandomRotation((5, 60), center=(4, 5)), 1),
-        (transforms.ColorJitter(0.4, 0.4, 0.4), 1),
+        (transforms.ColorJitter(0.4, 0.4, 0.4), 2),  # three blends: Pillow 13 rounds each, and torchvision truncates
         (transforms.ColorJitter(hue=0.5), 2),  # Pillow keeps the hue in one byte
         (transforms.RandomApply([transforms.RandomSolarize(99, 1), transforms.RandomGrayscale(1)], 1), 1),
     ],

@@ -7,6 +7,7 @@ they are therefore all one node, whose rule opens it again and sweeps them.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -200,10 +201,11 @@ def _share_products(axis: Axis, nodes: list[Node], frontier: dict[Edge, bool]) -
             _share_products(axis, saved[0].nodes, dict(zip(saved[0].frontier, shared, strict=True)))
         elif is_plain and derivative.name in ("linear", "matmul") and not is_shared[node]:
             rule = derivative.rule if isinstance(derivative.rule, _Averaging) else _Averaging(derivative.rule, {})
-            node.derivative = derivative.with_rule(rule._replace(shared=rule.shared | {axis: shared}))
+            node.derivative = derivative.with_rule(_Averaging(rule.rule, rule.shared | {axis: shared}))
 
 
-class _Averaging(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Averaging:
     """A product's rule, which is called apart for operands that are shared along different axes."""
 
     rule: Rule
@@ -211,7 +213,7 @@ class _Averaging(NamedTuple):
 
     def __call__(self, needs: Needs, grad: Tensor, *saved: object) -> Gradients:
         kinds = [tuple([axis for axis, shared in self.shared.items() if shared[i]]) for i in range(len(needs))]
-        found = {}
+        found: dict[int, Tensor | None] = {}
         for kind in dict.fromkeys(itertools.compress(kinds, needs)):
             chosen = tuple([need and own == kind for need, own in zip(needs, kinds, strict=True)])
             with observer.averaging(kind):

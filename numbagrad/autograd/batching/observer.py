@@ -56,7 +56,8 @@ class Batching(observer.Observer):
             del self.axes[-1], self._born[-1]
             self.settle()
 
-    def _spread(self, batch: Batch) -> Spread:
+    def _spread(self, batch: Batch | None) -> Spread:
+        assert batch, "no batch is always known"
         if not all(axis in self.axes for axis, _ in batch):
             raise RuntimeError("this tensor has escaped from a vmap that has ended: return it from that function")
         self._spreads[batch] = tuple([(self.axes.index(axis), stride) for axis, stride in batch])

@@ -149,7 +149,12 @@ class Plan(Runnable):
         shape = broadcast_shapes(target.shape, *[source.shape for source in inputs if isinstance(source, Ref)])
         assert reduction or shape == target.shape, f"{list(shape)} does not fit {list(target.shape)}"
         value = formula(*variables_for(inputs))
-        if value.is_complex and not target.dtype.is_complex and not self.discards_imaginary:
+        if (
+            value.is_complex
+            and not target.dtype.is_complex
+            and target.dtype is not dtypes.bool
+            and not self.discards_imaginary
+        ):
             raise NotImplementedError(f"{self.name}() is not implemented for torch.{value.dtype}")
         value = cast(value, (target.dtype.arithmetic if reduction else target.dtype).name)
         self.steps.append(Loop(shape, inputs, (Store(target, value, reduction),), self.name))

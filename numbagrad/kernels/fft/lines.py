@@ -13,7 +13,7 @@ from numbagrad.runtime.jit.dialect import Pointer, Value, advance, ceil_div, inl
 
 def _shuffler(indices: Any) -> Any:
     def typer(typing: Any, a: Any, b: Any) -> Any:
-        return a(a, b), lambda context, builder, _, args: vectors.shuffle(builder, *args, indices(a.lanes))
+        return a(a, b), lambda context, builder, _, args: vectors.shuffle(builder, args[0], args[1], indices(a.lanes))
 
     return intrinsic(typer)
 

@@ -9,6 +9,7 @@ from numbagrad.nn.functional.dense import *  # noqa: F403
 from numbagrad.nn.functional.distance import *  # noqa: F403
 from numbagrad.nn.functional.dropout import *  # noqa: F403
 from numbagrad.nn.functional.interpolation import *  # noqa: F403
+from numbagrad.nn.functional.linear_loss import *  # noqa: F403
 from numbagrad.nn.functional.loss import *  # noqa: F403
 from numbagrad.nn.functional.margin import *  # noqa: F403
 from numbagrad.nn.functional.normalization import *  # noqa: F403

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 import numbagrad
 from numbagrad.core.tensor import Tensor
-from numbagrad.ops.linalg.matmul import linear
 from numbagrad.ops.nn import cross_entropy as classification
 from numbagrad.ops.nn import ctc, losses
 
@@ -23,7 +22,6 @@ __all__ = [
     "huber_loss",
     "kl_div",
     "l1_loss",
-    "linear_cross_entropy",
     "mse_loss",
     "multilabel_soft_margin_loss",
     "nll_loss",
@@ -353,24 +351,3 @@ def ctc_loss(
     each = each.where(each != math.inf, 0) if zero_infinity else each
     each = each / lengths.clamp_min(1) if reduction == "mean" else each
     return reduced(each if batched else each.squeeze(0), reduction)
-
-
-def linear_cross_entropy(
-    input: Tensor,
-    linear_weight: Tensor,
-    target: Tensor,
-    *,
-    linear_bias: Tensor | None = None,
-    weight: Tensor | None = None,
-    reduction: str = "mean",
-    ignore_index: int | None = None,
-    label_smoothing: float = 0.0,
-    options: None = None,
-) -> Tensor:
-    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`, for a weight of (C, ..., in_features)."""
-    if options is not None:
-        raise NotImplementedError("numbagrad does not support the options of linear_cross_entropy")
-    bias = None if linear_bias is None else linear_bias.flatten()
-    logits = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, linear_weight.shape[:-1])
-    ignored = -100 if ignore_index is None else ignore_index
-    return cross_entropy(logits, target, weight, None, ignored, None, reduction, label_smoothing)

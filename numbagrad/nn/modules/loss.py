@@ -4,14 +4,19 @@
 `reduce` are the deprecated way to choose it.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from numbagrad.core import dtypes
+from numbagrad.core.device import DeviceLike
 from numbagrad.core.tensor import Tensor
 from numbagrad.nn import functional as F
+from numbagrad.nn.functional.linear_loss import LinearCrossEntropyOptions
 from numbagrad.nn.functional.loss import chosen_reduction
 from numbagrad.nn.functional.margin import positive_margin
 from numbagrad.nn.modules.distance import PairwiseDistance
+from numbagrad.nn.modules.linear import Linear
 from numbagrad.nn.modules.module import Module
 
 __all__ = [
@@ -25,6 +30,8 @@ __all__ = [
     "HuberLoss",
     "KLDivLoss",
     "L1Loss",
+    "LinearCrossEntropyLoss",
+    "LinearCrossEntropyOptions",
     "MSELoss",
     "MarginRankingLoss",
     "MultiLabelMarginLoss",
@@ -338,6 +345,44 @@ class HingeEmbeddingLoss(_MarginLoss):
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.hinge_embedding_loss(input, target, self.margin, reduction=self.reduction)
+
+
+class LinearCrossEntropyLoss(_WeightedLoss):
+    """A `Linear` to scores of (num_classes, *out_features), and their cross entropy: see `F.linear_cross_entropy`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        out_features: tuple[int, ...] = (),
+        bias: bool = False,
+        device: DeviceLike = None,
+        dtype: dtypes.dtype | None = None,
+        reduction: str = "mean",
+        weight: Tensor | None = None,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
+        options: LinearCrossEntropyOptions | None = None,
+    ) -> None:
+        super().__init__(weight, reduction=reduction)
+        self.num_classes, self.out_features = num_classes, tuple(out_features)
+        self.ignore_index, self.label_smoothing, self.options = ignore_index, label_smoothing, options
+        self.linear = Linear(in_features, num_classes * math.prod(out_features), bias, device, dtype)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        scores, bias = (self.num_classes, *self.out_features), self.linear.bias
+        return F.linear_cross_entropy(
+            input,
+            self.linear.weight.unflatten(0, scores),
+            target,
+            linear_bias=None if bias is None else bias.view(scores),
+            weight=self.weight,
+            reduction=self.reduction,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+            options=self.options,
+        )
 
 
 class MultiLabelMarginLoss(_Loss):

@@ -413,7 +413,7 @@ def logspace(
     """
     is_complex = any(isinstance(as_number(x), complex) for x in (_endpoint(start), _endpoint(end)))
     dtype = as_dtype(dtype, dtypes.of_number(complex if is_complex else float))
-    start, end = (x if dtype.is_inexact else int(x) for x in (_endpoint(start), _endpoint(end)))
+    start, end = (x if dtype.is_inexact else int(x.real) for x in (_endpoint(start), _endpoint(end)))
     return configured(
         (base ** linspace(start, end, steps, dtype=dtypes.promote_types(dtype, dtypes.float64))).to(dtype), options
     )

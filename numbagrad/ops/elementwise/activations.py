@@ -126,7 +126,7 @@ def gelu_tanh(x: Expr) -> Expr:
     return x * sigmoid(x * fma(x * x, 0.044715 * scale, scale))
 
 
-@_activation(lambda g, out, x: g * sigmoid(x) * fma(x, 1 - sigmoid(x), 1))
+@_activation(lambda g, out, x: g * sigmoid(x) * fma(x, 1 - sigmoid(x), 1), accepts="fc")
 def silu(x: Expr) -> Expr:
     return x * sigmoid(x)
 

@@ -80,7 +80,7 @@ def mul(input: Expr, other: Expr) -> Expr:
     return input * other
 
 
-@elementwise("negative", operator="neg", accepts="if")
+@elementwise("negative", operator="neg", accepts="ifc")
 def neg(input: Expr) -> Expr:
     """`-input`. To invert a bool tensor, use `logical_not`."""
     return -input
@@ -99,7 +99,7 @@ def _check_addcdiv(dtype: dtypes.dtype, _: Ref, tensor1: Ref, tensor2: Ref, valu
         raise RuntimeError(f"addcdiv does not divide integers, and got {tensor1.dtype} and {tensor2.dtype}")
 
 
-_addcmul = Parametric(lambda x, a, b, value: fma(value * a, b, x), 3, accepts="if", name="addcmul")
+_addcmul = Parametric(lambda x, a, b, value: fma(value * a, b, x), 3, accepts="ifc", name="addcmul")
 _addcdiv = Parametric(lambda x, a, b, value: x + value * a / b, 3, _check_addcdiv, name="addcdiv")
 
 
@@ -125,7 +125,7 @@ def _check_lerp(dtype: dtypes.dtype, input: Ref, end: Operand, weight: Operand) 
             raise RuntimeError(f"lerp: `input` is {input.dtype}, so `{name}` must be too, but is {x.dtype}")
 
 
-@parametric(2, check=_check_lerp, accepts="f")
+@parametric(2, check=_check_lerp, accepts="fc")
 @define(lambda g, out, start, end, weight: (g * (1 - weight), g * weight, g * (end - start)))
 def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
     near_start = abs(weight) < 0.5  # going from the nearer end makes both ends exact
@@ -158,6 +158,11 @@ def _reciprocal(x: Expr) -> Expr:
     return 1 / x
 
 
+def _slope_of_rsqrt(x: Expr) -> Expr:
+    cube = _rsqrt(x) * _rsqrt(x) * _rsqrt(x)
+    return -0.5 * (cube if x.is_complex else abs(cube))  # it is -inf at both zeros
+
+
 _POWERS: dict[float, Pointwise] = {
     0: Pointwise(lambda x, exponent: constant(1, x.dtype), bare=False, name="pow"),
     1: Pointwise(lambda x, exponent: x, bare=False, name="pow"),
@@ -165,7 +170,7 @@ _POWERS: dict[float, Pointwise] = {
     3: _power(lambda x: x * x * x, lambda x: 3 * (x * x)),
     4: _power(lambda x: (x * x) * (x * x), lambda x: 4 * (x * x * x)),
     0.5: _power(expr.sqrt, lambda x: 0.5 * _rsqrt(x)),
-    -0.5: _power(_rsqrt, lambda x: -0.5 * abs(_rsqrt(x) * _rsqrt(x) * _rsqrt(x))),
+    -0.5: _power(_rsqrt, _slope_of_rsqrt),
     -1: _power(_reciprocal, lambda x: -_reciprocal(x * x)),
     -2: _power(lambda x: 1 / (x * x), lambda x: -2 * _reciprocal(x * x * x)),
 }

@@ -11,7 +11,7 @@ from numbagrad.ops.elementwise.transcendental import special_only
 from numbagrad.ops.registry import with_common_keywords
 
 
-@elementwise(to_float=True)
+@elementwise(to_float=True, accepts="f")
 def i0(input: Expr) -> Expr:
     """The modified Bessel function of the first kind, of order 0.
 
@@ -40,7 +40,7 @@ def i1e(input: Expr) -> Expr:
 
 
 def _constant(name: str, formula: Callable[[Expr], Expr], meaning: str) -> Callable[..., Tensor]:
-    call = Pointwise(formula, to_float=True, name=name).call
+    call = Pointwise(formula, to_float=True, accepts="f", name=name).call
 
     def function(input: Tensor) -> Tensor:
         return call(input.detach())

@@ -33,7 +33,8 @@ def as_real(plan: Plan, z: Ref) -> Ref:
 def as_complex(plan: Plan, x: Ref) -> Ref:
     if x.dtype not in (dtypes.float32, dtypes.float64) or x.shape[-1:] != (2,):
         raise RuntimeError(f"view_as_complex needs float32 or float64, and a last dimension of size 2, not {x.layout}")
-    if x.strides[-1] != 1 or any(step % 2 and n != 1 for n, step in zip(x.shape[:-1], x.strides, strict=False)):
+    is_odd = any(step % 2 and n != 1 for n, step in zip(x.shape[:-1], x.strides, strict=False))
+    if x.numel and (x.strides[-1] != 1 or is_odd):
         raise RuntimeError(f"view_as_complex needs a last stride of 1 and even ones before it, not {list(x.strides)}")
     plan.name, plan.reusable = "view_as_complex", True
     return x._replace(layout=layout_of(x.shape[:-1], x.dtype.to_complex(), [step // 2 for step in x.strides[:-1]]))
@@ -134,19 +135,13 @@ def resolve_conj(input: Tensor) -> Tensor:
     return input
 
 
-@op("is_neg")
-def is_conj(input: Tensor) -> bool:
-    """Always False: see `resolve_conj`."""
-    return False
-
-
 @elementwise(inplace=False)
 def isreal(input: Expr) -> Expr:
     """A bool tensor of where the imaginary part is zero."""
     return expr.imag(input).eq(0)
 
 
-@elementwise(to_float=True, inplace=False)
+@elementwise(to_float=True, inplace=False, contiguous=True)
 def angle(input: Expr) -> Expr:
     """The phase of each element, in [-pi, pi]. That of a real number is 0 or pi."""
     if input.is_complex:
@@ -161,7 +156,9 @@ def _check_parts(dtype: dtypes.dtype, *parts: object) -> None:
 
 
 _complex = Parametric(pair, 2, _check_parts, name="complex")
-_polar = Parametric(lambda size, phase: pair(size * cos(phase), size * sin(phase)), 2, _check_parts, name="polar")
+_polar = Parametric(
+    lambda size, phase: pair(size * cos(phase), size * sin(phase)), 2, _check_parts, tensors=(0, 1), name="polar"
+)
 
 
 @op(method=False)
@@ -171,6 +168,8 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
     >>> numbagrad.complex(numbagrad.ones(2), numbagrad.arange(2.0))
     tensor([1.+0.j, 1.+1.j])
     """
+    if not (isinstance(real, Tensor) and isinstance(imag, Tensor)):
+        raise TypeError("complex() takes two tensors")
     return _complex.call(real, imag)
 
 

@@ -19,6 +19,9 @@ _kernel = functools.cache(lambda name: Kernel("special.each", name=name))
 
 @primitive(settings=1)
 def _each(plan: Plan, a: Ref | Scalar, b: Ref | Scalar, name: str) -> Ref:
+    tensors = sum([isinstance(x, Ref) for x in (a, b)])
+    if tensors < (1 if name == "zeta" or "polynomial" in name else 2):
+        raise TypeError(f"{name}() takes tensors, but got {'a number' if tensors else 'only numbers'}")
     plan.name, dtype = name, result_dtype((a, b))
     if dtype.is_complex or (name == "gcd" and dtype.category != dtypes.int64.category):
         raise NotImplementedError(f"{name}() is not implemented for {dtype}")
@@ -47,7 +50,7 @@ def _each_backward(needs: Needs, grad: Tensor, a: Tensor, x: Tensor, *, name: st
 
 
 @op(inplace=True)
-def igamma(input: TensorLike, other: TensorLike) -> Tensor:
+def igamma(input: Tensor, other: Tensor) -> Tensor:
     """The regularised lower incomplete gamma function: the mass below `other` of a gamma variable of shape `input`.
 
     Only `other` has a gradient.
@@ -59,7 +62,7 @@ def igamma(input: TensorLike, other: TensorLike) -> Tensor:
 
 
 @op(inplace=True)
-def igammac(input: TensorLike, other: TensorLike) -> Tensor:
+def igammac(input: Tensor, other: Tensor) -> Tensor:
     """`1 - igamma(input, other)`, accurate in the upper tail."""
     return _each(input, other, "igammac")
 

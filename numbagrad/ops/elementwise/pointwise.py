@@ -26,7 +26,7 @@ from numbagrad.ops.registry import check_castable, publish_as, with_common_keywo
 from numbagrad.runtime.jit.builtins import operator_form
 
 Number: TypeAlias = bool | int | float
-TensorLike: TypeAlias = Tensor | Number
+TensorLike: TypeAlias = Tensor | Number | complex
 # A Pointwise, then its arguments.
 Choice: TypeAlias = tuple[Any, ...]
 # PyTorch makes a 0-d tensor of a number that is given to these. To the others it is an option.
@@ -101,7 +101,7 @@ class Pointwise:
 
     The operands reach the formula in their promoted dtype, or as None, and then come `settings` plain values.
     `to_float` promotes integers to the default dtype. `accepts` lists the categories that are allowed after that:
-    b, i and f. The operands at the positions in `masks` must be bool, and take no part in promotion. Those at the
+    b, i, f and c. The operands at the positions in `masks` must be bool, and take no part in promotion. Those at the
     positions in `tensors` may not be numbers, and unless `bare` is set some operand must be a tensor. The result's axes
     lie in memory as the operands' do, unless PyTorch makes this op's `contiguous`. `copied` and `difference` are
     those of `Spared`. The operands from position `constants` on have no derivative, and must not need one.
@@ -112,7 +112,7 @@ class Pointwise:
         formula: Callable[..., Expr],
         *,
         to_float: bool = False,
-        accepts: str = "bif",
+        accepts: str = "bifc",
         masks: tuple[int, ...] = (),
         tensors: tuple[int, ...] = (),
         bare: bool = True,
@@ -135,7 +135,7 @@ class Pointwise:
         self.trace = functools.lru_cache(maxsize=256)(self._trace)
 
     def _trace(self, kinds: tuple[str | None, ...], dtype: dtypes.dtype, settings: tuple[object, ...]) -> Expr:
-        if "biff"[dtype.category] not in self.accepts:
+        if "bifc"[dtype.category] not in self.accepts:
             raise NotImplementedError(f"{self.name}() is not implemented for {dtype}")
         if any(kinds[i] != "bool" for i in self.masks):
             raise RuntimeError(f"{self.name} expected a boolean mask, but got dtype {kinds[self.masks[0]]}")

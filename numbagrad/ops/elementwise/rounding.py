@@ -14,7 +14,7 @@ from numbagrad.ops.registry import op
 from numbagrad.return_types import MantissaAndExponent, named_result
 
 
-@elementwise("absolute", operator="abs", accepts="if")
+@elementwise("absolute", operator="abs", accepts="ifc")
 def abs(input: Expr) -> Expr:
     """The magnitude of each element. The gradient at 0 is 0."""
     return input.__abs__()

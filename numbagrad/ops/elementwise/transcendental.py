@@ -14,7 +14,7 @@ from numbagrad.ops.registry import method, op, publish_as
 
 _MAX_POLYGAMMA = 170  # beyond this, n! overflows float64
 # For the functions that only `numbagrad.special` has.
-special_only = functools.partial(elementwise, to_float=True, function=False, method=False, inplace=False)
+special_only = functools.partial(elementwise, to_float=True, accepts="f", function=False, method=False, inplace=False)
 
 
 @elementwise(to_float=True)
@@ -151,19 +151,19 @@ def atanh(input: Expr) -> Expr:
     return powers.atanh(input)
 
 
-@elementwise(to_float=True)
+@elementwise(to_float=True, accepts="f")
 def erf(input: Expr) -> Expr:
     """The error function: `2 / sqrt(pi)` times the integral of `exp(-t * t)` from 0 to `input`."""
     return special.erf(input)
 
 
-@elementwise(to_float=True)
+@elementwise(to_float=True, accepts="f")
 def erfc(input: Expr) -> Expr:
     """`1 - erf(input)`, accurate even where `erf` rounds to 1."""
     return special.erfc(input)
 
 
-@elementwise(to_float=True)
+@elementwise(to_float=True, accepts="f")
 def lgamma(input: Expr) -> Expr:
     """`log(|gamma(input)|)`. For a positive integer n, that is the logarithm of (n - 1)!."""
     return special.lgamma(input)
@@ -203,7 +203,7 @@ def entr(input: Expr) -> Expr:
     return special.entr(input)
 
 
-@elementwise(to_float=True)
+@elementwise(to_float=True, accepts="f")
 def erfinv(input: Expr) -> Expr:
     """The inverse of `erf`. It is infinite at -1 and 1, and NaN beyond them."""
     # With the `* 1`, backward saves the input and not the result, which may then be overwritten, as in PyTorch.
@@ -255,13 +255,17 @@ def _log_of_sum(a: Expr, b: Expr, rate: Expr) -> Expr:
     return where(a > b, a, b) + powers.softplus(gap * rate) * (1 / rate)
 
 
-@elementwise(accepts="f", inplace=False)
+@elementwise(accepts="fc", inplace=False)
 def logaddexp(input: Expr, other: Expr) -> Expr:
     """`log(exp(input) + exp(other))` without overflow: the sum of two numbers that are kept as logarithms.
 
     >>> numbagrad.logaddexp(numbagrad.tensor([0.0, 200.0]), numbagrad.tensor([0.0, 0.0]))
     tensor([  0.6931, 200.0000])
     """
+    if input.is_complex:
+        is_larger = real(input) >= real(other)
+        larger, smaller = where(is_larger, input, other), where(is_larger, other, input)
+        return larger + elementary.log1p(elementary.exp(smaller - larger))
     return _log_of_sum(input, other, constant(1, input.dtype))
 
 
@@ -321,7 +325,7 @@ def logit(input: TensorLike, eps: float | None = None) -> Choice:
     return _logit, input, None if eps is None or eps < 0 else eps
 
 
-@pointwise(to_float=True, settings=1)
+@pointwise(to_float=True, accepts="f", settings=1)
 def _polygamma(x: Expr, n: int) -> Expr:
     if not 0 <= n <= _MAX_POLYGAMMA:
         raise RuntimeError(f"polygamma supports n up to {_MAX_POLYGAMMA} and not below 0, but got {n}")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Unpack
 
 from numbagrad.core import dtypes
+from numbagrad.core.device import strided
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions, arange, as_dtype, configured, factory, ones
 
@@ -15,6 +16,8 @@ def sampled(shape: Shape, length: int, is_symmetric: bool, dtype: DTypeLike, opt
     """A periodic window, which suits spectral analysis, is a symmetric one of one more point, less its last."""
     if length < 0 or not as_dtype(dtype).is_floating_point:
         raise _Invalid(f"a window needs a length of at least 0 and a floating point dtype, not {length} and {dtype}")
+    if options.get("layout") not in (None, strided):
+        raise _Invalid(f"a window is strided, and cannot be {options['layout']}")
     position = arange(length, dtype=dtypes.float64) * (2 / max(length - is_symmetric, 1)) - 1
     return configured((ones(1) if length == 1 else shape(position)).to(as_dtype(dtype)), options)
 
@@ -64,7 +67,7 @@ def hamming_window(
 def blackman_window(
     window_length: int, periodic: bool = True, *, dtype: DTypeLike = None, **options: Unpack[FactoryOptions]
 ) -> Tensor:
-    """The Blackman window, 0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t) over one period. If not `periodic`, it is symmetric."""
+    """The Blackman window, 0.42 - 0.5 cos(t) + 0.08 cos(2t) over one period. If not `periodic`, it is symmetric."""
     return sampled(BLACKMAN, window_length, not periodic, dtype, options)
 
 

@@ -196,7 +196,7 @@ def _reduce(x: Tensor, source: Tensor, at: tuple[Tensor, str, type[Selection], i
     if reduce != "mean":
         return result
     counts = place(x.new_full(x.shape, int(own), dtype=dtypes.int64), 1, *at, "add", True).clamp_min(1)
-    return result / counts if x.dtype.is_floating_point else (result // counts).to(x.dtype)
+    return result / counts if x.dtype.is_inexact else (result // counts).to(x.dtype)
 
 
 @op(inplace=True)

@@ -12,6 +12,7 @@ from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, floor
+from numbagrad.ops.elementwise.complex_parts import view_as_complex, view_as_real
 from numbagrad.ops.indexing import moves
 from numbagrad.ops.indexing.selection import Slices, select
 from numbagrad.ops.registry import op
@@ -131,9 +132,7 @@ def _masked_scatter(plan: Plan, x: Ref, mask: Ref, source: Ref) -> Ref:
     out, (flags, counts) = plan.assign(plan.empty(x.shape, x.dtype), x), _counted(plan, mask)
     target, values = moves.as_bits(out), moves.as_bits(plan.contiguous(source))
     arguments = (target, values, source.numel, counts, moves.as_bytes(flags), x.numel, _BLOCK)
-    plan.launch(
-        _DEAL, *arguments, writes=[target], items=counts.numel, work=0.5 * x.numel, error=error, takes_complex=True
-    )
+    plan.launch(_DEAL, *arguments, writes=[target], items=counts.numel, work=0.5 * x.numel, error=error)
     return out
 
 
@@ -156,4 +155,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     >>> numbagrad.tensor([1, 2, 3]).masked_scatter(numbagrad.tensor([True, False, True]), numbagrad.tensor([7, 8, 9]))
     tensor([7, 2, 8])
     """
-    return _masked_scatter(*_with_mask("masked_scatter", input, mask), source)
+    input, mask = _with_mask("masked_scatter", input, mask)
+    if input.is_complex() and source.dtype is input.dtype:
+        parts = masked_scatter(view_as_real(input), mask.unsqueeze(-1), view_as_real(source))
+        return view_as_complex(parts)
+    return _masked_scatter(input, mask, source)

@@ -166,7 +166,7 @@ class Subscripts(Selection):
 How: TypeAlias = tuple[str, type[Selection], int | Shape]  # the settings of `select`: name, kind and where
 
 
-def as_element(value: Tensor | float, dtype: dtypes.dtype) -> Tensor | float:
+def as_element(value: Tensor | complex, dtype: dtypes.dtype) -> Tensor | complex:
     """One value to write, as `place` takes it."""
     if isinstance(value, Tensor):
         return value.to(dtype)

@@ -138,16 +138,20 @@ def text_of_values(tensor: Tensor, indent: int) -> str:
     return f"tensor({_contents(tensor, indent + len('tensor('))}{size})"
 
 
+def with_remarks(text: str, remarks: list[str], indent: int, on_new_line: bool = False) -> str:
+    """Close a tensor's text, after as many lines as its remarks take."""
+    used = math.inf if on_new_line else len(text.rpartition("\n")[2]) + 2
+    for remark in remarks:
+        fits = used + 2 + len(remark) <= _options.linewidth
+        text += (", " if fits else ",\n" + " " * indent) + remark
+        used = (used + 2 if fits else indent) + len(remark)
+    return text + ")"
+
+
 @method()
 def __repr__(self: Tensor) -> str:
     if self._storage.batch:
         return f"BatchedTensor({samples.all_of(self)!r})"
     text = ("tensor" if type(self) in (Tensor, Parameter) else type(self).__name__) + "("
-    indent = len(text)
-    text += _contents(self, indent)
-    used = len(text.rpartition("\n")[2]) + 2
-    for remark in _remarks(self):
-        fits = used + 2 + len(remark) <= _options.linewidth
-        text += (", " if fits else ",\n" + " " * indent) + remark
-        used = (used + 2 if fits else indent) + len(remark)
-    return "Parameter containing:\n" * isinstance(self, Parameter) + text + ")"
+    text = with_remarks(text + _contents(self, len(text)), _remarks(self), len(text))
+    return "Parameter containing:\n" * isinstance(self, Parameter) + text

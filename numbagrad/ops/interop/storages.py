@@ -113,7 +113,7 @@ class TypedStorage:
         return self._like(part_of(self._memory, part.start * size, len(part) * size))
 
     def __setitem__(self, index: int | slice, value: TensorLike) -> None:
-        self.elements[index] = value
+        self.elements[index] = value  # type: ignore[assignment]
 
     def __reduce__(self) -> tuple[object, ...]:
         return Tensor.untyped_storage if type(self) is UntypedStorage else Tensor.storage, (self.elements,)

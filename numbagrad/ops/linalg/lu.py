@@ -113,12 +113,12 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
 
 @with_common_keywords
 def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
-    """(LU, pivots), for `lu_solve`. LU holds U, and L below its diagonal. Row i was swapped with row `pivots[i] - 1`."""
+    """(LU, pivots), for `lu_solve`. LU holds U, and L below its diagonal. Row i swapped with row `pivots[i] - 1`."""
     return _Factor(lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
 
 
 def _permutation(order: Tensor, dtype: dtypes.dtype) -> Tensor:
-    return eye(order.shape[-1], dtype=dtype)[order].mT
+    return eye(order.shape[-1], dtype=dtype)[order].mT.contiguous()
 
 
 @with_common_keywords

@@ -71,7 +71,7 @@ def _cholesky_reverse(needs: Needs, grad: Tensor, factor: Tensor) -> Gradients:
     upper = factor.mH
     lower = (upper @ grad).tril()
     half = solved_triangular(upper, (lower + lower.tril(-1).mH) * 0.5, True, False)
-    return (solved_triangular(upper, half.mH, True, False),)
+    return (solved_triangular(upper, half.mH, True, False).mH,)
 
 
 @with_common_keywords
@@ -80,13 +80,13 @@ def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -
 
     `info` is an int32 for each matrix: 0, or the size of the first top left block that is not positive definite.
     """
-    factor, info = _cholesky(A.mT if upper else A, check_errors)
-    return _CholeskyEx((factor.mT if upper else factor, info))
+    factor, info = _cholesky(A.mH if upper else A, check_errors)
+    return _CholeskyEx((factor.mH if upper else factor, info))
 
 
 @op()
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
-    """The lower triangular L with L @ L.mT = input, or L.mT if `upper`. Only that triangle of the input is read.
+    """The lower triangular L with L @ L.mH = input, or L.mH if `upper`. Only that triangle of the input is read.
 
     A matrix that is not positive definite raises `linalg.LinAlgError`.
 
@@ -94,7 +94,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     tensor([[2., 0.],
             [1., 3.]])
     """
-    return _cholesky(input.mT, True)[0].mT if upper else _cholesky(input, True)[0]
+    return _cholesky(input.mH, True)[0].mH if upper else _cholesky(input, True)[0]
 
 
 @op()
@@ -202,7 +202,7 @@ def inverse(input: Tensor) -> Tensor:
 
 @with_common_keywords
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> InverseAndInfo:
-    """(inverse, info): `inv`, which raises for a singular matrix only if `check_errors`. See `lu_factor_ex` for `info`."""
+    """(inverse, info): `inv`, which raises for a singular matrix only if `check_errors`. See `lu_factor_ex`."""
     check_matrices("inv_ex", A, square=True)
     factors, order, _ = factored(A.detach(), True)
     return _InvEx((_inv(A, factors, order, False), first_zero_pivot(factors, check_errors)))

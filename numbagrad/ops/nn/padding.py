@@ -67,7 +67,7 @@ def _constant_pad_reverse(needs: Needs, grad: Tensor, *, undone: Shape) -> Gradi
 
 
 @op(method=False)
-def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0) -> Tensor:
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: complex = 0) -> Tensor:
     """Pad with `value`. `pad` is (before, after) for the last axis, then for the one before it, and so on."""
     return _constant_pad(input, value, pad)
 

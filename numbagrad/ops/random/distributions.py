@@ -17,7 +17,6 @@ from numbagrad.ir.math import elementary
 from numbagrad.ir.math.trigonometry import tan
 from numbagrad.ir.math.variates import exponential, unit
 from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions, configured
-from numbagrad.ops.elementwise.pointwise import TensorLike
 from numbagrad.ops.indexing.gather_scatter import write_out_strictly
 from numbagrad.ops.random.draws import (
     Sampler,
@@ -116,14 +115,14 @@ def _bernoulli(plan: Plan, out: Ref, state: Ref, p: Ref | Scalar) -> None:
     plan.loop(out, formula, draw_like(plan, state, out, working is dtypes.float64), p)
 
 
-def _probability(p: TensorLike) -> TensorLike:
+def _probability(p: Tensor | float) -> Tensor | float:
     if not isinstance(p, Tensor) and not 0 <= p <= 1:
         raise RuntimeError(f"bernoulli: p must lie between 0 and 1, but is {p}")
     return p if isinstance(p, Tensor) else float(p)
 
 
 @method()
-def bernoulli_(self: Tensor, p: TensorLike = 0.5, *, generator: Generator | None = None) -> Tensor:
+def bernoulli_(self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Set each element to 1 with probability `p`, and to 0 otherwise. A tensor `p` broadcasts to this one's shape."""
     return _bernoulli.fill(self, state_of(generator), _probability(p))
 
@@ -161,8 +160,8 @@ def _normal_reverse(needs: Needs, grad: Tensor, *, shapes: tuple[Shape | None, .
 
 @op(method=False)
 def normal(
-    mean: TensorLike,
-    std: TensorLike = 1.0,
+    mean: Tensor | float,
+    std: Tensor | float = 1.0,
     size: Sequence[int] | None = None,
     *,
     generator: Generator | None = None,

@@ -37,6 +37,8 @@ class Sampler:
         reverse_of(self.fill, self.new)(zero_gradients)
 
     def plan_fill(self, plan: Plan, out: Ref, *operands: Operand) -> Ref:
+        if out.dtype.is_complex and plan.name not in ("uniform", "normal"):
+            raise NotImplementedError(f"{plan.name} is not implemented for {out.dtype}")
         self.planner(plan, out, *operands)
         return out
 

@@ -15,7 +15,6 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import Expr, cast, fma, where
 from numbagrad.ir.math.variates import joined, unit
 from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions, as_dtype, configured, empty_like, factory
-from numbagrad.ops.elementwise.pointwise import TensorLike
 from numbagrad.ops.random.draws import Sampler, draw_bits, draw_like, draw_normals, floating
 from numbagrad.ops.random.generator import Generator, state_of
 from numbagrad.ops.registry import method
@@ -80,6 +79,8 @@ def _wide_integers(plan: Plan, out: Ref, state: Ref, low: Scalar, count: Scalar)
 @functools.cache
 def integer_limits(dtype: dtypes.dtype) -> tuple[int, int]:
     """The first and last of the consecutive integers that a dtype holds."""
+    if dtype.is_complex:
+        raise NotImplementedError(f"this op is not implemented for {dtype}, whose numbers have no order")
     if dtype.is_floating_point:
         return -(2 ** DIGITS[dtype]), 2 ** DIGITS[dtype]
     bits = 1 if dtype is dtypes.bool else 8 * dtype.itemsize - dtype.is_signed
@@ -126,7 +127,7 @@ def uniform_(
     return _uniform.fill(self, state_of(generator), low, high)
 
 
-def check_std(std: TensorLike) -> float:
+def check_std(std: Tensor | float) -> float:
     """A standard deviation as a float. It must not be negative or NaN."""
     if not std >= 0:
         raise RuntimeError(f"a standard deviation must be at least 0, but std is {std}")

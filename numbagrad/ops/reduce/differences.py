@@ -94,26 +94,26 @@ def _slopes(y: Tensor, dim: int, spacing: float | Tensor, edge_order: int) -> Te
     first, last = secants[..., :1], secants[..., -1:]
     if edge_order == 2:
         first, last = first - bends[..., :1] * steps[0], last + bends[..., -1:] * steps[-1]
-    return cat([first, secants[..., :-1] + bends * steps[:-1], last], -1).movedim(-1, dim)
+    return cat([first, secants[..., :-1] + bends * steps[:-1], last], -1).movedim(-1, dim).contiguous()
 
 
 @op(method=False)
 def gradient(
     input: Tensor,
     *,
-    spacing: float | Tensor | Sequence[float | Tensor] = 1,
+    spacing: float | Tensor | Sequence[float | Tensor] | None = None,
     dim: int | Sequence[int] | None = None,
     edge_order: int = 1,
 ) -> tuple[Tensor, ...]:
     """Estimates of the derivative along each dim, by central differences, from samples of a function.
 
-    `spacing` is the distance between samples, or for each dim a distance or a vector of coordinates.
+    `spacing` is the distance between samples, by default 1, or for each dim a distance or a vector of coordinates.
 
     >>> numbagrad.gradient(numbagrad.tensor([0.0, 1.0, 4.0, 9.0]), edge_order=2)
     (tensor([0., 2., 4., 6.]),)
     """
     axes = wrap_dims(dim, input.ndim)
-    spacings = spacing if isinstance(spacing, Sequence) else [spacing] * len(axes)
+    spacings = spacing if isinstance(spacing, Sequence) else [1 if spacing is None else spacing] * len(axes)
     if edge_order not in (1, 2) or len(spacings) != len(axes) or input.dtype is dtypes.uint8:
         raise RuntimeError(
             f"gradient needs signed numbers, an edge_order of 1 or 2, and a spacing for each of {len(axes)} dims"

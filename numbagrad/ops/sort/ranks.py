@@ -31,6 +31,8 @@ def highest_key(x: Expr) -> int:
 
 def _key(x: Expr, descending: bool) -> Expr:
     """An integer that sorts as the element should. NaN comes after infinity, and the two zeros are equal."""
+    if x.is_complex:
+        raise NotImplementedError("complex numbers have no order, so they cannot be sorted or ranked")
     name = "int64" if BITS[x.dtype] == 64 else "int32"
     if x.is_float:
         x = cast(x, name.replace("int", "float"))

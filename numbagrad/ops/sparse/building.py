@@ -10,7 +10,7 @@ from numbagrad.core.plans.primitive import primitive_of
 from numbagrad.core.tensor import Tensor
 from numbagrad.ops.creation import copying
 from numbagrad.ops.creation.from_data import as_tensor
-from numbagrad.ops.interop.printing import history_remarks, text_of_values
+from numbagrad.ops.interop.printing import history_remarks, text_of_values, with_remarks
 from numbagrad.ops.registry import method, op
 from numbagrad.ops.sparse.pattern import Compressed, Pattern
 from numbagrad.ops.sparse.tensor import SparseTensor, refuse, sparse, supports, values_at
@@ -345,7 +345,7 @@ def _text(self: SparseTensor) -> str:
     is_usual = self.dtype in (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool)
     remarks = [f"size={tuple(self.shape)}", f"nnz={len(self.entries)}", *[f"dtype={self.dtype}"] * (not is_usual)]
     remarks += [f"layout={self.layout}", *history_remarks(self)]
-    return "tensor(" + ",\n       ".join([*lines, ", ".join(remarks)]) + ")"
+    return with_remarks("tensor(" + ",\n       ".join(lines), remarks, 7, on_new_line=self.is_sparse)
 
 
 def _copy_to_dense(target: Tensor, source: Tensor, whole: bool) -> Tensor:

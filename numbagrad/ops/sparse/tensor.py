@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import typing
 from collections.abc import Callable
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -20,8 +21,8 @@ from numbagrad.runtime import storage
 Function = TypeVar("Function", bound=Callable[..., Any])
 _SUPPORTED: dict[str, Callable[..., Any]] = {}
 _READ_NO_ELEMENT = frozenset(
-    """backward element_size is_complex is_floating_point is_same_size is_signed ndimension nelement new_empty new_full new_ones
-    new_tensor new_zeros numel result_type""".split()  # noqa: SIM905
+    """backward element_size is_complex is_floating_point is_same_size is_signed ndimension nelement new_empty new_full
+    new_ones new_tensor new_zeros numel result_type""".split()  # noqa: SIM905
 )
 _layout_of = functools.lru_cache(maxsize=256)(SparseLayout)
 
@@ -116,7 +117,7 @@ def values_at(x: Tensor, pattern: Pattern) -> Tensor:
         return x[tuple(pattern.coordinates)]
     if len(x.pattern.shape) != len(pattern.shape):
         raise RuntimeError(f"expected a tensor with {len(pattern.shape)} sparse dims, not {len(x.pattern.shape)}")
-    own = x.to_sparse_coo().coalesce()
+    own = typing.cast(SparseTensor, x.to_sparse_coo().coalesce())
     known, wanted, entries = own.pattern.positions(), pattern.positions(), own.entries
     known, entries = cat([known, known.new_full((1,), -1)]), cat([entries, entries.new_zeros((1, *entries.shape[1:]))])
     places = searchsorted(known[:-1], wanted)
