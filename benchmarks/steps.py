@@ -153,7 +153,7 @@ def race(name, workers, args):
     return {contender: Timing(mid, high - low, firsts[contender]) for contender, (low, mid, high) in quartiles.items()}
 
 
-def races_of(names, contenders, make_step, args):
+def races_of(names, contenders, make_step, takes_part, args):
     """Race each step in turn. One process for each contender serves them all, unless each must start cold."""
     races = {}
     for group in [[name] for name in names] if args.cold else [names]:
@@ -162,7 +162,8 @@ def races_of(names, contenders, make_step, args):
                 contender: stack.enter_context(started(contender, make_step, args.cold))
                 for contender in dict.fromkeys(["torch", *contenders])
             }
-            races |= {name: race(name, workers, args) for name in group}
+            for name in group:
+                races[name] = race(name, {who: pipe for who, pipe in workers.items() if takes_part(who, name)}, args)
     return races
 
 
@@ -196,7 +197,7 @@ def plot(races, path):
     figure.savefig(path)
 
 
-def main(description, names, make_step, known=CONTENDERS, **defaults):
+def main(description, names, make_step, known=CONTENDERS, takes_part=lambda contender, name: True, **defaults):
     """The command line. `make_step(contender, name)` gives a function that takes a step and returns its loss."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(names)}; all by default")
@@ -213,14 +214,14 @@ def main(description, names, make_step, known=CONTENDERS, **defaults):
     if unknown := (set(args.workloads) - set(names)) | (set(args.contenders.split(",")) - set(known)):
         parser.error(f"unknown: {', '.join(unknown)}")
     contenders = [name for name in args.contenders.split(",") if importlib.util.find_spec(name.partition(".")[0])]
-    races, results = races_of(args.workloads or list(names), contenders, make_step, args), []
+    races, results = races_of(args.workloads or list(names), contenders, make_step, takes_part, args), []
     for ours in filter(lambda contender: contender.startswith(OURS), contenders):
         print(f"\n{ours}\n{(own := report(races, ours))}")
         results += [Result(f"{result.name} ({ours})", timings=result.timings) for result in own.results]
     Report(results).json(args.json)
     if args.plot:
         plot(races, args.plot)
-    return any(contender not in timings for timings in races.values() for contender in contenders)
+    return any(who not in races[name] for name in races for who in contenders if takes_part(who, name))
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ _FULL = """adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d binary_cross_entro
     householder_product huber_loss inv inv_ex inverse kl_div l1_loss lstsq lu_solve margin_ranking_loss matrix_rank
     max_pool3d max_unpool1d max_unpool2d max_unpool3d mse_loss multi_margin_loss multilabel_margin_loss nanquantile
     nll_loss orgqr ormqr pinverse poisson_nll_loss polar prod qr quantile smooth_l1_loss soft_margin_loss solve stft
-    svd svdvals tensorinv tensorsolve trace triangular_solve triplet_margin_loss view_as_complex fft ifft fft2 ifft2
-    fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft"""
+    linear_cross_entropy svd svdvals tensorinv tensorsolve trace triangular_solve triplet_margin_loss view_as_complex
+    fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft"""
 _WIDEST = "cat concat concatenate index_copy stack"
 LOW, FULL, WIDEST = range(3)
 _POLICIES = {name: policy for policy, names in enumerate((_LOW, _FULL, _WIDEST)) for name in names.split()}

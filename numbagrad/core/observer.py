@@ -82,6 +82,11 @@ class Observer:
         if self.outer:
             self.outer.exposed(tensor)
 
+    def aliased(self, alias: Tensor, tensor: Tensor) -> None:
+        """`alias` has been made from `tensor`, with no plan."""
+        if self.outer:
+            self.outer.aliased(alias, tensor)
+
     def read_item(self, tensor: Tensor, value: object) -> Any:
         """`item()` has read a number. Returns what its caller gets."""
         self.exposed(tensor)

@@ -309,6 +309,8 @@ def alias_of(tensor: Tensor) -> Tensor:
     """A view with no history. Unlike `detach()`, it keeps the tensor's tangent in forward mode."""
     alias = tensor.detach()
     alias._base, alias._base_node = tensor if tensor._base is None else tensor._base, False
+    if watching := observer.current():
+        watching.aliased(alias, tensor)
     return alias
 
 

@@ -19,6 +19,7 @@ BITS |= {"complex64": 64, "complex128": 128}
 PARTS = {"complex64": "float32", "complex128": "float64"}
 # What can be done with a complex number. `pairs.py` writes each in real arithmetic.
 _COMPLEX_OPS = (
+    "sealed",
     "add",
     "sub",
     "mul",

@@ -126,6 +126,7 @@ class Rule:
     flags: ClassVar[tuple[str, ...]] = ("maximize",)  # booleans
     needs_sparse: ClassVar[bool] = False
     is_lazy: ClassVar[bool] = False  # whether a sparse gradient leaves the other rows alone, if no optional term is on
+    is_linear: ClassVar[bool] = False  # and whether a row's step is then the sum of its entries' steps
     optional: ClassVar[tuple[str, ...]] = ("weight_decay",)  # numbers whose term is left out when they are zero
 
     @staticmethod
@@ -225,6 +226,11 @@ def _sparse_step(*arguments: Any) -> None:
         param, grad, *state = operands[start : start + width]
         if not (isinstance(grad, SparseTensor) and rule.is_lazy and variant.switches.isdisjoint(rule.optional)):
             _optimizer_step(*numbers, param, grad.to_dense(), *state, variant)
+            continue
+        if rule.is_linear:
+            changes = grad.entries.new_zeros(grad.entries.shape)
+            _optimizer_step(*numbers, changes, grad.entries, variant)
+            param.detach().index_put_(tuple(grad.pattern.coordinates), changes, accumulate=True)
             continue
         grad, wholes = coalesced(grad), [param.detach(), *state]
         where, is_counter = tuple(grad.pattern.coordinates), [False, *variant.state.values()]

@@ -14,7 +14,7 @@ class _SGDRule(Rule):
         Hyperparameter("dampening"),
         Hyperparameter("weight_decay"),
     )
-    is_lazy = True
+    is_lazy = is_linear = True
     flags = ("maximize", "nesterov")
     optional = ("weight_decay", "momentum")
 

@@ -100,7 +100,9 @@ def load(
         except Exception as error:  # a damaged pickle can fail in almost any way
             if isinstance(error, ImportError) or error is reader.callers_error:
                 raise
-            cause = str(error) if isinstance(error, CheckpointError) else f"it is damaged ({error!r})"
+            cause = (
+                str(error) if isinstance(error, CheckpointError | NotImplementedError) else f"it is damaged ({error!r})"
+            )
             raise CheckpointError(f"cannot load {name}: {cause}") from error
 
 

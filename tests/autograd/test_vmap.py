@@ -279,3 +279,18 @@ def test_compiled_for_sizes_that_vary_and_with_a_history():
         (x,) = inputs(ng, (n, 4), grad=True)
         results = [(y, ng.autograd.grad(y.sum(), (x, model[0].weight))) for y in (compiled(x), model(x * 2).sum(0))]
         assert_same(*results)
+
+
+def test_per_sample_gradients_replay_with_detached_parameters():
+    """They share memory with the model's own, which the function also reaches."""
+    model, x = ng.nn.Linear(3, 2), ng.randn(4, 3)
+
+    def loss(parameters, x):
+        return ng.func.functional_call(model, parameters, x).square().sum()
+
+    gradients = ng.vmap(ng.func.grad(loss), (None, 0))
+    compiled = ng.compile(gradients, fullgraph=True)
+    shared = {name: value.detach() for name, value in model.named_parameters()}
+    for parameters in [shared] * 4 + [{name: value + 1 for name, value in shared.items()}] * 2:
+        for ours, expected in zip(compiled(parameters, x).values(), gradients(parameters, x).values(), strict=True):
+            ng.testing.assert_close(ours, expected)

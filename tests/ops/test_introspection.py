@@ -57,7 +57,10 @@ def is_elementwise(function):
     ("function", "text"),
     [
         (numbagrad.tanh, "(input: Tensor, *, out: Tensor | None = None) -> Tensor"),
-        (numbagrad.less, "(input: Tensor, other: Tensor | bool | int | float, *, out: Tensor | None = None) -> Tensor"),
+        (
+            numbagrad.less,
+            "(input: Tensor, other: Tensor | bool | int | float | complex, *, out: Tensor | None = None) -> Tensor",
+        ),
         (numbagrad.equal, "(input: Tensor, other: Tensor) -> bool"),
         (numbagrad.nn.functional.relu_, "(input: Tensor) -> Tensor"),
         (Tensor.round, "(self, /, *, decimals: int = 0, out: Tensor | None = None) -> Tensor"),

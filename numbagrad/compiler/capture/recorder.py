@@ -138,6 +138,11 @@ class Recorder(Observer):
         """Say through which tensor it came, where several might share its memory."""
         self._owners.setdefault(id(view), (view, outside))
 
+    def aliased(self, alias: Tensor, tensor: Tensor) -> None:
+        if known := self.known_as(tensor):
+            self.add_view(alias, known)
+        super().aliased(alias, tensor)
+
     def known_as(self, tensor: Tensor) -> Outside | None:
         return self._owners[id(tensor)][1] if id(tensor) in self._owners else None
 

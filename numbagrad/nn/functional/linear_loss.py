@@ -36,9 +36,10 @@ class LinearCrossEntropyOptions:
         if self.batch_chunk_size is not None and self.batch_chunk_size < 1:
             raise ValueError(f"batch_chunk_size must be positive, but is {self.batch_chunk_size}")
 
-    def _rows(self, input: Tensor, classes: int) -> int:
-        shares = int((self.chunking_method or "").partition(":")[2] or 1)
-        return self.batch_chunk_size or max(input.numel() // max(classes * shares, 1), 1)
+
+def _chunk_size(options: LinearCrossEntropyOptions, input: Tensor, classes: int) -> int:
+    shares = int((options.chunking_method or "").partition(":")[2] or 1)
+    return options.batch_chunk_size or max(input.numel() // max(classes * shares, 1), 1)
 
 
 def linear_cross_entropy(
@@ -66,7 +67,7 @@ def linear_cross_entropy(
     if options is None or input.ndim != 2 or target.shape[:1] != input.shape[:1]:
         result = loss(input, target, reduction)
     else:
-        size = options._rows(input, linear_weight.shape[:-1].numel())
+        size = _chunk_size(options, input, linear_weight.shape[:-1].numel())
         chunks = zip(input.split(size), target.split(size), strict=True)
         losses = cat([checkpoint(loss, *chunk, "none", use_reentrant=False) for chunk in chunks])
         result = _reduced(losses, target, weight, ignored, reduction)

@@ -77,4 +77,5 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     samples, channels, *rest = input.shape
     squares = input.new_zeros(samples, channels + size - 1, *rest)
     squares.narrow(1, size // 2, channels).copy_(input.square())
-    return input / (squares.unfold(1, size, 1).mean(-1) * alpha + k).pow(beta)
+    windows = squares.unfold(1, size, 1)
+    return input / ((windows.mean(-1) if input.dtype.is_inexact else windows.sum(-1) // size) * alpha + k).pow(beta)

@@ -355,7 +355,7 @@ def arange(
 
 
 @primitive(settings=2)
-def _linspace(plan: Plan, start: Scalar, end: Scalar, steps: int, dtype: dtypes.dtype) -> Ref:
+def _linspace(plan: Plan, start: Ref | Scalar, end: Ref | Scalar, steps: int, dtype: dtypes.dtype) -> Ref:
     working = dtype.arithmetic.name if dtype.is_floating_point else "float64"
 
     def value(first: Expr, last: Expr, i: Expr, count: Expr, half: Expr) -> Expr:
@@ -379,7 +379,7 @@ def linspace(
     >>> numbagrad.linspace(0, 1, 3)
     tensor([0.0000, 0.5000, 1.0000])
     """
-    if any(isinstance(x, complex) or (isinstance(x, Tensor) and x.dtype.is_complex) for x in (start, end)):
+    if _is_complex(start) or _is_complex(end):
         dtype, first, last = as_dtype(dtype, dtypes.of_number(complex)), as_number(start), as_number(end)
         if not dtype.is_complex:
             raise RuntimeError(f"linspace: {dtype} cannot hold complex ends")
@@ -388,6 +388,10 @@ def linspace(
         ]
         return configured(parts[0] + 1j * parts[1], options)
     return configured(_linspace(_endpoint(start), _endpoint(end), as_index(steps), as_dtype(dtype)), options)
+
+
+def _is_complex(value: TensorLike) -> bool:
+    return value.is_complex() if isinstance(value, Tensor) else isinstance(value, complex)
 
 
 def _endpoint(value: TensorLike) -> TensorLike:
@@ -411,9 +415,9 @@ def logspace(
     >>> numbagrad.logspace(0, 2, 3)
     tensor([  1.,  10., 100.])
     """
-    is_complex = any(isinstance(as_number(x), complex) for x in (_endpoint(start), _endpoint(end)))
-    dtype = as_dtype(dtype, dtypes.of_number(complex if is_complex else float))
-    start, end = (x if dtype.is_inexact else int(x.real) for x in (_endpoint(start), _endpoint(end)))
+    dtype = as_dtype(dtype, dtypes.of_number(complex if _is_complex(start) or _is_complex(end) else float))
+    if not dtype.is_inexact:
+        start, end = (x.long() if isinstance(x, Tensor) else int(x.real) for x in (start, end))
     return configured(
         (base ** linspace(start, end, steps, dtype=dtypes.promote_types(dtype, dtypes.float64))).to(dtype), options
     )

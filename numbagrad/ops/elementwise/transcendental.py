@@ -265,7 +265,7 @@ def logaddexp(input: Expr, other: Expr) -> Expr:
     if input.is_complex:
         is_larger = real(input) >= real(other)
         larger, smaller = where(is_larger, input, other), where(is_larger, other, input)
-        return larger + elementary.log1p(elementary.exp(smaller - larger))
+        return larger + powers.log1p(elementary.exp(smaller - larger))
     return _log_of_sum(input, other, constant(1, input.dtype))
 
 

@@ -58,20 +58,21 @@ def triangular_solve(
     return _TriangularSolve((solution, A.expand(*solution.shape[:-2], -1, -1).clone()))
 
 
-@primitive(settings=1)
-def _cholesky(plan: Plan, a: Ref, check: bool) -> list[Ref]:
+@primitive(settings=2)
+def _cholesky(plan: Plan, a: Ref, check: bool, is_adjoint: bool) -> list[Ref]:
     results = cholesky_factor(plan, a, check)
-    plan.save(results[0])
+    plan.save(results[0], is_adjoint=is_adjoint)
     return results
 
 
 @reverse_of(_cholesky)
 @conjugating
-def _cholesky_reverse(needs: Needs, grad: Tensor, factor: Tensor) -> Gradients:
+def _cholesky_reverse(needs: Needs, grad: Tensor, factor: Tensor, *, is_adjoint: bool) -> Gradients:
     upper = factor.mH
     lower = (upper @ grad).tril()
     half = solved_triangular(upper, (lower + lower.tril(-1).mH) * 0.5, True, False)
-    return (solved_triangular(upper, half.mH, True, False).mH,)
+    adjoint = solved_triangular(upper, half.mH, True, False)
+    return (adjoint if is_adjoint else adjoint.mH,)  # they differ only in a part that no Hermitian change sees
 
 
 @with_common_keywords
@@ -80,7 +81,7 @@ def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -
 
     `info` is an int32 for each matrix: 0, or the size of the first top left block that is not positive definite.
     """
-    factor, info = _cholesky(A.mH if upper else A, check_errors)
+    factor, info = _cholesky(A.mH if upper else A, check_errors, upper)
     return _CholeskyEx((factor.mH if upper else factor, info))
 
 
@@ -94,7 +95,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     tensor([[2., 0.],
             [1., 3.]])
     """
-    return _cholesky(input.mH, True)[0].mH if upper else _cholesky(input, True)[0]
+    return _cholesky(input.mH, True, True)[0].mH if upper else _cholesky(input, True, False)[0]
 
 
 @op()

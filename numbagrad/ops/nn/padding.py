@@ -55,7 +55,7 @@ def surrounded(plan: Plan, x: Ref, pairs: Sequence[tuple[int, int]], value: Inpu
 
 
 @primitive(settings=1)
-def _constant_pad(plan: Plan, x: Ref, value: Scalar, amounts: Shape) -> Ref:
+def _constant_pad(plan: Plan, x: Ref, value: Ref | Scalar, amounts: Shape) -> Ref:
     pairs = _pairs(amounts, x.ndim)
     plan.save(undone=tuple([-amount for amount in amounts]))
     return surrounded(plan, x, pairs, value)

@@ -9,6 +9,7 @@ from numbagrad.core.layout import Layout, Shape, layout_of, wrap_dim
 from numbagrad.core.plans.plan import Plan
 from numbagrad.core.plans.primitive import primitive, reverse_of
 from numbagrad.core.plans.steps import Ref, Scalar
+from numbagrad.core.samples import NotBatchable
 from numbagrad.core.tensor import Tensor
 from numbagrad.ir.expr import cast
 from numbagrad.ops.registry import op
@@ -138,6 +139,8 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
     if watching := observer.current():
         window = layout_of(size, input.dtype, stride)
         check_window(input, window, own + start)
+        if any(0 < step < input._layout.span for _, step in input._storage.batch or ()):
+            raise NotBatchable("vmap: as_strided needs each sample to lie apart in memory: map over the outermost dim")
         if start < 0 or start * window.dtype.itemsize + window.span > input._layout.span:
             watching.exposed(input)  # another tensor of the same layout may have no such neighbours
     view = _as_strided(input, size, stride, start)
