@@ -81,6 +81,10 @@ class _LineSearch:
         return best
 
 
+def _in_reals(x: Tensor) -> Tensor:
+    return numbagrad.view_as_real(x) if x.is_complex() else x
+
+
 def _dot(a: Tensor, b: Tensor) -> float:
     return a.dot(b).item()
 
@@ -170,15 +174,15 @@ class LBFGS(Optimizer):
         return self.param_groups[0]["params"]
 
     def _numel(self) -> int:
-        return sum(p.numel() for p in self._params)
+        return sum(_in_reals(p).numel() for p in self._params)
 
     def _gather_flat_grad(self) -> Tensor:
-        return numbagrad.cat(
-            [p.new_zeros((p.numel(),)) if p.grad is None else p.grad.reshape(-1) for p in self._params]
-        )
+        grads = [p.new_zeros(p.shape) if p.grad is None else p.grad.to_dense() for p in self._params]
+        return numbagrad.cat([_in_reals(grad).reshape(-1) for grad in grads])
 
     def _add_grad(self, step_size: float, update: Tensor) -> None:
-        for p, part in zip(self._params, update.split([p.numel() for p in self._params]), strict=True):
+        params = list(map(_in_reals, self._params))
+        for p, part in zip(params, update.split([p.numel() for p in params]), strict=True):
             p.add_(part.view(p.shape), alpha=step_size)
 
     def _clone_param(self) -> list[Tensor]:
