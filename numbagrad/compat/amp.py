@@ -1,6 +1,7 @@
 """Automatic mixed precision. It acts on the CPU, and disables itself for any other device."""
 
 import contextlib
+import enum
 import functools
 import warnings
 from collections.abc import Callable, Mapping
@@ -227,5 +228,7 @@ class GradScaler:
         if self._enabled:
             self._state = {name: state_dict[name] for name in self._state}
 
+
+OptState = enum.Enum("OptState", "READY UNSCALED STEPPED", start=0)  # which libraries import
 
 module_paths.also_as(__name__, "autocast_mode grad_scaler")

@@ -47,3 +47,4 @@ mps = _backend("mps", is_macos_or_newer=hints.no)
 cpu = _backend("cpu", get_cpu_capability=lambda: {64: "AVX512", 32: "AVX2"}.get(host.VECTOR_BYTES, "DEFAULT"))
 mkl, openmp, opt_einsum = map(_backend, ("mkl", "openmp", "opt_einsum"))
 fp32_precision = "none"
+__allow_nonbracketed_mutation = hints.nothing_within

@@ -23,11 +23,16 @@ IN_OUR_MODULES = {
     "numbagrad": {
         "GPUs": "Event Stream",
         "graph export": "SymBool SymFloat SymInt",
-        "saved TorchScript": "Future Graph Node PyTorchFileReader ScriptObject Tag TensorType Value",
+        "saved TorchScript": """BoolType CompilationUnit DeviceObjType DictType FloatType Future Graph IntType
+            ListType Node NoneType NumberType OptionalType PyTorchFileReader ScriptObject StringType Tag TensorType
+            TupleType Value""",
     },
     "numbagrad.distributed": {
         "that part of torch.distributed": """DeviceMesh FileStore P2POp Store TCPStore all_to_all_single
             batch_isend_irecv get_global_rank get_process_group_ranks init_device_mesh irecv isend new_group""",
+    },
+    "numbagrad.utils.checkpoint": {
+        "overriding primitives": "CheckpointPolicy SelectiveCheckpointContext create_selective_checkpoint_contexts"
     },
     "numbagrad.utils.data": {"data pipes": "IterDataPipe MapDataPipe"},
 }

@@ -163,13 +163,18 @@ def _inside_unit_interval(p: Tensor) -> Tensor:
     return p.clamp(limits.tiny, 1 - limits.eps)
 
 
+def _clipped_sigmoid(x: Tensor) -> Tensor:
+    """Libraries import it by this name."""
+    return _inside_unit_interval(x.sigmoid())
+
+
 class SigmoidTransform(Transform):
     """`1 / (1 + exp(-x))`, clamped so that it never rounds to 0 or 1."""
 
     codomain, bijective, sign = constraints.unit_interval, True, 1
 
     def _call(self, x: Tensor) -> Tensor:
-        return _inside_unit_interval(x.sigmoid())
+        return _clipped_sigmoid(x)
 
     def _inverse(self, y: Tensor) -> Tensor:
         return _inside_unit_interval(y).logit()

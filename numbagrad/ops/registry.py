@@ -25,7 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 FUNCTIONS: dict[str, Callable[..., Any]] = {}  # the top-level namespace
 METHODS: dict[str, Any] = {}
 
-_NEVER_OVERRIDDEN = ("__new__", "as_subclass")
+_NEVER_OVERRIDDEN = ("__iter__", "__new__", "as_subclass")
 _OTHER_NAMES = {
     "axis": "dim",
     "keepdims": "keepdim",

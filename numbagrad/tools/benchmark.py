@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import numbagrad
+from numbagrad.compat.module_paths import defined_in
 from numbagrad.core.layout import Shape
 from numbagrad.tools.agreement import leaves, outputs
 from numbagrad.tools.timing import OURS, PEERS, Case, Report, compare, installed, operands, with_backward
@@ -102,7 +103,7 @@ def _runs_in(library: ModuleType, function: Callable[..., object], tensors: list
         result = function(*tensors)
     except (TypeError, AttributeError):
         return False
-    packages = {type(x).__module__.partition(".")[0] for x in leaves(result)}
+    packages = {str(defined_in(type(x))).partition(".")[0] for x in leaves(result)}
     return library.__name__ in packages and OURS not in packages
 
 

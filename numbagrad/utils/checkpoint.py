@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from numbagrad.autograd import trees
 from numbagrad.autograd.function import Function
 from numbagrad.autograd.reverse import backward
+from numbagrad.compat import stand_ins
 from numbagrad.core import observer, overrides
 from numbagrad.core.backward import has_targets
 from numbagrad.core.device import check_device
@@ -258,3 +259,6 @@ def checkpoint_sequential(
     for start in range(0, size * (segments - 1), size):
         input = checkpoint(run, start, start + size, input, use_reentrant=use_reentrant, **kwargs)
     return run(size * (segments - 1), None, input)
+
+
+stand_ins.supply(__name__)

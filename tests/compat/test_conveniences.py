@@ -2,6 +2,7 @@
 
 import collections
 import importlib
+import typing
 
 import pytest
 import torch.nn.attention
@@ -222,3 +223,8 @@ def test_flags_set_a_backend_for_a_block():
         return inside, cudnn.enabled, cudnn.benchmark, t.backends.mkldnn.enabled
 
     agree(program)
+
+
+def test_what_libraries_introspect():
+    assert "indexing" in numbagrad.meshgrid.__kwdefaults__
+    assert typing.get_type_hints(numbagrad.nn.MSELoss(), globalns={})["training"] is bool

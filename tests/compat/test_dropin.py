@@ -1,5 +1,6 @@
 """Programs written for PyTorch, run as they are."""
 
+import pickle
 import re
 import runpy
 import struct
@@ -134,3 +135,16 @@ def test_libraries_find_what_they_probe_for(tmp_path):
     )
     done = run(tmp_path / "main.py")
     assert done.stdout == "True False {'x': tensor([1, 2])}\n", done.stderr
+
+
+def test_a_tensors_module_is_torch_but_its_pickle_opens_without_the_runner(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import pathlib, pickle, sys, torch\n"
+        "values = [torch.ones(1), torch.nn.Parameter(torch.zeros(1))]\n"
+        "pathlib.Path(sys.argv[0]).with_name('values').write_bytes(pickle.dumps(values))\n"
+        "print(*[type(x).__module__ for x in values])"
+    )
+    done = run(tmp_path / "main.py")
+    assert done.stdout == "torch torch.nn.parameter\n", done.stderr
+    loaded = pickle.loads((tmp_path / "values").read_bytes())
+    assert [(type(x), x.item()) for x in loaded] == [(numbagrad.Tensor, 1), (numbagrad.nn.Parameter, 0)]

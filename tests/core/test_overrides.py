@@ -150,3 +150,12 @@ def test_a_public_function_is_like_any_other():
     assert list(inspect.signature(numbagrad.nn.functional.relu).parameters) == ["input", "inplace"]
     for function in (numbagrad.relu, numbagrad.nn.functional.gelu, numbagrad.Tensor.add, numbagrad.linalg.inv):
         assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_iterating_shows_an_override_the_rows_and_no_iterator_to_use_up():
+    def program(t):
+        log = []
+        rows = list(t.ones(2, 3).as_subclass(logging_subclass(t, log)))
+        return [type(row).__name__ for row in rows], "unbind" in log, "__iter__" in log
+
+    same(program)

@@ -45,6 +45,8 @@ def install() -> None:
         _ALIASES.real_names["torchvision"] = "numbagrad.vision"
     sys.path[1:1] = [folder for folder in folders if folder not in sys.path]
     numbagrad.__name__, numbagrad.__version__ = "torch", TORCH_VERSION
+    # opt_einsum and its like choose their backend by an array's module.
+    numbagrad.Tensor.__module__, numbagrad.nn.Parameter.__module__ = "torch", "torch.nn.parameter"
     _ALIASES.load("torch")
 
 

@@ -457,3 +457,7 @@ def _convert(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> None:
 def zeroed(grad: Tensor) -> Tensor:
     """A gradient set to zero in place, with no history."""
     return (grad.detach() if grad._requires_grad else grad).zero_()
+
+
+# `get_type_hints` of an instance would look for these names in its caller's module.
+Module.__annotations__ = inspect.get_annotations(Module, eval_str=True)

@@ -83,10 +83,20 @@ def state_of(tensor: Tensor) -> dict[str, object]:
     return {name: value for name, value in vars(tensor).items() if not hasattr(Tensor, name)}
 
 
+_PLAIN = {"Tensor": Tensor, "Parameter": Parameter}  # pickled by name, as the runner changes their `__module__`
+
+
 def rebuild(
-    cls: type[Tensor], memory: Any, dtype: dtypes.dtype, shape: Shape, strides: Shape, offset: int, requires_grad: bool
+    kind: type[Tensor] | str,
+    memory: Any,
+    dtype: dtypes.dtype,
+    shape: Shape,
+    strides: Shape,
+    offset: int,
+    requires_grad: bool,
 ) -> Tensor:
     """What a pickle calls. `memory` is bytes to copy, a tensor whose storage to share, or None for the meta device."""
+    cls = _PLAIN[kind] if isinstance(kind, str) else kind
     if memory is None:
         layout = on_meta(layout_of(shape, dtype, strides))
         return wrap(storage.allocate(0), 0, layout, cls).requires_grad_(requires_grad)
@@ -106,7 +116,7 @@ def __reduce_ex__(self: Tensor, protocol: SupportsIndex) -> tuple[object, ...]:
     covered, layout = covered_bytes(self), self._layout
     memory = pickle.PickleBuffer(covered.data) if int(protocol) >= 5 else covered.tobytes()
     arguments = (
-        type(self),
+        type(self).__name__ if type(self) in _PLAIN.values() else type(self),
         None if self.is_meta else memory,
         layout.dtype,
         layout.shape,

@@ -8,7 +8,6 @@ from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.tensor import Tensor, only_element
 from numbagrad.ops.indexing.slices import row
 from numbagrad.ops.registry import method, op
-from numbagrad.ops.shape.split import unbind
 
 
 @method()
@@ -75,8 +74,8 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
     """Views of the slices along the first axis."""
     if not self._layout.ndim:
         raise TypeError("iteration over a 0-d tensor")
-    if self.requires_grad and is_grad_enabled():
-        return iter(unbind(self))  # one node, whose backward joins the rows' gradients
+    if type(self) is not Tensor or (self.requires_grad and is_grad_enabled()):
+        return iter(self.unbind())  # which an override sees, and whose one node joins the rows' gradients
     return (row(self, index) for index in range(len(self)))
 
 

@@ -10,7 +10,7 @@ from numbagrad.ops.random.generator import Generator
 from numbagrad.utils.data.collate import default_collate, default_convert
 from numbagrad.utils.data.dataset import Dataset, IterableDataset
 from numbagrad.utils.data.epoch import _BaseDataLoaderIter, _SingleProcessDataLoaderIter
-from numbagrad.utils.data.fetch import get_worker_info
+from numbagrad.utils.data.fetch import _DatasetKind, get_worker_info
 from numbagrad.utils.data.sampler import BatchSampler, RandomSampler, Sampler, SequentialSampler, count_batches
 
 __all__ = ["DataLoader", "Dataset", "Sampler", "default_collate", "default_convert", "get_worker_info"]
@@ -105,6 +105,10 @@ class DataLoader(Generic[T_co]):
     @property
     def _index_sampler(self) -> Any:
         return self.batch_sampler if self._auto_collation else self.sampler
+
+    @property
+    def _dataset_kind(self) -> int:
+        return _DatasetKind.Iterable if isinstance(self.dataset, IterableDataset) else _DatasetKind.Map
 
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):

@@ -16,7 +16,9 @@ class _BaseDataLoaderIter:
 
     def __init__(self, loader: DataLoader[object]) -> None:
         self._dataset, self._index_sampler = loader.dataset, loader._index_sampler
-        self._source = Source(loader.dataset, loader.collate_fn, loader._auto_collation, loader.drop_last)
+        self._source = Source(
+            loader.dataset, loader.collate_fn, loader._auto_collation, loader.drop_last, loader._dataset_kind
+        )
         self._sampler_iter, self._num_yielded = iter(self._index_sampler), 0
         self._base_seed = draw_seed(loader.generator)  # PyTorch draws the workers' seed even when there are none
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.utils.data.collate import collate_tensor_fn, default_collate, default_collate_fn_map, rule_for
-from numbagrad.utils.data.dataset import IterableDataset, Subset, TensorDataset, fetch_samples
+from numbagrad.utils.data.dataset import Subset, TensorDataset, fetch_samples
 
 
 class WorkerInfo(NamedTuple):
@@ -33,6 +33,12 @@ def get_worker_info() -> WorkerInfo | None:
     return worker_info
 
 
+class _DatasetKind:
+    """Libraries that make loaders of their own import it by this name."""
+
+    Map, Iterable = 0, 1
+
+
 class Source(NamedTuple):
     """What a worker needs of its loader."""
 
@@ -40,11 +46,12 @@ class Source(NamedTuple):
     collate: Callable[[Any], Any]
     batched: bool
     drop_last: bool
+    kind: int
 
     def fetcher(self) -> Callable[[Any], Any]:
         """For one epoch, the function from what the sampler gives to a batch. It can be called again after an error."""
         dataset, collate = self.dataset, self.collate
-        if isinstance(dataset, IterableDataset):
+        if self.kind == _DatasetKind.Iterable:
             return _Stream(self)
         if not self.batched:
             return lambda index: collate(dataset[index])
