@@ -1,7 +1,7 @@
 """Function transforms, and calling a module as a function of its parameters."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from numbagrad.autograd.batching.mapping import vmap
@@ -46,7 +46,16 @@ def functional_call(
     >>> numbagrad.func.functional_call(nn.Linear(2, 1, bias=False), weights, numbagrad.ones(2))
     tensor([3.])
     """
-    given = _merged(parameter_and_buffer_dicts)
+    with _reparametrize_module(module, _merged(parameter_and_buffer_dicts), tie_weights, strict):
+        return module(*(() if args is None else as_tuple(args)), **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def _reparametrize_module(
+    module: Module, tensors: Mapping[str, Tensor], tie_weights: bool = False, strict: bool = False
+) -> Iterator[None]:
+    """A block in which the module has these tensors. Libraries use it by this name, from `nn.utils.stateless`."""
+    given = dict(tensors)
     own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
     if tie_weights:
         given |= _tied(own, given)
@@ -65,7 +74,7 @@ def functional_call(
             else:
                 restore.callback(table.pop, name)
             table[name] = tensor
-        return module(*(() if args is None else as_tuple(args)), **(kwargs or {}))
+        yield
 
 
 def _merged(dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:

@@ -111,6 +111,11 @@ class Tensor(TensorMethods):
         """How many elements into its storage the first element lies."""
         return self._offset // self._layout.dtype.itemsize
 
+    @property
+    def _cdata(self) -> int:
+        """Pyro compares this to tell whether two tensors are one."""
+        return id(self)
+
     def data_ptr(self) -> int:
         """The address of the first element, which is 0 on the meta device."""
         return 0 if type(self._layout) is MetaLayout else self._storage.address + self._offset

@@ -94,17 +94,25 @@ class Range(Constraint):
 
     ends = "[]"
 
-    def __init__(self, lower_bound: Tensor | float = -math.inf, upper_bound: Tensor | float = math.inf) -> None:
-        self.lower_bound, self.upper_bound = lower_bound, upper_bound
+    lower_bound: Tensor | float  # each is absent if there is none, as libraries ask with `hasattr`
+    upper_bound: Tensor | float
+
+    def __init__(self, lower_bound: Tensor | float | None = None, upper_bound: Tensor | float | None = None) -> None:
+        given = {"lower_bound": lower_bound, "upper_bound": upper_bound}
+        vars(self).update({name: bound for name, bound in given.items() if bound is not None})
+
+    @property
+    def _limits(self) -> tuple[Tensor | float, Tensor | float]:
+        return getattr(self, "lower_bound", -math.inf), getattr(self, "upper_bound", math.inf)
 
     def check(self, value: Tensor) -> Tensor:
-        return _validate.call(value, self.lower_bound, self.upper_bound, self.ends, self.is_discrete, False)
+        return _validate.call(value, *self._limits, self.ends, self.is_discrete, False)
 
     def enforce(self, value: Tensor) -> None:
-        _validate.call(value, self.lower_bound, self.upper_bound, self.ends, self.is_discrete, True)
+        _validate.call(value, *self._limits, self.ends, self.is_discrete, True)
 
     def __repr__(self) -> str:
-        bounds = [f"{name}={x}" for name, x in vars(self).items() if not (isinstance(x, float) and math.isinf(x))]
+        bounds = [f"{name}={x}" for name, x in vars(self).items()]
         return f"{type(self).__name__.lstrip('_')}({', '.join(bounds)})"
 
 

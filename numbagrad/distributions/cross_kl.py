@@ -46,7 +46,7 @@ def _of(table: dict[type, Any], p: object) -> Any:
 
 
 def _bounds(x: Any) -> list[Tensor]:
-    return [numbagrad.as_tensor(bound) for bound in (x.support.lower_bound, x.support.upper_bound)]
+    return [numbagrad.as_tensor(bound) for bound in x.support._limits]
 
 
 def _given(q_class: type, *p_classes: type) -> Callable[[Callable[[Any, Any], Tensor]], None]:

@@ -6,28 +6,33 @@ import numbagrad
 from numbagrad.core.tensor import Tensor
 from numbagrad.distributions import constraints
 from numbagrad.distributions.cauchy import Cauchy
-from numbagrad.distributions.distribution import Distribution, Sizes
+from numbagrad.distributions.distribution import Distribution
 from numbagrad.distributions.families import LocationScale
 from numbagrad.distributions.normal import Normal
+from numbagrad.distributions.transformed_distribution import TransformedDistribution
+from numbagrad.distributions.transforms import AbsTransform
 
 
-class _Half(Distribution):
+class _Half(TransformedDistribution):
     _whole: type[LocationScale]
+    base_dist: LocationScale
     has_rsample = True
+    transforms = [AbsTransform()]
     arg_constraints = {"scale": constraints.positive}
     support = constraints.nonnegative
 
     def __init__(self, scale: Tensor | float, validate_args: bool | None = None) -> None:
         self.base_dist = self._whole(0, scale, False)
-        self.scale = self.base_dist.scale
-        super().__init__(self.scale.shape, validate_args=validate_args)
+        Distribution.__init__(self, self.scale.shape, validate_args=validate_args)
+
+    @property
+    def scale(self) -> Tensor:
+        """That of the whole distribution."""
+        return self.base_dist.scale
 
     @property
     def mode(self) -> Tensor:
         return numbagrad.zeros_like(self.scale)
-
-    def rsample(self, sample_shape: Sizes = ()) -> Tensor:
-        return self.base_dist.rsample(sample_shape).abs()
 
     def log_prob(self, value: Tensor) -> Tensor:
         return (self.base_dist.log_prob(self._checked(value)) + math.log(2)).masked_fill(value < 0, -math.inf)

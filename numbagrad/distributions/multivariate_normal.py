@@ -107,7 +107,7 @@ class MultivariateNormal(Centred, Scaled):
 
     @property
     def variance(self) -> Tensor:
-        return self._unbroadcasted_scale_tril.square().sum(-1).expand(self._extended_shape())
+        return self._unbroadcasted_scale_tril.square().sum(-1).expand(self._batch_shape + self._event_shape)
 
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         noise = numbagrad.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype)

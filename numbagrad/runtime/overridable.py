@@ -7,6 +7,7 @@ goes on to the Python function, or straight to a primitive. Otherwise `core.over
 from __future__ import annotations
 
 import ctypes
+import functools
 import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -24,12 +25,16 @@ _MEMBERS = {
 }
 
 
+def _of_definition(name: str, function: Callable[..., object]) -> object:
+    return getattr(inspect.unwrap(function), name)
+
+
 def _class(name: str, slots: dict[int, int], flags: int, **methods: object) -> Any:
     slots = {classes.CALL: ctypes.cast(ctypes.pythonapi.PyVectorcall_Call, ctypes.c_void_p).value or 0, **slots}
     cls = classes.native_class(f"{__name__}.{name}", abi.OVERRIDABLE, _MEMBERS, slots, flags | classes.HAS_VECTORCALL)
     cls.__reduce__, cls.__repr__ = lambda self: self.__qualname__, lambda self: f"<function {self.__qualname__}>"
     for key in ("__defaults__", "__kwdefaults__"):  # libraries read these to see which version they have
-        methods[key] = property(lambda self, key=key: getattr(inspect.unwrap(self), key))
+        methods[key] = property(functools.partial(_of_definition, key))
     for key, method in methods.items():
         setattr(cls, key, method)
     classes.freeze(cls)

@@ -226,5 +226,7 @@ def test_flags_set_a_backend_for_a_block():
 
 
 def test_what_libraries_introspect():
+    x = numbagrad.ones(1)
+    assert x.float()._cdata == x._cdata != x.detach()._cdata
     assert "indexing" in numbagrad.meshgrid.__kwdefaults__
     assert typing.get_type_hints(numbagrad.nn.MSELoss(), globalns={})["training"] is bool

@@ -211,6 +211,7 @@ def test_the_ode_example(monkeypatch, capsys):
         "kernels --quick overhead",
         "operators ^exp$",
         "real text_cnn_train --rounds 2",
+        "science jacrev sparse_times_1 --with numbagrad,scipy --rounds 2",
         "startup --repeats 1",
         "steps tiny_mlp --with numbagrad --rounds 2",
         "sweep --count 1",
