@@ -22,6 +22,7 @@ from numbagrad.ir.expr import substitute
 from numbagrad.symbols import hint, unguarded
 
 MEMORY_COST = 0.25  # nanoseconds to write an element and read it back
+FAR = 16  # elements, at which each one that is read has a cache line to itself
 LARGE = 4096  # elements. A smaller value that several loops read is better left to `merge`
 
 
@@ -91,6 +92,8 @@ def _inline(producer: Fusion, reader: Fusion, access: Access, symbols: Symbols) 
         moved = _moved(producer, target, reader.shape, access)
         if moved is None:
             return
+        if _multiplies_gathers(reader, list(moved.values())):
+            return
         (value,) = substitute([value], {symbols[old]: symbols[new] for old, new in moved.items()})
         sources = {moved.get(source, source) for source in sources}
     accesses = [source for source in sources if isinstance(source, Access)]
@@ -105,6 +108,15 @@ def _inline(producer: Fusion, reader: Fusion, access: Access, symbols: Symbols) 
     reader.reads = reader.reads - {access} | sources
     reader.names = producer.names + reader.names
     reader.take_in(producer)
+
+
+@unguarded
+def _multiplies_gathers(reader: Fusion, sources: list[Source]) -> bool:
+    """Whether a large loop would read several arrays across their rows, where it now reads one."""
+    inner = [axis for axis, stride in enumerate(next(iter(reader.stores)).strides) if stride == 1]
+    if not inner or math.prod(reader.shape) < LARGE:
+        return False
+    return sum(type(x) is Access and x.slot >= 0 and x.strides[inner[0]] >= FAR for x in sources) > 1
 
 
 def _moved(producer: Fusion, target: Access, shape: Shape, view: Access) -> dict[Source, Source] | None:
