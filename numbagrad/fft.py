@@ -19,6 +19,7 @@ from numbagrad.ops.creation.factories import DTypeLike, FactoryOptions, arange, 
 from numbagrad.ops.fourier.transform import transform
 from numbagrad.ops.registry import with_common_keywords
 from numbagrad.ops.shape.concatenate import cat
+from numbagrad.symbols import as_index
 
 __effects__ = "guarded"
 __all__ = [
@@ -65,7 +66,7 @@ def _along(x: Tensor, n: int | None, dim: int, norm: str | None, kind: int, is_i
         raise RuntimeError(f"norm is 'backward', 'forward' or 'ortho', not {norm!r}")
     if n is None:
         n = 2 * (x._layout.shape[axis] - 1) if kind == _TO_REAL else x._layout.shape[axis]
-    if n < 1:
+    if (n := as_index(n)) < 1:
         raise RuntimeError(f"a Fourier transform needs at least one point, but would have {n}")
     x = _fitted(x, axis, n // 2 + 1 if kind == _TO_REAL else n)
     x = x.to(dtype.to_complex().to_real() if kind == _FROM_REAL else dtype.to_complex())

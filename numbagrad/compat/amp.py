@@ -229,6 +229,10 @@ class GradScaler:
             self._state = {name: state_dict[name] for name in self._state}
 
 
-OptState = enum.Enum("OptState", "READY UNSCALED STEPPED", start=0)  # which libraries import
+class OptState(enum.Enum):
+    """How far an optimizer has come in one iteration. Libraries import it."""
+
+    READY, UNSCALED, STEPPED = range(3)
+
 
 module_paths.also_as(__name__, "autocast_mode grad_scaler")

@@ -50,6 +50,8 @@ def test_sizes_of_0_and_1(record):
     for size in EDGES:
         if (record.name, size) == ("multinomial-replaced", (0, 0)):
             continue  # we refuse a distribution over no categories even for no rows
+        if record.name == "nn.functional.multilabel_margin_loss" and not size[0]:
+            continue  # PyTorch leaves the mean of no rows uninitialised
         # Normalising a lone element leaves it no gradient, but for the rounding of terms as large as the inputs.
         follows(functools.partial(at_size, record, size), f"size {size}", scale=1 if 1 in size else 0)
 

@@ -157,7 +157,12 @@ def _check_parts(dtype: dtypes.dtype, *parts: object) -> None:
 
 _complex = Parametric(pair, 2, _check_parts, name="complex")
 _polar = Parametric(
-    lambda size, phase: pair(size * cos(phase), size * sin(phase)), 2, _check_parts, tensors=(0, 1), name="polar"
+    lambda size, phase: pair(size * cos(phase), size * sin(phase)),
+    2,
+    _check_parts,
+    tensors=(0, 1),
+    copied=(0, 1),
+    name="polar",
 )
 
 

@@ -8,13 +8,14 @@ from numbagrad.ops.fourier.transform import transform
 from numbagrad.ops.nn.padding import pad
 from numbagrad.ops.registry import op
 from numbagrad.ops.shape.strided import embed
+from numbagrad.symbols import as_index
 
 
 def _framing(
     like: Tensor, n_fft: int, hop: int | None, length: int | None, window: Tensor | None
 ) -> tuple[int, Tensor]:
     """The hop, and the window centred among `n_fft` points."""
-    hop, length = n_fft // 4 if hop is None else hop, n_fft if length is None else length
+    hop, length = n_fft // 4 if hop is None else as_index(hop), n_fft if length is None else as_index(length)
     if hop <= 0 or not 0 < length <= n_fft:
         raise RuntimeError(f"expected hop_length > 0 and 0 < win_length <= n_fft, but got {hop}, {length} and {n_fft}")
     if window is None:
@@ -41,6 +42,7 @@ def stft(
         raise RuntimeError(f"stft needs a signal or a batch of them, in floats or complex numbers, not {input._layout}")
     if center and align_to_window is not None:
         raise RuntimeError("stft: align_to_window can be given only with center=False")
+    n_fft = as_index(n_fft)
     hop, weights = _framing(input, n_fft, hop_length, win_length, window)
     if center or align_to_window:
         margin = n_fft // 2 if center else (n_fft - (win_length or n_fft)) // 2
@@ -74,6 +76,7 @@ def istft(
     """The signal whose `stft` with these arguments is nearest to the input. It is cut or padded to any `length`."""
     if input.ndim not in (2, 3) or not input.dtype.is_complex or not input.numel():
         raise RuntimeError(f"istft needs complex spectra, as (..., frequencies, frames), but got {input._layout}")
+    n_fft = as_index(n_fft)
     hop, weights = _framing(input, n_fft, hop_length, win_length, window)
     onesided = input.shape[-2] != n_fft if onesided is None else onesided
     if input.shape[-2] != (n_fft // 2 + 1 if onesided else n_fft) or hop > (win_length or n_fft):

@@ -16,6 +16,7 @@ from numbagrad.ops.registry import op
 from numbagrad.ops.sort.searchsorted import bucketize
 from numbagrad.return_types import Histogram, named_result
 from numbagrad.runtime.jit.kernel import Kernel
+from numbagrad.symbols import as_index
 
 _TALLY = Kernel("reduce.counting.tally")
 _SHARE, _MAX_SHARES = 16384, 32
@@ -183,7 +184,7 @@ def histogramdd(
 ) -> tuple[Tensor, tuple[Tensor, ...]]:
     """`histogram` of points whose coordinates lie along the last dim. `range` has two ends for each coordinate."""
     columns = input.unbind(-1) if input.ndim > 1 else ()
-    each = [bins] * len(columns) if isinstance(bins, int) else bins
+    each = bins if isinstance(bins, Sequence) else [as_index(bins)] * len(columns)
     if not columns or len(each) != len(columns) or (range is not None and len(range) != 2 * len(columns)):
         raise RuntimeError(
             f"histogramdd: points of shape {list(input.shape)} need bins and a range for each coordinate"
