@@ -74,6 +74,8 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     """
     if input.ndim < 3:
         raise ValueError(f"local_response_norm takes (N, C, *size), but the input has shape {list(input.shape)}")
+    if not input.numel():
+        return input
     samples, channels, *rest = input.shape
     squares = input.new_zeros(samples, channels + size - 1, *rest)
     squares.narrow(1, size // 2, channels).copy_(input.square())

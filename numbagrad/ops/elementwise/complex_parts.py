@@ -16,7 +16,7 @@ from numbagrad.ir.expr import Expr, isnan, pair, where
 from numbagrad.ir.math.trigonometry import atan2, cos, sin
 from numbagrad.ops.elementwise.pointwise import Pointwise, TensorLike, elementwise
 from numbagrad.ops.elementwise.promotion import Parametric
-from numbagrad.ops.registry import method, op, publish_as
+from numbagrad.ops.registry import method, op, publish_as, write_out
 
 _conjugate = Pointwise(expr.conj, name="conj")
 
@@ -167,7 +167,7 @@ _polar = Parametric(
 
 
 @op(method=False)
-def complex(real: Tensor, imag: Tensor) -> Tensor:
+def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`real + 1j * imag`, of two float32 or two float64 tensors.
 
     >>> numbagrad.complex(numbagrad.ones(2), numbagrad.arange(2.0))
@@ -175,7 +175,10 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
     """
     if not (isinstance(real, Tensor) and isinstance(imag, Tensor)):
         raise TypeError("complex() takes two tensors")
-    return _complex.call(real, imag)
+    result = _complex.call(real, imag)
+    if out is not None and out.dtype is not result.dtype:
+        raise RuntimeError(f"complex(): `out` must be {result.dtype}, but is {out.dtype}")
+    return result if out is None else write_out(result, out)
 
 
 @op(method=False)
