@@ -102,7 +102,11 @@ class Level(observer.Observer):
         """Give tangents to a node's own copies of its results and operands, for the backward pass to carry on."""
         for position, kind, index in node.derivative.origins:
             if node.saved and (tangent := (results if kind == "result" else operands)[index]) is not None:
-                self._attach(node.saved[position], tangent.clone().reshape(node.saved[position].shape))
+                saved = node.saved[position]
+                if saved._layout.expanded and saved._layout is not tangent._layout:
+                    saved = saved.clone()  # elements that share memory would have to share a tangent
+                    node.saved = (*node.saved[:position], saved, *node.saved[position + 1 :])
+                self._attach(saved, tangent.clone().reshape(saved.shape))
 
     def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Results:
         if not any(map(self.follows, operands)) or not _computes_floats(plan):

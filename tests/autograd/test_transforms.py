@@ -5,7 +5,7 @@ import weakref
 import pytest
 
 import numbagrad
-from tests.oracle import agree, assert_same, both_raise, flatten, gradients, normal
+from tests.oracle import LIBRARIES, agree, assert_same, both_raise, flatten, gradients, normal
 from tests.records import SIZES, all_records
 
 
@@ -273,3 +273,17 @@ def test_functional_in_forward_mode():
 )
 def test_mistakes_raise(mistake):
     assert both_raise(lambda t: mistake(t, value(t, 3)))
+
+
+@pytest.mark.parametrize("name", ["margin_ranking_loss", "gaussian_nll_loss"])
+def test_forward_over_reverse_where_only_a_difference_is_saved(name):
+    def run(t):
+        x, y, z, *tangents = (normal(t, 2, 3, dtype="float64", seed=seed) for seed in range(6))
+        gradient = t.func.grad(lambda *xs: getattr(t.nn.functional, name)(*xs).square(), (0, 1, 2))
+        primals = x, y, z.abs()
+        return t.func.vjp(gradient, *primals)[1](tuple(tangents)), lambda: t.func.jvp(
+            gradient, primals, tuple(tangents)
+        )
+
+    (_, forward), (expected, _) = map(run, LIBRARIES)
+    assert_same(forward()[1], expected)
