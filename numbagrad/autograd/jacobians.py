@@ -46,25 +46,25 @@ def _units(example: Tensor) -> Iterator[Tensor]:
 
 
 def over_basis(
-    func: Callable[[Tensor], list[Tensor]], example: Tensor, dim: int, chunk_size: int | None, randomness: str = "same"
+    func: Callable[[Tensor], list[Tensor]], example: Tensor, chunk_size: int | None, randomness: str
 ) -> list[Tensor]:
-    """The results of `func` for each tensor of the basis, stacked along `dim`.
+    """The results of `func` for each tensor of the basis, stacked.
 
     Code that `vmap` cannot run, such as a `Function` that uses NumPy, gets them one at a time.
     """
     if chunk_size != 1 and example.numel() != 1:
         with contextlib.suppress(NotBatchable):
-            stacked: list[Tensor] = vmap(func, 0, dim, randomness, chunk_size=chunk_size)(basis(example))
+            stacked: list[Tensor] = vmap(func, randomness=randomness, chunk_size=chunk_size)(basis(example))
             return stacked
     if not example.numel():
-        return [y.unsqueeze(dim).narrow(dim, 0, 0) for y in func(example.new_zeros(example.shape))]
+        return [y.unsqueeze(0).narrow(0, 0, 0) for y in func(example.new_zeros(example.shape))]
     results: list[Sequence[Tensor]] = []
     state = get_rng_state() if example.numel() > 1 and randomness == "same" else None
     for unit in _units(example):
         if state is not None and results:
             set_rng_state(state)
         results.append(func(unit))
-    return [stack(slices, dim) for slices in zip(*results, strict=True)]
+    return [stack(slices) for slices in zip(*results, strict=True)]
 
 
 def by_rows(output: Tensor, inputs: Sequence[Tensor], create_graph: bool, chunk_size: int | None) -> list[Tensor]:
@@ -73,7 +73,7 @@ def by_rows(output: Tensor, inputs: Sequence[Tensor], create_graph: bool, chunk_
     def row(unit: Tensor) -> list[Tensor]:
         return or_zeros(pull_back([output], inputs, [unit], create_graph), inputs)
 
-    rows = over_basis(row, output, 0, chunk_size, "different")
+    rows = over_basis(row, output, chunk_size, "different")
     return [block.reshape(output.shape + x.shape) for block, x in zip(rows, inputs, strict=True)]
 
 

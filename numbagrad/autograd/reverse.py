@@ -106,11 +106,10 @@ def grad(
         )
     roots, targets = _listed(outputs), _targets(inputs)
     retain = create_graph if retain_graph is None else retain_graph
-    if is_grads_batched:
+    if is_grads_batched or SparseTensor in map(type, targets):
         settings = retain, create_graph, True, allow_unused, False, materialize_grads
-        return _for_each_seed(lambda seeds: grad(roots, inputs, seeds, *settings), grad_outputs)
-    if SparseTensor in map(type, targets):
-        settings = retain, create_graph, True, allow_unused, False, materialize_grads
+        if is_grads_batched:
+            return _for_each_seed(lambda seeds: grad(roots, inputs, seeds, *settings), grad_outputs)
         return _of_sparse(lambda dense: grad(roots, dense, grad_outputs, *settings), inputs)
     seeds = _seeds(roots, grad_outputs)
     found = propagate(roots, seeds, targets, retain, create_graph)

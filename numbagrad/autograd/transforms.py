@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from numbagrad.autograd import forward_mode, jacobians, trees
+from numbagrad.autograd.batching.mapping import check_randomness
 from numbagrad.autograd.jacobians import or_zeros, pull_back
 from numbagrad.core.backward import stand_in
 from numbagrad.core.device import strided
@@ -202,8 +203,7 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
 
     Each pass draws the same random numbers, unless `randomness` is "different".
     """
-    if randomness not in ("error", "different", "same"):
-        raise RuntimeError(f"randomness must be 'error', 'different' or 'same', but is {randomness!r}")
+    check_randomness(randomness)
 
     @functools.wraps(func)
     def transformed(*args: object, **kwargs: object) -> object:
@@ -220,7 +220,7 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
             return or_zeros(pushed, trees.leaves(result)) + extras
 
         draws = "different" if randomness == "different" else "same"
-        columns = [jacobians.over_basis(functools.partial(column, j), x, 0, None, draws) for j, x in enumerate(inputs)]
+        columns = [jacobians.over_basis(functools.partial(column, j), x, None, draws) for j, x in enumerate(inputs)]
         outputs = trees.leaves(seen["result"])
         _check_real("jacfwd", inputs + outputs)
         blocks = [

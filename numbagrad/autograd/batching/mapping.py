@@ -34,8 +34,7 @@ def vmap(
     >>> numbagrad.vmap(numbagrad.dot, (0, None))(numbagrad.tensor([[1.0, 2.0], [3.0, 4.0]]), numbagrad.ones(2))
     tensor([3., 7.])
     """
-    if randomness not in ("error", "different", "same"):
-        raise RuntimeError(f"randomness must be 'error', 'different' or 'same', but is {randomness!r}")
+    check_randomness(randomness)
     if chunk_size is not None and chunk_size <= 0:
         raise ValueError(f"vmap: chunk_size must be positive, but is {chunk_size}")
     if not isinstance(in_dims, int | tuple):
@@ -57,6 +56,11 @@ def vmap(
         return job.in_chunks([values[i] for i in dims], sizes.pop(), chunk_size)
 
     return mapped
+
+
+def check_randomness(randomness: str) -> None:
+    if randomness not in ("error", "different", "same"):
+        raise RuntimeError(f"randomness must be 'error', 'different' or 'same', but is {randomness!r}")
 
 
 def _each(dims: Any, tree: Any, what: str) -> list[Any]:

@@ -5,7 +5,7 @@ import re
 
 from numbagrad.core import dtypes
 from numbagrad.core.tensor import Tensor
-from numbagrad.nn.functional.loss import cross_entropy
+from numbagrad.nn.functional.loss import cross_entropy, reduced
 from numbagrad.ops.linalg.matmul import linear
 from numbagrad.ops.shape.concatenate import cat
 from numbagrad.utils.checkpoint import checkpoint
@@ -75,11 +75,8 @@ def linear_cross_entropy(
 
 
 def _reduced(losses: Tensor, target: Tensor, weight: Tensor | None, ignored: int, reduction: str) -> Tensor:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"{reduction} is not a valid value for reduction")
-    if reduction != "mean":
-        return losses.sum() if reduction == "sum" else losses
-    if target.is_floating_point():
-        return losses.mean()
+    """A mean over class indices counts each by its weight, and leaves out the ignored."""
+    if reduction != "mean" or target.is_floating_point():
+        return reduced(losses, reduction)
     counts = target != ignored
     return losses.sum() / (counts if weight is None else weight[target * counts] * counts).sum()

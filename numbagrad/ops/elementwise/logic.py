@@ -68,16 +68,16 @@ def isinf(input: Expr) -> Expr:
     return abs(input).eq(math.inf) if input.is_float else constant(False, "bool")
 
 
-@elementwise(inplace=False)
+@elementwise(inplace=False, accepts="bif")
 def isposinf(input: Expr) -> Expr:
     """A bool tensor of where the elements are +inf."""
-    return input >= math.inf if input.is_float or input.is_complex else constant(False, "bool")
+    return input.eq(math.inf) if input.is_float else constant(False, "bool")
 
 
-@elementwise(inplace=False)
+@elementwise(inplace=False, accepts="bif")
 def isneginf(input: Expr) -> Expr:
     """A bool tensor of where the elements are -inf."""
-    return input <= -math.inf if input.is_float or input.is_complex else constant(False, "bool")
+    return input.eq(-math.inf) if input.is_float else constant(False, "bool")
 
 
 @elementwise(inplace=False)

@@ -26,11 +26,9 @@ def sgn(input: Expr) -> Expr:
     return input if input.dtype == "bool" else calculus.sign(input)
 
 
-@elementwise()
+@elementwise(accepts="bif")
 def sign(input: Expr) -> Expr:
     """1 for a positive element, -1 for a negative one, and 0 for zero and NaN, in the input's dtype."""
-    if input.is_complex:
-        raise expr.NotForComplex
     return input if input.dtype == "bool" else calculus.sign(input)
 
 
@@ -140,6 +138,4 @@ _Frexp = named_result("frexp", MantissaAndExponent)
 @op()
 def frexp(input: Tensor) -> MantissaAndExponent:
     """(mantissa, exponent) with `input == mantissa * 2 ** exponent`, and the mantissa's size in [0.5, 1) or 0."""
-    if input.dtype.is_complex:
-        raise NotImplementedError(f"frexp() is not implemented for {input.dtype}")
     return _Frexp((_mantissa.call(input), _exponent.call(input)))

@@ -262,10 +262,6 @@ def logaddexp(input: Expr, other: Expr) -> Expr:
     >>> numbagrad.logaddexp(numbagrad.tensor([0.0, 200.0]), numbagrad.tensor([0.0, 0.0]))
     tensor([  0.6931, 200.0000])
     """
-    if input.is_complex:
-        is_larger = real(input) >= real(other)
-        larger, smaller = where(is_larger, input, other), where(is_larger, other, input)
-        return larger + powers.log1p(elementary.exp(smaller - larger))
     return _log_of_sum(input, other, constant(1, input.dtype))
 
 

@@ -41,8 +41,8 @@ def as_bytes(x: Ref) -> Ref:
 
 
 def as_bits(x: Ref) -> Ref:
-    """The elements as integers, so that one kernel moves all the dtypes of a size. A complex128 stays as it is."""
-    return x._replace(layout=layout_of(x.shape, dtypes.BY_NAME.get(f"int{8 * x.dtype.itemsize}", x.dtype), x.strides))
+    """The elements as integers, so that one kernel moves all the dtypes of a size."""
+    return x._replace(layout=layout_of(x.shape, dtypes.BY_NAME[f"int{8 * x.dtype.itemsize}"], x.strides))
 
 
 class Route(NamedTuple):

@@ -30,6 +30,7 @@ def _tensor_type(name: str, dtype: dtypes.dtype) -> TensorType:
     return TensorType(name, (), {"dtype": dtype, "is_cuda": False, "__module__": "numbagrad", "__doc__": doc})
 
 
+_NAMES = {dtype: name for name, dtype in (CASTS | COMPLEX_NAMES).items()}
 _TYPES = {dtype: _tensor_type(f"{name}Tensor", dtype) for name, dtype in CASTS.items()}
 _BY_NAME = {f"torch.{kind.__name__}": dtype for dtype, kind in _TYPES.items()}
 BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = list(_TYPES.values())[:6]
@@ -53,8 +54,7 @@ def _type(self: Tensor, dtype: DTypeLike | str = None, non_blocking: bool = Fals
     """
     if dtype is not None:
         return self.to(_dtype_of_type(dtype))
-    names = {dtype: name for name, dtype in (CASTS | COMPLEX_NAMES).items()}
-    return f"torch.{names.get(self.dtype, f'UInt{8 * self.itemsize}')}Tensor"
+    return f"torch.{_NAMES.get(self.dtype, f'UInt{8 * self.itemsize}')}Tensor"
 
 
 def set_default_tensor_type(t: DTypeLike | str) -> None:

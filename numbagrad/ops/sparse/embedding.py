@@ -20,7 +20,8 @@ def suits(weight: Tensor) -> bool:
 
 def _of_rows(rows: int, index: Tensor, entries: Tensor, padding: int | None) -> Tensor:
     if padding is not None:
-        index, entries = index[index != padding], entries[index != padding]
+        kept = index != padding
+        index, entries = index[kept], entries[kept]
     gradient = sparse(Pattern(index.long().view(1, -1).clone(), (rows,)), entries)
     return gradient.to_dense() if observer.is_mapping() else gradient
 

@@ -16,7 +16,8 @@ from numbagrad.ops.creation.factories import arange
 from numbagrad.ops.shape.concatenate import stack
 from numbagrad.runtime.jit.kernel import Kernel
 
-_COMPRESS, _AHEAD = Kernel("sparse.compress"), 8
+_COMPRESS = Kernel("sparse.compress")
+_AHEAD = 8  # as `AHEAD` in `kernels/sparse.py`, which cannot be imported without Numba
 
 
 class Rows(NamedTuple):
