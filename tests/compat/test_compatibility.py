@@ -55,9 +55,9 @@ DTYPES = {name for name, value in vars(torch).items() if isinstance(value, torch
 
 
 def test_a_dtype_that_is_outside_is_the_same_however_it_is_reached():
-    from numbagrad import complex64
+    from numbagrad import complex32
 
-    assert {complex64: "found"}[numbagrad.complex64] and operator.attrgetter("complex64")(numbagrad) == complex64
+    assert {complex32: "found"}[numbagrad.complex32] and operator.attrgetter("complex32")(numbagrad) == complex32
 
 
 def test_what_is_outside_can_be_imported_but_not_found():

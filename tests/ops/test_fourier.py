@@ -50,7 +50,7 @@ def test_istft_undoes_stft(center):
 
 
 @pytest.mark.parametrize("length", [0, 1, 2, 9])
-@pytest.mark.parametrize("name", ["bartlett", "blackman", "cosine", "exponential", "gaussian", "hann", "kaiser"])
+@pytest.mark.parametrize("name", [name for name in numbagrad.signal.windows.__all__ if name != "general_cosine"])
 def test_windows(name, length):
     agree(lambda t: [getattr(t.signal.windows, name)(length, sym=sym, dtype=t.float64) for sym in (True, False)])
 

@@ -159,7 +159,7 @@ def test_an_elementwise_op_refuses_a_number_where_the_stub_says_tensor():
             except (TypeError, AttributeError, RuntimeError):
                 continue
             accepted.add(name)
-    assert accepted <= {"resolve_conj", "resolve_neg"}  # which return whatever they are given
+    assert not accepted
 
 
 def test_an_elementwise_op_takes_a_number_where_the_stub_says_so():

@@ -68,6 +68,7 @@ RECORDS = [
         Record(name, lambda t, x, name=name: operator.attrgetter(name)(t)(t.full_like(x, 2.5), x), (POSITIVE,))
         for name in ("igamma", "igammac", "special.zeta")
     ],
+    function("frexp"),
     *each("gcd lcm", INTEGERS, COUNTS, order=0),
     # PyTorch's trigamma has only eight digits at smaller arguments.
     *each("lgamma digamma", Input(low=4.0, high=12.0)),

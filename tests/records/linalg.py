@@ -48,6 +48,16 @@ RECORDS = [
     ),
     Record("linalg.eigvals", lambda library, x: library.linalg.eigvals(x).abs().sort().values, (SQUARE,), order=1),
     Record("linalg.eig", lambda library, x: library.linalg.eig(x)[1].abs().sum(-1), (SQUARE,), order=1),
+    Record("lu_unpack", lambda t, x: t.lu_unpack(*t.linalg.lu_factor_ex(regular(t, x))[:2]), (SQUARE,)),
+    Record("linalg.tensorinv", lambda t, x: t.linalg.tensorinv(regular(t, x)[0, None], 2), (SQUARE,), empty=False),
+    Record(
+        "linalg.tensorsolve",
+        lambda t, x, b: t.linalg.tensorsolve(regular(t, x)[0, :, None], b),
+        (SQUARE, Input((ROWS,))),
+        empty=False,
+    ),
+    # For some wider scales, PyTorch's float32 gradient has only three digits.
+    function("ormqr", Input((7, 3), -0.5, 0.5), Input((3,), -0.4, 0.4), Input((7, COLUMNS)), order=1),
     function("geqrf", TALL, order=0),
     function("linalg.householder_product", Input((7, 3), -0.5, 0.5), Input((3,))),
     function("linalg.vander", Input((ROWS,)), kwargs={"N": 4}),

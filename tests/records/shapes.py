@@ -29,6 +29,7 @@ RECORDS = [
         mappable=False,
         invalid=(lambda _, x: x.as_strided((96,), (1,)), lambda _, x: x.as_strided((2,), (-1,))),
     ),
+    function("as_strided_scatter", Input((6,)), Input((2,)), args=((2,), (2,), 1), order=0, mappable=False),
     function("narrow", args=(1, 1, 2), invalid=(lambda _, x: x.narrow(1, 18, 2), lambda _, x: x.narrow(1, 20, 0))),
     function("select", args=(1, 2), invalid=(lambda _, x: x.select(1, 19), lambda _, x: x.select(2, 0))),
     function("diagonal", args=(1,), invalid=(lambda _, x: x.diagonal(0, 1, 1),)),

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import itertools
 import mmap
+import os
 import sys
 import threading
 import time
@@ -64,9 +65,10 @@ def test_objects_that_only_look_like_tensors():
     in_child(use_impostors)
 
 
-def call_everything_wrongly(counts):
+def call_everything_wrongly(counts, folder):
     """Whatever succeeds is beside the point here: the process must live, and errors must be ordinary ones."""
     cap_memory(2 << 30)
+    os.chdir(folder)  # `from_file` takes "a" for a path, and creates it
     values = [None, "a", -1, 1e300, [[1], 2], object.__new__(ng.Tensor), np.zeros((2, 2), "O"), ng.Tensor]
     methods = {name: getattr(ng.Tensor, name, None) for name in dir(ng.Tensor) if not hasattr(object, name)}
     functions = {name: value for name, value in vars(nn.functional).items() if not name.startswith("_")}
@@ -83,8 +85,8 @@ def call_everything_wrongly(counts):
 
 @on_linux
 @pytest.mark.parametrize("counts", [(0, 1), pytest.param((2,), marks=pytest.mark.slow)])
-def test_wrong_types_and_counts_of_arguments(counts):
-    in_child(call_everything_wrongly, counts)
+def test_wrong_types_and_counts_of_arguments(counts, tmp_path):
+    in_child(call_everything_wrongly, counts, str(tmp_path))
 
 
 def test_operators_check_their_argument_count():

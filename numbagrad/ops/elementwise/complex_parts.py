@@ -132,6 +132,8 @@ def conj_physical_(self: Tensor) -> Tensor:
 @op("resolve_neg")
 def resolve_conj(input: Tensor) -> Tensor:
     """The tensor itself, as no conjugation or negation is ever left pending."""
+    if not isinstance(input, Tensor):
+        raise TypeError(f"expected a Tensor, but got {type(input).__name__}")
     return input
 
 

@@ -130,7 +130,7 @@ def _mantissa_of(x: Expr) -> Expr:
     return _split(x)[0]
 
 
-_mantissa = Pointwise(_mantissa_of, accepts="f", name="frexp")
+_mantissa = Pointwise(_mantissa_of, accepts="f", tensors=(0,), copied=(0,), name="frexp")
 _exponent = Pointwise(lambda x: _split(x)[1], accepts="f", name="frexp")
 _Frexp = named_result("frexp", MantissaAndExponent)
 
