@@ -14,6 +14,7 @@ import pytest
 
 import numbagrad as ng
 from numbagrad import nn, optim
+from numbagrad.compiler import budget
 from tests.compiler.twins import same_compiled
 
 MADE_FOR_EACH_CALL = {
@@ -27,10 +28,12 @@ MADE_FOR_EACH_CALL = {
 
 
 @pytest.mark.parametrize("name", MADE_FOR_EACH_CALL)
-def test_an_argument_at_the_address_of_an_earlier_one(name):
+def test_an_argument_at_the_address_of_an_earlier_one(name, monkeypatch):
+    # Every call may need a recording, and what that costs varies with which addresses are used again.
+    monkeypatch.setattr(budget, "MAX_CREDIT", 40.0 * budget.GENERAL_COST)
     function, make = MADE_FOR_EACH_CALL[name]
     compiled, x = ng.compile(function, fullgraph=True), ng.arange(50.0)
-    for i in range(30):  # each may need a recording, and there is credit for only so many
+    for i in range(40):
         assert compiled(x, make(i)).tolist() == function(x, make(i)).tolist()
 
 
