@@ -6,7 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -14,12 +14,15 @@ from numbagrad.core import dtypes, observer
 from numbagrad.core.tensor import Tensor
 from numbagrad.custom import vocabulary
 from numbagrad.custom.rebinding import Rebinder, python_function
-from numbagrad.custom.tracing import Untraceable, trace
-from numbagrad.custom.user_op import UserOp, Version, bind
+from numbagrad.custom.tracing import NoExpression, Symbol, Untraceable, trace
+from numbagrad.custom.user_op import UserOp, Version, as_operand, bind
 from numbagrad.custom.uses import Uses, reads_of
 from numbagrad.custom.watch import ATOMS, CONTAINERS, Watch, fingerprint
 from numbagrad.ir.expr import Expr, cast, define, variable
 from numbagrad.ops.elementwise.pointwise import Pointwise
+
+if TYPE_CHECKING:
+    from numbagrad.compiler.guards.facts import Facts, Source
 
 Function = Callable[..., Any]
 MAX_RETRACED = 16
@@ -169,6 +172,25 @@ class _Traced(Version):
             return False
 
 
+class _Loops(Version):
+    """The formula as Numba code, for each of its settings."""
+
+    def __init__(self, op: Elementwise) -> None:
+        self.op, self.watch, self.is_current = op, Watch(), lambda: True
+        self.made: dict[object, Function] = {}
+
+    def __call__(self, args: tuple[object, ...], settings: dict[str, object]) -> Any:
+        key = fingerprint(settings)
+        if key not in self.made:
+            from numbagrad.custom.looped import GivenDerivative, Looped
+
+            with observer.unwatched():
+                given = [Looped(f, settings, self.watch) for f in (self.op._function, self.op._derivative) if f]
+                self.is_current = self.watch.checker()
+            self.made[key] = given[0] if len(given) == 1 else lambda args: GivenDerivative.apply(*given, *args)
+        return self.made[key]([as_operand(self.op.__name__, x) for x in args])
+
+
 class Elementwise(UserOp[_Traced]):
     """The op that `elementwise` makes. It takes its function's arguments, with tensors in place of numbers."""
 
@@ -180,12 +202,29 @@ class Elementwise(UserOp[_Traced]):
             raise TypeError(f"elementwise expects a function written in Python, but got {function!r}")
         super().__init__(source, lambda: _Traced(self))
         self._function, self._derivative = function, derivative
+        self._loops = UserOp(source, lambda: _Loops(self))
+        self._looping: set[object] = set()  # the settings with which it has proved to be no single expression
 
-    def __call__(self, *args: object, **kwargs: object) -> Tensor:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        if self._looping:
+            bound = bind(inspect.signature(self), args, kwargs)
+            if fingerprint(bound.kwargs) in self._looping:
+                return self._loops.version(bound.args, bound.kwargs)
         formula = self.version.formula
-        if len(args) == formula.plain_count and not kwargs:
-            return formula.call(*args, ())
-        return formula.bind_and_call(*args, **kwargs)
+        try:
+            if len(args) == formula.plain_count and not kwargs:
+                return formula.call(*args, ())
+            return formula.bind_and_call(*args, **kwargs)
+        except NoExpression:
+            if any(isinstance(x, Symbol) for x in args):
+                raise
+            self._looping.add(fingerprint(bind(formula.signature, args, kwargs).kwargs))
+        return self(*args, **kwargs)
+
+    def guard_with(self, facts: Facts, source: Source) -> None:
+        super().guard_with(facts, source)
+        if self._looping:
+            self._loops.guard_with(facts, source)
 
 
 @overload
@@ -199,6 +238,7 @@ def elementwise(
 
     The function may use operators, `if`, and the elementwise functions of numbagrad, `math` and NumPy. Its positional
     arguments are tensors or numbers. Keyword-only ones are settings, for each value of which it is compiled anew.
+    With `while`, very many branches or a tuple of results, it runs as a `primitive` does, an element at a time.
 
     Derivatives of every order are derived. If `derivative` is given, it takes the same arguments and returns the
     partial derivative for each positional one, or None; the higher orders are derived from that.

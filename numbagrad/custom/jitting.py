@@ -32,25 +32,38 @@ def _item_of_parts(parts: numba.types.Type, key: numba.types.Type) -> Callable[.
     return None
 
 
-def _overloads_of(function: object) -> list[type[AbstractTemplate]]:
+def overloads_of(function: object) -> list[type[AbstractTemplate]]:
     """The templates that `overload`, `register_jitable` and the like have made for a plain function."""
     context = registry.cpu_target.typing_context
     context.refresh()
     return list(getattr(context._lookup_global(function), "templates", ()))
 
 
+def caller_of(function: Callable[..., object], keywords: Mapping[str, object]) -> types.FunctionType:
+    """A function that calls another with its own arguments and these keywords, and that counts as a user's."""
+    scope = {"__name__": "__main__", "function": function} | {f"_{name}": x for name, x in keywords.items()}
+    caller: types.FunctionType = eval(
+        f"lambda *args: function(*args, {''.join(f'{k}=_{k}, ' for k in keywords)})", scope
+    )
+    caller.__name__ = function.__name__
+    return caller
+
+
 class Jitter(Rebinder):
     """Each function is compiled as the user asked, or with NumPy's division by zero if they did not say."""
 
     arrays_by_place = True
+    home = "__main__"  # Numba imports a function's module to load its code
 
     def __init__(self, watch: Watch, checked: bool) -> None:
         super().__init__(watch)
-        self.checked = checked
+        self.checked, self.is_parallel = checked, False
         self.names: set[str] = set()
+        self.arrays: list[np.ndarray[Any, Any]] = []  # those that the copies read where they lie
 
     def options(self, chosen: Mapping[str, object]) -> dict[str, object]:
         options = {name: value for name, value in chosen.items() if name not in ("nopython", "forceobj")}
+        self.is_parallel |= bool(options.get("parallel"))
         if self.checked:
             options.pop("parallel", None)  # a parallel loop loses its exceptions
             options["boundscheck"] = True
@@ -59,14 +72,14 @@ class Jitter(Rebinder):
     def main(self, function: object) -> registry.CPUDispatcher:
         """A dispatcher, even for a function that only Numba's own code can call."""
         copy = self(function)
-        return copy if isinstance(copy, registry.CPUDispatcher) else self.plain(lambda *args: copy(*args))
+        return copy if isinstance(copy, registry.CPUDispatcher) else self.plain(caller_of(copy, {}))
 
     def plain(self, function: Callable[..., object]) -> Callable[..., object]:
         return numba.njit(function, **self.options({"error_model": "numpy"}))
 
     def copy(self, original: object, function: types.FunctionType) -> object:
         self.names |= reads_of(function.__code__).names
-        templates = _overloads_of(function) if original is function else []
+        templates = overloads_of(function) if original is function else []
         if not all(hasattr(template, "_overload_func") for template in templates):
             return function  # it is typed and lowered by hand
         if any(python_function(template._overload_func) for template in templates):
@@ -89,7 +102,7 @@ class Jitter(Rebinder):
             if declared:
                 signatures.limit(dispatcher, declared)
             return dispatcher
-        for template in _overloads_of(original):
+        for template in overloads_of(original):
             return register_jitable(**self.options(template._jit_options))(copy)
         return self.plain(copy)
 
@@ -97,7 +110,7 @@ class Jitter(Rebinder):
         """Numba runs a function's overloads and not its body, so it is they that are copied."""
         stub = self.copies[id(function)] = types.FunctionType(function.__code__, {}, closure=function.__closure__)
         self.watch.place_of(function)
-        for template in _overloads_of(function):
+        for template in overloads_of(function):
             chooser = _WhileTyping(self)(template._overload_func)
             options = self.options(template._jit_options)
             overload(stub, options, template._strict, prefer_literal=template.prefer_literal)(chooser)
@@ -125,7 +138,9 @@ class Jitter(Rebinder):
 
     def translate(self, value: object) -> object:
         if isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray):  # which Numba refuses
-            return value.view(_Live)
+            self.watch.place_of(value)  # keeps its id from being used again
+            self.arrays.append(self.copies.setdefault(id(value), value.view(_Live)))
+            return self.arrays[-1]
         if isinstance(value, tuple) and hasattr(value, "_make"):
             return value._make(map(self, value))
         if isinstance(value, types.ModuleType) and not _is_known(value):
@@ -143,6 +158,7 @@ class _WhileTyping(Jitter):
 
     def __init__(self, parent: Jitter) -> None:
         super().__init__(parent.watch, parent.checked)
+        self.arrays = parent.arrays
         self.copies = {key: copy for key, copy in parent.copies.items() if isinstance(copy, types.FunctionType)}
 
     def plain(self, function: Callable[..., object]) -> Callable[..., object]:

@@ -55,6 +55,7 @@ class Rebinder:
     """Copies functions and the helpers that they reach. Whatever a copy is given, `watch` holds the original to."""
 
     arrays_by_place, builtins = False, vars(builtins)
+    home: str | None = None  # the module that the copies claim to be of, if not their originals'
 
     def __init__(self, watch: Watch) -> None:
         self.watch = watch
@@ -109,7 +110,7 @@ class Rebinder:
     def copy(self, original: object, function: types.FunctionType) -> Any:
         watch, code = self.watch, function.__code__
         own, cells = watch.place_of(function), tuple([types.CellType() for _ in code.co_freevars])
-        namespace = {"__name__": function.__globals__.get("__name__"), "__builtins__": self.builtins}
+        namespace = {"__name__": self.home or function.__globals__.get("__name__"), "__builtins__": self.builtins}
         copy = types.FunctionType(code, namespace, function.__name__, function.__defaults__, cells)
         copy.__kwdefaults__ = function.__kwdefaults__
         watch.place_of(original)  # keeps its id from being used again

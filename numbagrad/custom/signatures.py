@@ -21,7 +21,7 @@ def declared(function: registry.CPUDispatcher | DUFunc) -> list[Signature]:
     return [result.signature for result in function._dispatcher.overloads.values()] if function._frozen else []
 
 
-def _chosen(name: str, signatures: list[Signature], given: Sequence[types.Type]) -> Signature:
+def chosen(name: str, signatures: list[Signature], given: Sequence[types.Type]) -> Signature:
     """The one that Numba would choose, were the arrays writable: an op's arguments never are."""
     writable = tuple([x.copy(readonly=False) if isinstance(x, types.Array) else x for x in given])
     signature = registry.cpu_target.typing_context.resolve_overload(name, signatures, writable, {})
@@ -36,12 +36,17 @@ def limit(dispatcher: registry.CPUDispatcher, signatures: list[Signature]) -> No
 
     def compile(wanted: Signature | tuple[types.Type, ...]) -> Callable[..., object]:
         given, _ = sigutils.normalize_signature(wanted)
-        signature = _chosen(dispatcher.__name__, signatures, given)
+        signature = chosen(dispatcher.__name__, signatures, given)
         arguments = [x if isinstance(x, types.Array) else kind for x, kind in zip(given, signature.args, strict=True)]
         returned = signature.return_type
         return compile_exactly(tuple(arguments) if isinstance(returned, types.Array) else returned(*arguments))
 
-    dispatcher.compile = compile
+    dispatcher.compile, dispatcher.limits = compile, signatures
+
+
+def limits(dispatcher: registry.CPUDispatcher) -> list[Signature]:
+    """The signatures that `limit` gave it."""
+    return getattr(dispatcher, "limits", [])
 
 
 def _converted(value: object, kind: types.Type) -> object:
@@ -60,7 +65,7 @@ def for_symbols(function: Callable[..., object], original: object) -> Callable[.
     def converting(*args: object, **kwargs: object) -> object:
         given = inspect.signature(function).bind(*args, **kwargs).args
         kinds = [numba_type(x.dtype.name) if isinstance(x, Symbol) else numba.typeof(x) for x in given]
-        signature = _chosen(function.__name__, signatures, kinds)
+        signature = chosen(function.__name__, signatures, kinds)
         return _converted(function(*map(_converted, given, signature.args)), signature.return_type)
 
     return converting if signatures else function

@@ -31,6 +31,10 @@ class Untraceable(TypeError):
     """The function does something that no formula can."""
 
 
+class NoExpression(Untraceable):
+    """It does something that a loop of Numba code can."""
+
+
 @define(lambda g, out, x, taken: (expr.where(taken, g, 0), None))
 def _into_branch(x: Expr, taken: Expr) -> Expr:
     """Every branch is computed for every element. This stops the NaN gradients of one that was not taken."""
@@ -65,11 +69,14 @@ class Symbol(Symbolic):
 
     def __float__(self) -> NoReturn:
         raise Untraceable(
-            "an elementwise formula's argument has no one value, so it cannot be a count, an index or the argument of "
-            "this function. Make a setting keyword-only, or write the op with numbagrad.primitive."
+            "an elementwise formula's argument has no one value, so it cannot be the argument of this function. "
+            "Make a setting keyword-only, or write the op with numbagrad.primitive."
         )
 
-    __int__ = __index__ = __float__
+    __int__ = __float__
+
+    def __index__(self) -> NoReturn:
+        raise NoExpression("an argument is a count or an index")
 
     def __getattr__(self, name: str) -> Callable[..., Symbol]:
         if name not in METHODS or name.endswith("_"):
@@ -124,6 +131,8 @@ class _Path:
         if isinstance(x, Symbol):
             return x.value if x.taken is self.taken or not x.value.is_float else _into_branch(x.value, self.taken)
         kind = bool if isinstance(x, np.bool_) else number_type(x)
+        if isinstance(x, tuple):
+            raise NoExpression("there are several results")
         if kind is None:
             hint = ": pass it as an argument" if isinstance(x, Tensor | np.ndarray) else ""
             raise Untraceable(f"an elementwise formula works on numbers, but got {type(x).__name__}{hint}")
@@ -147,10 +156,7 @@ class _Path:
 
 
 def _too_many_paths() -> NoReturn:
-    raise Untraceable(
-        f"there are more than {MAX_PATHS} ways through this formula. A loop whose length depends on the argument "
-        "needs numbagrad.primitive; a long run of conditions can use numbagrad.where."
-    )
+    raise NoExpression(f"there are more than {MAX_PATHS} ways through this formula")
 
 
 def trace(function: Callable[..., object], inputs: Sequence[Expr | None], dtype: dtypes.dtype) -> Expr:

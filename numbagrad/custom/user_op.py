@@ -7,7 +7,11 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+import numpy as np
+
 from numbagrad.core import observer
+from numbagrad.core.plans.primitive import number_type
+from numbagrad.core.tensor import Tensor, from_array
 
 if TYPE_CHECKING:
     from numbagrad.compiler.guards.facts import Facts, Source
@@ -27,6 +31,16 @@ def bind(signature: inspect.Signature, args: tuple[object, ...], kwargs: dict[st
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
     return bound
+
+
+def as_operand(name: str, value: object) -> object:
+    if value is None or isinstance(value, Tensor):
+        return value
+    if isinstance(value, np.ndarray):
+        return from_array(value)
+    if number_type(value) or isinstance(value, np.bool_):
+        return (number_type(value) or bool)(value)
+    raise TypeError(f"{name}(): expected a Tensor, a number or None, but got {type(value).__name__}")
 
 
 Built = TypeVar("Built", bound=Version)

@@ -118,3 +118,13 @@ def is_stateless(value: object) -> bool:
         numpys = (module == "numpy" or isinstance(value, np.ufunc)) and value.__name__ in _EQUIVALENTS
         return numpys or module in _PURE_MODULES
     return False
+
+
+def is_for_tensors(value: object) -> bool:
+    """Whether it is a function that a formula may call, and that Numba does not know."""
+    if isinstance(value, np.ufunc):
+        return getattr(np, value.__name__, None) is not value
+    home = getattr(value, "__module__", "") if is_stateless(value) else type(value).__module__
+    return (
+        callable(value) and str(home).startswith("numbagrad") and not str(home).startswith("numbagrad.custom.reading")
+    )

@@ -252,6 +252,7 @@ def define(derivative: Callable[..., Any]) -> Callable[[Formula], Formula]:
             body = (ON_COMPLEX.get(defined, formula) if args[0].is_complex else formula)(*args)
             return node("define", body.dtype, body, *args, value=derivative)
 
+        vars(defined)["derivative"] = derivative
         return defined
 
     return decorate

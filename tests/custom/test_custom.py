@@ -103,20 +103,12 @@ def test_a_given_derivative_gives_the_higher_orders():
     assert numbagrad.autograd.grad(slope.sum(), x)[0].tolist() == [0, 6]
 
 
-def halving(x):
-    while x > 1:
-        x = x / 2
-    return x
-
-
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        (halving, "ways through"),
         (lambda x: math.gamma(x), "no one value"),
         (lambda x: np.cumsum(x), "cumsum cannot be used"),
         (lambda x: x * numbagrad.ones(2), "pass it as an argument"),
-        (lambda x: (x, x), "got tuple"),
     ],
 )
 def test_what_no_formula_can_do(formula, message):
@@ -172,9 +164,7 @@ def test_several_results_and_strided_arguments():
     assert (picked.item(), length.item()) == (3 * x[2].item(), 3)
     assert x.grad.tolist() == [0, 0, 3, 0, 0, 0]
     assert numbagrad.autograd.gradcheck(pick, (x, where))
-    (grad,) = numbagrad.autograd.grad(pick(x, where)[0], x, create_graph=True)
-    with pytest.raises(NotImplementedError, match=r"@pick_backward\.backward"):
-        grad.sum().backward()
+    assert numbagrad.autograd.gradgradcheck(pick, (x, where))  # derived from the code of the backward function
 
 
 def test_errors_reach_the_caller():

@@ -14,10 +14,10 @@ class _Unoptimised(CodeLibrary):  # type: ignore[misc]
     def __init__(self, codegen: Any, name: str) -> None:
         super().__init__(codegen, name)
         self.modules: list[str] = []
-        self.callees: list[CodeLibrary] = []
+        self._linking_libraries: list[CodeLibrary] = []
 
     def add_linking_library(self, library: CodeLibrary) -> None:
-        self.callees.append(library)
+        self._linking_libraries.append(library)
 
     def add_ir_module(self, module: Any) -> None:
         self.modules.append(str(module))
@@ -53,5 +53,5 @@ def modules_of(library: CodeLibrary) -> list[str]:
         library = waiting.pop()
         if library not in found:
             found[library] = library.get_llvm_str()
-            waiting += getattr(library, "callees", ())
+            waiting += () if library._finalized else library._linking_libraries  # a finished one has them in it
     return list(found.values())

@@ -87,21 +87,45 @@ def _announce() -> None:
         print(f"numbagrad: compiling kernels; {outlook}", file=sys.stderr)
 
 
-def cached(description: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` returns. `description` must cover all that it depends on."""
-    global builds
+def stored(description: str) -> bytes | None:
+    """What is on disk under a description, which must cover all that it depends on."""
+    return cache.read(_key(description))
+
+
+def store(description: str, payload: bytes) -> None:
     key = _key(description)
+    if sources.unchanged():
+        cache.write(key, payload)
+
+
+@contextlib.contextmanager
+def building() -> Iterator[None]:
+    """Compile one piece of code in this block."""
+    global builds
+    with _lock, _at_full_speed(), _in_usual_float_modes():
+        if not builds:
+            _announce()
+        builds += 1
+        yield
+
+
+def cached(description: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` returns, from the disk if it is there."""
     with _lock:
-        payload = cache.read(key)
-        if payload is None:
-            if not builds:
-                _announce()
-            builds += 1
-            with _at_full_speed(), _in_usual_float_modes():
+        if (payload := stored(description)) is None:
+            with building():
                 payload = build()
-            if sources.unchanged():
-                cache.write(key, payload)
+            store(description, payload)
         return payload
+
+
+def loaded(code: bytes, symbol: str) -> int:
+    """Load an object file for good, and give the address of a function in it."""
+    with _lock:
+        _engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine.finalize_object()
+        address: int = _engine.get_function_address(symbol)
+        return address
 
 
 def address_of(description: str, build: Callable[[], Sequence[str]], transform_loops: bool = False) -> int:
@@ -110,9 +134,7 @@ def address_of(description: str, build: Callable[[], Sequence[str]], transform_l
         if description not in _addresses:
             symbol = "numbagrad_" + _key(description)
             code = cached(description, lambda: _compile(toolchain.link(build(), symbol, transform_loops)))
-            _engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            _engine.finalize_object()
-            _addresses[description] = _engine.get_function_address(symbol)
+            _addresses[description] = loaded(code, symbol)
         return _addresses[description]
 
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 import llvmlite.binding as llvm
+from llvmlite import ir
 
 from numbagrad.runtime import host
 
@@ -19,6 +20,13 @@ def new_machine() -> llvm.TargetMachine:
 
 
 _machine = functools.cache(new_machine)
+
+
+def new_module() -> ir.Module:
+    """An empty module that can be linked with Numba's."""
+    module = ir.Module()
+    module.triple, module.data_layout = host.TRIPLE, str(_machine().target_data)
+    return module
 
 
 def _linked(sources: Sequence[str], symbol: str) -> llvm.ModuleRef:

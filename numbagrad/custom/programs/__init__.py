@@ -1,0 +1,1 @@
+"""Programs of loops, branches, loads and stores: their derivatives, and their machine code."""

@@ -1,0 +1,163 @@
+"""Sums, extremes and products of arrays."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbagrad.custom.programs import build
+from numbagrad.custom.programs.build import ZERO, Value, cast, constant, where
+from numbagrad.custom.programs.code import Unsupported
+from numbagrad.custom.reading import arrays, creation, elementwise, indexing
+from numbagrad.custom.reading.arrays import array, elements
+from numbagrad.custom.reading.table import implements
+from numbagrad.custom.reading.values import Array, Extents, Lazy, List, dtype_of, size_of
+
+
+def _widened(dtype: str) -> str:
+    return dtype if "float" in dtype else "uint64" if dtype.startswith("u") else "int64"
+
+
+def _added(a: Value, b: Value) -> Value:
+    """A sum's terms may come in any order, so that it can be vectorised."""
+    with build.loosely():
+        return a + b
+
+
+def _folded(x: arrays.Elements, first: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    return arrays.over(x.shape, [first], lambda at, total: [combine(total, cast(x.element(at), first.dtype))])[0]
+
+
+@implements(np.sum, "sum")
+def total(a: object, axis: object = None, dtype: object = None) -> Any:
+    x = elements(a)
+    kind = _widened(x.dtype) if dtype is None else dtype_of(dtype)
+    if axis is None or len(x.shape) == 1:
+        return _folded(x, constant(0, kind), _added)
+    along = creation.axis_of(axis, len(x.shape))
+    shape = x.shape[:along] + x.shape[along + 1 :]
+    if along == len(shape):
+        return arrays.copied(
+            Lazy(kind, shape, lambda at: total(Lazy(x.dtype, x.shape[-1:], lambda i: x.element([*at, *i])), None, kind))
+        )
+    result = creation.zeros(shape, kind)
+
+    def step(at: Extents) -> None:
+        position = result.position(at[:along] + at[along + 1 :])
+        build.store(result.handle, position, build.load(result.handle, position) + cast(x.element(at), kind))
+
+    arrays.over(x.shape, [], step)
+    return result
+
+
+@implements(sum)
+def _sum(parts: Any, start: object = ZERO) -> Any:
+    if isinstance(parts, tuple):
+        return functools.reduce(functools.partial(elementwise.apply, operator.add), parts, start)
+    return elementwise.apply(operator.add, start, total(parts, 0))
+
+
+@implements(np.prod, "prod")
+def _product(a: object) -> Value:
+    return _folded(elements(a), constant(1, _widened(elements(a).dtype)), operator.mul)
+
+
+@implements(np.mean, "mean")
+def _mean(a: object) -> Value:
+    x = elements(a)
+    dtype = x.dtype if "float" in x.dtype else "float64"
+    return cast(cast(total(x, None, dtype), "float64") / cast(size_of(x.shape), "float64"), dtype)
+
+
+@implements(np.var, "var")
+def _variance(a: object) -> Value:
+    x = array(a)
+    mean = _mean(x)
+    return _mean(arrays.mapped(lambda parts: (off := cast(parts[0], mean.dtype) - mean) * off, mean.dtype, [x]))
+
+
+implements(np.std, "std")(lambda a: build.apply("sqrt", _variance(a)))
+implements(np.any, "any")(lambda a: _folded(elements(a), build.FALSE, operator.or_))
+implements(np.all, "all")(lambda a: _folded(elements(a), build.TRUE, operator.and_))
+implements(np.trace)(lambda a: total(creation.diagonal(array(a))))
+
+
+def _extreme(beats: Callable[[Value, Value], Value], a: object) -> Value:
+    """The search has no derivative, and keeps nothing for one: the element that it finds is loaded afterwards."""
+    x = array(a)
+    build.fail_if(size_of(x.shape).eq(0), ValueError, "a zero-size array has no maximum or minimum")
+
+    def step(at: Extents, best: Value, position: Value) -> list[Value]:
+        value = x.element(at)
+        is_better = beats(value, best) | value.ne(value)
+        return [where(is_better, value, best), where(is_better, x.position(at), position)]
+
+    return build.load(x.handle, arrays.over(x.shape, [build.load(x.handle, x.offset), x.offset], step)[1])
+
+
+highest = implements(np.max, np.amax, "max")(functools.partial(_extreme, operator.gt))
+lowest = implements(np.min, np.amin, "min")(functools.partial(_extreme, operator.lt))
+implements(max)(
+    lambda *x: highest(*x) if isinstance(x[0], Array | Lazy | List) and len(x) == 1 else elementwise.larger(*x)
+)
+implements(min)(
+    lambda *x: lowest(*x) if isinstance(x[0], Array | Lazy | List) and len(x) == 1 else elementwise.smaller(*x)
+)
+
+
+def _running(first: int, combine: Callable[[Value, Value], Value], a: object) -> Array:
+    x = elements(a)
+    result = arrays.allocated(x.shape, _widened(x.dtype))
+
+    def step(at: Extents, so_far: Value) -> list[Value]:
+        build.store(result.handle, result.position(at), so_far := combine(so_far, cast(x.element(at), so_far.dtype)))
+        return [so_far]
+
+    arrays.over(x.shape, [constant(first, result.dtype)], step)
+    return creation.ravel(result)
+
+
+implements(np.cumsum, "cumsum")(functools.partial(_running, 0, operator.add))
+implements(np.cumprod, "cumprod")(functools.partial(_running, 1, operator.mul))
+
+
+@implements(np.diff)
+def _differences(a: object) -> Any:
+    x = array(a)
+    later, earlier = (indexing.get(x, (..., part)) for part in (slice(build.ONE, None), slice(constant(-1))))
+    return elementwise.apply(operator.sub, later, earlier)
+
+
+@implements(np.outer)
+def _outer(a: object, b: object) -> Any:
+    return elementwise.apply(operator.mul, indexing.get(creation.ravel(a), (slice(None), None)), creation.ravel(b))
+
+
+@implements(np.linalg.norm)
+def _norm(a: object) -> Value:
+    x = elements(a)
+    squares = total(arrays.mapped(lambda parts: parts[0] * parts[0], x.dtype, [x]))
+    # As for tensors, the gradient at zero is zero.
+    return where(squares.eq(0), 0, build.apply("sqrt", squares))
+
+
+@implements(np.dot, np.vdot, operator.matmul, "dot")
+def dot(a: object, b: object) -> Any:
+    x, y = array(a), array(b)
+    if x.dtype != y.dtype or not (0 < len(x.shape) <= 2 and 0 < len(y.shape) <= 2):
+        raise Unsupported("a product needs vectors or matrices of one dtype")
+    arrays.require_same(x.shape[-1:], y.shape[:1], "incompatible array sizes for np.dot(a, b)")
+    rows, count = len(x.shape) - 1, x.shape[-1]
+
+    def term(at: Sequence[Value], k: Value) -> Value:
+        with build.loosely():
+            return x.element([*at[:rows], k]) * y.element([k, *at[rows:]])
+
+    # The innermost loop is the one along which memory is contiguous.
+    if len(y.shape) == 2 and y.layout != "F":
+        return total(Lazy(x.dtype, (*x.shape, y.shape[1]), lambda at: term([*at[:rows], at[-1]], at[rows])), rows)
+    if len(y.shape) == 1 and x.layout == "F" and rows:
+        return total(Lazy(x.dtype, (count, x.shape[0]), lambda at: term(at[1:], at[0])), 0)
+    return total(Lazy(x.dtype, (*x.shape[:-1], *y.shape[1:], count), lambda at: term(at[:-1], at[-1])), -1)

@@ -1,0 +1,36 @@
+"""Routines as machine code, and the exceptions that their statuses stand for."""
+
+import ctypes
+import pickle
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from numbagrad.custom import machine
+
+if TYPE_CHECKING:
+    from numbagrad.custom.programs.code import Block
+
+ERROR_BITS = 12  # of a status. The rest are the address of Numba's record of the exception, if it was Numba that raised
+
+
+class Routine:
+    """`write` gives a routine and some plain `facts` about it. It is not called if the code is in a cache."""
+
+    def __init__(self, description: str | None, write: Callable[[], tuple["Block", Any]]) -> None:
+        def build() -> machine.Module:
+            from numbagrad.custom.programs.emit import Emission
+
+            routine, facts = write()
+            emission = Emission(routine)
+            return machine.Module(emission.module, emission.libraries, (emission.errors, facts))
+
+        self.address, (self.errors, self.facts) = machine.load(description, build)
+
+    def error(self, status: int) -> BaseException:
+        record, number = divmod(status, 1 << ERROR_BITS)
+        kind, args = self.errors[number - 1]
+        if record and not ctypes.c_int32.from_address(record + 32).value:  # or else it was built as the code ran
+            pickled = ctypes.c_void_p.from_address(record).value or 0, ctypes.c_int32.from_address(record + 8).value
+            kind, args, _ = pickle.loads(ctypes.string_at(*pickled))
+        error: BaseException = kind(*args or ())
+        return error
