@@ -324,3 +324,131 @@ def particles_in_cells(rng, count=20000, steps=10):
         return total
 
     return field_energy, (rng.random(count) * 64, rng.normal(size=count), 64, steps)
+
+
+@program
+def network(rng, batch=256, width=256):
+    @njit
+    def loss(weights, x, wanted):
+        for layer in weights:
+            x = np.maximum(x @ layer, 0)
+        return np.mean((x - wanted) ** 2)
+
+    return loss, (rng.normal(size=(3, width, width)) / 12, rng.normal(size=(batch, width)), rng.random((batch, width)))
+
+
+@program
+def gaussian_process(rng, points=300):
+    @njit
+    def evidence(p, x, y):
+        covariance = p[0] * np.exp(-((x.reshape(-1, 1) - x) ** 2) / p[1]) + p[2] * np.eye(len(x))
+        return y @ np.linalg.solve(covariance, y) + 2 * np.log(np.diag(np.linalg.cholesky(covariance))).sum()
+
+    return evidence, (np.array([1.0, 0.5, 0.1]), rng.normal(size=points), rng.normal(size=points))
+
+
+@program
+def regression(rng, rows=5000, columns=200):
+    @njit
+    def loss(w, x, y):
+        return np.sum(np.log1p(np.exp(-y * (x @ w)))) + w @ w
+
+    return loss, (rng.normal(size=columns) / 14, rng.normal(size=(rows, columns)), np.sign(rng.normal(size=rows)))
+
+
+@program
+def blur(rng, size=256):
+    @njit(parallel=True, fastmath=True)
+    def error(image, kernel, wanted):
+        total = 0.0
+        for i in prange(len(wanted)):
+            for j in range(wanted.shape[1]):
+                value = 0.0
+                for a in range(5):
+                    for b in range(5):
+                        value += kernel[a, b] * image[i + a, j + b]
+                total += (value - wanted[i, j]) ** 2
+        return total
+
+    return error, (rng.random((size + 4, size + 4)), rng.random((5, 5)), rng.random((size, size)))
+
+
+@program
+def binomial_tree(rng, depth=2000):
+    @njit(fastmath=True)
+    def american_put(market, strike, depth):
+        spot, rate, volatility = market
+        up, growth = math.exp(volatility / math.sqrt(depth)), math.exp(rate / depth)
+        chance = (growth - 1 / up) / (up - 1 / up)
+        prices = spot * up ** (2.0 * np.arange(depth + 1) - depth)
+        values = np.maximum(strike - prices, 0)
+        for level in range(depth, 0, -1):
+            for i in range(level):
+                prices[i] *= up
+                values[i] = max((chance * values[i + 1] + (1 - chance) * values[i]) / growth, strike - prices[i])
+        return values[0]
+
+    return american_put, (np.array([100.0, 0.05, 0.2]), 103.0, depth)
+
+
+@program
+def reaction(rng, size=96, steps=200):
+    @njit
+    def bend(u):
+        return u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+
+    @njit
+    def pattern(p, first, steps):
+        u, v = 1 - first, first.copy()
+        for _ in range(steps):
+            made = u[1:-1, 1:-1] * v[1:-1, 1:-1] ** 2
+            u[1:-1, 1:-1] += p[0] * bend(u) - made + p[2] * (1 - u[1:-1, 1:-1])
+            v[1:-1, 1:-1] += p[1] * bend(v) + made - (p[2] + p[3]) * v[1:-1, 1:-1]
+        return v.mean()
+
+    return pattern, (np.array([0.16, 0.08, 0.035, 0.06]), rng.random((size, size)) / 2, steps)
+
+
+@program
+def relaxation(rng, size=24):
+    @njit(fastmath=True)
+    def potential(conduction, sweeps):
+        n = len(conduction)
+        old, new = np.zeros((n, n, n)), np.zeros((n, n, n))
+        for _ in range(sweeps):
+            for i in range(1, n - 1):
+                for j in range(1, n - 1):
+                    for k in range(1, n - 1):
+                        around = old[i - 1, j, k] + old[i + 1, j, k] + old[i, j - 1, k] + old[i, j + 1, k]
+                        new[i, j, k] = (1 + conduction[i, j, k] * (around + old[i, j, k - 1] + old[i, j, k + 1])) / 6
+            old, new = new, old
+        return old.sum()
+
+    return potential, (rng.random((size,) * 3), 400)
+
+
+@program
+def knapsack(rng, items=200, room=5000):
+    @njit
+    def best(worth, weights, room):
+        table = np.zeros((len(worth) + 1, room + 1))
+        for i in range(len(worth)):
+            for w in range(room + 1):
+                table[i + 1, w] = table[i, w]
+                if w >= weights[i]:
+                    table[i + 1, w] = max(table[i, w], table[i, w - weights[i]] + worth[i])
+        return table[-1, -1]
+
+    return best, (rng.random(items), rng.integers(1, 100, items), room)
+
+
+@program
+def rosenbrock(rng, size=1000):
+    @njit(fastmath=True)
+    def valley(x):
+        total = 0.0
+        for i in range(len(x) - 1):
+            total += 100 * (x[i + 1] - x[i] ** 2) ** 2 + (1 - x[i]) ** 2
+        return total
+
+    return valley, (rng.random(size),)

@@ -22,6 +22,7 @@ from numbagrad.core.tensor import Tensor
 from numbagrad.custom.running import Routine
 from numbagrad.custom.source import Source
 from numbagrad.custom.steps import RoutineStep, in_memory
+from numbagrad.custom.user_op import width_of
 
 if TYPE_CHECKING:
     from numbagrad.custom.programs.build import Value
@@ -64,7 +65,7 @@ class Program:
         )
         self.running.forward, self.pulling.forward = self._push_run, self._push_pull
         self.with_tangents = functools.cache(self._with_tangents)
-        self.routine = functools.cache(self._routine)
+        self.routines = functools.cache(self._routine)
 
     def _with_tangents(self, varied: Positions) -> Program:
         def read() -> Block:
@@ -79,17 +80,23 @@ class Program:
         before = sum(1 + count for count in self.axes[:operand] if count is not None)
         return before + (len(self.source.arrays) + operand - len(self.axes) if operand >= len(self.axes) else 0)
 
-    def _routine(self, shown: Positions, seeded: Positions | None = None, wanted: Positions = ()) -> Routine:
+    def routine(
+        self, operands: Sequence[Operand], shown: Positions, seeded: Positions = (), wanted: Positions = ()
+    ) -> Routine:
+        widths = [width_of(x.shape) if isinstance(x, Ref) else 0 for x in operands[: len(self.axes)]]
+        return self.routines(tuple(widths), shown, seeded, wanted)
+
+    def _routine(self, widths: Positions, shown: Positions, seeded: Positions, wanted: Positions) -> Routine:
         """With `wanted` and no `seeded`, the first result's gradient is 1. The facts are its memory's dtypes."""
 
         def write() -> tuple[Block, list[str]]:
-            from numbagrad.custom.programs import build, routines
-            from numbagrad.custom.programs.rewriting import simplified
+            from numbagrad.custom.programs import build, rewriting, routines
 
-            program = simplified(self.read())  # a copy, as it is about to be changed
+            known = {self.parameter(i) + (self.axes[i] or 0): width for i, width in enumerate(widths) if width}
+            program = rewriting.with_constants(self.read(), known)
             state = program.params[self.parameter(len(self.axes))] if self.source.may_draw else None
             outputs, inputs = [program.yields[i] for i in shown], [program.params[self.parameter(i)] for i in wanted]
-            seeds: dict[int, Value] = {i: build.Value("*" + program.yields[i].element) for i in seeded or ()}
+            seeds: dict[int, Value] = {i: build.Value("*" + program.yields[i].element) for i in seeded}
             if wanted:
                 routine = routines.gradient(
                     program, outputs, seeds or {0: build.constant(1, program.yields[0].dtype)}, inputs, state
@@ -98,7 +105,7 @@ class Program:
                 routine = routines.plain(program, outputs, state)
             return routine, [x.element for x in (*seeds.values(), *outputs, *inputs)]
 
-        return Routine(self.source.describe(self.facts, shown, seeded, wanted), write)
+        return Routine(self.source.describe(self.facts, widths, shown, seeded, wanted), write)
 
     def _step(
         self, plan: Plan, routine: Routine, operands: Sequence[Operand], seeds: int, outputs: Layouts
@@ -120,7 +127,7 @@ class Program:
     def _plan_run(self, plan: Plan, *args: Any) -> list[Ref]:
         *operands, results, shown = args
         plan.derive(functools.partial(self._pull_run, results, shown), *operands)
-        return self._step(plan, self.routine(shown), operands, 0, tuple([results[i] for i in shown]))
+        return self._step(plan, self.routine(operands, shown), operands, 0, tuple([results[i] for i in shown]))
 
     def _pull_run(self, results: Layouts, shown: Positions, needs: Needs, grad: Any, *operands: object) -> Gradients:
         seeds = present(_listed(grad), [i for i in shown if results[i].dtype.is_inexact])
@@ -150,7 +157,9 @@ class Program:
     def _plan_pull(self, plan: Plan, *args: Any) -> list[Ref]:
         *operands, results, seeded, wanted = args
         plan.derive(functools.partial(self._pull_pull, results, seeded, wanted), *operands)
-        return self._step(plan, self.routine((), seeded, wanted), operands, len(seeded), _like(operands, wanted))
+        return self._step(
+            plan, self.routine(operands, (), seeded, wanted), operands, len(seeded), _like(operands, wanted)
+        )
 
     def _pull_pull(
         self, results: Layouts, seeded: Positions, wanted: Positions, needs: Needs, grad: Any, *saved: Any
@@ -178,7 +187,9 @@ class Program:
     def plan_slopes(self, plan: Plan, *args: Any) -> list[Ref]:
         """The value of a program whose one result is a float, and its gradients, in one run."""
         *operands, result, wanted = args
-        return self._step(plan, self.routine((0,), None, wanted), operands, 0, (result, *_like(operands, wanted)))
+        return self._step(
+            plan, self.routine(operands, (0,), (), wanted), operands, 0, (result, *_like(operands, wanted))
+        )
 
 
 def _like(operands: Sequence[Any], positions: Positions) -> Layouts:

@@ -16,6 +16,7 @@ from numba.extending import overload, register_jitable
 
 from numbagrad.custom.running import ERROR_BITS, Routine
 from numbagrad.custom.source import Source, type_text
+from numbagrad.custom.user_op import width_of
 
 if TYPE_CHECKING:
     from numbagrad.custom.programs.code import Block
@@ -38,7 +39,11 @@ def _dtype(kind: types.Type) -> str:
 
 
 class Gradient:
-    def __init__(self, source: Source, kinds: Sequence[types.Type], argnums: int | tuple[int, ...]) -> None:
+    """`args` are those of a call from Python, whose short rows it is then made for."""
+
+    def __init__(
+        self, source: Source, kinds: Sequence[types.Type], argnums: int | tuple[int, ...], args: Sequence[object]
+    ) -> None:
         self.source, self.kinds, self.argnums = source, kinds, argnums
         self.leaves = [leaf for i, kind in enumerate(kinds) for leaf in _leaves(kind, f"args[{i}]")]
         self.wanted: dict[str, types.Type] = {}
@@ -49,15 +54,19 @@ class Gradient:
             if not floats:
                 raise TypeError(f"value_and_grad: argument {i} must be of floats, but its type is {kinds[i]}")
             self.wanted |= floats
-        self.routine = Routine(source.describe("gradient", list(map(type_text, kinds)), [*self.wanted]), self.write)
+        self.widths = [width_of(np.shape(eval(text, {"args": args}))) if args else 0 for _, text in self.leaves]
+        self.routine = Routine(
+            source.describe("gradient", list(map(type_text, kinds)), self.widths, [*self.wanted]), self.write
+        )
 
     def write(self) -> tuple["Block", tuple[str, list[str]]]:
-        from numbagrad.custom.programs import analysis, build, routines
+        from numbagrad.custom.programs import analysis, build, rewriting, routines
 
-        program = self.source.program(self.kinds)
+        starts = [0, *itertools.accumulate([1 + getattr(kind, "ndim", 0) for kind, _ in self.leaves])]
+        known = {end - 1: width for end, width in zip(starts[1:], self.widths, strict=True) if width}
+        program = rewriting.with_constants(self.source.program(self.kinds), known)
         if len(program.yields) != 1 or not program.yields[0].is_float:
             raise TypeError(f"value_and_grad: {self.source.main.__name__} must return one float")
-        starts = itertools.accumulate([1 + getattr(kind, "ndim", 0) for kind, _ in self.leaves], initial=0)
         inputs = {text: program.params[start] for (_, text), start in zip(self.leaves, starts, strict=False)}
         memory, (value,) = analysis.Memory(program), program.yields
         written = [

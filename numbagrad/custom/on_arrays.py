@@ -12,7 +12,7 @@ import numpy as np
 
 from numbagrad.autograd.checking import is_checked
 from numbagrad.custom.rebinding import python_function
-from numbagrad.custom.user_op import UserOp, Version, bind
+from numbagrad.custom.user_op import UserOp, Version, bind, width_of
 from numbagrad.custom.watch import Watch
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _SETTINGS = str, enum.Enum  # for each of which the function is compiled anew
 def _key(x: Any) -> object:
     """Equal for values of one Numba type, and quicker to find."""
     if isinstance(x, np.ndarray):
-        return x.dtype, x.ndim, x.flags.writeable, type(x)
+        return x.dtype, x.ndim, width_of(x.shape), x.flags.writeable, type(x)
     if isinstance(x, tuple):
         return type(x), *map(_key, x)
     return (type(x), x) if isinstance(x, _SETTINGS) else type(x)
@@ -41,13 +41,13 @@ class _Gradients(Version):
         self.is_current = watch.checker()
         self.calls: dict[object, Callable[..., Any]] = {}
 
-    def gradient_for(self, kinds: Sequence[Any], checked: bool = False) -> Gradient:
-        return self.gradients.Gradient(self.sources[checked], kinds, self.argnums)
+    def gradient_for(self, kinds: Sequence[Any], checked: bool = False, args: Sequence[object] = ()) -> Gradient:
+        return self.gradients.Gradient(self.sources[checked], kinds, self.argnums, args)
 
     def __call__(self, args: tuple[object, ...]) -> Any:
         key = is_checked(), *map(_key, args)
         if key not in self.calls:
-            self.calls[key] = self.gradient_for(self.gradients.types_of(args), is_checked()).in_python
+            self.calls[key] = self.gradient_for(self.gradients.types_of(args), is_checked(), args).in_python
         return self.calls[key](*args)
 
     @functools.cached_property

@@ -26,6 +26,14 @@ class Version:
     reusable = True  # whether `is_current` is enough to tell that an earlier state has come back
 
 
+def width_of(shape: tuple[int, ...]) -> int:
+    """The length of an array's rows if they are as short as coordinates, or else 0.
+
+    Derivatives are compiled for each such length, since a loop over the rows can be vectorised only if it is known.
+    """
+    return shape[-1] if len(shape) > 1 and shape[-1] <= 4 else 0
+
+
 def bind(signature: inspect.Signature, args: tuple[object, ...], kwargs: dict[str, object]) -> inspect.BoundArguments:
     """A call's arguments by parameter, with the defaults filled in."""
     bound = signature.bind(*args, **kwargs)

@@ -41,6 +41,9 @@ class Sweep:
                 (self.branch if op.name == "if" else self.loop)(op)
             elif op.name in ("store", "add_to"):
                 self.store(op)
+            elif op.name == "foreign" and op.info.rules and (y := op.results[0]) in self.active:
+                shadows = {i: shadow(x) for i, x in enumerate(op.args) if x in self.active}
+                op.info.rules.add_gradients(op.args, op.results, shadow(y) if y.is_handle else self.total(y), shadows)
             for result in op.results if not op.blocks else ():
                 if result in self.adjoints:
                     self.definition(op, self.adjoints[result])

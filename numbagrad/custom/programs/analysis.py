@@ -121,7 +121,7 @@ class Activity:
                 backward[region(target)].append(region(source))
         self.active = _reached(map(region, inputs), forward) & _reached(map(region, outputs), backward)
         for op in walk(program.ops):
-            if op.name == "foreign" and any(a in self and b in self for a, b in _flows(op)):
+            if op.name == "foreign" and not op.info.rules and any(a in self and b in self for a, b in _flows(op)):
                 raise op.info.reason
 
     def __contains__(self, value: Value) -> bool:

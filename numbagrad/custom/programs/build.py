@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from numbagrad.custom.programs.code import Block, Op
+from numbagrad.custom.programs.code import Block, Op, Trips
 from numbagrad.ir import expr
 from numbagrad.ir.expr import Expr
 
@@ -175,7 +175,7 @@ def formula(expression: Expr, args: Sequence[Value]) -> Value:
     """The value of an expression whose variables are the arguments."""
     if (folded := _folded(expression.op, expression.dtype, *args)) is not None:
         return folded
-    loose = writer().loose and expression.is_float and expression.op in ("add", "sub", "mul", "neg")
+    loose = writer().loose and expression.is_float and expression.op in ("add", "sub", "mul", "div", "neg")
     result = pure("formula", args, expression.dtype, expression, loose)
     if expression.dtype == "int64":
         result.low = max(result.low, _bound(expression.op, *args))
@@ -378,14 +378,14 @@ def loop_body(dtypes: Sequence[str] = ()) -> Block:
     return body
 
 
-def close_loop(count: Value, first: Sequence[Value], body: Block, is_users: bool = False) -> list[Value]:
+def close_loop(count: Value, first: Sequence[Value], body: Block, kind: Trips = Trips.LIBRARY) -> list[Value]:
     """Add a loop whose body is written. Gives its trips and last values. Those that never change are not carried."""
     triples = list(zip(first, body.params[1:], body.yields[1:], strict=True))
     carried = [(start, param, after) for start, param, after in triples if after is not param and after is not start]
     moving = {param for _, param, _ in carried}
     body.ops[:0] = [Op("copy", [start], [param]) for start, param, _ in triples if param not in moving]
     body.params[1:], body.yields[1:] = [x[1] for x in carried], [x[2] for x in carried]
-    op = Op("loop", [count, *[x[0] for x in carried]], [], is_users, (body,))
+    op = Op("loop", [count, *[x[0] for x in carried]], [], kind, (body,))
     trips, *last = _append(writer().blocks[-1], op, [x.dtype for x in body.params])
     trips.low, ends = 0, iter(last)
     writer().epoch += 1
@@ -394,12 +394,12 @@ def close_loop(count: Value, first: Sequence[Value], body: Block, is_users: bool
 
 
 def loop_while(
-    count: Value, first: Sequence[Value], step: Callable[..., Sequence[Value]], is_users: bool = False
+    count: Value, first: Sequence[Value], step: Callable[..., Sequence[Value]], kind: Trips = Trips.LIBRARY
 ) -> list[Value]:
     """`step(index, *carried)` gives whether to go on and the next values. `count` is not negative."""
     with inside(loop_body([x.dtype for x in first])) as body:
         body.yields = list(step(*body.params))
-    return close_loop(count, first, body, is_users)
+    return close_loop(count, first, body, kind)
 
 
 def loop(count: Value, first: Sequence[Value], step: Callable[..., Sequence[Value] | None]) -> list[Value]:

@@ -12,7 +12,7 @@ A value is a number, or a handle to a block of memory, whose dtype is its elemen
 | foreign | numbers and handles | numbers and new handles | a `Foreign` |
 | raise | | | the exception's class and arguments |
 | if | condition | what either of its two blocks yields | |
-| loop | count, first values | trips, last values | whether it is the user's own |
+| loop | count, first values | trips, last values | its `Trips` |
 
 A loop's block takes the index and the carried values, and yields whether to go on and their next values. It runs at
 most `count` times. Derivatives add the ops on the arena and the tape that `emit.py` lists.
@@ -21,12 +21,22 @@ most `count` times. Derivatives add the ops on the arena and the tape that `emit
 from __future__ import annotations
 
 import dataclasses
+import enum
 import linecache
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from numbagrad.custom.programs.build import Value
+
+
+class Trips(enum.Enum):
+    """What is known of a loop's trips."""
+
+    USERS = "they are of a loop that the user wrote, which may be very long"
+    LIBRARY = "nothing"
+    INDEPENDENT = "none writes what another accesses"
+    DEPENDENT = "they are not worth trying to vectorise"
 
 
 class Place(NamedTuple):
@@ -51,13 +61,24 @@ class Unsupported(NotImplementedError):
         return f"cannot differentiate this line: {self.reason}\n  {where}"
 
 
+class Rules(Protocol):
+    """The derivatives of a foreign op's first result. The mappings are from positions among its arguments."""
+
+    def tangent(self, args: Sequence[Value], results: Sequence[Value], tangents: Mapping[int, Value]) -> Value: ...
+
+    def add_gradients(
+        self, args: Sequence[Value], results: Sequence[Value], gradient: Value, shadows: Mapping[int, Value]
+    ) -> None: ...
+
+
 class Foreign(NamedTuple):
-    """A call that is left to Numba, and so has no derivative. `reason` says why it could not be followed."""
+    """A call that is left to Numba. It has no derivative, for this `reason`, unless it has `rules`."""
 
     function: Any  # a Numba dispatcher
     signature: Any
     writes: bool
     reason: Unsupported
+    rules: Rules | None  # one that has them does nothing but compute its result
 
 
 @dataclasses.dataclass(eq=False, slots=True)

@@ -14,11 +14,11 @@ from numbagrad.codegen.vectors import IR
 from numbagrad.custom import generators, machine
 from numbagrad.custom.programs import foreign
 from numbagrad.custom.programs.build import Value
-from numbagrad.custom.programs.code import Block, Op
+from numbagrad.custom.programs.code import Block, Op, Trips
 from numbagrad.custom.running import ERROR_BITS
 from numbagrad.ir.expr import BITS, variable
 from numbagrad.runtime.jit import toolchain
-from numbagrad.runtime.jit.dialect import I8, I64
+from numbagrad.runtime.jit.dialect import I8, I32, I64
 from numbagrad.runtime.native.arena import ARENA, BLOCK
 
 Error = tuple[type[BaseException], tuple[object, ...]]
@@ -33,6 +33,16 @@ def _type(dtype: str) -> Any:
 
 def _bytes(dtype: str) -> int:
     return BITS.get(dtype, 64) // 8
+
+
+class _Distinct(ir.MDValue):  # type: ignore[misc]
+    """Metadata that is known by its identity, for which llvmlite has no class."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+    def descr(self, buf: list[str]) -> None:
+        buf.append("distinct ")
+        super().descr(buf)
 
 
 class Emission:
@@ -191,15 +201,35 @@ class Emission:
         end = [builder.add(phis[0], I64(1), flags=["nsw", "nuw"]), *last], builder.block
         for phi, value in zip(phis, end[0], strict=True):
             phi.add_incoming(value, builder.block)
-        builder.cbranch(builder.and_(go_on, builder.icmp_signed("<", end[0][0], count)), top, after)
+        back = builder.cbranch(builder.and_(go_on, builder.icmp_signed("<", end[0][0], count)), top, after)
+        self._advise(back, op, builder.function.blocks[builder.function.blocks.index(top) :])
         builder.position_at_end(after)
         return self._phis(op.results, [start, end])
+
+    def _distinct(self, operands: Sequence[IR], is_loop: bool) -> IR:
+        node = _Distinct(self.module, operands, name=str(len(self.module.metadata)))
+        node.operands = (node, *operands) if is_loop else ()
+        return node
+
+    def _advise(self, back: IR, op: Op, blocks: Sequence[IR]) -> None:
+        """Copies of a loop's body take long to compile, and pay only where they split a sum."""
+        add = self.module.add_metadata
+        advice = [["llvm.loop.unroll.runtime.disable"]]
+        if len(op.results) == 1:
+            advice.append(["llvm.loop.interleave.count", I32(1)])
+        if op.info is Trips.DEPENDENT:
+            advice.append(["llvm.loop.disable_nonforced"])
+        if op.info is Trips.INDEPENDENT:
+            advice.append(["llvm.loop.parallel_accesses", group := self._distinct([], is_loop=False)])
+            for access in (x for block in blocks for x in block.instructions if x.opname in ("load", "store")):
+                access.set_metadata("llvm.access.group", group)
+        back.set_metadata("llvm.loop", self._distinct(list(map(add, advice)), is_loop=True))
 
     def _formula(self, op: Op, *args: IR) -> IR:
         inputs = {variable(i, x.dtype): value for i, (x, value) in enumerate(zip(op.args, args, strict=True))}
         (value,) = self.formulas.evaluate([op.info], inputs)
         if op.loose:
-            value.flags += _LOOSE if op.info.op in ("add", "sub") else _LOOSE[:1]
+            value.flags += _LOOSE if op.info.op in ("add", "sub") else ("contract", "arcp")
         if isinstance(value, ir.CallInstr) and not value.callee.name.startswith("llvm."):
             value.callee.attributes |= {"readnone", "nounwind"}  # nothing reads errno
         return value

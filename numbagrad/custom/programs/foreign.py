@@ -84,7 +84,13 @@ def call_helper(builder: Any, function: Any, kinds: tuple[types.Type, ...], args
     function.compile(kinds)
     compiled = function.overloads[kinds]
     CONTEXT.add_linking_libs([compiled.library])
-    return CONTEXT.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, args)
+    block = builder.block
+    outcome = CONTEXT.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, args)
+    if any(isinstance(kind, types.Array) for kind in kinds):  # so the call is little beside its work
+        for x in block.instructions:
+            if x.opname == "call" and getattr(x.callee, "name", "") == compiled.fndesc.mangled_name:
+                x.attributes.add("noinline")
+    return outcome
 
 
 def collecting(libraries: list[Any]) -> AbstractContextManager[None]:

@@ -1,11 +1,13 @@
 """Copying a program, which simplifies it, and taking out what nothing needs."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 from numbagrad.custom.programs import build
 from numbagrad.custom.programs.build import Value
 from numbagrad.custom.programs.code import Block, Op, sources
 
+UNROLLED_TRIPS, UNROLLED_OPS = 8, 300
 _PURE = {"shadow", "size", "hidden", "differ"}
 _HARMLESS = _PURE | {"formula", "copy", "load", "allocate", "get", "peek", "if", "loop"}
 
@@ -13,7 +15,8 @@ _HARMLESS = _PURE | {"formula", "copy", "load", "allocate", "get", "peek", "if",
 class Copier:
     """Writes each op again. A value may be defined twice, and then means its latest definition in scope."""
 
-    def __init__(self) -> None:
+    def __init__(self, unrolls: bool = False) -> None:
+        self.unrolls = unrolls
         self.values: dict[Value, list[Value]] = {}
 
     def __getitem__(self, x: Value) -> Value:
@@ -41,13 +44,20 @@ class Copier:
             arms = lambda: self.block(then, op.results), lambda: self.block(otherwise, op.results)
             self.bind(op.results, build.branch(self[op.args[0]], *arms))
         elif op.name == "loop":
-            (body,) = op.blocks
-            count, *first = self.parts(op.args, body.params)
-            results = build.loop_while(count, first, lambda *params: self.block(body, body.params, params), op.info)
-            self.bind(op.results, results)
+            self.bind(op.results, self.loop(op, *self.parts(op.args, op.blocks[0].params)))
         else:
             with build.loosely(op.loose):
                 self.simple(op)
+
+    def loop(self, op: Op, count: Value, *carried: Value) -> list[Value]:
+        """A short loop is written out. Then the loop around it may be vectorised, and its indices are plain to see."""
+        (body,) = op.blocks
+        is_short = count.constant is not None and count.constant <= UNROLLED_TRIPS and body.yields[0] is build.TRUE
+        if not (self.unrolls and is_short and _written_out(body) * count.constant <= UNROLLED_OPS):
+            return build.loop_while(count, carried, lambda *params: self.block(body, body.params, params), op.info)
+        for trip in range(count.constant):
+            _, *carried = self.block(body, body.params, [build.constant(trip), *carried])  # type: ignore[assignment]
+        return [count, *carried]
 
     def simple(self, op: Op) -> None:
         args = [self[x] for x in op.args]
@@ -67,10 +77,22 @@ class Copier:
         self.values |= {x: [result] for x, result in zip(op.results, results, strict=True)}
 
 
-def simplified(program: Block) -> Block:
+def _written_out(block: Block) -> float:
+    """How many ops it has with no loops left."""
+    loops = [op for op in block.ops if op.name == "loop"]
+    trips = [op.args[0].constant or math.inf for op in loops]
+    arms = [arm for op in block.ops if op.name == "if" for arm in op.blocks]
+    return (
+        len(block.ops)
+        + sum(map(_written_out, arms))
+        + sum(n * _written_out(op.blocks[0]) for n, op in zip(trips, loops, strict=True))
+    )
+
+
+def simplified(program: Block, unrolls: bool = False) -> Block:
     with build.writing() as copy:
         params = [build.parameter(copy, x.dtype, x.low) for x in program.params]
-        copy.yields = Copier().block(program, program.yields, params)
+        copy.yields = Copier(unrolls).block(program, program.yields, params)
     return pruned(copy)
 
 
@@ -84,7 +106,7 @@ def _needs(block: Block, owner: Op | None, needs: dict[object, list[object]], ro
             needs[target].append(source)
         if op.name == "loop":
             needs[op].append(op.blocks[0].yields[0])
-        if op.name not in _HARMLESS:
+        if op.name not in _HARMLESS and not (op.name == "foreign" and op.info.rules):
             roots.append(op)
         for inner in op.blocks:
             _needs(inner, op, needs, roots)
@@ -118,3 +140,10 @@ def _keep(block: Block, live: set[object]) -> None:
             values[:] = [x for x, keep in zip(values, kept, strict=True) if keep]
         for inner in op.blocks:
             _keep(inner, live)
+
+
+def with_constants(program: Block, known: Mapping[int, int]) -> Block:
+    """A copy of a program, with its short loops written out, for when some of its parameters have these values."""
+    params = [Value(x.dtype) if i in known else x for i, x in enumerate(program.params)]
+    fixed = [Op("copy", [build.constant(value)], [program.params[i]]) for i, value in known.items()]
+    return simplified(simplified(Block(params, fixed + program.ops, program.yields)), unrolls=True)

@@ -1,52 +1,79 @@
-"""Loads become additions to memory in the reverse sweep. These rewrites keep those from waiting for each other.
+"""Loads become additions to memory in the reverse sweep. These rewrites let LLVM vectorise the loops that make them.
 
 Additions to an element that a loop does not move from are summed first. Those to neighbouring elements, which a
-stencil makes, are held back for a few trips and made as one. Both let LLVM vectorise the loop.
+stencil makes, are held back for a few trips and made as one. If the trips then have no element in common, they run in
+the order of memory, and LLVM is told so. What cannot be proved is checked before the loop.
 """
 
 import collections
+import dataclasses
 import functools
+import itertools
 import operator
-from typing import NamedTuple
 
-from numbagrad.custom.programs import build
+from numbagrad.custom.programs import build, rules
 from numbagrad.custom.programs.build import Value
-from numbagrad.custom.programs.code import Block, Op, contains, walk
+from numbagrad.custom.programs.code import Block, Op, Trips, walk
 from numbagrad.custom.programs.rewriting import Copier, simplified
 
 MAX_DELAY = 8
+MAX_CHECKS = 64
 
 
-class _Group(NamedTuple):
-    """Additions at `base` plus a constant each. `base` moves by `slope` on each trip."""
+@dataclasses.dataclass(eq=False)
+class _Stream:
+    """A loop's accesses to one block at `base` plus a constant each. `base` grows by `slope` on each trip, if known."""
 
     handle: Value
     region: object
     base: Value
-    slope: int
+    slope: int | None
     shifts: dict[Op, int]
+
+    def named(self, *names: str) -> list[Op]:
+        return [op for op in self.shifts if op.name in names]
 
     @property
     def last(self) -> int:
-        """The shift at which an element gets its last addition."""
-        return (min if self.slope > 0 else max)(self.shifts.values())
+        """The shift at which the loop meets an element for the last time."""
+        return (min if (self.slope or 0) > 0 else max)(self.shifts.values())
 
     def delay(self, op: Op) -> int:
         return abs(self.shifts[op] - self.last)
+
+    @property
+    def reach(self) -> int:
+        return max(map(self.delay, self.shifts))
+
+    @property
+    def restarts(self) -> bool:
+        """Whether each element is taken and cleared before any addition, as for a stencil that works in place."""
+        take = list(self.shifts)[:2]
+        is_take = [op.name for op in take] == ["load", "store"] and take[1].args[2].constant == 0
+        return is_take and take == self.named("load", "store") and {self.reach} == set(map(self.delay, take))
 
 
 class _Loop:
     def __init__(self, op: Op) -> None:
         self.op, (self.body,) = op, op.blocks
         self.makers = {result: inner for inner in walk(self.body.ops) for result in inner.results}
-        self.takes = [x for x in walk(self.body.ops) if x.name in ("load", "store")]
         found: dict[tuple[Value, object, Value], dict[Op, int]] = collections.defaultdict(dict)
-        for x in self.body.ops:
-            if x.name == "add_to" and x.loose and self.slope(x.args[0]) == 0:
+        for x in walk(self.body.ops):
+            if x.name in ("load", "store", "add_to"):
                 base, shift = build.split(x.args[1]) if self.slope(x.args[1]) else (x.args[1], 0)
                 found[x.args[0], x.info, base][x] = shift
-        self.groups = [_Group(*key, self.slope(key[2]), shifts) for key, shifts in found.items()]  # type: ignore[arg-type]
-        self.groups = list(filter(self.is_worth_merging, self.groups))
+        self.streams = [_Stream(*key, self.slope(key[2]), shifts) for key, shifts in found.items()]
+        self.held = list(filter(self.can_hold, self.streams))
+        self.is_independent = self.only_sums() and all(map(self.is_private, self.streams))
+        self.pairs = self.to_check()
+        if self.pairs is None and self.is_independent:
+            self.is_independent = False
+            self.pairs = self.to_check()
+
+    def to_check(self) -> list[tuple[_Stream, _Stream]] | None:
+        """The pairs that must lie apart, unless there is no telling whether they do."""
+        pairs = [(a, b) for a, b in itertools.combinations(self.streams, 2) if self.must_not_meet(a, b)]
+        return pairs if len(pairs) <= MAX_CHECKS and all(self.can_check(*pair) for pair in pairs) else None
 
     def slope(self, x: Value) -> int | None:
         """What an integer grows by on each trip, if that is a constant."""
@@ -62,21 +89,44 @@ class _Loop:
             return None if op.args[1].constant is None else a * op.args[1].constant
         return a + b if op.info.op == "add" else a - b
 
-    def rivals(self, group: _Group) -> list[Op]:
-        return [x for x in self.takes if x.info == group.region]
-
-    def is_worth_merging(self, group: _Group) -> bool:
-        if any(self.slope(x.args[0]) != 0 for x in self.rivals(group)) or group.slope not in (0, 1, -1):
+    def can_hold(self, x: _Stream) -> bool:
+        adds = x.named("add_to")
+        if self.slope(x.handle) != 0 or not adds or not all(op.loose for op in adds):
             return False
-        if group.slope == 0:
-            return group.base not in self.makers and not any(self.clashes(group, x) for x in self.rivals(group))
-        is_near = 0 < max(map(group.delay, group.shifts)) <= MAX_DELAY
-        return is_near and not any(self.clashes(group, x) for x in self.rivals(group))
+        if not set(x.shifts) <= set(self.body.ops):
+            return False
+        if x.slope == 0:
+            return x.base not in self.makers and len(adds) == len(x.shifts)
+        return x.slope in (1, -1) and 0 < x.reach <= MAX_DELAY and (len(adds) == len(x.shifts) or x.restarts)
 
-    def clashes(self, group: _Group, take: Op) -> bool:
-        """Whether it is plain already that the loop reads what it adds to."""
-        is_related = self.slope(take.args[1]) is None or build.split(take.args[1])[0] is build.split(group.base)[0]
-        return take.args[0] is group.handle and is_related
+    def is_private(self, x: _Stream) -> bool:
+        """Whether no trip writes what another accesses."""
+        if x in self.held:
+            return not x.restarts
+        return not x.named("store", "add_to") or (x.slope is not None and x.reach < abs(x.slope))
+
+    def only_sums(self) -> bool:
+        uses = collections.Counter([x for op in walk(self.body.ops) for x in op.args] + self.body.yields)
+        for op in walk(self.body.ops):
+            uses.update([x for arm in op.blocks for x in arm.yields])
+        carried = zip(self.body.params[1:], self.body.yields[1:], strict=True)
+        is_cheap = all(rules.is_cheap(op.info) for op in walk(self.body.ops) if op.name == "formula")
+        return is_cheap and all(
+            param in (after.made_by("add") or ()) and after.op and after.op.loose and uses[param] == uses[after] == 1
+            for param, after in carried
+        )
+
+    def must_not_meet(self, a: _Stream, b: _Stream) -> bool:
+        if a.region != b.region or not (a.named("store", "add_to") or b.named("store", "add_to")):
+            return False
+        commute = not (a.named("load", "store") or b.named("load", "store"))
+        if self.is_independent:
+            return not (commute and any(x in self.held and x.slope == 0 for x in (a, b)))
+        return not commute and (a in self.held or b in self.held)
+
+    def can_check(self, a: _Stream, b: _Stream) -> bool:
+        is_fixed = self.slope(a.handle) == self.slope(b.handle) == 0
+        return is_fixed and (a.handle is not b.handle or None not in (a.slope, b.slope))
 
     def first(self, x: Value) -> Value:
         """An index on the first trip."""
@@ -84,74 +134,95 @@ class _Loop:
             return build.ZERO if x is self.body.params[0] else x
         return build.formula(self.makers[x].info, list(map(self.first, self.makers[x].args)))
 
-    def span(self, index: Value, low: int = 0, high: int = 0) -> tuple[Value, Value]:
-        slope, start = self.slope(index) or 0, self.first(index)
-        end = start + (self.op.args[0] - 1) * slope
-        return (start + low, end + high) if slope >= 0 else (end + low, start + high)
+    def span(self, x: _Stream) -> tuple[Value, Value]:
+        start = self.first(x.base)
+        low, high = (start, start + (self.op.args[0] - 1) * (x.slope or 0))[:: 1 if (x.slope or 0) >= 0 else -1]
+        return low + min(x.shifts.values()), high + max(x.shifts.values())
 
-    def is_safe(self) -> Value:
-        """Whether nothing in the loop reads an element whose additions are held back."""
-        checks = [self.op.args[0] > 0]
-        for group in self.groups:
-            low, high = self.span(group.base, min(group.shifts.values()), max(group.shifts.values()))
-            for take in self.rivals(group):
-                checks.append(build.pure("differ", [group.handle, take.args[0]], "bool"))
-                if self.slope(take.args[1]) is not None:
-                    least, most = self.span(take.args[1])
-                    checks[-1] |= (most < low) | (high < least)
-        return functools.reduce(operator.and_, checks)
+    def are_apart(self, a: _Stream, b: _Stream) -> Value:
+        differ = build.FALSE if a.handle is b.handle else build.pure("differ", [a.handle, b.handle], "bool")
+        if a.slope is None or b.slope is None:
+            return differ
+        (low, high), (other_low, other_high) = self.span(a), self.span(b)
+        return differ | (high < other_low) | (other_high < low)
 
-    def merged(self) -> list[Value]:
-        """Write the loop again. Each addition that is held back has a line of carried values to wait in."""
-        lines = {op: group.delay(op) or int(not group.slope) for group in self.groups for op in group.shifts}
-        zeros = [build.constant(0, op.args[2].dtype) for op, length in lines.items() for _ in range(length)]
+    def written(self) -> list[Value]:
+        checks = [self.are_apart(*pair) for pair in self.pairs or ()]
+        return build.branch(
+            functools.reduce(operator.and_, checks, self.op.args[0] > 0), self.rewritten, self.as_it_was
+        )
+
+    def as_it_was(self) -> list[Value]:
+        if not self.pairs:  # so there are no trips
+            return [build.ZERO, *self.op.args[1:]]
+        return Copier().loop(dataclasses.replace(self.op, info=Trips.DEPENDENT), *self.op.args)
+
+    def rewritten(self) -> list[Value]:
+        """Each addition that is held back has a line of carried values to wait in."""
         count, *first = self.op.args
+        turns = self.is_independent and sum(x.slope or 0 for x in self.streams) < 0
+        starts = {x: self.first(x.base) + (count - 1) * (x.slope or 0) * int(turns) for x in self.held}
+        for x in self.streams if turns else ():
+            x.slope = x.slope and -x.slope
+        lines = {op: self.line(x, op, starts[x]) for x in self.held for op in x.named("add_to")}
+        lines |= {x.named("store")[0]: self.line(x, x.named("store")[0], starts[x]) for x in self.held if x.restarts}
 
         def split(values: list[Value]) -> dict[Op, list[Value]]:
             rest = iter(values[len(self.op.args) :])
-            return {op: [next(rest) for _ in range(length)] for op, length in lines.items()}
+            return {op: [next(rest) for _ in line] for op, line in lines.items()}
 
-        def step(*params: Value) -> list[Value]:
-            copier, held = Copier(), split(list(params))
-            copier.bind(self.body.params, params[: len(self.op.args)])
+        def step(trip: Value, *carried: Value) -> list[Value]:
+            copier, waiting = Copier(), split([trip, *carried])
+            copier.bind(self.body.params, [count - 1 - trip if turns else trip, *carried[: len(first)]])
             for op in self.body.ops:
                 if op not in lines:
                     copier.op(op)
-            for group in self.groups:
-                for op in group.shifts:
-                    held[op] = [*held[op], copier[op.args[2]]] if group.slope else [held[op][0] + copier[op.args[2]]]
-                if group.slope:
-                    _add(group, copier[group.base] + group.last, [held[op].pop(0) for op in group.shifts])
-            return [*[copier[x] for x in self.body.yields], *[x for line in held.values() for x in line]]
+            for x in self.held:
+                ops = [op for op in x.shifts if op in lines]
+                for op in ops:
+                    term = copier[op.args[2]]
+                    waiting[op] = [*waiting[op], term] if x.slope else [waiting[op][0] + term]
+                if x.slope:
+                    _put(x, copier[x.base] + x.last, [waiting[op].pop(0) for op in ops])
+            return [*[copier[x] for x in self.body.yields], *itertools.chain(*waiting.values())]
 
-        results = build.loop_while(count, first + zeros, step)
-        held = split(results)
-        for group in self.groups:
-            for trip in range(max(len(held[op]) for op in group.shifts)):
-                index = self.first(group.base) + (count + trip) * group.slope + group.last
-                _add(group, index, [held[op][trip] for op in group.shifts if trip < len(held[op])])
+        kind = Trips.INDEPENDENT if self.is_independent else Trips.LIBRARY
+        results = build.loop_while(count, [*first, *itertools.chain(*lines.values())], step, kind)
+        waiting = split(results)
+        for x in self.held:
+            for trip in range(x.reach or 1):
+                terms = [waiting[op][trip] for op in x.shifts if trip < len(waiting.get(op, ()))]
+                _put(x, starts[x] + (count + trip) * (x.slope or 0) + x.last, terms)
         return results[: len(self.op.results)]
 
-    def unchanged(self) -> list[Value]:
-        if not any(map(self.rivals, self.groups)):  # so there are no trips
-            return [build.ZERO, *self.op.args[1:]]
-        copier = Copier()
-        copier.op(self.op)
-        return [copier[x] for x in self.op.results]
+    def line(self, x: _Stream, op: Op, start: Value) -> list[Value]:
+        """What waits at first. The elements that a stencil in place starts beside are never cleared."""
+        if op.name == "store":
+            return [build.load(x.handle, start + trip * (x.slope or 0) + x.last, x.region) for trip in range(x.reach)]
+        return [build.constant(0, op.args[2].dtype)] * (x.delay(op) if x.slope else 1)
 
 
-def _add(group: _Group, index: Value, terms: list[Value]) -> None:
-    build.effect("add_to", [group.handle, index, functools.reduce(operator.add, terms)], info=group.region)
+def _put(x: _Stream, index: Value, terms: list[Value]) -> None:
+    build.effect(
+        "store" if x.restarts else "add_to", [x.handle, index, functools.reduce(operator.add, terms)], info=x.region
+    )
+
+
+def _is_candidate(op: Op) -> bool:
+    if op.name != "loop" or op.blocks[0].yields[0] is not build.TRUE:
+        return False
+    ops = list(walk(op.blocks[0].ops))
+    is_plain = all(x.name in ("formula", "load", "store", "add_to", "get", "if") for x in ops)
+    return is_plain and any(x.name == "add_to" and isinstance(x.info, tuple) for x in ops)
 
 
 def _rewrite(block: Block) -> None:
     for op in list(block.ops):
         for inner in op.blocks:
             _rewrite(inner)
-        is_plain = op.name == "loop" and op.blocks[0].yields[0] is build.TRUE
-        if is_plain and not contains(op.blocks[0].ops, "loop", "shadow", "release") and (loop := _Loop(op)).groups:
+        if _is_candidate(op) and (loop := _Loop(op)).pairs is not None and (loop.held or loop.is_independent):
             with build.writing() as new, build.loosely():
-                results = build.branch(loop.is_safe(), loop.merged, loop.unchanged)
+                results = loop.written()
             new.ops += [Op("copy", [source], [x]) for x, source in zip(op.results, results, strict=True)]
             block.ops[block.ops.index(op) : block.ops.index(op) + 1] = new.ops
 

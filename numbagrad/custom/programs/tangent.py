@@ -53,6 +53,9 @@ class _Tangents(Copier):
                 return Slope.of(build.load(self.tangent(op.args[0]), self[op.args[1]]))
             case "allocate":
                 return Slope.of(build.allocate(self[op.args[0]], result.element, op.info))
+            case "foreign" if op.info.rules and (moving := {i: x for i, x in enumerate(op.args) if x in self.slopes}):
+                args, results = ([self[x] for x in values] for values in (op.args, op.results))
+                return Slope.of(op.info.rules.tangent(args, results, {i: self.tangent(x) for i, x in moving.items()}))
             case "foreign":
                 return Slope.of(_zero_like(self[result]))
         total, operands = None, [self[x] for x in (*op.args, result)]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from numbagrad.custom.programs import build, checkpoints, cuts, rules
 from numbagrad.custom.programs.analysis import Memory
 from numbagrad.custom.programs.build import Value
-from numbagrad.custom.programs.code import Block, Op, contains, free_values
+from numbagrad.custom.programs.code import Block, Op, Trips, contains, free_values
 from numbagrad.ir.expr import BITS
 
 PASSED_OUT = 4  # a branch that keeps no more values than this lets the loop around it keep them, taken or not
@@ -73,7 +73,9 @@ class Taper:
     def loop(self, forward: Block, reverse: Block, op: Op, loops: int, restarts: int) -> None:
         assert op.mirror
         (body,), (undoing,) = op.mirror.blocks, op.blocks
-        is_timed = op.mirror.info and (not loops or (restarts < 2 and checkpoints.is_time_loop(op.mirror)))
+        is_timed = op.mirror.info is Trips.USERS and (
+            not loops or (restarts < 2 and checkpoints.is_time_loop(op.mirror))
+        )
         self.supply(body, undoing, loops + 1, restarts + is_timed)
         kept = self.kept(body, undoing)
         if is_timed and (kept or contains(body.ops, "reserve", "allocate", "foreign")):

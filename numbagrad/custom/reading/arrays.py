@@ -15,7 +15,15 @@ def over(shape: Sequence[Value], first: Sequence[Value], step: Callable[..., Any
     """Nested loops. `step(indices, *carried)` gives the next carried values."""
     if not shape:
         return list(step(outer, *first) or ())
+    if shape[0] is ONE:
+        return over(shape[1:], first, step, (*outer, ZERO))
     return build.loop(shape[0], first, lambda i, *carried: over(shape[1:], carried, step, (*outer, i)))
+
+
+def counts(*parts: Elements) -> Extents:
+    """What `over` takes to visit each element of arrays of one shape: a single loop, if that can."""
+    shape = parts[0].shape
+    return (*[ONE] * (len(shape) - 1), size_of(shape)) if shape and all(x.is_flat for x in parts) else shape
 
 
 def allocated(shape: Sequence[Value], dtype: str, zeroed: bool = False) -> Array:
@@ -29,7 +37,7 @@ def _fill(target: Array, source: Elements) -> Array:
     def step(indices: Extents) -> None:
         build.store(target.handle, target.position(indices), cast(source.element(indices), target.dtype))
 
-    over(target.shape, [], step)
+    over(counts(target, source), [], step)
     return target
 
 
@@ -49,7 +57,7 @@ def elements(x: object) -> Elements:
     if isinstance(x, List):
         return x.items()
     if isinstance(x, Value):
-        return Lazy(x.dtype, (), lambda _: x)
+        return Lazy(x.dtype, (), lambda _: x, is_flat=True)
     if not isinstance(x, tuple) or not x:
         raise Unsupported(f"an array cannot be made of a {type(x).__name__}")
     parts = list(map(elements, x))
@@ -118,7 +126,13 @@ def stretched(x: Elements, shape: Extents) -> Elements:
         return x.view(shape=shape, strides=(*[ZERO] * added, *strides), layout="A")
     lazy = x
     reads = tuple([read.view(shape=()) for read in x.reads])  # no longer element by element
-    return Lazy(x.dtype, shape, lambda at: lazy.element([i * s for i, s in zip(at[added:], steps, strict=True)]), reads)
+    return Lazy(
+        x.dtype,
+        shape,
+        lambda at: lazy.element([i * s for i, s in zip(at[added:], steps, strict=True)]),
+        reads,
+        not x.shape,
+    )
 
 
 def mapped(function: Callable[[list[Value]], Value], dtype: str, operands: Sequence[object]) -> Any:
@@ -130,7 +144,8 @@ def mapped(function: Callable[[list[Value]], Value], dtype: str, operands: Seque
             shape[axis] = _joined(shape[axis], extent)
     parts = [stretched(x, tuple(shape)) for x in parts]
     reads = tuple([read for x in parts for read in x.reads])
-    return item(Lazy(dtype, tuple(shape), lambda indices: function([x.element(indices) for x in parts]), reads))
+    is_flat = all(x.is_flat for x in parts)
+    return item(Lazy(dtype, tuple(shape), lambda at: function([x.element(at) for x in parts]), reads, is_flat))
 
 
 def fitted(source: object, shape: Extents) -> Elements:
@@ -148,9 +163,13 @@ def _is_same(a: Array, b: Array) -> bool:
     return (a.handle, a.offset, a.shape, a.strides) == (b.handle, b.offset, b.shape, b.strides)
 
 
+def is_passed_on(handle: Value) -> bool:
+    """Whether it comes from a branch or a loop, and so may be any block."""
+    return bool(handle.op.blocks if handle.op else handle.block and handle.block.is_loop)
+
+
 def may_overlap(a: Array, b: Array) -> bool:
-    is_passed_on = [x.op.blocks if x.op else x.block and x.block.is_loop for x in (a.handle, b.handle)]
-    return a.handle is b.handle or (a.dtype == b.dtype and any(is_passed_on))
+    return a.handle is b.handle or (a.dtype == b.dtype and (is_passed_on(a.handle) or is_passed_on(b.handle)))
 
 
 def apart(source: Elements, target: Array) -> Elements:
@@ -176,5 +195,7 @@ def update(target: Array, function: Callable[[list[Value]], Value], source: obje
     """`target += source` and the like. As in Numba, a source that is a view of the target is read as it changes."""
     other = fitted(source, target.shape)
     other = other if isinstance(source, Array) else apart(other, target)
-    combined = Lazy(target.dtype, target.shape, lambda at: function([target.element(at), other.element(at)]))
+    combined = Lazy(
+        target.dtype, target.shape, lambda at: function([target.element(at), other.element(at)]), (), other.is_flat
+    )
     return _fill(writable(target), combined)

@@ -12,7 +12,7 @@ from numba.core import ir
 
 from numbagrad.custom.programs import build
 from numbagrad.custom.programs.build import Value, constant
-from numbagrad.custom.programs.code import Block, Unsupported
+from numbagrad.custom.programs.code import Block, Trips, Unsupported
 from numbagrad.custom.reading import lists
 from numbagrad.custom.reading.flow import Flow
 from numbagrad.custom.reading.values import ABSENT, Array, List, Stream, chosen, common, merged
@@ -118,7 +118,13 @@ class Control:
                     break
         else:
             raise Unsupported("the types of this loop's variables never settle")
-        exits = carried.close(stream.count if stream else constant(build.ENDLESS), body, header, exits, self.is_users)
+        exits = carried.close(
+            stream.count if stream else constant(build.ENDLESS),
+            body,
+            header,
+            exits,
+            Trips.USERS if self.is_users else Trips.LIBRARY,
+        )
         others = {label: x for label, x in exits.targets.items() if label != header}
         if not stream:
             return Exits.among(exits.taken, others)
@@ -205,7 +211,7 @@ class _Carried:
         merged(before, after, leaf)
         return known == self.dtypes and not has_changed
 
-    def close(self, count: Value, body: Block, header: int, exits: Exits, is_users: bool) -> Exits:
+    def close(self, count: Value, body: Block, header: int, exits: Exits, kind: Trips) -> Exits:
         """Add the loop. A value of its last trip that is used after it is carried too."""
         first = [build.cast(start, param.dtype) for param, start in self.starts.items()]
         with build.inside(body):
@@ -227,7 +233,7 @@ class _Carried:
         build.parameter(body, "int64")
         body.yields.append(exits.taken)
         positions = {param: i for i, param in enumerate(self.starts, 1)}
-        *last, taken = build.close_loop(count, [*first, constant(header)], body, is_users)
+        *last, taken = build.close_loop(count, [*first, constant(header)], body, kind)
         params = iter(positions.values())
 
         def ended(name: str, x: Any) -> Any:

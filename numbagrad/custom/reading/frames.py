@@ -34,7 +34,8 @@ from numbagrad.custom.reading import (
 )
 from numbagrad.custom.reading.control import Control, NeverReturns, Variables
 from numbagrad.custom.reading.flow import flow_of
-from numbagrad.custom.reading.table import READ, TABLE
+from numbagrad.custom.reading.matrices import MatrixFunction
+from numbagrad.custom.reading.table import READ, TABLE, Deferred
 from numbagrad.custom.reading.values import (
     ABSENT,
     Array,
@@ -272,7 +273,13 @@ class Frame(Control):
                 inspect.signature(implementation).bind(*owner, *args, **kwargs)
             except TypeError:
                 raise Unsupported(f"{_name(function)} is not supported with these arguments") from None
-            return implementation(*owner, *args, **kwargs)
+            result = implementation(*owner, *args, **kwargs)
+            return self.followed(result.function, result.args, {}) if isinstance(result, Deferred) else result
+        if isinstance(function, MatrixFunction):
+            later = Frame([*self.stack()][-1].function, None, {})  # where its rules are read
+            later.place = self.place
+            reason = Unsupported("Numba cannot compute this of these operands", self.place)
+            return outside.call_with_rules(function, args, later.enter, reason)
         self.settle()
         if isinstance(function, DUFunc) and not kwargs:
             return self.vectorised(function, args)

@@ -10,9 +10,9 @@ import numpy as np
 from numbagrad.custom.programs import build
 from numbagrad.custom.programs.build import ZERO, Value, cast, constant, where
 from numbagrad.custom.programs.code import Unsupported
-from numbagrad.custom.reading import arrays, creation, elementwise, indexing
+from numbagrad.custom.reading import arrays, creation, elementwise, indexing, matrices
 from numbagrad.custom.reading.arrays import array, elements
-from numbagrad.custom.reading.table import implements
+from numbagrad.custom.reading.table import Deferred, implements
 from numbagrad.custom.reading.values import Array, Extents, Lazy, List, dtype_of, size_of
 
 
@@ -27,7 +27,9 @@ def _added(a: Value, b: Value) -> Value:
 
 
 def _folded(x: arrays.Elements, first: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    return arrays.over(x.shape, [first], lambda at, total: [combine(total, cast(x.element(at), first.dtype))])[0]
+    return arrays.over(arrays.counts(x), [first], lambda at, total: [combine(total, cast(x.element(at), first.dtype))])[
+        0
+    ]
 
 
 @implements(np.sum, "sum")
@@ -145,19 +147,19 @@ def _norm(a: object) -> Value:
 
 @implements(np.dot, np.vdot, operator.matmul, "dot")
 def dot(a: object, b: object) -> Any:
+    """With a vector it is loops, whose innermost runs along the matrix's memory. Two matrices go to BLAS."""
     x, y = array(a), array(b)
     if x.dtype != y.dtype or not (0 < len(x.shape) <= 2 and 0 < len(y.shape) <= 2):
         raise Unsupported("a product needs vectors or matrices of one dtype")
-    arrays.require_same(x.shape[-1:], y.shape[:1], "incompatible array sizes for np.dot(a, b)")
-    rows, count = len(x.shape) - 1, x.shape[-1]
+    if len(x.shape) == len(y.shape) == 2:
+        return Deferred(matrices.product, [x, y])
+    matrix, vector = (indexing.transposed(y), x) if len(y.shape) == 2 else (x, y)
+    arrays.require_same(matrix.shape[-1:], vector.shape, "incompatible array sizes for np.dot(a, b)")
 
-    def term(at: Sequence[Value], k: Value) -> Value:
+    def term(at: Sequence[Value]) -> Value:
         with build.loosely():
-            return x.element([*at[:rows], k]) * y.element([k, *at[rows:]])
+            return matrix.element(at) * vector.element(at[-1:])
 
-    # The innermost loop is the one along which memory is contiguous.
-    if len(y.shape) == 2 and y.layout != "F":
-        return total(Lazy(x.dtype, (*x.shape, y.shape[1]), lambda at: term([*at[:rows], at[-1]], at[rows])), rows)
-    if len(y.shape) == 1 and x.layout == "F" and rows:
-        return total(Lazy(x.dtype, (count, x.shape[0]), lambda at: term(at[1:], at[0])), 0)
-    return total(Lazy(x.dtype, (*x.shape[:-1], *y.shape[1:], count), lambda at: term(at[:-1], at[-1])), -1)
+    if matrix.layout == "F" and len(matrix.shape) == 2:
+        return total(Lazy(x.dtype, matrix.shape[::-1], lambda at: term(at[::-1])), 0)
+    return total(Lazy(x.dtype, matrix.shape, term), -1)

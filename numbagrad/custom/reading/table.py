@@ -4,11 +4,18 @@ One that cannot take its arguments raises `Unsupported`, and the call is left to
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 TABLE: dict[object, Callable[..., Any]] = {}  # a name stands for an array's method
 READ: set[Callable[..., Any]] = set()  # those that are read as a user's function is, where the others are called
+
+
+class Deferred(NamedTuple):
+    """An implementation's result that is another call's."""
+
+    function: Any
+    args: list[Any]
 
 
 def implements(*functions: object, is_read: bool = False) -> Callable[[Function], Function]:

@@ -52,6 +52,10 @@ class Array:
     def reads(self) -> tuple[Array, ...]:
         return (self,)
 
+    @property
+    def is_flat(self) -> bool:
+        return self.strides == Array.over(self.handle, self.shape).strides
+
     def position(self, indices: Sequence[Value]) -> Value:
         return sum([index * stride for index, stride in zip(indices, self.strides, strict=True)], self.offset)
 
@@ -64,12 +68,16 @@ class Array:
 
 @record()
 class Lazy:
-    """An array whose elements are computed where they are used, so that an expression is one loop."""
+    """An array whose elements are computed where they are used, so that an expression is one loop.
+
+    If it `is_flat`, its last index alone can count through all its elements.
+    """
 
     dtype: str
     shape: Extents
     element: Callable[[Sequence[Value]], Value]
     reads: tuple[Array, ...] = ()
+    is_flat: bool = False
 
 
 @record()

@@ -9,7 +9,7 @@ from numba import types
 
 from numbagrad.custom.programs import build
 from numbagrad.custom.programs.build import Value, constant
-from numbagrad.custom.programs.code import Block, Place, Unsupported
+from numbagrad.custom.programs.code import Block, Place, Trips, Unsupported
 from numbagrad.custom.programs.rewriting import simplified
 from numbagrad.custom.reading import arrays, scalars
 from numbagrad.custom.reading.control import NeverReturns
@@ -125,5 +125,5 @@ def loop_of(
             for x, handle in zip(numbers, program.yields, strict=True):
                 build.store(handle, body.params[0], build.cast(x, handle.element))
         body.yields = [build.TRUE]
-        build.close_loop(count, [], body, is_users=True)
+        build.close_loop(count, [], body, Trips.USERS)
     return simplified(program), isinstance(result, tuple)
