@@ -24,19 +24,6 @@ def recurrence(inputs, weight):
     return states
 
 
-@recurrence.backward
-def recurrence_backward(grad, states, inputs, weight):
-    grad_inputs, grad_weight = grad.copy(), np.zeros_like(weight)
-    steps, size = inputs.shape
-    for t in range(steps - 1, -1, -1):
-        for i in range(size):
-            grad_inputs[t, i] *= 1 - states[t, i] ** 2
-            for j in range(size if t else 0):
-                grad_weight[i, j] += grad_inputs[t, i] * states[t - 1, j]
-                grad_inputs[t - 1, j] += grad_inputs[t, i] * weight[i, j]
-    return grad_inputs, grad_weight
-
-
 def python_loop(library, inputs, weight):
     states = [inputs.new_zeros(len(weight))]
     for row in inputs:

@@ -134,40 +134,38 @@ def _total(events: list[Event], keeps_shapes: bool) -> Event:
 
 
 class _Recorder(tool.profile):
-    """Adds shapes, memory and labels to what the library's own profiler notes."""
+    """Adds shapes and memory to what the library's own profiler notes."""
 
     def __init__(self, has_shapes: bool) -> None:
         super().__init__()
-        self.has_shapes, self.noted, self.inner_time = has_shapes, EventList(), 0.0
+        self.has_shapes, self.noted = has_shapes, EventList()
 
-    def __call__(self, plan: Plan, operands: tuple[object, ...]) -> Any:
-        count, result = len(self.events), super().__call__(plan, operands)
-        if len(self.events) > count and (event := self.events[-1]).name == plan.name:
-            shapes = [list(x.shape) if isinstance(x, Ref) else [] for x in plan.operands] * self.has_shapes
-            name, spent = event.name + " (backward)" * (event.phase == "backward"), 1e6 * event.duration
-            self.noted.append(Event(name, 1e6 * event.start, spent, spent, shapes, sum(x.span for x in plan.buffers)))
-            self.inner_time += spent
-        return result
-
-    def now(self) -> float:
-        return (tool.now() - self._origin) / 1e3
+    def note(self, event: tool.Event, plan: Plan | None) -> None:
+        super().note(event, plan)
+        shapes = (
+            [list(x.shape) if isinstance(x, Ref) else [] for x in plan.operands] if plan and self.has_shapes else []
+        )
+        name, allocated = (
+            event.name + " (backward)" * (event.phase == "backward"),
+            sum(x.span for x in plan.buffers) if plan else 0,
+        )
+        start, spent, inner = (1e6 * x for x in (event.start, event.duration, event.inner))
+        self.noted.append(Event(name, start, spent, spent - inner, shapes, allocated))
 
 
 class record_function(contextlib.ContextDecorator):  # noqa: N801
     """A block, or a decorated function, that a running `profile` shows under this name."""
 
     def __init__(self, name: str, args: str | None = None) -> None:
-        self.name, self._open = name, list[list[tuple[_Recorder, float, float]]]()
+        self.name, self._open = name, list[contextlib.AbstractContextManager[None]]()
 
     def __enter__(self) -> Self:
-        self._open.append([(x, x.now(), x.inner_time) for x in observer.active() if isinstance(x, _Recorder)])
+        self._open.append(observer.region(self.name))
+        self._open[-1].__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        for recorder, start, inner in self._open.pop():
-            spent = recorder.now() - start
-            recorder.noted.append(Event(self.name, start, spent, spent - (recorder.inner_time - inner), []))
-            recorder.inner_time = inner + spent
+        self._open.pop().__exit__(None, None, None)
 
 
 class profile:  # noqa: N801

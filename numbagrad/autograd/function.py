@@ -131,7 +131,7 @@ class Function:
             args = _positional(cls.forward, args, kwargs, takes_context=not separate)
         ctx, levels = FunctionCtx(), forward_mode.levels_of(args)
         ctx.needs_input_grad = tuple([isinstance(x, Tensor) and x.requires_grad for x in args])
-        with no_grad(), forward_mode.suspended():
+        with observer.region(cls.__name__), no_grad(), forward_mode.suspended():
             if separate and hasattr(cls, "vmap") and (axis := mapping.innermost_axis(args)):
                 result = mapping.by_own_rule(cls.vmap, axis, args)
             else:
@@ -254,7 +254,8 @@ class _Backward(Record):
         if cls.backward is not Function.backward and cls.vjp is not Function.vjp:
             raise RuntimeError(f"{cls.__name__} defines both backward and vjp, which are two names for one method")
         backward = cls.vjp if cls.backward is Function.backward else cls.backward
-        parts = _call(self.ctx, backward, saved, *[grads] if cls.boxed_grads_call else grads)
+        with observer.region(cls.__name__):
+            parts = _call(self.ctx, backward, saved, *[grads] if cls.boxed_grads_call else grads)
         self.check(parts, needs)
         return parts
 

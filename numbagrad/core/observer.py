@@ -34,6 +34,7 @@ current = abi.observer.get
 uncompiled = ContextVar("uncompiled", default=False)  # while set, a compiled function runs uncompiled
 _own: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 _messages = 0
+_NOTHING = contextlib.nullcontext()
 
 
 class Observer:
@@ -109,6 +110,10 @@ class Observer:
     def defer(self, method: Callable[[T], object], owner: T, writes: tuple[str, ...]) -> None:
         """Call `method(owner)`. See `deferrable`."""
         self.outer.defer(method, owner, writes) if self.outer else method(owner)
+
+    def region(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """A block that has a name, such as an `autograd.Function`'s forward."""
+        return self.outer.region(name) if self.outer else _NOTHING
 
     def differentiating(self) -> None:
         """A backward pass is about to start."""
@@ -198,6 +203,12 @@ def unreplayable(cause: str) -> None:
     """See `Observer.unreplayable`."""
     if watching := current():
         watching.unreplayable(cause)
+
+
+def region(name: str) -> contextlib.AbstractContextManager[None]:
+    """See `Observer.region`."""
+    watching = current()
+    return watching.region(name) if watching else _NOTHING
 
 
 def note_message() -> None:

@@ -180,12 +180,14 @@ class _Loops(Version):
         self.made: dict[object, Function] = {}
 
     def __call__(self, args: tuple[object, ...], settings: dict[str, object]) -> Any:
-        key = fingerprint(settings)
+        key = len(args), fingerprint(settings)
         if key not in self.made:
             from numbagrad.custom.looped import GivenDerivative, Looped
 
             with observer.unwatched():
-                given = [Looped(f, settings, self.watch) for f in (self.op._function, self.op._derivative) if f]
+                given = [
+                    Looped(f, len(args), settings, self.watch) for f in (self.op._function, self.op._derivative) if f
+                ]
                 self.is_current = self.watch.checker()
             self.made[key] = given[0] if len(given) == 1 else lambda args: GivenDerivative.apply(*given, *args)
         return self.made[key]([as_operand(self.op.__name__, x) for x in args])

@@ -39,12 +39,11 @@ def overloads_of(function: object) -> list[type[AbstractTemplate]]:
     return list(getattr(context._lookup_global(function), "templates", ()))
 
 
-def caller_of(function: Callable[..., object], keywords: Mapping[str, object]) -> types.FunctionType:
-    """A function that calls another with its own arguments and these keywords, and that counts as a user's."""
+def caller_of(function: Callable[..., object], parameters: str, keywords: Mapping[str, object]) -> types.FunctionType:
+    """A function that calls another with its own parameters and these keywords, and that counts as a user's."""
     scope = {"__name__": "__main__", "function": function} | {f"_{name}": x for name, x in keywords.items()}
-    caller: types.FunctionType = eval(
-        f"lambda *args: function(*args, {''.join(f'{k}=_{k}, ' for k in keywords)})", scope
-    )
+    arguments = ", ".join([parameters, *[f"{name}=_{name}" for name in keywords]])
+    caller: types.FunctionType = eval(f"lambda {parameters}: function({arguments})", scope)
     caller.__name__ = function.__name__
     return caller
 
@@ -72,7 +71,7 @@ class Jitter(Rebinder):
     def main(self, function: object) -> registry.CPUDispatcher:
         """A dispatcher, even for a function that only Numba's own code can call."""
         copy = self(function)
-        return copy if isinstance(copy, registry.CPUDispatcher) else self.plain(caller_of(copy, {}))
+        return copy if isinstance(copy, registry.CPUDispatcher) else self.plain(caller_of(copy, "*args", {}))
 
     def plain(self, function: Callable[..., object]) -> Callable[..., object]:
         return numba.njit(function, **self.options({"error_model": "numpy"}))

@@ -22,10 +22,13 @@ from numbagrad.ops.registry import FUNCTIONS
 
 
 class Looped:
-    """The formula for some settings. It is called with its positional arguments."""
+    """The formula for some settings. It is called with `count` positional arguments."""
 
-    def __init__(self, function: Callable[..., object], settings: Mapping[str, object], watch: Watch) -> None:
-        self.source = Source(caller_of(function, settings) if settings else function, Jitter(watch, checked=False))
+    def __init__(
+        self, function: Callable[..., object], count: int, settings: Mapping[str, object], watch: Watch
+    ) -> None:
+        parameters = ", ".join(f"x{i}" for i in range(count))
+        self.source = Source(caller_of(function, parameters, settings), Jitter(watch, checked=False))
         if self.source.may_draw and self.source.identity:
             raise Untraceable(f"{function.__name__} draws random numbers: pass them as an argument")
         self.source.may_draw = False

@@ -23,7 +23,7 @@ def leaves(result: object) -> list[Any]:
 @contextlib.contextmanager
 def _seeded(library: ModuleType, seed: int) -> Iterator[None]:
     functions: Any = np.random.get_state, np.random.set_state, np.random.seed
-    if library is not np:
+    if hasattr(library, "manual_seed"):
         functions = library.get_rng_state, library.set_rng_state, library.manual_seed
     get_state, set_state, set_seed = functions
     state = get_state()

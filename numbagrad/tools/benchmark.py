@@ -3,10 +3,9 @@
 import contextlib
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,54 +13,76 @@ from numpy.typing import DTypeLike
 import numbagrad
 from numbagrad.compat.module_paths import defined_in
 from numbagrad.core.layout import Shape
+from numbagrad.core.tensor import Tensor
+from numbagrad.custom.on_arrays import ValueAndGrad
+from numbagrad.custom.primitives import ArrayOp
+from numbagrad.custom.rebinding import is_numbas
 from numbagrad.tools.agreement import leaves, outputs
-from numbagrad.tools.timing import OURS, PEERS, Case, Report, compare, installed, operands, with_backward
+from numbagrad.tools.timing import OURS, PEERS, Case, Report, compare, installed, operands, seeds_for, with_backward
 
 Size: TypeAlias = int | Shape | list[Shape]
+SIZES = 100, 10_000, 1_000_000
 
 
 def benchmark(
     function: str | Callable[..., object],
-    sizes: Sequence[Size] = (100, 10_000, 1_000_000),
+    sizes: Sequence[Size] | None = None,
     *,
-    inputs: int = 1,
-    dtypes: Sequence[numbagrad.dtype | DTypeLike] = ("float32",),
+    inputs: int | Sequence[object] | Mapping[str, Sequence[object]] = 1,
+    dtypes: Sequence[numbagrad.dtype | DTypeLike] | None = None,
     threads: Sequence[int | None] = (None,),
     backward: bool = True,
     peers: Sequence[str] | Mapping[str, Callable[..., object]] = PEERS,
     flops: Callable[..., float] | None = None,
     seconds: float = 0.1,
 ) -> Report:
-    """Time a function of tensors, or the op with that name, on random inputs between 0.1 and 0.9.
+    """Time a function of tensors, or the op with that name, on random inputs between 0.1 and 0.9 or on your own.
 
-    A size is the length or shape of each of the `inputs`, or a list with a shape for each. `backward` adds a row for
-    forward and backward together. A peer ("torch" or "numpy") runs the same function if it can, unless `peers` maps
-    it to its own. One whose results or gradients differ gets a warning and no time. `flops(*shapes)` counts the forward
-    arithmetic, and GB/s the bytes of the inputs and the results. Each figure takes about `seconds`.
+    A size is the length or shape of each of the `inputs`, or a list with a shape for each; by default there are three,
+    in float32. Or else `inputs` are the arguments themselves, or a dict that names several sets of them.
+
+    `backward` adds a row for forward and backward together. A peer ("torch", "numpy", "numba" or "jax") runs the same
+    function if it can, unless `peers` maps it to its own. One whose results or gradients differ gets a warning and no
+    time. `flops(*shapes)` counts the forward arithmetic, and GB/s the bytes of the inputs and the results. Each figure
+    takes about `seconds`.
     """
-    own = peers if isinstance(peers, Mapping) else {}
-    results = []
+    if isinstance(inputs, int):
+        arguments = dict(_random(SIZES if sizes is None else sizes, inputs, dtypes or ["float32"]))
+    elif sizes is None and dtypes is None:
+        arguments = dict(inputs) if isinstance(inputs, Mapping) else {"inputs": inputs}
+    else:
+        raise TypeError("benchmark takes either sizes and dtypes, or your own inputs")
+    own, results = peers if isinstance(peers, Mapping) else {}, []
     for count in threads:
         cases, forwards = [], {}
-        for dtype, size in itertools.product(dtypes, sizes):
-            shapes = size if isinstance(size, list) else [size if isinstance(size, tuple) else (size,)] * inputs
-            kind = np.dtype(getattr(dtype, "name", dtype))
-            name = f"{kind} " + ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
-            name += f" threads={count}" * (count is not None)
-            prepare = functools.partial(_prepare, function, own, shapes, kind)
-            work = flops(*shapes) if flops else 0, sum(map(math.prod, shapes)) * kind.itemsize
+        for title, given in arguments.items():
+            name, prepare = (
+                title + f" threads={count}" * (count is not None),
+                functools.partial(_prepare, function, own, given),
+            )
+            arrays = [x for x in given if isinstance(x, np.ndarray | Tensor)]
+            work = flops(*[tuple(x.shape) for x in arrays]) if flops else 0, sum(x.nbytes for x in arrays)
             forwards[name] = functools.partial(prepare, False)
             cases.append(Case(name, forwards[name], *work))
             if backward:
                 cases.append(Case(name + " +backward", functools.partial(prepare, True)))
-        # NumPy has no way to set its BLAS's threads.
-        racing = [peer for peer in peers if count is None or peer != "numpy"]
-        with _using_threads(count, [OURS, *racing]):
+        # These have no way to set their threads.
+        racing = [peer for peer in peers if count is None or peer not in ("numpy", "jax")]
+        with _settings(count, [OURS, *racing]):
             for result in compare(cases, racing, seconds).results:
                 if result.name in forwards:
                     result.nbytes += sum(getattr(x, "nbytes", 0) for x in outputs(forwards[result.name], numbagrad))
                 results.append(result)
     return Report(results)
+
+
+def _random(sizes: Sequence[Size], count: int, dtypes: Sequence[Any]) -> Iterator[tuple[str, Sequence[object]]]:
+    for dtype, size in itertools.product(dtypes, sizes):
+        shapes = size if isinstance(size, list) else [size if isinstance(size, tuple) else (size,)] * count
+        kind, rng = np.dtype(getattr(dtype, "name", dtype)), np.random.default_rng(0)
+        low, high = (0.1, 0.9) if kind.kind == "f" else (1, 10)
+        name = f"{kind} " + ", ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
+        yield name, [np.array(rng.uniform(low, high, shape), kind) for shape in shapes]
 
 
 def find_op(library: ModuleType, name: str) -> Callable[..., object] | None:
@@ -78,23 +99,50 @@ def find_op(library: ModuleType, name: str) -> Callable[..., object] | None:
 def _prepare(
     function: str | Callable[..., object],
     own: Mapping[str, Callable[..., object]],
-    shapes: list[Shape],
-    dtype: np.dtype[np.generic],
+    given: Sequence[object],
     backward: bool,
     library: ModuleType,
 ) -> Callable[[], object] | None:
-    chosen = own.get(library.__name__) or (find_op(library, function) if isinstance(function, str) else function)
-    if chosen is None and library.__name__ == OURS:
+    name = library.__name__
+    chosen = own.get(name) or (find_op(library, function) if isinstance(function, str) else function)
+    if chosen is None and name == OURS:
         raise ValueError(f"numbagrad has no op named {function!r}")
-    rng = np.random.default_rng(0)
-    low, high = (0.1, 0.9) if dtype.kind == "f" else (1, 10)
-    arrays = [np.array(rng.uniform(low, high, shape), dtype) for shape in shapes]
-    trusted = library.__name__ in (OURS, *own)
-    if chosen is None or not (trusted or _runs_in(library, chosen, operands(library, arrays, backward))):
+    if name == "numba" and name not in own and isinstance(chosen, ArrayOp):
+        chosen, own = chosen.version.fast.main, {name: chosen}
+    arrays = [x.numpy(force=True) if isinstance(x, Tensor) else x for x in given]
+    # If some of the user's tensors need gradients, those are the ones that get them.
+    marked = [getattr(x, "requires_grad", False) for x in given]
+    needs = marked if any(marked) else [isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in arrays]
+    home = np if name == OURS and (isinstance(chosen, ValueAndGrad) or is_numbas(chosen, "CPUDispatcher")) else library
+
+    def fresh() -> list[Any]:
+        return [operands(home, [x], backward and need)[0] for x, need in zip(arrays, needs, strict=True)]
+
+    if chosen is None or not (name in (OURS, *own) or _runs_in(library, chosen, fresh())):
         return None
-    tensors = operands(library, arrays, backward)
+    if name == "jax":
+        return _in_jax(library, chosen, fresh(), needs if backward else None)
+    tensors = fresh()
     forward = functools.partial(chosen, *tensors)
-    return with_backward(library, forward, tensors) if backward else forward
+    return with_backward(home, forward, tensors) if backward else forward
+
+
+def _in_jax(jax: Any, function: Any, given: list[Any], needs: Sequence[bool] | None) -> Callable[[], object]:
+    """The function under `jit`, for which all but the arrays are constants."""
+    arrays = {i: x for i, x in enumerate(given) if isinstance(x, jax.Array)}
+
+    def forward(arrays: dict[int, Any]) -> Any:
+        return function(*[arrays.get(i, x) for i, x in enumerate(given)])
+
+    def gradients(arrays: dict[int, Any]) -> Any:
+        def varying(wanted: dict[int, Any]) -> list[Any]:
+            return [y for y in leaves(forward(arrays | wanted)) if jax.numpy.result_type(y).kind == "f"]
+
+        results, pull = jax.vjp(varying, {i: x for i, x in arrays.items() if needs and needs[i]})
+        return pull([seed.astype(y.dtype) for seed, y in zip(seeds_for(results), results, strict=True)])
+
+    compiled = jax.jit(forward if needs is None else gradients)
+    return lambda: jax.block_until_ready(compiled(arrays))
 
 
 def _runs_in(library: ModuleType, function: Callable[..., object], tensors: list[object]) -> bool:
@@ -108,9 +156,13 @@ def _runs_in(library: ModuleType, function: Callable[..., object], tensors: list
 
 
 @contextlib.contextmanager
-def _using_threads(count: int | None, names: list[str]) -> Iterator[None]:
+def _settings(threads: int | None, names: list[str]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for library in installed(names).values() if count is not None else ():
-            stack.callback(library.set_num_threads, library.get_num_threads())
-            library.set_num_threads(count)
+        for name, library in installed(names).items():
+            if name == "jax":  # or it would race in float32 whatever it is given
+                stack.callback(library.config.update, "jax_enable_x64", library.config.jax_enable_x64)
+                library.config.update("jax_enable_x64", True)
+            elif threads is not None:
+                stack.callback(library.set_num_threads, library.get_num_threads())
+                library.set_num_threads(threads)
         yield

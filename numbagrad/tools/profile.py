@@ -1,11 +1,13 @@
 """`numbagrad.profile`: where the time goes, op by op and kernel by kernel."""
 
 import collections
+import contextlib
 import ctypes
 import functools
 import json
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -31,7 +33,7 @@ class Span(NamedTuple):
 
 
 class Event(NamedTuple):
-    """One call of an op, or of a compiled program."""
+    """One call of an op or of a compiled program, or a region. `inner` is the time of the events inside it."""
 
     name: str
     phase: str  # forward or backward
@@ -39,6 +41,7 @@ class Event(NamedTuple):
     start: float
     duration: float
     kernels: list[Span]
+    inner: float = 0.0
 
 
 def now() -> int:
@@ -83,7 +86,8 @@ class _Stamped:
 class profile(observer.Observer):  # noqa: N801
     """Times every op that this thread runs inside the `with` block, and its kernels. It prints as a table.
 
-    `events` has an `Event` for each call, and `elapsed` is the seconds that the block took.
+    An `autograd.Function` and a `profiler.record_function` are regions, which have rows as ops do.
+    `events` has an `Event` for each call as it ends, and `elapsed` is the seconds that the block took.
 
     >>> x = numbagrad.ones(3)
     >>> with numbagrad.profile() as profile:
@@ -96,7 +100,7 @@ class profile(observer.Observer):  # noqa: N801
 
     def __init__(self) -> None:
         self.events: list[Event] = []
-        self.elapsed = 0.0
+        self.elapsed = self._covered = 0.0  # the second is the time in events, with none counted twice
         self._stamped: dict[Plan, _Stamped] = {}
 
     def __enter__(self) -> Self:
@@ -119,32 +123,61 @@ class profile(observer.Observer):  # noqa: N801
         result = run(stamped.plan, operands)
         stop = now()
         if len(self.events) == count:  # otherwise it was done by other ops, which have events of their own
-            phase, when = "backward" if in_backward() else "forward", (start - self._origin) / 1e9
-            kernels = stamped.kernels(self._origin)
-            self.events.append(Event(plan.name, phase, stamped.operands, when, (stop - start) / 1e9, kernels))
+            self.note(self._event(plan.name, stamped.operands, start, stop, stamped.kernels(self._origin)), plan)
         return result
 
+    @contextlib.contextmanager
+    def region(self, name: str) -> Iterator[None]:
+        """Time a block as one event."""
+        covered, start = self._covered, now()
+        try:
+            with super().region(name):
+                yield
+        finally:
+            self.note(self._event(name, "", start, now(), [])._replace(inner=self._covered - covered), None)
+
+    def _event(self, name: str, operands: str, start: int, stop: int, kernels: list[Span]) -> Event:
+        phase = "backward" if in_backward() else "forward"
+        return Event(name, phase, operands, (start - self._origin) / 1e9, (stop - start) / 1e9, kernels)
+
+    def note(self, event: Event, plan: Plan | None) -> None:
+        """Add an event. A region has no plan."""
+        self.events.append(event)
+        self._covered += event.duration - event.inner
+
     def table(self, by: str = "op", limit: int | None = 20) -> str:
-        """The costliest rows, with a row for each "op", for each op's "shape" of operands, or for each "kernel"."""
+        """The costliest rows, with a row for each "op", for each op's "shape" of operands, or for each "kernel".
+
+        A row's own time leaves out the rows inside it. With the last rows, these add up to the time of the block.
+        """
         columns = {"op": ["op", "phase"], "shape": ["op", "operands", "phase"], "kernel": ["op", "kernel", "phase"]}
         if by not in columns:
             raise ValueError(f"by must be one of {', '.join(columns)}, but is {by!r}")
-        groups: dict[tuple[str, ...], list[float]] = collections.defaultdict(list)
+        groups: dict[tuple[str, ...], list[tuple[float, float]]] = collections.defaultdict(list)
         for event in self.events:
-            if by == "kernel":
-                for kernel in event.kernels:
-                    groups[event.name, kernel.name, event.phase].append(kernel.duration)
-            else:
-                groups[event.name, *[event.operands] * (by == "shape"), event.phase].append(event.duration)
-        total, rows = sum(map(sum, groups.values())), []
-        for key, times in sorted(groups.items(), key=lambda group: -sum(group[1]))[:limit]:
-            spent, share = sum(times), sum(times) / (total or 1)
-            rows.append(
-                [*key, str(len(times)), text.duration(spent), text.duration(spent / len(times)), f"{share:.1%}"]
-            )
-        body = text.table([*columns[by], "calls", "total", "each", "share"], rows, len(columns[by]))
-        counted = "kernels" if by == "kernel" else "ops"
-        return f"{body}\n{text.duration(total)} in {counted}, of {text.duration(self.elapsed)} while profiling"
+            for kernel in event.kernels if by == "kernel" else ():
+                groups[event.name, kernel.name, event.phase].append((kernel.duration, 0))
+            if by != "kernel":
+                key = event.name, *[event.operands] * (by == "shape"), event.phase
+                groups[key].append((event.duration, event.inner))
+        own = {key: sum(spent - inner for spent, inner in times) for key, times in groups.items()}
+        order, counted = sorted(own, key=lambda key: -own[key]), "kernels" if by == "kernel" else "ops"
+        whole = max(self.elapsed, sum(own.values()))
+
+        def share(seconds: float) -> list[str]:
+            return [text.duration(seconds), f"{seconds / (whole or 1):.1%}"]
+
+        rows, blank = [], [""] * (len(columns[by]) + 2)
+        for key in order[:limit]:
+            calls, spent = len(groups[key]), sum(spent for spent, _ in groups[key])
+            rows.append([*key, str(calls), text.duration(spent), text.duration(spent / calls), *share(own[key])])
+        if rest := order[len(rows) :]:
+            rows.append([f"({len(rest)} more)", *blank, *share(sum(map(own.__getitem__, rest)))])
+        rows.append([f"(outside {counted})", *blank, *share(whole - sum(own.values()))])
+        body = text.table([*columns[by], "calls", "total", "each", "own", "share"], rows, len(columns[by]))
+        return (
+            f"{body}\n{text.duration(sum(own.values()))} in {counted}, of {text.duration(self.elapsed)} while profiling"
+        )
 
     def __repr__(self) -> str:
         return self.table()

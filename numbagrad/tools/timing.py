@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 OURS, PEERS = "numbagrad", ("torch", "numpy")
+ON_ARRAYS = "numpy", "numba"  # these have no tensors, and no gradients
 SAMPLES = 7
 
 
@@ -69,11 +70,23 @@ class Case(NamedTuple):
     nbytes: float = 0.0
 
 
-def operands(library: ModuleType, arrays: Iterable[NDArray[np.generic]], requires_grad: bool = False) -> list[Any]:
-    """Copies of arrays in a library's own memory, with their order of axes."""
-    if library is np:
-        return [array.copy("K") for array in arrays]
-    return [library.from_numpy(a).clone().requires_grad_(requires_grad and a.dtype.kind == "f") for a in arrays]
+def operands(library: ModuleType, arrays: Iterable[Any], requires_grad: bool = False) -> list[Any]:
+    """Copies of arrays in a library's own memory, with their order of axes. Anything else stays as it is."""
+
+    def copy(array: NDArray[np.generic]) -> Any:
+        if library.__name__ == "jax":
+            return library.numpy.array(array)
+        if library.__name__ in ON_ARRAYS:
+            return array.copy("K")
+        return library.from_numpy(array.copy("K")).clone().requires_grad_(requires_grad and array.dtype.kind == "f")
+
+    return [copy(x) if isinstance(x, np.ndarray) else x for x in arrays]
+
+
+def seeds_for(results: Iterable[Any]) -> list[NDArray[np.float64]]:
+    """With ones for seeds, the gradient of a softmax or a norm would be zero whatever the library computed."""
+    noise = np.random.default_rng(0).uniform(0.5, 1.5, 1009)
+    return [np.resize(noise, tuple(y.shape)) for y in results]
 
 
 def with_backward(
@@ -84,12 +97,10 @@ def with_backward(
     def varying() -> list[Any]:
         return [y for y in leaves(forward()) if getattr(y, "requires_grad", False)]
 
-    if library is np or not (results := varying()):
+    if library.__name__ in ON_ARRAYS or not (results := varying()):
         return None
-    # With ones for seeds, the gradient of a softmax or a norm would be zero whatever the library computed.
-    noise = np.random.default_rng(0).uniform(0.5, 1.5, 1009)
-    seeds = [library.tensor(np.resize(noise, tuple(y.shape)), dtype=y.dtype) for y in results]
-    wanted = [x for x in inputs if x.requires_grad]
+    seeds = [library.tensor(seed, dtype=y.dtype) for seed, y in zip(seeds_for(results), results, strict=True)]
+    wanted = [x for x in inputs if getattr(x, "requires_grad", False)]
     return lambda: library.autograd.grad(varying(), wanted, seeds, allow_unused=True)
 
 

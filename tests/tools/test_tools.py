@@ -7,9 +7,11 @@ import runpy
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numba
 import numpy as np
 import pytest
 
@@ -223,3 +225,47 @@ def test_the_benchmarks_run(command):
     name, *arguments = command.split()
     output = subprocess.check_output([sys.executable, "-m", f"benchmarks.{name}", *arguments], cwd=ROOT, text=True)
     assert re.search(r"\d\.\d\dx", output)
+
+
+def test_a_profile_has_rows_for_regions_and_adds_up():
+    class Slow(numbagrad.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            time.sleep(0.01)
+            return x.exp()
+
+        @staticmethod
+        def backward(ctx, grad):
+            time.sleep(0.02)
+            return grad
+
+    x = numbagrad.ones(3, requires_grad=True)
+    with numbagrad.profile() as profile:
+        with numbagrad.profiler.record_function("step"):
+            Slow.apply(x).sum().backward()
+        time.sleep(0.03)
+    events = {(event.name, event.phase): event for event in profile.events}
+    assert events["Slow", "forward"].inner == pytest.approx(events["exp", "forward"].duration)
+    assert events["Slow", "backward"].duration >= 0.02
+    assert events["step", "forward"].inner >= 0.03
+    for by, limit in ("op", None), ("shape", 2), ("kernel", 1):
+        shares = re.findall(r"([\d.]+)%", table := profile.table(by, limit))
+        assert sum(map(float, shares)) == pytest.approx(100, abs=0.1 * len(shares)), table
+
+
+def test_a_benchmark_takes_own_inputs_and_races_numba_and_jax():
+    def decay(x, rate, steps):
+        for _ in range(steps):
+            x = x * rate
+        return x.sum()
+
+    given = numbagrad.rand(5, dtype=numbagrad.float64, requires_grad=True), np.full(5, 0.9), 3
+    peers = {"numba": numba.njit(decay), "jax": decay, "torch": decay}
+    forward, both = numbagrad.benchmark(numbagrad.primitive(decay), inputs=given, peers=peers, seconds=0.001).results
+    assert (set(forward.timings), set(both.timings)) == ({"numbagrad", *peers}, {"numbagrad", "jax", "torch"})
+    (row,) = numbagrad.benchmark(numbagrad.primitive(decay), inputs=given, peers=["numba"], backward=False).results
+    assert "numba" in row.timings
+    (row,) = numbagrad.benchmark(numbagrad.custom.value_and_grad(decay), inputs={"five": given}, peers=[]).results
+    assert row.name == "five"
+    with pytest.raises(TypeError, match="either sizes"):
+        numbagrad.benchmark(decay, [3], inputs=given)
