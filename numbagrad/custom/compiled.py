@@ -178,7 +178,9 @@ class Compiled(Version):
         kinds = native.returned_dtypes(self.name, returned)
         if self.saves >= len(kinds):
             raise TypeError(f"{self.name} saves {self.saves} of what it returns, but returns {len(kinds)} in all")
-        layouts = tuple([dtype and layout_of(np.shape(x), dtype) for x, dtype in zip(arrays, kinds, strict=False)])
+        layouts = tuple(
+            [layout_of(np.shape(x), dtype) if dtype else None for x, dtype in zip(arrays, kinds, strict=False)]
+        )
         is_tuple = isinstance(returned, numba.types.BaseTuple)
         self.learnt[key] = _Results(is_tuple, layouts, bool(earlier and earlier.may_vary))
         pairs = zip(arrays, [*kinds, dtypes.int64], strict=False)

@@ -1,9 +1,9 @@
 """The states of Numba's random generators, of which each thread has one for NumPy's functions and one for Python's."""
 
 import ctypes
+import importlib
 
 import numpy as np
-from numba import _helperlib
 from numpy.typing import NDArray
 
 GETTERS = "numba_get_np_random_state", "numba_get_py_random_state"
@@ -11,8 +11,9 @@ WORDS = 316  # an index, the twister's 624 half words, a spare normal draw and t
 
 
 def _states() -> list[NDArray[np.int64]]:
-    addresses = _helperlib.rnd_get_np_state_ptr(), _helperlib.rnd_get_py_state_ptr()
-    return [np.frombuffer((ctypes.c_int64 * WORDS).from_address(address), np.int64) for address in addresses]
+    helpers = importlib.import_module("numba._helperlib")
+    addresses = helpers.rnd_get_np_state_ptr(), helpers.rnd_get_py_state_ptr()
+    return [np.ctypeslib.as_array((ctypes.c_int64 * WORDS).from_address(address)) for address in addresses]
 
 
 def state() -> NDArray[np.int64]:

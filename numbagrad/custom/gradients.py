@@ -14,7 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import overload, register_jitable
 
-from numbagrad.custom.running import ERROR_BITS, Routine
+from numbagrad.custom.machine import ERROR_BITS
+from numbagrad.custom.running import Routine
 from numbagrad.custom.source import Source, type_text
 from numbagrad.custom.user_op import width_of
 
@@ -108,7 +109,7 @@ class Gradient:
         return "def call(*args):\n    " + "\n    ".join(lines)
 
     def defined(self, run: Callable[..., None]) -> Callable[..., Any]:
-        scope = {"np": np, "run": run, "check_apart": _check_apart, "__name__": __name__}
+        scope: dict[str, Any] = {"np": np, "run": run, "check_apart": _check_apart, "__name__": __name__}
         exec(self.text(scope), scope)
         return scope["call"]
 

@@ -106,8 +106,9 @@ class Identity:
             return pickle.dumps(x)  # Numba would store any other by value, and raise a class that is not the user's
         return self.unknown()
 
-    def unknown(self) -> None:
+    def unknown(self) -> str:
         self.is_complete, self.may_draw = False, True
+        return "unknown"
 
 
 def _library_is_extended() -> bool:

@@ -36,20 +36,18 @@ class Looped:
 
     @observer.unwatched()
     def _program(self, dtype: dtypes.dtype, *forms: tuple[str, int | None] | None) -> tuple[Program, bool, list[str]]:
+        """The program, whether the formula gives a tuple, and the dtypes of its results."""
         from numbagrad.custom.reading import whole
 
         kinds = [form and native.type_of(*form) for form in forms]
-        is_tuple = []
-
-        def read() -> Any:
-            program, several = whole.loop_of(self.source.main, kinds, self.source.arrays, dtype.name)
-            is_tuple.append(several)
-            return program
-
-        program = Program(self.source, (dtype.name, forms), [form and (form[1] or 0) for form in forms], read)
-        return program, *self.source.remembered(
-            ("results", dtype.name, forms), lambda: ([y.element for y in program.read().yields], is_tuple[0])
-        )[::-1]
+        read = functools.cache(lambda: whole.loop_of(self.source.main, kinds, self.source.arrays, dtype.name))
+        program = Program(
+            self.source, (dtype.name, forms), [form and (form[1] or 0) for form in forms], lambda: read()[0]
+        )
+        is_tuple, names = self.source.remembered(
+            program.facts, lambda: (read()[1], [y.element for y in read()[0].yields])
+        )
+        return program, is_tuple, names
 
     def __call__(self, args: Sequence[Any]) -> Any:
         tensors = [x for x in args if isinstance(x, Tensor)]

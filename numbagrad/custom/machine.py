@@ -14,6 +14,7 @@ from numbagrad.custom import stored
 from numbagrad.runtime.jit import builtins, frontend, loader, sources, toolchain
 
 ARENA = "numbagrad_arena_"  # what the names of the functions of `runtime.native.arena` start with
+ERROR_BITS = 12  # of a status. The rest are the address of Numba's record of the exception, if it was Numba that raised
 _BOUND_TO_PROCESS = "numba.dynamic.globals", "numba_parallel_for"
 _idle_arena = ctypes.c_int64()
 llvm.add_symbol(ARENA + "idle", ctypes.addressof(_idle_arena))

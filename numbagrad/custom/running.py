@@ -10,8 +10,6 @@ from numbagrad.custom import machine
 if TYPE_CHECKING:
     from numbagrad.custom.programs.code import Block
 
-ERROR_BITS = 12  # of a status. The rest are the address of Numba's record of the exception, if it was Numba that raised
-
 
 class Routine:
     """`write` gives a routine and some plain `facts` about it. It is not called if the code is in a cache."""
@@ -27,7 +25,7 @@ class Routine:
         self.address, (self.errors, self.facts) = machine.load(description, build)
 
     def error(self, status: int) -> BaseException:
-        record, number = divmod(status, 1 << ERROR_BITS)
+        record, number = divmod(status, 1 << machine.ERROR_BITS)
         kind, args = self.errors[number - 1]
         if record and not ctypes.c_int32.from_address(record + 32).value:  # or else it was built as the code ran
             pickled = ctypes.c_void_p.from_address(record).value or 0, ctypes.c_int32.from_address(record + 8).value

@@ -9,7 +9,7 @@ from numbagrad.core import dtypes
 from numbagrad.core.plans.callback import Callback
 from numbagrad.core.plans.code import Code, native_code
 from numbagrad.core.plans.plan import Plan
-from numbagrad.core.plans.steps import Allocate, Change, Launch, Ref, Scalar
+from numbagrad.core.plans.steps import Allocate, Change, Launch, Ref, Scalar, Word
 
 if TYPE_CHECKING:
     from numbagrad.custom.running import Routine
@@ -71,5 +71,5 @@ class RoutineStep:
                 ref.offset,
                 *[x for word in (ref.numel * ref.dtype.itemsize, *more) for x in (-1, word)],
             ]
-        table = [self.routine.address, len(words) // 2, *words]
+        table: list[Word] = [self.routine.address, len(words) // 2, *words]
         return [Launch(_CALL_ROUTINE, table, 1, _WORK, error=self.routine.error, kept=self.kept)]

@@ -193,7 +193,7 @@ def test_formulas_that_are_no_single_expression():
         return x.contiguous(), is_large.contiguous(), slope.contiguous(), library.autograd.grad(slope.sum(), a)
 
     assert_same(results(numbagrad, root), results(torch, plain))
-    compiled = numbagrad.compile(lambda a: root(a, numbagrad.ones(2, 1), tolerance=1e-3)[0], fullgraph=True)
+    compiled = numbagrad.compile(lambda a: root(a, numbagrad.ones(2, 1).half(), tolerance=1e-3)[0], fullgraph=True)
     for a in (4, 9, 16, 25):
         assert_same(compiled(numbagrad.full((3,), a).half()), np.full((2, 3), a**0.5, "float16"))
 
@@ -259,7 +259,7 @@ def test_other_arguments_are_written_as_the_function_writes_them():
     ("function", "args", "message"),
     [
         (energy, (np.arange(3), Spring(1.0, 3, 0.0)), "argument 0 must be of floats"),
-        (energy, (numbagrad.ones(3), Spring(1.0, 3, 0.0)), r"got \(Tensor, Spring\)"),
+        (energy, (numbagrad.ones(3), Spring(1.0, 3, 0.0)), r"got \(Tensor, Spring"),
         (lambda x: x, (np.ones(2),), "must return one float"),
     ],
 )

@@ -1,5 +1,8 @@
 """Reverse mode, forward mode and finite differences agree on random programs, with and without checkpoints."""
 
+import itertools
+import random
+
 import numba
 import numpy as np
 import pytest
@@ -56,3 +59,33 @@ def test_a_random_program(seed, monkeypatch):
         for name, value in {"RETAINED": -1, "SEGMENT": 1, "FIRST_TRIPS": 1, "GROWTH": 1 + seed % 4 // 2}.items():
             monkeypatch.setattr(checkpoints, name, value)
     check(seed)
+
+
+def stencil(seed):
+    """Two sweeps along rows of a table, which may read the row that they write or one that overlaps it."""
+    pick = random.Random(seed).choice
+    lines = ["def program(first, a, b, low, high):", "    u, total = first.copy(), 0.0", "    v, w = u[a:], u[b:]"]
+    for _ in range(2):
+        reads = [f"{pick('vww')}[{pick(['i', 'i', 'i + 1', 'i - 1', 'i + 2', 'i - 3', 'low'])}]" for _ in range(3)]
+        lines.append(f"    for i in {pick(['range(low, high)', 'range(high - 1, low - 1, -1)'])}:")
+        lines.append(
+            f"        {pick(['v[i] =', 'w[i] =', 'w[i] =', 'w[i] +=', 'total +='])} {{}} * {{}} - {{}} / 2".format(
+                *reads
+            )
+        )
+    text = "\n".join([*lines, "    return total + np.sin(u * np.arange(len(u))).sum()"])
+    exec(text, scope := {"np": np})
+    return text, scope["program"]
+
+
+@pytest.mark.parametrize("seed", [*range(12), *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 200)]])
+def test_a_random_stencil(seed):
+    text, function = stencil(seed)
+    gradient, (x, d) = (
+        numbagrad.custom.value_and_grad(function),
+        np.random.default_rng(seed).uniform(-0.4, 0.4, (2, 90)),
+    )
+    for rows, count in itertools.product([(0, 0), (0, 1), (2, 0), (0, 45), (23, 0), (0, 22)], [0, 1, 2, 3, 20, 37]):
+        args = *rows, 3, 3 + count
+        expected = function(x + 1e-30j * d, *args).imag * 1e30  # a complex step, which is exact
+        assert gradient(x, *args)[1] @ d == pytest.approx(expected, rel=1e-9), (text, args)

@@ -52,12 +52,9 @@ def _add(ops: Sequence[Op]) -> None:
     build.writer().blocks[-1].ops += ops
 
 
-def _when(condition: Value, write: Callable[[], object]) -> None:
-    def then() -> list[Value]:
-        write()
-        return []
-
-    branch(condition, then, list)
+def _drop(mark: Value, position: Value, spared: Sequence[Value]) -> list[Value]:
+    release(mark, spared)
+    return effect("rewind", [position])
 
 
 class _Segments:
@@ -99,7 +96,7 @@ class _Segments:
         more = goes_on & (start + self.trips < self.count)
         each = build.larger((_used() - before) / self.trips, 1)
         self.dropped = may_drop & more
-        _when(self.dropped, lambda: (release(mark, self.last), effect("rewind", [position])))
+        branch(self.dropped, lambda: _drop(mark, position, self.last), list)
         fitting = build.larger(_used() - self.base - RETAINED, SEGMENT) / each
         return [more, start + self.trips, build.larger(build.smaller(fitting, length * GROWTH), 1), *self.last]
 

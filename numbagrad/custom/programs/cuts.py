@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 from numbagrad.custom.programs.build import Value
 from numbagrad.ir.expr import BITS
 
-_NEEDED, _LOST = "needed", "lost"
+_NEEDED: Hashable = "needed"
+_LOST: Hashable = "lost"
 
 
 def cheapest(needed: Sequence[Value], operands: Callable[[Value], Sequence[Value] | None]) -> list[Value]:

@@ -15,7 +15,6 @@ from numbagrad.custom import generators, machine
 from numbagrad.custom.programs import foreign
 from numbagrad.custom.programs.build import Value
 from numbagrad.custom.programs.code import Block, Op, Trips
-from numbagrad.custom.running import ERROR_BITS
 from numbagrad.ir.expr import BITS, variable
 from numbagrad.runtime.jit import toolchain
 from numbagrad.runtime.jit.dialect import I8, I32, I64
@@ -94,7 +93,9 @@ class Emission:
             self.errors.append(error)
         with self.builder.if_then(condition, likely=False):
             number = I64(self.errors.index(error) + 1)
-            self.leave(self.builder.or_(self.builder.shl(record, I64(ERROR_BITS)), number) if record else number)
+            self.leave(
+                self.builder.or_(self.builder.shl(record, I64(machine.ERROR_BITS)), number) if record else number
+            )
 
     def is_zero(self, word: IR) -> IR:
         return self.builder.icmp_signed("==", word, I64(0))
@@ -294,7 +295,7 @@ class Emission:
         return self.duplicate(self._data(op.args[0]), self.field(handle, "size"))
 
     def _overwrite(self, op: Op, target: IR, _: IR) -> None:
-        self.copy(*map(self._data, op.args), self.field(target, "size"))
+        self.copy(self._data(op.args[0]), self._data(op.args[1]), self.field(target, "size"))
 
     def _generators(self, op: Op) -> list[IR]:
         """Blocks over the states of this thread's random generators."""

@@ -94,10 +94,10 @@ def _record(op: Op, kept: Sequence[Value]) -> tuple[list[Op], list[Op]]:
         index = count - 1 - undoing.params[0]
     if not kept or body.yields[0] is not build.TRUE or contains(body.ops, "reserve"):
         _push_records(body, undoing, kept)
-        before, after = [], []
+        before, after = list[Op](), list[Op]()
     else:  # a column for each value, so that both loops can be vectorised
-        before, body.ops[len(body.ops) :] = _writes(kept, count, body.params[0])
-        after, undoing.ops[:0] = _reads(kept, count, index)
+        (before, puts), (after, gets) = _writes(kept, count, body.params[0]), _reads(kept, count, index)
+        body.ops, undoing.ops = body.ops + puts, gets + undoing.ops
     undoing.ops[:0] = [*counting.ops, Op("copy", [index], [body.params[0]])]
     return [*before, op.mirror], [*after, op]
 

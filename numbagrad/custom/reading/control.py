@@ -4,6 +4,7 @@ A piece of code is left for one of several targets: a `break`, a `continue` and 
 something further out takes up. Which one it is, is a value like any other.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -84,15 +85,14 @@ class Control:
             return Exits.among(build.ZERO, {RETURN: {"$result": value}})
         if isinstance(last, ir.Jump):
             return self.jump(label, last.target, variables)
-        then, otherwise = (lambda to=to: self.jump(label, to, variables) for to in (last.truebr, last.falsebr))
-        # What follows a check is not nested in it.
-        for target, condition, fail, go_on in (
-            (last.truebr, value, then, otherwise),
-            (last.falsebr, ~value, otherwise, then),
-        ):
-            if self.flow.raises(target) and value.constant is None:
-                _either(condition, fail, lambda: _NOWHERE)
-                return go_on()
+        then, otherwise = (functools.partial(self.jump, label, to, variables) for to in (last.truebr, last.falsebr))
+        if value.constant is None and (self.flow.raises(last.truebr) or self.flow.raises(last.falsebr)):
+            # What follows a check is not nested in it.
+            fails, fail, go_on = (
+                (value, then, otherwise) if self.flow.raises(last.truebr) else (~value, otherwise, then)
+            )
+            _either(fails, fail, lambda: _NOWHERE)
+            return go_on()
         return _either(value, then, otherwise)
 
     def jump(self, source: int, target: int, variables: Variables) -> Exits:

@@ -1,7 +1,7 @@
 """New arrays, and those that rearrange others."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,13 @@ def _ones(shape: object, dtype: object = None) -> Array:
     return _full(shape, ONE, _dtype(dtype))
 
 
-for _function, _make in {np.empty_like: empty, np.zeros_like: zeros, np.ones_like: _ones}.items():
-    implements(_function)(lambda a, dtype=None, *, f=_make: f(elements(a).shape, _dtype(dtype, elements(a).dtype)))
+def _like(make: Callable[..., Array], a: object, dtype: object = None) -> Array:
+    return make(elements(a).shape, _dtype(dtype, elements(a).dtype))
+
+
+implements(np.empty_like)(functools.partial(_like, empty))
+implements(np.zeros_like)(functools.partial(_like, zeros))
+implements(np.ones_like)(functools.partial(_like, _ones))
 
 
 @implements(np.full_like)
@@ -79,8 +84,11 @@ def _arange(*bounds: object, dtype: object = None) -> Lazy:
 def _linspace(start: object, stop: object, num: object = constant(50)) -> Lazy:
     first, last, count = cast(number(start), "float64"), cast(number(stop), "float64"), build.larger(integer(num), 0)
     step = (last - first) / cast(build.larger(count - 1, 1), "float64")
-    is_last = lambda i: i.eq(count - 1) & (count > 1)  # noqa: E731
-    return Lazy("float64", (count,), lambda at: where(is_last(at[0]), last, first + cast(at[0], "float64") * step))
+
+    def element(at: Sequence[Value]) -> Value:
+        return where(at[0].eq(count - 1) & (count > 1), last, first + cast(at[0], "float64") * step)
+
+    return Lazy("float64", (count,), element)
 
 
 @implements(np.array, np.copy, "copy")
@@ -155,7 +163,7 @@ def _take(a: object, indices: object, axis: object = None) -> Any:
 
 
 @implements(np.concatenate)
-def _concatenate(parts: Sequence[object], axis: object = 0) -> Array:
+def _concatenate(parts: object, axis: object = 0) -> Array:
     if not isinstance(parts, tuple) or not parts:
         raise Unsupported("arrays to be joined must be in a tuple")
     given = list(map(array, parts))

@@ -12,10 +12,10 @@ from numbagrad.custom.reading.values import ABSENT, Array, Identity, List, Liste
 
 
 def stored(x: Any, frame: object) -> Any:
-    """Anything as it is, but a list of numbers that was written out as one that can change."""
-    if not (isinstance(x, Listed) and all(isinstance(part, Value) for part in x)):
-        return x
-    return List(Identity(frame), build.constant(len(x)), arrays.array(x).handle if x else ABSENT)
+    """Anything as it is, but with each list of numbers that was written out as one that can change."""
+    if isinstance(x, Listed) and all(isinstance(part, Value) for part in x):
+        return List(Identity(frame), build.constant(len(x)), arrays.array(x).handle if x else ABSENT)
+    return like(x, [stored(part, frame) for part in x]) if isinstance(x, tuple) else x
 
 
 def repeated(parts: Listed, count: Value, frame: object) -> List:

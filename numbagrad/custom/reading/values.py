@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,17 +19,16 @@ from numba.core import registry
 
 from numbagrad.custom.programs import build
 from numbagrad.custom.programs.build import Value
-from numbagrad.custom.programs.code import Unsupported
+from numbagrad.custom.programs.code import Block, Unsupported
 from numbagrad.ir.expr import BITS
 
 Extents = tuple[Value, ...]
 DTYPES = {name for name in BITS if not name.startswith("complex") and not name.endswith("float16")}
 ABSENT = object()  # a variable that has no value on some path
 TYPING = registry.cpu_target.typing_context
-record = functools.partial(dataclasses.dataclass, frozen=True, eq=False, slots=True)
 
 
-@record()
+@dataclasses.dataclass(frozen=True, eq=False)
 class Array:
     """The offset and the strides count elements. `layout` is Numba's: C, F or A."""
 
@@ -66,7 +66,7 @@ class Array:
         return dataclasses.replace(self, **changes)
 
 
-@record()
+@dataclasses.dataclass(frozen=True, eq=False)
 class Lazy:
     """An array whose elements are computed where they are used, so that an expression is one loop.
 
@@ -80,21 +80,21 @@ class Lazy:
     is_flat: bool = False
 
 
-@record()
+@dataclasses.dataclass(frozen=True, eq=False)
 class Range:
     start: Value
     stop: Value
     step: Value
 
 
-@record()
+@dataclasses.dataclass(frozen=True, eq=False)
 class Identity:
     """What the values of one list have in common. Only `frame` can make it grow, until that has returned."""
 
     frame: object
 
 
-@record()
+@dataclasses.dataclass(frozen=True, eq=False)
 class List:
     """A list of numbers. Its handle is ABSENT for as long as their dtype is not known."""
 
@@ -107,7 +107,7 @@ class List:
         return Array.over(handle, [self.count])
 
 
-@record()
+@dataclasses.dataclass(frozen=True, eq=False)
 class Stream:
     """An iterator, which was made inside so many `loops`. `uses` has an entry for each that has started on it."""
 
@@ -118,13 +118,13 @@ class Stream:
     uses: list[object] = dataclasses.field(default_factory=list)
 
 
-@record()
+@dataclasses.dataclass(frozen=True, eq=False)
 class Method:
     owner: Any
     name: str
 
 
-@record()
+@dataclasses.dataclass(frozen=True, eq=False)
 class Unusable:
     """What cannot be represented. It is an error only to use it."""
 
@@ -196,17 +196,19 @@ def merged(a: Any, b: Any, leaf: Leaf) -> Any:
     x, y = (b if a is ABSENT else a), (a if b is ABSENT else b)
 
     def part(get: Callable[[Any], Any]) -> Any:
-        return merged(*[side if side is ABSENT else get(side) for side in (a, b)], leaf)
+        return merged(a if a is ABSENT else get(a), b if b is ABSENT else get(b), leaf)
 
     if isinstance(x, Value) and isinstance(y, Value):
         return leaf(a, b)
     if isinstance(x, Unusable) or isinstance(y, Unusable):
         return x if isinstance(x, Unusable) else y
     if isinstance(x, Array) and isinstance(y, Array) and (x.dtype, len(x.shape)) == (y.dtype, len(y.shape)):
-        fields = part(lambda side: (side.handle, side.offset, side.shape, side.strides))
-        return Array(*fields[:4], x.layout if x.layout == y.layout else "A", x.readonly or y.readonly)  # type: ignore[call-arg]
+        handle, offset, shape, strides = part(operator.attrgetter("handle", "offset", "shape", "strides"))
+        return Array(
+            handle, offset, shape, strides, x.layout if x.layout == y.layout else "A", x.readonly or y.readonly
+        )
     if type(x) is type(y) and isinstance(x, tuple) and len(x) == len(y):
-        return like(x, [part(lambda side, i=i: side[i]) for i in range(len(x))])  # type: ignore[misc]
+        return like(x, [part(operator.itemgetter(i)) for i in range(len(x))])
     if isinstance(x, List) and isinstance(y, List) and x.identity is y.identity:
         return List(x.identity, *part(lambda side: (side.count, side.handle)))
     if type(x) is type(y) and isinstance(x, Range | slice):
@@ -224,7 +226,7 @@ def chosen(condition: Value, then: Callable[[], Any], otherwise: Callable[[], An
     """What one of two functions gives, of which only one runs."""
     if condition.constant is not None:
         return (then if condition.constant else otherwise)()
-    arms, given = (build.Block(), build.Block()), []
+    arms, given = (Block(), Block()), []
     for arm, write in zip(arms, (then, otherwise), strict=True):
         with build.inside(arm):
             given.append(write())
@@ -242,5 +244,7 @@ def chosen(condition: Value, then: Callable[[], Any], otherwise: Callable[[], An
 
     if all(isinstance(x, dict) for x in given):  # variables, of which each side may lack some
         names = given[0] | given[1]
-        return choice.close({name: merged(*[x.get(name, ABSENT) for x in given], leaf) for name in names})
+        return choice.close(
+            {name: merged(given[0].get(name, ABSENT), given[1].get(name, ABSENT), leaf) for name in names}
+        )
     return choice.close(merged(given[0], given[1], leaf))
