@@ -330,8 +330,8 @@ def particles_in_cells(rng, count=20000, steps=10):
 def network(rng, batch=256, width=256):
     @njit
     def loss(weights, x, wanted):
-        for layer in weights:
-            x = np.maximum(x @ layer, 0)
+        for layer in range(len(weights)):
+            x = np.maximum(x @ weights[layer], 0)
         return np.mean((x - wanted) ** 2)
 
     return loss, (rng.normal(size=(3, width, width)) / 12, rng.normal(size=(batch, width)), rng.random((batch, width)))

@@ -29,13 +29,14 @@ def _is_installed(module_name: object) -> bool:
 class Identity:
     """It describes a `Jitter`'s copies, which hold only what they read. `text` is None if something defies that.
 
-    `may_draw` says whether the code may use a random generator, and `prints` whether it may print.
+    `may_draw` says whether the code may use a random generator. `names` are all that it mentions.
     """
 
     def __init__(self, main: object, arrays: Sequence[np.ndarray[Any, Any]]) -> None:
         self.arrays, self.main = arrays, main
         self.seen: dict[int, tuple[int, object]] = {}
-        self.is_complete, self.may_draw, self.prints = not _library_is_extended(), False, False
+        self.is_complete, self.may_draw = not _library_is_extended(), False
+        self.names: set[str] = set()
         text = repr((self.of(main), np.__version__, numba.config.BOUNDSCHECK, numba.config.OPT))
         self.text = text if self.is_complete else None
 
@@ -71,7 +72,7 @@ class Identity:
     def other(self, x: Any) -> object:
         if isinstance(x, types.CodeType):
             self.may_draw |= "random" in x.co_names
-            self.prints |= "print" in x.co_names
+            self.names.update(x.co_names)
             names = x.co_names, x.co_varnames, x.co_freevars, x.co_cellvars, x.co_qualname, x.co_filename
             counts = x.co_argcount, x.co_kwonlyargcount, x.co_flags, x.co_firstlineno
             return x.co_code, x.co_exceptiontable, x.co_linetable, names, counts, self.each(x.co_consts)
@@ -92,6 +93,7 @@ class Identity:
             home = type(x.__self__).__module__  # a random generator's method
         if isinstance(x, (*_PYTHONS, types.ModuleType)) and _is_installed(home):
             self.may_draw |= "random" in str(home)
+            self.names.add(x.__name__)
             # `register_jitable` keeps the user's function in a cell of one of Numba's.
             cells = [cell.cell_contents for cell in x.__closure__ or ()] if isinstance(x, types.FunctionType) else []
             return home, getattr(x, "__qualname__", x.__name__), self.each(filter(python_function, cells))

@@ -25,7 +25,7 @@ class Source:
     def __init__(self, function: Callable[..., object], jitter: Jitter) -> None:
         self.main, self.arrays = jitter.main(function), jitter.arrays
         identity = Identity(self.main, self.arrays)
-        self.identity, self.may_draw, self.prints = identity.text, identity.may_draw, identity.prints
+        self.identity, self.may_draw, self.prints = identity.text, identity.may_draw, "print" in identity.names
         self.is_parallel = jitter.is_parallel
         if self.identity:
             self.main._cache = Store(self.identity, self.arrays)

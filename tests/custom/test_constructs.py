@@ -244,6 +244,8 @@ def calls_that_no_gradient_passes_through(a):
 
 
 FUNCTIONS = """
+    np.nansum(np.sqrt(a - 1)) * np.nanmean(a) + np.ptp(a) + np.average(a[0], weights=a[1]) + np.sinc(a)
+    np.linalg.norm(a[0] - 1, 1) * np.linalg.norm(a[1], np.inf) + np.broadcast_to(np.dot(a, a[0], np.empty(4)), (2, 4))
     np.full((2, 2), a[0, 0]) + np.ones(2) + np.eye(2) * np.zeros_like(a)[0, 0] + np.full_like(a, a[1, 1])[:2, :2]
     np.linspace(a[0, 0], a[1, 1], 5) * np.arange(a[0, 1] / 100, 4.5) + np.array([[a[0, 0]], [1]])
     np.concatenate((a, a[:2])).T + np.stack((a[0], a[1]), 1).sum(1)
@@ -288,6 +290,7 @@ def test_a_construct(function):
     check(function)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("text", FUNCTIONS.strip().splitlines(), ids=lambda text: text.strip()[:16])
 def test_functions(text):
     check(eval(f"lambda a: weighed({text})"))
@@ -338,6 +341,17 @@ def in_a_helper(x):
     return spectrum(x) + 1
 
 
+@numba.njit
+def overwrite_unseen(x):
+    x.flat[0] = len({1: 2})  # which Numba would compile for a read-only array too
+
+
+def written_out_of_sight(x):
+    y = x * 2
+    overwrite_unseen(y)
+    return y.sum()
+
+
 def with_gamma_draws(x):
     return np.random.gamma(x[0], 1.0)
 
@@ -351,6 +365,7 @@ def with_gamma_draws(x):
         (recursive, "return x[0] if depth"),
         (shuffled, "np.random.shuffle"),
         (pairs_twice, "for a, b in pairs"),
+        (written_out_of_sight, "x.flat[0] ="),
         (with_gamma_draws, "np.random.gamma"),
     ],
 )

@@ -5,9 +5,11 @@ import concurrent.futures
 import math
 import os
 import pickle
+import runpy
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -348,3 +350,8 @@ def test_memory_grows_as_the_root_of_the_steps(step, tmp_path):
         u, expected = math.sin(u), expected * math.cos(u)
     assert slope == pytest.approx(expected, rel=1e-9)
     assert megabytes < 64  # a whole tape would take 610
+
+
+def test_the_example_finds_the_obstacle():
+    before, after = runpy.run_path(str(Path(__file__).parents[2] / "examples/fit_simulation.py"))["main"](60)
+    assert after < before / 2

@@ -108,3 +108,20 @@ def _interp(x: Any, xp: Any, fp: Any) -> Any:
     for i, point in enumerate(x.ravel()):
         result[i] = _interpolated(point, xp, fp)
     return result.reshape(x.shape)
+
+
+@_helper
+def product_into(a: Any, b: Any, out: Any) -> Any:
+    out[...] = a @ b
+    return out
+
+
+implements(np.nansum, is_read=True)(lambda a: np.where(np.isnan(a), a.dtype.type(0), a).sum())
+implements(np.nanmean, is_read=True)(lambda a: np.nansum(a) / np.sum(~np.isnan(a)))
+implements(np.ptp, is_read=True)(lambda a: a.max() - a.min())
+implements(np.sinc, is_read=True)(lambda x: np.where(x == 0, 1 - (np.pi * x) ** 2 / 6, np.sin(np.pi * x) / (np.pi * x)))
+
+
+@implements(np.average, is_read=True)
+def _average(a: Any, *, weights: Any = None) -> Any:
+    return a.mean() if weights is None else np.sum(a * weights) / weights.sum()

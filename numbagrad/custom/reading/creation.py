@@ -250,3 +250,9 @@ def _triangle(is_upper: bool, m: object, k: object = ZERO) -> Array:
 
 implements(np.triu)(functools.partial(_triangle, True))
 implements(np.tril)(functools.partial(_triangle, False))
+
+
+@implements(np.broadcast_to)
+def _broadcast_to(x: object, shape: Any) -> Array:
+    extents = tuple(map(integer, shape if isinstance(shape, tuple) else [shape]))
+    return array(arrays.fitted(array(x), extents)).view(readonly=True)

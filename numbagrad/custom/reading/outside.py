@@ -7,12 +7,16 @@ from typing import Any
 from numba import types
 from numba.core import errors
 
+from numbagrad.custom.identity import Identity
 from numbagrad.custom.programs import build, foreign
 from numbagrad.custom.programs.build import Value
 from numbagrad.custom.programs.code import Foreign, Rules, Unsupported
 from numbagrad.custom.reading import arrays, indexing, matrices
 from numbagrad.custom.reading.matrices import MatrixFunction
 from numbagrad.custom.reading.values import Array, Lazy, Method, Range, dtype_of, type_of
+
+# Through these, Numba lets code write to a read-only array.
+_WRITING_UNCHECKED = {"ascontiguousarray", "asfortranarray", "ctypes", "dot", "fill_diagonal", "flat", "nan_to_num"}
 
 
 class _Caller:
@@ -76,12 +80,16 @@ def call(function: object, args: Sequence[object], kwargs: Mapping[str, object],
     body = caller.call(function, list(map(arrays.forced, args)), {key: arrays.forced(x) for key, x in kwargs.items()})
     compiled = eval(f"lambda {', '.join(f'operand{i}' for i in range(len(caller.operands)))}: {body}", caller.scope)
     dispatcher = foreign.helper(compiled)
-    return _called(dispatcher, caller.operands, reason)
+    callee = function.name if isinstance(function, Method) else None
+    writes = not _WRITING_UNCHECKED.isdisjoint({callee, *Identity(function, []).names})
+    return _called(dispatcher, caller.operands, reason, writes)
 
 
-def _called(dispatcher: Any, operands: Sequence[Value | Array], reason: Unsupported, rules: Rules | None = None) -> Any:
+def _called(
+    dispatcher: Any, operands: Sequence[Value | Array], reason: Unsupported, may_write: bool, rules: Rules | None = None
+) -> Any:
     # It writes to its arguments if Numba will not compile it for read-only ones.
-    for writes in (False, True):
+    for writes in (may_write, True):
         kinds = tuple(
             [
                 type_of(x.view(readonly=x.readonly or not (writes or rules)) if isinstance(x, Array) else x)
@@ -147,7 +155,9 @@ def call_with_rules(
     if not all(isinstance(x, Array | Lazy) and len(x.shape) == 2 for x in args):
         raise reason
     operands = [_private(x, function is matrices.product) for x in args]
-    result = _called(function.compiled, operands, reason, _MatrixRules(function, read, [x.layout for x in operands]))
+    result = _called(
+        function.compiled, operands, reason, False, _MatrixRules(function, read, [x.layout for x in operands])
+    )
     return arrays.copied(result) if isinstance(result, Array) and function is not matrices.product else result
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from numbagrad.custom.programs import build
 from numbagrad.custom.programs.build import ZERO, Value, cast, constant, where
 from numbagrad.custom.programs.code import Unsupported
-from numbagrad.custom.reading import arrays, creation, elementwise, indexing, matrices
+from numbagrad.custom.reading import algorithms, arrays, creation, elementwise, indexing, matrices
 from numbagrad.custom.reading.arrays import array, elements
 from numbagrad.custom.reading.table import Deferred, implements
-from numbagrad.custom.reading.values import Array, Extents, Lazy, List, dtype_of, size_of
+from numbagrad.custom.reading.values import Array, Extents, Lazy, List, dtype_of, size_of, static
 
 
 def _widened(dtype: str) -> str:
@@ -138,16 +138,22 @@ def _outer(a: object, b: object) -> Any:
 
 
 @implements(np.linalg.norm)
-def _norm(a: object) -> Value:
-    x = elements(a)
-    squares = total(arrays.mapped(lambda parts: parts[0] * parts[0], x.dtype, [x]))
+def _norm(x: object, ord: object = None) -> Value:
+    given, order = elements(x), static(ord, "the order of a norm")
+    if order is not None and (len(given.shape) != 1 or order not in (1, 2, np.inf)):
+        raise Unsupported("a norm of an order is supported for vectors, and the orders 1, 2 and infinity")
+    if order in (1, np.inf):
+        return (total if order == 1 else highest)(elementwise.apply(np.abs, given))
+    squares = total(arrays.mapped(lambda parts: parts[0] * parts[0], given.dtype, [given]))
     # As for tensors, the gradient at zero is zero.
     return where(squares.eq(0), 0, build.apply("sqrt", squares))
 
 
 @implements(np.dot, np.vdot, operator.matmul, "dot")
-def dot(a: object, b: object) -> Any:
+def dot(a: object, b: object, out: object = None) -> Any:
     """With a vector it is loops, whose innermost runs along the matrix's memory. Two matrices go to BLAS."""
+    if out is not None:
+        return Deferred(algorithms.product_into, [a, b, out])
     x, y = array(a), array(b)
     if x.dtype != y.dtype or not (0 < len(x.shape) <= 2 and 0 < len(y.shape) <= 2):
         raise Unsupported("a product needs vectors or matrices of one dtype")

@@ -112,7 +112,7 @@ class Statements(Control):
             build.effect("raise", info=tuple(raised) if isinstance(raised, Raised) else (raised, ()))
             raise NeverReturns
         elif not isinstance(statement, ir.Jump):
-            raise Unsupported(f"a statement of the kind {type(statement).__name__} is not supported")
+            raise Unsupported("try, with, del and assigning to an attribute are not supported")
         return None
 
     def peek(self, variable: ir.Var) -> Any:
