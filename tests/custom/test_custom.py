@@ -223,8 +223,9 @@ def test_an_op_is_copied_and_pickled_by_name():
     assert pickle.loads(pickle.dumps(pick)) is pick
 
 
-def test_the_documentation_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/custom-ops.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["custom-ops.md", "numba.md"])
+def test_the_documentation_runs(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})
 

@@ -158,54 +158,49 @@ class _Loop:
         return Copier().loop(dataclasses.replace(self.op, info=Trips.DEPENDENT), *self.op.args)
 
     def rewritten(self) -> list[Value]:
-        """Each addition that is held back has a line of carried values to wait in."""
+        """An element's sum is carried until the loop meets that element for the last time."""
         count, *first = self.op.args
         turns = self.is_independent and sum(x.slope or 0 for x in self.streams) < 0
         starts = {x: self.first(x.base) + (count - 1) * (x.slope or 0) * int(turns) for x in self.held}
         for x in self.streams if turns else ():
             x.slope = x.slope and -x.slope
-        lines = {op: self.line(x, op, starts[x]) for x in self.held for op in x.named("add_to")}
-        lines |= {x.named("store")[0]: self.line(x, x.named("store")[0], starts[x]) for x in self.held if x.restarts}
+        lines = {x: _first_sums(x, starts[x]) for x in self.held}
+        moved = {op for x in self.held for op in x.named("add_to", "store")}
 
-        def split(values: list[Value]) -> dict[Op, list[Value]]:
+        def split(values: list[Value]) -> dict[_Stream, list[Value]]:
             rest = iter(values[len(self.op.args) :])
-            return {op: [next(rest) for _ in line] for op, line in lines.items()}
+            return {x: [next(rest) for _ in line] for x, line in lines.items()}
 
         def step(trip: Value, *carried: Value) -> list[Value]:
-            copier, waiting = Copier(), split([trip, *carried])
+            copier, sums = Copier(), split([trip, *carried])
             copier.bind(self.body.params, [count - 1 - trip if turns else trip, *carried[: len(first)]])
             for op in self.body.ops:
-                if op not in lines:
+                if op not in moved:
                     copier.op(op)
-            for x in self.held:
-                ops = [op for op in x.shifts if op in lines]
-                for op in ops:
-                    term = copier[op.args[2]]
-                    waiting[op] = [*waiting[op], term] if x.slope else [waiting[op][0] + term]
+            for x, line in sums.items():
+                line += [build.constant(0, x.handle.element)] * bool(x.slope)
+                for op in sorted(x.named("add_to"), key=x.delay, reverse=True):  # LLVM needs each made before its use
+                    line[x.delay(op)] += copier[op.args[2]]
                 if x.slope:
-                    _put(x, copier[x.base] + x.last, [waiting[op].pop(0) for op in ops])
-            return [*[copier[x] for x in self.body.yields], *itertools.chain(*waiting.values())]
+                    _put(x, copier[x.base] + x.last, line.pop(0))
+            return [*[copier[x] for x in self.body.yields], *itertools.chain(*sums.values())]
 
         kind = Trips.INDEPENDENT if self.is_independent else Trips.LIBRARY
         results = build.loop_while(count, [*first, *itertools.chain(*lines.values())], step, kind)
-        waiting = split(results)
-        for x in self.held:
-            for trip in range(x.reach or 1):
-                terms = [waiting[op][trip] for op in x.shifts if trip < len(waiting.get(op, ()))]
-                _put(x, starts[x] + (count + trip) * (x.slope or 0) + x.last, terms)
+        for x, line in split(results).items():
+            for trip, total in enumerate(line):
+                _put(x, starts[x] + (count + trip) * (x.slope or 0) + x.last, total)
         return results[: len(self.op.results)]
 
-    def line(self, x: _Stream, op: Op, start: Value) -> list[Value]:
-        """What waits at first. The elements that a stencil in place starts beside are never cleared."""
-        if op.name == "store":
-            return [build.load(x.handle, start + trip * (x.slope or 0) + x.last, x.region) for trip in range(x.reach)]
-        return [build.constant(0, op.args[2].dtype)] * (x.delay(op) if x.slope else 1)
+
+def _first_sums(x: _Stream, start: Value) -> list[Value]:
+    if x.restarts:  # the elements that it starts beside are never cleared
+        return [build.load(x.handle, start + trip * (x.slope or 0) + x.last, x.region) for trip in range(x.reach)]
+    return [build.constant(0, x.handle.element)] * (x.reach or 1)
 
 
-def _put(x: _Stream, index: Value, terms: list[Value]) -> None:
-    build.effect(
-        "store" if x.restarts else "add_to", [x.handle, index, functools.reduce(operator.add, terms)], info=x.region
-    )
+def _put(x: _Stream, index: Value, total: Value) -> None:
+    build.effect("store" if x.restarts else "add_to", [x.handle, index, total], info=x.region)
 
 
 def _is_candidate(op: Op) -> bool:
