@@ -37,7 +37,7 @@ class Identity:
         self.seen: dict[int, tuple[int, object]] = {}
         self.is_complete, self.may_draw = not _library_is_extended(), False
         self.names: set[str] = set()
-        text = repr((self.of(main), np.__version__, numba.config.BOUNDSCHECK, numba.config.OPT))
+        text = repr((self.of(main), sys.version, np.__version__, numba.config.BOUNDSCHECK, numba.config.OPT))
         self.text = text if self.is_complete else None
 
     def each(self, values: Iterable[object]) -> list[object]:

@@ -1,8 +1,10 @@
 """What the machine offers: its CPU, its vector registers, its caches and its cores."""
 
+import itertools
 import math
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -14,17 +16,28 @@ if not (IS_X86 or TRIPLE.startswith(("aarch64", "arm64"))) or "t" in getattr(sys
         f"numbagrad needs x86-64 or 64-bit Arm, and a Python that has the GIL: not {sys.version}, {TRIPLE}"
     )
 
-# NUMBAGRAD_CPU compiles for an older x86-64 level than the host's, which is how each vector width is tested.
-_LEVELS = {"x86-64": "+sse2", "x86-64-v2": "+sse4.2", "x86-64-v3": "+avx,+avx2,+fma"}
-_LEVELS["x86-64-v4"] = _LEVELS["x86-64-v3"] + ",+avx512bw"
+# Each level of the architecture, and the features that it adds to the one before.
+_X86_LEVELS = {
+    "x86-64": "sse2",
+    "x86-64-v2": "sse3 ssse3 sse4.1 sse4.2 popcnt cx16 sahf",
+    "x86-64-v3": "avx avx2 fma f16c bmi bmi2 lzcnt movbe xsave",
+    "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
+}
+_added = _X86_LEVELS if IS_X86 else {"generic": ""}
+_features = dict(
+    zip(_added, itertools.accumulate([f"+{x}" for x in text.split()] for text in _added.values()), strict=True)
+)
 _offered: str = llvm.get_host_cpu_features().flatten()
-_possible = [level for level, needed in _LEVELS.items() if set(needed.split(",")) <= set(_offered.split(","))]
-_level = os.environ.get("NUMBAGRAD_CPU")
-if _level and _level not in _possible:
-    raise ValueError(f"NUMBAGRAD_CPU must be a level that this CPU runs, one of {_possible}, but is {_level!r}")
+LEVELS = [level for level, needed in _features.items() if set(needed) <= set(_offered.split(","))]  # that this CPU runs
 
-CPU: str = _level or llvm.get_host_cpu_name()
-FEATURES: str = _LEVELS[_level] if _level else _offered
+# NUMBAGRAD_CPU compiles for a level, and not for the host's own CPU. That is how each vector width is tested.
+_chosen = os.environ.get("NUMBAGRAD_CPU")
+if _chosen and _chosen not in LEVELS:
+    raise ValueError(f"NUMBAGRAD_CPU must be a level that this CPU runs, one of {LEVELS}, but is {_chosen!r}")
+
+LEVEL = _chosen or LEVELS[-1]
+CPU: str = _chosen or llvm.get_host_cpu_name()
+FEATURES: str = ",".join(_features[_chosen]) if _chosen else _offered
 
 _enabled = set(FEATURES.split(","))
 HAS_FMA = not IS_X86 or "+fma" in _enabled
@@ -34,6 +47,8 @@ VECTOR_REGISTERS = 32 if VECTOR_BYTES == 64 or not IS_X86 else 16
 MASKS_ARE_FREE = VECTOR_BYTES == 64
 WIDENS_FLOAT16 = not IS_X86 or "+avx2" in _enabled  # F16C came before AVX2
 MULTIPLIES_BFLOAT16 = "+avx512bf16" in _enabled
+# Code for the level can stand in for the CPU's own if the two agree on these, which decide how data is laid out.
+TRAITS = LEVEL, VECTOR_BYTES, HAS_FMA, WIDENS_FLOAT16
 
 
 def level_2_bytes(caches: Path) -> int:
@@ -48,12 +63,19 @@ LEVEL_2_BYTES = level_2_bytes(Path("/sys/devices/system/cpu/cpu0/cache"))
 
 
 def default_thread_count() -> int:
-    """OMP_NUM_THREADS if it is set, else the cores that affinity and the cgroup's quota allow."""
+    """OMP_NUM_THREADS if it is set, else the physical cores that affinity and the cgroup's quota allow."""
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if requested.isdecimal() and int(requested) > 0:
         return int(requested)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    cores = physical_cores(Path("/sys/devices/system/cpu"), cpus)
     return min([cores, *cgroup_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))])
+
+
+def physical_cores(system: Path, cpus: Iterable[int]) -> int:
+    """How many cores these CPUs are on, where Linux says. Two threads on one core would share its vector units."""
+    lists = [system / f"cpu{cpu}" / "topology" / "thread_siblings_list" for cpu in cpus]
+    return len({path.read_text() if path.exists() else path for path in lists})
 
 
 def cgroup_quotas(root: Path, membership: Path) -> list[int]:

@@ -4,7 +4,6 @@ import argparse
 import importlib.metadata
 import inspect
 import platform
-import time
 from collections.abc import Callable, Sequence
 
 import numbagrad
@@ -95,12 +94,10 @@ def clear(_: argparse.Namespace) -> None:
 
 def warm(args: argparse.Namespace) -> None:
     """`numbagrad cache warm`: compile the kernels that common models use."""
-    if unknown := set(args.models) - warming.MODELS.keys():
-        raise SystemExit(f"no kind of model is called {', '.join(unknown)}: choose from {', '.join(warming.MODELS)}")
-    for name in args.models or warming.MODELS:
-        start = time.perf_counter()
-        warming.train(name)
-        print(f"{name}: {text.duration(time.perf_counter() - start)}", flush=True)
+    if unknown := set(args.models) - warming.PROGRAMS.keys():
+        raise SystemExit(f"no kind of model is called {', '.join(unknown)}: choose from {', '.join(warming.PROGRAMS)}")
+    for name, seconds in warming.warm(args.models or list(warming.PROGRAMS)):
+        print(f"{name}: {text.duration(seconds)}", flush=True)
     print(_cache_state())
 
 
@@ -126,7 +123,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     actions = commands.add_parser("cache", help="manage the compiled kernels").add_subparsers(required=True)
     actions.add_parser("clear", help="delete them all").set_defaults(run=clear)
     warming_up = actions.add_parser("warm", help="compile those that common models use")
-    warming_up.add_argument("models", nargs="*", help=f"any of {', '.join(warming.MODELS)}; all by default")
+    warming_up.add_argument("models", nargs="*", help=f"any of {', '.join(warming.PROGRAMS)}; all by default")
     warming_up.set_defaults(run=warm)
 
     args = parser.parse_args(argv)

@@ -49,10 +49,10 @@ def builds(launch):
     return lambda *code, **options: int(finish(launch(*code, **options)).split()[-1])
 
 
-def test_a_missing_directory_is_made_private_and_reused(builds, tmp_path):
+def test_a_missing_directory_is_made_for_all_to_read_and_is_reused(builds, tmp_path):
     deep = tmp_path / "a" / "b"
     assert [builds(NUMBAGRAD_CACHE_DIR=deep) for _ in range(2)] == [3, 0]
-    assert deep.stat().st_mode & 0o777 == 0o700
+    assert deep.stat().st_mode & 0o777 == 0o755  # so that a container's user has what root warmed
 
 
 def test_eight_processes_start_cold_together(launch, builds, folder):
@@ -154,7 +154,6 @@ def test_what_others_can_write_is_not_used(builds, folder):
 def test_another_cpu_or_version_has_entries_of_its_own(builds):
     assert builds(NUMBAGRAD_CPU="x86-64") == 3
     assert builds("import llvmlite; llvmlite.__version__ += '.1'; check(1, 2, 3)") == 3
-    assert builds("sys.version += '+'; check(1, 2, 3)") == 3
     assert [builds(), builds(NUMBAGRAD_CPU="x86-64")] == [3, 0]
 
 

@@ -1,5 +1,9 @@
 """The sizes of the matrix product's tiles and blocks, which planners and kernels both need."""
 
+import ctypes
+
+import llvmlite.binding as llvm
+
 from numbagrad.runtime import host
 
 # A tile's accumulators, one row of B and one element of A fill the registers.
@@ -11,6 +15,10 @@ STEPS = min(4, 4 * LINE_BYTES // PANEL_BYTES)  # along the depth in each turn of
 DEPTH = 256  # of a layer, over which a tile's rows of A stay in the L1 cache
 # The width of a block: one layer of B, which leaves room in the L2 cache for the next to arrive.
 BLOCK_BYTES = max(min(host.LEVEL_2_BYTES * 3 // 8 // DEPTH, 2048) // PANEL_BYTES, 1) * PANEL_BYTES
+# Kernels read it as they run, so that those which come built serve a cache of any size.
+BLOCK_SYMBOL, _block_bytes = "numbagrad_block_bytes", ctypes.c_int64(BLOCK_BYTES)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_block_bytes))  # a thread may be in a kernel as the interpreter ends
+llvm.add_symbol(BLOCK_SYMBOL, ctypes.addressof(_block_bytes))
 STRIP_ROWS = 48  # rows of a transposed A that are copied together
 # They are cut into a piece for each tile, to stay in the L1 cache, unless one panel of B would flush that anyway.
 CUT_ROWS = STRIP_ROWS if DEPTH * PANEL_BYTES > 32 << 10 else TILE_ROWS

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from numbagrad.codegen.simd import lanes, prefetch, widening_pointer_to
 from numbagrad.kernels.gemm.blocking import (
-    BLOCK_BYTES,
+    BLOCK_SYMBOL,
     CUT_ROWS,
     DEPTH,
     DISTANT_BYTES,
@@ -41,11 +41,19 @@ from numbagrad.runtime.jit.dialect import (
     njit,
     pointer_like,
     pointer_to,
+    symbol,
     word,
+    words,
 )
 
 FEW_ROWS = 128  # of A. So few wait on a distant B, unless it is read in the order of its addresses
 PAGE_BYTES = 4096  # rows that are this far apart fall into one set of the L1 cache
+_block_address = symbol(BLOCK_SYMBOL)
+
+
+@inline
+def block_bytes() -> int:
+    return words(_block_address())[0]
 
 
 @inline
@@ -172,13 +180,13 @@ def by_tiles(
     m: int, n: int, k: int, a: Value, b: Value, c: Value, start: Value, scratch: Pointer, after: Pointer
 ) -> None:
     size = itemsize(a[0])
-    panel, spare = PANEL_BYTES // size, pointer_like(a[0], address(scratch) + PACKED_DEPTH * BLOCK_BYTES)
+    panel, spare = PANEL_BYTES // size, pointer_like(a[0], address(scratch) + PACKED_DEPTH * block_bytes())
     packs, distant = needs_packed_b(m, n, k, a, b), n * k * itemsize(b[0]) >= DISTANT_BYTES
     # A layer's weight has each panel in one piece, so the next can stream in while this one is multiplied.
     streams = distant and m <= FEW_ROWS and b[1] == 1 and b[2] == k and a[2] == 1
     packs_a = needs_packed_a(m, n, k, a)
     down_panels = not packs_a and (streams or address(after) != 0 or fits_down_panels(m, n, k, size))
-    block, layer = panel if streams else even_share(n, BLOCK_BYTES // size, panel), even_share(k, DEPTH, 16)
+    block, layer = panel if streams else even_share(n, block_bytes() // size, panel), even_share(k, DEPTH, 16)
     for left in range(0, n, block):
         width, of_c = min(block, n - left), at(c, 0, left)
         for first in range(0, max(k, 1), layer):
@@ -212,7 +220,7 @@ def suits_dots(m: int, n: int, k: int, a: Value, b: Value) -> bool:
 @inline
 def is_small(m: int, n: int, k: int, a: Value, b: Value) -> bool:
     """Whether it is one layer of one block, with nothing to pack."""
-    fits = k <= DEPTH and n * itemsize(a[0]) <= BLOCK_BYTES and fits_down_panels(m, n, k, itemsize(a[0]))
+    fits = k <= DEPTH and n * itemsize(a[0]) <= block_bytes() and fits_down_panels(m, n, k, itemsize(a[0]))
     return fits and not needs_packed_b(m, n, k, a, b) and not needs_packed_a(m, n, k, a)
 
 

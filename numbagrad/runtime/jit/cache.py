@@ -8,6 +8,7 @@ import stat
 import sys
 from pathlib import Path
 
+SHIPPED = Path(__file__).with_name("shipped")  # which the building of a wheel fills
 SIZE_LIMIT = 256 << 20
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 16
@@ -31,7 +32,7 @@ def usable_directory() -> Path | None:
     if path is None:
         return None
     try:
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.mkdir(mode=0o755, parents=True, exist_ok=True)
         status = path.stat()
     except OSError:
         return None
@@ -55,6 +56,14 @@ def _checksum(key: str, payload: bytes) -> bytes:
     return hashlib.blake2b(key.encode() + payload, digest_size=_CHECKSUM_BYTES).digest()
 
 
+def read_shipped(key: str) -> bytes | None:
+    """The payload that came with the package under a key. It is trusted as far as the package's own source is."""
+    try:
+        return _verified(key, (SHIPPED / (key + _SUFFIX)).read_bytes())
+    except OSError:
+        return None
+
+
 def read(key: str) -> bytes | None:
     """The payload stored under a key, or None if it is missing, damaged or writable by another user."""
     if (folder := usable_directory()) is None:
@@ -65,6 +74,10 @@ def read(key: str) -> bytes | None:
             stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
+    return _verified(key, stored)
+
+
+def _verified(key: str, stored: bytes) -> bytes | None:
     checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
     return payload if checksum == _checksum(key, payload) else None
 

@@ -77,6 +77,15 @@ def foreign(name: str, arguments: int, returns: Any = word) -> Callable[..., Any
     return function
 
 
+def symbol(name: str) -> Callable[[], int]:
+    """A function that gives the address of a variable, which the process must have made known to LLVM."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        return builder.ptrtoint(builder.module.globals.get(name) or ir.GlobalVariable(builder.module, I64, name), I64)
+
+    return intrinsic(lambda typing: (word(), emit))
+
+
 def caster(target: Any) -> Callable[[int], Any]:
     """A function that views an address as a Numba pointer or record of this type."""
 

@@ -8,6 +8,8 @@ import functools
 import importlib
 from typing import Any
 
+import llvmlite.binding
+
 from numbagrad.runtime.jit import builtins, loader, sources
 from numbagrad.runtime.jit.signature import Signature
 
@@ -45,5 +47,5 @@ class Kernel:
 
 def library_ir(module: str, function: str) -> str:
     """The IR of a Numba function that other code is linked into. Numba compiles it once, for all of them."""
-    description = f"ir {module}.{function} {sources.fingerprint(module)}"
+    description = f"ir {module}.{function} {sources.fingerprint(module)} {llvmlite.binding.llvm_version_info[0]}"
     return loader.cached(description, lambda: builtins.numba_ir(module, function).encode()).decode()

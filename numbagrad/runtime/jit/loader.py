@@ -27,23 +27,36 @@ _engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), toolchain.new_mach
 # Never freed: storage is deallocated, and workers may be running, while the interpreter shuts down.
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_engine))
 
+IS_SHIPPING = "NUMBAGRAD_SHIPPING" in os.environ  # whether the cache is being filled for a wheel
 _addresses: dict[str, int] = {}
 builds = 0  # how many pieces of code this process has compiled
 
 
 @functools.cache
+def _level() -> str:
+    """Everything beside its own source that code for the CPU's level depends on."""
+    architecture, _, system = host.TRIPLE.split("-")[:3]
+    return repr(
+        (
+            architecture,
+            system.rstrip("0123456789."),
+            host.TRAITS,
+            sources.fingerprint("numbagrad.runtime.jit.toolchain"),
+        )
+    )
+
+
+@functools.cache
 def _environment() -> str:
-    """Everything beside its own source that compiled code depends on. Importing Numba for its version is slow."""
+    """The same for code that this machine compiles. Importing Numba for its version is slow."""
     numba = importlib.util.find_spec("numba")
     assert numba and numba.origin
     numba_version = sources.digest(Path(numba.origin).with_name("_version.py").read_bytes())
-    tools = sources.fingerprint("numbagrad.runtime.jit.toolchain")
-    machine = host.TRIPLE, host.CPU, host.FEATURES, host.LEVEL_2_BYTES
-    return repr((numba_version, llvmlite.__version__, sys.version, machine, tools))
+    return repr((numba_version, llvmlite.__version__, host.TRIPLE, host.CPU, host.FEATURES, _level()))
 
 
-def _key(description: str) -> str:
-    return sources.digest((_environment() + description).encode())
+def _key(description: str, is_shipped: bool = IS_SHIPPING) -> str:
+    return sources.digest(((_level() if is_shipped else _environment()) + description).encode())
 
 
 @contextlib.contextmanager
@@ -89,7 +102,7 @@ def _announce() -> None:
 
 def stored(description: str) -> bytes | None:
     """What is on disk under a description, which must cover all that it depends on."""
-    return cache.read(_key(description))
+    return cache.read_shipped(_key(description, is_shipped=True)) or cache.read(_key(description))
 
 
 def store(description: str, payload: bytes) -> None:
@@ -132,7 +145,7 @@ def address_of(description: str, build: Callable[[], Sequence[str]], transform_l
     """The address of the entry function of the LLVM IR modules that `build` returns."""
     with _lock:
         if description not in _addresses:
-            symbol = "numbagrad_" + _key(description)
+            symbol = "numbagrad_" + sources.digest(description.encode())
             code = cached(description, lambda: _compile(toolchain.link(build(), symbol, transform_loops)))
             _addresses[description] = loaded(code, symbol)
         return _addresses[description]

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import re
+import sys
 import time
 from pathlib import Path
 
@@ -42,7 +43,8 @@ def fingerprint(*modules: str) -> str:
         if module not in digests:
             digests[module], imported = _scan(module)
             waiting += imported
-    return digest(repr(sorted(digests.items())).encode())
+    python = sys.version_info[:2] if "numbagrad.runtime.abi" in digests else ()  # which lays out the objects
+    return digest(repr((sorted(digests.items()), python)).encode())
 
 
 def unchanged() -> bool:

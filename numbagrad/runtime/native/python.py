@@ -2,11 +2,19 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 
 from numbagrad.runtime import abi
-from numbagrad.runtime.jit.dialect import I8, I64, Pointer, foreign, inline, intrinsic, njit, record, stack, word, words
+from numbagrad.runtime.jit.dialect import (
+    Pointer,
+    foreign,
+    inline,
+    njit,
+    record,
+    stack,
+    symbol,
+    words,
+)
 
 as_object, as_tensor, as_node = record(abi.OBJECT), record(abi.TENSOR), record(abi.NODE)
 as_layout, as_plan, as_storage = record(abi.LAYOUT), record(abi.PLAN), record(abi.STORAGE)
@@ -46,14 +54,7 @@ _TUPLE_ITEMS = tuple.__basicsize__
 _BYTES_DATA = bytes.__basicsize__ - 1
 
 
-@intrinsic
-def _state_address(typing: Any) -> Any:
-    def emit(context: Any, builder: Any, *_: Any) -> Any:
-        module = builder.module
-        symbol = module.globals.get(abi.STATE_SYMBOL) or ir.GlobalVariable(module, I8.as_pointer(), abi.STATE_SYMBOL)
-        return builder.ptrtoint(symbol, I64)
-
-    return word(), emit
+_state_address = symbol(abi.STATE_SYMBOL)
 
 
 @inline
