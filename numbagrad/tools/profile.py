@@ -49,12 +49,13 @@ def now() -> int:
     return time.perf_counter_ns() if _CLOCK is None else time.clock_gettime_ns(_CLOCK)
 
 
-def _launches(step: Step) -> list[Launch]:
+def launches_of(step: Step) -> list[Launch]:
+    """What a step is lowered to, with no memory for its temporaries."""
     return step.lower(lambda layout: Ref(0, 0, layout))
 
 
 def _stamp(timespec: int) -> list[Launch]:
-    return _launches(Call(_STAMP, (_clock_gettime(), _CLOCK, timespec), (), 1, 0.0))
+    return launches_of(Call(_STAMP, (_clock_gettime(), _CLOCK, timespec), (), 1, 0.0))
 
 
 @functools.cache
@@ -73,7 +74,7 @@ class _Stamped:
         if self.names:
             launches, done = _stamp(self.stamps[0].ctypes.data), 0
             for i, step in enumerate(plan.steps, 1):
-                count = len(_launches(step))
+                count = len(launches_of(step))
                 launches += plan.launches[done : done + count] + _stamp(self.stamps[i].ctypes.data)
                 done += count
             self.plan = plan.with_launches(launches)
