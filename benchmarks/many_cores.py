@@ -1,6 +1,6 @@
 """A model, and no measurement: the most that more threads could speed up each real-sized model.
 
-Each kernel is timed on one thread. Its time is divided among as many threads as it has parts for, in whole rounds, and
+Each kernel is planned for the threads, and timed on one. Its time is divided as the pool would deal out its parts, and
 Python's time is not divided. Memory's bandwidth and the cost of waking threads are left out, so this is an upper bound.
 """
 
@@ -13,6 +13,7 @@ import numbagrad
 from benchmarks.real import job_step
 from benchmarks.real_models import JOBS
 from numbagrad.core.plans import table
+from numbagrad.core.plans.primitive import forget_plans
 from numbagrad.tools import profile, text
 
 
@@ -33,13 +34,26 @@ class Parts(numbagrad.profile):
         )
 
     def note(self, event, plan):
+        rest = iter(plan.launches if plan else ())
         for kernel, step in zip(event.kernels, plan.steps if plan else (), strict=True):
-            launches = profile.launches_of(step)
+            launches = [next(rest) for _ in profile.launches_of(step)]
             work = sum(x.work + 1 for x in launches)
             share = sum((x.work + 1) / work * self.share(x, table.is_racy(plan)) for x in launches)
             self.alone[event.name, kernel.name, event.operands] += kernel.duration
             self.spread[event.name, kernel.name, event.operands] += kernel.duration * share
         super().note(event, plan)
+
+
+def kernel_times(step, threads):
+    """Of the fastest of a few steps that are planned for this many threads, and run on one."""
+    forget_plans()
+    tries = []
+    for count in threads, 1, 1, 1:
+        numbagrad.set_num_threads(count)
+        with Parts(threads) as parts:
+            step()
+        tries.append(parts)
+    return min(tries[1:], key=lambda parts: parts.spread.total())
 
 
 def seconds_of(step):
@@ -66,24 +80,19 @@ def main():
     parser.add_argument("--threads", type=int, default=16)
     parser.add_argument("--worst", type=int, default=0, help="list this many of each model's kernels that hold it back")
     options, rows = parser.parse_args(), []
-    numbagrad.set_num_threads(1)
     for name in options.models:
         step = job_step("numbagrad", name)
         step(), step()
-        for _ in range(2):  # the first makes its plans
-            with Parts(options.threads) as parts:
-                step()
+        alone, parts = kernel_times(step, 1).alone.total(), kernel_times(step, options.threads)
         with WithoutKernels():
             python = min(seconds_of(step) for _ in range(4))
-        alone, spread = parts.alone.total(), parts.spread.total()
+        spread = parts.spread.total()
         lost = {key: seconds - parts.alone[key] / options.threads for key, seconds in parts.spread.items()}
-        times = alone + python, python, max(sum(lost.values()), 0)
+        times = alone + python, python, max(spread - alone / options.threads, 0)
         rows.append([name, *map(text.duration, times), f"{(alone + python) / (spread + python):.1f}x"])
         for key in sorted(lost, key=lost.get, reverse=True)[: options.worst]:
             print(name, text.duration(lost[key]), "of", text.duration(parts.alone[key]), *key)
-    print(
-        text.table(["model", "one thread", "in Python", "lost to too few parts", f"bound for {options.threads}"], rows)
-    )
+    print(text.table(["model", "one thread", "in Python", "lost in parts", f"bound for {options.threads}"], rows))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import numbagrad as ng
 from numbagrad import Tensor, nn, optim
 from numbagrad.nn import functional as F
 from numbagrad.runtime import host
+from numbagrad.runtime.jit import builtins
 from numbagrad.utils.data import DataLoader, TensorDataset
 
 CLASSES = 10
@@ -69,6 +70,8 @@ def _mlp() -> None:
                 (batch, CLASSES),
             )
         _through([functools.partial(F.cross_entropy, target=labels)], (batch, 1000))
+        next(iter(DataLoader(TensorDataset(ng.from_numpy(x.numpy()), labels), 4, shuffle=True)))
+        labels[labels > 2].unique()
         (odds.max(1).indices.eq(labels).float().mean() + (odds > 0.5).float().sum()).item()
 
 
@@ -98,6 +101,8 @@ def _convolutions() -> None:
         ],
     ]:
         _through([nn.Conv2d(channels, 64, taps, stride, taps // 2, bias=bias)], (16, channels, side, side))
+    _through([nn.Conv2d(64, 64, 3, padding=1, bias=False)], (64, 64, 8, 8))
+    _through([nn.Conv2d(256, 256, 3, padding=1, bias=False)], (4, 256, 14, 14))
     _through([nn.Conv1d(32, 32, 3)], (8, 32, 50))
 
 
@@ -174,6 +179,23 @@ def _compiled() -> None:
     _through([ng.vmap(lambda x: x.softmax(0))], (4, 8))
 
 
+def _arena() -> None:
+    for name in ("allocate", "begin", "borrow", "drop_shadow", "end", "grow", "release", "shadow"):
+        builtins.native_address(f"arena.{name}")
+    builtins.native_address("callback.call_routine")
+
+
+def _inference() -> None:
+    with ng.no_grad():
+        for dtype in (ng.float32, ng.bfloat16):
+            x = nn.Linear(64, 64, dtype=dtype)(nn.Embedding(9, 64, dtype=dtype)(ng.tensor([[[1], [2]]])))
+            F.scaled_dot_product_attention(x, x, x)
+
+
+def _fourier() -> None:
+    _through([lambda x: ng.fft.irfft(ng.fft.rfft(x)), lambda x: ng.fft.fft2(x).abs()], (16, 16))
+
+
 def _linalg() -> None:
     for dtype in (ng.float32, ng.float64):
         functions = [ng.linalg.cholesky, ng.linalg.inv, lambda a: ng.cholesky_solve(a, a)]
@@ -190,8 +212,11 @@ PROGRAMS: dict[str, Callable[[], None]] = {
     "vision": _vision,
     "float32": functools.partial(_basics, ng.float32),
     "mlp": _mlp,
+    "inference": _inference,
     "linalg": _linalg,
+    "fft": _fourier,
     "compile": _compiled,
+    "numba": _arena,
 }
 
 

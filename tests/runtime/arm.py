@@ -42,7 +42,24 @@ def compile_for_arm(text):
     module.triple, module.data_layout = TRIPLE, str(machine.target_data)
     assert machine.emit_object(module)[18] == EM_AARCH64
     # Compilers' support routines, such as __truncsfbf2, are not always in the process.
-    assert not re.findall(r"\sbl?\s+(__\w+)", machine.emit_assembly(module))
+    assembly = machine.emit_assembly(module)
+    assert not re.findall(r"\sbl?\s+(__\w+)", assembly)
+    return assembly
+
+
+def check_the_tile():
+    """The product's main loop keeps all its sums in NEON's registers."""
+    from numbagrad.kernels.gemm.blocking import STEPS, TILE_ROWS, TILE_VECTORS
+    from numbagrad.runtime.jit import toolchain
+    from numbagrad.runtime.jit.kernel import Kernel
+
+    routine = Kernel("gemm.serial.routine", dtype="float32", stored="float32")
+    assembly = compile_for_arm(str(toolchain.link(routine._llvm_ir(None), "product", True)))
+    loops = [body for _, body in re.findall(r"(\.LBB\w+):((?:(?!\.LBB\w+:).)*?)\1\n", assembly, re.DOTALL)]
+    tiles = [body for body in loops if body.count("fmla") == STEPS * TILE_ROWS * TILE_VECTORS]
+    assert tiles
+    for body in tiles:
+        assert not re.findall(r"\s(?:st\w+\s+\{? ?[qv]\d|ld\w+\s+q\d.*\[sp).*", body)
 
 
 def main():
@@ -60,6 +77,7 @@ def main():
     toolchain.machine_code = lambda module: compile_for_arm(str(module)) or machine_code(module)
     test_machines.save_outcomes(sys.argv[1], layers.NAMES, ["float32"])
     test_machines.use_what_old_cpus_lack()
+    check_the_tile()
 
     for name in [name for name in sys.modules if name.startswith("numbagrad.runtime.native")]:
         del sys.modules[name]

@@ -19,6 +19,17 @@ def cases(library):
         index, offsets = library.arange(30) * 7 % 11, library.tensor([0, 4, 4, 9])
         return sum(F.embedding_bag(index, table, offsets, mode=mode) for mode in ("mean", "max"))
 
+    def algebra(a):
+        square, linalg = a @ a.T / 40 + library.eye(19), library.linalg
+        return linalg.cholesky(square) + linalg.inv(square) + linalg.qr(square).Q + linalg.matrix_exp(-square)
+
+    def draws(x):
+        library.manual_seed(0)
+        return F.dropout(x) * library.randn_like(x) + library.rand_like(x)[library.randperm(len(x))]
+
+    def sparse(x):
+        return library.sparse.mm((library.arange(19 * 23).view(19, 23) % 7 // 6).to(x.dtype).to_sparse(), x)
+
     return {
         "product": (library.matmul, (37, 53), (53, 71)),
         "transposed product": (lambda a, b: a.mT @ b.mT, (3, 53, 37), (3, 71, 53)),
@@ -61,6 +72,12 @@ def cases(library):
         "attention": (attention, (2, 3, 37, 10), (2, 3, 37, 10), (2, 3, 37, 10)),
         "attention of one query": (F.scaled_dot_product_attention, (2, 3, 1, 10), (2, 3, 37, 10), (2, 3, 37, 21)),
         "lstm": (lstm, (5, 13, 7)),
+        "linear algebra": (algebra, (19, 23)),
+        "fourier": (lambda x: library.fft.irfft(library.fft.rfft(x) ** 2) / 30, (5, 60)),
+        "indexing": (lambda x: x[[3, 1, 3]].gather(1, x[:3].argsort(1)), (19, 23)),
+        "draws": (draws, (19, 23)),
+        "sparse": (sparse, (23, 5)),
+        "special": (lambda x: library.special.digamma(x * x + 1) + library.special.i0e(x), (131,)),
     }
 
 

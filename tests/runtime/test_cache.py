@@ -4,6 +4,7 @@ import ast
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import textwrap
 
@@ -269,3 +270,31 @@ def test_eight_whole_programs_start_cold_without_scipy(folder):
     """
     children = [start(code, NUMBAGRAD_CACHE_DIR=folder) for _ in range(8)]
     assert [*map(finish, children), python(code, NUMBAGRAD_CACHE_DIR=folder)] == ["12.0"] * 9
+
+
+def test_shipped_code_serves_any_cpu_of_its_level(launch, copy, tmp_path):
+    def builds(before="", **options):
+        return int(finish(launch(f"{before}\ncheck(1, 2)", PACKAGE=copy, **options)))
+
+    shipped = copy / "runtime/jit/shipped"
+    assert builds(NUMBAGRAD_CPU=host.LEVEL, NUMBAGRAD_CACHE_DIR=shipped, NUMBAGRAD_SHIPPING=1) == 2
+    assert builds("import llvmlite; llvmlite.__version__ += '.1'; loader.host.CPU = 'another'") == 0
+    assert builds("loader.host.TRAITS += ('another',)") == 2
+    next(shipped.iterdir()).write_bytes(b"damaged")
+    assert builds() == 1
+
+
+@pytest.mark.slow
+def test_a_wheel_runs_the_common_models_without_numba(folder, tmp_path):
+    site = tmp_path / "site"
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, ROOT], check=True)
+    code = f"""
+        import sys
+        sys.path.insert(0, {str(site)!r})
+        sys.modules["numba.core"] = None
+        from benchmarks.short_scripts import SCRIPTS, torch
+        for script in SCRIPTS.values():
+            script()
+        print(torch.__file__)
+    """
+    assert str(site) in python(code, NUMBAGRAD_CACHE_DIR=folder)

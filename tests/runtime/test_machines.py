@@ -1,13 +1,15 @@
 """Other CPUs and systems, as far as this one can stand in for them."""
 
 import pickle
+import shutil
+import subprocess
 
 import pytest
 
 import numbagrad as ng
 from numbagrad.runtime import host
 from tests.runtime import layers
-from tests.runtime.children import finish, in_child, python, start
+from tests.runtime.children import ROOT, calling, environment, finish, in_child, python, start
 
 on_x86 = pytest.mark.skipif(not host.IS_X86, reason="compiles for other x86-64 levels")
 QUICK = ["product", "maths"]
@@ -70,6 +72,27 @@ def test_arm(tmp_path):
     """Everything compiles for Arm; and its tiles, 32 registers of 16 bytes, give the right results when run here."""
     code = "from tests.runtime import arm; arm.main()"
     finish(start(code, tmp_path / "out", NUMBAGRAD_CACHE_DIR=tmp_path / "cache"))
+    assert_outcomes_are_right(tmp_path / "out")
+
+
+def on_real_arm(path):
+    """Every family of kernels, a compiled step, and the derivative of some Numba code."""
+    assert not host.IS_X86
+    save_outcomes(path, layers.NAMES, ["float32"])
+    use_what_old_cpus_lack()
+    compiled, x = ng.compile(lambda x: (x.softmax(1) @ x.T).sum(), fullgraph=True), ng.ones(300, 300)
+    assert [compiled(x).item() for _ in range(4)] == pytest.approx([90000] * 4, rel=1e-4)
+    slope = ng.custom.value_and_grad(lambda x: ((x[1:] - x[:-1]) ** 2).sum())(ng.arange(40.0).double().numpy())[1]
+    assert slope.tolist() == [-2, *[0] * 38, 2]
+
+
+@on_x86
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("apt-get"), reason="takes Python for Arm, and qemu, from Debian")
+def test_arm_under_qemu(tmp_path):
+    """It takes half an hour. An x86 host does not show Arm's weaker ordering of memory."""
+    command = [ROOT / "tools/arm_python.sh", tmp_path / "arm", "-c", calling(on_real_arm, str(tmp_path / "out"))]
+    subprocess.run(command, env=environment(NUMBAGRAD_CACHE_DIR=tmp_path / "cache", NUMBAGRAD_CPU=None), check=True)
     assert_outcomes_are_right(tmp_path / "out")
 
 

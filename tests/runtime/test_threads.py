@@ -18,7 +18,7 @@ import pytest
 import numbagrad as ng
 from numbagrad import nn
 from numbagrad.core.plans.code import Code
-from numbagrad.core.plans.primitive import primitive
+from numbagrad.core.plans.primitive import forget_plans, primitive
 from numbagrad.core.plans.steps import Launch
 from numbagrad.runtime import abi, host
 from numbagrad.runtime.jit import loader
@@ -60,13 +60,21 @@ def large_sums():
     return digest([x, x.sum(), x.sum(0), x.sum(1), x.var(0), x.T @ x[:, :5], x.softmax(0), x.argmax()])
 
 
+def products():
+    ng.manual_seed(0)
+    shapes = [[round(2 ** (10 * x)) for x in ng.rand(3).tolist()] for _ in range(60)]
+    pairs = [(ng.randn(m + 20, k), ng.randn(n, k + 1)) for m, n, k in shapes]
+    return digest([y for a, b in pairs for y in (a @ b[:, 1:].T, a @ b[:, 1:].T.contiguous(), b[:, 1:] @ a.T)])
+
+
 def test_results_are_bit_identical_at_any_thread_count():
     found = set()
-    for count in (1, 2, 3, 8):
+    for count in (1, 2, 3, 8, 64):
         ng.set_num_threads(count)
-        found.add((train(), large_sums(), *[digest(layers.outcome(ng, name)) for name in layers.NAMES]))
+        forget_plans()  # some are cut to suit the count
+        found.add((train(), large_sums(), products(), *[digest(layers.outcome(ng, name)) for name in layers.NAMES]))
     assert len(found) == 1
-    assert abi.state.seated >= 8
+    assert abi.state.seated >= 64
 
 
 def test_set_num_threads():
@@ -121,6 +129,13 @@ def test_cgroup_quotas(files, quotas, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert host.cgroup_quotas(tmp_path, tmp_path / "self") == quotas
+
+
+def test_two_threads_of_one_core_count_once(tmp_path):
+    for cpu, siblings in enumerate(["0,2", "1,3", "0,2", "1,3"]):
+        (tmp_path / f"cpu{cpu}/topology").mkdir(parents=True)
+        (tmp_path / f"cpu{cpu}/topology/thread_siblings_list").write_text(siblings)
+    assert [host.physical_cores(tmp_path, cpus) for cpus in ([0, 1, 2, 3], [0, 2], [0, 8, 9])] == [2, 1, 3]
 
 
 def test_the_size_of_the_second_level_cache(tmp_path):

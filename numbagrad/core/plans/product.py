@@ -87,6 +87,22 @@ class Product:
             return m, panel
         return lesser(m, 2 * blocking.TILE_ROWS if m > 48 else 4), n
 
+    def blocks_for_threads(self) -> tuple[int, int]:
+        """`blocks`, cut the other way too if some threads would have none.
+
+        No new block is thin enough to be taken by dot products, so the result is the same for any number of threads.
+        """
+        (*batch, m, n), (rows, columns), wanted = self.out.shape, self.blocks(), threads.get_num_threads()
+        items = math.prod(batch) * -(-m // rows) * -(-n // columns)
+        if wanted <= 2 or items >= 4 * wanted:
+            return rows, columns
+        if rows == m and m > 4 * blocking.TILE_ROWS:
+            unit = 2 * blocking.TILE_ROWS
+            cut = -(-m * items // (4 * wanted * unit)) * unit
+            return cut if (m - 1) % cut >= blocking.DOT_ROWS else m, columns
+        panel = max(blocking.PANEL_BYTES // self.out.dtype.itemsize, 2 * blocking.DOT_COLUMNS)
+        return rows, panel if columns == n and n > panel and (n - 1) % panel >= blocking.DOT_COLUMNS else columns
+
     def work(self) -> float:
         """Roughly its nanoseconds on one thread."""
         *batch, m, n = self.out.shape
@@ -110,7 +126,7 @@ class Product:
     def _launch(self, bias: Ref | None, allocate: Allocate) -> Launch:
         out, k = self.out, self.a.shape[-1]
         outer, inner, m, n = (1, 1, *out.shape)[-4:]
-        rows, columns = self.blocks()
+        rows, columns = self.blocks_for_threads()
         matrices = [
             (ref, *broadcast_strides(ref.layout, (outer, inner, *shape))) if ref else (None, 0, 0, 0, 0)
             for ref, shape in ((self.a, (m, k)), (self.b, (k, n)), (out, (m, n)), (bias, (m, n)))

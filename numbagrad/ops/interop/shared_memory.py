@@ -73,6 +73,8 @@ def _received(handle: Any, nbytes: int, offset: int, copy: bytes | None, *descri
 
 def _for_process(tensor: Tensor) -> Any:
     """Only a running sender can hand over a descriptor, so unless sharing was requested, a copy travels too."""
+    if not hasattr(reduction, "DupFd"):  # as on Windows, where the other process gets only the copy
+        return tensor.__reduce_ex__(4)
     with contextlib.suppress(OSError):
         _share(tensor, requested=False)
     if (array := _shared_bytes(tensor)) is None:
