@@ -1,5 +1,6 @@
 """What the machine offers: its CPU, its vector registers, its caches and its cores."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -27,7 +28,9 @@ _added = _X86_LEVELS if IS_X86 else {"generic": ""}
 _features = dict(
     zip(_added, itertools.accumulate([f"+{x}" for x in text.split()] for text in _added.values()), strict=True)
 )
-_offered: str = llvm.get_host_cpu_features().flatten()
+_offered = ""
+with contextlib.suppress(RuntimeError):  # on some Arm systems LLVM cannot tell, and goes by the CPU's name
+    _offered = llvm.get_host_cpu_features().flatten()
 LEVELS = [level for level, needed in _features.items() if set(needed) <= set(_offered.split(","))]  # that this CPU runs
 
 # NUMBAGRAD_CPU compiles for a level, and not for the host's own CPU. That is how each vector width is tested.
