@@ -38,7 +38,7 @@ def import_torchvision():
     """For PyTorch. PyPI's torchvision is built for CUDA, and imports on a CPU build only if these two are defined."""
     import torch
 
-    for name in ("nms", "qnms"):
+    for name in () if torch.version.cuda else ("nms", "qnms"):
         torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
     return importlib.import_module("torchvision")
 

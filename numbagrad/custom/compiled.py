@@ -30,7 +30,7 @@ from numbagrad.core.plans.primitive import Primitive
 from numbagrad.core.plans.steps import Ref
 from numbagrad.core.tensor import Tensor, from_array
 from numbagrad.custom import generators, native
-from numbagrad.custom.derivatives import Layouts, Program, present
+from numbagrad.custom.derivatives import Layouts, Program, is_loss, listed, present
 from numbagrad.custom.jitting import Jitter
 from numbagrad.custom.programs.code import Unsupported
 from numbagrad.custom.rebinding import python_function
@@ -43,8 +43,9 @@ MAX_SHAPES = 1024
 CHECKED_INTEGERS = 4  # how many sets of integer arguments are run with bounds checks, for given shapes
 MAX_READINGS = 8  # of which 0-d tensors are numbers
 _STATE = layout_of((2 * generators.WORDS,), dtypes.int64)
+Key = tuple[Any, ...]
 Kinds = tuple[numba.types.Type, ...]
-ByHand = Callable[[Needs, list[Any], Sequence[Tensor], Sequence[object]], "Gradients | None"]
+ByHand = Callable[[Needs, list[Any], Sequence[Tensor], Sequence[object]], Gradients]
 
 
 class _ShapeChanged(RuntimeError):
@@ -82,7 +83,7 @@ def _form(x: Any) -> tuple[str, int | None] | None:
 
 
 class Compiled(Version):
-    """`by_hand(needs, grads, results, arguments)` gives the gradients, or None if the op has no backward function."""
+    """`by_hand(needs, grads, results, arguments)` gives the gradients, for calls that are not derived."""
 
     @observer.unwatched()
     def __init__(self, function: Callable[..., object], by_hand: ByHand, saves: int) -> None:
@@ -94,28 +95,32 @@ class Compiled(Version):
         self.kinds, self.program = functools.cache(self._kinds), functools.cache(self._program)
         self.with_backward, self.derived = (Primitive(self.plan, 3, self.name, is_traceable=False) for _ in range(2))
         self.derived.forward = self._tangents
-        self.adopt = Primitive(self.plan_adoption, 1, self.name, is_traceable=False).call
-        self.learnt: dict[tuple[Any, ...], _Results] = {}
-        self.checks: collections.Counter[tuple[Any, ...]] = collections.Counter()
+        self.adopt = Primitive(self.plan_adoption, 2, self.name, is_traceable=False).call
+        self.learnt: dict[Key, _Results] = {}
+        self.checks: collections.Counter[Key] = collections.Counter()
 
     def __call__(self, args: Sequence[object], is_derived: bool) -> Any:
         key = tuple([x._layout if isinstance(x, Tensor) else float if type(x) is float else (type(x), x) for x in args])
         known = self.learnt.get(key)
-        if not observer.current() and (known is None or known.may_vary or self.fast.may_draw):
-            known, made = self.from_python(key, args)
-        else:
-            known = known or self.rehearse(key, args)
-            call = (self.derived if is_derived else self.with_backward).call
-            try:
-                made = call(*args, known.layouts, is_checked(), is_derived)
-            except _ShapeChanged:
-                self.learnt[key] = known._replace(may_vary=True)
-                if observer.current():
-                    self.rehearse(key, args)
-                return self(args, is_derived)
+        try:
+            known, made = self.results(key, known, args, is_derived)
+        except _ShapeChanged:
+            self.learnt[key] = self.learnt[key]._replace(may_vary=True)
+            known, made = self.results(key, None, args, is_derived)
         found = iter(made)
         results = tuple([layout and next(found) for layout in known.layouts])[: len(known.layouts) - self.saves]
         return results if known.is_tuple and not (self.saves and len(results) == 1) else results[0]
+
+    def results(
+        self, key: Key, known: _Results | None, args: Sequence[object], is_derived: bool
+    ) -> tuple[_Results, Any]:
+        if not observer.current() and (known is None or known.may_vary or self.fast.may_draw):
+            needs = is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in args)
+            known, arrays = self.learn(key, args, needs and self.must_be_serial(is_derived))
+            return known, self.adopt(*args, *map(from_array, arrays), len(args), is_derived)
+        known = known or self.rehearse(key, args)
+        call = (self.derived if is_derived else self.with_backward).call
+        return known, call(*args, known.layouts, is_checked(), is_derived)
 
     def _kinds(self, *forms: tuple[str, int | None] | None) -> Kinds:
         """A 0-d float is a number if the function can take it as one, and any other 0-d tensor if it must."""
@@ -161,19 +166,21 @@ class Compiled(Version):
             shapes = ", ".join(str(list(x.shape)) for x in arguments if isinstance(x, np.ndarray))
             raise IndexError(f"{error} in {self.name}, whose arrays have the shapes {shapes}") from None
 
-    def must_be_serial(self, needs: Sequence[bool]) -> bool:
-        """Which thread's generator a draw came from could not be repeated for the derivative."""
-        return self.fast.is_parallel and self.fast.may_draw and any(needs)
+    def must_be_serial(self, is_derived: bool) -> bool:
+        """Draws from several threads' generators could not be repeated for a derivative."""
+        return self.fast.is_parallel and self.fast.may_draw and (is_derived or self.saves > 0)
 
     @observer.unwatched()
-    def learn(self, key: tuple[Any, ...], args: Sequence[object]) -> tuple[_Results, list[Any]]:
+    def learn(self, key: Key, args: Sequence[object], is_serial: bool) -> tuple[_Results, list[Any]]:
+        """Run the function from Python. Only its checked form is serial."""
         if len(self.learnt) >= MAX_SHAPES:
             self.learnt.clear()
+        if len(self.checks) >= MAX_SHAPES:
+            self.checks.clear()
         shapes, earlier = tuple([x for x in key if type(x) is not tuple]), self.learnt.get(key)
         self.checks[shapes] += not earlier
         checks = is_checked() or (not earlier and self.checks[shapes] <= CHECKED_INTEGERS)
-        serial = self.must_be_serial([getattr(x, "requires_grad", False) and is_grad_enabled() for x in args])
-        source = self.checked if checks or serial else self.fast
+        source = self.checked if checks or is_serial else self.fast
         arrays, returned = self.run(source, self.kinds(*map(_form, args)), list(map(_as_array, args)))
         kinds = native.returned_dtypes(self.name, returned)
         if self.saves >= len(kinds):
@@ -186,29 +193,25 @@ class Compiled(Version):
         pairs = zip(arrays, [*kinds, dtypes.int64], strict=False)
         return self.learnt[key], [np.asarray(x, dtype.numpy, order="C") for x, dtype in pairs if dtype]
 
-    def rehearse(self, key: tuple[Any, ...], args: Sequence[object]) -> _Results:
+    def rehearse(self, key: Key, args: Sequence[object]) -> _Results:
         """An observer needs a plan before it runs. This run leaves no trace in the random generators."""
         before = generators.state()
         try:
-            return self.learn(key, args)[0]
+            return self.learn(key, args, is_serial=self.fast.may_draw)[0]
         finally:
             generators.restore(before)
 
-    def from_python(self, key: tuple[Any, ...], args: Sequence[object]) -> tuple[_Results, Sequence[Tensor]]:
-        known, arrays = self.learn(key, args)
-        return known, self.adopt(*args, *map(from_array, arrays), len(args))
-
     def plan_adoption(self, plan: Plan, *args: Any) -> list[Ref]:
         """The op, for results that are already there. They may be views of its arguments."""
-        *given, count = args
-        return self.finished(plan, given[:count], [plan.copy(x) for x in given[count:]])
+        *given, count, is_derived = args
+        return self.finished(plan, given[:count], [plan.copy(x) for x in given[count:]], is_derived)
 
     def plan(self, plan: Plan, *args: Any) -> list[Ref]:
         *operands, layouts, with_checks, is_derived = args
         kinds = self.kinds(*map(_form, operands))
         if is_derived and not with_checks and (sloped := self.with_slopes(plan, operands, layouts)):
-            return self.finished(plan, operands, sloped[:1], sloped[1:])
-        source = self.checked if with_checks or self.must_be_serial(plan.needs) else self.fast
+            return self.finished(plan, operands, sloped[:1], is_derived, sloped[1:])
+        source = self.checked if with_checks or self.must_be_serial(is_derived) else self.fast
         reads = tuple([in_memory(plan, x) for x in operands if x])
         writes = tuple([plan.allocate(layout) for layout in (*layouts, source.may_draw and _STATE) if layout])
         python = Callback(functools.partial(self.through_python, source, kinds), reads, writes)
@@ -216,16 +219,15 @@ class Compiled(Version):
             plan.steps.append(python)
         else:
             compiled = source.compiled(kinds)
+            entry = Code(native.entry_for, kinds, compiled.signature)
             address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-            plan.steps.append(
-                FunctionStep(self.name, Code(native.entry_for, kinds, compiled.signature), address, python)
-            )
-        return self.finished(plan, operands, list(writes))
+            plan.steps.append(FunctionStep(self.name, entry, address, python))
+        return self.finished(plan, operands, list(writes), is_derived)
 
     def with_slopes(self, plan: Plan, operands: Sequence[Operand], layouts: Sequence[Any]) -> list[Ref] | None:
         """A loss comes with its gradients, which spares the backward pass a second run."""
         wanted = tuple([i for i, need in enumerate(plan.needs) if need])
-        if not (wanted and _is_loss(layouts)) or self.fast.may_draw or self.fast.prints:
+        if not (wanted and is_loss(layouts)) or self.fast.may_draw or self.fast.prints:
             return None
         try:
             return self.program(self.kinds(*map(_form, operands))).plan_slopes(plan, *operands, layouts[0], wanted)
@@ -244,55 +246,42 @@ class Compiled(Version):
             target[...] = result
 
     def finished(
-        self, plan: Plan, operands: Sequence[Operand], made: list[Ref], slopes: Sequence[Ref] = ()
+        self, plan: Plan, operands: Sequence[Operand], made: list[Ref], is_derived: bool, slopes: Sequence[Ref] = ()
     ) -> list[Ref]:
-        program = self.program(self.kinds(*map(_form, operands)))
-        plan.derive(functools.partial(self._gradients, program, len(made), len(operands)), *made, *operands, *slopes)
+        """Give the plan its rule. The last that it has made may be the generators' state."""
+        count = len(made) - self.fast.may_draw
+        program, results, given = (
+            self.program(self.kinds(*map(_form, operands))),
+            made[:count],
+            [*operands, *made[count:]],
+        )
+        if is_derived:
+            plan.derive(functools.partial(self._derived, program, _layouts(results), len(given)), *given, *slopes)
+        else:
+            plan.derive(functools.partial(self._given, program, count), *results, *given)
         return made
 
-    def _gradients(self, program: Program, made: int, count: int, needs: Needs, grad: Any, *saved: Any) -> Gradients:
-        results, state = saved[: made - self.fast.may_draw], saved[made - self.fast.may_draw : made]
-        args, slopes, needs = saved[made : made + count], saved[made + count :], needs[:count]
-        floats = [i for i, y in enumerate(results) if y.dtype.is_inexact]
-        seeds = present(grad if isinstance(grad, list) else [grad], floats)
-        given = self.by_hand(needs, [seeds.get(i) for i in floats if i < len(results) - self.saves], results, args)
-        if given is not None:  # only a higher order has gradients for what was saved, and those are derived
-            seeds = {i: seed for i, seed in seeds.items() if i >= len(results) - self.saves}
+    def _derived(self, program: Program, *args: Any) -> Gradients:
         try:
-            derived = self._derived(program, [*args, *state], _layouts(results), seeds, needs, slopes)
+            return program.rule(*args)
         except Unsupported as error:
             error.add_note(f"Or give the derivative yourself, with @{self.name}.backward.")
             raise
-        pairs = itertools.zip_longest(given or (), derived)
-        return [a if b is None else b if a is None else a + b for a, b in pairs]
 
-    def _derived(
-        self, program: Program, operands: list[Any], results: Layouts, seeds: Any, needs: Needs, slopes: Any
-    ) -> Any:
-        if (
-            is_grad_enabled()
-            or (observer.current() and observer.current().carries_tangents)
-            or not (seeds and _is_loss(results))
-        ):
-            return program.gradients(operands, results, seeds, needs)
-        wanted = tuple([i for i, need in enumerate(needs) if need])
-        found = iter(slopes or program.sloping.call(*operands, results[0], wanted)[1:])
-        return [next(found) * seeds[0] if need else None for need in needs]
+    def _given(self, program: Program, count: int, needs: Needs, grad: Any, *saved: Any) -> Gradients:
+        """Only a higher order has gradients for the values that were saved, and what those add is derived."""
+        results, operands, needs = saved[:count], saved[count:], needs[: len(program.axes)]
+        floats, shown = [i for i, y in enumerate(results) if y.dtype.is_inexact], count - self.saves
+        seeds = present(listed(grad), floats)
+        given = self.by_hand(needs, [seeds.get(i) for i in floats if i < shown], results, operands[: len(needs)])
+        derived = program.gradients(operands, _layouts(results), {i: x for i, x in seeds.items() if i >= shown}, needs)
+        return [a if b is None else b if a is None else a + b for a, b in itertools.zip_longest(given, derived)]
 
-    def _tangents(
-        self, plan: Plan, operands: Sequence[Any], tangents: Sequence[Any], made: Sequence[Tensor]
-    ) -> list[Any]:
-        count = len(made) - self.fast.may_draw
-        program = self.program(self.kinds(*map(_form, operands)))
-        found = program.tangents(
-            [*operands, *made[count:]], present(tangents), _layouts(made[:count]), tuple(range(count))
-        )
-        return found + [None] * self.fast.may_draw
+    def _tangents(self, plan: Plan, operands: Sequence[Any], tangents: Sequence[Any], made: Sequence[Any]) -> list[Any]:
+        program, count = self.program(self.kinds(*map(_form, operands))), len(made) - self.fast.may_draw
+        given, results = [*operands, *made[count:]], _layouts(made[:count])
+        return program.tangents(given, present(tangents), results, tuple(range(count))) + [None] * self.fast.may_draw
 
 
-def _layouts(tensors: Sequence[Tensor]) -> Layouts:
-    return tuple([layout_of(x._layout.shape, x.dtype) for x in tensors])
-
-
-def _is_loss(layouts: Sequence[Layout | None]) -> bool:
-    return len(layouts) == 1 and bool(layouts[0] and not layouts[0].shape and layouts[0].dtype.is_floating_point)
+def _layouts(results: Sequence[Tensor | Ref]) -> Layouts:
+    return tuple([layout_of(x.shape if isinstance(x, Ref) else x._layout.shape, x.dtype) for x in results])

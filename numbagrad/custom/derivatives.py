@@ -10,11 +10,12 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from numbagrad.core import dtypes
+from numbagrad.core import dtypes, observer
 from numbagrad.core.graph import Gradients, Needs
 from numbagrad.core.layout import Layout, layout_of
+from numbagrad.core.modes import is_grad_enabled
 from numbagrad.core.plans.plan import Operand, Plan
 from numbagrad.core.plans.primitive import Primitive
 from numbagrad.core.plans.steps import Ref
@@ -41,7 +42,7 @@ def _where(flags: Sequence[object]) -> Positions:
     return tuple([i for i, flag in enumerate(flags) if flag])
 
 
-def _listed(grad: Tensor | list[Tensor | None]) -> list[Tensor | None]:
+def listed(grad: Tensor | list[Tensor | None]) -> list[Tensor | None]:
     return grad if isinstance(grad, list) else [grad]
 
 
@@ -55,14 +56,9 @@ class Program:
     def __init__(self, source: Source, facts: object, axes: Sequence[int | None], read: Callable[[], Block]) -> None:
         self.source, self.facts, self.axes, self.read = source, facts, axes, functools.cache(read)
         self.name = source.main.__name__
-        self.running, self.pulling, self.sloping = (
-            Primitive(planner, settings, self.name + suffix, is_traceable=False)
-            for planner, settings, suffix in [
-                (self._plan_run, 2, ""),
-                (self._plan_pull, 3, "_backward"),
-                (self.plan_slopes, 2, "_backward"),
-            ]
-        )
+        self.running = Primitive(self._plan_run, 2, self.name, is_traceable=False)
+        self.pulling = Primitive(self._plan_pull, 3, f"{self.name}_backward", is_traceable=False)
+        self.sloping = Primitive(self.plan_slopes, 2, f"{self.name}_backward", is_traceable=False)
         self.running.forward, self.pulling.forward = self._push_run, self._push_pull
         self.with_tangents = functools.cache(self._with_tangents)
         self.routines = functools.cache(self._routine)
@@ -97,12 +93,12 @@ class Program:
             state = program.params[self.parameter(len(self.axes))] if self.source.may_draw else None
             outputs, inputs = [program.yields[i] for i in shown], [program.params[self.parameter(i)] for i in wanted]
             seeds: dict[int, Value] = {i: build.Value("*" + program.yields[i].element) for i in seeded}
-            if wanted:
-                routine = routines.gradient(
-                    program, outputs, seeds or {0: build.constant(1, program.yields[0].dtype)}, inputs, state
-                )
-            else:
-                routine = routines.plain(program, outputs, state)
+            sown = seeds or {0: build.constant(1, program.yields[0].element)}
+            routine = (
+                routines.gradient(program, outputs, sown, inputs, state)
+                if wanted
+                else routines.plain(program, outputs, state)
+            )
             return routine, [x.element for x in (*seeds.values(), *outputs, *inputs)]
 
         return Routine(self.source.describe(self.facts, widths, shown, seeded, wanted), write)
@@ -114,9 +110,9 @@ class Program:
         kinds = [dtypes.BY_NAME[name] for name in routine.facts]
         wanted: list[Any] = [None] * (len(operands) - seeds) + kinds[:seeds]
         reads = tuple([in_memory(plan, x, dtype) for x, dtype in zip(operands, wanted, strict=True) if x])
-        counts = [count for count in self.axes if count is not None]
-        after = [ref.shape[:count] for ref, count in itertools.zip_longest(reads, counts, fillvalue=0)]  # type: ignore[union-attr]
-        after[len(counts) - 1] += self.source.spans
+        count = sum(x is not None for x in self.axes)
+        after = [ref.shape if i < count else () for i, ref in enumerate(reads)]
+        after[count - 1] += self.source.spans
         writes = tuple([plan.empty(layout.shape, dtype) for layout, dtype in zip(outputs, kinds[seeds:], strict=True)])
         plan.steps.append(RoutineStep(plan.name, routine, reads, writes, tuple(after), self.source))
         return [plan.contiguous(ref, layout.dtype) for ref, layout in zip(writes, outputs, strict=True)]
@@ -130,12 +126,12 @@ class Program:
         return self._step(plan, self.routine(operands, shown), operands, 0, tuple([results[i] for i in shown]))
 
     def _pull_run(self, results: Layouts, shown: Positions, needs: Needs, grad: Any, *operands: object) -> Gradients:
-        seeds = present(_listed(grad), [i for i in shown if results[i].dtype.is_inexact])
+        seeds = present(listed(grad), [i for i in shown if results[i].dtype.is_inexact])
         return self.gradients(operands, results, seeds, needs)
 
     def _push_run(self, plan: Plan, operands: Sequence[object], tangents: Sequence[Any], _: object) -> list[Any]:
-        results, shown = plan.settings
-        return self.tangents(operands, present(tangents), results, shown)  # type: ignore[arg-type]
+        results, shown = cast(tuple[Layouts, Positions], plan.settings)
+        return self.tangents(operands, present(tangents), results, shown)
 
     def tangents(self, operands: Sequence[object], given: Sparse, results: Layouts, shown: Positions) -> list[Any]:
         """The tangent of each of those results, or None, from the tangents of some operands."""
@@ -149,10 +145,19 @@ class Program:
     ) -> list[Any]:
         """The gradient of each operand that needs one, from those of some results."""
         seeded, wanted = tuple(sorted(seeds)), _where(needs)
-        found = (
-            self.pulling.call(*operands, *map(seeds.get, seeded), results, seeded, wanted) if seeds and wanted else ()
-        )
-        return list(map(present(found, wanted).get, range(len(needs))))
+        if not (seeded and wanted):
+            return [None] * len(needs)
+        found = iter(self.pulling.call(*operands, *map(seeds.get, seeded), results, seeded, wanted))
+        return [next(found) if need else None for need in needs]
+
+    def rule(self, results: Layouts, count: int, needs: Needs, grad: Any, *saved: Any) -> Gradients:
+        """The reverse rule of an op that gives all the results. It has saved `count` operands, and then any slopes."""
+        operands, slopes, needs = saved[:count], saved[count:], needs[: len(self.axes)]
+        watching = observer.current()
+        if is_loss(results) and not is_grad_enabled() and not (watching and watching.carries_tangents):
+            found = iter(slopes or self.sloping.call(*operands, results[0], _where(needs))[1:])
+            return [next(found) * grad if need else None for need in needs]
+        return self._pull_run(results, tuple(range(len(results))), needs, grad, *operands)
 
     def _plan_pull(self, plan: Plan, *args: Any) -> list[Ref]:
         *operands, results, seeded, wanted = args
@@ -165,24 +170,23 @@ class Program:
         self, results: Layouts, seeded: Positions, wanted: Positions, needs: Needs, grad: Any, *saved: Any
     ) -> Gradients:
         """A gradient dotted with `grad` is the seeds dotted with the tangents along `grad`."""
-        count, along = len(saved) - len(seeded), present(_listed(grad), wanted)
+        count, along = len(saved) - len(seeded), present(listed(grad), wanted)
         operands, (doubled, twins) = saved[:count], _doubled(results)
         seeds = {twins[i]: seed for i, seed in zip(seeded, saved[count:], strict=True)}
         parts = self.with_tangents(tuple(along)).gradients([*operands, *along.values()], doubled, seeds, needs[:count])
         return parts + (self.tangents(operands, along, results, seeded) if any(needs[count:]) else [])
 
     def _push_pull(self, plan: Plan, given: Sequence[Any], tangents: Sequence[Any], _: object) -> list[Any]:
-        results: Any
-        results, seeded, wanted = plan.settings
-        count = len(given) - len(seeded)  # type: ignore[arg-type]
+        results, seeded, wanted = cast(tuple[Layouts, Positions, Positions], plan.settings)
+        count = len(given) - len(seeded)
         program, operands, along = self, given[:count], present(tangents[:count])
-        seeds = present(tangents[count:], seeded)  # type: ignore[arg-type]
+        seeds = present(tangents[count:], seeded)
         if along:
             program, operands = self.with_tangents(tuple(along)), [*operands, *along.values()]
             results, twins = _doubled(results)
-            seeds |= {twins[i]: seed for i, seed in zip(seeded, given[count:], strict=True)}  # type: ignore[call-overload]
-        found = program.gradients(operands, results, seeds, [i in wanted for i in range(count)])  # type: ignore[operator]
-        return [found[i] for i in wanted]  # type: ignore[attr-defined]
+            seeds |= {twins[i]: seed for i, seed in zip(seeded, given[count:], strict=True)}
+        found = program.gradients(operands, results, seeds, [i in wanted for i in range(count)])
+        return [found[i] for i in wanted]
 
     def plan_slopes(self, plan: Plan, *args: Any) -> list[Ref]:
         """The value of a program whose one result is a float, and its gradients, in one run."""
@@ -200,3 +204,9 @@ def _doubled(results: Layouts) -> tuple[Layouts, dict[int, int]]:
     """The results of the program with tangents, and where the tangent of each float result is among them."""
     floats = _where([x.dtype.is_inexact for x in results])
     return (*results, *[results[i] for i in floats]), {i: len(results) + k for k, i in enumerate(floats)}
+
+
+def is_loss(results: Sequence[Layout | None]) -> bool:
+    """Whether they are one float, whose gradients by the operands, or slopes, are then those for any seed."""
+    (first, *others) = results
+    return first is not None and not others and not first.shape and first.dtype.is_floating_point

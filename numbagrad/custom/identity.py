@@ -1,7 +1,6 @@
 """A text that is the same in two processes only if Numba would compile a function to the same code in both."""
 
 import enum
-import pickle
 import sys
 import types
 from collections.abc import Iterable, Sequence
@@ -104,9 +103,11 @@ class Identity:
             return x.__name__, x._fields, self.of(x._field_defaults)  # type: ignore[attr-defined]
         if issubclass(x, enum.Enum):
             return x.__name__, self.each((member.name, member.value) for member in x)
-        if issubclass(x, BaseException) and x.__module__ != "__main__" and "<" not in x.__qualname__:
-            return pickle.dumps(x)  # Numba would store any other by value, and raise a class that is not the user's
-        return self.unknown()
+        if not issubclass(x, BaseException):
+            return self.unknown()
+        # Numba stores by value a class that it cannot import: the next process would raise one that is not the user's.
+        self.is_complete &= x.__module__ != "__main__" and "<" not in x.__qualname__
+        return x.__module__, x.__qualname__
 
     def unknown(self) -> str:
         self.is_complete, self.may_draw = False, True

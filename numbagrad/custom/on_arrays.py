@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -75,7 +76,8 @@ class ValueAndGrad(UserOp[_Gradients]):
         return self.version.numba_type
 
     def __reduce__(self) -> Any:
-        return ValueAndGrad, self._arguments
+        is_decorator = getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self
+        return self.__qualname__ if is_decorator else (ValueAndGrad, self._arguments)
 
 
 def value_and_grad(function: Callable[..., object], argnums: int | Sequence[int] = 0) -> ValueAndGrad:

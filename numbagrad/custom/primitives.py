@@ -55,9 +55,8 @@ class ArrayOp(UserOp["Compiled"]):
 
     def _by_hand(
         self, needs: Needs, grads: list[Tensor | None], results: Sequence[Tensor], args: Sequence[Any]
-    ) -> Gradients | None:
-        if self._backward is None:
-            return None
+    ) -> Gradients:
+        assert self._backward
         name, varying = self.__name__, [y for y in results if y.dtype.is_inexact]
         seeds = [y.new_zeros(y.shape) if g is None else g for g, y in zip(grads, varying, strict=False)]
         parts = as_tuple(self._backward(*seeds, *results, *args))

@@ -11,6 +11,16 @@ if TYPE_CHECKING:
     from numbagrad.custom.programs.code import Block
 
 
+class _NumbasRecord(ctypes.Structure):
+    _fields_ = (
+        ("pickled", ctypes.c_void_p),
+        ("size", ctypes.c_int32),
+        ("hash", ctypes.c_void_p),
+        ("builder", ctypes.c_void_p),
+        ("is_built_as_it_runs", ctypes.c_int32),
+    )
+
+
 class Routine:
     """`write` gives a routine and some plain `facts` about it. It is not called if the code is in a cache."""
 
@@ -27,8 +37,7 @@ class Routine:
     def error(self, status: int) -> BaseException:
         record, number = divmod(status, 1 << machine.ERROR_BITS)
         kind, args = self.errors[number - 1]
-        if record and not ctypes.c_int32.from_address(record + 32).value:  # or else it was built as the code ran
-            pickled = ctypes.c_void_p.from_address(record).value or 0, ctypes.c_int32.from_address(record + 8).value
-            kind, args, _ = pickle.loads(ctypes.string_at(*pickled))
+        if record and not (raised := _NumbasRecord.from_address(record)).is_built_as_it_runs:
+            kind, args, _ = pickle.loads(ctypes.string_at(raised.pickled, raised.size))
         error: BaseException = kind(*args or ())
         return error

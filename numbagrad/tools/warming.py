@@ -61,7 +61,7 @@ def _mlp() -> None:
         _train(nn.Sequential(*layers, nn.Tanh(), nn.Linear(64, CLASSES)), x := ng.randn(batch, 64))
         _optimise(nn.Sequential(nn.Linear(64, 32), nn.ReLU(True), nn.Linear(32, 1)), x[:8], ng.randn(8, 1))
         labels, odds = ng.randint(CLASSES, (batch,)), ng.rand(batch, CLASSES)
-        losses = [F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.binary_cross_entropy_with_logits]
+        losses: list[Any] = [F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.binary_cross_entropy_with_logits]
         _through([functools.partial(loss, target=odds) for loss in losses], (batch, CLASSES))
         _through([lambda x, odds=odds: F.binary_cross_entropy(x.sigmoid(), odds)], (batch, CLASSES))
         for reduction in ("mean", "sum"):
@@ -121,7 +121,7 @@ def _on_tokens(body: Callable[[Tensor], Tensor], batch: int) -> None:
 
 
 def _rnn() -> None:
-    kinds = nn.LSTM, nn.GRU, nn.RNN, functools.partial(nn.LSTM, num_layers=2, dropout=0.1, bidirectional=True)
+    kinds: Any = nn.LSTM, nn.GRU, nn.RNN, functools.partial(nn.LSTM, num_layers=2, dropout=0.1, bidirectional=True)
     for batch, kind, batch_first in itertools.product(BATCHES, kinds, (False, True)):
         layer = kind(32, 32, batch_first=batch_first)
         _on_tokens(lambda x, layer=layer: layer(x)[0], batch)  # type: ignore[misc]

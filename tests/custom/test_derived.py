@@ -5,6 +5,7 @@ import concurrent.futures
 import math
 import os
 import pickle
+import random
 import runpy
 import subprocess
 import sys
@@ -355,3 +356,52 @@ def test_memory_grows_as_the_root_of_the_steps(step, tmp_path):
 def test_the_example_finds_the_obstacle():
     before, after = runpy.run_path(str(Path(__file__).parents[2] / "examples/fit_simulation.py"))["main"](60)
     assert after < before / 2
+
+
+@value_and_grad
+def decorated(x):
+    return x * x
+
+
+def test_a_decorated_function_is_pickled_by_name():
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+
+
+def test_a_result_may_be_overwritten():
+    x, rate = inputs(numbagrad)
+    expected = numbagrad.autograd.grad(3 * op(x, rate)[0].sum(), x)
+    assert_same(numbagrad.autograd.grad(op(x, rate)[0].mul_(3).sum(), x), expected)
+
+
+def test_shapes_that_differ_between_samples_are_an_error():
+    positive = numbagrad.primitive(lambda x: x[x > 0])
+    with pytest.raises(RuntimeError, match="returned the shape"):
+        numbagrad.vmap(positive)(numbagrad.tensor([[1.0, 1.0], [1.0, -1.0]]))
+
+
+def test_draws_with_parameters_are_numbas_own():
+    @numba.njit
+    def drawn(p):
+        random.seed(1)
+        np.random.seed(2)
+        pythons = random.gauss(p[0], p[1]) * random.uniform(p[0], 3.0)
+        numpys = np.random.normal(p[0], p[1], 3).sum() * np.random.uniform(p[0], p[1]) + np.random.exponential(p[1])
+        return pythons + numpys + np.random.lognormal(p[0], p[1]) * np.random.randint(1, 9)
+
+    value, gradient = value_and_grad(drawn)(p := np.array([0.5, 0.8]))
+    assert value == pytest.approx(drawn(p), rel=1e-14)
+    np.testing.assert_allclose(gradient, scipy.optimize.approx_fprime(p, drawn), 1e-5)
+
+
+def test_forward_mode_repeats_draws_that_were_asked_for_in_parallel():
+    @numbagrad.primitive
+    @numba.njit(parallel=True)
+    def noise(scale):
+        y = np.empty(64)
+        for i in numba.prange(64):
+            y[i] = scale * np.random.random()
+        return y
+
+    one = numbagrad.ones((), dtype=numbagrad.float64)
+    for _ in range(2):
+        assert_same(*numbagrad.func.jvp(noise, (one,), (one,)))
