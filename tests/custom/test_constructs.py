@@ -146,6 +146,14 @@ def computed_indices(a):
 
 
 @case
+def a_hash_that_overflows(a):
+    total = 0.0
+    for i in range(9):
+        total += i * a[0, np.int64(i) * 6364136223846793005 % 5]
+    return total
+
+
+@case
 def arrays_as_indices(a):
     b, order = a.copy(), np.argsort(a[0])
     b[1, order[:3]] = a[2, order[3:]]
@@ -285,6 +293,7 @@ def check(function):
     np.testing.assert_allclose(gradient, differences(function, x), 1e-5, 1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_a_construct(function):
     check(function)

@@ -289,7 +289,9 @@ def split(x: Value) -> tuple[Value, int]:
 
 
 def _bound(name: str, *args: Value) -> float:
-    """It is only asked whether an index is negative, so overflow does not count."""
+    """Overflow does not count, but for the large constants with which hashes mean to cause it."""
+    if any(abs(x.constant or 0) >= 2**31 for x in args):
+        return -math.inf
     if name == "add":
         return args[0].low + args[1].low
     if name == "where":

@@ -24,7 +24,7 @@ def _range(*bounds: object) -> Range:
 
 def _counted(x: Range, trips: Value) -> Value:
     value = x.start + trips * x.step
-    if x.step.constant is not None and x.step.constant < 0:
+    if trips.constant is None and x.step.constant is not None and x.step.constant < 0:
         value.low = max(value.low, x.stop.low + 1)
         base, shift = build.split(value)
         base.low = max(base.low, value.low - shift)
