@@ -24,7 +24,9 @@ _X86_LEVELS = {
     "x86-64-v3": "avx avx2 fma f16c bmi bmi2 lzcnt movbe xsave",
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
-_added = _X86_LEVELS if IS_X86 else {"generic": ""}
+# Arm has one level. LLVM's generic CPU spills the product's tile, so it takes another's schedule, less its extensions.
+ARM_CPU, ARM_FEATURES = "neoverse-n1", "+neon,-lse,-rcpc,-dotprod,-fullfp16,-rdm"
+_added = _X86_LEVELS if IS_X86 else {"armv8": ""}
 _features = dict(
     zip(_added, itertools.accumulate([f"+{x}" for x in text.split()] for text in _added.values()), strict=True)
 )
@@ -41,6 +43,8 @@ if _chosen and _chosen not in LEVELS:
 LEVEL = _chosen or LEVELS[-1]
 CPU: str = _chosen or llvm.get_host_cpu_name()
 FEATURES: str = ",".join(_features[_chosen]) if _chosen else _offered
+if _chosen == "armv8":
+    CPU, FEATURES = ARM_CPU, ARM_FEATURES
 
 _enabled = set(FEATURES.split(","))
 HAS_FMA = not IS_X86 or "+fma" in _enabled

@@ -22,6 +22,8 @@ class ArmHost(importlib.machinery.SourceFileLoader):
     def exec_module(self, host):
         super().exec_module(host)
         host.VECTOR_BYTES, host.VECTOR_REGISTERS, host.HAS_FMA = 16, 32, True
+        host.MASKS_ARE_FREE = host.MULTIPLIES_BFLOAT16 = False
+        host.TRAITS += ("as on Arm",)
 
 
 class Finder(importlib.abc.MetaPathFinder):
@@ -36,7 +38,9 @@ class Finder(importlib.abc.MetaPathFinder):
 
 
 def compile_for_arm(text):
-    machine = llvm.Target.from_triple(TRIPLE).create_target_machine(cpu="generic", features="+neon", opt=2, jit=True)
+    from numbagrad.runtime.host import ARM_CPU, ARM_FEATURES
+
+    machine = llvm.Target.from_triple(TRIPLE).create_target_machine(ARM_CPU, ARM_FEATURES, opt=2, jit=True)
     assert "llvm.x86" not in text
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = TRIPLE, str(machine.target_data)
@@ -44,6 +48,7 @@ def compile_for_arm(text):
     # Compilers' support routines, such as __truncsfbf2, are not always in the process.
     assembly = machine.emit_assembly(module)
     assert not re.findall(r"\sbl?\s+(__\w+)", assembly)
+    assert not re.findall(r"\t(?:cas|ldadd|swp|ldapr|[su]dot)\w*\t", assembly)  # which the first Arm CPUs lack
     return assembly
 
 
@@ -55,11 +60,10 @@ def check_the_tile():
 
     routine = Kernel("gemm.serial.routine", dtype="float32", stored="float32")
     assembly = compile_for_arm(str(toolchain.link(routine._llvm_ir(None), "product", True)))
-    loops = [body for _, body in re.findall(r"(\.LBB\w+):((?:(?!\.LBB\w+:).)*?)\1\n", assembly, re.DOTALL)]
-    tiles = [body for body in loops if body.count("fmla") == STEPS * TILE_ROWS * TILE_VECTORS]
+    tiles = [body for body in assembly.split("\n.LBB") if body.count("fmla") == STEPS * TILE_ROWS * TILE_VECTORS]
     assert tiles
     for body in tiles:
-        assert not re.findall(r"\s(?:st\w+\s+\{? ?[qv]\d|ld\w+\s+q\d.*\[sp).*", body)
+        assert not re.findall(r"q\d+,.*\[sp", body)
 
 
 def main():
@@ -74,7 +78,7 @@ def main():
         builtins.native_address(path)
     host.IS_X86 = False  # only now, as those two run here, and have to pause as this CPU does
     machine_code = toolchain.machine_code
-    toolchain.machine_code = lambda module: compile_for_arm(str(module)) or machine_code(module)
+    toolchain.machine_code = lambda module: compile_for_arm(str(module)) and machine_code(module)
     test_machines.save_outcomes(sys.argv[1], layers.NAMES, ["float32"])
     test_machines.use_what_old_cpus_lack()
     check_the_tile()

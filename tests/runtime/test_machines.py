@@ -90,7 +90,7 @@ def on_real_arm(path):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("apt-get"), reason="takes Python for Arm, and qemu, from Debian")
 def test_arm_under_qemu(tmp_path):
-    """It takes half an hour. An x86 host does not show Arm's weaker ordering of memory."""
+    """An x86 host does not show Arm's weaker ordering of memory."""
     command = [ROOT / "tools/arm_python.sh", tmp_path / "arm", "-c", calling(on_real_arm, str(tmp_path / "out"))]
     subprocess.run(command, env=environment(NUMBAGRAD_CACHE_DIR=tmp_path / "cache", NUMBAGRAD_CPU=None), check=True)
     assert_outcomes_are_right(tmp_path / "out")
