@@ -44,7 +44,7 @@ def scripts(site):
     for name in SCRIPTS:
         command = "-m", "benchmarks.short_scripts", name
         (first, second), theirs = runs(site, *command), min(runs(site, *command, library="torch"))
-        yield [name, *map(text.duration, (first, second, first - second, theirs))]
+        yield [name, *map(text.duration, (first, second, max(first - second, 0), theirs))]
 
 
 def programs(site, suite):
