@@ -17,17 +17,17 @@ class Copier:
 
     def __init__(self, unrolls: bool = False) -> None:
         self.unrolls = unrolls
-        self.values: dict[Value, list[Value]] = {}
+        self.values: dict[Value, Value] = {}
 
     def __getitem__(self, x: Value) -> Value:
-        return self.values[x][0] if x in self.values else x
+        return self.values.get(x, x)
 
     def parts(self, values: Sequence[Value], like: Sequence[Value]) -> list[Value]:
         """The copies of values that are to become `like`. A subclass may have several for one."""
         return [self[x] for x in values]
 
     def bind(self, values: Sequence[Value], parts: Sequence[Value]) -> None:
-        self.values |= {x: [part] for x, part in zip(values, parts, strict=True)}
+        self.values |= zip(values, parts, strict=True)
 
     def block(self, block: Block, like: Sequence[Value], params: Sequence[Value] = ()) -> list[Value]:
         outer, self.values = self.values, dict(self.values)
@@ -74,7 +74,7 @@ class Copier:
                 results = [build.allocate(args[0], op.results[0].element, op.info)]
             case _:
                 results = build.effect(op.name, args, [x.dtype for x in op.results], op.info)
-        self.values |= {x: [result] for x, result in zip(op.results, results, strict=True)}
+        self.values |= zip(op.results, results, strict=True)
 
 
 def _written_out(block: Block) -> float:

@@ -14,11 +14,13 @@ from numbagrad.ir.expr import BITS
 PASSED_OUT = 4  # a branch that keeps no more values than this lets the loop around it keep them, taken or not
 
 
-def _layout(values: Sequence[Value], count: Value) -> tuple[list[Value], Value]:
-    """Where a column of each value starts, and the bytes of them all, which are whole words."""
+def _columns(name: str, values: Sequence[Value], count: Value) -> tuple[list[Op], list[Value]]:
+    """The ops that "reserve" or "unwind" whole words of tape for `count` of each value, and each column's address."""
     sizes = [BITS.get(x.dtype, 64) // 8 for x in values]
-    starts = [count * sum(sizes[:i]) for i in range(len(sizes))]
-    return starts, (count * sum(sizes) + 7) & -8
+    with build.writing() as setup:
+        (address,) = build.effect(name, [(count * sum(sizes) + 7) & -8], ["int64"])
+        columns = [address + count * sum(sizes[:i]) for i in range(len(sizes))]
+    return setup.ops, columns
 
 
 class Taper:
@@ -110,16 +112,10 @@ def _push_records(forward: Block, reverse: Block, kept: Sequence[Value]) -> None
 
 def _writes(kept: Sequence[Value], count: Value, index: Value) -> tuple[list[Op], list[Op]]:
     """The ops that make room for `count` of each value, and those that fill in one of each."""
-    with build.writing() as setup:
-        starts, size = _layout(kept, count)
-        (address,) = build.effect("reserve", [size], ["int64"])
-        columns = [address + start for start in starts]
-    return setup.ops, [Op("put", [column, index, x], [], ("tape", x)) for column, x in zip(columns, kept, strict=True)]
+    setup, columns = _columns("reserve", kept, count)
+    return setup, [Op("put", [column, index, x], [], ("tape", x)) for column, x in zip(columns, kept, strict=True)]
 
 
 def _reads(kept: Sequence[Value], count: Value, index: Value) -> tuple[list[Op], list[Op]]:
-    with build.writing() as setup:
-        starts, size = _layout(kept, count)
-        (address,) = build.effect("unwind", [size], ["int64"])
-        columns = [address + start for start in starts]
-    return setup.ops, [Op("get", [column, index], [x], ("tape", x)) for column, x in zip(columns, kept, strict=True)]
+    setup, columns = _columns("unwind", kept, count)
+    return setup, [Op("get", [column, index], [x], ("tape", x)) for column, x in zip(columns, kept, strict=True)]

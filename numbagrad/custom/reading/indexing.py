@@ -118,17 +118,22 @@ def _picked(x: Array, parts: list[Any]) -> tuple[Extents, Callable[[Sequence[Val
     return (*base.shape[:first], *shifts.shape, *base.shape[places[-1] + 1 :]), position, shifts.reads
 
 
-def _unmasked(x: Array, key: Any) -> tuple[Array, Any]:
-    """A mask of several axes as an index for each."""
+def unravelled(shape: Extents, flat: Value) -> Extents:
+    """The indices of the element that comes at this place in order."""
+    return tuple([(flat / size_of(shape[axis + 1 :])).rem(extent) for axis, extent in enumerate(shape)])
+
+
+def _unmasked(x: Array, key: Any) -> Any:
+    """A mask of several axes as an index for each. Any other key stays as it is."""
     if not (isinstance(key, Array | Lazy) and key.dtype == "bool" and len(key.shape) > 1):
-        return x, key
+        return key
     arrays.require_same(key.shape, x.shape[: len(key.shape)], "a mask must have the array's shape")
-    flat = positions_of(key)
-    return x, tuple([arrays.mapped(_along(key.shape, axis), "int64", [flat]) for axis in range(len(key.shape))])
+    shape, flat = key.shape, positions_of(key)
 
+    def along(axis: int) -> Any:
+        return arrays.mapped(lambda places: unravelled(shape, places[0])[axis], "int64", [flat])
 
-def _along(shape: Extents, axis: int) -> Callable[[list[Value]], Value]:
-    return lambda flat: (flat[0] / size_of(shape[axis + 1 :])).rem(shape[axis])
+    return tuple(map(along, range(len(shape))))
 
 
 def _is_element(parts: Sequence[object], key: object) -> bool:
@@ -144,7 +149,8 @@ def _subscripted(x: object, key: object) -> Any:
 
 
 def get(x: Any, key: Any) -> Any:
-    x, key = _unmasked(arrays.array(_subscripted(x, key)), key)
+    x = arrays.array(_subscripted(x, key))
+    key = _unmasked(x, key)
     parts = _spelled_out(x, key)
     if not any(isinstance(part, Array) for part in parts):
         view = _view(x, parts, key)
@@ -155,7 +161,8 @@ def get(x: Any, key: Any) -> Any:
 
 
 def put(x: Any, key: Any, source: object) -> None:
-    x, key = _unmasked(arrays.writable(_subscripted(x, key)), key)
+    x = arrays.writable(_subscripted(x, key))
+    key = _unmasked(x, key)
     parts = _spelled_out(x, key)
     if not any(isinstance(part, Array) for part in parts):
         arrays.assign(_view(x, parts, None), source)

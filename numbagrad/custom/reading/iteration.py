@@ -13,7 +13,7 @@ from numbagrad.custom.programs.code import Unsupported
 from numbagrad.custom.reading import arrays, indexing
 from numbagrad.custom.reading.scalars import integer
 from numbagrad.custom.reading.table import implements
-from numbagrad.custom.reading.values import ABSENT, Array, Extents, Lazy, List, Range, Stream, chosen, size_of, static
+from numbagrad.custom.reading.values import ABSENT, Array, Lazy, List, Range, Stream, chosen, size_of, static
 
 
 @implements(range, numba.prange)
@@ -89,14 +89,10 @@ def _zip(*sources: object) -> Stream:
     return Stream(count, lambda i: tuple([x.item(i) for x in streams]), _loops(), sum([x.lists for x in streams], ()))
 
 
-def _unravelled(shape: Extents, flat: Value) -> Extents:
-    return tuple([(flat / size_of(shape[axis + 1 :])).rem(extent) for axis, extent in enumerate(shape)])
-
-
 @implements(np.ndindex, numba.pndindex)
 def _ndindex(*shape: Any) -> Stream:
     extents = tuple([build.larger(integer(x), 0) for x in (shape[0] if isinstance(shape[0], tuple) else shape)])
-    return Stream(size_of(extents), functools.partial(_unravelled, extents), _loops())
+    return Stream(size_of(extents), functools.partial(indexing.unravelled, extents), _loops())
 
 
 @implements(np.ndenumerate)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from numbagrad.autograd.trees import as_tuple
 from numbagrad.custom.programs import build
 from numbagrad.custom.programs.build import Value, constant
 from numbagrad.custom.programs.code import Block, Place, Trips, Unsupported
@@ -55,10 +56,6 @@ def _output(x: object) -> Value:
     )
 
 
-def _parts(result: object) -> tuple[Any, ...]:
-    return result if isinstance(result, tuple) else (result,)
-
-
 def _caller(function: Any, arguments: Any) -> Any:
     return function(*arguments)
 
@@ -94,7 +91,7 @@ def program_of(
     with _reading(function) as program:
         arguments = [_argument(kind, program, in_memory) for kind in kinds]
         result = _outermost(program, global_arrays).followed(function, arguments, {})
-        program.yields = [_output(x) for x in _parts(result) if x is not None]
+        program.yields = [_output(x) for x in as_tuple(result) if x is not None]
     return simplified(program)
 
 
@@ -117,7 +114,7 @@ def loop_of(
             result = frame.followed(
                 function, [x.element(body.params) if isinstance(x, Array) else x for x in operands], {}
             )
-        numbers = [constant(0, dtype) if x is None else scalars.number(x) for x in _parts(result)]
+        numbers = [constant(0, dtype) if x is None else scalars.number(x) for x in as_tuple(result)]
         for x in numbers:
             kept = x.dtype == "bool" or (x.is_float and "float" not in dtype)
             program.yields.append(build.allocate(count, ("float32" if x.is_float else "bool") if kept else dtype))
